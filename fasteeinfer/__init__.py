@@ -1,0 +1,26 @@
+"""Infer Boolean networks and hidden Markov models from measurements and from the experimenter's actions."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that `fasteeinfer --help` never waits for Numba or pandas.
+_HOMES = {
+    "Data": "data",
+    "ImpossibleDataError": "errors",
+    "InputError": "errors",
+    "TooLargeError": "errors",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

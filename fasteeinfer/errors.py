@@ -1,0 +1,13 @@
+"""The errors that bad input raises."""
+
+
+class InputError(ValueError):
+    """A problem, a data set or an argument is not valid. The message says where and why."""
+
+
+class TooLargeError(InputError):
+    """The job is past a stated limit, or would not fit in memory."""
+
+
+class ImpossibleDataError(InputError):
+    """Every candidate gives the data probability zero."""

@@ -1,0 +1,27 @@
+"""What is known of the experimenter: equations (6) and (7), and the goal behind them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """One decision problem that the expert may be solving."""
+
+    name: str
+    reward: Any  # a tuple of RewardTerm for a Boolean network; R[action, state, next state] for a tabular HMM
+    discount: float
+    reward_range: float  # max - min of R(x, a, x'), action costs included
+    prior: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Expert:
+    """The policy, its confidence (q or eta; None to infer it) and the goals, whose priors sum to 1."""
+
+    goals: tuple[Goal, ...]
+    policy: Literal["epsilon-greedy", "softmax"] = "epsilon-greedy"
+    confidence: float | None = None
+    confidence_by_name: Mapping[str, float] = field(default_factory=dict)  # overrides, by experimenter
+    tolerance: float | None = None  # the paper's lambda
