@@ -10,7 +10,11 @@ _HOMES = {
     "Data": "data",
     "ImpossibleDataError": "errors",
     "InputError": "errors",
+    "Network": "boolean.network",
+    "Problem": "boolean.problem",
     "TooLargeError": "errors",
+    "load_network": "files.network_file",
+    "load_problem": "files.problem_file",
 }
 __all__ = sorted(_HOMES)
 

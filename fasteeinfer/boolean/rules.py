@@ -1,0 +1,160 @@
+"""The two kinds of `parts.Rule`: thresholds, as in equation (35), and logic."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasteeinfer.boolean.logic import Formula, from_diagram, quoted
+
+TIE = 1e-12  # of a rule's largest possible sum: 0.1 + 0.2 - 0.3 is a tie, whatever the rounding
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """A known threshold rule: on when the bias plus the weights of the regulators that are on exceeds 0."""
+
+    weights: Mapping[str, float]
+    bias: float = 0
+    keeps_at_tie: bool = False
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where one unknown enters a rule."""
+
+    unknown: int  # an index into problem.unknowns
+    source: int | None  # None for the bias, or for the choice among formulas
+    values: tuple[Any, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class _EdgeRule:
+    components: tuple[str, ...]
+    target: int
+    known: Mapping[int, float] = field(default_factory=dict)  # source -> weight
+    slots: tuple[Slot, ...] = ()
+
+    @cached_property
+    def unknowns(self) -> tuple[int, ...]:
+        return tuple(slot.unknown for slot in self.slots)
+
+    @cached_property
+    def _lookup(self) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+        """Every slot's values, end to end, and where each slot's values start."""
+        values = np.array([value for slot in self.slots for value in slot.values], np.float64)
+        return values, np.cumsum([0, *(len(slot.values) for slot in self.slots)], dtype=np.intp)[:-1]
+
+    def _values(self, settings: NDArray[np.integer]) -> NDArray[np.float64]:
+        values, starts = self._lookup
+        return values[np.asarray(settings, np.intp) + starts]
+
+    def _chosen(self, candidate: Sequence[int]) -> dict[int | None, Any]:
+        """The value of each edge, by source, and of the slot that is no edge."""
+        chosen = {slot.source: slot.values[candidate[slot.unknown]] for slot in self.slots}
+        return dict(self.known.items()) | chosen
+
+
+@dataclass(frozen=True, eq=False)
+class ThresholdRule(_EdgeRule):
+    bias: float = 0
+    keeps_at_tie: bool = False
+
+    @cached_property
+    def sources(self) -> tuple[int, ...]:
+        edges = {source for source, weight in self.known.items() if weight}
+        edges.update(slot.source for slot in self.slots if slot.source is not None)
+        return tuple(sorted(edges | {self.target} if self.keeps_at_tie else edges))
+
+    @cached_property
+    def _design(self) -> tuple[NDArray[np.float64], NDArray[np.float64], int]:
+        """Partial sums over the top sources, then negated ones over the rest: per slot, and fixed.
+
+        Comparing the two halves fills a table without ever holding 2 ** len(sources) floats.
+        """
+        n_top = len(self.sources) // 2
+        top, rest = _bits(n_top), _bits(len(self.sources) - n_top)
+        split = top.shape[1]
+        rows = np.zeros((len(self.sources) + 1, split + rest.shape[1]))
+        rows[:n_top, :split], rows[n_top:-1, split:], rows[-1, :split] = top, -rest, 1
+        row_of = dict(zip((*self.sources, None), rows, strict=True))
+        largest = abs(self.bias) + sum(map(abs, self.known.values()))
+        tie = TIE * (largest + sum(max(map(abs, slot.values)) for slot in self.slots) or 1)
+        fixed = (self.bias - tie) * row_of[None] + sum(w * row_of[s] for s, w in self.known.items() if w)
+        if self.keeps_at_tie:
+            fixed += 2 * tie * row_of[self.target]
+        return np.array([row_of[slot.source] for slot in self.slots]).reshape(-1, len(fixed)), fixed, split
+
+    def tables(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
+        per_slot, fixed, split = self._design
+        sums = self._values(settings) @ per_slot + fixed
+        on = sums[:, :split, None] > sums[:, None, split:]
+        return on.reshape(len(sums), 1 << len(self.sources)).view(np.uint8)
+
+    def resolve(self, candidate: Sequence[int]) -> Threshold:
+        """The rule under one setting of each of the problem's unknowns."""
+        chosen = self._chosen(candidate)
+        weights = {name: chosen[i] for i, name in enumerate(self.components) if chosen.get(i)}
+        return Threshold(weights, chosen.get(None, self.bias), self.keeps_at_tie)
+
+
+@dataclass(frozen=True, eq=False)
+class LogicRule(_EdgeRule):
+    """One of `formulas`, edited by the edges into it.
+
+    An edge from a regulator that the formula names drops it at 0, so that it is read as off. Any other edge
+    adds `| source` if positive, and then `& !source` if negative.
+    """
+
+    formulas: tuple[Formula, ...] = ()
+
+    @cached_property
+    def sources(self) -> tuple[int, ...]:
+        named = {self.components.index(name) for formula in self.formulas for name in formula.names}
+        named.update(source for source, weight in self.known.items() if weight)
+        return tuple(sorted(named.union(slot.source for slot in self.slots if slot.source is not None)))
+
+    @cached_property
+    def _design(self) -> tuple[NDArray[np.uint8], NDArray[np.int32], NDArray[np.int32]]:
+        """Each formula's table and mask of named sources; the bit of each slot, then of each known edge."""
+        order = [self.components[source] for source in self.sources]
+        bit = {source: 1 << shift for shift, source in enumerate(reversed(self.sources))}
+        named = [sum(bit[self.components.index(name)] for name in f.names) for f in self.formulas]
+        edges = [0 if s is None else bit.get(s, 0) for s in (*(x.source for x in self.slots), *self.known)]
+        tables = np.array([formula.table(order) for formula in self.formulas])
+        return tables, np.array(named, np.int32), np.array(edges, np.int32)
+
+    def tables(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
+        tables, named, edge_bits = self._design
+        values = self._values(settings)
+        is_choice = np.array([slot.source is None for slot in self.slots], np.bool_)
+        choice = values[:, is_choice].sum(axis=1).astype(np.intp)[:, None]
+        values = np.hstack([values, np.tile(list(self.known.values()), (len(values), 1))])
+        absent, activators, repressors = (
+            (signs @ edge_bits)[:, None] for signs in (values == 0, values > 0, values < 0)
+        )
+        states, new = np.arange(tables.shape[1], dtype=np.int32), ~named[choice]
+        on = tables[choice, states & ~absent] | (states & (activators & new) != 0)
+        return on & (states & (repressors & new) == 0)
+
+    def resolve(self, candidate: Sequence[int]) -> Formula:
+        """The rule under one setting of each of the problem's unknowns."""
+        chosen = self._chosen(candidate)
+        formula, where = self.formulas[chosen.get(None, 0)], f"the rule for {self.components[self.target]}"
+        edges = {name: chosen[i] for i, name in enumerate(self.components) if i in chosen}
+        if dropped := [name for name in formula.names if edges.get(name) == 0]:
+            off = {f"x_{formula.names.index(name)}": False for name in dropped}
+            formula = from_diagram(formula.diagram(formula.names).r_restrict(off), formula.names, where)
+        new = {quoted(n): w for n, w in edges.items() if n not in self.formulas[chosen.get(None, 0)].names}
+        text = " | ".join([str(formula), *(name for name, weight in new.items() if weight > 0)])
+        if repressors := [f"!{name}" for name, weight in new.items() if weight < 0]:
+            text = " & ".join([f"({text})", *repressors])
+        return Formula.parse(text, where)
+
+
+def _bits(count: int) -> NDArray[np.float64]:
+    """[bit, state], the top bit first."""
+    return ((np.arange(1 << count) >> np.arange(count)[::-1, None]) & 1).astype(np.float64)
