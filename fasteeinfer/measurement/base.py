@@ -1,0 +1,159 @@
+"""What every measurement model offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasteeinfer.data import Data
+from fasteeinfer.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from fasteeinfer.measurement.updates import Sample
+
+Floats = NDArray[np.float64]
+Values = Mapping[str, Floats]  # parameter -> [component]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Measurement(ABC):
+    """The distribution of each component's reading when it is off and when it is on, the higher level."""
+
+    components: tuple[str, ...]
+    values: Values  # NaN where a parameter was left out
+    estimated: Mapping[str, NDArray[np.bool_]]  # parameter -> [component]: it came from `fit`
+    flat: tuple[str, ...] = ()  # `fit` saw no sign of two levels, so their readings say nothing
+    depth: float | None = None  # of count models: for simulation, and for data that give none
+
+    name: ClassVar[str]
+    parameter_names: ClassVar[tuple[str, ...]]
+    support: ClassVar[str] = "a finite number"
+    uses_depth: ClassVar[bool] = False
+    updates_per_step: ClassVar[int] = 1  # how many calls of `update` reach an M-step's maximum
+
+    @cached_property
+    def complete(self) -> bool:
+        """No parameter is left out."""
+        return not self._left_out()
+
+    def log_density(self, data: Data, start: int, stop: int) -> Floats:
+        """log p(reading | off, on) for these rows, as [row, component, 2]; 0 for a missing cell."""
+        depth = None if data.depth is None else data.depth[start:stop]
+        return self.log_density_of(data.values[start:stop], depth)
+
+    def log_density_of(self, values: Floats, depth: Floats | None = None) -> Floats:
+        """`log_density` for bare readings [row, component] and their depths [row]."""
+        self._require_complete()
+        # NumPy is slow along an axis of length 2, so the two levels lie side by side in one long axis.
+        doubled = np.asarray(values, dtype=np.float64).repeat(2, axis=1)
+        missing = np.isnan(doubled)
+        with np.errstate(all="ignore"):  # a density of zero is -inf, and no cause for a warning
+            density = self._log_density(doubled, depth)
+        density[missing] = 0.0
+        return density.reshape(len(doubled), len(self.components), 2)
+
+    def draw(self, states: NDArray[np.uint8], rng: np.random.Generator) -> tuple[Floats, Floats | None]:
+        """Readings [row, component] for hidden states [row, component], and their depths if there are any."""
+        self._require_complete()
+        depth = None if self.depth is None else np.full(len(states), self.depth)
+        return self._draw(states.astype(bool), rng).astype(np.float64, copy=False), depth
+
+    def mean(self, depth: float | None = None) -> Floats:
+        """The expected reading, as [component, 2] for off and on."""
+        self._require_complete()
+        return self._mean(depth or self.depth or 1.0).reshape(-1, 2)
+
+    def fit(self, data: Data, on: Floats | None = None) -> "Measurement":
+        """A complete model, with the parameters that were left out estimated from `data`.
+
+        Without `on`, this fits two levels to the readings and ignores the network. With `on`, the probability
+        [row, component] that each component is on, it is one M-step.
+        """
+        from fasteeinfer.measurement.fitting import fit
+
+        return self if self.complete else fit(self, data, on)
+
+    def check(self, data: Data) -> None:
+        """Refuse the first reading that this model cannot produce."""
+        outside = self.outside_support(data.values)
+        if outside.any():
+            row, column = np.argwhere(outside)[0]
+            raise InputError(
+                f"{data.where(int(row))}: {data.columns[column]} is {data.values[row, column]:g}, "
+                f"but a reading under the {self.name} model must be {self.support}"
+            )
+
+    def outside_support(self, values: Floats) -> NDArray[np.bool_]:
+        """Which readings this model cannot produce. A missing one is not among them."""
+        return np.isinf(values)
+
+    def to_table(self) -> dict[str, Any]:
+        """The `[observation]` table that builds this model."""
+        table: dict[str, Any] = {"model": self.name}
+        for name, values in self.values.items():
+            known = {c: float(v) for c, v in zip(self.components, values, strict=True) if not np.isnan(v)}
+            if known:
+                table[name] = float(values[0]) if (values == values[0]).all() else known
+        if self.depth is not None:
+            table["depth"] = self.depth
+        if self.flat:
+            table["flat"] = list(self.flat)
+        estimated = {
+            name: [c for c, fitted in zip(self.components, mask, strict=True) if fitted]
+            for name, mask in self.estimated.items()
+            if mask.any()
+        }
+        if estimated:
+            table["estimated"] = estimated
+        return table
+
+    def parameters(self) -> "pd.DataFrame":
+        """A row for each component and parameter: its value (NaN if left out) and whether it was estimated."""
+        import pandas as pd
+
+        rows = [
+            (component, name, float(values[index]), bool(self.estimated[name][index]))
+            for index, component in enumerate(self.components)
+            for name, values in self.values.items()
+        ]
+        return pd.DataFrame(rows, columns=["component", "parameter", "value", "estimated"])
+
+    def __repr__(self) -> str:
+        state = "complete" if self.complete else f"to estimate: {', '.join(self._left_out())}"
+        flat = f"; flat: {', '.join(self.flat)}" if self.flat else ""
+        return f"<Measurement: {self.name}, {len(self.components)} components; {state}{flat}>"
+
+    def _left_out(self) -> list[str]:
+        return [name for name, values in self.values.items() if np.isnan(values).any()]
+
+    def _require_complete(self) -> None:
+        if not self.complete:
+            raise InputError(
+                f"[observation] leaves out {', '.join(self._left_out())}, which only data can supply: "
+                "give a value for every component"
+            )
+
+    @abstractmethod
+    def _log_density(self, doubled: Floats, depth: Floats | None) -> Floats:
+        """Log densities [row, 2 * component] of readings that are each given twice; may overwrite them."""
+
+    @abstractmethod
+    def _draw(self, on: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[Any]: ...
+
+    @abstractmethod
+    def _mean(self, depth: float) -> Floats: ...
+
+    @abstractmethod
+    def update(self, sample: "Sample", on: Floats, tied: frozenset[str], last: Values | None) -> Values:
+        """Better values than `last` for what this model leaves out; components share those named in `tied`."""
+
+
+def side_by_side(off: Floats, on: Floats) -> Floats:
+    """[2 * component]: each component's value when off, then when on."""
+    return np.stack([off, on], axis=1).ravel()

@@ -1,0 +1,56 @@
+"""Readings that are already 0 or 1."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasteeinfer.measurement.base import Floats, Measurement, Values, side_by_side
+from fasteeinfer.measurement.updates import Sample, unless_given
+
+TYPICAL_ERROR = 0.1
+TYPICAL_WEIGHT = 10  # imagined readings that pull the error rate of all components to the typical one
+SHARED_WEIGHT = 100  # and those that pull each component's rates to that of all
+
+
+class Bernoulli(Measurement):
+    """A reading is the state, misread with a probability for each level."""
+
+    name = "bernoulli"
+    parameter_names = ("false_positive", "false_negative")
+    support = "0 or 1"
+
+    @cached_property
+    def _one(self) -> Floats:
+        return side_by_side(self.values["false_positive"], 1 - self.values["false_negative"])
+
+    @cached_property
+    def _zero(self) -> Floats:
+        return side_by_side(1 - self.values["false_positive"], self.values["false_negative"])
+
+    def outside_support(self, values: Floats) -> NDArray[np.bool_]:
+        return (values != 0) & (values != 1) & ~np.isnan(values)
+
+    def _log_density(self, doubled: Floats, depth: Floats | None) -> Floats:
+        return np.where(doubled == 1, np.log(self._one), np.log(self._zero))
+
+    def _draw(self, on: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[np.bool_]:
+        return rng.random(on.shape) < np.where(on, self._one[1::2], self._one[::2])
+
+    def _mean(self, depth: float) -> Floats:
+        return self._one.copy()
+
+    def update(self, sample: Sample, on: Floats, tied: frozenset[str], last: Values | None) -> Values:
+        low, high = sample.weights(on)
+        errors = np.array([(low * sample.filled).sum(axis=0), (high * (1 - sample.filled)).sum(axis=0)])
+        counts = np.array([low.sum(axis=0), high.sum(axis=0)])
+        overall = (errors.sum() + TYPICAL_ERROR * TYPICAL_WEIGHT) / (counts.sum() + TYPICAL_WEIGHT)
+        return self.with_rates((errors + overall * SHARED_WEIGHT) / (counts + SHARED_WEIGHT))
+
+    def with_rates(self, rates: Floats) -> Values:
+        """These error rates [2, component] where none was given, held low enough for on to be the higher level."""
+        positive, negative = self.values["false_positive"], self.values["false_negative"]
+        return {
+            "false_positive": unless_given(positive, np.fmin(rates[0], np.fmin(0.5, 1 - negative))),
+            "false_negative": unless_given(negative, np.fmin(rates[1], np.fmin(0.5, 1 - positive))),
+        }
