@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Loaded on first use, so that `fasteeinfer --help` never waits for Numba or pandas.
 _HOMES = {
     "Data": "data",
+    "read_data": "files.data_file",
     "ImpossibleDataError": "errors",
     "InputError": "errors",
     "Network": "boolean.network",

@@ -1,0 +1,79 @@
+"""Names and words as people type them."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from datetime import date
+from typing import Any
+
+FORMULA_START = r"'*[=+\-@\t\r]"  # a spreadsheet would run a cell that starts like this
+NOT_MEASURED = (
+    "",
+    "na",
+    "n/a",
+    "n.a.",
+    "nan",
+    "#n/a",
+    "<na>",
+    "null",
+    "none",
+    "missing",
+    "-",
+    "--",
+    ".",
+    "?",
+)
+
+
+def cell_text(cell: Any) -> str:
+    """A cell as text, without outer spaces or the apostrophe that keeps a spreadsheet from running it."""
+    if isinstance(cell, str):
+        text = cell.strip().strip("\ufeff\u200b")
+        return text[1:] if text.startswith("'") and re.match(FORMULA_START, text) else text
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    if cell is None or (isinstance(cell, float) and cell != cell):
+        return ""
+    return cell.isoformat() if isinstance(cell, date) else str(cell)
+
+
+def as_plain_text(text: str) -> str:
+    """The inverse of `cell_text`, for text that a spreadsheet would take for a formula."""
+    return f"'{text}" if re.match(FORMULA_START, text) else text
+
+
+def fold(name: str) -> str:
+    """A name without regard to case, or to spaces, hyphens and underscores between its words."""
+    name = unicodedata.normalize("NFKC", name).casefold().strip()
+    return re.sub(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])", "_", re.sub(r"^(-?\d+)\.0+$", r"\1", name))
+
+
+def is_missing(text: str) -> bool:
+    return text.casefold().replace("\u2013", "-").replace("\u2014", "-") in NOT_MEASURED
+
+
+class Lookup:
+    """Finds names exactly, or failing that by `fold`."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._exact: dict[str, list[int]] = {}
+        self._folded: dict[str, list[int]] = {}
+        for index, name in enumerate(names):
+            self._exact.setdefault(name, []).append(index)
+            self._folded.setdefault(fold(name), []).append(index)
+
+    def all(self, name: str) -> list[int]:
+        return self._exact.get(name) or self._folded.get(fold(name), [])
+
+    def only(self, name: str) -> int | None:
+        found = self.all(name)
+        return found[0] if len(found) == 1 else None
+
+
+def listing(names: Sequence[Any], most: int = 8) -> str:
+    shown = ", ".join(shorten(str(name)) for name in names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def shorten(text: str) -> str:
+    return text if len(text) <= 60 else f"{text[:57]}..."
