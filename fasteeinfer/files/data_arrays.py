@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fasteeinfer.data import NO_ACTION, UNRECORDED, Data
 from fasteeinfer.errors import InputError
-from fasteeinfer.files.data_fields import LABEL_SUFFIX, DataProblem
+from fasteeinfer.files.data_fields import LABEL_SUFFIX, DataProblem, symbols_of
 from fasteeinfer.files.data_file import read_sheet
 from fasteeinfer.files.data_sheet import Origin, Sheet
 
@@ -26,8 +26,9 @@ def read_arrays(
     readings = [_table(part, width, "values") for part in (values if several else [values])]
     lengths = [len(part) for part in readings]
     columns: list[tuple[str, Any]] = []
+    symbols = symbols_of(problem)
     for name, column in zip(problem.components, np.concatenate(readings).T, strict=True):
-        columns.append((name, _named(column, problem.symbols, "values") if problem.symbols else column))
+        columns.append((name, _named(column, symbols, "values") if symbols else column))
     for name, given in by_row.items():
         if given is not None:
             columns += _row_columns(name, given if several else [given], lengths, problem)

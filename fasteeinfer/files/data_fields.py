@@ -38,10 +38,16 @@ class DataProblem(Protocol):
     def observation(self) -> Any: ...
     @property
     def data_settings(self) -> DataSettings: ...
-    @property
-    def symbols(self) -> tuple[str, ...] | None: ...
-    @property
-    def n_levels(self) -> int: ...
+
+
+def symbols_of(problem: Any) -> tuple[str, ...] | None:
+    """The names of a general HMM's categorical readings. A Boolean problem's readings are numbers."""
+    return None if isinstance(problem.observation, Measurement) else problem.symbols
+
+
+def levels_of(problem: Any) -> int:
+    """How many values a known state can take."""
+    return 2 if isinstance(problem.observation, Measurement) else problem.n_levels
 
 
 @dataclass(frozen=True)
@@ -76,11 +82,10 @@ def wanted_names(problem: DataProblem, settings: DataSettings) -> Wanted:
     texts = [*(settings.trajectory or ()), settings.action, settings.experimenter, settings.condition]
     texts += [settings.sample, settings.name, *settings.keep, *settings.drop, *SERIES_NAMES, *SAMPLE_NAMES]
     texts += ["trajectory", "action", "experimenter", "condition"]
-    numeric = set() if problem.symbols else set(map(fold, readings))
-    texts = [name for name in texts if name and fold(name) not in numeric] + (
-        readings if problem.symbols else []
-    )
-    return Wanted(tuple(readings), (*ROLES, *settings.named_fields()), tuple(filter(None, texts)))
+    numeric = set(map(fold, readings))
+    worded = [name for name in texts if name and fold(name) not in numeric]
+    worded += readings if symbols_of(problem) else []
+    return Wanted(tuple(readings), (*ROLES, *settings.named_fields()), tuple(worded))
 
 
 def find_fields(sheet: Sheet, problem: DataProblem, settings: DataSettings) -> Fields:

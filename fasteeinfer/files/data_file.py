@@ -8,13 +8,28 @@ from numpy.typing import NDArray
 from fasteeinfer.data import Data
 from fasteeinfer.errors import InputError
 from fasteeinfer.files.data_actions import per_trajectory, read_actions, read_conditions
-from fasteeinfer.files.data_fields import SAMPLE_NAMES, DataProblem, Fields, find_fields, wanted_names
+from fasteeinfer.files.data_fields import (
+    SAMPLE_NAMES,
+    DataProblem,
+    Fields,
+    find_fields,
+    levels_of,
+    symbols_of,
+    wanted_names,
+)
 from fasteeinfer.files.data_grid import StepGrid, lay_on_steps
 from fasteeinfer.files.data_names import Lookup, fold, is_missing, listing, shorten
 from fasteeinfer.files.data_settings import DataSettings
 from fasteeinfer.files.data_sheet import Floats, Sheet
 from fasteeinfer.files.data_sources import Source, open_sheet
-from fasteeinfer.files.data_tidy import drop_remarks, join_metadata, name_the_times, select_samples, widen
+from fasteeinfer.files.data_tidy import (
+    drop_remarks,
+    join_metadata,
+    name_the_times,
+    select_samples,
+    widen,
+    with_samples,
+)
 from fasteeinfer.files.validation import suggestion
 from fasteeinfer.measurement import Measurement
 
@@ -24,7 +39,7 @@ def read_data(source: Source, problem: DataProblem) -> Data:
 
     The result's `notes` say what was skipped, rounded or guessed. Anything ambiguous raises InputError.
     """
-    settings, words = problem.data_settings, (*problem.action_names, *(problem.symbols or ()), "?")
+    settings, words = problem.data_settings, (*problem.action_names, *(symbols_of(problem) or ()), "?")
     wanted = wanted_names(problem, settings)
     sheet, layout = open_sheet(source, wanted, settings, [])
     if _is_plain_table(sheet, layout, problem):
@@ -34,14 +49,14 @@ def read_data(source: Source, problem: DataProblem) -> Data:
         sheet.notes.append(
             "this is a plain table, so the [data] keys that describe another file were not used"
         )
-    sheet = _with_samples(drop_remarks(replace(sheet, missing=settings.missing), wanted, words))
+    sheet = with_samples(drop_remarks(replace(sheet, missing=settings.missing), wanted, words))
     if layout == "long":
         sheet = widen(sheet, wanted, settings, totals=settings.depth == "total")
     elif layout == "columns":
         sheet = name_the_times(sheet, wanted, settings)
     if settings.metadata is not None:
         sheet = join_metadata(sheet, wanted, settings)
-    return read_sheet(_with_samples(select_samples(sheet, settings)), problem, settings)
+    return read_sheet(with_samples(select_samples(sheet, settings)), problem, settings)
 
 
 def _is_plain_table(sheet: Sheet, layout: str, problem: DataProblem) -> bool:
@@ -60,12 +75,6 @@ def _is_plain_table(sheet: Sheet, layout: str, problem: DataProblem) -> bool:
     return settings.metadata is None or not any(
         fold(name) in SAMPLE_NAMES or name == settings.sample for name in first
     )
-
-
-def _with_samples(sheet: Sheet) -> Sheet:
-    if not len(sheet):
-        raise InputError(f"{sheet.origin.source}: there are no samples")
-    return sheet
 
 
 def read_sheet(sheet: Sheet, problem: DataProblem, settings: DataSettings) -> Data:
@@ -95,7 +104,7 @@ def read_sheet(sheet: Sheet, problem: DataProblem, settings: DataSettings) -> Da
         lines=grid.spread(sheet.origin.lines.astype(np.int64), 0),
         notes=tuple(sheet.notes),
         line_word=sheet.origin.line_word,
-        symbols=problem.symbols,
+        symbols=symbols_of(problem),
     )
     problem.observation.check(data)
     return data
@@ -105,8 +114,8 @@ def _readings(sheet: Sheet, fields: Fields, problem: DataProblem) -> Floats:
     """[sample, component]. A pool is the sum of its parts, and missing if any of them is."""
     values = np.full((len(sheet), len(fields.readings)), np.nan)
     for column, indices in enumerate(fields.readings):
-        if indices and problem.symbols is not None:
-            values[:, column] = _symbols(sheet, indices[0], problem.symbols)
+        if indices and (symbols := symbols_of(problem)):
+            values[:, column] = _symbols(sheet, indices[0], symbols)
         elif indices:
             values[:, column] = sum(map(sheet.numbers, indices[1:]), start=sheet.numbers(indices[0]))
         if len(indices) > 1:
@@ -171,7 +180,7 @@ def _merge_repeats(
     if grid.one_each or settings.repeats == "last":
         return grid.spread(values, np.nan), None if depth is None else grid.spread(depth, np.nan)
     model = problem.observation
-    whole = problem.symbols or (
+    whole = symbols_of(problem) or (
         isinstance(model, Measurement) and model.outside_support(np.array([0.5])).any()
     )
     if settings.repeats == "mean" and whole:
@@ -191,9 +200,9 @@ def _labels(sheet: Sheet, fields: Fields, problem: DataProblem) -> NDArray[np.in
     labels = np.full((len(sheet), len(problem.components)), -1, dtype=np.int32)
     for column, index in fields.labels.items():
         known = np.nan_to_num(sheet.numbers(index), nan=-1)
-        if (bad := (known < -1) | (known >= problem.n_levels) | (known != np.floor(known))).any():
+        if (bad := (known < -1) | (known >= levels_of(problem)) | (known != np.floor(known))).any():
             row = int(bad.argmax())
-            cause = f"a known state must be blank or a whole number from 0 to {problem.n_levels - 1}"
+            cause = f"a known state must be blank or a whole number from 0 to {levels_of(problem) - 1}"
             raise sheet.error(row, f"{sheet.names[index]} is {known[row]:g}, but {cause}", index)
         labels[:, column] = known
     return labels

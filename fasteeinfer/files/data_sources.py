@@ -7,7 +7,7 @@ import warnings
 from collections import Counter
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ from fasteeinfer.files.data_settings import DataSettings
 from fasteeinfer.files.data_sheet import Origin, Sheet, decimal_mark
 from fasteeinfer.files.validation import suggestion
 
-Source = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 MAX_BYTES = 4 * 2**30
 MAX_UNZIPPED_BYTES = 2**30  # of a workbook
@@ -274,7 +274,7 @@ def _from_frame(
     if not fields:
         raise InputError("DataFrame: there are no columns")
     origin = Origin("DataFrame", np.arange(len(frame)) + 1, "row", settings.decimal)
-    layout = settings.layout or ("rows" if any(map(wanted.is_reading, names)) else None)
+    layout: str | None = settings.layout or ("rows" if any(map(wanted.is_reading, names)) else None)
     if layout in (None, "columns"):
         cells = (cells.astype(object).where(cells.notna(), None).tolist() for cells in fields)
         grid = [names, *zip(*cells, strict=True)]

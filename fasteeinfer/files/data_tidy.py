@@ -1,4 +1,4 @@
-"""Brings a sheet to one row a sample: remarks dropped, long form widened, metadata joined, samples selected."""
+"""One row a sample: remarks dropped, long form widened, metadata joined and samples selected."""
 
 from dataclasses import replace
 
@@ -23,6 +23,12 @@ from fasteeinfer.files.validation import suggestion
 
 VALUE_NAMES = ("value", "reading", "measurement", "count", "counts", "abundance", "expression", "level")
 MAX_WIDENED_CELLS = 200_000_000
+
+
+def with_samples(sheet: Sheet) -> Sheet:
+    if not len(sheet):
+        raise InputError(f"{sheet.origin.source}: there are no samples")
+    return sheet
 
 
 def drop_remarks(sheet: Sheet, wanted: Wanted, words: tuple[str, ...] = ()) -> Sheet:

@@ -1,6 +1,7 @@
 """Readings that are normal, on their own scale or on a log scale."""
 
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ class Gaussian(Measurement):
     """Equation (36): reading = baseline + shift * state + normal noise."""
 
     name = "gaussian"
-    parameter_names: tuple[str, ...] = ("baseline", "shift", "sd")  # type: ignore[misc]
+    parameter_names: ClassVar[tuple[str, ...]] = ("baseline", "shift", "sd")
 
     @cached_property
     def _normal(self) -> tuple[Floats, Floats, Floats]:

@@ -1,6 +1,7 @@
 """Read counts, whose mean is depth * exp(baseline + shift * state)."""
 
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,7 @@ class Poisson(Measurement):
     """Counts whose variance is their mean."""
 
     name = "poisson"
-    parameter_names: tuple[str, ...] = ("baseline", "shift")  # type: ignore[misc]
+    parameter_names: ClassVar[tuple[str, ...]] = ("baseline", "shift")
     support = "a whole number from 0 to 1e15"
     uses_depth = True
     updates_per_step = 8
