@@ -91,7 +91,7 @@ def _reward_term(key: str, amount: float, components: tuple[str, ...]) -> Reward
 
 
 def _highest(terms: tuple[RewardTerm, ...], sign: int) -> float:
-    """The maximum over states of `sign` times the reward, one component at a time and so without listing them."""
+    """The maximum over states of `sign` times the reward, found one component at a time."""
     used = sorted({source for term in terms for source in term.sources})
     factors = [sign * term.table.reshape([1 + (source in term.sources) for source in used]) for term in terms]
     for axis in range(len(used)):

@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from fasteeinfer.errors import InputError, TooLargeError
 # AEON's parser recurses, and would overflow the stack on a formula far past these limits.
 MAX_NESTING = 500
 MAX_OPERATORS = 5_000
+
+Product = list[tuple[str, bool]]  # true when each named component has the value beside it
 
 _BARE_NAME = r"\w[\w.\-]*"
 _TOKEN = re.compile(rf""""(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{{4}})+"|'[^']+'|{_BARE_NAME}|&&|\|\||\S""")
@@ -52,8 +54,20 @@ class Formula:
         formula._check_syntax(f"{where}: cannot read {text[:80]!r}")
         return formula
 
+    @classmethod
+    def from_products(cls, products: Iterable[Product], where: str) -> "Formula":
+        """The formula that is true when any of the products is."""
+        terms = [
+            " & ".join("!" * (not on) + quoted(name) for name, on in product) or "1"
+            for product in islice(products, MAX_OPERATORS + 2)  # enough for `parse` to refuse
+        ]
+        return cls.parse(" | ".join(terms) or "0", where)
+
     def __str__(self) -> str:
         return self.spell({name: quoted(name) for name in self.names})
+
+    def renamed(self, new_names: Mapping[str, str]) -> "Formula":
+        return Formula(tuple(new_names.get(name, name) for name in self.names), self.tokens)
 
     def spell(self, spelling: Mapping[str, str], off: str = "0", on: str = "1") -> str:
         """The formula's text, with each name written as `spelling` says."""
@@ -63,15 +77,9 @@ class Formula:
             for token in self.tokens
         )
 
-    def diagram(self, order: Sequence[str]) -> Any:
-        """The binary decision diagram, whose variable i is `order[i]`."""
-        from biodivine_aeon import BddVariableSet
-
-        return BddVariableSet(len(order)).eval_expression(self._anonymous(order))
-
     def table(self, order: Sequence[str]) -> NDArray[np.uint8]:
         """The truth table over `order`, which includes every name; the first is the top bit."""
-        diagram = self.diagram(order)
+        diagram = self._diagram(order)
         nodes = np.array([node.split(",") for node in diagram.data_string().strip("|").split("|")], np.int32)
         variable, children = nodes[:, 0], nodes[:, 1:]
         reached = np.array([len(nodes) - 1], np.int32)  # the root is last; nodes 0 and 1 are off and on
@@ -79,14 +87,28 @@ class Formula:
             reached = np.where(variable[reached, None] == level, children[reached], reached[:, None]).ravel()
         return reached.astype(np.uint8)
 
+    def products(self, where: str, off: Collection[str] = ()) -> list[Product]:
+        """A short sum of products that equals the formula once the names in `off` are read as off."""
+        dropped = {f"x_{self.names.index(name)}": False for name in off}
+        try:
+            clauses = self._diagram(self.names).r_restrict(dropped).to_dnf(size_limit=MAX_OPERATORS)
+        except InterruptedError:
+            raise _too_long(where) from None
+        ordered = sorted(sorted((int(variable), on) for variable, on in clause.items()) for clause in clauses)
+        return [[(self.names[variable], on) for variable, on in clause] for clause in ordered]
+
     def sign(self, name: str) -> int:
         """+1 if `name` only activates, -1 if it only represses, and 0 if it does both or neither."""
-        diagram, variable = self.diagram(self.names), f"x_{self.names.index(name)}"
+        diagram, variable = self._diagram(self.names), f"x_{self.names.index(name)}"
         off, on = (diagram.r_restrict({variable: value}) for value in (False, True))
         return int(off.implies(on)) - int(on.implies(off))
 
-    def _anonymous(self, order: Sequence[str]) -> str:
-        return self.spell({name: f"x_{i}" for i, name in enumerate(order)}, "false", "true")
+    def _diagram(self, order: Sequence[str]) -> Any:
+        """The binary decision diagram, whose variable x_i is `order[i]`."""
+        from biodivine_aeon import BddVariableSet
+
+        text = self.spell({name: f"x_{i}" for i, name in enumerate(order)}, "false", "true")
+        return BddVariableSet(len(order)).eval_expression(text)
 
     def _check_syntax(self, where: str) -> None:
         # Adjacent operands would run together when spelt, so the order of tokens is checked here.
@@ -99,17 +121,8 @@ class Formula:
             raise InputError(f"{where}: a name is missing")
 
 
-def from_diagram(diagram: Any, order: Sequence[str], where: str) -> Formula:
-    """A short sum of products for a diagram whose variable i is `order[i]`."""
-    if diagram.is_true() or diagram.is_false():
-        return Formula((), (str(int(diagram.is_true())),))
-    try:
-        clauses = diagram.to_dnf(optimize=True, size_limit=MAX_OPERATORS // 4)
-    except InterruptedError:
-        raise TooLargeError(f"{where}: as a formula, the rule has over {MAX_OPERATORS:,} operators") from None
-    products = sorted(sorted((int(v), not on) for v, on in clause.items()) for clause in clauses)
-    terms = (" & ".join("!" * negated + quoted(order[v]) for v, negated in product) for product in products)
-    return Formula.parse(" | ".join(terms), where)
+def _too_long(where: str) -> TooLargeError:
+    return TooLargeError(f"{where}: as a formula, it has over {MAX_OPERATORS:,} operators")
 
 
 def _name(word: str, where: str) -> str:
@@ -130,4 +143,4 @@ def _check_size(tokens: list[int | str], where: str) -> None:
     if max(depths) > MAX_NESTING:
         raise TooLargeError(f"{where}: the formula's brackets nest over {MAX_NESTING} deep")
     if sum(map(tokens.count, "!&|^")) > MAX_OPERATORS:
-        raise TooLargeError(f"{where}: the formula has over {MAX_OPERATORS:,} operators")
+        raise _too_long(where)

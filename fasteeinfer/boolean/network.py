@@ -1,14 +1,16 @@
 """A Boolean network with nothing unknown: a published model, or one candidate of a problem."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.boolean.logic import Formula
+from fasteeinfer.boolean.names import index_of
 from fasteeinfer.boolean.parts import MAX_COMPONENTS
 from fasteeinfer.boolean.rules import LogicRule, Threshold, ThresholdRule
 from fasteeinfer.errors import InputError, TooLargeError
@@ -21,10 +23,16 @@ def check_size(count: int, where: str) -> None:
 
 @dataclass(frozen=True, repr=False)
 class Network:
-    """Components in state order, and their rules. A component with no rule is an input: it keeps its value."""
+    """Components in state order, and their rules. One with no rule is an input: it keeps its value."""
 
     components: tuple[str, ...]
     rules: Mapping[str, Formula | Threshold]
+
+    @classmethod
+    def from_rules(cls, rules: Mapping[str, Formula | Threshold], nodes: Iterable[str] = ()) -> "Network":
+        """Components in rule order, then inputs by first mention: among `nodes`, then in the rules."""
+        regulators = (rule.names if isinstance(rule, Formula) else rule.weights for rule in rules.values())
+        return cls(tuple(dict.fromkeys(chain(rules, nodes, *regulators))), rules)
 
     def __repr__(self) -> str:
         thresholds = [rule for rule in self.rules.values() if isinstance(rule, Threshold)]
@@ -46,20 +54,26 @@ class Network:
         check_size(len(self.components), "successors")
         from fasteeinfer.boolean.dynamics import successors
 
-        rules = [self._rule(target) for target in range(len(self.components))]
-        nothing_unknown = np.zeros((1, 0), np.intp)
-        return successors(
-            [rule.sources for rule in rules], [rule.tables(nothing_unknown)[0] for rule in rules]
-        )
+        rules = [self._rule(name) for name in self.components]
+        return successors([rule.sources for rule in rules], [rule.table() for rule in rules])
+
+    def formula(self, name: str) -> Formula:
+        """A component's rule as logic, whether it is a formula, a threshold or an input."""
+        index_of(name, self.components, "formula")
+        rule, where = self._rule(name), f"the rule for {name}"
+        if isinstance(rule, LogicRule):
+            return rule.formulas[0]
+        check_size(len(rule.sources), where)
+        return Formula.from_products(rule.products(), where)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes `.bnet`, SBML-qual (`.sbml`, `.xml`) or a Cytoscape edge table (`.csv`, `.tsv`), by suffix."""
+        """Writes `.bnet`, SBML-qual (`.sbml`, `.xml`) or a Cytoscape edge table (`.csv`, `.tsv`)."""
         from fasteeinfer.files.network_file import save_network
 
         save_network(self, path)
 
     def beneath(self, table: Mapping[str, Any]) -> dict[str, Any]:
-        """A `[network]` table that spells this network out, wherever the checked `table` does not overrule it."""
+        """A `[network]` table that spells this network out, except where `table` overrules it."""
         components = table.get("components", list(self.components))
         if absent := [name for name in self.components if name not in components]:
             raise InputError(f"[network] components: the network file also has {absent[0]!r}")
@@ -86,8 +100,8 @@ class Network:
         taken.update(opened, (edge["target"] for edge in table.get("edges", ())))
         return [*table.get("inputs", ()), *(name for name in self.inputs if name not in taken)]
 
-    def _rule(self, target: int) -> LogicRule | ThresholdRule:
-        name = self.components[target]
+    def _rule(self, name: str) -> LogicRule | ThresholdRule:
+        target = self.components.index(name)
         rule = self.rules.get(name, Threshold({name: 1}))
         if isinstance(rule, Formula):
             return LogicRule(self.components, target, formulas=(rule,))

@@ -34,7 +34,8 @@ class Problem:
     `observation`, `conditions` and `data`. `name` labels results, and paths are relative to `folder`.
     In Python, `network["file"]` may also be a `Network`.
 
-    >>> Problem(network={"components": ["A", "B"], "edges": [{"source": "A", "target": "B", "unknown": True}]})
+    >>> edge = {"source": "A", "target": "B", "unknown": True}
+    >>> Problem(network={"components": ["A", "B"], "edges": [edge]})
     Problem('problem': 2 components, 1 unknown, 3 candidates)
 
     Do not change a problem's attributes: `replace` and `fix` return new problems.

@@ -1,6 +1,7 @@
 """The two kinds of `parts.Rule`: thresholds, as in equation (35), and logic."""
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.boolean.logic import Formula, from_diagram, quoted
+from fasteeinfer.boolean.logic import Formula, Product, quoted
 
 TIE = 1e-12  # of a rule's largest possible sum: 0.1 + 0.2 - 0.3 is a tie, whatever the rounding
 
@@ -32,7 +33,7 @@ class Slot:
 
 
 @dataclass(frozen=True, eq=False)
-class _EdgeRule:
+class _EdgeRule(ABC):
     components: tuple[str, ...]
     target: int
     known: Mapping[int, float] = field(default_factory=dict)  # source -> weight
@@ -41,6 +42,13 @@ class _EdgeRule:
     @cached_property
     def unknowns(self) -> tuple[int, ...]:
         return tuple(slot.unknown for slot in self.slots)
+
+    @abstractmethod
+    def tables(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]: ...
+
+    def table(self) -> NDArray[np.uint8]:
+        """The truth table of a rule with no unknowns."""
+        return self.tables(np.zeros((1, 0), np.intp))[0]
 
     @cached_property
     def _lookup(self) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
@@ -94,6 +102,18 @@ class ThresholdRule(_EdgeRule):
         on = sums[:, :split, None] > sums[:, None, split:]
         return on.reshape(len(sums), 1 << len(self.sources)).view(np.uint8)
 
+    def products(self) -> Iterator[Product]:
+        """A known rule's smallest sets of conditions that turn the target on."""
+        names, table = [self.components[source] for source in self.sources], self.table()
+        helps = [self.known.get(source, 0) >= 0 for source in self.sources]
+        # With repressors' axes reversed the rule only rises, so a smallest set needs every member.
+        on = np.flip(table.reshape([2] * len(names)), [i for i, up in enumerate(helps) if not up]).ravel()
+        smallest = on.copy()
+        for axis in range(len(names)):
+            smallest.reshape(1 << axis, 2, -1)[:, 1] &= 1 - on.reshape(1 << axis, 2, -1)[:, 0]
+        for state in np.flatnonzero(smallest)[::-1]:
+            yield [(name, helps[i]) for i, name in enumerate(names) if state >> (len(names) - 1 - i) & 1]
+
     def resolve(self, candidate: Sequence[int]) -> Threshold:
         """The rule under one setting of each of the problem's unknowns."""
         chosen = self._chosen(candidate)
@@ -145,10 +165,9 @@ class LogicRule(_EdgeRule):
         chosen = self._chosen(candidate)
         formula, where = self.formulas[chosen.get(None, 0)], f"the rule for {self.components[self.target]}"
         edges = {name: chosen[i] for i, name in enumerate(self.components) if i in chosen}
+        new = {quoted(name): weight for name, weight in edges.items() if name not in formula.names}
         if dropped := [name for name in formula.names if edges.get(name) == 0]:
-            off = {f"x_{formula.names.index(name)}": False for name in dropped}
-            formula = from_diagram(formula.diagram(formula.names).r_restrict(off), formula.names, where)
-        new = {quoted(n): w for n, w in edges.items() if n not in self.formulas[chosen.get(None, 0)].names}
+            formula = Formula.from_products(formula.products(where, off=dropped), where)
         text = " | ".join([str(formula), *(name for name, weight in new.items() if weight > 0)])
         if repressors := [f"!{name}" for name, weight in new.items() if weight < 0]:
             text = " & ".join([f"({text})", *repressors])

@@ -16,7 +16,7 @@ def example_names() -> list[str]:
 
 
 def problem_path(problem: str | os.PathLike[str]) -> Path:
-    """The file that `load_problem` reads. A file of the user's own comes before an example of the same name."""
+    """The file that `load_problem` reads. The user's own comes before an example of the same name."""
     path = Path(problem)
     if os.path.isfile(path) or path.name != str(problem):
         return path

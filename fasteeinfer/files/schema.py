@@ -2,16 +2,23 @@
 
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from fasteeinfer.files.validation import Table
+
+
+def _check_name(name: str) -> str:
+    if not name or name != name.strip() or not name.isprintable():
+        raise ValueError(f"a name is printable text with no space at either end, not {name!r}")
+    return name
+
 
 Number = Annotated[float, Field(strict=True, ge=-1e100, le=1e100)]  # sums of these cannot overflow
 NonNegative = Annotated[float, Field(strict=True, ge=0, le=1e100)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Noise = Annotated[float, Field(strict=True, ge=0, le=0.5)]
 Discount = Annotated[float, Field(strict=True, ge=0, lt=1)]
-Name = Annotated[str, Field(min_length=1)]
+Name = Annotated[str, AfterValidator(_check_name)]
 Tie = Literal["off", "keep"]
 Value = TypeVar("Value")
 Several = Annotated[list[Value], Field(min_length=1)]
