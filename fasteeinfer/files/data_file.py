@@ -19,11 +19,11 @@ from fasteeinfer.files.data_fields import (
 )
 from fasteeinfer.files.data_grid import StepGrid, lay_on_steps
 from fasteeinfer.files.data_names import Lookup, fold, is_missing, listing, shorten
+from fasteeinfer.files.data_remarks import SUMMARY_WORDS, drop_remarks
 from fasteeinfer.files.data_settings import DataSettings
 from fasteeinfer.files.data_sheet import Floats, Sheet
 from fasteeinfer.files.data_sources import Source, open_sheet
 from fasteeinfer.files.data_tidy import (
-    drop_remarks,
     join_metadata,
     name_the_times,
     select_samples,
@@ -118,6 +118,8 @@ def _readings(sheet: Sheet, fields: Fields, problem: DataProblem) -> Floats:
             values[:, column] = _symbols(sheet, indices[0], symbols)
         elif indices:
             values[:, column] = sum(map(sheet.numbers, indices[1:]), start=sheet.numbers(indices[0]))
+        if indices and np.isnan(values[:, column]).all():
+            sheet.notes.append(f"{problem.components[column]} has no readings")
         if len(indices) > 1:
             sheet.notes.append(
                 f"{problem.components[column]} is the sum of {listing([sheet.names[i] for i in indices])}"
@@ -167,7 +169,11 @@ def _taxa(sheet: Sheet, fields: Fields, settings: DataSettings) -> list[int]:
     others = fields.about_samples() | set(sheet.joined) | _named(sheet, settings)
     if settings.metadata is not None or sheet.origin.line_word == "column":
         others.add(0)  # the samples' names
-    spare = [i for i, name in enumerate(sheet.names) if i not in others | readings and name]
+    spare = [
+        i
+        for i, name in enumerate(sheet.names)
+        if i not in others | readings and fold(name) not in ("", *SUMMARY_WORDS)
+    ]
     taxa = sorted(readings | {index for index in spare if not sheet.try_numbers(index)[1].any()})
     sheet.notes.append(f"the depth is the total of {len(taxa):,}: {listing([sheet.names[i] for i in taxa])}")
     return taxa
@@ -214,6 +220,7 @@ def _named(sheet: Sheet, settings: DataSettings) -> set[int]:
 
 def _note_unused(sheet: Sheet, fields: Fields, problem: DataProblem, settings: DataSettings) -> None:
     used = fields.about_samples().union(*fields.readings, _named(sheet, settings))
+    used |= {0} if sheet.joined else set()  # the samples' names
     if not problem.has_actions:  # a saved table names the one action that such a problem has
         idle = {"", *problem.action_names}
         used |= {index for index in sheet.lookup.all("action") if set(sheet.texts(index)[1]) <= idle}

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from fasteeinfer.errors import TooLargeError
 from fasteeinfer.files.data_fields import Fields
 from fasteeinfer.files.data_settings import DataSettings
-from fasteeinfer.files.data_sheet import Floats, Rows, Sheet
-from fasteeinfer.files.data_tidy import group_codes
+from fasteeinfer.files.data_sheet import Floats, Rows, Sheet, group_codes
 from fasteeinfer.files.data_times import read_times
 
 MAX_EMPTY_STEPS = 10_000_000

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fasteeinfer.errors import InputError
+from fasteeinfer.errors import InputError, TooLargeError
 from fasteeinfer.files.data_names import cell_text, fold
 from fasteeinfer.files.data_sheet import Origin, Sheet, decimal_mark, is_number
 
 Grid = Sequence[Sequence[Any]]
+MAX_CELLS = 300_000_000
 HEAD_ROWS = 200  # the header must be among these
 NAME_COLUMNS = 12  # and names that run down the table must be among these
 
@@ -63,7 +64,7 @@ def names_down(grid: Grid, wanted: Wanted) -> tuple[int, list[str]]:
 
 
 def find_layout(grid: Grid, wanted: Wanted) -> str | None:
-    """ "rows", "columns" or "long", by where the readings are named; None if they are named nowhere."""
+    """The layout, by where the readings are named; None if they are named nowhere."""
     header = grid[find_header(grid, wanted)]
     across = len({cell for cell in header if wanted.is_reading(cell)})
     if across > 1:
@@ -110,10 +111,25 @@ def sheet_from_grid(grid: Grid, origin: Origin, layout: str, wanted: Wanted, not
     header = find_header(grid, wanted)
     names = header_names(grid, header)
     body = np.array([row for row in range(header + 1, len(grid)) if len(grid[row])], dtype=np.intp)
-    frame = pd.DataFrame([grid[row] for row in body], dtype=object)
-    frame = frame.reindex(columns=range(max(len(names), frame.shape[1])))
+    cells = _padded([names, *(grid[row] for row in body)], origin.source)[1:]
     origin = Origin(origin.source, origin.lines[body], origin.line_word, decimal)
-    return checked_sheet(names, [frame[column] for column in frame], origin, notes)
+    return checked_sheet(names, [pd.Series(column, dtype=object) for column in cells.T], origin, notes)
+
+
+def require_few_cells(rows: int, columns: int, source: str) -> None:
+    if rows * columns > MAX_CELLS:
+        raise TooLargeError(
+            f"{source}: {rows:,} rows by {columns:,} columns is past the limit of {MAX_CELLS:,} cells"
+        )
+
+
+def _padded(rows: Grid, source: str) -> np.ndarray:
+    width = max(map(len, rows))
+    require_few_cells(len(rows), width, source)
+    cells = np.full((len(rows), width), None, dtype=object)
+    for index, row in enumerate(rows):
+        cells[index, : len(row)] = row
+    return cells
 
 
 def checked_sheet(names: list[str], fields: list[pd.Series], origin: Origin, notes: list[str]) -> Sheet:
@@ -136,7 +152,7 @@ def _transposed(grid: Grid, origin: Origin, wanted: Wanted, notes: list[str]) ->
     if not rows:
         raise InputError(f"{origin.source}: there are no samples")
     rows[0] = header_names(rows, 0) if isinstance(rows[0][0], str) and len(rows) > 2 else rows[0]
-    cells = pd.DataFrame(rows, dtype=object).to_numpy()
+    cells = _padded(rows, origin.source)
     names = [cell_text(cell) for cell in cells[:, label]]
     fields = [pd.Series(row, dtype=object, copy=False) for row in cells[:, label + 1 :]]
     lines = np.arange(label + 2, cells.shape[1] + 1)

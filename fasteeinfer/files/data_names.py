@@ -28,7 +28,7 @@ NOT_MEASURED = (
 def cell_text(cell: Any) -> str:
     """A cell as text, without outer spaces or the apostrophe that keeps a spreadsheet from running it."""
     if isinstance(cell, str):
-        text = cell.strip().strip("\ufeff\u200b")
+        text = cell.strip().strip("\ufeff\u200b").replace("\xa0", " ")
         return text[1:] if text.startswith("'") and re.match(FORMULA_START, text) else text
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))

@@ -172,3 +172,11 @@ def decimal_mark(cells: Iterable[Any]) -> str | None:
             ):
                 marks.add(mark)
     return marks.pop() if len(marks) == 1 else None
+
+
+def group_codes(keys: list[Rows]) -> Rows:
+    """A code for each combination of the keys' codes, in order of appearance."""
+    codes = keys[0]
+    for key in keys[1:]:
+        codes = pd.factorize(codes * (key.max() + 1) + key)[0]
+    return codes

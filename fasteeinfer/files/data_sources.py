@@ -22,6 +22,7 @@ from fasteeinfer.files.data_layout import (
     find_header,
     find_layout,
     header_names,
+    require_few_cells,
     sheet_from_grid,
 )
 from fasteeinfer.files.data_names import Lookup, cell_text, listing
@@ -152,6 +153,8 @@ def _parse_quickly(
     for _ in range(header_line):
         stream.readline()
     start = stream.tell()
+    if width > HEAD_ROWS:  # one stray wide row would widen them all
+        require_few_cells(text.count(b"\n", start), width, origin.source)
     texts = [index for index, name in enumerate(names) if wanted.is_text(name)]
     try:
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):

@@ -10,11 +10,11 @@ import numpy as np
 from fasteeinfer.files.data_fields import LABEL_SUFFIX, ROLES, SAMPLE_NAMES, SERIES_NAMES, TIME_NAME
 from fasteeinfer.files.data_layout import Wanted
 from fasteeinfer.files.data_names import fold, is_missing
+from fasteeinfer.files.data_remarks import SUMMARY_WORDS, drop_remarks
 from fasteeinfer.files.data_settings import DataSettings
 from fasteeinfer.files.data_sheet import Floats, Rows, Sheet, is_number
 from fasteeinfer.files.data_sources import open_sheet
 from fasteeinfer.files.data_tidy import (
-    drop_remarks,
     join_metadata,
     name_the_times,
     select_samples,
@@ -160,7 +160,12 @@ def _numeric_fields(
     taken |= {name + LABEL_SUFFIX for name in sheet.names}
     for index, name in enumerate(sheet.names):
         header = index == 0 and settings["layout"] == "columns"
-        if header or name in taken or fold(name) in (*KNOWN, *DESIGN_NAMES) or index in sheet.joined:
+        if (
+            header
+            or name in taken
+            or fold(name) in (*KNOWN, *DESIGN_NAMES, *SUMMARY_WORDS)
+            or index in sheet.joined
+        ):
             continue
         numbers, worded = sheet.try_numbers(index)
         seen = numbers[np.isfinite(numbers)]

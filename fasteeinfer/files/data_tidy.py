@@ -1,4 +1,4 @@
-"""One row a sample: remarks dropped, long form widened, metadata joined and samples selected."""
+"""One row a sample: long form widened, metadata joined and samples selected."""
 
 from dataclasses import replace
 
@@ -14,90 +14,20 @@ from fasteeinfer.files.data_fields import (
     find_time,
     find_trajectory,
 )
-from fasteeinfer.files.data_layout import Wanted
-from fasteeinfer.files.data_names import Lookup, fold, is_missing, listing
+from fasteeinfer.files.data_layout import Wanted, require_few_cells
+from fasteeinfer.files.data_names import Lookup, fold
 from fasteeinfer.files.data_settings import DataSettings
-from fasteeinfer.files.data_sheet import Rows, Sheet, is_number
+from fasteeinfer.files.data_sheet import Rows, Sheet, group_codes
 from fasteeinfer.files.data_sources import open_sheet
 from fasteeinfer.files.validation import suggestion
 
 VALUE_NAMES = ("value", "reading", "measurement", "count", "counts", "abundance", "expression", "level")
-MAX_WIDENED_CELLS = 200_000_000
 
 
 def with_samples(sheet: Sheet) -> Sheet:
     if not len(sheet):
         raise InputError(f"{sheet.origin.source}: there are no samples")
     return sheet
-
-
-def drop_remarks(sheet: Sheet, wanted: Wanted, words: tuple[str, ...] = ()) -> Sheet:
-    """Without blank rows, captions, footnotes and repeats of the header. `words` are cells that are data."""
-    rows = _rows_without_numbers(sheet)
-    if not rows.size:
-        return sheet
-    part = sheet.take(rows)
-    columns = [part.texts(index) for index in range(len(sheet.fields))]
-    shapes, kind = np.unique(np.array([codes for codes, _ in columns]).T, axis=0, return_inverse=True)
-    cells = [[texts[code] for code, (_, texts) in zip(shape, columns, strict=True)] for shape in shapes]
-    in_data = np.ones(len(sheet), dtype=bool)
-    in_data[rows] = False
-    known = {
-        *map(fold, words),
-        *map(fold, sheet.take(np.flatnonzero(in_data)).texts(0)[1] if any(c[0] for c in cells) else ()),
-    }
-    kinds = np.array([_kind(row, sheet.names, known) for row in cells])[kind.ravel()]
-    last_data = np.flatnonzero(in_data)[-1] if in_data.any() else len(sheet)
-    remark = (kinds == "remark") | ((kinds == "prose") & (rows > last_data))
-    blank = kinds == "blank"
-    if blank.any() and all(wanted.is_reading(name) for name in sheet.names if name):
-        # Nothing else marks the steps, so to drop a row would shift every later reading in time.
-        inside = blank & ((rows < last_data) | (sheet.origin.source == "DataFrame"))
-        if inside.any():
-            sheet.notes.append(f"read as steps with no sample: {_lines(sheet, rows[inside])}")
-        blank &= ~inside
-    if remark.any():
-        sheet.notes.append(f"skipped as text: {_lines(sheet, rows[remark])}")
-    return (
-        sheet.take(np.delete(np.arange(len(sheet)), rows[remark | blank]))
-        if (remark | blank).any()
-        else sheet
-    )
-
-
-def _lines(sheet: Sheet, rows: Rows) -> str:
-    return f"{sheet.origin.line_word}{'s' * (len(rows) > 1)} {listing(sheet.origin.lines[rows].tolist())}"
-
-
-def _rows_without_numbers(sheet: Sheet) -> Rows:
-    rows = np.arange(len(sheet))
-    for index in sorted(range(len(sheet.fields)), key=lambda index: sheet.fields[index].dtype.kind == "O"):
-        cells = sheet.fields[index] if len(rows) == len(sheet) else sheet.fields[index].iloc[rows]
-        if cells.dtype.kind == "O":
-            codes, texts = replace(sheet, fields=[cells]).texts(0)
-            rows = rows[~np.array([is_number(text) for text in texts], dtype=bool)[codes]]
-        else:
-            rows = rows[cells.isna().to_numpy()]
-        if not rows.size:
-            break
-    if len(sheet.fields) > 1 and sheet.fields[0].dtype.kind == "O":  # a comment may hold numbers
-        codes, texts = sheet.texts(0)
-        if any(comments := [text.startswith("# ") for text in texts]):
-            rows = np.union1d(rows, np.flatnonzero(np.array(comments)[codes]))
-    return rows
-
-
-def _kind(cells: list[str], names: list[str], known: set[str]) -> str:
-    filled = [cell for cell in cells if not is_missing(cell) or (cell and fold(cell) in known)]
-    if not filled:
-        return "blank"
-    if cells == names or cells[0].startswith("# "):
-        return "remark"
-    if any(fold(cell) in known for cell in filled):
-        return "data"
-    if len(filled) == 1 and cells[0] and (len(cells) > 1 or " " in cells[0]):
-        return "remark"
-    return "prose" if " " in filled[0] or ";" in filled[0] or fold(cells[0]) == "taxonomy" else "data"
 
 
 def name_the_times(sheet: Sheet, wanted: Wanted, settings: DataSettings) -> Sheet:
@@ -134,8 +64,7 @@ def widen(sheet: Sheet, wanted: Wanted, settings: DataSettings, totals: bool) ->
     others = [index for index in range(len(sheet.names)) if index not in (name, value)]
     fields = [sheet.fields[i].iloc[_row_of_each_sample(sheet, i, sample, first, wanted)] for i in others]
     needed = np.array([totals or wanted.is_reading(text) for text in names])
-    if len(first) * needed.sum() > MAX_WIDENED_CELLS:
-        raise InputError(f"{sheet.origin.source}: samples times names may be at most {MAX_WIDENED_CELLS:,}")
+    require_few_cells(len(first), int(needed.sum()), sheet.origin.source)
     rows = np.flatnonzero(needed[codes])
     column = np.cumsum(needed) - 1
     readings = np.full((needed.sum() + 1, len(first)), np.nan)  # the last row stands in for the unused names
@@ -145,14 +74,6 @@ def widen(sheet: Sheet, wanted: Wanted, settings: DataSettings, totals: bool) ->
     return replace(
         sheet, names=[sheet.names[i] for i in others] + names, fields=fields, origin=sheet.origin.take(first)
     )
-
-
-def group_codes(keys: list[Rows]) -> Rows:
-    """A code for each combination of the keys' codes, in order of appearance."""
-    codes = keys[0]
-    for key in keys[1:]:
-        codes = pd.factorize(codes * (key.max() + 1) + key)[0]
-    return codes
 
 
 def _name_field(sheet: Sheet, wanted: Wanted, settings: DataSettings) -> int:

@@ -130,7 +130,7 @@ def _best_mixture(model: Measurement, sample: Sample) -> Mixture:
 
     A short series may show a rare level in only a few readings. Components on one scale lend each other theirs.
     """
-    rates = sample.values / sample.depth[:, None] if model.uses_depth else sample.values
+    rates = _rates(model, sample)
     starts = [_highest(rates, share) for share in START_SHARES]
     fits = [_own_levels(model, sample, starts)]
     left_out = {name: np.isnan(given) for name, given in model.values.items()}
@@ -191,25 +191,32 @@ def _e_step(model: Measurement, values: Values, sample: Sample, share: Floats) -
 def _other_signs_of_two_levels(
     model: Measurement, sample: Sample, starts: NDArray[np.int64]
 ) -> NDArray[np.bool_]:
-    """Levels that overlap still show in time: a reading goes with some component's in the next or last sample.
+    """Levels that overlap still show in time: a reading goes with one in the sample before or after.
 
     On a log scale, presence and absence are two levels as well.
     """
     rows = np.flatnonzero(sample.seen.any(axis=1))[: 20 * MIXTURE_ROWS]
-    seen, filled = sample.seen[rows], sample.filled[rows]
-    rates = filled / sample.depth[rows, None] if model.uses_depth else filled
-    centred = (rates - rates.sum(axis=0) / np.maximum(seen.sum(axis=0), 1)) * seen
-    centred /= np.maximum(np.abs(centred).max(axis=0), 1e-300)
+    ranks = np.apply_along_axis(_centred_ranks, 0, _rates(model, sample)[rows])
     follows = np.diff(np.searchsorted(starts, rows, side="right")) == 0
-    before, after = centred[:-1][follows], centred[1:][follows]
+    before, after = ranks[:-1][follows], ranks[1:][follows]
     score = np.abs(before.T @ after) / np.sqrt(np.maximum((before**2).T @ after**2, 1e-300))
     own = score.diagonal() > NormalDist().inv_cdf(1 - LAG_TEST_LEVEL / 2)
     linked = score > NormalDist().inv_cdf(1 - LAG_TEST_LEVEL / (4 * len(score)))
     signs = own | linked.any(axis=0) | linked.any(axis=1)
-    signs &= np.where(seen, rates, np.inf).min(axis=0) < np.where(seen, rates, -np.inf).max(axis=0)
     if "zero_on" in model.values:
         signs |= ((sample.values == 0).sum(axis=0) > 1) & ((sample.values > 0).sum(axis=0) > 1)
     return signs
+
+
+def _centred_ranks(readings: Floats) -> Floats:
+    """Ties share a rank, and a missing reading gets 0."""
+    ordered = np.sort(readings[~np.isnan(readings)])
+    ranks = np.searchsorted(ordered, readings, "left") + np.searchsorted(ordered, readings, "right")
+    return np.where(np.isnan(readings), 0.0, ranks - len(ordered))
+
+
+def _rates(model: Measurement, sample: Sample) -> Floats:
+    return sample.values / sample.depth[:, None] if model.uses_depth else sample.values
 
 
 def _part(model: Measurement, columns: NDArray[np.intp]) -> Measurement:
