@@ -16,6 +16,7 @@ from fasteeinfer.files.data_fields import (
 )
 from fasteeinfer.files.data_layout import Wanted, require_few_cells
 from fasteeinfer.files.data_names import Lookup, fold
+from fasteeinfer.files.data_remarks import drop_remarks
 from fasteeinfer.files.data_settings import DataSettings
 from fasteeinfer.files.data_sheet import Rows, Sheet, group_codes
 from fasteeinfer.files.data_sources import open_sheet
