@@ -98,6 +98,8 @@ def test_a_nodes_file_gives_order_and_thresholds(load, tmp_path):
         ("n.txt", "A B 1\nB A nan\n", "line 2: the sign must be"),
         ("n.csv", "source;target;weight\nA;B;1,000\n", "line 2: the weight must be a plain number"),
         ("n.csv", "source,target,weight\nA,,1\n", "line 2: the edge has no target"),
+        ("n.csv", "source,target,weight\nA,B,1\nA footnote\n", "line 3: the edge has no target"),
+        ("n.csv", "target,source,weight\nA,B,1\nA footnote\n", "line 3: the edge has no source"),
         ("n.sbml", "<sbml><model>", "not valid XML"),
         ("n.sbml", "<sbml><model/></sbml>", "not an SBML-qual model"),
         ("n.sbml", "<a>" * 10**4 + "</a>" * 10**4, "nests over"),

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -10,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.boolean.logic import Formula
-from fasteeinfer.boolean.names import index_of
 from fasteeinfer.boolean.parts import MAX_COMPONENTS
 from fasteeinfer.boolean.rules import LogicRule, Threshold, ThresholdRule
 from fasteeinfer.errors import InputError, TooLargeError
@@ -59,7 +59,6 @@ class Network:
 
     def formula(self, name: str) -> Formula:
         """A component's rule as logic, whether it is a formula, a threshold or an input."""
-        index_of(name, self.components, "formula")
         rule, where = self._rule(name), f"the rule for {name}"
         if isinstance(rule, LogicRule):
             return rule.formulas[0]
@@ -74,6 +73,7 @@ class Network:
 
     def beneath(self, table: Mapping[str, Any]) -> dict[str, Any]:
         """A `[network]` table that spells this network out, except where `table` overrules it."""
+        check_size(len(self.components), "[network] file")
         components = table.get("components", list(self.components))
         if absent := [name for name in self.components if name not in components]:
             raise InputError(f"[network] components: the network file also has {absent[0]!r}")
@@ -81,12 +81,13 @@ class Network:
         kept = {name: rule for name, rule in self.rules.items() if name not in overruled}
         thresholds = {name: rule for name, rule in kept.items() if isinstance(rule, Threshold)}
         merged = {**table, "components": components, "inputs": self._inputs_beneath(table)}
-        for key, entries in {
+        spelt: dict[str, dict[str, Any]] = {
             "rules": {name: str(rule) for name, rule in kept.items() if name not in thresholds},
             "weights": {name: dict(rule.weights) for name, rule in thresholds.items()},
             "bias": {name: rule.bias for name, rule in thresholds.items() if rule.bias},
             "tie": {name: "keep" for name, rule in thresholds.items() if rule.keeps_at_tie},
-        }.items():
+        }
+        for key, entries in spelt.items():
             if entries and not isinstance(table.get(key), str):
                 merged[key] = {**entries, **table.get(key, {})}
         return merged
@@ -100,10 +101,14 @@ class Network:
         taken.update(opened, (edge["target"] for edge in table.get("edges", ())))
         return [*table.get("inputs", ()), *(name for name in self.inputs if name not in taken)]
 
+    @cached_property
+    def _index(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.components)}
+
     def _rule(self, name: str) -> LogicRule | ThresholdRule:
-        target = self.components.index(name)
+        target = self._index[name]
         rule = self.rules.get(name, Threshold({name: 1}))
         if isinstance(rule, Formula):
             return LogicRule(self.components, target, formulas=(rule,))
-        weights = {self.components.index(source): weight for source, weight in rule.weights.items()}
+        weights = {self._index[source]: weight for source, weight in rule.weights.items()}
         return ThresholdRule(self.components, target, weights, bias=rule.bias, keeps_at_tie=rule.keeps_at_tie)

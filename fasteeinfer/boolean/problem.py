@@ -41,7 +41,7 @@ class Problem:
     Do not change a problem's attributes: `replace` and `fix` return new problems.
     """
 
-    def __init__(self, **tables: Any) -> None:
+    def __init__(self, /, **tables: Any) -> None:
         self._tables, self._published = _take_tables(tables)
         given = validate(ProblemTable, self._tables, "")
         self._network_table = self._published.beneath(given.network) if self._published else given.network
@@ -151,7 +151,7 @@ class Problem:
             tables.pop("folder", None)
         return deepcopy(tables)
 
-    def replace(self, **tables: Any) -> "Problem":
+    def replace(self, /, **tables: Any) -> "Problem":
         """A new problem with these tables' keys merged in. None removes a key, or a whole table.
 
         >>> problem.replace(observation={"sd": 30}, expert={"confidence": None})  # doctest: +SKIP

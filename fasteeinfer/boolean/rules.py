@@ -107,7 +107,9 @@ class ThresholdRule(_EdgeRule):
         names, table = [self.components[source] for source in self.sources], self.table()
         helps = [self.known.get(source, 0) >= 0 for source in self.sources]
         # With repressors' axes reversed the rule only rises, so a smallest set needs every member.
-        on = np.flip(table.reshape([2] * len(names)), [i for i, up in enumerate(helps) if not up]).ravel()
+        on = np.flip(
+            table.reshape([2] * len(names)), tuple(i for i, up in enumerate(helps) if not up)
+        ).ravel()
         smallest = on.copy()
         for axis in range(len(names)):
             smallest.reshape(1 << axis, 2, -1)[:, 1] &= 1 - on.reshape(1 << axis, 2, -1)[:, 0]

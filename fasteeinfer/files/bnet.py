@@ -24,7 +24,7 @@ def looks_like_bnet(text: str) -> bool:
 def read_bnet(text: str) -> Network:
     real = dict(_REAL_NAME.findall(text))
     formulas = _formulas(_rule_rows(text))
-    inputs = [name for name in _INPUT.findall(text) if formulas.get(name) == Formula((name,), (0,))]
+    inputs = {name for name in _INPUT.findall(text) if formulas.get(name) == Formula((name,), (0,))}
     components = tuple(real.get(name, name) for name in Network.from_rules(formulas).components)
     require_distinct(components, "the names in its comments")
     rules = {

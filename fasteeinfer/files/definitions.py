@@ -65,11 +65,11 @@ def identifiers(names: Iterable[str]) -> dict[str, str]:
     """A distinct spelling of each name that `.bnet` and SBML readers accept, changing as few as it can."""
     spelling = {name: name for name in names}
     taken = {name for name in spelling if _IDENTIFIER.fullmatch(name)}
-    for name in [name for name in spelling if name not in taken]:
+    for number, name in enumerate([name for name in spelling if name not in taken], 1):
         plain = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
         plain = plain if _IDENTIFIER.fullmatch(plain) else f"v_{plain}"
         while plain in taken:
-            plain += "_"
+            plain += f"_{number}"
         taken.add(plain)
         spelling[name] = plain
     return spelling

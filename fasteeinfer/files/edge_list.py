@@ -9,6 +9,7 @@ from fasteeinfer.boolean.logic import Formula
 from fasteeinfer.boolean.network import Network
 from fasteeinfer.boolean.rules import Threshold
 from fasteeinfer.errors import InputError
+from fasteeinfer.files.data_names import as_plain_text, cell_text
 from fasteeinfer.files.definitions import split_rows
 
 Row = tuple[int, list[str]]
@@ -25,25 +26,25 @@ _SYNONYMS = {column: column for column in COLUMNS} | {
 _ACTIVATES = re.compile(r"\+|-+>|pos(itive)?|(activat|stimulat|induc|promot|up.?regulat)\w*")
 _INHIBITS = re.compile(r"-|-+\||neg(ative)?|(inhibit|inactivat|repress|suppress|down.?regulat)\w*")
 _NUMBER = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?(\d{1,30}([.,]\d*)?|[.,]\d+)(e(-\d+|\+?[0-6]?\d))?")
-_FORMULA_START = tuple("=+-@'")  # spreadsheets run a cell that starts so, unless an apostrophe comes first
 
 
 def read_edges(text: str, is_sif: bool, thresholds: dict[str, float] | None = None) -> Network:
     """A network of threshold rules. `thresholds` gives every node, in order."""
     rules: dict[str, Formula | Threshold] = {}
     weights: dict[str, dict[str, float]] = {name: {} for name in thresholds or ()}
-    nodes, targets = {}, {}
+    nodes: list[str] = []
+    targets: list[str] = []
     for number, record in _records(split_rows(text, "\t" if is_sif else "\t;,"), is_sif):
         source, target, where = record.get("source"), record.get("target"), f"line {number}"
         for name in filter(None, (source, target)):
             if thresholds is not None and name not in thresholds:
                 raise InputError(f"{where}: {name!r} is not in the nodes file")
-            nodes[name] = None
+            nodes.append(name)
         if not target:
-            if not source or record.keys() & {"weight", "interaction"}:
+            if not is_sif or record.keys() != {"source"}:  # SIF gives a lone node a line of its own
                 raise InputError(f"{where}: the edge has no target")
             continue
-        targets[target] = None
+        targets.append(target)
         rule = _rule(record, weights.setdefault(target, {}), where)
         if rule and rules.setdefault(target, rule) != rule:
             raise InputError(f"{where}: the rule, bias or tie of {target} differs from an earlier line's")
@@ -77,24 +78,24 @@ def write_edges(network: Network, separator: str) -> str:
     writer.writeheader()
     for target in network.components:
         rule = network.rules.get(target)
-        shared: dict[str, str | float] = {"target": _as_text(target)}
+        shared: dict[str, str | float] = {"target": as_plain_text(target)}
         signs: dict[str, float] = {}
         if isinstance(rule, Threshold):
             shared |= {"bias": rule.bias, "tie": "keep" if rule.keeps_at_tie else "off"}
             signs = dict(rule.weights)
-        elif rule is not None:
-            shared["rule"] = _as_text(str(rule))
+        elif rule is None:
+            shared["interaction"] = "input"
+        else:
+            shared["rule"] = as_plain_text(str(rule))
             signs = {name: rule.sign(name) for name in rule.names}
         for source, sign in signs.items():
             interaction = "activates" if sign > 0 else "inhibits" if sign < 0 else "regulates"
-            writer.writerow({"source": _as_text(source), "interaction": interaction, "weight": sign} | shared)
+            writer.writerow(
+                {"source": as_plain_text(source), "interaction": interaction, "weight": sign} | shared
+            )
         if not signs:
             writer.writerow(shared)
     return text.getvalue()
-
-
-def _as_text(cell: str) -> str:
-    return f"'{cell}" if cell.startswith(_FORMULA_START) else cell
 
 
 def _records(rows: list[Row], is_sif: bool) -> list[tuple[int, Record]]:
@@ -120,23 +121,25 @@ def _records(rows: list[Row], is_sif: bool) -> list[tuple[int, Record]]:
 
 
 def _record(columns: list[str], cells: list[str]) -> Record:
-    filled = {column: cell for column, cell in zip(columns, cells, strict=False) if column and cell}
-    return {column: cell[1:] if _as_text(cell[1:]) == cell else cell for column, cell in filled.items()}
+    return {column: cell_text(cell) for column, cell in zip(columns, cells, strict=False) if column and cell}
 
 
 def _rule(record: Record, weights: dict[str, float], where: str) -> Formula | Threshold | None:
     """What a row says of its target's rule. The row's edge is added to `weights`, which the rule shares."""
     source, target = record.get("source"), record["target"]
     if "rule" in record:
-        return Formula.parse(record["rule"], f"{where}, the rule for {target}")
+        formula = Formula.parse(record["rule"], f"{where}, the rule for {target}")
+        if source and source not in formula.names:
+            raise InputError(f"{where}: the rule for {target} does not name the source {source}")
+        return formula
     if source:
         weight = _weight(record, where)
         if weights.setdefault(source, weight) != weight:
             raise InputError(f"{where}: the edge {source}->{target} is defined twice, with different weights")
-    elif record.keys() & {"weight", "interaction"}:
-        raise InputError(f"{where}: the edge has no source")
-    elif "bias" not in record:
+    elif record.get("interaction") == "input":
         return None
+    elif "bias" not in record or "weight" in record:
+        raise InputError(f"{where}: the edge has no source")
     if (tie := record.get("tie", "off").lower()) not in ("off", "keep"):
         raise InputError(f"{where}: the tie is 'off' or 'keep', not {tie!r}")
     return Threshold(weights, _number(record.get("bias", "0"), where, "bias"), tie == "keep")

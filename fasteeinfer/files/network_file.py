@@ -1,6 +1,7 @@
 """Loads and saves networks, choosing the format."""
 
 import os
+import unicodedata
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from fasteeinfer.files.bnet import looks_like_bnet, read_bnet, write_bnet
 from fasteeinfer.files.definitions import naming, read_definition
 from fasteeinfer.files.edge_list import read_edges, read_thresholds, write_edges
 from fasteeinfer.files.sbml import read_sbml, write_sbml
+from fasteeinfer.files.schema import check_name
 
 _WRITERS = {
     ".bnet": write_bnet,
@@ -38,11 +40,13 @@ def load_network(
     thresholds = None
     if nodes is not None:
         with naming(nodes):
-            thresholds, tie = read_thresholds(read_definition(Path(nodes))), tie or "keep"
+            thresholds, tie = read_thresholds(_text(Path(nodes))), tie or "keep"
     with naming(path):
         network = _read(Path(path), thresholds)
         if not network.components:
             raise InputError("it holds no rules and no edges")
+        for name in network.components:
+            check_name(name)
     if tie is None:
         return network
     rules = {
@@ -68,8 +72,12 @@ def _neet_pair(path: Path) -> tuple[Path, Path] | None:
     return (edges, nodes) if is_pair else None
 
 
+def _text(path: Path) -> str:
+    return unicodedata.normalize("NFC", read_definition(path))  # an accent belongs to its letter
+
+
 def _read(path: Path, thresholds: dict[str, float] | None) -> Network:
-    text, suffix = read_definition(path), path.suffix.lower()
+    text, suffix = _text(path), path.suffix.lower()
     if suffix in (".sbml", ".xml") or text.lstrip().startswith(("<?xml", "<sbml")):
         read = read_sbml
     elif suffix == ".bnet" or (suffix != ".sif" and looks_like_bnet(text)):

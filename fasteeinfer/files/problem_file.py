@@ -29,9 +29,10 @@ def load_problem(problem: str | os.PathLike[str]) -> Problem:
     """Reads a problem file, or the bundled example "p53" or "gut". Paths in it are relative to its folder."""
     path = problem_path(problem)
     with naming(problem):
+        text = read_definition(path)
         try:
-            tables = tomllib.loads(read_definition(path))
-        except tomllib.TOMLDecodeError as error:
+            tables = tomllib.loads(text)
+        except ValueError as error:
             raise InputError(f"not valid TOML: {error}") from None
         except RecursionError:
             raise TooLargeError("its lists or tables are nested too deeply") from None

@@ -4,12 +4,13 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import AfterValidator, Field
 
+from fasteeinfer.errors import InputError
 from fasteeinfer.files.validation import Table
 
 
-def _check_name(name: str) -> str:
+def check_name(name: str) -> str:
     if not name or name != name.strip() or not name.isprintable():
-        raise ValueError(f"a name is printable text with no space at either end, not {name!r}")
+        raise InputError(f"a name is printable text with no space at either end, not {name!r}")
     return name
 
 
@@ -18,7 +19,7 @@ NonNegative = Annotated[float, Field(strict=True, ge=0, le=1e100)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Noise = Annotated[float, Field(strict=True, ge=0, le=0.5)]
 Discount = Annotated[float, Field(strict=True, ge=0, lt=1)]
-Name = Annotated[str, AfterValidator(_check_name)]
+Name = Annotated[str, AfterValidator(check_name)]
 Tie = Literal["off", "keep"]
 Value = TypeVar("Value")
 Several = Annotated[list[Value], Field(min_length=1)]
