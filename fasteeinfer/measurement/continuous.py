@@ -79,6 +79,7 @@ class LogNormal(Gaussian):
         overall = (zeros[0] + zeros[1] + 0.01) / (counts[0] + counts[1] + 0.02)
         # Imagined readings keep both rates inside (0, 1), and lean to "a zero means off".
         zero_off = unless_given(self.values["zero_off"], (zeros[0] + overall) / (counts[0] + 1))
-        zero_on = (zeros[1] + 0.1 * overall) / (counts[1] + 1)
+        # Readings alone cannot tell at which level a zero arose, and EM could never leave a rate near 0.
+        zero_on = np.maximum((zeros[1] + 0.1 * overall) / (counts[1] + 1), 0.05 * overall)
         zero_on = unless_given(self.values["zero_on"], np.minimum(zero_on, zero_off))
         return {**normal, "zero_off": np.maximum(zero_off, zero_on), "zero_on": zero_on}
