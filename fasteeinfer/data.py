@@ -58,8 +58,8 @@ class Data:
     ) -> "Data":
         """Data from readings [row, component], or from a list of them with one for each trajectory.
 
-        `actions` (names or indices; the last may be left off), `times`, `depth` and `labels` (-1 where unknown)
-        have an entry for each row, and are listed by trajectory when `values` is.
+        `actions` (names or indices; the last may be left off), `times`, `depth` and `labels` (-1 where
+        unknown) have an entry for each row, and are listed by trajectory when `values` is.
         """
         from fasteeinfer.files.data_arrays import read_arrays
 
@@ -74,8 +74,8 @@ class Data:
         count = len(self.trajectories)
         missing = np.isnan(self.values).mean() if self.values.size else 0.0
         return (
-            f"<Data from {self.source}: {count:,} trajector{'y' if count == 1 else 'ies'}, {len(self):,} rows "
-            f"of {', '.join(self.columns)}; {missing:.0%} of readings missing>"
+            f"<Data from {self.source}: {count:,} trajector{'y' if count == 1 else 'ies'}, {len(self):,} "
+            f"rows of {', '.join(self.columns)}; {missing:.0%} of readings missing>"
         )
 
     def where(self, row: int) -> str:

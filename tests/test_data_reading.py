@@ -75,6 +75,7 @@ SPELLINGS = {
     "blank rows": "\n" + CLEAN.replace("m2,0", "\n,,,,\nm2,0") + ",,,,\n\n",
     "title": "Levels of A and Bé over time\nexported, by hand,,,\n\n" + CLEAN,
     "footnotes": CLEAN + "\nA was measured twice, and averaged\n(see the notebook),,,,\n",
+    "totals": CLEAN + "Total,4,,106.875,1198.25\nMean,0.8,,26.7,399.4\n",
     "comment": CLEAN.replace("m2,0", "# the second mouse, 2, was larger\nm2,0"),
     "repeated header": CLEAN.replace("m2,0", "trajectory,time,action,A,Bé\nm2,0"),
     "trailing separators": CLEAN.replace("\n", ",,\n"),
@@ -225,7 +226,8 @@ def test_pools_unmeasured_filters_and_unused_columns(read):
 
 
 def test_counts_with_metadata_in_a_second_file(read, tmp_path):
-    counts = "# Constructed from biom file\n#OTU ID\ts1\ts2\ts3\ttaxonomy\nA\t1\t2\t0\tk; a\nC\t10\t20\t0\tk; c\nBé\t3\t4\t0\tk; b\n"
+    counts = "# Constructed from biom file\n#OTU ID\ts1\ts2\ts3\ttaxonomy\n"
+    counts += "A\t1\t2\t0\tk; a\nC\t10\t20\t0\tk; c\nBé\t3\t4\t0\tk; b\n"
     (tmp_path / "about.csv").write_text("sample,day,mouse\ns3,2,m\ns2,0,m\ns1,1,m\ns9,5,n\n")
     settings = {"model": "poisson", "metadata": tmp_path / "about.csv", "depth": "total"}
     data = read(counts, {}, **settings)

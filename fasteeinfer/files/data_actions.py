@@ -53,7 +53,7 @@ def read_conditions(
         names[cell] = mapped.get(fold(cell), None if found is None else known[found])
         if names[cell] is None and not is_missing(cell) and not mapped:
             row = int(np.searchsorted(grid.rows, grid.starts[cells.index(cell)]))
-            cause = f"{sheet.names[index]} is {shorten(cell)!r}, which is not in [conditions]{suggestion(cell, known)}"
+            cause = f"{sheet.names[index]} {shorten(cell)!r} is not in [conditions]{suggestion(cell, known)}"
             raise sheet.error(
                 row, f"{cause} (add it, even if empty, or map values in [data] conditions)", index
             )

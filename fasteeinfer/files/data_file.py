@@ -112,19 +112,21 @@ def read_sheet(sheet: Sheet, problem: DataProblem, settings: DataSettings) -> Da
 
 def _readings(sheet: Sheet, fields: Fields, problem: DataProblem) -> Floats:
     """[sample, component]. A pool is the sum of its parts, and missing if any of them is."""
-    values = np.full((len(sheet), len(fields.readings)), np.nan)
+    columns = []
     for column, indices in enumerate(fields.readings):
-        if indices and (symbols := symbols_of(problem)):
-            values[:, column] = _symbols(sheet, indices[0], symbols)
-        elif indices:
-            values[:, column] = sum(map(sheet.numbers, indices[1:]), start=sheet.numbers(indices[0]))
-        if indices and np.isnan(values[:, column]).all():
+        if not indices:
+            columns.append(np.full(len(sheet), np.nan))
+        elif symbols := symbols_of(problem):
+            columns.append(_symbols(sheet, indices[0], symbols))
+        else:
+            columns.append(sum(map(sheet.numbers, indices[1:]), start=sheet.numbers(indices[0])))
+        if indices and np.isnan(columns[-1]).all():
             sheet.notes.append(f"{problem.components[column]} has no readings")
         if len(indices) > 1:
             sheet.notes.append(
                 f"{problem.components[column]} is the sum of {listing([sheet.names[i] for i in indices])}"
             )
-    return values
+    return np.stack(columns, axis=1)
 
 
 def _symbols(sheet: Sheet, index: int, symbols: tuple[str, ...]) -> Floats:

@@ -53,6 +53,14 @@ def lay_on_steps(sheet: Sheet, fields: Fields, settings: DataSettings) -> StepGr
         sheet.notes.append("samples were sorted by trajectory and time")
     firsts = np.flatnonzero(np.diff(series, prepend=-1))
     if times is None:
+        if (
+            not fields.trajectory
+            and sheet.origin.line_word == "line"
+            and (np.diff(sheet.origin.lines) > 1).any()
+        ):
+            sheet.notes.append(
+                "with no time or trajectory column, skipped lines do not start a new trajectory"
+            )
         rows, step = np.arange(len(sheet)), settings.step or 1.0
         return StepGrid(
             sheet, rows, np.append(firsts, len(sheet)), (rows - firsts[series]) * step, step, names
@@ -127,8 +135,8 @@ def _even_spacing(sheet: Sheet, times: Floats, series: Rows) -> float:
         row = int(uneven.argmax()) + 1
         raise sheet.error(
             row,
-            f"times are unevenly spaced ({times[row - 1]:g} to {times[row]:g} here, but {step:g} apart elsewhere); "
-            "set [data] step to the time that one step takes",
+            f"times are unevenly spaced ({times[row - 1]:g} to {times[row]:g} here, but {step:g} apart "
+            "elsewhere); set [data] step to the time that one step takes",
         )
     return float(np.mean(gaps, where=real))
 
@@ -159,8 +167,8 @@ def _require_few_gaps(sheet: Sheet, times: Floats, steps: Floats, firsts: Rows, 
     if not total - len(steps) <= MAX_EMPTY_STEPS:
         row = int(np.diff(steps, prepend=0).argmax())
         raise TooLargeError(
-            f"{sheet.origin.where(row)}: the gap from time {times[row - 1]:g} to {times[row]:g} and the others "
-            f"would need more than {MAX_EMPTY_STEPS:,} steps of {step:g} with no sample; check it and [data] step"
+            f"{sheet.origin.where(row)}: the gap from time {times[row - 1]:g} to {times[row]:g} makes "
+            f"more than {MAX_EMPTY_STEPS:,} steps of {step:g} with no sample; check it and [data] step"
         )
 
 
@@ -171,7 +179,8 @@ def _repeat_error(sheet: Sheet, times: Floats, row: int, step: float) -> Excepti
             f"time {times[row]:g} is repeated from {other}; if these are two series, set [data] trajectory"
         )
     else:
-        cause = f"time {times[row + 1]:g} falls on the same step as {times[row]:g} ({other}); shorten [data] step from {step:g}"
+        cause = f"time {times[row + 1]:g} falls on the same step as {times[row]:g} ({other})"
+        cause += f"; shorten [data] step from {step:g}"
     return sheet.error(row + 1, f'{cause}, or set [data] repeats to "mean", "first" or "last"')
 
 
@@ -181,8 +190,9 @@ def _note_changes(
     if moved.any():
         worst = int(np.abs(times - placed).argmax())
         sheet.notes.append(
-            f"{moved.sum():,} of {len(times):,} times were rounded to the nearest step of {step:g}; the furthest "
-            f"is {times[worst]:g} to {placed[worst]:g} ({sheet.origin.line_word} {sheet.origin.lines[worst]})"
+            f"{moved.sum():,} of {len(times):,} times were rounded to the nearest step of {step:g}; "
+            f"the furthest is {times[worst]:g} to {placed[worst]:g} "
+            f"({sheet.origin.line_word} {sheet.origin.lines[worst]})"
         )
     shared = int((np.diff(rows) == 0).sum())
     if shared:

@@ -21,7 +21,7 @@ def drop_remarks(sheet: Sheet, wanted: Wanted, words: tuple[str, ...] = ()) -> S
     remarks = rows[(kinds == "remark") | ((kinds == "prose") & (rows > last_data))]
     remarks = np.union1d(remarks, _closing_summaries(sheet, last_data))
     blanks = rows[kinds == "blank"]
-    if all(wanted.is_reading(name) for name in sheet.names if name):
+    if all(wanted.is_reading(name) or fold(name) == "action" for name in sheet.names if name):
         # Nothing else marks the steps, so to drop a row would shift every later reading in time.
         inside = (blanks < last_data) | (sheet.origin.source == "DataFrame")
         if inside.any():
@@ -68,8 +68,8 @@ def _lines(sheet: Sheet, rows: Rows) -> str:
 
 def _rows_without_numbers(sheet: Sheet) -> Rows:
     rows = np.arange(len(sheet))
-    for index in sorted(range(len(sheet.fields)), key=lambda index: sheet.fields[index].dtype.kind == "O"):
-        cells = sheet.fields[index] if len(rows) == len(sheet) else sheet.fields[index].iloc[rows]
+    for field in sorted(sheet.fields, key=lambda cells: cells.dtype.kind == "O"):
+        cells = field if len(rows) == len(sheet) else field.iloc[rows]
         if cells.dtype.kind == "O":
             codes, texts = replace(sheet, fields=[cells]).texts(0)
             rows = rows[~np.array([is_number(text) for text in texts], dtype=bool)[codes]]
@@ -78,9 +78,8 @@ def _rows_without_numbers(sheet: Sheet) -> Rows:
         if not rows.size:
             break
     if len(sheet.fields) > 1 and sheet.fields[0].dtype.kind == "O":  # a comment may hold numbers
-        codes, texts = sheet.texts(0)
-        if any(comments := [text.startswith("# ") for text in texts]):
-            rows = np.union1d(rows, np.flatnonzero(np.array(comments)[codes]))
+        comments = [cell for cell in sheet.fields[0].unique().tolist() if str(cell).startswith("# ")]
+        rows = np.union1d(rows, np.flatnonzero(sheet.fields[0].isin(comments))) if comments else rows
     return rows
 
 

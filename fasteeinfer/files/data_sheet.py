@@ -71,7 +71,7 @@ class Sheet:
         if len(found) > 1:
             twins = " and ".join(repr(self.names[index]) for index in found[:2])
             raise InputError(
-                f"{self.origin.source}: more than one {self.field_word} is named {name!r} ({twins}); rename one"
+                f"{self.origin.source}: more than one {self.field_word} is named {name!r} ({twins})"
             )
         return found[0] if found else None
 
@@ -99,7 +99,7 @@ class Sheet:
         distinct: dict[str, int] = {}
         texts = (
             "" if blank else cell_text(cell)
-            for cell, blank in zip(cells.tolist(), pd.isna(cells), strict=True)
+            for cell, blank in zip(cells.tolist(), pd.isna(cells).tolist(), strict=True)
         )
         merged = np.array([distinct.setdefault(text, len(distinct)) for text in texts], dtype=np.intp)
         return merged[codes], list(distinct)
@@ -109,7 +109,7 @@ class Sheet:
         return "" if pd.isna(cell) is True else cell_text(cell)
 
     def try_numbers(self, index: int) -> tuple[Floats, NDArray[np.bool_]]:
-        """A field's numbers, with NaN for the rest, and which cells hold something else than a missing value."""
+        """A field's numbers, with NaN for the rest, and which cells are neither number nor missing."""
         cells = self.fields[index]
         decimal = self.joined.get(index, self.origin).decimal
         if cells.dtype.kind in "fiub":

@@ -75,9 +75,11 @@ def _read_bytes(path: Path) -> bytes:
 
 
 def _as_utf8(name: str, raw: bytes, encoding: str | None) -> bytes:
-    match = from_bytes(raw, cp_isolation=[encoding] if encoding else ENCODINGS, threshold=10).best()
-    text = b"" if match is None else str(match).encode()
-    if match is None or b"\0" in text:
+    text: bytes | None = raw
+    if not raw.isascii() or b"\0" in raw:  # ASCII is UTF-8 already, and large files nearly always are
+        match = from_bytes(raw, cp_isolation=[encoding] if encoding else ENCODINGS, threshold=10).best()
+        text = None if match is None else str(match).encode()
+    if text is None or b"\0" in text:
         raise InputError(
             f"{name}: this is not text in a known encoding; save it as UTF-8, or set [data] encoding"
         )

@@ -42,7 +42,7 @@ class Survey:
 def survey(path: Path) -> Survey:
     settings: dict[str, Any] = {}
     sheet = _open(path, settings)
-    if not _time_like(sheet) and (beside := sorted(set(path.parent.glob("*[Mm]etadata*.*")) - {path})):
+    if not _time_like(sheet) and (beside := _metadata_beside(path)):
         settings["metadata"] = beside[0]
         unnamed = Wanted(
             tuple(sheet.names[:1])
@@ -56,7 +56,8 @@ def survey(path: Path) -> Survey:
     groups = _constant_fields(sheet, series)
     if "trajectory" not in settings:
         unique = [name for name, values in groups.items() if len(values) == series.max() + 1]
-        settings |= {"trajectory": name for name in unique[:1] if fold(name) in DESIGN_NAMES}
+        if unique and fold(unique[0]) in DESIGN_NAMES:
+            settings["trajectory"] = unique[0]
     groups = {name: v for name, v in groups.items() if len(v) > 1 and name != settings.get("trajectory")}
     readings, signals = _numeric_fields(sheet, settings, groups)
     model = _likely_model(np.concatenate([*readings.values(), []]))
@@ -65,6 +66,10 @@ def survey(path: Path) -> Survey:
     if model == "negative-binomial" and settings["layout"] == "columns" and sheet.find("depth") is None:
         settings["depth"] = "total"
     return Survey(readings, model, _find_actions(sheet, signals, series, settings), groups, settings)
+
+
+def _metadata_beside(path: Path) -> list[Path]:
+    return sorted(set(path.parent.glob("*[Mm]etadata*.*")) - {path})
 
 
 def _time_like(sheet: Sheet) -> list[int]:
@@ -80,8 +85,7 @@ def _open(path: Path, settings: dict[str, Any]) -> Sheet:
         sheet = with_samples(
             drop_remarks(open_sheet(path, ANYTHING, DataSettings(layout="columns"), [])[0], ANYTHING)
         )
-        has_metadata = any(path.parent.glob("*[Mm]etadata*.*"))
-        return sheet if has_metadata else name_the_times(sheet, ANYTHING, DataSettings())
+        return sheet if _metadata_beside(path) else name_the_times(sheet, ANYTHING, DataSettings())
     sheet = with_samples(drop_remarks(sheet, ANYTHING))
     times = _time_like(sheet)
     spare = [i for i, name in enumerate(sheet.names) if name and fold(name) not in KNOWN and i not in times]

@@ -19,7 +19,7 @@ ADVICE = {
     "metadata": "found beside the data; check that it belongs to them",
     "time": "check this",
     "trajectory": "the field that names each series",
-    "drop": "these are not times; to keep them, give each a value instead, as in times = { text = 0 }",
+    "drop": "not times; to keep them, give each a value instead, as in times = { text = 0 }",
     "step": "times are uneven: check that this is the time that one update takes",
     "repeats": 'some samples share a step: "mean", "first" or "last"',
     "depth": "each sample's total count",
@@ -35,9 +35,7 @@ def starter_problem(data_path: str | os.PathLike[str], folder: str | os.PathLike
         raise InputError(f"{data_path}: found no field of numbers that could be a component's readings")
     components = _components(found)
     sections = [
-        [
-            f"# A starting problem for {_toml(Path(data_path).name)}. `fasteeinfer check` shows how it is read."
-        ],
+        [f"# A starting problem for {_toml(Path(data_path).name)}. `fasteeinfer check` tries it."],
         _network(found, components),
         _actions(found, components),
         _observation(found),
@@ -58,7 +56,7 @@ def _network(found: Survey, components: list[str]) -> list[str]:
     lines = ["[network]"]
     if others := [name for name in found.readings if name not in components]:
         lines += [
-            f"# The {len(components)} most abundant of {len(found.readings)}; each one more doubles the work.",
+            f"# The {len(components)} most abundant of {len(found.readings)}; one more doubles the work.",
             "# [data] columns can pool several into one. The others include:",
             *(f"#   {_toml(name)}" for name in others[:30]),
         ]
@@ -68,7 +66,7 @@ def _network(found: Survey, components: list[str]) -> list[str]:
         "components = [",
         *(f"  {_toml(name)}," for name in components),
         "]",
-        "# Every edge is unknown. It is quicker and surer to list what you know, or to ask about a few targets:",
+        "# Every edge is unknown. It is quicker and surer to list what you know, or a few targets:",
         f"#   edges = [{_toml(example)}]",
         f"#   unknown = {_toml({'targets': components[-1:]})}",
         'unknown = "all"',
@@ -133,7 +131,7 @@ def _key(name: str) -> str:
 
 
 def _toml(value: Any) -> str:
-    """JSON spells text, numbers and lists as TOML does, and on one line, so a name cannot escape a comment."""
+    """JSON spells text, numbers and lists as TOML does, on one line, so no name escapes a comment."""
     if isinstance(value, dict):
         return "{ " + ", ".join(f"{_key(key)} = {_toml(item)}" for key, item in value.items()) + " }"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

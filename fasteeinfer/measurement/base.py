@@ -114,7 +114,7 @@ class Measurement(ABC):
         return table
 
     def parameters(self) -> "pd.DataFrame":
-        """A row for each component and parameter: its value (NaN if left out) and whether it was estimated."""
+        """A row for each component and parameter: its value (NaN if left out), and if it was estimated."""
         import pandas as pd
 
         rows = [
@@ -151,7 +151,7 @@ class Measurement(ABC):
 
     @abstractmethod
     def update(self, sample: "Sample", on: Floats, tied: frozenset[str], last: Values | None) -> Values:
-        """Better values than `last` for what this model leaves out; components share those named in `tied`."""
+        """Better values than `last` for what this model leaves out; components share those in `tied`."""
 
 
 def side_by_side(off: Floats, on: Floats) -> Floats:

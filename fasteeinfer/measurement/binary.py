@@ -48,7 +48,7 @@ class Bernoulli(Measurement):
         return self.with_rates((errors + overall * SHARED_WEIGHT) / (counts + SHARED_WEIGHT))
 
     def with_rates(self, rates: Floats) -> Values:
-        """These error rates [2, component] where none was given, held low enough for on to be the higher level."""
+        """These error rates [2, component] where none was given, capped so that on is the higher level."""
         positive, negative = self.values["false_positive"], self.values["false_negative"]
         return {
             "false_positive": unless_given(positive, np.fmin(rates[0], np.fmin(0.5, 1 - negative))),

@@ -28,8 +28,8 @@ def find_flat(
     split = signs | (gain > GAIN_OVER_ONE_LEVEL)
     if "baseline" not in mixture.tied or not (split.any() or gain.sum() > GAIN_OVER_ONE_LEVEL):
         return ~split
-    # The components share two real levels, so one that is seldom on need not prove them again. It is flat only
-    # if they do not suit it, or if they are far enough apart to show that it keeps to one of them.
+    # The components share two real levels, so one that is seldom on need not prove them again. It is
+    # flat only if they do not suit it, or if they are far enough apart to show that it keeps to one of them.
     density = np.maximum(
         replace(model, values=mixture.values).log_density_of(sample.values, sample.depth), -1e100
     )

@@ -37,7 +37,7 @@ def one_level(model: Measurement, sample: Sample) -> Mixture:
 def best_mixture(model: Measurement, sample: Sample) -> Mixture:
     """The best by BIC of: nothing shared, everything but the baseline shared, and everything shared.
 
-    A short series may show a rare level in only a few readings. Components on one scale lend each other theirs.
+    A short series may show a rare level in only a few readings; components on one scale pool theirs.
     """
     rates = rates_of(model, sample)
     starts = [_highest(rates, share) for share in START_SHARES]

@@ -37,7 +37,7 @@ class ObservationTable(Table):
 
 
 def build_measurement(table: Mapping[str, Any], components: tuple[str, ...]) -> Measurement:
-    """The model that an `[observation]` table describes. An empty one is Gaussian, with everything to estimate."""
+    """The model that an `[observation]` table describes. An empty one is Gaussian, all to estimate."""
     spec = validate(ObservationTable, table, "[observation]")
     model = _model_named(spec.model)
     accepted = {*model.parameter_names, *["depth"] * model.uses_depth}
