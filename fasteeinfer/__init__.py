@@ -7,6 +7,13 @@ __version__ = "0.1.0"
 
 # Loaded on first use, so that `fasteeinfer --help` never waits for Numba or pandas.
 _HOMES = {
+    "Online": "online",
+    "Result": "result",
+    "Solution": "solution",
+    "infer": "facade",
+    "load_result": "files.result_file",
+    "load_solution": "solution",
+    "solve": "solution",
     "Data": "data",
     "read_data": "files.data_file",
     "ImpossibleDataError": "errors",

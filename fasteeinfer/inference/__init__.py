@@ -1,0 +1,1 @@
+"""The likelihoods, and what they say about the candidates."""

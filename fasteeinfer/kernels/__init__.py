@@ -1,0 +1,1 @@
+"""Numba kernels. They see only arrays, and import nothing from the rest of the package."""

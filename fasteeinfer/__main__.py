@@ -1,0 +1,3 @@
+from fasteeinfer.cli import main
+
+main(prog_name="fasteeinfer")

@@ -1,0 +1,100 @@
+"""Equation (35) as tables: successors, each component's 2 x 2 matrix, and the dense matrix on request."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasteeinfer import _transitions
+from fasteeinfer.boolean.parts import Action
+from fasteeinfer.errors import InputError
+from fasteeinfer.logspace import Floats
+from fasteeinfer.resources import over_ranges, require_memory, thread_count
+
+if TYPE_CHECKING:
+    from fasteeinfer.boolean.problem import Candidate, Problem
+
+THREADED_FROM = 1 << 17  # entries
+
+
+def mask(components: Sequence[int] | Mapping[int, Any], d: int) -> int:
+    """Their bits in a state's index."""
+    return sum(1 << (d - 1 - component) for component in components)
+
+
+def successors(sources: Sequence[tuple[int, ...]], tables: Sequence[NDArray[np.uint8]]) -> NDArray[np.int64]:
+    """The noise-free next state of each state, from each component's sources and truth table."""
+    d = len(sources)
+    require_memory(8 << d, f"A table of 2^{d} states")
+    masks = np.array([mask(read, d) for read in sources], np.uint32)
+    joined = np.concatenate([np.ravel(table) for table in tables]).astype(np.uint8, copy=False)
+    starts = np.cumsum([0, *(1 << len(read) for read in sources)], dtype=np.int64)
+    out = np.empty(1 << d, np.int64)
+    over_ranges(
+        lambda first, last: _transitions.successors(masks, joined, starts, first, out[first:last]),
+        len(out),
+        thread_count() if len(out) >= THREADED_FROM else 1,
+    )
+    return out
+
+
+def candidate_successors(problem: "Problem", settings: Sequence[int]) -> NDArray[np.int64]:
+    row = np.array([settings], np.int32)
+    tables = [rule.tables(row[:, rule.unknowns]) for rule in problem.rules]
+    return successors([rule.sources for rule in problem.rules], tables)
+
+
+def noise_axis(problem: "Problem") -> int | None:
+    """Which unknown is the noise level, if one is."""
+    return next((index for index, unknown in enumerate(problem.unknowns) if unknown.kind == "noise"), None)
+
+
+def noise_level(problem: "Problem", settings: Sequence[int]) -> float:
+    if not problem.noise_levels:
+        raise InputError(
+            f"{problem.name}: [network] leaves out `noise`, which only data can supply: give a value"
+        )
+    axis = noise_axis(problem)
+    return problem.noise_levels[0 if axis is None else settings[axis]]
+
+
+def move_table(flips: Floats, actions: Sequence[Action], holds: Mapping[int, bool]) -> Floats:
+    """P(next value | the rule's value) as [action, component, 2, 2]: flip, then noise, then holds."""
+    noise = np.array([(1 - flip, flip, flip, 1 - flip) for flip in flips.tolist()]).reshape(-1, 2, 2)
+    table = noise[None].repeat(len(actions), 0)
+    for move, action in zip(table, actions, strict=True):
+        for component in action.flip:
+            move[component] = noise[component, ::-1]
+        for component, on in {**action.holds, **holds}.items():
+            move[component] = not on, on
+    return table
+
+
+def action_index(problem: Any, action: str | int) -> int:
+    names = problem.action_names
+    if isinstance(action, str) and action in names:
+        return int(names.index(action))
+    if isinstance(action, int | np.integer) and 0 <= action < len(names):
+        return int(action)
+    raise InputError(f"{problem.name}: the actions are {', '.join(names)}; {action!r} is not one of them")
+
+
+def transition_matrix(problem: "Problem", action: str | int, candidate: "Candidate") -> Floats:
+    n, settings = 1 << len(problem.components), problem.settings(candidate)
+    chosen = problem.actions[action_index(problem, action)]
+    require_memory(8 * n * n, f"A dense matrix of {n:,} states")
+    move = move_table(problem.flip_probabilities(noise_level(problem, settings)), [chosen], {})[0]
+    points, out = candidate_successors(problem, settings), np.empty((n, n))
+    over_ranges(
+        lambda first, last: _transitions.dense_rows(points[first:last], move, out[first:last]),
+        n,
+        thread_count() if out.size >= 4 * THREADED_FROM else 1,
+    )
+    return out
+
+
+def to_tabular(problem: "Problem") -> Any:
+    from fasteeinfer.tabular.from_boolean import from_boolean
+
+    return from_boolean(problem)

@@ -1,0 +1,35 @@
+"""The command line. A command imports what it needs when it runs, so that `--help` is instant."""
+
+import sys
+from typing import Any
+
+import click
+
+from fasteeinfer import __version__
+from fasteeinfer.cli.infer import infer
+from fasteeinfer.cli.problems import example
+from fasteeinfer.errors import InputError
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except InputError as error:
+            click.echo(f"Error: {error}", err=True)
+        except MemoryError:
+            click.echo("Error: this job does not fit in memory", err=True)
+        sys.exit(2)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="fasteeinfer")
+def main() -> None:
+    """Infer a Boolean network from noisy time series, and from what the experimenter chose to do.
+
+    PROBLEM is a problem file, or the name of a bundled example such as p53 or gut.
+    """
+
+
+main.add_command(example)
+main.add_command(infer)

@@ -1,0 +1,31 @@
+"""Commands that start a problem file."""
+
+from pathlib import Path
+
+import click
+
+from fasteeinfer.cli import options
+from fasteeinfer.errors import InputError
+from fasteeinfer.files.atomic import replacing
+
+
+def _deliver(text: str, out: Path | None) -> None:
+    if out is None:
+        click.echo(text, nl=False)
+    elif out.is_file():
+        raise InputError(f"{out} already exists: remove it, or choose another name")
+    else:
+        with replacing(out) as stream:
+            stream.write(text.encode())
+
+
+@click.command()
+@click.argument("name")
+@click.option("--out", type=options.OUTPUT, help="Write it here, not to standard output.")
+def example(name: str, out: Path | None) -> None:
+    """Copy a bundled problem (p53 or gut) as a template."""
+    from fasteeinfer.files.problem_file import example_names, problem_path
+
+    if name not in example_names():
+        raise InputError(f"there is no example {name!r}: choose from {', '.join(example_names())}")
+    _deliver(problem_path(name).read_text(encoding="utf-8"), out)

@@ -1,0 +1,64 @@
+"""Algorithm 1's offline step: every candidate's Q, for each of the expert's goals."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasteeinfer.engine.family import WORK_PER_CALL, WORK_PER_THREAD, Chunk
+from fasteeinfer.expert import Expert, Goal
+from fasteeinfer.kernels import policy
+from fasteeinfer.kernels.bellman import SOLVED, Decision, Iterate, sweep
+from fasteeinfer.kernels.memory import LANE_BYTES, allocate, numbers
+from fasteeinfer.kernels.vector_math import WIDTH
+from fasteeinfer.logspace import Floats
+from fasteeinfer.progress import Tick, silent
+from fasteeinfer.resources import require_memory
+
+TIE = 1e-6  # of the reward's range: actions this close to the best are all best
+POLICIES = {"epsilon-greedy": policy.EPSILON_GREEDY, "softmax": policy.SOFTMAX}
+USUAL_SWEEPS = 200  # only for progress
+
+
+def tie(goal: Goal) -> float:
+    # Where the reward never varies every action is best, however Q was rounded.
+    return TIE * goal.reward_range if goal.reward_range else np.inf
+
+
+def solve_chunk(
+    chunk: Chunk, expert: Expert, accuracy: float, threads: int, tick: Tick = silent
+) -> NDArray[np.void]:
+    """Q as `Experts.q`, with every state's best actions certain, and within `accuracy` x the reward's range."""
+    states, blocks, actions = len(chunk.examples), len(chunk.dynamics.blocks), chunk.dynamics.actions
+    require_memory(
+        (len(expert.goals) * actions + 1) * states * LANE_BYTES, f"Q for {states:,} distinct states"
+    )
+    q = allocate(len(expert.goals), states * actions)
+    work = chunk.work("sweep")
+    threads = threads if work * USUAL_SWEEPS > 4 * WORK_PER_THREAD else 1
+    scratch, budget = chunk.scratch(threads), max(1, WORK_PER_CALL // work)
+    for goal, goal_q in zip(expert.goals, q, strict=True):
+        error = accuracy * (goal.reward_range or 1.0)
+        decision = Decision(
+            *chunk.rewards(goal), float(goal.discount), tie(goal), error, expert.tolerance or 0.0
+        )
+        iterate = Iterate(allocate(states), allocate(blocks), np.zeros(blocks, np.int64), goal_q)
+        while (done := iterate.sweeps.max()) != SOLVED:
+            tick(done / (done + USUAL_SWEEPS))
+            sweep("plain", threads, chunk.dynamics, scratch, decision, iterate, budget)
+    return q
+
+
+def block_of(chunk: Chunk, q: NDArray[np.void], block: int) -> Floats:
+    """A view of one block's Q, as [goal, action, state, lane]."""
+    first, states = (int(chunk.dynamics.blocks[field][block]) for field in ("first_state", "states"))
+    actions = chunk.dynamics.actions
+    return numbers(q)[:, first * actions : (first + states) * actions].reshape(len(q), actions, states, WIDTH)
+
+
+def action_probabilities(q: Floats, expert: Expert, goal: Goal, confidence: float) -> Floats:
+    """pi[action, ...] from Q[action, ...], by the filter's own policy code."""
+    size = q[0].size
+    lanes = allocate(len(q), -(-size // WIDTH))
+    flat = numbers(lanes).reshape(len(q), -1)[:, :size]
+    flat[:] = q.reshape(len(q), size)
+    policy.choose_everywhere("plain", 1, lanes, POLICIES[expert.policy], float(confidence), tie(goal))
+    return flat.reshape(q.shape)

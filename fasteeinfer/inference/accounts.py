@@ -1,0 +1,87 @@
+"""The average over who chose the actions, with which goal and how confidently: the `robust` likelihood.
+
+The other likelihoods are the same average with one account. A *kind* of expert is one filter: the expert,
+the observer, or a biased expert with one belief.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasteeinfer.expert import Expert
+from fasteeinfer.inference.beliefs import Beliefs
+from fasteeinfer.inference.confidence import Confidence
+from fasteeinfer.inference.method import Method
+from fasteeinfer.kernels.filter import CONVENTIONAL, EXACT, OBSERVER, OWN, PAPER, RUN
+from fasteeinfer.logspace import Floats, log, shares
+
+
+class Mixed(NamedTuple):
+    """Each [experimenter, stage, candidate]."""
+
+    log_likelihood: Floats
+    transition: Floats
+    shares: Floats | None  # [explanation, ...]: (grid point, goal, kind), then the protocol
+    curves: Floats | None  # [node, goal, kind, ...]
+
+
+class Panel:
+    """Experimenters with one setting of the confidence, who can therefore share runs of the filter."""
+
+    def __init__(
+        self,
+        members: NDArray[np.intp],
+        names: Sequence[str | None],
+        method: Method,
+        expert: Expert | None,
+        confidence: Confidence,
+        beliefs: Beliefs | None,
+    ) -> None:
+        self.members, self.confidence = members, confidence
+        self._open = [method.accounts(names[member]) for member in members]
+        wanted = {account for accounts in self._open for account in accounts}
+        faithful = PAPER if method.likelihood == "paper" else EXACT
+        kinds = [("expert", faithful, OWN, 0.0), ("observer", OBSERVER, OWN, 0.0)]
+        if beliefs is not None:
+            kinds += [("biased", EXACT, *belief) for belief in enumerate(beliefs.log_prior.tolist())]
+        self.kinds = [kind for kind in kinds if kind[0] in wanted]
+        self.goals = expert.goals if expert else ()
+        runs = [
+            (mode, goal, OWN if belief == OWN else goal * (len(kinds) - 2) + belief, node)
+            for node in confidence.nodes
+            for goal in range(len(self.goals))
+            for _, mode, belief, _ in self.kinds
+        ]
+        # A lone run's own split into two terms is reported; an average is split at the conventional term.
+        self.single = len(runs) <= 1 and method.likelihood != "robust"
+        self.measures = not (self.single and runs)
+        self.runs = np.array([(CONVENTIONAL, 0, OWN, 0.0)] * self.measures + runs, RUN)
+        self.shape = len(confidence.grid), len(self.goals), len(self.kinds)
+
+    def _log_priors(self) -> tuple[Floats, Floats]:
+        """[grid point, goal, kind, experimenter], and the protocol's [experimenter]."""
+        accounts = [*(account for account, *_ in self.kinds), "protocol"]
+        by_kind = log([[(account in names) / len(names) for names in self._open] for account in accounts])
+        by_kind[:-1] += np.array([mass for *_, mass in self.kinds]).reshape(-1, 1)
+        by_goal = log([goal.prior for goal in self.goals])[:, None, None] + by_kind[:-1]
+        return self.confidence.log_weights[:, None, None, None] + by_goal, by_kind[-1]
+
+    def mix(self, terms: Floats, unrelated: Floats | None) -> Mixed:
+        """From scores [run, experimenter, stage, term, candidate], and the protocol's [experimenter, stage]."""
+        totals, transition = terms[..., 0, :] + terms[..., 1, :], terms[0, ..., 0, :]
+        if self.single:
+            return Mixed(totals[0], transition, None, None)
+        experts, protocol = self._log_priors()
+        curves = totals[1:].reshape(len(self.confidence.nodes), *self.shape[1:], *transition.shape)
+        joint = np.empty((math.prod(self.shape) + 1, *transition.shape))
+        np.add(
+            self.confidence.on_grid(curves),
+            experts[..., None, None],
+            joint[:-1].reshape(*self.shape, *transition.shape),
+        )
+        joint[-1] = transition + (protocol[:, None] + (0 if unrelated is None else unrelated))[..., None]
+        weights, total = shares(joint)
+        return Mixed(total, transition, weights, curves)

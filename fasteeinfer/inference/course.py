@@ -1,0 +1,90 @@
+"""Scores part of the way through the data."""
+
+from dataclasses import dataclass
+from typing import NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasteeinfer.data import Data
+from fasteeinfer.engine.bank import Bank
+from fasteeinfer.engine.space import Settings
+from fasteeinfer.errors import ImpossibleDataError
+from fasteeinfer.inference.scorer import Scorer
+from fasteeinfer.logspace import Floats, shares
+from fasteeinfer.resources import require_memory
+from fasteeinfer.search.job import Job
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Course:
+    """Running totals [row, candidate], through each row's measurement and the action that led to it."""
+
+    log_likelihood: Floats
+    transition_term: Floats
+    log_prior: Floats  # [candidate]
+
+    @property
+    def expert_term(self) -> Floats:
+        return expert_term(self.log_likelihood, self.transition_term)
+
+    @property
+    def posterior(self) -> Floats:
+        """Among these candidates."""
+        return posterior(self.log_likelihood, self.log_prior)
+
+    def __repr__(self) -> str:
+        return "<Course: {:,} rows, {:,} candidates>".format(*self.log_likelihood.shape)
+
+
+def expert_term(log_likelihood: Floats, transition: Floats) -> Floats:
+    """0 where the measurements are already impossible."""
+    return np.subtract(log_likelihood, transition, out=np.zeros_like(transition), where=transition != -np.inf)
+
+
+def posterior(log_likelihood: Floats, log_prior: Floats) -> Floats:
+    return shares(np.where(log_prior > -np.inf, log_likelihood + log_prior, -np.inf), -1)[0]
+
+
+def staged(scorer: Scorer, candidates: NDArray[np.integer]) -> tuple[Floats, Floats]:
+    """The log-likelihood and the transition term [stage, candidate], summed over experimenters."""
+    totals = np.empty((2, scorer.shape[1], len(candidates)))
+    for first in range(0, len(candidates), scorer.batch_size):
+        scores = scorer.score(candidates[first : first + scorer.batch_size])  # type: ignore[arg-type]
+        totals[..., first : first + scorer.batch_size] = (
+            scores.by_experimenter.sum(0),
+            scores.transitions.sum(0),
+        )
+    return totals[0], totals[1]
+
+
+def course(job: Job, bank: Bank, settings: Settings | None) -> Course:
+    """Of these candidates, or of all."""
+    count, family = job.problem.n_candidates if settings is None else len(settings), bank.family
+    require_memory(
+        32 * len(job.data) * min(count, 2**64), f"The course of {len(job.data):,} rows for every candidate"
+    )
+    scorer = Scorer(bank, job.data, job.method, job.believed, np.arange(len(job.data)))
+    if settings is not None:
+        return Course(*staged(scorer, settings), family.log_prior(settings))
+    total, transition = map(family.space.per_candidate, staged(scorer, np.arange(family.space.size)))
+    return Course(total, transition, family.space.log_prior())
+
+
+def refuse_impossible(job: Job, bank: Bank) -> NoReturn:
+    """Say at which row the last candidate was ruled out."""
+    data: Data = job.data
+    space, low, high = bank.family.space, 0, len(data) - 1
+    while low < high:  # narrow down, so that memory stays small however long the data are
+        rows = np.unique(np.linspace(low, high, 33).astype(int))
+        scorer = Scorer(bank, data, job.method, job.believed, np.searchsorted(rows, np.arange(len(data))))
+        alive = np.zeros(scorer.shape[1], bool)
+        for first in range(0, space.size, scorer.batch_size):
+            classes = np.arange(first, min(first + scorer.batch_size, space.size))
+            alive |= (staged(scorer, classes)[0] + space.log_mass(space.choices(classes)) > -np.inf).any(1)
+        stage = int(alive.argmin())
+        low, high = rows[stage - 1] + 1 if stage else rows[0], rows[stage]
+    raise ImpossibleDataError(
+        f"{data.where(int(low))}: no candidate can produce this row's measurement and the action that led to it. "
+        "A noise of 0 or a confidence of 1 allows no exceptions."
+    )

@@ -1,0 +1,149 @@
+"""Value iteration, equations (22) and (23), stopped by a bound on the error of every action gap."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import prange
+from numpy.typing import NDArray
+
+from fasteeinfer.kernels.lanes import everywhere, larger, smaller, splat, where
+from fasteeinfer.kernels.launch import Kernel, inner
+from fasteeinfer.kernels.layout import Desk, Dynamics, Scratch, open_desk
+from fasteeinfer.kernels.memory import at
+from fasteeinfer.kernels.team import NEXT_UNIT, claim_unit, help_others, start_work
+from fasteeinfer.kernels.transition import expect, read, spread
+from fasteeinfer.kernels.vector_math import WIDTH
+
+ROUNDING = 16 * 2.0**-52  # a change this small, relative to the values, is rounding error
+SOLVED = -1
+
+
+class Decision(NamedTuple):
+    """The expert's problem."""
+
+    rewards: NDArray[np.float64]  # expected, [point, action] and perhaps [lane]
+    by_lane: bool
+    noise: NDArray[np.float64]  # [component, symbol, next value]
+    discount: float
+    tie: float  # actions within this of the best are all best
+    accuracy: float  # the largest error that Q may have
+    tolerance: float  # if above 0, the paper's lambda: stop there whatever the error
+
+
+class Iterate(NamedTuple):
+    """Where value iteration stands. All zeros to begin."""
+
+    values: NDArray[np.void]  # [state], less a constant
+    stopped: NDArray[np.void]  # [block]: 1 in lanes that have reached `tolerance`
+    sweeps: NDArray[np.int64]  # [block], or SOLVED
+    q: NDArray[np.void]  # out: [block][action, state]
+
+
+@inner
+def _best_of(desk: Desk, block: Any, decision: Decision, first: int, last: int, out: Any) -> None:
+    """Each state's largest Q among actions `first` to `last`, from the products of `expect`."""
+    outcomes = at(desk.program, block.base + block.outcomes)
+    rewards = at(decision.rewards, block.first_point * desk.actions * (WIDTH if decision.by_lane else 1))
+    for point in range(block.points):
+        best = splat(-math.inf)
+        for pair in range(point * desk.actions + first, point * desk.actions + last):
+            value = read(rewards, pair, decision.by_lane) + decision.discount * desk.shared[outcomes[pair]]
+            best = larger(best, value)
+        desk.spare[point] = best
+    spread(desk, block, desk.spare, out)
+
+
+@inner
+def _tie_margin(q: Any, best: Any, states: int, actions: int, tie: float) -> Any:
+    """The error in the action gaps that could change some state's set of best actions."""
+    margin = splat(math.inf)
+    for state in range(states):
+        within = splat(0.0)
+        inside = splat(math.inf)
+        for action in range(actions):
+            slack = q[action * states + state] - best[state] + tie
+            within += where(slack < 0.0, 0.0, 1.0)
+            inside = smaller(inside, where(slack < 0.0, math.inf, slack))
+            margin = smaller(margin, where(slack < 0.0, 0.0 - slack, math.inf))
+        margin = smaller(margin, where(within > 1.5, inside, math.inf))
+    return margin
+
+
+@inner
+def _solve_block(
+    desk: Desk, block: Any, index: int, decision: Decision, iterate: Iterate, budget: int
+) -> None:
+    states, discount = block.states, decision.discount
+    values, stopped = at(iterate.values, block.first_state), at(iterate.stopped, index)
+    q, fresh = at(iterate.q, block.first_state * desk.actions), at(desk.spare, block.points)
+    enough = math.log(2.0**-54) / math.log(max(discount, 1e-9)) + 2  # by then only rounding is left
+    target = splat(min(decision.accuracy, 1e4 * decision.tie))
+    for state in range(states):
+        desk.shared[state] = values[state]
+    for _ in range(budget):
+        expect(desk, block)
+        _best_of(desk, block, decision, 0, desk.actions, fresh)
+        low, high, size = splat(math.inf), splat(-math.inf), splat(0.0)
+        shift = splat(0.0) if decision.tolerance > 0 else fresh[0]  # keeps the values small and exact
+        for state in range(states):
+            change = fresh[state] - values[state]
+            low, high = smaller(low, change), larger(high, change)
+            size = larger(size, larger(fresh[state], 0.0 - fresh[state]))
+            desk.shared[state] = values[state] = where(stopped[0] > 0.0, values[state], fresh[state] - shift)
+        error = where(high - low <= ROUNDING * size, 0.0, (high - low) * (discount / (1 - discount)))
+        iterate.sweeps[index] += 1
+        exhausted = iterate.sweeps[index] > enough
+        if decision.tolerance > 0:
+            ready = exhausted or everywhere(stopped[0] > 0.0)
+            stopped[0] = where(larger(high, 0.0 - low) < decision.tolerance, 1.0, stopped[0])
+        else:
+            ready = exhausted or everywhere(error <= target)
+        if not ready:
+            continue
+        for action in range(desk.actions):
+            _best_of(desk, block, decision, action, action + 1, at(q, action * states))
+        if decision.tolerance == 0:
+            margin = _tie_margin(q, fresh, states, desk.actions, decision.tie)
+            if not (exhausted or everywhere(error <= margin)):
+                target = smaller(target, larger(margin, error * 0.125))
+                continue
+            for cell in range(desk.actions * states):
+                q[cell] += (low + high) * (0.5 * discount / (1 - discount))
+        iterate.sweeps[index] = SOLVED
+        return
+
+
+@inner
+def _solve_blocks(
+    thread: int,
+    threads: int,
+    dynamics: Dynamics,
+    scratch: Scratch,
+    decision: Decision,
+    iterate: Iterate,
+    budget: int,
+) -> None:
+    desk = open_desk(thread, dynamics, scratch)
+    for cell in range(decision.noise.size):
+        desk.weights[cell] = splat(at(decision.noise, 0)[cell])
+    start_work(desk)
+    index = claim_unit(desk)
+    while index < len(dynamics.blocks):
+        if iterate.sweeps[index] != SOLVED:
+            _solve_block(desk, dynamics.blocks[index], index, decision, iterate, budget)
+        index = claim_unit(desk)
+    help_others(desk, threads)
+
+
+@Kernel
+def sweep(
+    threads: int, dynamics: Dynamics, scratch: Scratch, decision: Decision, iterate: Iterate, budget: int
+) -> None:
+    """At most `budget` more sweeps of every unsolved block, in parallel over blocks of candidates."""
+    scratch.board[0, NEXT_UNIT] = 0
+    if threads == 1:  # must not touch the thread pool: see `Kernel`
+        _solve_blocks(0, threads, dynamics, scratch, decision, iterate, budget)
+    else:
+        for thread in prange(threads):
+            _solve_blocks(thread, threads, dynamics, scratch, decision, iterate, budget)

@@ -1,0 +1,226 @@
+"""The Bayesian filter (15, 16) and the two terms of the log-likelihood (17, 18), for every likelihood."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import prange
+from numpy.typing import NDArray
+
+from fasteeinfer.kernels.lanes import (
+    everywhere,
+    from_plain,
+    larger,
+    possible,
+    smaller,
+    splat,
+    to_log,
+    to_plain,
+    where,
+    zero,
+)
+from fasteeinfer.kernels.launch import Kernel, inline, inner
+from fasteeinfer.kernels.layout import Desk, Dynamics, Scratch, open_desk
+from fasteeinfer.kernels.memory import at, plain_of
+from fasteeinfer.kernels.policy import choose
+from fasteeinfer.kernels.team import NEXT_UNIT, claim_unit, help_others, start_work
+from fasteeinfer.kernels.transition import advance, merge
+
+# How a run treats an action: as given; as evidence about the state (9); as Algorithm 1 does; or as chosen
+# from the measurements alone.
+CONVENTIONAL, EXACT, PAPER, OBSERVER = range(4)
+RUN = np.dtype(
+    [("mode", np.int32), ("goal", np.int32), ("belief", np.int32), ("confidence", np.float64)], align=True
+)
+OWN = -1  # a run's `belief` when the expert knows the candidate's own dynamics
+
+# A step is an action and the measurement after it. The action one past the last starts a trajectory.
+ACTION, CHOSEN, DESIGN, SLOT, STEP = range(5)
+UNRECORDED = -1
+
+# What is carried beside a belief: its normaliser, and logarithms that bound what underflow may have lost.
+SCALE, LEAST_CHOICE, LEAST_TOTAL, LEAST_PRODUCT, CARRIED = range(5)
+SAFE_EXPONENT = -650.0
+WANTED, UNDERFLOWED = 1, 2
+
+
+class Experts(NamedTuple):
+    runs: NDArray[np.void]
+    policy: int
+    ties: NDArray[np.float64]  # [goal]
+    q: NDArray[np.void]  # [goal][block][action, state]
+    believed_q: NDArray[np.float64]  # [belief, label, action]: Q of networks that an expert may believe in
+    labels: NDArray[np.int32]  # [state]
+
+
+class Steps(NamedTuple):
+    table: NDArray[np.int32]  # [step, STEP]
+    moves: NDArray[np.float64]  # [design, action, component, value before the noise, next value]
+    evidence: NDArray[np.float64]  # [1, step, entry], or [block, step, entry and lane]; at most 1
+    by_lane: bool
+    least_factor: float  # log of the least positive product of a transition and its evidence
+    mixing: float  # log of the least probability of a next state that some state can reach
+
+
+class Tracks(NamedTuple):
+    """The filters' state, and their output."""
+
+    beliefs: NDArray[np.void]  # [run, state], not normalised
+    carried: NDArray[np.void]  # [run, block, CARRIED]
+    status: NDArray[np.uint8]  # [run, block]: 0 skips it
+    scores: NDArray[np.void]  # [run, slot, transition or expert, block], added to
+
+
+@inner
+def tabulate_policy(desk: Desk, block: Any, experts: Experts, run: Any, out: Any) -> Any:
+    """pi[action, state]. Returns a lower bound on the logarithms of its positive entries."""
+    states, actions = block.states, desk.actions
+    q = at(experts.q, run.goal * experts.q.shape[1] + block.first_state * actions)
+    if run.belief != OWN:
+        q = plain_of(out)
+        believed = at(experts.believed_q, run.belief * experts.believed_q.shape[1] * actions)
+        for state in range(states):
+            for action in range(actions):
+                q[action * states + state] = splat(
+                    believed[experts.labels[block.first_state + state] * actions + action]
+                )
+    least, tie = splat(0.0), experts.ties[run.goal]
+    for state in range(states):
+        found = choose(at(q, state), states, actions, experts.policy, run.confidence, tie, at(out, state))
+        least = smaller(least, found)
+    return least
+
+
+@inline
+def _observers_policy(
+    desk: Desk, block: Any, experts: Experts, run: Any, belief: Any, scale: Any, out: Any
+) -> Any:
+    """pi[action] of an expert who averages Q over the belief."""
+    q, mean = at(experts.q, run.goal * experts.q.shape[1] + block.first_state * desk.actions), plain_of(out)
+    for action in range(desk.actions):
+        total = splat(0.0)
+        for state in range(block.states):
+            total += to_plain(belief[state] * scale) * (q[action * block.states + state] - q[state])
+        mean[action] = total
+    return choose(mean, 1, desk.actions, experts.policy, run.confidence, experts.ties[run.goal], out)
+
+
+@inline
+def weigh_action(mode: int, states: int, policy: Any, action: int, belief: Any, scale: Any, out: Any) -> Any:
+    """Writes the belief that the action is applied to, and returns the action's probability (18)."""
+    if mode == EXACT or mode == PAPER:
+        chance, column = zero(belief), at(policy, action * states)
+        for state in range(states):
+            joint = belief[state] * scale * column[state]
+            out[state] = joint if mode == EXACT else belief[state] * scale
+            chance += joint
+        return chance
+    for state in range(states):
+        out[state] = belief[state] * scale
+    return policy[action] if mode == OBSERVER else from_plain(belief, 1.0)
+
+
+@inner
+def _filter_block(
+    desk: Desk, block: Any, index: int, number: int, experts: Experts, steps: Steps, tracks: Tracks
+) -> None:
+    run, states, blocks = experts.runs[number], block.states, tracks.status.shape[1]
+    belief = at(tracks.beliefs, number * tracks.beliefs.shape[1] + block.first_state)
+    carried = at(tracks.carried, (number * blocks + index) * CARRIED)
+    least, scores = plain_of(carried), at(tracks.scores, number * tracks.scores.shape[1] * 2 * blocks + index)
+    weighed, arrived, policy = desk.spare, at(desk.spare, states), at(desk.spare, 2 * states)
+    entries, one = steps.evidence.shape[2], from_plain(belief, 1.0)
+    evidence = at(steps.evidence, index * steps.evidence.shape[1] * entries if steps.by_lane else 0)
+    least_policy, faintest, scale = splat(0.0), one, carried[SCALE]
+    if run.mode == EXACT or run.mode == PAPER:
+        least_policy = tabulate_policy(desk, block, experts, run, policy)
+
+    for row in range(len(steps.table)):
+        step = at(steps.table, row * STEP)
+        mode = run.mode if step[CHOSEN] else CONVENTIONAL
+        recorded = step[ACTION] != UNRECORDED
+        if step[ACTION] == desk.actions:  # the initial distribution is one more move, from any state
+            scale = one
+            for state in range(states):
+                belief[state] = one if state == 0 else zero(belief)
+        if mode == OBSERVER:
+            least_policy = smaller(
+                least_policy, _observers_policy(desk, block, experts, run, belief, scale, policy)
+            )
+
+        chance = one
+        first, count = (step[ACTION], 1) if recorded else (0, desk.actions)
+        for action in range(first, first + count):
+            chance = weigh_action(mode, states, policy, action, belief, scale, weighed)
+            merge(desk, block, weighed)
+            move = at(steps.moves, (step[DESIGN] * (desk.actions + 1) + action) * 4 * desk.components)
+            advance(desk, block, action, move, at(evidence, row * entries), steps.by_lane)
+            if not recorded:
+                share = (
+                    from_plain(belief, 1 / count)
+                    if mode == CONVENTIONAL
+                    else one
+                    if mode == EXACT
+                    else chance
+                )
+                for state in range(states):
+                    arrived[state] = desk.shared[state] * share + (arrived[state] if action else zero(belief))
+
+        total, result = zero(belief), desk.shared if recorded else arrived
+        for state in range(states):
+            mass = belief[state] = result[state]
+            total += mass
+            faintest = smaller(where(possible(mass), mass, one), faintest)
+        log_total = to_log(total)
+        log_chance = to_log(chance) if recorded and mode != CONVENTIONAL else splat(0.0)
+        transition = log_total
+        if mode == EXACT:
+            transition = where(log_chance > -math.inf, log_total - log_chance, 0.0)
+        alive, slot = possible(scale), at(scores, step[SLOT] * 2 * blocks)
+        slot[0] += where(alive, transition, 0.0)
+        slot[blocks] += where(alive, log_chance, 0.0)
+        least[LEAST_CHOICE] = smaller(log_chance, least[LEAST_CHOICE])
+        least[LEAST_TOTAL] = smaller(log_total, least[LEAST_TOTAL])
+        scale = where(possible(total), one / total, zero(belief))
+
+    carried[SCALE] = scale
+    least[LEAST_PRODUCT] = smaller(to_log(faintest) + least_policy + steps.least_factor, least[LEAST_PRODUCT])
+    # Underflow is harmless if mixing refills every state faster than it can matter, or if there was none.
+    refilled = least[LEAST_CHOICE] + least[LEAST_TOTAL] * 2.0 + steps.mixing
+    if not everywhere(larger(refilled, least[LEAST_PRODUCT]) > SAFE_EXPONENT):
+        tracks.status[number, index] = UNDERFLOWED
+
+
+@inner
+def _filter_blocks(
+    thread: int,
+    threads: int,
+    dynamics: Dynamics,
+    scratch: Scratch,
+    experts: Experts,
+    steps: Steps,
+    tracks: Tracks,
+) -> None:
+    desk = open_desk(thread, dynamics, scratch)
+    runs, blocks = tracks.status.shape
+    start_work(desk)
+    unit = claim_unit(desk)
+    while unit < runs * blocks:
+        index, number = unit // runs, unit % runs
+        if tracks.status[number, index]:
+            _filter_block(desk, dynamics.blocks[index], index, number, experts, steps, tracks)
+        unit = claim_unit(desk)
+    help_others(desk, threads)
+
+
+@Kernel
+def filter_steps(
+    threads: int, dynamics: Dynamics, scratch: Scratch, experts: Experts, steps: Steps, tracks: Tracks
+) -> None:
+    """Take every run of every block through the steps, in parallel over both."""
+    scratch.board[0, NEXT_UNIT] = 0
+    if threads == 1:  # must not touch the thread pool: see `Kernel`
+        _filter_blocks(0, threads, dynamics, scratch, experts, steps, tracks)
+    else:
+        for thread in prange(threads):
+            _filter_blocks(thread, threads, dynamics, scratch, experts, steps, tracks)

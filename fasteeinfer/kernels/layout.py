@@ -1,0 +1,98 @@
+"""The arrays that describe a chunk of candidates' dynamics, and a thread's view of them.
+
+Candidates go eight to a *block*, one in each lane. A block's *states* are the sets of hidden states that
+none of its candidates tells apart, and its *points* are where they go before the noise: f(x) in a
+Boolean network, x itself in a tabular model. *Links* join each state to its point in each lane.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasteeinfer.kernels.launch import inline
+from fasteeinfer.kernels.memory import at
+
+# `src_ext/diagrams.pyx` writes this record. Fields marked * count from the block's `base` in `program`.
+BLOCK = np.dtype(
+    [
+        (name, np.int64)
+        for name in (
+            "base",
+            "states",
+            "points",
+            "first_state",  # in arrays that run over the whole chunk
+            "first_point",
+            "links",  # * triples of state, point and lane bits
+            "link_count",
+            "outcomes",  # * [point, action]: where `expect` leaves that pair's value in `shared`
+            "step_plan",  # * the product for one action
+            "points_at",  # where that product keeps the points in `shared`; states come first
+            "sweep_plan",  # * the product for all actions
+            "first_entry",  # in `entries`
+            "shared",  # the scratch that it needs, in lanes
+            "private",
+            "step_work",  # vector operations in each product
+            "sweep_work",
+        )
+    ]
+)
+
+DIAGRAM, INTERLEAVED, WIDE = range(3)  # a Boolean network; eight small matrices; one large matrix
+MAX_LEVELS = 32
+WEIGHTS = 8 * MAX_LEVELS  # [component, symbol, next value]
+BOARD_ROW = 16  # a cache line and its neighbour
+
+
+class Dynamics(NamedTuple):
+    kind: int
+    actions: int
+    components: int
+    blocks: NDArray[np.void]
+    program: NDArray[np.int32]
+    entries: NDArray[np.void]  # a tabular model's probabilities
+
+
+class Scratch(NamedTuple):
+    memory: NDArray[np.void]  # [thread, weights + private + shared + spare]
+    private: int
+    shared: int
+    board: NDArray[np.int64]  # [1 + thread, BOARD_ROW]: see `team`
+
+
+class Desk(NamedTuple):
+    """One thread's pointers."""
+
+    kind: int
+    actions: int
+    components: int
+    thread: int
+    stride: int  # from one thread's memory to the next
+    program: Any
+    entries: Any
+    board: Any
+    weights: Any
+    private: Any
+    shared: Any  # other threads read and write it while they help
+    spare: Any
+
+
+@inline
+def open_desk(thread: int, dynamics: Dynamics, scratch: Scratch) -> Desk:
+    stride = scratch.memory.shape[1]
+    weights = at(scratch.memory, thread * stride)
+    shared = at(weights, WEIGHTS + scratch.private)
+    return Desk(
+        dynamics.kind,
+        dynamics.actions,
+        dynamics.components,
+        thread,
+        stride,
+        at(dynamics.program, 0),
+        at(dynamics.entries, 0),
+        at(scratch.board, 0),
+        weights,
+        at(weights, WEIGHTS),
+        shared,
+        at(shared, scratch.shared),
+    )

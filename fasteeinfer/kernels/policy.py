@@ -1,0 +1,50 @@
+"""The expert's policy: epsilon-greedy (6) and softmax (7)."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasteeinfer.kernels.lanes import exp, from_log, from_plain, larger, smaller, splat, to_log, where
+from fasteeinfer.kernels.launch import Kernel, inner
+from fasteeinfer.kernels.memory import at
+
+EPSILON_GREEDY, SOFTMAX = range(2)
+
+
+@inner
+def choose(q: Any, stride: int, actions: int, policy: int, confidence: float, tie: float, out: Any) -> Any:
+    """Each action's probability, from its Q. Both are `stride` apart, and `out` may overwrite `q`.
+
+    Returns a lower bound on the logarithms of those that are not zero.
+    """
+    best, total = splat(-math.inf), splat(0.0)
+    for action in range(actions):
+        best = larger(best, q[action * stride])
+    if policy == EPSILON_GREEDY:
+        for action in range(actions):
+            total += where(best - q[action * stride] <= tie, 1.0, 0.0)
+        share, wander = confidence / total, (1 - confidence) / actions
+        for action in range(actions):
+            out[action * stride] = from_plain(
+                out, where(best - q[action * stride] <= tie, share, 0.0) + wander
+            )
+        return splat(-45.0)  # 1 - q is 0 or at least 2^-53
+    for action in range(actions):
+        total += exp((q[action * stride] - best) * confidence)
+    normaliser, least = to_log(total), splat(0.0)
+    for action in range(actions):
+        log_probability = (q[action * stride] - best) * confidence - normaliser
+        least = smaller(least, log_probability)
+        out[action * stride] = from_log(out, log_probability)
+    return least
+
+
+@partial(Kernel, parallel=False)
+def choose_everywhere(threads: int, q: NDArray[np.void], policy: int, confidence: float, tie: float) -> None:
+    """Turn Q[action, state] into the policy, in place."""
+    actions, states = q.shape
+    for state in range(states):
+        choose(at(q, state), states, actions, policy, confidence, tie, at(q, state))

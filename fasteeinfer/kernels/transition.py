@@ -1,0 +1,84 @@
+"""Dynamics as an operator, Boolean or tabular. Vectors go in and come out through `desk.shared`."""
+
+from typing import Any
+
+from fasteeinfer.kernels.lanes import lanes_in, splat, stored, where, zero
+from fasteeinfer.kernels.launch import inline, inner
+from fasteeinfer.kernels.layout import DIAGRAM, Desk
+from fasteeinfer.kernels.matrix import pull_rows, push_rows
+from fasteeinfer.kernels.memory import at, load_lanes
+from fasteeinfer.kernels.team import run_plan
+
+
+@inline
+def read(table: Any, index: int, by_lane: bool) -> Any:
+    """An entry of a table that has a value for each lane, or one for all."""
+    return load_lanes(table, index) if by_lane else splat(table[index])
+
+
+@inner
+def merge(desk: Desk, block: Any, mass: Any) -> None:
+    """Add up each state's mass at its point."""
+    points, links = at(desk.shared, block.points_at), at(desk.program, block.base + block.links)
+    for point in range(block.points):
+        points[point] = zero(points)
+    for link in range(0, 3 * block.link_count, 3):
+        points[links[link + 1]] += where(lanes_in(links[link + 2]), mass[links[link]], zero(points))
+
+
+@inner
+def spread(desk: Desk, block: Any, at_points: Any, at_states: Any) -> None:
+    """Give each state the value of its point: the transpose of `merge`."""
+    links = at(desk.program, block.base + block.links)
+    previous, value = -1, zero(at_points)
+    for link in range(0, 3 * block.link_count, 3):
+        lanes = lanes_in(links[link + 2] if links[link] == previous else 255)
+        previous, value = links[link], where(lanes, at_points[links[link + 1]], value)
+        at_states[previous] = value
+
+
+@inline
+def _weigh_components(desk: Desk, move: Any, evidence: Any) -> None:
+    """A step's 2 x 2 matrices: P(next value | point's value) times the update vector's factor (14)."""
+    like = desk.weights
+    for component in range(desk.components):
+        for cell in range(4):
+            update = stored(like, evidence[2 * component + (cell & 1)])
+            like[8 * component + cell] = stored(like, move[4 * component + cell]) * update
+
+
+@inline
+def _weigh_states(desk: Desk, block: Any, evidence: Any, by_lane: bool) -> None:
+    for state in range(block.states):
+        desk.shared[state] *= stored(desk.shared, read(evidence, state, by_lane))
+
+
+@inline
+def advance(desk: Desk, block: Any, action: int, move: Any, evidence: Any, by_lane: bool) -> None:
+    """Points to states: the prediction (15), times the update vector (14)."""
+    if desk.kind == DIAGRAM:
+        _weigh_components(desk, move, evidence)
+        run_plan(desk, block.base, block.step_plan, True)
+    else:
+        push_rows(desk, block, action)
+        _weigh_states(desk, block, evidence, by_lane)
+
+
+@inline
+def retreat(desk: Desk, block: Any, action: int, move: Any, evidence: Any, by_lane: bool) -> None:
+    """States to points: the transpose of `advance`."""
+    if desk.kind == DIAGRAM:
+        _weigh_components(desk, move, evidence)
+        run_plan(desk, block.base, block.step_plan, False)
+    else:
+        _weigh_states(desk, block, evidence, by_lane)
+        pull_rows(desk, block, action, 1)
+
+
+@inline
+def expect(desk: Desk, block: Any) -> None:
+    """The expected next value after every point and action. A network's noise is already in `weights`."""
+    if desk.kind == DIAGRAM:
+        run_plan(desk, block.base, block.sweep_plan, False)
+    else:
+        pull_rows(desk, block, 0, desk.actions)

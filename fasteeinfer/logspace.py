@@ -1,0 +1,34 @@
+"""Sums of probabilities that are held as logarithms. Unlike SciPy's, these cost nothing to import."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+_LOWEST = -np.finfo(float).max
+
+
+def log(probabilities: ArrayLike) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.log(probabilities)
+
+
+def shares(logs: Floats, axis: int = 0) -> tuple[Floats, Any]:
+    """Each term's share of the sum along an axis (all 0 if the sum is), and the sum's logarithm."""
+    top = logs.max(axis, keepdims=True, initial=_LOWEST)
+    terms = np.exp(logs - top)
+    total = terms.sum(axis, keepdims=True)
+    terms /= np.maximum(total, 1.0)
+    return terms, (log(total) + top).squeeze(axis)[()]
+
+
+def log_sum(logs: Floats, axis: int = 0) -> Any:
+    return shares(logs, axis)[1]
+
+
+def log_sum_by(groups: NDArray[np.integer], logs: Floats, count: int) -> Floats:
+    """The log of each group's sum."""
+    top = np.full(count, _LOWEST)
+    np.maximum.at(top, groups, logs)
+    return log(np.bincount(groups, np.exp(logs - top[groups]), count)) + top

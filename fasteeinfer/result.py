@@ -1,0 +1,186 @@
+"""What an inference returns."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fasteeinfer.engine.bank import Bank
+from fasteeinfer.engine.family import family_of
+from fasteeinfer.errors import TooLargeError
+from fasteeinfer.inference import course, tables
+from fasteeinfer.inference.findings import Findings
+from fasteeinfer.logspace import Floats
+from fasteeinfer.search.job import Job
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Result:
+    """The posterior over a problem's candidates. Printing it gives a summary; each table is a DataFrame.
+
+    Attributes:
+        problem: the problem, with any parameters that were left out filled in.
+        data, likelihood, search, seed: how the run was made.
+        notes: what was assumed or estimated on the way.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        search: str,
+        find: Callable[[], Findings],
+        scores: Floats | None = None,
+        threads: int | None = None,
+    ) -> None:
+        """`scores` holds every candidate's log-likelihood, then its transition term."""
+        self.job, self.search, self.threads = job, search, threads
+        self.problem, self.data, self.seed = job.problem, job.data, job.seed
+        self.likelihood, self.notes = job.method.likelihood, (*job.data.notes, *job.notes)
+        self.scores, self._find = scores, find
+
+    @cached_property
+    def findings(self) -> Findings:
+        """The arrays behind the tables."""
+        return self._find()
+
+    def _all_scores(self) -> Floats:
+        if self.scores is None:
+            raise TooLargeError(
+                "this search did not keep a score for every candidate: see `models`, `edges` and `unknowns`"
+            )
+        return self.scores
+
+    @property
+    def log_likelihood(self) -> Floats:
+        """One for each candidate, in candidate order, averaged over whatever is unknown of the experimenter."""
+        return np.asarray(self._all_scores()[0])
+
+    @property
+    def transition_term(self) -> Floats:
+        """The measurements' part of `log_likelihood`, equation (17)."""
+        return np.asarray(self._all_scores()[1])
+
+    @property
+    def expert_term(self) -> Floats:
+        """The actions' part of `log_likelihood`, equation (18)."""
+        return course.expert_term(self.log_likelihood, self.transition_term)
+
+    @cached_property
+    def posterior(self) -> Floats:
+        """One for each candidate, in candidate order."""
+        return course.posterior(self.log_likelihood, family_of(self.problem).space.log_prior())
+
+    @property
+    def log_evidence(self) -> float:
+        """log p(data), averaged over the prior."""
+        return self.findings.log_evidence
+
+    @property
+    def diagnostics(self) -> dict[str, Any]:
+        """Facts about the search, such as the number of classes or a sampler's convergence."""
+        return self.findings.diagnostics
+
+    @property
+    def edges(self) -> "pd.DataFrame":
+        """source, target, value, probability: a row for each unknown edge and value."""
+        return tables.frame(tables.edges(self), ("source", "target", "value", "probability"))
+
+    @property
+    def unknowns(self) -> "pd.DataFrame":
+        """unknown, kind, value, probability: as `edges`, for unknowns of every kind."""
+        return tables.frame(tables.unknowns(self), ("unknown", "kind", "value", "probability"))
+
+    @property
+    def models(self) -> "pd.DataFrame":
+        """The leading models by posterior: each unknown's value, the scores, and a rank that ties share."""
+        return tables.frame(tables.models(self, self.findings.by_posterior, by_posterior=True))
+
+    @property
+    def map_models(self) -> "pd.DataFrame":
+        """Every model tied for the highest posterior, equation (8)."""
+        return self.models.head(self.findings.by_posterior.tied)
+
+    @property
+    def ml_models(self) -> "pd.DataFrame":
+        """Every model tied for the highest likelihood, equation (8)."""
+        ranked = self.findings.by_likelihood
+        return tables.frame(tables.models(self, ranked, by_posterior=False, count=ranked.tied))
+
+    @cached_property
+    def measured_log_marginals(self) -> list[Floats]:
+        """Each unknown's log posterior from the measurements alone; this may take a conventional search."""
+        if self.findings.measured_log_marginals is not None:
+            return self.findings.measured_log_marginals
+        from fasteeinfer.facade import infer
+
+        measured = infer(
+            self.problem, self.data, "conventional", search=self.search, threads=self.threads, seed=self.seed
+        )
+        return measured.findings.log_marginals
+
+    @property
+    def evidence(self) -> "pd.DataFrame":
+        """Each unknown's likeliest value, with its log-odds split between the measurements and the actions."""
+        return tables.frame(tables.evidence(self))
+
+    @property
+    def accounts(self) -> "pd.DataFrame":
+        """For each experimenter, the posterior of each account of how they chose the actions."""
+        return self._table("accounts", "account", "probability", "meaning")
+
+    @property
+    def goals(self) -> "pd.DataFrame":
+        """The posterior of each goal, if the experimenter is an expert of any kind."""
+        return self._table("goals", "goal", "discount", "probability")
+
+    @property
+    def confidence(self) -> "pd.DataFrame":
+        """Where it was left out: its joint estimate (24), posterior mean and 90% credible interval."""
+        return self._table("confidence", "estimate", "mean", "low", "high")
+
+    @property
+    def confidence_posterior(self) -> "pd.DataFrame":
+        """Where it was left out: its probability at each point of a grid."""
+        return self._table("confidence_posterior", "confidence", "probability")
+
+    @property
+    def joint_model(self) -> dict[str, Any] | None:
+        """The model of the joint estimate (24) of model and confidence, or one with its dynamics."""
+        settings = self.findings.joint_settings
+        return None if settings is None else tables.values_of(self.problem, settings)
+
+    @property
+    def believed(self) -> "pd.DataFrame":
+        """What each experimenter appears to believe of each unknown, if they are a biased expert."""
+        return self._table("believed", "unknown", "source", "target", "value", "probability")
+
+    def _table(self, name: str, *columns: str) -> "pd.DataFrame":
+        return tables.frame(self.findings.tables[name], ("experimenter", *columns))
+
+    def course(self, candidates: Sequence[Any] | None = None) -> course.Course:
+        """The log-likelihood, its two terms and the posterior after each row: for these candidates, or all."""
+        settings = None
+        if candidates is not None:
+            settings = np.array([self.problem.settings(c) for c in candidates], np.int32).reshape(
+                len(candidates), -1
+            )
+        return course.course(self.job, Bank(self.problem, self.threads), settings)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The summary that `--json` prints. Numbers that are not finite become None."""
+        return tables.summary(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the result, its problem, data and seed, for `load_result`."""
+        from fasteeinfer.files.result_file import save_result
+
+        save_result(self, path)
+
+    def __repr__(self) -> str:
+        from fasteeinfer.report.text import as_text
+
+        return as_text(self)

@@ -1,0 +1,1 @@
+"""Ways through the candidates: all of them, or a sample."""

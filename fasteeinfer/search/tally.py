@@ -1,0 +1,142 @@
+"""Scores of some classes, reduced to what a result needs. Tallies of disjoint classes merge."""
+
+import heapq
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasteeinfer.engine.space import Choices, Space
+from fasteeinfer.inference.attribution import Attribution
+from fasteeinfer.inference.findings import MOST_TIED, RANKED, Findings, Ranked, ties_with
+from fasteeinfer.inference.scorer import Scorer, Scores
+from fasteeinfer.logspace import Floats, log_sum
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    classes: NDArray[np.int64]  # those still held one by one
+    log_likelihood: Floats
+    transition: Floats
+    attribution: Attribution
+    # The weight of the others, by each factor's class: under the likelihood, then under its transition term.
+    folded: list[list[Floats]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, scorer: Scorer, classes: NDArray[np.int64], scores: Scores) -> "Tally":
+        space, log_likelihood = scorer.bank.family.space, scores.log_likelihood
+        attribution = Attribution([])
+        if not all(panel.single for panel in scorer.panels):
+            choices = space.choices(classes)
+            log_posterior = log_likelihood + space.log_mass(choices)
+            attribution = Attribution.of(
+                scorer, scores, log_posterior, lambda rows: space.settings(choices[rows])
+            )
+        return cls(classes, log_likelihood, scores.transition, attribution)
+
+    @classmethod
+    def merged(cls, tallies: Sequence["Tally"]) -> "Tally":
+        if len(tallies) == 1:
+            return tallies[0]
+        return cls(
+            np.concatenate([tally.classes for tally in tallies]),
+            np.concatenate([tally.log_likelihood for tally in tallies]),
+            np.concatenate([tally.transition for tally in tallies]),
+            reduce(Attribution.merge, (tally.attribution for tally in tallies)),
+            reduce(_added, (tally.folded for tally in tallies)),
+        )
+
+    def trimmed(self, space: Space) -> "Tally":
+        """With all but the leading classes folded into the sums."""
+        if len(self.classes) <= 2 * RANKED:
+            return self
+        choices = space.choices(self.classes)
+        kept = np.zeros(len(choices), bool)
+        for heights in self.log_likelihood, self.log_likelihood + space.log_favourite(choices):
+            kept[_leading(heights)] = True
+        folded = _added(self.folded, self._fold(space, choices, ~kept))
+        return Tally(
+            self.classes[kept], self.log_likelihood[kept], self.transition[kept], self.attribution, folded
+        )
+
+    def _fold(self, space: Space, choices: Choices, rows: NDArray[np.bool_] | slice) -> list[list[Floats]]:
+        log_mass = space.log_mass(choices := choices[rows])
+        return [
+            space.fold(choices, scores[rows] + log_mass) for scores in (self.log_likelihood, self.transition)
+        ]
+
+    def findings(self, scorer: Scorer) -> Findings:
+        space = scorer.bank.family.space
+        choices = space.choices(self.classes)
+        full, measured = _added(self.folded, self._fold(space, choices, slice(None)))
+        log_evidence = float(log_sum(full[0]))
+        return Findings(
+            space.log_marginals(full),
+            space.log_marginals(measured) if scorer.measures else None,
+            self._ranked(space, choices, log_evidence, by_posterior=True),
+            self._ranked(space, choices, log_evidence, by_posterior=False),
+            log_evidence,
+            self.attribution.tables(scorer),
+            self.attribution.peak_settings,
+            {"classes": space.size},
+        )
+
+    def _ranked(self, space: Space, choices: Choices, log_evidence: float, by_posterior: bool) -> Ranked:
+        """The best candidates, drawn from their classes best first."""
+        heights = self.log_likelihood + (space.log_favourite(choices) if by_posterior else 0)
+        level, varied = ties_with(heights.max()), [i for i, f in enumerate(space.factors) if f.unknowns]
+        factors, leaders = [space.factors[i] for i in varied], _leading(heights)
+        members = {
+            row: [f.members(choices[row, i]) for i, f in zip(varied, factors, strict=True)]
+            for row in leaders.tolist()
+        }
+        heap = [(-heights[row], row, (0,) * len(factors), 0) for row in members]
+        heapq.heapify(heap)
+        rows: list[int] = []
+        options = []
+        while heap and (len(rows) < RANKED or (-heap[0][0] >= level and len(rows) < MOST_TIED)):
+            depth, row, places, first = heapq.heappop(heap)
+            rows.append(row)
+            options.append([within[place] for within, place in zip(members[row], places, strict=True)])
+            for axis in range(first, len(factors)):  # later axes only, so that each candidate is met once
+                if len(pair := members[row][axis][places[axis] : places[axis] + 2]) == 2:
+                    now, then = factors[axis].log_prior[pair].tolist()
+                    further = (*places[:axis], places[axis] + 1, *places[axis + 1 :])
+                    heapq.heappush(
+                        heap, (depth + (now - then if by_posterior and now > then else 0), row, further, axis)
+                    )
+
+        settings, log_prior = np.empty((len(rows), space.n_unknowns), np.int32), np.zeros(len(rows))
+        for factor, picked in zip(factors, np.array(options, np.intp).T, strict=True):
+            settings[:, factor.unknowns] = factor.options[picked]
+            log_prior += factor.log_prior[picked]
+        tied = sum(
+            math.prod(
+                int((f.log_prior[within] >= ties_with(f.log_prior[within[0]])).sum())
+                if by_posterior
+                else len(within)
+                for f, within in zip(factors, members[row], strict=True)
+            )
+            for row in members
+            if heights[row] >= level
+        )
+        log_likelihood = self.log_likelihood[rows]
+        return Ranked(
+            settings, log_likelihood, self.transition[rows], log_likelihood + log_prior - log_evidence, tied
+        )
+
+
+def _leading(heights: Floats) -> NDArray[np.intp]:
+    """The highest, with any that are tied for first place."""
+    count = min(max(RANKED, int((heights >= ties_with(heights.max())).sum())), MOST_TIED, len(heights))
+    above = np.flatnonzero(heights >= np.partition(heights, -count)[-count])
+    return above[np.argsort(-heights[above], kind="stable")[:count]]
+
+
+def _added(first: list[list[Floats]], second: list[list[Floats]]) -> list[list[Floats]]:
+    if not first or not second:
+        return first or second
+    return [list(map(np.logaddexp, *pair)) for pair in zip(first, second, strict=True)]

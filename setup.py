@@ -1,0 +1,28 @@
+"""Builds the Cython extensions; everything else is in pyproject.toml."""
+
+import sys
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+OPTIMISE = ["/O2"] if sys.platform == "win32" else ["-O3", "-g0"]
+
+setup(
+    ext_modules=cythonize(
+        [
+            Extension(
+                f"fasteeinfer._{source.stem}", [str(source)], language="c++", extra_compile_args=OPTIMISE
+            )
+            for source in sorted(Path("src_ext").glob("*.pyx"))
+        ],
+        include_path=["src_ext"],
+        build_dir="build/cython",
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": False,
+            "wraparound": False,
+            "cdivision": True,
+        },
+    )
+)

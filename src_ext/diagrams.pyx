@@ -1,0 +1,249 @@
+"""Turns blocks of Boolean networks into the programs that `kernels/diagram.py` runs."""
+
+cimport cython
+from libc.string cimport memcpy
+
+import numpy as np
+
+include "bits.pxi"
+include "numbering.pxi"
+include "trie.pxi"
+include "planner.pxi"
+
+cdef enum:
+    LANES = 8
+    LOW_BITS = 10  # states are labelled this many bits' worth at a time, in the first-level cache
+    ORDERED_FROM = 6  # below this many components, choosing an order costs more than it saves
+
+cdef struct Block:  # `kernels.layout.BLOCK`
+    int64_t base, states, points, first_state, first_point, links, link_count, outcomes
+    int64_t step_plan, points_at, sweep_plan, first_entry, shared, private, step_work, sweep_work
+
+
+@cython.final
+cdef class Builder:
+    cdef int d, low_bits
+    cdef const uint32_t[::1] sources
+    cdef const uint32_t[:, ::1] actions
+    cdef vector[uint32_t] low_rows  # [component, low bits of a state]: their part of the truth table's row
+    cdef const uint8_t* tables[MAX_LEVELS]  # 0 or 1 where the lanes agree, else a bit for each lane
+    cdef bint varies[MAX_LEVELS]
+    cdef vector[vector[uint8_t]] merged
+    cdef vector[int32_t] labels, links
+    cdef vector[uint32_t] examples, points
+    cdef Numbering numbering
+    cdef Trie step, sweep
+    cdef Planner planner
+
+    def __init__(self, sources, actions):
+        cdef int component, bit
+        cdef uint32_t low, row
+        self.sources, self.actions, self.d = sources, actions, len(sources)
+        self.numbering, self.step, self.sweep, self.planner = Numbering(), Trie(), Trie(), Planner()
+        self.planner.levels = self.d
+        self.merged.resize(self.d)
+        self.low_bits = min(self.d, LOW_BITS)
+        self.low_rows.assign(self.d << self.low_bits, 0)
+        for component in range(self.d):
+            self.planner.order[component] = component
+            for bit in range(self.low_bits):
+                row = gather_bits(1U << bit, self.sources[component])
+                for low in range(component << self.low_bits, (component << self.low_bits) + (1U << bit)):
+                    self.low_rows[low + (1U << bit)] = self.low_rows[low] | row
+
+    cdef int merge_tables(self, const uint8_t* tables, const int64_t* starts, int count) except -1 nogil:
+        """Spare lanes repeat the last candidate."""
+        cdef int component, lane
+        cdef size_t row, rows
+        cdef const uint8_t* table
+        cdef uint8_t* merged
+        for component in range(self.d):
+            self.varies[component] = False
+            for lane in range(count):
+                self.varies[component] |= starts[lane * self.d + component] != starts[component]
+            self.tables[component] = tables + starts[component]
+            if self.varies[component]:
+                rows = gather_bits(self.sources[component], self.sources[component]) + 1
+                self.merged[component].assign(rows, 0)
+                self.tables[component] = merged = self.merged[component].data()
+                for lane in range(LANES):
+                    table = tables + starts[min(lane, count - 1) * self.d + component]
+                    for row in range(rows):
+                        merged[row] |= table[row] << lane
+        return 0
+
+    cdef int64_t label_states(self, const int32_t* apart, int64_t limit) except -1 nogil:
+        """Give two states one label if every lane sends both to one point. Stops early past the limit."""
+        cdef uint64_t keys[1 << LOW_BITS]
+        cdef size_t first_example = self.examples.size(), batch = 1U << self.low_bits, low, start
+        cdef int first = 0, last, component, room, bits
+        cdef const uint8_t* table
+        cdef const uint32_t* rows
+        self.labels.resize(<size_t>1 << self.d)
+        while first < self.d:
+            last, room = first, 64 - self.d if apart else 64
+            while last < self.d and room >= (LANES if self.varies[last] else 1):
+                room -= LANES if self.varies[last] else 1
+                last += 1
+            self.numbering.restart(min(batch, <size_t>256))
+            self.examples.resize(first_example)
+            start = 0
+            while start < self.labels.size() and <int64_t>self.numbering.keys.size() <= limit:
+                for low in range(batch):
+                    keys[low] = apart[start + low] if apart else 0
+                for component in range(first, last):
+                    table = self.tables[component] + gather_bits(start, self.sources[component])
+                    rows, bits = self.low_rows.data() + component * batch, LANES if self.varies[component] else 1
+                    for low in range(batch):
+                        keys[low] = keys[low] << bits | table[rows[low]]
+                for low in range(batch):
+                    self.labels[start + low] = self.numbering.number(keys[low])
+                    if first_example + self.labels[start + low] == self.examples.size():
+                        self.examples.push_back(start + low)
+                start += batch
+            if start < self.labels.size():
+                return self.numbering.keys.size() * (self.labels.size() // start)
+            first, apart = last, self.labels.data()
+        return self.numbering.keys.size()
+
+    cdef int link_states(self, Block* block) except -1 nogil:
+        cdef int64_t state
+        cdef int component, lane, other
+        cdef uint32_t point[LANES]
+        cdef uint32_t common, value, lanes, linked
+        self.numbering.restart(block.states)
+        self.links.clear()
+        for state in range(block.states):
+            common = linked = 0
+            for lane in range(LANES):
+                point[lane] = 0
+            for component in range(self.d):
+                value = self.tables[component][
+                    gather_bits(self.examples[block.first_state + state], self.sources[component])
+                ]
+                if self.varies[component]:
+                    for lane in range(LANES):
+                        point[lane] |= (value >> lane & 1) << (self.d - 1 - component)
+                else:
+                    common |= value << (self.d - 1 - component)
+            for lane in range(LANES):
+                if not linked >> lane & 1:
+                    lanes = 0
+                    for other in range(LANES):
+                        lanes |= <uint32_t>(point[other] == point[lane]) << other
+                    linked |= lanes
+                    self.links.push_back(state)
+                    self.links.push_back(self.numbering.number(common | point[lane]))
+                    self.links.push_back(lanes)
+        self.step.words = self.numbering.keys
+        block.points, block.link_count = self.step.words.size(), self.links.size() // 3
+        return 0
+
+    cdef int grow_tries(self, Block* block) except -1 nogil:
+        """Numbers the points as the leaves of the one-action trie, so that its product needs no gather."""
+        cdef int64_t point, action, link, actions = self.actions.shape[0]
+        cdef uint64_t flip, held, on
+        self.sweep.words.resize(block.points * actions)
+        for action in range(actions):
+            flip, held, on = self.actions[action, 0], self.actions[action, 1], self.actions[action, 2]
+            for point in range(block.points):
+                self.sweep.words[point * actions + action] = (self.step.words[point] ^ flip) & ~held | on | held << HELD
+        self.sweep.grow(self.d, self.planner.order, self.d >= ORDERED_FROM)
+        self.step.grow(self.d, self.planner.order, False)
+        for link in range(block.link_count):
+            self.links[3 * link + 1] = self.step.leaf[self.links[3 * link + 1]]
+        block.links = self.planner.here()
+        self.planner.program.insert(self.planner.program.end(), self.links.begin(), self.links.end())
+        block.outcomes = self.planner.here()
+        self.planner.program.resize(self.planner.program.size() + block.points * actions)
+        self.points.resize(block.first_point + block.points)
+        for point in range(block.points):
+            self.points[block.first_point + self.step.leaf[point]] = self.step.words[point]
+            for action in range(actions):
+                self.planner.program[block.base + block.outcomes + self.step.leaf[point] * actions + action] = (
+                    block.states + self.sweep.leaf[point * actions + action]
+                )
+        return 0
+
+    cdef int pair_columns(self, int64_t states) except -1 nogil:
+        """Sum out one bit a level; a column is a distinct pair of the columns with that bit off and on."""
+        cdef int level
+        cdef uint32_t remaining = (1U << self.d) - 1, bit, place
+        cdef size_t column, off
+        cdef uint64_t pair
+        self.planner.widths[0] = states
+        for level in range(self.d):
+            bit = 1U << self.planner.order[level]
+            place = gather_bits(bit, remaining)
+            remaining ^= bit
+            self.numbering.restart(min(self.planner.widths[level], <int64_t>1 << (self.d - 1 - level)))
+            for column in range(<size_t>1 << (self.d - 1 - level)):
+                off = column + (column & ~(<size_t>place - 1))
+                self.labels[column] = self.numbering.number(<uint64_t>self.labels[off] << 32 | self.labels[off + place])
+            self.planner.widths[level + 1] = self.numbering.keys.size()
+            self.planner.pairs[level] = self.planner.here()
+            for pair in self.numbering.keys:
+                self.planner.program.push_back(pair >> 32)
+                self.planner.program.push_back(<int32_t>pair)
+        return 0
+
+    cdef int write_block(self, Block* block) except -1 nogil:
+        block.base = self.planner.base = self.planner.program.size()
+        block.first_point, block.points_at = self.points.size(), block.states
+        self.planner.shared = self.planner.private = 0
+        self.link_states(block)
+        self.grow_tries(block)
+        self.pair_columns(block.states)
+        block.step_plan = self.planner.plan(self.step)
+        block.step_work = self.planner.work
+        block.sweep_plan = self.planner.plan(self.sweep)
+        block.sweep_work, block.shared, block.private = self.planner.work, self.planner.shared, self.planner.private
+        return 0
+
+
+cdef object _copy(const void* words, size_t count):
+    array = np.empty(count, np.int32)
+    cdef int32_t[::1] view = array
+    if count:
+        memcpy(&view[0], words, 4 * count)
+    return array
+
+
+def build(
+    const uint32_t[::1] sources,
+    const uint32_t[:, ::1] actions,
+    const uint8_t[::1] tables,
+    const int64_t[:, ::1] starts,
+    const int32_t[::1] apart,
+    int64_t limit,
+    int64_t[:, ::1] blocks,
+    int32_t[:, ::1] state_of,
+):
+    """Fill `blocks`, and return their program, an example of each state, and each point.
+
+    sources: [component], a mask of the bits that its rule reads. actions: [action], the masks of what it
+    flips, holds, and holds on. starts: [candidate, component], where its truth table is in `tables`.
+    apart: None, or labels of the 2^d states that must not be lumped together. state_of: None, or
+    [block, 2^d] to fill. If a block has more than `limit` states, only its `states` is set, to an estimate.
+    """
+    cdef Builder builder = Builder(sources, actions)
+    cdef Block* block
+    cdef Py_ssize_t index
+    cdef const int32_t* initial = &apart[0] if apart is not None else NULL
+    cdef int32_t* kept = &state_of[0, 0] if state_of is not None else NULL
+    with nogil:
+        for index in range(blocks.shape[0]):
+            block = <Block*>&blocks[index, 0]
+            builder.merge_tables(&tables[0], &starts[LANES * index, 0], min(LANES, starts.shape[0] - LANES * index))
+            block.first_state = builder.examples.size()
+            block.states = builder.label_states(initial, limit)
+            if block.states > limit:
+                break
+            if kept:
+                memcpy(kept + (index << builder.d), builder.labels.data(), <size_t>4 << builder.d)
+            builder.write_block(block)
+    return (
+        _copy(builder.planner.program.data(), builder.planner.program.size()),
+        _copy(builder.examples.data(), builder.examples.size()),
+        _copy(builder.points.data(), builder.points.size()),
+    )
