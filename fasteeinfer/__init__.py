@@ -14,6 +14,7 @@ _HOMES = {
     "load_result": "files.result_file",
     "load_solution": "solution",
     "solve": "solution",
+    "simulate": "simulation.facade",
     "Data": "data",
     "read_data": "files.data_file",
     "ImpossibleDataError": "errors",

@@ -8,6 +8,7 @@ import click
 from fasteeinfer import __version__
 from fasteeinfer.cli.infer import infer
 from fasteeinfer.cli.problems import example
+from fasteeinfer.cli.simulate import simulate
 from fasteeinfer.errors import InputError
 
 
@@ -33,3 +34,4 @@ def main() -> None:
 
 main.add_command(example)
 main.add_command(infer)
+main.add_command(simulate)

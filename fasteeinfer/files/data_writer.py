@@ -26,14 +26,22 @@ def to_frame(data: Data) -> pd.DataFrame:
     )
 
 
-def save(data: Data, path: str | os.PathLike[str]) -> None:
-    suffix = Path(path).suffix.casefold()
-    columns = {
+def _inert_columns(data: Data) -> dict[str, Any]:
+    """With no text that a spreadsheet would run as a formula."""
+    return {
         as_plain_text(name): cells.rename_categories(as_plain_text)
         if isinstance(cells, pd.Categorical)
         else cells
         for name, cells in _columns(data).items()
     }
+
+
+def write_csv(data: Data, stream: BinaryIO) -> None:
+    _write_text(stream, _inert_columns(data), b",")
+
+
+def save(data: Data, path: str | os.PathLike[str]) -> None:
+    suffix, columns = Path(path).suffix.casefold(), _inert_columns(data)
     if suffix == ".xlsx" and len(data) > EXCEL_ROWS:
         raise TooLargeError(f"{path}: a workbook holds at most {EXCEL_ROWS:,} rows; save as CSV")
     with replacing(path) as stream:

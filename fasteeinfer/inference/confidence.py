@@ -60,13 +60,13 @@ class Inferred:
     def _quadrature(self) -> tuple[Floats, Floats]:
         return legendre.leggauss(self.size)
 
-    def _spread(self, x: Floats) -> Floats:
+    def spread(self, x: Floats) -> Floats:
         """Confidences that are as far through the prior as x is through [-1, 1]."""
         return self._confidence(x) if self.softmax else (x + 1) / 2
 
     @cached_property
     def grid(self) -> Floats:
-        return self._spread(self._quadrature[0])
+        return self.spread(self._quadrature[0])
 
     @cached_property
     def log_weights(self) -> Floats:
@@ -85,7 +85,7 @@ class Inferred:
 
     @cached_property
     def _to_fine(self) -> tuple[Floats, Floats]:
-        fine = self._spread(np.linspace(-1, 1, 2001))
+        fine = self.spread(np.linspace(-1, 1, 2001))
         return fine, self._interpolation(fine)
 
     def on_grid(self, at_nodes: Floats) -> Floats:

@@ -1,0 +1,1 @@
+"""Drawing data: `worlds` move and are measured, `experimenters` choose the actions."""

@@ -1,0 +1,126 @@
+"""One candidate under one condition: how its hidden state starts, moves and is measured."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from fasteeinfer import _walks
+from fasteeinfer.boolean.chunk import initial_chances
+from fasteeinfer.boolean.dynamics import candidate_successors, mask, noise_level
+from fasteeinfer.boolean.parts import Condition
+from fasteeinfer.boolean.problem import Problem
+from fasteeinfer.engine.family import Readings
+from fasteeinfer.logspace import Floats
+
+States = NDArray[np.int64]
+Actions = NDArray[np.int32]
+OPEN = -1  # an action that is yet to be chosen
+COINS_AT_ONCE = 1 << 14  # rows of coins
+
+
+class Policy(NamedTuple):
+    row_of: NDArray[np.int32]  # [hidden state]
+    sums: Floats  # [row, action]: running sums of the actions' probabilities
+
+
+NO_POLICY = Policy(np.zeros(0, np.int32), np.zeros((0, 0)))
+
+
+class World(ABC):
+    @abstractmethod
+    def start(self, count: int, rng: Generator) -> States: ...
+
+    @abstractmethod
+    def walk(self, states: States, actions: Actions, policy: Policy, rng: Generator) -> None:
+        """Fill in states [trajectory, step] from the first, and the OPEN actions between them."""
+
+    @abstractmethod
+    def measure(self, states: States, rng: Generator) -> Readings:
+        """Of states [row]."""
+
+    def spell(self, states: States) -> NDArray[Any]:
+        """States [row] as users see them."""
+        return states
+
+
+class NetworkWorld(World):
+    def __init__(self, problem: Problem, settings: tuple[int, ...], condition: str | None) -> None:
+        design, d = (
+            Condition() if condition is None else problem.conditions[condition],
+            len(problem.components),
+        )
+        self._observation, self._bits = problem.observation, 1 << np.arange(d - 1, -1, -1)
+        self._flips = problem.flip_probabilities(noise_level(problem, settings))
+        self._initial = initial_chances(problem, design)
+        self._successors = candidate_successors(problem, settings)
+        effects = []
+        for action in problem.actions:
+            held = {**action.holds, **design.holds}
+            effects.append([mask(part, d) for part in (action.flip, held, [c for c in held if held[c]])])
+        self._effects = np.array(effects, np.uint32)
+
+    def _toss(self, chances: Floats, count: int, rng: Generator) -> States:
+        """`count` sets of a coin for each component."""
+        tosses = np.empty(count, np.int64)
+        for first in range(0, count, COINS_AT_ONCE):
+            some = tosses[first : first + COINS_AT_ONCE]
+            some[:] = (rng.random((len(some), len(chances))) < chances) @ self._bits
+        return tosses
+
+    def start(self, count: int, rng: Generator) -> States:
+        return self._toss(self._initial, count, rng)
+
+    def walk(self, states: States, actions: Actions, policy: Policy, rng: Generator) -> None:
+        noise, dice = self._toss(self._flips, actions.size, rng), rng.random(actions.shape)
+        _walks.walk_network(
+            self._successors, self._effects, noise.reshape(dice.shape), *policy, dice, actions, states
+        )
+
+    def measure(self, states: States, rng: Generator) -> Readings:
+        return Readings(*self._observation.draw(self.spell(states), rng))
+
+    def spell(self, states: States) -> NDArray[np.uint8]:
+        digits = np.unpackbits(states.astype(">u4").view(np.uint8)).reshape(-1, 32)
+        return digits[:, 32 - len(self._bits) :]
+
+
+class ChainWorld(World):
+    def __init__(self, problem: Any, settings: tuple[int, ...]) -> None:
+        self._problem, self._candidate = problem, candidate_index(problem, settings)
+        self._initial = problem.initial_distribution(self._candidate)
+        starts, targets, sums, used = [], [], [], 0
+        for action in range(len(problem.action_names)):
+            matrix = problem.transition_matrix(action, self._candidate)
+            sources, reached = matrix.nonzero()
+            starts.append(used + np.searchsorted(sources, np.arange(len(matrix) + 1)))
+            targets.append(reached)
+            sums.append(matrix.cumsum(1)[sources, reached])
+            used += len(sources)
+        self._rows = np.array(starts, np.int64), np.concatenate(targets, dtype=np.int64), np.concatenate(sums)
+
+    def start(self, count: int, rng: Generator) -> States:
+        return rng.choice(len(self._initial), count, p=self._initial / self._initial.sum())
+
+    def walk(self, states: States, actions: Actions, policy: Policy, rng: Generator) -> None:
+        luck, dice = rng.random((2, *actions.shape))
+        _walks.walk_chain(*self._rows, luck, *policy, dice, actions, states)
+
+    def measure(self, states: States, rng: Generator) -> Readings:
+        values = self._problem.draw_readings(states, self._candidate, rng)
+        return Readings(np.asarray(values, np.float64).reshape(len(states), -1))
+
+
+def world_of(problem: Any, settings: tuple[int, ...], condition: str | None) -> World:
+    if isinstance(problem, Problem):
+        return NetworkWorld(problem, settings, condition)
+    return ChainWorld(problem, settings)
+
+
+def candidate_index(problem: Any, settings: tuple[int, ...]) -> int:
+    index = 0
+    for unknown, setting in zip(problem.unknowns, settings, strict=True):
+        index = index * len(unknown.values) + int(setting)
+    return index
