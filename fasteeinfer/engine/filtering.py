@@ -83,9 +83,9 @@ class Filters:
             last = first + min(stretch, affordable)
             stretch, first = self.advance(series.table[first:last], series.readings(first, last)), last
 
-    def underflowed(self) -> NDArray[np.bool_]:
-        """[run, block]: where the plain arithmetic may have lost a state that mattered."""
-        return (self.tracks.status == UNDERFLOWED) & (not self._logs)
+    def any_underflowed(self) -> bool:
+        """Whether the plain arithmetic may have lost a state that mattered."""
+        return UNDERFLOWED in self.tracks.status.tobytes() and not self._logs
 
     def scores(self) -> Floats:
         """[run, slot, transition or expert, candidate]."""
@@ -107,7 +107,8 @@ def filter_series(
         filters = Filters(chunk, some, series.conditions, series.slots, threads)
         filters.run(series, part)
         found = filters.scores()
-        if (unsafe := filters.underflowed()).any():
+        if filters.any_underflowed():
+            unsafe = filters.tracks.status == UNDERFLOWED
             filters = Filters(chunk, some, series.conditions, series.slots, threads, "log")
             filters.tracks.status[:] = unsafe
             filters.run(series, part)

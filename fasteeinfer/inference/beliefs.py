@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,8 +37,11 @@ class Beliefs:
     @classmethod
     def of(cls, bank: Bank, believed: Believed, regimes: Sequence[Holds]) -> "Beliefs":
         labels, tables = {}, {}
+        candidates = (
+            bank.family.space.classes_of(believed.settings) if believed.as_classes else believed.settings
+        )
         for holds in regimes:
-            labels[holds], tables[holds] = _policies(bank, believed.settings, holds)
+            labels[holds], tables[holds] = _policies(bank, candidates, holds)
         whole = np.hstack([table.reshape(len(table), -1) for table in tables.values()])
         firsts, group_of = _distinct(whole)
         q = {
@@ -54,17 +58,17 @@ def _distinct(rows: NDArray[np.generic]) -> tuple[NDArray[np.intp], NDArray[np.i
     return np.unique(keys.ravel(), return_index=True, return_inverse=True)[1:]
 
 
-def _policies(bank: Bank, settings: Settings, holds: Holds) -> tuple[NDArray[np.int32], Floats]:
+def _policies(bank: Bank, candidates: Any, holds: Holds) -> tuple[NDArray[np.int32], Floats]:
     """Labels for the hidden states, and action gaps [candidate, goal, action, label] that give the policy."""
     expert, blocks = bank.problem.expert, []
-    for batch in bank.batches(settings):
+    for batch in bank.batches(candidates):
         chunk, q = bank.solved(batch, holds, FULL_PRECISION, index=True)
         assert chunk.state_of is not None
         for block, state_of in enumerate(chunk.state_of):
             rows = batch.rows[block * chunk.width :][: chunk.width]
             blocks.append((rows, state_of, block_of(chunk, q, block)[..., : len(rows)]))
     examples, labels = _distinct(np.stack([state_of for _, state_of, _ in blocks], 1))
-    gaps = np.empty((len(settings), *blocks[0][2].shape[:2], len(examples)))
+    gaps = np.empty((len(candidates), *blocks[0][2].shape[:2], len(examples)))
     for rows, state_of, q_block in blocks:
         gaps[rows] = q_block[:, :, state_of[examples]].transpose(3, 0, 1, 2)
     gaps -= gaps.max(2, keepdims=True)

@@ -15,7 +15,9 @@ from numpy.polynomial import chebyshev, legendre
 from fasteeinfer.expert import Expert
 from fasteeinfer.logspace import Floats
 
-NODES = 24
+# The number of nodes, and how many neighbours each interpolation uses. A large eta puts sharp bends in
+# the curve, which a polynomial through all the nodes would spread everywhere.
+NODES = {False: (24, 24), True: (48, 8)}
 LEAST_WANDER = 1e-5  # a q nearer to 1 than this is scored as if it were here
 LARGEST_ETA = 1000.0  # over the reward's range
 
@@ -54,7 +56,7 @@ class Inferred:
 
     @cached_property
     def nodes(self) -> Floats:
-        return self._confidence(chebyshev.chebpts1(NODES))
+        return self._confidence(chebyshev.chebpts1(NODES[self.softmax][0]))
 
     @cached_property
     def _quadrature(self) -> tuple[Floats, Floats]:
@@ -75,9 +77,15 @@ class Inferred:
     def _interpolation(self, confidences: Floats) -> Floats:
         odds = confidences if self.softmax else confidences / np.maximum(1 - confidences, LEAST_WANDER)
         x = np.minimum(2 * np.log1p(odds * self.unit) / self._top - 1, 1)
-        return chebyshev.chebvander(x, NODES - 1) @ np.linalg.inv(
-            chebyshev.chebvander(chebyshev.chebpts1(NODES), NODES - 1)
-        )
+        count, width = NODES[self.softmax]
+        nodes, matrix = chebyshev.chebpts1(count), np.zeros((len(x), count))
+        near = np.clip(np.searchsorted(nodes, x) - width // 2, 0, count - width)[:, None] + np.arange(width)
+        for place, column in enumerate(near.T):  # Lagrange's formula
+            others = nodes[np.delete(near, place, 1)]
+            matrix[np.arange(len(x)), column] = ((x[:, None] - others) / (nodes[column, None] - others)).prod(
+                1
+            )
+        return matrix
 
     @cached_property
     def _to_grid(self) -> Floats:
@@ -100,7 +108,7 @@ class Inferred:
 
 
 def _interpolate(matrix: Floats, at_nodes: Floats) -> Floats:
-    flat = at_nodes.reshape(NODES, -1)
+    flat = at_nodes.reshape(len(at_nodes), -1)
     possible = np.isfinite(flat).all(0)  # what is impossible at one inner confidence is so at all
     # einsum, because BLAS threads would compete with the kernels' and reorder the sums
     values = np.einsum("gn,nc->gc", matrix, np.where(possible, flat, 0))

@@ -134,7 +134,7 @@ class Scorer:
         return unrelated_evidence(self.data, leanings, self._slot_of, self.shape)
 
     @cached_property
-    def _series(self) -> dict[Holds, list[tuple[int, Series]]]:
+    def series(self) -> dict[Holds, list[tuple[int, Series]]]:
         """Each regime's steps, by panel."""
         found: dict[Holds, list[tuple[int, Series]]] = {holds: [] for holds in self._regimes}
         for holds, trajectories in self._regimes.items():
@@ -162,8 +162,8 @@ class Scorer:
         return chunk, [Experts(panel.runs, policy, ties, q, *believed) for panel in self.panels]
 
     def _filtered(self, batch: Batch, tick: Tick) -> Iterator[tuple[int, Floats]]:
-        for index, (holds, parts) in enumerate(self._series.items()):
-            solving, filtering = (part_of(tick, 2 * index + half, 2 * len(self._series)) for half in (0, 1))
+        for index, (holds, parts) in enumerate(self.series.items()):
+            solving, filtering = (part_of(tick, 2 * index + half, 2 * len(self.series)) for half in (0, 1))
             chunk, experts = self.prepared(batch, holds, solving)
             for number, series in parts:
                 yield number, filter_series(chunk, experts[number], series, self.bank.threads, filtering)

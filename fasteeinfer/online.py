@@ -1,0 +1,245 @@
+"""Algorithm 1's online step: an inference that takes the data as they arrive."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasteeinfer.boolean.dynamics import action_index
+from fasteeinfer.data import NO_ACTION, UNRECORDED, Data
+from fasteeinfer.engine.bank import Bank
+from fasteeinfer.engine.family import Readings
+from fasteeinfer.engine.filtering import Filters
+from fasteeinfer.errors import InputError
+from fasteeinfer.facade import conclude
+from fasteeinfer.inference import course
+from fasteeinfer.inference.method import Method, Pinned, one_of
+from fasteeinfer.inference.scorer import Scorer, Scores
+from fasteeinfer.kernels.filter import ACTION, CHOSEN, DESIGN, SLOT, STEP
+from fasteeinfer.logspace import Floats
+from fasteeinfer.result import Result
+from fasteeinfer.search.job import Job, is_complete
+from fasteeinfer.search.pilot import choose_beliefs
+from fasteeinfer.search.tally import Tally
+
+
+class _History:
+    """The rows so far."""
+
+    def __init__(self, problem: Any) -> None:
+        self.problem = problem
+        self.rows: list[tuple[int, bool, Floats, float | None]] = []  # the action that led to it, first
+        self.trajectories: list[tuple[int, str | None, str | None]] = []  # first row, experimenter, condition
+
+    def readings(self, measurement: Any, depth: float | None) -> Readings:
+        problem, names = self.problem, self.problem.components
+        if isinstance(measurement, str):
+            one_of(measurement, symbols := getattr(problem, "symbols", None) or (), "symbol")
+            measurement = symbols.index(measurement)
+        elif measurement is None or isinstance(measurement, Mapping) or hasattr(measurement, "keys"):
+            named = {} if measurement is None else dict(measurement)
+            for name in named:
+                one_of(name, names, "component")
+            measurement = [named.get(name) for name in names]
+        try:
+            values = np.array(measurement, np.float64).reshape(1, len(names))
+        except (TypeError, ValueError):
+            raise InputError(
+                f"a measurement is a number for each of {', '.join(names)}, not {measurement!r}"
+            ) from None
+        if depth is not None and not 0 < depth < np.inf:
+            raise InputError(f"a depth must be above 0, not {depth!r}")
+        if self.rows and (depth is None) != (self.rows[0][3] is None) and not np.isnan(values).all():
+            raise InputError("give a depth with `start` and with every measurement, or with none")
+        problem.observation.check(_Row(self, values))
+        return Readings(values, None if depth is None else np.array([depth], np.float64))
+
+    def data(self) -> Data:
+        blank = NO_ACTION, False, np.full((1, len(self.problem.components)), np.nan), None
+        actions, chosen, values, depths = zip(*self.rows or [blank], strict=True)
+        firsts, experimenters, conditions = zip(*self.trajectories or [(0, None, None)], strict=True)
+        starts = np.array([*firsts, len(values)], np.int64)
+        step = np.arange(len(values)) - starts[:-1].repeat(np.diff(starts))
+        named = any(name is not None for name in experimenters)
+        return Data(
+            self.problem.components,
+            self.problem.action_names,
+            np.concatenate(values),
+            np.roll(np.array(actions, np.int32), -1),
+            np.roll(chosen, -1),
+            starts,
+            step * (self.problem.data_settings.step or 1.0),
+            tuple(map(str, range(1, len(firsts) + 1))),
+            tuple(name or "" for name in experimenters) if named else None,
+            conditions if any(conditions) else None,
+            None if depths[0] is None else np.array([depth or 1.0 for depth in depths]),
+            source="online data",
+            symbols=getattr(self.problem, "symbols", None),
+        )
+
+
+class _Row:
+    """One new row, as much like `Data` as a measurement model's check needs."""
+
+    def __init__(self, history: _History, values: Floats) -> None:
+        self.history, self.values, self.columns = history, values, history.problem.components
+        self.depth = self.labels = None
+        self.symbols = getattr(history.problem, "symbols", None)
+
+    def where(self, _: int) -> str:
+        return f"online data, row {len(self.history.rows) + 1}"
+
+
+class Online:
+    """Make one with `solve(problem).online()`, then call `update` at each step.
+
+    At any moment it agrees with `infer` on the data so far.
+    """
+
+    def __init__(self, bank: Bank, likelihood: str | None = None, account: Pinned = None) -> None:
+        if not is_complete(bank.problem):
+            raise InputError(
+                f"{bank.problem.name} leaves out parameters, which cannot be estimated one step at a time: "
+                "give them, or use the `problem` of a result from earlier data"
+            )
+        self._bank, self._method = bank, Method.of(bank.problem, likelihood, account)
+        self._history = _History(bank.problem)
+        self._believed = choose_beliefs(bank, None, self._method)
+        # Beliefs that are restricted follow the data, so those scores are made afresh when they are read.
+        self._recursive = self._believed is not None or "biased" not in self._method.accounts(None)
+        self._actions = {name: index for index, name in enumerate(bank.problem.action_names)} | {
+            "?": UNRECORDED
+        }
+        self._arithmetic, self._step = "plain", np.zeros((1, STEP), np.int32)
+        self._filters: list[tuple[int, NDArray[np.intp], Filters]] = []  # panel, classes, their filters
+        self._active: list[Filters] = []
+        self._seats: dict[tuple[str | None, str | None], tuple[list[Filters], int, int]] = {}
+
+    def start(
+        self,
+        measurement: Any = None,
+        *,
+        experimenter: str | None = None,
+        condition: str | None = None,
+        depth: float | None = None,
+    ) -> None:
+        """Begin a trajectory from the initial distribution. The first `update` does this if you have not."""
+        if condition is not None:
+            one_of(condition, tuple(self._bank.problem.conditions), "condition")
+        history, readings = self._history, self._history.readings(measurement, depth)
+        history.trajectories.append((len(history.rows), experimenter, condition))
+        history.rows.append((NO_ACTION, False, readings.values, depth))
+        if (experimenter, condition) not in self._seats:
+            self._replay()
+            return
+        self._take_seat()
+        self._advance(len(self._bank.problem.action_names), False, readings)
+
+    def update(
+        self,
+        action: str | int | None,
+        measurement: Any = None,
+        *,
+        chosen: bool = True,
+        depth: float | None = None,
+    ) -> None:
+        """Take an action and the measurement that followed it.
+
+        Args:
+            action: a name, an index, "?" if it was not recorded, or None if the problem has no actions.
+            measurement: a number for each component, in order or by name; None or NaN is missing.
+            chosen: False if the design fixed the action, which is then not scored as a choice.
+            depth: the sequencing depth, for count models.
+        """
+        problem = self._bank.problem
+        if action is None and not problem.has_actions:
+            action = 0
+        index = self._actions.get(action) if isinstance(action, str) else None
+        index = action_index(problem, action) if index is None else index  # type: ignore[arg-type]
+        readings, chosen = self._history.readings(measurement, depth), chosen and problem.has_actions
+        if not self._history.rows:
+            self.start(depth=depth)
+        self._history.rows.append((index, chosen, readings.values, depth))
+        self._advance(index, chosen, readings)
+
+    def _advance(self, action: int, chosen: bool, readings: Readings) -> None:
+        self._step[0, ACTION], self._step[0, CHOSEN] = action, chosen
+        for filters in self._active:
+            filters.advance(self._step, readings)
+        if any(filters.any_underflowed() for filters in self._active):
+            self._arithmetic = "log"
+            self._replay()
+
+    def _replay(self) -> None:
+        """Make new filters, and take them through the history: for a new experimenter or design, or in logs."""
+        if not self._recursive:
+            return
+        data, bank = self.data, self._bank
+        self._scorer = scorer = Scorer(bank, data, self._method, self._believed)
+        self._filters, by_series = [], {}
+        for batch in bank.batches(range(bank.family.space.size)):
+            for holds, parts in scorer.series.items():
+                chunk, experts = scorer.prepared(batch, holds)
+                for panel, series in parts:
+                    filters = Filters(
+                        chunk, experts[panel], series.conditions, series.slots, bank.threads, self._arithmetic
+                    )
+                    filters.run(series)
+                    self._filters.append((panel, batch.rows, filters))
+                    by_series.setdefault(series, []).append(filters)
+        if any(filters.any_underflowed() for *_, filters in self._filters):
+            self._arithmetic = "log"
+            return self._replay()
+        seat_at = {first: (who, condition) for first, who, condition in self._history.trajectories}
+        self._seats = {
+            seat_at[int(series.rows[step])]: (group, series.table[step, DESIGN], series.table[step, SLOT])
+            for series, group in by_series.items()
+            for step in np.flatnonzero(series.table[:, ACTION] == len(data.action_names))
+        }
+        self._take_seat()
+
+    def _take_seat(self) -> None:
+        self._active, self._step[0, DESIGN], self._step[0, SLOT] = self._seats[
+            self._history.trajectories[-1][1:]
+        ]
+
+    @property
+    def data(self) -> Data:
+        """The data so far."""
+        return self._history.data()
+
+    def _scores(self, fresh: bool) -> tuple[Scorer, Scores]:
+        size = self._bank.family.space.size
+        if not self._filters:
+            data = self.data
+            scorer = Scorer(self._bank, data, self._method, choose_beliefs(self._bank, data, self._method))
+            return scorer, scorer.score(range(size))
+        scorer = self._scorer
+        if fresh or not all(panel.single for panel in scorer.panels):  # an average depends on the history
+            scorer = Scorer(self._bank, self.data, self._method, self._believed)
+        terms = [np.zeros((len(panel.runs), len(scorer.names), 2, size)) for panel in scorer.panels]
+        for panel, rows, filters in self._filters:
+            terms[panel][..., rows] += filters.scores()
+        return scorer, scorer.mix(terms)
+
+    @property
+    def log_likelihood(self) -> Floats:
+        """One for each candidate, in candidate order."""
+        return self._bank.family.space.per_candidate(self._scores(False)[1].log_likelihood)
+
+    @property
+    def posterior(self) -> Floats:
+        """One for each candidate, in candidate order; all 0 if the data are impossible."""
+        return course.posterior(self.log_likelihood, self._bank.family.space.log_prior())
+
+    def result(self) -> Result:
+        """The full result for the data so far."""
+        scorer, scores = self._scores(True)
+        job = Job(
+            self._bank.problem, scorer.data, self._method, 0, scorer.beliefs and scorer.beliefs.believed
+        )
+        return conclude(job, scorer, Tally.of(scorer, np.arange(self._bank.family.space.size), scores))
+
+    def __repr__(self) -> str:
+        return f"<Online {self._method.likelihood} inference on {self._bank.problem.name}: {len(self._history.rows):,} rows>"
