@@ -1,0 +1,88 @@
+"""The data as some weighted models see them, under one account of each experimenter."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasteeinfer.engine.bank import Batch
+from fasteeinfer.engine.family import Chunk, Holds
+from fasteeinfer.engine.series import Series
+from fasteeinfer.engine.smoothing import survey
+from fasteeinfer.engine.space import Settings
+from fasteeinfer.inference.scorer import Scorer
+from fasteeinfer.kernels.filter import CONVENTIONAL, EXACT, OWN, RUN, Experts
+from fasteeinfer.logspace import Floats
+
+
+class Account(NamedTuple):
+    """How one experimenter chose the actions."""
+
+    name: str | None = None  # None takes the actions as given
+    run: tuple[int, int, int, float] = (CONVENTIONAL, 0, OWN, 0.0)
+
+    @property
+    def sees_states(self) -> bool:
+        """Only then is an action evidence about the hidden state."""
+        return self.run[0] == EXACT
+
+
+class Part(NamedTuple):
+    """Some models, and some trajectories that they treat alike."""
+
+    batch: Batch
+    chunk: Chunk
+    experts: Experts
+    account: Account
+    trajectories: NDArray[np.intp]
+
+    @property
+    def tracking(self) -> Experts:
+        """The run that follows the hidden state."""
+        return self.experts._replace(
+            runs=np.array([(self.account if self.account.sees_states else Account()).run], RUN)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Lens:
+    scorer: Scorer  # builds and solves the models
+    settings: Settings
+    weights: Floats  # [model], summing to 1
+    accounts: Mapping[str | None, Account] = field(default_factory=dict)  # by experimenter
+    covered: float = 1.0  # the share of the posterior that these models hold
+
+    def account_of(self, trajectory: int) -> Account:
+        names = self.scorer.data.experimenters
+        return self.accounts.get(None if names is None else names[trajectory], Account())
+
+    def parts(self) -> Iterator[Part]:
+        data, bank = self.scorer.data, self.scorer.bank
+        groups: dict[Holds, dict[Account, list[int]]] = {}
+        planned = data.conditions is not None and self.scorer.method.likelihood != "conventional"
+        for index, condition in enumerate(data.conditions or [None] * len(data.trajectories)):
+            holds = bank.family.holds(condition) if planned else ()
+            groups.setdefault(holds, {}).setdefault(self.account_of(index), []).append(index)
+        for batch in bank.batches(self.settings):
+            for holds, by_account in groups.items():
+                chunk, (experts, *_) = self.scorer.prepared(batch, holds)
+                for account, members in by_account.items():
+                    runs = np.array([account.run], RUN)
+                    yield Part(batch, chunk, experts._replace(runs=runs), account, np.array(members))
+
+    def series(self, trajectories: NDArray[np.intp]) -> Series:
+        data = self.scorer.data
+        return Series.of(data, trajectories, np.zeros(len(data), np.int32), 1)
+
+    def survey(self, task: int) -> Floats:
+        """The smoother's `Sight.found` as [row, 2, entry], averaged over the models."""
+        total = np.zeros(0)
+        for part in self.parts():
+            series, weights = self.series(part.trajectories), self.weights[part.batch.rows]
+            found = survey(part.chunk, part.tracking, series, task, weights, self.scorer.bank.threads)
+            if not total.size:
+                total = np.zeros((len(self.scorer.data), *found.shape[1:]))
+            total[series.rows[series.rows >= 0]] += found[series.rows >= 0]
+        return np.minimum(total, 1.0)
