@@ -76,15 +76,15 @@ class Tally:
         return Findings(
             space.log_marginals(full),
             space.log_marginals(measured) if scorer.measures else None,
-            self._ranked(space, choices, log_evidence, by_posterior=True),
-            self._ranked(space, choices, log_evidence, by_posterior=False),
+            self.ranked(space, choices, log_evidence, by_posterior=True),
+            self.ranked(space, choices, log_evidence, by_posterior=False),
             log_evidence,
             self.attribution.tables(scorer),
             self.attribution.peak_settings,
             {"classes": space.size},
         )
 
-    def _ranked(self, space: Space, choices: Choices, log_evidence: float, by_posterior: bool) -> Ranked:
+    def ranked(self, space: Space, choices: Choices, log_evidence: float, by_posterior: bool) -> Ranked:
         """The best candidates, drawn from their classes best first."""
         heights = self.log_likelihood + (space.log_favourite(choices) if by_posterior else 0)
         level, varied = ties_with(heights.max()), [i for i, f in enumerate(space.factors) if f.unknowns]
