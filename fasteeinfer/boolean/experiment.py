@@ -45,11 +45,15 @@ def build_expert(
     table = validate(ExpertTable, given, "[expert]")
     if not actions:
         raise InputError("[expert]: an expert needs [actions] to choose from")
+    return expert_with(table, _goals(table, components, actions))
+
+
+def expert_with(table: ExpertTable, goals: tuple[Goal, ...]) -> Expert:
     by_name = table.confidence if isinstance(table.confidence, dict) else {}
     shared = None if isinstance(table.confidence, dict) else table.confidence
     if table.policy == "epsilon-greedy" and (highest := max([shared or 0, *by_name.values()])) > 1:
         raise InputError(f"[expert] confidence: q is a probability, so it cannot be {highest:g}")
-    return Expert(_goals(table, components, actions), table.policy, shared, by_name, table.tolerance)
+    return Expert(goals, table.policy, shared, by_name, table.tolerance)
 
 
 def _holds(table: Holds, components: tuple[str, ...], where: str) -> dict[int, bool]:

@@ -3,9 +3,8 @@
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +16,15 @@ from fasteeinfer.boolean.names import by_index, require_distinct
 from fasteeinfer.boolean.network import Network, check_size
 from fasteeinfer.boolean.parts import Action
 from fasteeinfer.boolean.wiring import Wiring
+from fasteeinfer.candidates import Candidate, CandidateGrid
 from fasteeinfer.errors import InputError, TooLargeError
 from fasteeinfer.files.data_settings import DataSettings
 from fasteeinfer.files.schema import NetworkTable, ProblemTable
-from fasteeinfer.files.validation import suggestion, validate
+from fasteeinfer.files.validation import validate
 from fasteeinfer.measurement import build_measurement
-from fasteeinfer.unknowns import Unknown
-
-Candidate = int | Sequence[Any] | Mapping[str, Any] | None
 
 
-class Problem:
+class Problem(CandidateGrid):
     """What is known of a Boolean network and its experiment, and what is to be inferred.
 
     The keyword arguments are a problem file's tables: `network`, and optionally `actions`, `expert`,
@@ -103,27 +100,6 @@ class Problem:
             probabilities[index] = 0.5
         return probabilities
 
-    @property
-    def truth(self) -> tuple[int, ...]:
-        """The true setting of each unknown, which `simulate` uses."""
-        return tuple(map(self._true_setting, self.unknowns))
-
-    def settings(self, candidate: Candidate) -> tuple[int, ...]:
-        """Each unknown's setting, from a candidate's index, its values in order, or its values by name.
-
-        Unknowns that a mapping leaves out are at their truth, as all are for None.
-        """
-        if candidate is None:
-            return self.truth
-        if isinstance(candidate, Integral):
-            return self._settings_at(int(candidate))
-        if isinstance(candidate, Mapping):
-            named = {name: _setting(self._unknown(name), value) for name, value in candidate.items()}
-            return tuple(named[u.name] if u.name in named else self._true_setting(u) for u in self.unknowns)
-        if not isinstance(candidate, Iterable) or len(values := list(candidate)) != len(self.unknowns):
-            raise InputError(f"a candidate is an index or {len(self.unknowns)} values, not {candidate!r}")
-        return tuple(map(_setting, self.unknowns, values))
-
     def network(self, candidate: Candidate = None) -> Network:
         """One candidate's network, the true one by default. Drivers have no rule, so they become inputs."""
         settings, unmodelled = self.settings(candidate), self.inputs + self.drivers
@@ -176,38 +152,9 @@ class Problem:
                 network.setdefault("bias" if unknown.kind == "bias" else "rules", {})[unknown.target] = value
         return self.replace(network=network)
 
-    def _unknown(self, name: str) -> Unknown:
-        by_name = {unknown.name: unknown for unknown in self.unknowns}
-        if name not in by_name:
-            raise InputError(f"{self.name}: {name!r} is not an unknown{suggestion(str(name), by_name)}")
-        return by_name[name]
-
-    def _true_setting(self, unknown: Unknown) -> int:
-        if unknown.truth is None:
-            key = "weight" if unknown.kind == "edge" else "truth"
-            raise InputError(
-                f"{self.name}: the unknown {unknown.name} has no `{key}`, so its true value is not known"
-            )
-        return unknown.truth
-
-    def _settings_at(self, index: int) -> tuple[int, ...]:
-        if not 0 <= index < self.n_candidates:
-            raise InputError(f"{self.name}: candidates run from 0 to {self.n_candidates - 1}, not {index}")
-        settings = []
-        for unknown in reversed(self.unknowns):
-            index, setting = divmod(index, len(unknown.values))
-            settings.append(setting)
-        return tuple(reversed(settings))
-
 
 def _count(count: int) -> str:
     return f"{count:,}" if count < 10**12 else f"about 10^{math.log10(count):.0f}"
-
-
-def _setting(unknown: Unknown, value: Any) -> int:
-    if value not in unknown.values:
-        raise InputError(f"{unknown.name} takes the values {list(unknown.values)}, not {value!r}")
-    return unknown.values.index(value)
 
 
 def _take_tables(tables: dict[str, Any]) -> tuple[dict[str, Any], Network | None]:

@@ -3,12 +3,14 @@
 import os
 import tomllib
 from pathlib import Path
+from typing import Any
 
 from fasteeinfer.boolean.problem import Problem
 from fasteeinfer.errors import InputError, TooLargeError
 from fasteeinfer.files.definitions import naming, read_definition
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+GENERAL_EXAMPLES = ("illustrative", "benchmark")  # functions in `tabular.examples`
 
 
 def example_names() -> list[str]:
@@ -22,11 +24,19 @@ def problem_path(problem: str | os.PathLike[str]) -> Path:
         return path
     if path.name in example_names():
         return EXAMPLES / f"{path.name}.toml"
-    raise InputError(f"{problem}: no such file; the bundled examples are {', '.join(example_names())}")
+    names = ", ".join([*example_names(), *GENERAL_EXAMPLES])
+    raise InputError(f"{problem}: no such file; the bundled examples are {names}")
 
 
-def load_problem(problem: str | os.PathLike[str]) -> Problem:
-    """Reads a problem file, or the bundled example "p53" or "gut". Paths in it are relative to its folder."""
+def load_problem(problem: str | os.PathLike[str]) -> Any:
+    """Reads a problem file, whose paths are relative to its folder, or a bundled example by name.
+
+    "p53" and "gut" are each a `Problem`; "illustrative" and "benchmark" are each a `TabularProblem`.
+    """
+    if problem in GENERAL_EXAMPLES and not os.path.isfile(problem):
+        from fasteeinfer.tabular import examples
+
+        return getattr(examples, str(problem))()
     path = problem_path(problem)
     with naming(problem):
         text = read_definition(path)

@@ -1,0 +1,35 @@
+"""A continuous theta: the function for `scipy.optimize` to minimise."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fasteeinfer.data import Data
+from fasteeinfer.engine.bank import Bank
+from fasteeinfer.errors import InputError
+from fasteeinfer.inference.method import Method
+from fasteeinfer.inference.scorer import Scorer
+from fasteeinfer.logspace import Floats
+from fasteeinfer.search.job import check_data
+from fasteeinfer.tabular.problem import TabularProblem
+
+
+def objective(
+    model: Callable[[Floats], TabularProblem], data: Data, likelihood: str | None = None
+) -> Callable[[ArrayLike], float]:
+    """Minus the log-likelihood, as a function of a vector theta; inf where the data are impossible.
+
+    `model(theta)` returns a problem with one candidate. With one candidate there is no other for an expert to
+    believe in, so the robust likelihood leaves out that account.
+    """
+
+    def minus_log_likelihood(theta: ArrayLike) -> float:
+        problem = model(np.asarray(theta, np.float64))
+        if problem.n_candidates != 1:
+            raise InputError(f"objective: the model must have one candidate, not {problem.n_candidates:,}")
+        check_data(problem, data)
+        scorer = Scorer(Bank(problem, 1), data, Method.of(problem, likelihood))
+        return -float(scorer.score(range(1)).log_likelihood[0])
+
+    return minus_log_likelihood
