@@ -12,13 +12,13 @@ from fasteeinfer.engine.bank import Bank
 from fasteeinfer.engine.family import Readings
 from fasteeinfer.engine.filtering import Filters
 from fasteeinfer.errors import InputError
-from fasteeinfer.facade import conclude
 from fasteeinfer.inference import course
 from fasteeinfer.inference.method import Method, Pinned, one_of
 from fasteeinfer.inference.scorer import Scorer, Scores
 from fasteeinfer.kernels.filter import ACTION, CHOSEN, DESIGN, SLOT, STEP
 from fasteeinfer.logspace import Floats
 from fasteeinfer.result import Result
+from fasteeinfer.search.exhaustive import conclude
 from fasteeinfer.search.job import Job, is_complete
 from fasteeinfer.search.pilot import choose_beliefs
 from fasteeinfer.search.tally import Tally

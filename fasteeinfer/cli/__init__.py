@@ -7,8 +7,10 @@ import click
 
 from fasteeinfer import __version__
 from fasteeinfer.cli.infer import infer
+from fasteeinfer.cli.merge import merge
 from fasteeinfer.cli.problems import example
 from fasteeinfer.cli.simulate import simulate
+from fasteeinfer.cli.study import study
 from fasteeinfer.errors import InputError
 
 
@@ -34,4 +36,6 @@ def main() -> None:
 
 main.add_command(example)
 main.add_command(infer)
+main.add_command(merge)
 main.add_command(simulate)
+main.add_command(study)

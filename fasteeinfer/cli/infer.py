@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from fasteeinfer.cli import options
+from fasteeinfer.cli import options, spread
 
 
 def deliver(result: Any, as_json: bool, out: Path | None) -> None:
@@ -33,14 +33,34 @@ def deliver(result: Any, as_json: bool, out: Path | None) -> None:
 @click.option(
     "--search", type=click.Choice(["auto", "exhaustive", "sample"]), default="auto", show_default=True
 )
+@click.option("--iterations", type=click.IntRange(1), help="Of each chain.  [default: until they agree]")
+@click.option("--seconds", type=click.FloatRange(0, min_open=True), help="A sampled search's time budget.")
+@click.option("--chains", type=click.IntRange(2), help="Independent runs of a sampled search.  [default: 4]")
+@spread.options
 @options.threads
 @options.seed
 @options.as_json
 @click.option("--out", type=options.OUTPUT, help="Save the result, with its inputs and seed, as JSON.")
-def infer(problem: str, data: str, as_json: bool, out: Path | None, **settings: Any) -> None:
+def infer(
+    problem: str,
+    data: str,
+    as_json: bool,
+    out: Path | None,
+    scheduler: str | None,
+    shard: str | None,
+    **settings: Any,
+) -> None:
     """Infer PROBLEM's unknowns from the table DATA."""
     import fasteeinfer as fe
 
-    options.check_outputs([out], [problem, data])
+    spread.check_shard(shard, out, json=as_json)
+    options.check_outputs([out, settings["checkpoint"]], [problem, data, scheduler])
     loaded = fe.load_problem(problem)
-    deliver(fe.infer(loaded, fe.read_data(data, loaded), progress=True, **settings), as_json, out)
+    table = fe.read_data(data, loaded)
+    with spread.connected(scheduler) as client:
+        if shard is None:
+            deliver(fe.infer(loaded, table, client=client, progress=True, **settings), as_json, out)
+        else:
+            spread.deliver_shard(
+                fe.infer_shard(loaded, table, shard, client=client, progress=True, **settings), out
+            )

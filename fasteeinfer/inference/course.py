@@ -8,12 +8,16 @@ from numpy.typing import NDArray
 
 from fasteeinfer.data import Data
 from fasteeinfer.engine.bank import Bank
+from fasteeinfer.engine.family import Family
 from fasteeinfer.engine.space import Settings
 from fasteeinfer.errors import ImpossibleDataError
 from fasteeinfer.inference.scorer import Scorer
 from fasteeinfer.logspace import Floats, shares
 from fasteeinfer.resources import require_memory
 from fasteeinfer.search.job import Job
+from fasteeinfer.search.pilot import prior_draws
+
+RETRACED = 10**6  # candidates that are worth scoring again, to find the row that rules out the last
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,19 +76,35 @@ def course(job: Job, bank: Bank, settings: Settings | None) -> Course:
 
 
 def refuse_impossible(job: Job, bank: Bank) -> NoReturn:
-    """Say at which row the last candidate was ruled out."""
+    """Say at which row the last candidate was ruled out: of them all, or of a sample if they are many."""
     data: Data = job.data
-    space, low, high = bank.family.space, 0, len(data) - 1
+    (candidates, every), low, high = _to_retrace(bank.family), 0, len(data) - 1
+    advice = "A noise of 0 or a confidence of 1 allows no exceptions."
     while low < high:  # narrow down, so that memory stays small however long the data are
         rows = np.unique(np.linspace(low, high, 33).astype(int))
         scorer = Scorer(bank, data, job.method, job.believed, np.searchsorted(rows, np.arange(len(data))))
         alive = np.zeros(scorer.shape[1], bool)
-        for first in range(0, space.size, scorer.batch_size):
-            classes = np.arange(first, min(first + scorer.batch_size, space.size))
-            alive |= (staged(scorer, classes)[0] + space.log_mass(space.choices(classes)) > -np.inf).any(1)
+        for first in range(0, len(candidates), scorer.batch_size):
+            alive |= (staged(scorer, candidates[first : first + scorer.batch_size])[0] > -np.inf).any(1)
+        if alive.all() or not len(candidates):  # a sampled search can miss the few that are possible
+            raise ImpossibleDataError(
+                f"{data.source}: the search met no candidate that can produce it. {advice}"
+            )
         stage = int(alive.argmin())
         low, high = rows[stage - 1] + 1 if stage else rows[0], rows[stage]
+    who = "no candidate"
+    if not every:
+        who = f"the search met no possible candidate, and none of {len(candidates):,} random ones"
     raise ImpossibleDataError(
-        f"{data.where(int(low))}: no candidate can produce this row's measurement and the action that led to it. "
-        "A noise of 0 or a confidence of 1 allows no exceptions."
+        f"{data.where(int(low))}: {who} can produce this row's measurement and the action that led to it. "
+        + advice
     )
+
+
+def _to_retrace(family: Family) -> tuple[NDArray[np.integer], bool]:
+    """The classes that the prior allows, or else settings drawn from it; and whether they are all there is."""
+    if family.problem.n_candidates <= RETRACED:
+        classes = np.arange(family.space.size)
+        return classes[family.space.log_mass(family.space.choices(classes)) > -np.inf], True
+    drawn = prior_draws(family.problem.unknowns, min(family.chunk_size, 4096))
+    return drawn[family.log_prior(drawn) > -np.inf], False

@@ -1,5 +1,7 @@
 """A quick look for good candidates, made before the real search so that every part of it agrees."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from fasteeinfer.data import Data
@@ -10,6 +12,7 @@ from fasteeinfer.inference.method import Method
 from fasteeinfer.inference.scorer import Scorer
 from fasteeinfer.logspace import Floats
 from fasteeinfer.progress import Tick, part_of, silent
+from fasteeinfer.unknowns import Unknown
 
 ALL_BELIEFS = 512, 1 << 16  # the most classes, and classes x hidden states, for every belief to be tried
 KEPT_BELIEFS = 8
@@ -51,6 +54,12 @@ def climb(scorer: Scorer, tick: Tick = silent) -> tuple[Settings, Floats]:
             here, height = around[found.argmax()], found.max()
     settings = np.frombuffer(b"".join(seen), np.int32).reshape(len(seen), -1)
     return settings, np.array(list(seen.values()))
+
+
+def prior_draws(unknowns: Sequence[Unknown], count: int) -> Settings:
+    """From each unknown's own prior, and the same every time."""
+    rng = np.random.default_rng(0)
+    return np.stack([rng.choice(len(u.prior), count, p=u.prior) for u in unknowns], 1).astype(np.int32)
 
 
 def choose_beliefs(bank: Bank, data: Data | None, method: Method, tick: Tick = silent) -> Believed | None:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +23,9 @@ class Tally:
     log_likelihood: Floats
     transition: Floats
     attribution: Attribution
-    # The weight of the others, by each factor's class: under the likelihood, then under its transition term.
-    folded: list[list[Floats]] = field(default_factory=list)
+    folded: list[Floats] = field(default_factory=list)  # the weight of the others, by each factor's class
+    # Likewise the conventional weight of every class, held or not. If empty, the transition term may serve.
+    measured: list[Floats] = field(default_factory=list)
 
     @classmethod
     def of(cls, scorer: Scorer, classes: NDArray[np.int64], scores: Scores) -> "Tally":
@@ -38,6 +40,17 @@ class Tally:
         return cls(classes, log_likelihood, scores.transition, attribution)
 
     @classmethod
+    def empty(cls) -> "Tally":
+        return cls(np.zeros(0, np.int64), np.zeros(0), np.zeros(0), Attribution([]))
+
+    @classmethod
+    def from_dict(cls, packed: dict[str, Any]) -> "Tally":
+        return cls(**packed | {"attribution": Attribution(**packed["attribution"])})
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"attribution": dict(vars(self.attribution))}
+
+    @classmethod
     def merged(cls, tallies: Sequence["Tally"]) -> "Tally":
         if len(tallies) == 1:
             return tallies[0]
@@ -47,35 +60,35 @@ class Tally:
             np.concatenate([tally.transition for tally in tallies]),
             reduce(Attribution.merge, (tally.attribution for tally in tallies)),
             reduce(_added, (tally.folded for tally in tallies)),
+            reduce(_added, (tally.measured for tally in tallies)),
         )
 
     def trimmed(self, space: Space) -> "Tally":
-        """With all but the leading classes folded into the sums."""
+        """With all but the leading classes folded into the sums. `measured` must already count them."""
         if len(self.classes) <= 2 * RANKED:
             return self
         choices = space.choices(self.classes)
         kept = np.zeros(len(choices), bool)
         for heights in self.log_likelihood, self.log_likelihood + space.log_favourite(choices):
             kept[_leading(heights)] = True
-        folded = _added(self.folded, self._fold(space, choices, ~kept))
-        return Tally(
-            self.classes[kept], self.log_likelihood[kept], self.transition[kept], self.attribution, folded
-        )
+        folded = _added(self.folded, weigh(space, choices[~kept], self.log_likelihood[~kept]))
+        held = self.classes[kept], self.log_likelihood[kept], self.transition[kept]
+        return Tally(*held, self.attribution, folded, self.measured)
 
-    def _fold(self, space: Space, choices: Choices, rows: NDArray[np.bool_] | slice) -> list[list[Floats]]:
-        log_mass = space.log_mass(choices := choices[rows])
-        return [
-            space.fold(choices, scores[rows] + log_mass) for scores in (self.log_likelihood, self.transition)
-        ]
+    def possible(self, space: Space) -> bool:
+        """Whether any class has a posterior above zero."""
+        alive = self.classes[self.log_likelihood > -np.inf]
+        return len(alive) == space.size or bool((space.log_mass(space.choices(alive)) > -np.inf).any())
 
     def findings(self, scorer: Scorer) -> Findings:
         space = scorer.bank.family.space
         choices = space.choices(self.classes)
-        full, measured = _added(self.folded, self._fold(space, choices, slice(None)))
+        full = _added(self.folded, weigh(space, choices, self.log_likelihood))
+        measured = self.measured or (weigh(space, choices, self.transition) if scorer.measures else None)
         log_evidence = float(log_sum(full[0]))
         return Findings(
             space.log_marginals(full),
-            space.log_marginals(measured) if scorer.measures else None,
+            None if measured is None else space.log_marginals(measured),
             self.ranked(space, choices, log_evidence, by_posterior=True),
             self.ranked(space, choices, log_evidence, by_posterior=False),
             log_evidence,
@@ -136,7 +149,10 @@ def _leading(heights: Floats) -> NDArray[np.intp]:
     return above[np.argsort(-heights[above], kind="stable")[:count]]
 
 
-def _added(first: list[list[Floats]], second: list[list[Floats]]) -> list[list[Floats]]:
-    if not first or not second:
-        return first or second
-    return [list(map(np.logaddexp, *pair)) for pair in zip(first, second, strict=True)]
+def weigh(space: Space, choices: Choices, log_likelihood: Floats) -> list[Floats]:
+    """Likelihood times prior, summed by each factor's class."""
+    return space.fold(choices, log_likelihood + space.log_mass(choices))
+
+
+def _added(first: list[Floats], second: list[Floats]) -> list[Floats]:
+    return list(map(np.logaddexp, first, second)) if first and second else first or second

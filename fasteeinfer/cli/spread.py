@@ -1,0 +1,78 @@
+"""The options that spread a command's work over a cluster or a job array, and that let it resume."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fasteeinfer.cli.options import OUTPUT
+from fasteeinfer.errors import InputError
+
+CONNECT_SECONDS = 10
+
+
+def options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds `scheduler`, `shard` and `checkpoint`."""
+    for option in (
+        click.option("--checkpoint", type=OUTPUT, help="Keep the work so far here, and resume from it."),
+        click.option("--shard", metavar="I/N", help="Do only this share, I from 0, into --out. See `merge`."),
+        click.option(
+            "--scheduler",
+            "--scheduler-file",
+            metavar="ADDRESS|FILE",
+            help="Run on a Dask cluster: its scheduler's address, or its scheduler file.",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def check_shard(shard: str | None, out: Path | None, **whole_only: Any) -> None:
+    """`whole_only` are the options that need a whole result."""
+    if shard is not None and out is None:
+        raise InputError("--shard needs --out, to name the file that `fasteeinfer merge` will read")
+    if shard is not None and (given := [name for name, value in whole_only.items() if value]):
+        raise InputError(f"a shard is not a whole result: give --{given[0]} to `fasteeinfer merge`")
+
+
+def deliver_shard(ledger: Any, out: Path | None) -> None:
+    ledger.save(out)
+    counts = f"{len(ledger.parts):,} of {ledger.work.parts:,} parts"
+    click.echo(f"Wrote shard {ledger.shard} ({counts}) to {out}.", err=True)
+
+
+@contextmanager
+def connected(scheduler: str | None) -> Iterator[Any]:
+    """A Dask client, or None."""
+    if scheduler is None:
+        yield None
+        return
+    is_file = os.path.isfile(scheduler)
+    if not is_file and ":" not in scheduler:
+        raise InputError(
+            f"{scheduler}: there is no such scheduler file, and an address reads tcp://HOST:PORT"
+        )
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("a cluster needs Dask: pip install 'fasteeinfer[cluster]'") from None
+    try:
+        address = _address_in(scheduler) if is_file else scheduler
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{scheduler}: cannot reach a Dask scheduler: {error}") from None
+    with client:
+        yield client
+
+
+def _address_in(path: str) -> str:
+    """Dask's own reader retries a file that it cannot parse, and does not say what was wrong."""
+    import json
+
+    content = json.loads(Path(path).read_bytes())
+    if not isinstance(content, dict) or not isinstance(content.get("address"), str):
+        raise ValueError("this file names no address")
+    return str(content["address"])

@@ -1,0 +1,113 @@
+"""What a search would cost, from counts of operations. No clock is read, so every node agrees."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fasteeinfer.data import Data
+from fasteeinfer.engine.bank import Bank
+from fasteeinfer.engine.family import Chunk, family_of
+from fasteeinfer.engine.filtering import BELIEF_BYTES
+from fasteeinfer.errors import TooLargeError
+from fasteeinfer.inference.method import Method
+from fasteeinfer.inference.scorer import Scorer
+from fasteeinfer.kernels.memory import LANE_BYTES
+from fasteeinfer.kernels.vector_math import WIDTH
+from fasteeinfer.search import exhaustive
+from fasteeinfer.search.pilot import KEPT_BELIEFS, prior_draws
+
+FEW = 20_000  # classes: a sampler would score more than this many
+LISTABLE = 10**24  # candidates: beyond this the classes are not even counted
+AFFORDABLE = 1500.0  # estimated seconds on one core that an exact answer is worth
+SAMPLED = 200_000  # candidates that a sampled search scores, very roughly
+SWEEPS = 40  # that it usually takes to be sure of the best actions
+SECONDS_PER_OPERATION, SECONDS_PER_STATE, SECONDS_PER_CLASS = 1e-9, 2e-9, 8e-7
+BASE_BYTES = 200e6  # the interpreter, its libraries and the kernels
+SAMPLE_STATES = 1 << 16
+
+
+class Estimate(NamedTuple):
+    """Good to a factor of a few. It leaves out the first compile, estimating parameters, and any pruning."""
+
+    search: str  # what "auto" chooses: "exhaustive" or "sample"
+    classes: int | None  # None if they are too many to count
+    seconds: float  # of that search, on the threads given
+    memory: float  # bytes
+    exhaustive_seconds: float  # on one core; infinite past the limit of an exhaustive search
+
+    @property
+    def reason(self) -> str:
+        """The choice, in words."""
+        chose = "An exhaustive" if self.search == "exhaustive" else "A sampled"
+        if self.classes is None:
+            return f"{chose} search was chosen: there are too many classes of candidates to score each."
+        return (
+            f"{chose} search was chosen: scoring all {self.classes:,} classes in full was estimated at "
+            f"{duration(self.exhaustive_seconds)} on one core."
+        )
+
+
+def duration(seconds: float) -> str:
+    """To two figures, in a unit that suits."""
+    units = (("years", 365.25 * 86400), ("days", 86400), ("hours", 3600), ("minutes", 60))
+    name, size = next((unit for unit in units if seconds >= 2 * unit[1]), ("seconds", 1))
+    return f"{float(f'{seconds / size:.2g}'):,.12g} {name}"
+
+
+def count_classes(problem: Any) -> int | None:
+    """None if an exhaustive search could not walk them."""
+    try:
+        size = family_of(problem).space.size if problem.n_candidates <= LISTABLE else math.inf
+    except TooLargeError:
+        return None
+    return int(size) if size <= exhaustive.MOST_CLASSES else None
+
+
+def estimate(
+    problem: Any, data: Data, method: Method, threads: int | None = None, budget: float | None = None
+) -> Estimate:
+    """The time and memory of `infer`. Parameters may be left out. `budget` is its `seconds`."""
+    classes = count_classes(problem)
+    if not getattr(problem, "noise_levels", True):  # the level does not change the cost
+        problem = problem.replace(network={"noise": 0.05})
+    bank = Bank(problem, threads)
+    scorer, chunks = Scorer(bank, data, method), _sample(bank, classes)
+    runs, goals = _runs(scorer), len(problem.expert.goals) if scorer.accuracy is not None else 0
+    count = sum(chunk.count for chunk in chunks)
+    operations = sum(c.work("step") * len(data) * runs + c.work("sweep") * SWEEPS * goals for c in chunks)
+    each = SECONDS_PER_OPERATION * operations / count + SECONDS_PER_STATE * bank.family.n_states
+    each += SECONDS_PER_CLASS
+    whole = math.inf if classes is None else classes * each
+    exact = classes is not None and (classes <= FEW or whole <= (AFFORDABLE if budget is None else budget))
+    seconds = whole if exact else SAMPLED * each if budget is None else budget
+
+    at_once = min(classes if exact and classes else 128, bank.family.chunk_size)
+    states = sum(len(chunk.examples) for chunk in chunks) / count * at_once
+    beliefs = min(runs * states * LANE_BYTES, max(BELIEF_BYTES, states * LANE_BYTES))
+    chunk_bytes = beliefs + (goals * len(data.action_names) + 2) * states * LANE_BYTES
+    chunk_bytes += sum(chunk.dynamics.program.nbytes for chunk in chunks) / count * at_once
+    side_by_side = bank.threads if not exact or (classes or 0) > FEW else 1
+    kept = 0 if not exact or exhaustive.streams(problem) else 64 * problem.n_candidates
+    memory = BASE_BYTES + side_by_side * chunk_bytes + 4 * bank.family.n_states * bank.threads + kept
+    return Estimate("exhaustive" if exact else "sample", classes, seconds / bank.threads, memory, whole)
+
+
+def _runs(scorer: Scorer) -> int:
+    """Of the filter, over the data. A biased expert's beliefs are not chosen yet: take the usual number."""
+    biased = any("biased" in scorer.method.accounts(name) for name in scorer.names)
+    return max(
+        len(panel.runs) + biased * KEPT_BELIEFS * len(panel.confidence.nodes) * len(panel.goals)
+        for panel in scorer.panels
+    )
+
+
+def _sample(bank: Bank, classes: int | None) -> list[Chunk]:
+    """A few blocks: of neighbouring classes from all over the space, or else of draws from the prior."""
+    blocks = max(1, min(16, SAMPLE_STATES // bank.family.n_states))
+    if classes is None:
+        candidates: Any = prior_draws(bank.problem.unknowns, blocks * WIDTH)
+    else:
+        firsts = np.array([(2 * block + 1) * classes // (2 * blocks) for block in range(blocks)])
+        candidates = np.unique(np.minimum((firsts // WIDTH * WIDTH)[:, None] + np.arange(WIDTH), classes - 1))
+    return [bank.solved(batch, (), None).chunk for batch in bank.batches(candidates)]
