@@ -70,12 +70,15 @@ class Exhaustive:
     """The search in parts: fixed ranges of classes, which do not depend on where or how it runs.
 
     `measure` tallies the conventional likelihood too, where it does not come free. Classes whose
-    log-likelihood cannot reach `floor` (`pruning.choose_floor`) get only that conventional pass.
+    log-likelihood cannot reach `floor` get only that conventional pass, unless they are `spared`.
     """
 
-    def __init__(self, job: Job, measure: bool = True, floor: float | None = None) -> None:
+    def __init__(
+        self, job: Job, measure: bool = True, floor: float | None = None, spared: Sequence[int] = ()
+    ) -> None:
         family = family_of(job.problem)
         self.job, self.measure, self.floor, self._space = job, measure, floor, family.space
+        self.spared = list(spared)
         worthwhile = PARTS[0] * self._space.size // family.chunk_size
         affordable = SUMS // sum(factor.size for factor in self._space.factors)
         parts = max(PARTS[0], min(PARTS[1], worthwhile, affordable))
@@ -84,7 +87,7 @@ class Exhaustive:
         self._scorers: dict[int, tuple[Scorer, Scorer]] = {}
 
     def options(self) -> dict[str, Any]:
-        return {"measure": self.measure, "floor": self.floor}
+        return {"measure": self.measure, "floor": self.floor, "spared": self.spared}
 
     def _scorers_on(self, bank: Bank) -> tuple[Scorer, Scorer]:
         """The job's, and the conventional one."""
@@ -122,7 +125,7 @@ class Exhaustive:
         else:
             measured = conventional.score(classes, tick).transition
             ceiling = measured + action_bound(scorer)
-            low = ceiling < self.floor
+            low = (ceiling < self.floor) & ~np.isin(classes, self.spared)
             tally, dropped = scan(scorer, classes[~low], tick), (ceiling + self._space.log_mass(choices))[low]
         return replace(tally, measured=weigh(self._space, choices, measured)), dropped
 

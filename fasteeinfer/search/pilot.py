@@ -48,7 +48,7 @@ def climb(scorer: Scorer, tick: Tick = silent) -> tuple[Settings, Floats]:
             tick(attempt / CLIMBS)
             around = np.tile(here, (len(moves), 1))
             around[np.arange(len(moves)), moves[:, 0]] = moves[:, 1]
-            found = heights(around)
+            found = heights(around).round(6)  # so that every processor takes the same path
             if not found.max() > height + 1e-9:
                 break
             here, height = around[found.argmax()], found.max()

@@ -1,6 +1,7 @@
 """Which classes need no more than a conventional pass, because no account of the actions could save them."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from fasteeinfer.inference.scorer import Scorer
 from fasteeinfer.progress import Tick, silent
 from fasteeinfer.search.pilot import climb
 
-MARGIN = math.log(1e9)  # what is dropped weighs this much less than any unknown's second-best value
+MOST_DROPPED = 1e-6  # of the posterior; the bound that a search reports is usually far lower
 
 
 def action_bound(scorer: Scorer) -> float:
@@ -39,17 +40,18 @@ def action_bound(scorer: Scorer) -> float:
     return float(total)
 
 
-def choose_floor(scorer: Scorer, tick: Tick = silent) -> float | None:
-    """A log-likelihood so low that all the classes below it move neither the posterior nor any log-odds.
+def plan_pruning(scorer: Scorer, tick: Tick = silent) -> dict[str, Any]:
+    """`Exhaustive`'s `floor` and `spared`, from a climb; nothing if it met no possible candidate.
 
-    Their priors sum to at most 1, so together they weigh less than exp(floor). A climb shows how much each
-    unknown's second-best value weighs at the least. None if it found nothing possible to compare with.
+    The priors of the classes below the floor sum to at most 1, so together they weigh less than exp(floor).
+    The best class met with each value of each unknown is spared, so that no value is left looking impossible.
     """
     settings, heights = climb(scorer, tick)
-    levels = [heights.max()]
-    for column in settings.T:
-        by_value = np.full(column.max() + 1, -np.inf)
-        np.maximum.at(by_value, column, heights)
-        levels.append(np.sort(by_value)[-2:][0])
-    finite = [level for level in levels if level > -np.inf]
-    return float(math.floor(min(finite) - MARGIN)) if finite else None  # whole, so that processors agree
+    if heights.max() == -np.inf:
+        return {}
+    order = np.argsort(-heights.round(6), kind="stable")[: np.isfinite(heights).sum()]
+    ranked = settings[order]
+    rows = np.concatenate([np.unique(column, return_index=True)[1] for column in ranked.T])
+    spared = np.unique(scorer.bank.family.space.classes_of(ranked[rows]))
+    floor = math.floor(heights.max() + math.log(MOST_DROPPED))  # whole, so that processors agree
+    return {"floor": float(floor), "spared": spared.tolist()}

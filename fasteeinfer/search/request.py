@@ -12,7 +12,7 @@ from fasteeinfer.inference.method import Method
 from fasteeinfer.progress import meter, part_of
 from fasteeinfer.search import cost, exhaustive
 from fasteeinfer.search.job import Job, check_data
-from fasteeinfer.search.pruning import choose_floor
+from fasteeinfer.search.pruning import plan_pruning
 
 QUICK = 10.0  # estimated seconds: a conventional search this short can wait until it is asked for
 WHEREABOUTS = ("name", "folder", "data", "source", "lines", "line_word", "notes")  # may differ between nodes
@@ -61,5 +61,5 @@ class Request:
                 return Inference(job, search, self.sampling, bank)
             streams = exhaustive.streams(problem)
             prunes = streams and self.method.likelihood != "conventional"
-            floor = choose_floor(job.scorer(bank), part_of(tick, 1, 2)) if prunes else None
-        return Inference(job, "exhaustive", {"measure": streams or not quick, "floor": floor}, bank)
+            pruning = plan_pruning(job.scorer(bank), part_of(tick, 1, 2)) if prunes else {}
+        return Inference(job, "exhaustive", {"measure": streams or not quick, **pruning}, bank)
