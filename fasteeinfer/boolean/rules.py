@@ -77,6 +77,12 @@ class ThresholdRule(_EdgeRule):
         edges.update(slot.source for slot in self.slots if slot.source is not None)
         return tuple(sorted(edges | {self.target} if self.keeps_at_tie else edges))
 
+    @property
+    def tie(self) -> float:
+        """A sum this close to 0 is a tie."""
+        largest = abs(self.bias) + sum(map(abs, self.known.values()))
+        return float(TIE * (largest + sum(max(map(abs, slot.values)) for slot in self.slots) or 1))
+
     @cached_property
     def _design(self) -> tuple[NDArray[np.float64], NDArray[np.float64], int]:
         """Partial sums over the top sources, then negated ones over the rest: per slot, and fixed.
@@ -89,8 +95,7 @@ class ThresholdRule(_EdgeRule):
         rows = np.zeros((len(self.sources) + 1, split + rest.shape[1]))
         rows[:n_top, :split], rows[n_top:-1, split:], rows[-1, :split] = top, -rest, 1
         row_of = dict(zip((*self.sources, None), rows, strict=True))
-        largest = abs(self.bias) + sum(map(abs, self.known.values()))
-        tie = TIE * (largest + sum(max(map(abs, slot.values)) for slot in self.slots) or 1)
+        tie = self.tie
         fixed = (self.bias - tie) * row_of[None] + sum(w * row_of[s] for s, w in self.known.items() if w)
         if self.keeps_at_tie:
             fixed += 2 * tie * row_of[self.target]
