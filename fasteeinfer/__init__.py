@@ -13,6 +13,7 @@ _HOMES = {
     "infer": "facade",
     "infer_shard": "facade",
     "merge": "cluster.shards",
+    "study_shard": "cluster.study",
     "load_result": "files.result_file",
     "load_solution": "solution",
     "solve": "solution",

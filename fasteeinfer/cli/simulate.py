@@ -21,7 +21,7 @@ def value_of(text: str) -> Any:
         return text.strip()
 
 
-def assignments(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Any] | None:
+def split(given: tuple[str, ...]) -> dict[str, str]:
     """NAME=VALUE options as a table."""
     table = {}
     for text in given:
@@ -30,22 +30,48 @@ def assignments(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -
             raise click.BadParameter(f"{text!r} should read NAME=VALUE")
         if name.strip() in table:
             raise click.BadParameter(f"{name.strip()!r} is given twice")
-        table[name.strip()] = value_of(value)
-    return table or None
+        table[name.strip()] = value
+    return table
+
+
+def assignments(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Any] | None:
+    return {name: value_of(text) for name, text in split(given).items()} or None
 
 
 def _protocol(_: click.Context, __: click.Parameter, text: str | None) -> str | list[str] | None:
     return text if text is None or text in PROTOCOLS else [name.strip() for name in text.split(",")]
 
 
-truth = click.option(
-    "--truth",
-    "candidate",
-    multiple=True,
-    callback=assignments,
-    metavar="UNKNOWN=VALUE",
-    help="In place of the file's true value, as in 'ATM->p53=0'. May be repeated.",
+_DESIGN = (
+    click.option(
+        "--account",
+        type=click.Choice(["expert", "observer", "biased", "protocol"], case_sensitive=False),
+        help="Who chooses the actions.  [default: expert; a coin if the problem has none]",
+    ),
+    click.option(
+        "--belief",
+        multiple=True,
+        callback=assignments,
+        metavar="UNKNOWN=VALUE",
+        help="What a biased expert gets wrong. May be repeated.  [default: drawn from the prior]",
+    ),
+    click.option(
+        "--protocol", callback=_protocol, help=f"Actions to repeat, as A,B,C, or: {', '.join(PROTOCOLS)}."
+    ),
+    click.option(
+        "--goal", type=click.IntRange(0), help="Which of the expert's goals, from 0.  [default: drawn]"
+    ),
+    click.option("--confidence", type=float, help="[default: the problem's, or else drawn from the prior]"),
+    click.option("--condition", "conditions", multiple=True, help="From [conditions]. May be repeated."),
+    click.option("--experimenter", "experimenters", multiple=True, help="A name. May be repeated."),
 )
+
+
+def design_options(command: Any) -> Any:
+    """Who chooses the actions, and under which conditions."""
+    for option in reversed(_DESIGN):
+        command = option(command)
+    return command
 
 
 @click.command()
@@ -53,26 +79,15 @@ truth = click.option(
 @click.option("--steps", type=click.IntRange(1), default=100, show_default=True, help="In each trajectory.")
 @click.option("--trajectories", type=click.IntRange(1), default=1, show_default=True)
 @options.seed
-@truth
 @click.option(
-    "--account",
-    type=click.Choice(["expert", "observer", "biased", "protocol"], case_sensitive=False),
-    help="Who chooses the actions.  [default: expert; a coin if the problem has none]",
-)
-@click.option(
-    "--belief",
+    "--truth",
+    "candidate",
     multiple=True,
     callback=assignments,
     metavar="UNKNOWN=VALUE",
-    help="What a biased expert gets wrong. May be repeated.  [default: drawn from the prior]",
+    help="In place of the file's true value, as in 'ATM->p53=0'. May be repeated.",
 )
-@click.option(
-    "--protocol", callback=_protocol, help=f"Actions to repeat, as A,B,C, or: {', '.join(PROTOCOLS)}."
-)
-@click.option("--goal", type=click.IntRange(0), help="Which of the expert's goals, from 0.  [default: drawn]")
-@click.option("--confidence", type=float, help="[default: the problem's, or else drawn from the prior]")
-@click.option("--condition", "conditions", multiple=True, help="From [conditions]. May be repeated.")
-@click.option("--experimenter", "experimenters", multiple=True, help="A name. May be repeated.")
+@design_options
 @options.threads
 @click.option(
     "--states", type=options.OUTPUT, help="Save the hidden states too, as a table of the same form."

@@ -35,7 +35,7 @@ def simulate(
     Args:
         problem: from `load_problem`, a `TabularProblem` or a `Solution`.
         steps: actions in each trajectory.
-        candidate: the truth: an index, or the unknowns' values in order or by name. By default, the problem's.
+        candidate: the truth: an index, or the unknowns' values in order or by name. By default the file's.
         account: who chooses the actions: "expert" (the default; a coin if the problem has none), "observer",
             "biased", "protocol", or a function from a `History` to an action. May be given by experimenter.
         belief: the candidate that a biased expert plans with. By default it is drawn from the prior.

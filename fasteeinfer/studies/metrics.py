@@ -1,0 +1,83 @@
+"""How well a run's scores point to its truth: the measures of the paper's section VI, and coverage."""
+
+from collections.abc import Sequence
+from functools import cached_property, reduce
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from fasteeinfer.engine.family import family_of
+from fasteeinfer.errors import TooLargeError
+from fasteeinfer.inference.findings import ties_with
+from fasteeinfer.logspace import Floats, shares
+from fasteeinfer.search.exhaustive import MOST_KEPT
+from fasteeinfer.simulation.worlds import candidate_index
+
+METRICS = ("true_rate", "error", "max_posterior", "coverage", "dynamics_rate", "impossible")
+CREDIBLE = 0.9
+
+
+class Judge:
+    """Judges scores of one problem's classes. Candidates that tie share the credit, as if drawn by lot."""
+
+    def __init__(self, problem: Any) -> None:
+        if problem.n_candidates > MOST_KEPT:
+            raise TooLargeError(
+                f"a study scores every candidate in every run, and {problem.name} has over {MOST_KEPT:,}: "
+                "make fewer things unknown"
+            )
+        self.problem, space = problem, family_of(problem).space
+        self._log_prior = space.log_prior()
+        self._class_of = np.nan_to_num(space.per_candidate(np.arange(float(space.size)))).astype(np.intp)
+
+    @cached_property
+    def _thetas(self) -> Floats:
+        count = self.problem.n_candidates
+        return np.array([self.problem.theta(index) for index in range(count)], float).reshape(count, -1)
+
+    def distances(self, truth: tuple[int, ...]) -> Floats:
+        """Each candidate's L1 distance from the truth. Two different rules are 1 apart."""
+        if hasattr(self.problem, "theta"):
+            return np.asarray(
+                np.abs(self._thetas - self._thetas[candidate_index(self.problem, truth)]).sum(1)
+            )
+        gaps = []
+        for unknown, setting in zip(self.problem.unknowns, truth, strict=True):
+            numeric = all(isinstance(value, Real) for value in unknown.values)
+            values = np.array(unknown.values) if numeric else np.arange(len(unknown.values))
+            gaps.append(np.abs(values - values[setting]) if numeric else values != setting)
+        return reduce(np.add.outer, gaps, np.zeros(1)).ravel()
+
+    def judge(self, by_class: Floats, truths: Sequence[tuple[int, ...]]) -> Floats:
+        """[metric, run, stage], from log-likelihoods [run, stage, class]."""
+        distances = {truth: self.distances(truth) for truth in set(truths)}
+        indices = np.array([candidate_index(self.problem, truth) for truth in truths])
+        heights = by_class.take(self._class_of, 2) + self._log_prior
+        impossible = heights.max(2) == -np.inf
+        heights[impossible] = self._log_prior  # nothing was learnt
+        posterior = shares(heights, 2)[0]
+        winners = heights >= _level(heights.max(2, keepdims=True))
+        count, runs = winners.sum(2), np.arange(len(truths))
+        alike = self._class_of == self._class_of[indices, None]
+        return np.array(
+            [
+                winners[runs, :, indices] / count,
+                np.einsum("rsc,rc->rs", winners, np.array([distances[truth] for truth in truths])) / count,
+                posterior.max(2),
+                _coverage(heights, posterior, heights[runs, :, indices], posterior[runs, :, indices]),
+                (winners & alike[:, None]).sum(2) / count,
+                impossible,
+            ]
+        )
+
+
+_level = np.vectorize(ties_with, otypes=[float])
+
+
+def _coverage(heights: Floats, posterior: Floats, true_height: Floats, true_mass: Floats) -> Floats:
+    """The chance that the smallest credible set holds the truth."""
+    above = heights > -_level(-true_height)[..., None]
+    tied = (heights >= _level(true_height)[..., None]).sum(2) - above.sum(2)
+    lacking = CREDIBLE - 1e-12 - np.einsum("rsc,rsc->rs", above, posterior)
+    return np.asarray(np.clip(np.ceil(lacking / np.maximum(true_mass, 1e-300)), 0, tied) / tied)

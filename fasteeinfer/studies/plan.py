@@ -1,0 +1,211 @@
+"""A study as fixed parts, which can be run anywhere and in any order."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from fasteeinfer.data import Data
+from fasteeinfer.engine.bank import Bank
+from fasteeinfer.errors import InputError
+from fasteeinfer.files import store
+from fasteeinfer.files.inputs import pack_problem, unpack_problem
+from fasteeinfer.progress import Tick, part_of, silent
+from fasteeinfer.resources import require_memory
+from fasteeinfer.simulation.priors import draw_settings
+from fasteeinfer.simulation.simulator import Simulator, whole_number
+from fasteeinfer.solution import Solution
+from fasteeinfer.studies.metrics import METRICS, Judge
+from fasteeinfer.studies.scoring import score_runs
+from fasteeinfer.studies.settings import ASSUMED_KEYS, SIMULATED_KEYS, Axes, Setting, axes_of, lay_out
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+STAGES = 10  # reported on the way, if only the last is given
+PART_RUNS, PART_ROWS, LEAST_PARTS = 100, 200_000, 8
+KEPT_Q = 1 << 27  # entries of Q worth keeping between runs
+
+
+class Run(NamedTuple):
+    truth: tuple[int, ...]
+    data: Data
+    states: np.ndarray
+    rng: np.random.Generator  # for anything more that is drawn about it
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Make one with `Plan.of`, which takes the arguments of `study`."""
+
+    problem: Any
+    runs: int
+    steps: list[int]
+    likelihoods: list[str | None]
+    fixed: dict[str, Any]
+    vary: Axes
+    assume: Axes
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        problem: Any,
+        runs: int = 200,
+        steps: int | Iterable[int] = 100,
+        *,
+        likelihoods: str | Sequence[str] | None = None,
+        vary: Mapping[str, Any] | None = None,
+        assume: Mapping[str, Any] | None = None,
+        seed: int = 0,
+        **fixed: Any,
+    ) -> "Plan":
+        problem = problem.problem if isinstance(problem, Solution) else problem
+        if isinstance(vary, Mapping) and "steps" in vary:  # one simulation serves every length
+            steps, vary = vary["steps"], {key: values for key, values in vary.items() if key != "steps"}
+        if likelihoods is None:
+            likelihoods = ["robust", "conventional"] if problem.expert else ["conventional"]
+        plan = cls(
+            problem,
+            whole_number(runs, 1, "runs"),
+            _stages(steps),
+            list(dict.fromkeys([likelihoods] if isinstance(likelihoods, str) else likelihoods)) or [None],
+            {key: value for key, value in fixed.items() if value is not None},
+            axes_of(vary, SIMULATED_KEYS, "vary"),
+            axes_of(assume, ASSUMED_KEYS, "assume"),
+            whole_number(seed, 0, "seed"),
+        )
+        for setting in plan.settings:  # bad input is refused before any work
+            Simulator(Bank(setting.problem), setting.design)
+        cells = sum(len(setting.analyses) for setting in plan.settings) * len(plan.steps) * len(METRICS)
+        require_memory(24 * cells * plan.runs, f"The outcomes of {plan.runs:,} runs")
+        return plan
+
+    @cached_property
+    def settings(self) -> list[Setting]:
+        return lay_out(self.problem, self.steps[-1], self.likelihoods, self.fixed, self.vary, self.assume)
+
+    @cached_property
+    def _shares(self) -> list[tuple[int, range]]:
+        """Each part's setting and runs."""
+        shares = []
+        for index, setting in enumerate(self.settings):
+            rows = setting.design.trajectories * (self.steps[-1] + 1)
+            size = max(1, min(PART_RUNS, PART_ROWS // rows, self.runs * len(self.settings) // LEAST_PARTS))
+            shares += [(index, range(self.runs)[first : first + size]) for first in range(0, self.runs, size)]
+        return shares
+
+    @property
+    def parts(self) -> int:
+        return len(self._shares)
+
+    @cached_property
+    def _equipment(self) -> Any:
+        """A setting's simulator, and the solved models and judge of each problem. Parts share them."""
+
+        @lru_cache(2)
+        def equip(index: int, threads: int | None) -> tuple[Simulator, dict[Any, tuple[Bank, Judge]]]:
+            setting, tools = self.settings[index], {}
+            for problem in dict.fromkeys(analysis.problem for analysis in setting.analyses):
+                judge, family = Judge(problem), Bank(problem).family
+                small = family.space.size * family.n_states * len(problem.action_names) <= KEPT_Q
+                tools[problem] = Bank(problem, threads, keep=small), judge
+            return Simulator(Bank(setting.problem, threads), setting.design), tools
+
+        return equip
+
+    def simulate(self, setting: int, run: int, threads: int | None = None) -> Run:
+        """One run, which depends on nothing but the seed and these two numbers."""
+        simulator, truth = self._equipment(setting, threads)[0], self.settings[setting].truth
+        rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(setting, run)))
+        truth = draw_settings(simulator.problem, rng) if truth is None else truth
+        return Run(truth, *simulator.draw(truth, rng), rng)
+
+    def run(self, part: int, threads: int | None = None, tick: Tick = silent) -> dict[str, Any]:
+        """The part's number, and its `outcomes` [analysis, metric, run, stage]."""
+        if not 0 <= part < self.parts:
+            raise InputError(f"this study's parts run from 0 to {self.parts - 1}, not {part}")
+        index, numbers = self._shares[part]
+        setting, tools, runs = self.settings[index], self._equipment(index, threads)[1], []
+        for number in numbers:
+            tick(0)
+            runs.append(self.simulate(index, number, threads))
+        outcomes = np.empty((len(setting.analyses), len(METRICS), len(runs), len(self.steps)))
+        for place, analysis in enumerate(setting.analyses):
+            (bank, judge), ticks = tools[analysis.problem], part_of(tick, place, len(setting.analyses))
+            truths = [_restated(run.truth, setting.problem, analysis.problem) for run in runs]
+            for some, scores in score_runs(
+                bank, [run.data for run in runs], analysis.method, self.steps, ticks
+            ):
+                outcomes[place, :, some] = judge.judge(scores, truths[some])
+        return {"part": part, "outcomes": outcomes}
+
+    def conclude(self, results: Sequence[Mapping[str, Any]]) -> "pd.DataFrame":
+        """The table, from what `run` returned for every part, in any order."""
+        import pandas as pd
+
+        if sorted(result["part"] for result in results) != list(range(self.parts)):
+            raise InputError(f"this study needs each of its {self.parts} parts exactly once")
+        by_setting: list[list[np.ndarray]] = [[] for _ in self.settings]
+        for result in sorted(results, key=lambda result: result["part"]):
+            by_setting[self._shares[result["part"]][0]].append(result["outcomes"])
+        tables = [
+            summarise(setting.labels | analysis.labels, self.steps, dict(zip(METRICS, outcomes, strict=True)))
+            for setting, pieces in zip(self.settings, by_setting, strict=True)
+            for analysis, outcomes in zip(setting.analyses, np.concatenate(pieces, 2), strict=True)
+        ]
+        return pd.concat(tables, ignore_index=True)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain tables and arrays, which `files.store` can encode."""
+        packed = self._with_problems(vars(self), pack_problem)
+        try:
+            store.dumps([packed[name] for name in ("fixed", "vary", "assume")])
+        except TypeError:
+            raise InputError("a study whose experimenter is a function runs only in this process") from None
+        return packed
+
+    @classmethod
+    def from_dict(cls, packed: Mapping[str, Any]) -> "Plan":
+        return cls(**cls._with_problems(packed, unpack_problem))
+
+    @classmethod
+    def _with_problems(cls, content: Mapping[str, Any], convert: Any) -> dict[str, Any]:
+        fields = {name: content[name] for name in cls.__dataclass_fields__}
+        fields["problem"] = convert(fields["problem"])
+        for name in "vary", "assume":
+            if "problem" in (axes := fields[name]):
+                fields[name] = axes | {"problem": [(label, convert(each)) for label, each in axes["problem"]]}
+        return fields
+
+
+def summarise(labels: Mapping[str, Any], steps: Sequence[int], outcomes: Mapping[str, Any]) -> "pd.DataFrame":
+    """A row for each stage, with the mean and standard error of each of `outcomes` [run, stage]."""
+    import pandas as pd
+
+    columns = {**labels, "steps": steps}
+    for name, values in outcomes.items():
+        columns["runs"], columns[name] = len(values), values.mean(0)
+        if name != "impossible":
+            columns[f"{name}_se"] = values.std(0, ddof=1) / len(values) ** 0.5 if len(values) > 1 else np.nan
+    return pd.DataFrame(columns)
+
+
+def _stages(steps: Any) -> list[int]:
+    if isinstance(steps, Integral) or not isinstance(steps, Iterable):
+        last = whole_number(steps, 1, "steps")
+        steps = [-(-last * stage // STAGES) for stage in range(1, STAGES + 1)]
+    if not (stages := sorted({whole_number(count, 1, "steps") for count in steps})):
+        raise InputError("steps: give at least one")
+    return stages
+
+
+def _restated(truth: tuple[int, ...], simulated: Any, assumed: Any) -> tuple[int, ...]:
+    """The truth, in terms of the unknowns of the problem that inference assumes."""
+    if assumed.unknowns == simulated.unknowns:
+        return truth
+    values = {u.name: u.values[setting] for u, setting in zip(simulated.unknowns, truth, strict=True)}
+    return tuple(assumed.settings({u.name: values[u.name] for u in assumed.unknowns if u.name in values}))
