@@ -18,6 +18,10 @@ from fasteeinfer.search.job import Job
 if TYPE_CHECKING:
     import pandas as pd
 
+    from fasteeinfer.explain.advice import Advice
+    from fasteeinfer.explain.fit import Check
+    from fasteeinfer.explain.states import States
+
 
 class Result:
     """The posterior over a problem's candidates. Printing it gives a summary; each table is a DataFrame.
@@ -169,6 +173,35 @@ class Result:
                 len(candidates), -1
             )
         return course.course(self.job, Bank(self.problem, self.threads), settings)
+
+    def states(self, candidates: Sequence[Any] | None = None) -> "States":
+        """The hidden states, `filtered`, `smoothed` and as a `path`: under the leading models, or these."""
+        from fasteeinfer.explain.states import States
+
+        return States(self, candidates)
+
+    def surprises(self, count: int | None = 5) -> "pd.DataFrame":
+        """The `count` most surprising measurements, then as many actions; None gives every step's."""
+        from fasteeinfer.explain.surprises import surprises
+
+        return surprises(self, count)
+
+    def check(self, level: float = 0.01, seed: int = 0) -> "Check":
+        """Whether the leading models could have produced the data. `level` is the rate of false alarms."""
+        from fasteeinfer.explain.fit import check
+
+        return check(self, level, seed)
+
+    def next_action(
+        self, trajectory: int | str = -1, *, horizon: int = 2, samples: int = 500, seed: int = 0
+    ) -> "Advice":
+        """The best action for the goal at the end of a trajectory, and the one expected to teach most.
+
+        What an action teaches is averaged over `samples` imagined futures of `horizon` steps.
+        """
+        from fasteeinfer.explain.advice import next_action
+
+        return next_action(self, trajectory, horizon, samples, seed)
 
     def to_dict(self) -> dict[str, Any]:
         """The summary that `--json` prints. Numbers that are not finite become None."""

@@ -6,9 +6,11 @@ from typing import Any
 import click
 
 from fasteeinfer import __version__
+from fasteeinfer.cli.explain import explain, identifiability
 from fasteeinfer.cli.infer import infer
 from fasteeinfer.cli.merge import merge
 from fasteeinfer.cli.problems import example
+from fasteeinfer.cli.reproduce import reproduce
 from fasteeinfer.cli.simulate import simulate
 from fasteeinfer.cli.study import study
 from fasteeinfer.errors import InputError
@@ -35,7 +37,10 @@ def main() -> None:
 
 
 main.add_command(example)
+main.add_command(explain)
+main.add_command(identifiability)
 main.add_command(infer)
 main.add_command(merge)
 main.add_command(simulate)
 main.add_command(study)
+main.add_command(reproduce)

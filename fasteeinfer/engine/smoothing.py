@@ -61,7 +61,7 @@ class Passes:
         ahead: NDArray[np.void],
         horizon: int = 1,
     ) -> tuple[Floats, Floats, Floats]:
-        """`Sight.found` [step, 2, entry, candidate], `Sight.overlap` [step, candidate], and the evidence's scale."""
+        """`Sight.found` [step, 2, entry, candidate], `overlap` [step, candidate] and `Evidence.removed`."""
         evidence, blocks = self.chunk.evidence(readings, self.logs), len(self._dynamics.blocks)
         steps = Steps(table, self._moves, evidence.table, evidence.by_lane, 0.0, 0.0)
         probe = np.full((2, 2 * self.entries), 0.0 if self.logs else 1.0)

@@ -12,8 +12,9 @@ from fasteeinfer.engine.family import Chunk, Holds
 from fasteeinfer.engine.series import Series
 from fasteeinfer.engine.smoothing import survey
 from fasteeinfer.engine.space import Settings
+from fasteeinfer.inference.accounts import Panel
 from fasteeinfer.inference.scorer import Scorer
-from fasteeinfer.kernels.filter import CONVENTIONAL, EXACT, OWN, RUN, Experts
+from fasteeinfer.kernels.filter import CONVENTIONAL, EXACT, OWN, PAPER, RUN, Experts
 from fasteeinfer.logspace import Floats
 
 
@@ -22,6 +23,14 @@ class Account(NamedTuple):
 
     name: str | None = None  # None takes the actions as given
     run: tuple[int, int, int, float] = (CONVENTIONAL, 0, OWN, 0.0)
+
+    @classmethod
+    def likeliest(cls, name: str, panel: Panel, chances: Floats) -> "Account":
+        """The best goal and kind in `chances` [confidence, goal, kind], at their mean confidence."""
+        goal, kind = divmod(int(chances.sum(0).argmax()), len(panel.kinds))
+        mode, _, belief, _ = panel.runs[panel.measures + goal * len(panel.kinds) + kind].item()
+        confidence = np.average(panel.confidence.grid, weights=chances[:, goal, kind])
+        return cls(name, (EXACT if mode == PAPER else mode, goal, belief, float(confidence)))
 
     @property
     def sees_states(self) -> bool:
@@ -58,12 +67,13 @@ class Lens:
         names = self.scorer.data.experimenters
         return self.accounts.get(None if names is None else names[trajectory], Account())
 
-    def parts(self) -> Iterator[Part]:
+    def parts(self, only: int | None = None) -> Iterator[Part]:
+        """Of every trajectory, or of one."""
         data, bank = self.scorer.data, self.scorer.bank
         groups: dict[Holds, dict[Account, list[int]]] = {}
-        planned = data.conditions is not None and self.scorer.method.likelihood != "conventional"
-        for index, condition in enumerate(data.conditions or [None] * len(data.trajectories)):
-            holds = bank.family.holds(condition) if planned else ()
+        planned = self.scorer.accuracy is not None or self.scorer.beliefs is not None
+        for index in range(len(data.trajectories)) if only is None else [only]:
+            holds = bank.family.holds(data.conditions[index]) if planned and data.conditions else ()
             groups.setdefault(holds, {}).setdefault(self.account_of(index), []).append(index)
         for batch in bank.batches(self.settings):
             for holds, by_account in groups.items():

@@ -58,11 +58,13 @@ class Measurement(ABC):
         density[missing] = 0.0
         return density.reshape(len(doubled), len(self.components), 2)
 
-    def draw(self, states: NDArray[np.uint8], rng: np.random.Generator) -> tuple[Floats, Floats | None]:
+    def draw(
+        self, states: NDArray[np.uint8], rng: np.random.Generator, depth: Floats | None = None
+    ) -> tuple[Floats, Floats | None]:
         """Readings [row, component] for hidden states [row, component], and their depths if there are any."""
         self._require_complete()
-        depth = None if self.depth is None else np.full(len(states), self.depth)
-        return self._draw(states.astype(bool), rng).astype(np.float64, copy=False), depth
+        values = self._draw(states.astype(bool), rng, depth).astype(np.float64, copy=False)
+        return values, np.full(len(states), self.depth) if depth is None and self.depth else depth
 
     def mean(self, depth: float | None = None) -> Floats:
         """The expected reading, as [component, 2] for off and on."""
@@ -144,7 +146,9 @@ class Measurement(ABC):
         """Log densities [row, 2 * component] of readings that are each given twice; may overwrite them."""
 
     @abstractmethod
-    def _draw(self, on: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[Any]: ...
+    def _draw(
+        self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None
+    ) -> NDArray[Any]: ...
 
     @abstractmethod
     def _mean(self, depth: float) -> Floats: ...

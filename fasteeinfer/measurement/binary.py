@@ -34,7 +34,9 @@ class Bernoulli(Measurement):
     def _log_density(self, doubled: Floats, depth: Floats | None) -> Floats:
         return np.where(doubled == 1, np.log(self._one), np.log(self._zero))
 
-    def _draw(self, on: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[np.bool_]:
+    def _draw(
+        self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None
+    ) -> NDArray[np.bool_]:
         return rng.random(on.shape) < np.where(on, self._one[1::2], self._one[::2])
 
     def _mean(self, depth: float) -> Floats:

@@ -29,7 +29,7 @@ class Gaussian(Measurement):
         doubled *= doubled
         return np.subtract(constant, doubled, out=doubled)
 
-    def _draw(self, on: NDArray[np.bool_], rng: np.random.Generator) -> Floats:
+    def _draw(self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None) -> Floats:
         noise = self.values["sd"] * rng.standard_normal(on.shape)
         return self.values["baseline"] + self.values["shift"] * on + noise
 
@@ -60,8 +60,8 @@ class LogNormal(Gaussian):
         positive += super()._log_density(logs, depth)
         return np.where(doubled == 0, np.log(self._zero), positive)
 
-    def _draw(self, on: NDArray[np.bool_], rng: np.random.Generator) -> Floats:
-        positive = np.exp(super()._draw(on, rng))
+    def _draw(self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None) -> Floats:
+        positive = np.exp(super()._draw(on, rng, depth))
         zero = rng.random(on.shape) < np.where(on, self.values["zero_on"], self.values["zero_off"])
         return np.where(zero, 0.0, positive)
 

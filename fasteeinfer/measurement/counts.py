@@ -41,17 +41,19 @@ class Poisson(Measurement):
         log_mean = self._log_mean(depth)
         return doubled * log_mean - np.exp(log_mean) - gammaln(doubled[:, ::2] + 1).repeat(2, axis=1)
 
-    def _means_of(self, on: NDArray[np.bool_]) -> Floats:
-        log_mean = self._log_mean(None)
-        if log_mean.max() > np.log(LARGEST_COUNT):
+    def _means_of(self, on: NDArray[np.bool_], depth: Floats | None) -> Floats:
+        log_mean = self._log_mean(depth)
+        if log_mean.max(initial=0) > np.log(LARGEST_COUNT):
             raise InputError(
                 f"[observation] gives mean counts above {LARGEST_COUNT:g}: "
                 f"under the {self.name} model, baseline and shift are natural logs"
             )
-        return np.where(on, np.exp(log_mean[1::2]), np.exp(log_mean[::2]))
+        return np.where(on, np.exp(log_mean[..., 1::2]), np.exp(log_mean[..., ::2]))
 
-    def _draw(self, on: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[np.int64]:
-        return rng.poisson(self._means_of(on))
+    def _draw(
+        self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None
+    ) -> NDArray[np.int64]:
+        return rng.poisson(self._means_of(on, depth))
 
     def _mean(self, depth: float) -> Floats:
         return depth * np.exp(self._log_rate)
@@ -102,9 +104,11 @@ class NegativeBinomial(Poisson):
         log_odds = self._log_mean(depth) - np.log(size)
         return ways + doubled * log_odds - (doubled + size) * np.logaddexp(0, log_odds)
 
-    def _draw(self, on: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[np.int64]:
+    def _draw(
+        self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None
+    ) -> NDArray[np.int64]:
         dispersion = self.values["dispersion"]
-        return rng.poisson(rng.gamma(1 / dispersion, self._means_of(on) * dispersion))
+        return rng.poisson(rng.gamma(1 / dispersion, self._means_of(on, depth) * dispersion))
 
     def update(self, sample: Sample, on: Floats, tied: frozenset[str], last: Values | None) -> Values:
         given = self.values["dispersion"]

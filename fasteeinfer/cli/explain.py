@@ -1,0 +1,82 @@
+"""`fasteeinfer explain` and `fasteeinfer identifiability`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fasteeinfer.cli import options
+
+
+def _records(table: Any) -> Any:
+    from fasteeinfer.inference.tables import plain
+
+    return plain(table.to_dict("records"))
+
+
+def _text(table: Any) -> str:
+    from fasteeinfer.report.text import printable
+
+    table = table.map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
+    return str(table.to_string(index=False, na_rep="", float_format="{:.4g}".format))
+
+
+@click.command()
+@click.argument("result")
+@click.option("--count", type=click.IntRange(1), default=5, show_default=True, help="Surprises of each kind.")
+@click.option("--trajectory", help="The one to advise on.  [default: the last]")
+@click.option("--states", type=options.OUTPUT, help="Write every row's hidden states here, as CSV.")
+@options.threads
+@options.seed
+@options.as_json
+def explain(
+    result: str,
+    count: int,
+    trajectory: str | None,
+    states: Path | None,
+    threads: int | None,
+    seed: int,
+    as_json: bool,
+) -> None:
+    """Explain a RESULT saved by `infer --out`: its fit, surprises, hidden states and what to do next."""
+    import fasteeinfer as fe
+
+    options.check_outputs([states], [result])
+    loaded = fe.load_result(result)
+    loaded.threads = threads
+    advice = None
+    if len(loaded.problem.action_names) > 1:
+        advice = loaded.next_action(-1 if trajectory is None else trajectory, seed=seed)
+    check, surprises, hidden = loaded.check(seed=seed), loaded.surprises(count), loaded.states()
+    if states is not None:
+        hidden.save(states)
+    last = hidden.smoothed.groupby(level="trajectory", sort=False).tail(1).reset_index(allow_duplicates=True)
+    if as_json:
+        content = {
+            "check": vars(check) | {"tests": _records(check.tests)},
+            "surprises": _records(surprises),
+            "last_states": _records(last),
+            "next_action": advice and vars(advice) | {"actions": _records(advice.actions)},
+        }
+        click.echo(json.dumps(content, allow_nan=False))
+        return
+    click.echo(f"{check!r}\n\nMost surprising steps\n{_text(surprises)}")
+    click.echo(f"\nHidden states at the end of each trajectory\n{_text(last.round(3))}")
+    if advice is not None:
+        click.echo(f"\n{advice!r}")
+
+
+@click.command()
+@click.argument("problem")
+@options.threads
+@options.seed
+@options.as_json
+def identifiability(problem: str, threads: int | None, seed: int, as_json: bool) -> None:
+    """Say, before any data, which of PROBLEM's candidates can be told apart."""
+    import fasteeinfer as fe
+
+    found = fe.identifiability(fe.load_problem(problem), threads=threads, seed=seed, progress=True)
+    content = {name: _records(getattr(found, name)) for name in ("unknowns", "twins")}
+    content |= {"classes": found.classes, "sampled": found.sampled}
+    click.echo(json.dumps(content, allow_nan=False) if as_json else repr(found))

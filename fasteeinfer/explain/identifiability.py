@@ -1,0 +1,195 @@
+"""Before any data: what can never be told apart, and which unknowns an expert's actions can reveal."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fasteeinfer.boolean.problem import Problem
+from fasteeinfer.engine.bank import Bank
+from fasteeinfer.engine.planning import tie
+from fasteeinfer.engine.space import Settings, every_setting
+from fasteeinfer.errors import TooLargeError
+from fasteeinfer.logspace import Floats
+from fasteeinfer.progress import Tick, meter
+from fasteeinfer.report.text import printable, value_text
+from fasteeinfer.simulation.priors import draw_settings
+from fasteeinfer.simulation.simulator import whole_number
+
+LISTED = 10**6  # candidates, and settings of one rule
+MOST_WORK = 1 << 24  # solved models x hidden states
+SAMPLES = 10, 200  # the least and most settings of the other unknowns
+Q_AT_ONCE = 1 << 22  # models x hidden states
+DIFFERENT = 1e-7  # signatures further apart than this
+SHOWN, SPELT = 12, 4  # groups of twins, and members of each
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Identifiability:
+    """
+    Attributes:
+        unknowns: for each, among `settings` of the other unknowns, in how many its value `changes_dynamics`
+            and `changes_policy`, and the latter's `policy_share`. With no expert those two are NaN.
+        twins: `unknowns` that act together, and a list of their `values` that all give the same dynamics.
+        classes: the number of classes of identical dynamics; None if the problem is too large to count them.
+        sampled: whether the settings were drawn from the prior, and not listed.
+    """
+
+    unknowns: pd.DataFrame
+    twins: pd.DataFrame
+    classes: int | None
+    sampled: bool
+    _bank: Bank
+
+    @property
+    def candidates(self) -> pd.DataFrame:
+        """Each candidate's values, in candidate order, and its `class`; -1 if the prior rules it out."""
+        problem = self._bank.problem
+        if problem.n_candidates > LISTED:
+            raise TooLargeError(
+                f"{problem.name} has over {LISTED:,} candidates, too many to list: see `twins`"
+            )
+        settings = every_setting([len(unknown.values) for unknown in problem.unknowns])
+        columns = {u.name: pd.Series(u.values).array[settings[:, i]] for i, u in enumerate(problem.unknowns)}
+        return pd.DataFrame(columns | {"class": self._bank.family.space.classes_of(settings)})
+
+    def __repr__(self) -> str:
+        problem, lines = self._bank.problem, []
+        if self.classes is None:
+            lines.append("There are too many candidates to count their classes of identical dynamics.")
+        else:
+            counts = (f"{n:,}" if n < 10**12 else f"{n:.3g}" for n in (problem.n_candidates, self.classes))
+            lines.append("{} candidates have {} distinct dynamics.".format(*counts))
+        if len(self.twins):
+            lines.append("No data can tell these values apart:")
+        for names, values in self.twins.head(SHOWN).itertuples(index=False):
+            spelt = [" ".join(map(value_text, option)) for option in values[:SPELT]]
+            spelt += [f"and {len(values) - SPELT:,} more"] * (len(values) > SPELT)
+            lines.append(f"  {', '.join(names)}: {' | '.join(spelt)}")
+        if len(self.twins) > SHOWN:
+            lines.append(f"  and {len(self.twins) - SHOWN:,} more groups")
+        if self.unknowns.empty:
+            return "\n".join(lines)
+        how = ", in a sample from the prior" * self.sampled
+        lines += ["", f"How often each unknown matters, over the settings of the others{how}:"]
+        shown = pd.DataFrame({"unknown": self.unknowns.unknown.map(printable)})
+        for column, title in (("changes_dynamics", "to the dynamics"), ("changes_policy", "to the policy")):
+            if self.unknowns[column].notna().all():
+                shown[title] = [
+                    f"{n:,} of {of:,}" for n, of in self.unknowns[[column, "settings"]].to_numpy()
+                ]
+        return "\n".join([*map(printable, lines), shown.to_string(index=False)])
+
+
+def identifiability(
+    problem: Any, *, threads: int | None = None, seed: int = 0, progress: bool | None = None
+) -> Identifiability:
+    """Which candidates have identical dynamics, and how often each unknown changes the expert's policy.
+
+    On a problem too large to list, settings are drawn from the prior with this seed.
+    """
+    bank = problem.bank(threads) if hasattr(problem, "bank") else Bank(problem, threads)
+    problem, family = bank.problem, bank.family
+    shape = [len(unknown.values) for unknown in problem.unknowns]
+    groups = [rule.unknowns for rule in problem.rules] if isinstance(problem, Problem) else []
+    countable = all(math.prod(shape[i] for i in group) * family.n_states**0.5 <= LISTED for group in groups)
+    countable |= problem.n_candidates <= LISTED
+    affordable = MOST_WORK // max(family.n_states, 64)
+    samples = int(np.clip(affordable // max(sum(shape), 1), *SAMPLES))
+    sampled = problem.n_candidates > LISTED or family.space.size > max(affordable, samples * sum(shape))
+    with meter("Solving", progress) as tick:
+        if sampled:
+            varied = _sampled(bank, samples, np.random.default_rng(whole_number(seed, 0, "seed")), tick)
+        else:
+            varied = _listed(bank, shape, tick)
+    rows = [
+        _counts(unknown, each, problem.expert) for unknown, each in zip(problem.unknowns, varied, strict=True)
+    ]
+    columns = [
+        "unknown",
+        "source",
+        "target",
+        "settings",
+        "changes_dynamics",
+        "changes_policy",
+        "policy_share",
+    ]
+    twins = pd.DataFrame(_twins(bank) if countable else [], columns=["unknowns", "values"])
+    classes = family.space.size if countable else None
+    return Identifiability(pd.DataFrame(rows, columns=columns), twins, classes, sampled, bank)
+
+
+def _counts(unknown: Any, signatures: Floats, expert: Any) -> tuple[Any, ...]:
+    """From signatures [dynamics or policy, value, setting of the others], NaN where the prior rules one out."""
+    signatures = signatures[..., ~np.isnan(signatures[0]).all(0)]
+    dynamics, policy = (np.nanmax(signatures, 1) - np.nanmin(signatures, 1) > DIFFERENT).sum(1).tolist()
+    policy, count = np.nan if expert is None else policy, signatures.shape[2]
+    return unknown.name, unknown.source, unknown.target, count, dynamics, policy, policy / count
+
+
+def _listed(bank: Bank, shape: list[int], tick: Tick) -> list[Floats]:
+    space = bank.family.space
+    classes = np.arange(space.size)
+    by_class = np.array([classes, _policies(bank, space.settings(space.choices(classes)), tick)])
+    grid = space.per_candidate(by_class).reshape(2, *shape)
+    return [np.moveaxis(grid, 1 + axis, 1).reshape(2, size, -1) for axis, size in enumerate(shape)]
+
+
+def _sampled(bank: Bank, samples: int, rng: np.random.Generator, tick: Tick) -> list[Floats]:
+    problem = bank.problem
+    moves = np.array(
+        [(i, v) for i, unknown in enumerate(problem.unknowns) for v in range(len(unknown.values))]
+    )
+    around = np.array([draw_settings(problem, rng) for _ in range(samples)], np.int32).repeat(len(moves), 0)
+    around.reshape(samples, len(moves), -1)[:, np.arange(len(moves)), moves[:, 0]] = moves[:, 1]
+    labels = _dynamics(bank, around)
+    _, firsts, classes = np.unique(labels, axis=0, return_index=True, return_inverse=True)
+    signatures = np.array([classes, _policies(bank, around[firsts], tick)[classes]])
+    signatures[:, bank.family.log_prior(around) == -np.inf] = np.nan
+    by_move = signatures.reshape(2, samples, -1).transpose(0, 2, 1)
+    return [by_move[:, moves[:, 0] == axis] for axis in range(len(problem.unknowns))]
+
+
+def _dynamics(bank: Bank, settings: Settings) -> np.ndarray:
+    """Rows [candidate] that are equal where the dynamics are."""
+    problem = bank.problem
+    if not isinstance(problem, Problem):
+        return bank.family.space.classes_of(settings)[:, None]
+    columns = [settings[:, i] for i, unknown in enumerate(problem.unknowns) if unknown.kind == "noise"]
+    for rule in (rule for rule in problem.rules if rule.unknowns):
+        options, which = np.unique(settings[:, rule.unknowns], axis=0, return_inverse=True)
+        seen: dict[bytes, int] = {}
+        tables = (np.packbits(rule.tables(option[None])).tobytes() for option in options)
+        columns.append(np.array([seen.setdefault(table, len(seen)) for table in tables])[which])
+    return np.stack(columns, 1)
+
+
+def _policies(bank: Bank, settings: Settings, tick: Tick) -> Floats:
+    """A number for each candidate's policy: a random projection, so that no policy need be kept."""
+    expert, size = bank.problem.expert, max(1, Q_AT_ONCE // max(bank.family.n_states, 256))
+    if expert is None:
+        return np.zeros(len(settings))
+    ties = np.array([tie(goal) for goal in expert.goals])[:, None, None]
+    signatures = []
+    for first in range(0, len(settings), size):
+        tick(first / len(settings))
+        gaps = bank.q_tables(settings[first : first + size])
+        gaps -= gaps.max(2, keepdims=True)
+        policies = gaps >= -ties if expert.policy == "epsilon-greedy" else gaps * (1e-6 / ties)
+        signatures.append(
+            np.einsum("cgas,gas->c", policies, np.random.default_rng(0).normal(size=gaps.shape[1:]))
+        )
+    return np.concatenate(signatures)
+
+
+def _twins(bank: Bank) -> list[tuple[Any, Any]]:
+    rows = []
+    for factor in bank.family.space.factors:
+        unknowns = [bank.problem.unknowns[index] for index in factor.unknowns]
+        for index in np.flatnonzero(np.bincount(factor.class_of) > 1):
+            options = factor.options[factor.members(index)].tolist()
+            values = [tuple(u.values[i] for u, i in zip(unknowns, option, strict=True)) for option in options]
+            rows.append((tuple(unknown.name for unknown in unknowns), values))
+    return rows

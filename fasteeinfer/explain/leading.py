@@ -1,0 +1,89 @@
+"""A result's leading models, and its most probable account of each experimenter."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fasteeinfer.engine.bank import Bank
+from fasteeinfer.engine.space import Settings
+from fasteeinfer.errors import InputError
+from fasteeinfer.inference.lens import Account, Lens
+from fasteeinfer.inference.method import Method
+from fasteeinfer.inference.scorer import Scorer
+from fasteeinfer.kernels.vector_math import WIDTH
+from fasteeinfer.logspace import Floats, shares
+
+if TYPE_CHECKING:
+    from fasteeinfer.result import Result
+
+MOST_MODELS = 256
+MOST_WORK = 1 << 26  # models x hidden states x rows, unless that is less than one block of them
+NEGLIGIBLE = 1e-6  # of the posterior
+
+
+def lens_of(result: "Result", candidates: Sequence[Any] | None = None, most: int = MOST_MODELS) -> Lens:
+    """Through these candidates, weighted by their posterior, or through the leading models. The best is first."""
+    bank = Bank(result.problem, result.threads)
+    affordable = MOST_WORK // (max(bank.family.n_states, 64) * len(result.data))
+    settings, weights = _leading(result, bank, min(most, max(WIDTH, affordable)))
+    scorer = result.job.scorer(bank)
+    accounts, covered = _accounts(result, scorer, settings[:WIDTH], weights[:WIDTH]), min(weights.sum(), 1.0)
+    if candidates is not None:
+        settings, weights = _weighed(scorer, candidates)
+        covered = np.nan
+    if all(account.name in (None, "protocol") for account in accounts.values()):  # so no Q is needed
+        scorer = Scorer(bank, result.data, Method("conventional"))
+    return Lens(scorer, settings, weights / weights.sum(), accounts, float(covered))
+
+
+def _leading(result: "Result", bank: Bank, most: int) -> tuple[Settings, Floats]:
+    """One candidate stands for its whole class, if the classes were listed."""
+    ranked = result.findings.by_posterior
+    settings, heights = ranked.settings, ranked.log_posterior
+    if result.search == "exhaustive":
+        space = bank.family.space
+        classes, firsts = np.unique(space.classes_of(settings), return_index=True)
+        classes, firsts = classes[classes >= 0], firsts[classes >= 0]
+        heights = ranked.log_likelihood[firsts] + space.log_mass(space.choices(classes)) - result.log_evidence
+        settings = settings[firsts]
+    best = np.argsort(-heights.round(9), kind="stable")[:most]
+    weights = np.exp(np.maximum(heights[best] - heights[best[0]], -800) + max(heights[best[0]], -600))
+    needed = weights[::-1].cumsum()[::-1] > NEGLIGIBLE * weights.sum()
+    return np.ascontiguousarray(settings[best[needed]], np.int32), weights[needed]
+
+
+def _weighed(scorer: Scorer, candidates: Sequence[Any]) -> tuple[Settings, Floats]:
+    problem = scorer.bank.problem
+    if isinstance(candidates, str | dict) or not hasattr(candidates, "__len__") or not len(candidates):
+        raise InputError(f"candidates must be a list of one or more, such as [{candidates!r}]")
+    settings = np.array([problem.settings(candidate) for candidate in candidates], np.int32)
+    heights = scorer.score(settings).log_likelihood + scorer.bank.family.log_prior(settings)
+    if not (heights > -np.inf).any():
+        raise InputError(f"{scorer.data.source}: the prior or the data rule out each of these candidates")
+    weights = shares(heights)[0]
+    order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+    return settings[order], weights[order]
+
+
+def _accounts(
+    result: "Result", scorer: Scorer, settings: Settings, weights: Floats
+) -> dict[str | None, Account]:
+    if result.likelihood == "conventional":
+        return {}
+    rows = sorted(result.findings.tables["accounts"], key=lambda row: row["probability"])
+    likeliest = {row["experimenter"]: row["account"] for row in rows}
+    if likeliest and set(likeliest.values()) == {"protocol"}:
+        return dict.fromkeys(likeliest, Account("protocol"))
+    accounts = {}
+    for panel, mixed in zip(scorer.panels, scorer.score(settings).mixed, strict=True):
+        for position, who in enumerate(scorer.names[member] for member in panel.members):
+            if (name := likeliest.get(who, "expert")) == "protocol":
+                accounts[who] = Account(name)
+                continue
+            chances = np.ones(panel.shape)
+            if mixed.shares is not None:
+                chances = (mixed.shares[:-1, position, -1] @ weights).reshape(panel.shape)
+            chances = (chances + 1e-300) * [kind[0] == name for kind in panel.kinds]
+            accounts[who] = Account.likeliest(name, panel, chances)
+    return accounts
