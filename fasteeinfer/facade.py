@@ -76,8 +76,10 @@ def infer_shard(
     progress: bool | None = None,
 ) -> "Ledger":
     """Shard "I/N" of `infer`'s classes or chains, with I from 0. `save` each one, and `merge` the files."""
+    from fasteeinfer.cluster.ledger import Shard
+
     sampling = {"iterations": iterations, "seconds": seconds, "chains": chains}
-    venue = {"client": client, "checkpoint": checkpoint, "progress": progress, "shard": shard or "?"}
+    venue = {"client": client, "checkpoint": checkpoint, "progress": progress, "shard": Shard.of(shard)}
     ledger: Ledger = _infer(problem, data, likelihood, account, search, seed, threads, sampling, venue)
     return ledger
 

@@ -6,16 +6,26 @@ import click
 
 from fasteeinfer.cli import options
 from fasteeinfer.cli.infer import deliver
+from fasteeinfer.cli.study import deliver as deliver_study
 
 
 @click.command()
 @click.argument("shards", nargs=-1, required=True)
+@click.option(
+    "--target", type=click.FloatRange(0, 1, min_open=True), default=0.9, help="For a study, as in `study`."
+)
 @options.threads
 @options.as_json
 @click.option("--out", type=options.OUTPUT, help="Save the result, as the command without --shard would.")
-def merge(shards: tuple[str, ...], threads: int | None, as_json: bool, out: Path | None) -> None:
+def merge(
+    shards: tuple[str, ...], target: float, threads: int | None, as_json: bool, out: Path | None
+) -> None:
     """Join the files that `infer --shard` or `study --shard` wrote."""
     import fasteeinfer as fe
 
     options.check_outputs([out], list(shards))
-    deliver(fe.merge(shards, threads=threads), as_json, out)
+    merged = fe.merge(shards, threads=threads)
+    if isinstance(merged, fe.Result):
+        deliver(merged, as_json, out)
+    else:
+        deliver_study(merged, target, as_json, out)

@@ -33,7 +33,7 @@ class Venue:
     threads: int | None = None
     client: Any = None
     checkpoint: Filename | None = None
-    shard: str | tuple[int, int] | None = None
+    shard: Shard | None = None
     progress: bool | None = None
 
 
@@ -46,7 +46,7 @@ def carry_out(plan: Callable[[], Work], asked: Callable[[], Mapping[str, Any]], 
 
     `plan` is not called if a checkpoint holds the plan. `asked` names everything that the answer depends on.
     """
-    shard, threads = WHOLE if venue.shard is None else Shard.of(venue.shard), thread_count(venue.threads)
+    shard, threads = venue.shard or WHOLE, thread_count(venue.threads)
     if venue.client is not None and not hasattr(venue.client, "get_executor"):
         raise InputError(f"client must be a dask.distributed.Client, not a {type(venue.client).__name__}")
     saved = venue.checkpoint is not None or venue.shard is not None

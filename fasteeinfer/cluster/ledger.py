@@ -13,6 +13,7 @@ from fasteeinfer.errors import InputError
 from fasteeinfer.files import store
 
 KIND = "shard or checkpoint"
+WHEREABOUTS = ("name", "folder", "data", "source", "lines", "line_word", "notes")  # may differ between nodes
 Filename = str | os.PathLike[str]
 
 
@@ -33,6 +34,11 @@ class Shard(NamedTuple):
 
 
 WHOLE = Shard(0, 1)
+
+
+def essence(tables: Mapping[str, Any]) -> dict[str, Any]:
+    """A packed problem or data set, without what tells only where it was read from."""
+    return {key: value for key, value in tables.items() if key not in WHEREABOUTS}
 
 
 def digests(asked: Mapping[str, Any]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import cast
 
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 
@@ -35,15 +36,17 @@ class _Plan(WorkerPlugin):
 def advance(name: str, part: int, state: State | None) -> State:
     """Dask runs a task on each of a worker's threads, so a task takes more only if parts are scarce."""
     worker = get_worker()
-    work, task = worker.plugins[name].unpacked(), worker.state.tasks.get(worker.get_current_task())
+    work, task = (
+        cast(_Plan, worker.plugins[name]).unpacked(),
+        worker.state.tasks.get(worker.get_current_task()),
+    )
     share = max(1, worker.state.nthreads // work.parts)
 
     def tick(_: float) -> None:
         if task is not None and task.state == "cancelled":
             raise Abandoned
 
-    advanced: State = work.advance(part, state, thread_count(share), tick)
-    return advanced
+    return work.advance(part, state, thread_count(share), tick)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fasteeinfer.cluster.ledger import Filename, Ledger, Shard, differences
-from fasteeinfer.cluster.work import Work, unpack_work
+from fasteeinfer.cluster.work import State, Work, unpack_work
 from fasteeinfer.errors import InputError
 from fasteeinfer.resources import thread_count
 
@@ -30,7 +30,8 @@ def merge(shards: Iterable[Filename], *, threads: int | None = None) -> Any:
         plans[1:] = [packed]
         return shared() if _agree(plans[0], packed) else unpack_work(packed)
 
-    first, states = Ledger.load(paths[0], like), {}
+    first = Ledger.load(paths[0], like)
+    states: dict[int, State] = {}
     owners: dict[Shard, Filename] = {}
     for path in paths:
         ledger = Ledger.load(path, like) if owners else first

@@ -102,7 +102,7 @@ def refuse_impossible(job: Job, bank: Bank) -> NoReturn:
 
 
 def _to_retrace(family: Family) -> tuple[NDArray[np.integer], bool]:
-    """The classes that the prior allows, or else settings drawn from it; and whether they are all there is."""
+    """The classes that the prior allows, or else settings drawn from it; and whether that is all of them."""
     if family.problem.n_candidates <= RETRACED:
         classes = np.arange(family.space.size)
         return classes[family.space.log_mass(family.space.choices(classes)) > -np.inf], True

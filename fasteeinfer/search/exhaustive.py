@@ -20,7 +20,7 @@ from fasteeinfer.logspace import Floats, log_sum
 from fasteeinfer.progress import Tick, part_of, silent
 from fasteeinfer.result import Result
 from fasteeinfer.search.job import Job
-from fasteeinfer.search.pruning import action_bound
+from fasteeinfer.search.pruning import action_bound, highest_log_prior
 from fasteeinfer.search.tally import Tally, weigh
 
 MOST_KEPT = 10_000_000  # candidates whose scores a result holds one by one
@@ -153,7 +153,7 @@ class Exhaustive:
             arrays = {name: array[certain] for name, array in vars(ranked).items() if name != "tied"}
             return Ranked(**arrays, tied=ranked.tied)
 
-        likeliest = sum(factor.log_prior.max() for factor in self._space.factors)
+        likeliest = highest_log_prior(self._space)
         by_posterior, by_likelihood = found.by_posterior, found.by_likelihood
         return replace(
             found,

@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from fasteeinfer.data import NO_ACTION, UNRECORDED
+from fasteeinfer.engine.space import Space
 from fasteeinfer.inference.confidence import Given
 from fasteeinfer.inference.scorer import Scorer
 from fasteeinfer.progress import Tick, silent
 from fasteeinfer.search.pilot import climb
 
 MOST_DROPPED = 1e-6  # of the posterior; the bound that a search reports is usually far lower
+LEADERS = 20  # models that stay above the floor, however improbable, so that they can be ranked
 
 
 def action_bound(scorer: Scorer) -> float:
@@ -52,6 +54,12 @@ def plan_pruning(scorer: Scorer, tick: Tick = silent) -> dict[str, Any]:
     order = np.argsort(-heights.round(6), kind="stable")[: np.isfinite(heights).sum()]
     ranked = settings[order]
     rows = np.concatenate([np.unique(column, return_index=True)[1] for column in ranked.T])
-    spared = np.unique(scorer.bank.family.space.classes_of(ranked[rows]))
-    floor = math.floor(heights.max() + math.log(MOST_DROPPED))  # whole, so that processors agree
-    return {"floor": float(floor), "spared": spared.tolist()}
+    space = scorer.bank.family.space
+    last_leader = heights[order[:LEADERS][-1]] - highest_log_prior(space)
+    floor = min(heights.max() + math.log(MOST_DROPPED), last_leader - 1)
+    spared = np.unique(space.classes_of(ranked[rows])).tolist()
+    return {"floor": float(math.floor(floor)), "spared": spared}  # whole, so that processors agree
+
+
+def highest_log_prior(space: Space) -> float:
+    return float(sum(factor.log_prior.max() for factor in space.factors))

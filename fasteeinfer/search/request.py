@@ -5,6 +5,7 @@ from typing import Any
 
 from fasteeinfer.cluster.driver import Venue, carry_out
 from fasteeinfer.cluster.inference import Inference
+from fasteeinfer.cluster.ledger import essence
 from fasteeinfer.data import Data
 from fasteeinfer.engine.bank import Bank
 from fasteeinfer.files.inputs import pack_data, pack_problem
@@ -15,7 +16,6 @@ from fasteeinfer.search.job import Job, check_data
 from fasteeinfer.search.pruning import plan_pruning
 
 QUICK = 10.0  # estimated seconds: a conventional search this short can wait until it is asked for
-WHEREABOUTS = ("name", "folder", "data", "source", "lines", "line_word", "notes")  # may differ between nodes
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +32,6 @@ class Request:
         return carry_out(lambda: self._plan(venue), self._asked, venue)
 
     def _asked(self) -> dict[str, Any]:
-        def essence(tables: dict[str, Any]) -> dict[str, Any]:
-            return {key: value for key, value in tables.items() if key not in WHEREABOUTS}
-
         return {
             "problems": essence(pack_problem(self.bank.problem)["tables"]),
             "data": essence(pack_data(self.data)),

@@ -45,7 +45,8 @@ class Tally:
 
     @classmethod
     def from_dict(cls, packed: dict[str, Any]) -> "Tally":
-        return cls(**packed | {"attribution": Attribution(**packed["attribution"])})
+        fields: dict[str, Any] = packed | {"attribution": Attribution(**packed["attribution"])}
+        return cls(**fields)
 
     def to_dict(self) -> dict[str, Any]:
         return vars(self) | {"attribution": dict(vars(self.attribution))}

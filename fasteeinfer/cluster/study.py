@@ -1,0 +1,59 @@
+"""A study as work in parts: a few of its runs each."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from fasteeinfer.cluster.driver import Venue, carry_out
+from fasteeinfer.cluster.ledger import Filename, Ledger, Shard, essence
+from fasteeinfer.cluster.work import State, Work
+from fasteeinfer.progress import Tick
+from fasteeinfer.studies.plan import Plan
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class StudyWork(Work):
+    kind, label = "study", "Running the study"
+    wide = True
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.parts = plan, plan.parts
+
+    def advance(self, part: int, state: State | None, threads: int, tick: Tick) -> State:
+        return self.plan.run(part, threads, tick) | {"progress": 1.0}
+
+    def conclude(self, states: Sequence[State], threads: int) -> "pd.DataFrame":
+        return self.plan.conclude(states)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.plan.to_dict()
+
+    @classmethod
+    def from_dict(cls, packed: dict[str, Any]) -> Self:
+        return cls(Plan.from_dict(packed))
+
+
+def run_study(plan: Plan, venue: Venue) -> Any:
+    def asked() -> dict[str, Any]:
+        packed = plan.to_dict()
+        problem, seed = essence(packed.pop("problem")["tables"]), packed.pop("seed")
+        return {"problems": problem, "seeds": seed, "runs": packed.pop("runs"), "settings": packed}
+
+    return carry_out(lambda: StudyWork(plan), asked, venue)
+
+
+def study_shard(
+    problem: Any,
+    shard: str | tuple[int, int],
+    *,
+    threads: int | None = None,
+    client: Any = None,
+    checkpoint: Filename | None = None,
+    progress: bool | None = None,
+    **settings: Any,
+) -> Ledger:
+    """Shard "I/N" of `study`'s runs, with I from 0. `save` each one, and `merge` the files."""
+    venue = Venue(threads, client, checkpoint, Shard.of(shard), progress)
+    ledger: Ledger = run_study(Plan.of(problem, **settings), venue)
+    return ledger
