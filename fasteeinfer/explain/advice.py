@@ -12,6 +12,7 @@ from fasteeinfer.engine.family import Readings
 from fasteeinfer.engine.planning import block_of, tie
 from fasteeinfer.engine.smoothing import Passes, filtered
 from fasteeinfer.errors import InputError
+from fasteeinfer.explain.forecast import can_draw
 from fasteeinfer.explain.leading import lens_of
 from fasteeinfer.inference.lens import Lens, Part
 from fasteeinfer.inference.method import one_of
@@ -37,13 +38,13 @@ class Advice:
     """
     Attributes:
         best: the action with the highest expected Q; None if the problem has no goal. The first, of several.
-        informative: the action expected to teach most about the unknowns.
+        informative: the action expected to teach most about the unknowns; None if readings cannot be drawn.
         actions: action, value (the expected Q), best, information (in bits), standard_error.
         covered: the share of the posterior that the models behind this hold.
     """
 
     best: str | None
-    informative: str
+    informative: str | None
     actions: pd.DataFrame
     covered: float
 
@@ -51,12 +52,16 @@ class Advice:
         table, lines = self.actions, []
         if self.best is not None:
             lines.append(f"Best for the goal: {' or '.join(table.action[table.best])}.")
-        if (most := table.information.max()) > NOTHING:
+        if self.informative is None:
+            lines.append("What each action would teach is not known: the emissions have no sampler.")
+        elif (most := table.information.max()) > NOTHING:
             lines.append(f"Expected to teach most: {self.informative} ({most:.2g} bits).")
         else:
             lines.append("No action is expected to teach anything more about the leading models.")
         if self.covered < 0.95:
             lines.append(f"The models behind this hold only {self.covered:.2g} of the posterior.")
+        elif np.isnan(self.covered):
+            lines.append("The posterior is spread over many more models than the few behind this.")
         shown = table.drop(columns=["best"] if self.best else ["best", "value"])
         return "\n".join([*map(printable, lines), shown.to_string(index=False, float_format="{:.4f}".format)])
 
@@ -71,7 +76,7 @@ def next_action(result: "Result", trajectory: int | str, horizon: int, samples: 
     if problem.expert is not None:
         lens.scorer.accuracy = min(lens.scorer.accuracy or AVERAGED_Q, AVERAGED_Q)
     present = [(part, _belief(lens, part)) for part in lens.parts(only=index)]
-    condition = (result.data.conditions and result.data.conditions[index]) or None
+    condition = result.data.conditions[index] if result.data.conditions else None
     gains = _gains(lens, present, condition, horizon, samples, whole_number(seed, 0, "seed"))
     table = pd.DataFrame({"action": problem.action_names, "value": np.nan, "best": False})
     if problem.expert is not None:
@@ -80,7 +85,8 @@ def next_action(result: "Result", trajectory: int | str, horizon: int, samples: 
         table["best"] = values >= values.max() - tie(problem.expert.goals[goal])
     table["information"], table["standard_error"] = gains.mean(1), gains.std(1, ddof=1) / samples**0.5
     best = next(iter(table.action[table.best]), None)
-    return Advice(best, problem.action_names[gains.mean(1).round(12).argmax()], table, lens.covered)
+    informative = None if np.isnan(gains).any() else problem.action_names[gains.mean(1).round(12).argmax()]
+    return Advice(best, informative, table, lens.covered)
 
 
 def _trajectory(data: Data, trajectory: int | str) -> int:
@@ -138,6 +144,8 @@ def _gains(
     require_memory(32.0 * np.prod(shape, dtype=float) * each, f"Imagining {samples:,} futures")
     if len(lens.weights) == 1:
         return np.zeros(shape[:2])
+    if not can_draw(lens.scorer.bank.problem, lens.scorer.data):
+        return np.full(shape[:2], np.nan)
     rng = np.random.default_rng(seed)
     actions = rng.integers(shape[0], size=(1, *shape[1:]), dtype=np.int32).repeat(shape[0], 0)
     actions[..., 0] = np.arange(shape[0])[:, None]

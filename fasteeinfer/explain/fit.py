@@ -18,6 +18,7 @@ from fasteeinfer.explain.forecast import (
     LARGEST,
     LEVELS,
     Forecast,
+    can_draw,
     forecast,
     moments,
     most_models,
@@ -38,8 +39,8 @@ FAULTS = {
     "missing or wrong, or the noise too low.",
     "levels": "The readings of {} are far from the levels that the hidden states should give: check the "
     "measurement parameters, and look for outliers.",
-    "actions": "The choices of {} are not those of the modelled expert: check the goal and the confidence, or "
-    "leave them open under the robust likelihood.",
+    "actions": "The choices of {} are not those of the modelled expert: check the goal and the "
+    "confidence, or leave them open under the robust likelihood.",
 }
 
 
@@ -73,6 +74,7 @@ def check(result: "Result", level: float, seed: int) -> Check:
         (test, subject, *sums[:, part, column])
         for test, part in (("dynamics", DYNAMICS), ("levels", LEVELS))
         for column, subject in enumerate(subjects(result.problem))
+        if can_draw(result.problem, result.data)
     ]
     rows += [
         ("actions", who or "the experimenter", *found) for who, found in _actions(lens, ahead[:, 1]).items()
@@ -119,7 +121,7 @@ def _verdict(tests: pd.DataFrame, p_value: float) -> str:
     p = "p < 1e-10" if p_value < 1e-10 else f"p = {p_value:.2g}"
     failed = tests[tests.fails]
     if tests.empty:
-        return "The data hold nothing to check the models against."
+        return "Nothing could be checked: there are no readings, or the emissions have no sampler."
     if failed.empty:
         return f"No sign of misfit: the data are no more surprising than the leading models expect ({p})."
     faults = [

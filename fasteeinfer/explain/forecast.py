@@ -1,7 +1,7 @@
 """Each reading's surprise, beside that of readings drawn from the forecast made just before it.
 
-A surprise, -log p(reading | the past), has two parts. The first is how oddly the reading sits among the levels
-that the hidden states give; the second is how badly the forecast chose among those levels.
+A surprise, -log p(reading | the past), has two parts. The first is how oddly the reading sits among the
+levels that the hidden states give; the second is how badly the forecast chose among those levels.
 """
 
 from collections.abc import Iterator
@@ -11,11 +11,11 @@ import numpy as np
 from numpy.random import Generator
 
 from fasteeinfer.boolean.problem import Problem
+from fasteeinfer.data import Data
 from fasteeinfer.engine.family import Readings
 from fasteeinfer.inference.lens import Lens
 from fasteeinfer.kernels.vector_math import WIDTH
 from fasteeinfer.logspace import Floats, log, log_sum
-from fasteeinfer.simulation.worlds import world_of
 
 LEVELS, DYNAMICS = range(2)
 DRAWS = 40_000, 32, 1024  # in all, and the least and most for a row
@@ -34,6 +34,13 @@ class Forecast(NamedTuple):
 def subjects(problem: Any) -> list[str]:
     """What is forecast: each component's reading, or a general model's whole row."""
     return list(problem.components) if isinstance(problem, Problem) else [", ".join(problem.components)]
+
+
+def can_draw(problem: Any, data: Data) -> bool:
+    """A general model may lack a sampler, and cannot draw at the data's depths. Surprises are then raw."""
+    if isinstance(problem, Problem):
+        return True
+    return getattr(problem.emissions, "sampler", True) is not None and data.depth is None
 
 
 def most_models(problem: Any) -> int:
@@ -90,26 +97,20 @@ def _of_network(lens: Lens, predicted: Floats, draws: int, rng: Generator) -> It
 
 
 def _of_chain(lens: Lens, predicted: Floats, draws: int, rng: Generator) -> Iterator[Forecast]:
-    data, bank = lens.scorer.data, lens.scorer.bank
-    chunk, size = next(lens.parts()).chunk, bank.family.n_states
-    world = world_of(bank.problem, tuple(lens.settings[0]), None)
+    data, problem = lens.scorer.data, lens.scorer.bank.problem
+    size, index = len(problem.states), np.ravel_multi_index(tuple(lens.settings[0]), problem.grid.shape)
 
-    def densities(values: Floats) -> Floats:
-        evidence = chunk.evidence(Readings(values), True)
-        table = evidence.table[0].reshape(len(values), -1, WIDTH if evidence.by_lane else 1)[:, :size, 0]
-        return (table + evidence.removed[:, :1]).T
+    def densities(values: Floats, depth: Floats | None = None) -> Floats:
+        return np.asarray(problem.emissions.log_density(Readings(values, depth), np.array([index]))[0].T)
 
-    for rows in _stretches(len(data), draws * size * WIDTH):
+    for rows in _stretches(len(data), draws * size):
         chances, values = predicted[rows, :size].T, data.values[rows]
-        sums = chances.cumsum(0)
-        states = (sums[:, None] < rng.random((draws, len(values))) * sums[-1]).sum(0)
-        drawn = np.where(
-            np.tile(np.isnan(values), (draws, 1)), np.nan, world.measure(states.ravel(), rng).values
-        )
-        found = moments(
-            _parts(densities(values), log(chances)),
-            _parts(densities(drawn).reshape(size, draws, -1), log(chances)[:, None]),
-            np.array(1 / draws),
-            1,
-        )
+        seen = _parts(densities(values, None if data.depth is None else data.depth[rows]), log(chances))
+        found = Forecast(seen, 0 * seen, 0 * seen)
+        if can_draw(problem, data):
+            sums = chances.cumsum(0)
+            states = (sums[:, None] < rng.random((draws, len(values))) * sums[-1]).sum(0)
+            drawn = problem.draw_readings(states.ravel(), int(index), rng) + 0 * np.tile(values, (draws, 1))
+            each = _parts(densities(drawn).reshape(size, draws, -1), log(chances)[:, None])
+            found = moments(seen, each, np.array(1 / draws), 1)
         yield Forecast(*np.where(np.isnan(values).all(1), 0.0, found)[..., None])

@@ -122,7 +122,7 @@ def identifiability(
 
 
 def _counts(unknown: Any, signatures: Floats, expert: Any) -> tuple[Any, ...]:
-    """From signatures [dynamics or policy, value, setting of the others], NaN where the prior rules one out."""
+    """From signatures [dynamics or policy, value, others' setting], NaN where the prior rules one out."""
     signatures = signatures[..., ~np.isnan(signatures[0]).all(0)]
     dynamics, policy = (np.nanmax(signatures, 1) - np.nanmin(signatures, 1) > DIFFERENT).sum(1).tolist()
     policy, count = np.nan if expert is None else policy, signatures.shape[2]

@@ -11,6 +11,7 @@ from fasteeinfer.errors import InputError
 from fasteeinfer.inference.lens import Account, Lens
 from fasteeinfer.inference.method import Method
 from fasteeinfer.inference.scorer import Scorer
+from fasteeinfer.inference.shortlist import LISTED
 from fasteeinfer.kernels.vector_math import WIDTH
 from fasteeinfer.logspace import Floats, shares
 
@@ -23,7 +24,7 @@ NEGLIGIBLE = 1e-6  # of the posterior
 
 
 def lens_of(result: "Result", candidates: Sequence[Any] | None = None, most: int = MOST_MODELS) -> Lens:
-    """Through these candidates, weighted by their posterior, or through the leading models. The best is first."""
+    """Through the leading models, or these candidates, weighted by their posterior. The best is first."""
     bank = Bank(result.problem, result.threads)
     affordable = MOST_WORK // (max(bank.family.n_states, 64) * len(result.data))
     settings, weights = _leading(result, bank, min(most, max(WIDTH, affordable)))
@@ -31,6 +32,7 @@ def lens_of(result: "Result", candidates: Sequence[Any] | None = None, most: int
     accounts, covered = _accounts(result, scorer, settings[:WIDTH], weights[:WIDTH]), min(weights.sum(), 1.0)
     if candidates is not None:
         settings, weights = _weighed(scorer, candidates)
+    if candidates is not None or np.isnan(result.log_evidence):
         covered = np.nan
     if all(account.name in (None, "protocol") for account in accounts.values()):  # so no Q is needed
         scorer = Scorer(bank, result.data, Method("conventional"))
@@ -38,14 +40,15 @@ def lens_of(result: "Result", candidates: Sequence[Any] | None = None, most: int
 
 
 def _leading(result: "Result", bank: Bank, most: int) -> tuple[Settings, Floats]:
-    """One candidate stands for its whole class, if the classes were listed."""
+    """One candidate stands for its whole class, if the classes can be listed."""
     ranked = result.findings.by_posterior
     settings, heights = ranked.settings, ranked.log_posterior
-    if result.search == "exhaustive":
+    if result.search == "exhaustive" or result.problem.n_candidates <= LISTED:
         space = bank.family.space
+        log_evidence = ranked.log_likelihood[0] + bank.family.log_prior(settings[:1])[0] - heights[0]
         classes, firsts = np.unique(space.classes_of(settings), return_index=True)
         classes, firsts = classes[classes >= 0], firsts[classes >= 0]
-        heights = ranked.log_likelihood[firsts] + space.log_mass(space.choices(classes)) - result.log_evidence
+        heights = ranked.log_likelihood[firsts] + space.log_mass(space.choices(classes)) - log_evidence
         settings = settings[firsts]
     best = np.argsort(-heights.round(9), kind="stable")[:most]
     weights = np.exp(np.maximum(heights[best] - heights[best[0]], -800) + max(heights[best[0]], -600))

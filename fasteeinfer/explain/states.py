@@ -39,7 +39,7 @@ class States:
 
     Attributes:
         models: how many models are averaged.
-        covered: their share of the posterior; NaN if you chose them.
+        covered: their share of the posterior; NaN if you chose them, or if a sampled search cannot tell.
         accounts: for each experimenter, the account under which their actions were read.
     """
 

@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 def surprises(result: "Result", count: int | None) -> pd.DataFrame:
     """kind, trajectory, time, row, subject, value, surprise (in nats).
 
-    A measurement's surprise is the sum over its readings of -log p(reading | the past), less what was expected
-    of that; `subject` and `value` are those of the reading that added most. An action's is
-    -log p(action | the past) under the experimenter's account; `subject` is the action and `value` that chance.
+    A measurement's surprise is the sum over its readings of -log p(reading | the past), less what was
+    expected of that; `subject` and `value` are those of the reading that added most. An action's is
+    -log p(action | the past) under the experimenter's account; `subject` is its name, `value` that chance.
     """
     data, lens = result.data, lens_of(result, most=most_models(result.problem))
     count = None if count is None else whole_number(count, 1, "count")
