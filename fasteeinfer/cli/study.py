@@ -50,7 +50,7 @@ def deliver(table: Any, target: float, as_json: bool, out: Path | None) -> None:
     "--likelihood",
     "likelihoods",
     multiple=True,
-    type=click.Choice(options.LIKELIHOODS, case_sensitive=False),
+    type=click.Choice([*options.LIKELIHOODS, "constrained", "supervised"], case_sensitive=False),
     help="May be repeated.  [default: robust and conventional]",
 )
 @click.option(

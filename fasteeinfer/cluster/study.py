@@ -15,10 +15,9 @@ if TYPE_CHECKING:
 
 class StudyWork(Work):
     kind, label = "study", "Running the study"
-    wide = True
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.parts = plan, plan.parts
+        self.plan, self.parts, self.wide = plan, plan.parts, plan.wide
 
     def advance(self, part: int, state: State | None, threads: int, tick: Tick) -> State:
         return self.plan.run(part, threads, tick) | {"progress": 1.0}

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from fasteeinfer.engine.space import Settings
 from fasteeinfer.logspace import Floats
 
@@ -35,6 +33,6 @@ class Findings:
     diagnostics: dict[str, Any] = field(default_factory=dict)  # of the search; plain values
 
 
-def ties_with(best: float) -> float:
+def ties_with(best: Any) -> Any:
     """Scores from this up are level with the best: closer than rounding could separate them."""
-    return best - 1e-9 - 1e-13 * abs(best) if np.isfinite(best) else best
+    return best - 1e-9 - 1e-13 * abs(best)

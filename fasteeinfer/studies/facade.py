@@ -8,7 +8,6 @@ from fasteeinfer.cluster.ledger import Filename
 from fasteeinfer.cluster.study import run_study
 from fasteeinfer.errors import InputError
 from fasteeinfer.inference.method import one_of
-from fasteeinfer.progress import Tick, part_of, silent
 from fasteeinfer.studies.plan import Plan
 
 if TYPE_CHECKING:
@@ -41,7 +40,8 @@ def study(
     Args:
         runs: simulated data sets for each setting.
         steps: the lengths to report at, or the last of ten.
-        likelihoods: by default "robust" and "conventional". They all see the same runs.
+        likelihoods: by default "robust" and "conventional". The paper's baselines are "constrained" and
+            "supervised". They all see the same runs.
         vary: lists of values to simulate, or tables of them by label, for any of: a problem's key such as
             "observation.sd", "truth", "problem", "fix" (unknowns to make known), or a key of `design`.
         assume: likewise, for what inference is told, where that differs from what was simulated: a problem's
@@ -63,13 +63,6 @@ def study(
         **design,
     )
     return run_study(plan, Venue(threads, client, checkpoint, progress=progress))
-
-
-def carry_out(plan: Plan, threads: int | None = None, tick: Tick = silent) -> "pd.DataFrame":
-    """Every part, in this process."""
-    return plan.conclude(
-        [plan.run(part, threads, part_of(tick, part, plan.parts)) for part in range(plan.parts)]
-    )
 
 
 def steps_needed(table: "pd.DataFrame", target: float = 0.9, metric: str = "true_rate") -> "pd.DataFrame":

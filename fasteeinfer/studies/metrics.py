@@ -18,15 +18,18 @@ METRICS = ("true_rate", "error", "max_posterior", "coverage", "dynamics_rate", "
 CREDIBLE = 0.9
 
 
+def check_size(problem: Any) -> None:
+    if problem.n_candidates > MOST_KEPT:
+        raise TooLargeError(
+            f"a study scores every candidate in every run, and {problem.name} has over {MOST_KEPT:,}: "
+            "make fewer things unknown"
+        )
+
+
 class Judge:
     """Judges scores of one problem's classes. Candidates that tie share the credit, as if drawn by lot."""
 
     def __init__(self, problem: Any) -> None:
-        if problem.n_candidates > MOST_KEPT:
-            raise TooLargeError(
-                f"a study scores every candidate in every run, and {problem.name} has over {MOST_KEPT:,}: "
-                "make fewer things unknown"
-            )
         self.problem, space = problem, family_of(problem).space
         self._log_prior = space.log_prior()
         self._class_of = np.nan_to_num(space.per_candidate(np.arange(float(space.size)))).astype(np.intp)
@@ -57,7 +60,7 @@ class Judge:
         impossible = heights.max(2) == -np.inf
         heights[impossible] = self._log_prior  # nothing was learnt
         posterior = shares(heights, 2)[0]
-        winners = heights >= _level(heights.max(2, keepdims=True))
+        winners = heights >= ties_with(heights.max(2, keepdims=True))
         count, runs = winners.sum(2), np.arange(len(truths))
         alike = self._class_of == self._class_of[indices, None]
         return np.array(
@@ -72,12 +75,12 @@ class Judge:
         )
 
 
-_level = np.vectorize(ties_with, otypes=[float])
-
-
 def _coverage(heights: Floats, posterior: Floats, true_height: Floats, true_mass: Floats) -> Floats:
     """The chance that the smallest credible set holds the truth."""
-    above = heights > -_level(-true_height)[..., None]
-    tied = (heights >= _level(true_height)[..., None]).sum(2) - above.sum(2)
+    level = np.maximum(true_height, -1e300)[..., None]
+    above = heights > -ties_with(-level)
+    tied = (heights >= ties_with(level)).sum(2) - above.sum(2)
     lacking = CREDIBLE - 1e-12 - np.einsum("rsc,rsc->rs", above, posterior)
-    return np.asarray(np.clip(np.ceil(lacking / np.maximum(true_mass, 1e-300)), 0, tied) / tied)
+    return np.asarray(
+        np.clip(np.ceil(lacking / np.maximum(true_mass, 1e-300)), 0, tied) / np.maximum(tied, 1)
+    )

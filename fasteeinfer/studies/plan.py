@@ -8,25 +8,37 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from fasteeinfer.baselines import reveal
 from fasteeinfer.data import Data
 from fasteeinfer.engine.bank import Bank
+from fasteeinfer.engine.family import family_of
 from fasteeinfer.errors import InputError
 from fasteeinfer.files import store
 from fasteeinfer.files.inputs import pack_problem, unpack_problem
+from fasteeinfer.logspace import Floats
 from fasteeinfer.progress import Tick, part_of, silent
 from fasteeinfer.resources import require_memory
 from fasteeinfer.simulation.priors import draw_settings
 from fasteeinfer.simulation.simulator import Simulator, whole_number
 from fasteeinfer.solution import Solution
-from fasteeinfer.studies.metrics import METRICS, Judge
-from fasteeinfer.studies.scoring import score_runs
-from fasteeinfer.studies.settings import ASSUMED_KEYS, SIMULATED_KEYS, Axes, Setting, axes_of, lay_out
+from fasteeinfer.studies.metrics import METRICS, Judge, check_size
+from fasteeinfer.studies.scoring import batches, score_constrained, score_runs
+from fasteeinfer.studies.settings import (
+    ASSUMED_KEYS,
+    SIMULATED_KEYS,
+    Analysis,
+    Axes,
+    Setting,
+    axes_of,
+    lay_out,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
 
 STAGES = 10  # reported on the way, if only the last is given
 PART_RUNS, PART_ROWS, LEAST_PARTS = 100, 200_000, 8
+SIDE_BY_SIDE_STATES = 1 << 12
 KEPT_Q = 1 << 27  # entries of Q worth keeping between runs
 
 
@@ -34,7 +46,7 @@ class Run(NamedTuple):
     truth: tuple[int, ...]
     data: Data
     states: np.ndarray
-    rng: np.random.Generator  # for anything more that is drawn about it
+    spare_seed: int  # for anything more that is drawn about it
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +92,8 @@ class Plan:
         )
         for setting in plan.settings:  # bad input is refused before any work
             Simulator(Bank(setting.problem), setting.design)
+            for analysis in setting.analyses:
+                check_size(analysis.problem)
         cells = sum(len(setting.analyses) for setting in plan.settings) * len(plan.steps) * len(METRICS)
         require_memory(24 * cells * plan.runs, f"The outcomes of {plan.runs:,} runs")
         return plan
@@ -102,6 +116,14 @@ class Plan:
     def parts(self) -> int:
         return len(self._shares)
 
+    @property
+    def wide(self) -> bool:
+        """Whether one process should take the parts in turn: they are large, or call a user's function."""
+        accounts = [setting.design.account for setting in self.settings]
+        accounts += [each for named in accounts if isinstance(named, Mapping) for each in named.values()]
+        states = max(family_of(setting.problem).n_states for setting in self.settings)
+        return states > SIDE_BY_SIDE_STATES or any(map(callable, accounts))
+
     @cached_property
     def _equipment(self) -> Any:
         """A setting's simulator, and the solved models and judge of each problem. Parts share them."""
@@ -110,7 +132,7 @@ class Plan:
         def equip(index: int, threads: int | None) -> tuple[Simulator, dict[Any, tuple[Bank, Judge]]]:
             setting, tools = self.settings[index], {}
             for problem in dict.fromkeys(analysis.problem for analysis in setting.analyses):
-                judge, family = Judge(problem), Bank(problem).family
+                judge, family = Judge(problem), family_of(problem)
                 small = family.space.size * family.n_states * len(problem.action_names) <= KEPT_Q
                 tools[problem] = Bank(problem, threads, keep=small), judge
             return Simulator(Bank(setting.problem, threads), setting.design), tools
@@ -122,7 +144,7 @@ class Plan:
         simulator, truth = self._equipment(setting, threads)[0], self.settings[setting].truth
         rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(setting, run)))
         truth = draw_settings(simulator.problem, rng) if truth is None else truth
-        return Run(truth, *simulator.draw(truth, rng), rng)
+        return Run(truth, *simulator.draw(truth, rng), int(rng.integers(2**63)))
 
     def run(self, part: int, threads: int | None = None, tick: Tick = silent) -> dict[str, Any]:
         """The part's number, and its `outcomes` [analysis, metric, run, stage]."""
@@ -133,15 +155,30 @@ class Plan:
         for number in numbers:
             tick(0)
             runs.append(self.simulate(index, number, threads))
-        outcomes = np.empty((len(setting.analyses), len(METRICS), len(runs), len(self.steps)))
-        for place, analysis in enumerate(setting.analyses):
-            (bank, judge), ticks = tools[analysis.problem], part_of(tick, place, len(setting.analyses))
-            truths = [_restated(run.truth, setting.problem, analysis.problem) for run in runs]
-            for some, scores in score_runs(
-                bank, [run.data for run in runs], analysis.method, self.steps, ticks
-            ):
-                outcomes[place, :, some] = judge.judge(scores, truths[some])
-        return {"part": part, "outcomes": outcomes}
+        outcomes = [
+            self._analyse(
+                setting, analysis, *tools[analysis.problem], runs, part_of(tick, place, len(setting.analyses))
+            )
+            for place, analysis in enumerate(setting.analyses)
+        ]
+        return {"part": part, "outcomes": np.array(outcomes)}
+
+    def _analyse(
+        self, setting: Setting, analysis: Analysis, bank: Bank, judge: Judge, runs: list[Run], tick: Tick
+    ) -> Floats:
+        name, data = analysis.labels["likelihood"], [run.data for run in runs]
+        if name == "supervised":
+            data = [reveal(setting.problem, run.data, run.states, seed=run.spare_seed) for run in runs]
+        truths = [_restated(run.truth, setting.problem, analysis.problem) for run in runs]
+        together, outcomes = batches(bank, data, analysis.method, self.steps), []
+        for index, some in enumerate(together):
+            ticks = part_of(tick, index, len(together))
+            if name == "constrained":
+                scores = score_constrained(bank, data[some], self.steps, ticks)
+            else:
+                scores = score_runs(bank, data[some], analysis.method, self.steps, ticks)[0]
+            outcomes.append(judge.judge(scores, truths[some]))
+        return np.concatenate(outcomes, 1)
 
     def conclude(self, results: Sequence[Mapping[str, Any]]) -> "pd.DataFrame":
         """The table, from what `run` returned for every part, in any order."""

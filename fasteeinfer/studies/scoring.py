@@ -1,15 +1,17 @@
 """Scoring simulated runs part of the way through, many in one pass where that gives the same answer."""
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fasteeinfer.baselines import constrain
 from fasteeinfer.data import NO_ACTION, Data
 from fasteeinfer.engine.bank import Bank
-from fasteeinfer.inference.course import staged
+from fasteeinfer.inference.course import expert_term
 from fasteeinfer.inference.method import Method
 from fasteeinfer.inference.scorer import Scorer
 from fasteeinfer.logspace import Floats
@@ -63,32 +65,47 @@ def staged_scorer(bank: Bank, runs: Sequence[Data], method: Method, steps: Seque
     )
 
 
+def _alone(bank: Bank, run: Data, method: Method) -> bool:
+    """Whether runs must be scored one at a time, and each stage from nothing but its own data."""
+    restricted = "biased" in method.accounts(None) and choose_beliefs(bank, None, method) is None
+    return restricted or bool(run.experimenters) or not is_complete(bank.problem)
+
+
+def batches(bank: Bank, runs: Sequence[Data], method: Method, steps: Sequence[int]) -> list[slice]:
+    """Runs to score together."""
+    together = 1
+    if not _alone(bank, runs[0], method):
+        panels = staged_scorer(bank, runs[:1], method, steps).panels
+        explanations = sum(math.prod(panel.shape) + 1 for panel in panels) * bank.family.space.size
+        together = max(1, SCORES_AT_ONCE // (len(steps) * max(bank.problem.n_candidates, explanations)))
+    return [slice(first, first + together) for first in range(0, len(runs), together)]
+
+
 def score_runs(
     bank: Bank, runs: Sequence[Data], method: Method, steps: Sequence[int], tick: Tick = silent
-) -> Iterator[tuple[slice, Floats]]:
-    """Some runs at a time, with the log-likelihoods [run, stage, class] that `infer` would give."""
-    classes = np.arange(bank.family.space.size)
-    restricted = "biased" in method.accounts(None) and choose_beliefs(bank, None, method) is None
-    if restricted or runs[0].experimenters or not is_complete(bank.problem):
-        for index, run in enumerate(runs):
-            tick(index / len(runs))
-            scores = [_score_alone(bank, first_steps(run, count), method, classes) for count in steps]
-            yield slice(index, index + 1), np.array([scores])
-        return
-    explanations = sum(
-        math.prod(panel.shape) + 1 for panel in staged_scorer(bank, runs[:1], method, steps).panels
-    )
-    each = len(steps) * max(bank.problem.n_candidates, explanations * len(classes))
-    together = max(1, SCORES_AT_ONCE // each)
-    for first in range(0, len(runs), together):
-        tick(first / len(runs))
-        some = slice(first, first + together)
-        scorer = staged_scorer(bank, runs[some], method, steps)
-        pieces = np.split(classes, range(scorer.batch_size, len(classes), scorer.batch_size))
-        yield some, np.concatenate([scorer.score(piece).by_experimenter for piece in pieces], 2)
+) -> Floats:
+    """What `infer` would give, as [log-likelihood or transition term, run, stage, class]."""
+    if not _alone(bank, runs[0], method):
+        return _every_class(staged_scorer(bank, runs, method, steps), tick)
+    found = np.empty((2, len(runs), len(steps), bank.family.space.size))
+    for (index, run), (stage, count) in itertools.product(enumerate(runs), enumerate(steps)):
+        job, fitted = Job.plan(bank, first_steps(run, count), method, 0, tick)
+        found[:, index, stage] = _every_class(job.scorer(fitted), tick).sum((1, 2))
+    return found
 
 
-def _score_alone(bank: Bank, data: Data, method: Method, classes: np.ndarray) -> Floats:
-    """Where the data decide estimates or a biased expert's beliefs, each stage must see only its own."""
-    job, bank = Job.plan(bank, data, method, 0)
-    return np.asarray(staged(job.scorer(bank), classes)[0][0])
+def _every_class(scorer: Scorer, tick: Tick) -> Floats:
+    classes, size = range(scorer.bank.family.space.size), scorer.batch_size
+    pieces = [scorer.score(classes[first : first + size], tick)[:2] for first in classes[::size]]
+    return np.concatenate(pieces, 3)
+
+
+def score_constrained(bank: Bank, runs: Sequence[Data], steps: Sequence[int], tick: Tick = silent) -> Floats:
+    """The baseline (38), as log-likelihoods [run, stage, class]."""
+    measured = score_runs(bank, runs, Method("conventional"), steps, tick)[0]
+    actions = expert_term(*score_runs(bank, runs, Method("paper"), steps, tick))
+    chosen = np.array([run.chosen.reshape(len(run.trajectories), -1).sum(0) for run in runs])
+    space = bank.family.space
+    log_mass = space.log_mass(space.choices(np.arange(space.size)))
+    choices = chosen.cumsum(1)[:, np.subtract(steps, 1)]
+    return constrain(measured, actions, choices, log_prior=log_mass).log_likelihood

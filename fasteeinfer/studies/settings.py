@@ -17,6 +17,7 @@ Axes = dict[str, list[tuple[Any, Any]]]  # key -> its values, each after its lab
 DESIGN_KEYS = tuple(field.name for field in fields(Design) if field.name != "steps")
 SIMULATED_KEYS = (*DESIGN_KEYS, "truth", "problem", "fix")
 ASSUMED_KEYS = ("account", "problem", "fix")
+BASELINES = {"constrained": "paper", "supervised": "conventional"}  # and the likelihood that each builds on
 MOST_SETTINGS = 10_000
 
 
@@ -83,6 +84,10 @@ def _combinations(axes: Axes) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]
 
 def _edited(problem: Any, changes: Mapping[str, Any]) -> Any:
     problem = changes.get("problem", problem)
+    if not hasattr(problem, "unknowns"):
+        raise InputError(f"{problem!r} is not a problem: make one with `load_problem`")
+    if changes.get("fix") and not hasattr(problem, "fix"):
+        raise InputError(f"{problem.name}: only a Boolean network's unknowns can be fixed")
     for key, value in changes.items():
         if "." in key:
             table, name, *inner = key.split(".", 2)
@@ -100,7 +105,7 @@ def _analyses(problem: Any, likelihoods: list[str | None], assume: Axes) -> Iter
         assumed, named = _edited(problem, changes), {f"assumed {key}": label for key, label in labels.items()}
         for likelihood in likelihoods:
             pinned = changes.get("account") if likelihood in (None, "robust") else None
-            method = Method.of(assumed, likelihood, pinned)
+            method = Method.of(assumed, BASELINES.get(likelihood or "", likelihood), pinned)
             yield Analysis(named | {"likelihood": likelihood or method.likelihood}, assumed, method)
 
 
