@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from reference import random_spec
+from scipy import sparse
 from scipy.stats import binomtest, kstest
 
 import fasteeinfer as fe
@@ -79,6 +80,14 @@ def test_a_general_model_has_its_probabilities():
     assert_drawn_from(np.where(np.eye(4), 0.7, 0.1), states[read], data.values[read, 0].astype(int))
 
 
+def test_a_large_sparse_model_is_never_made_dense():
+    n = 300_000
+    ahead = [sparse.eye_array(n, k=k) + sparse.eye_array(n, k=k - n) for k in (1, 2)]
+    problem = fe.TabularProblem([0.25 * ahead[0] + 0.75 * ahead[1]])
+    _, states = fe.simulate(problem, 2000, return_states=True)
+    assert_drawn_from(np.array([0, 0.25, 0.75]), np.diff(states) % n)
+
+
 @pytest.mark.parametrize("problem", [P53, benchmark()], ids=["network", "general"])
 @pytest.mark.parametrize(
     "who",
@@ -145,7 +154,7 @@ def test_a_network_with_no_actions_a_driver_and_counts():
     edges = [{"source": "D", "target": "A", "weight": 1}]
     problem = fe.Problem(
         network={"components": ["D", "A", "H"], "drivers": ["D"], "edges": edges, "noise": 0.0},
-        observation={"model": "poisson", "off": 0.001, "on": 0.1, "depth": 1000},
+        observation={"model": "poisson", "baseline": -7, "shift": 5, "depth": 1000},
         data={"unmeasured": ["H"]},
     )
     data, states = fe.simulate(problem, 2000, return_states=True)

@@ -1,5 +1,6 @@
 """`fasteeinfer simulate`."""
 
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -108,6 +109,6 @@ def simulate(problem: str, out: Path | None, states: Path | None, **settings: An
         columns = data.columns if hidden.shape == data.values.shape else ("state",)
         replace(data, columns=columns, values=hidden, depth=None, symbols=None).save(states)
     if out is None:
-        write_csv(data, click.get_binary_stream("stdout"))
+        write_csv(data, sys.stdout.buffer)
     else:
         data.save(out)

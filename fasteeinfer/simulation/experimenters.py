@@ -44,8 +44,8 @@ class Record(NamedTuple):
         depth = self.depth[:, row]
         return Readings(self.values[:, row], None if np.isnan(depth[0]) else depth)
 
-    def only(self, trajectories: slice) -> "Record":
-        return Record(*(array[trajectories] for array in self[:-1]), self.blank)  # type: ignore[call-arg]
+    def only(self, some: slice) -> "Record":
+        return Record(self.states[some], self.actions[some], self.values[some], self.depth[some], self.blank)
 
 
 class Experimenter(ABC):

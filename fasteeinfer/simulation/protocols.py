@@ -9,7 +9,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from fasteeinfer.boolean.dynamics import action_index
-from fasteeinfer.engine.family import family_of
+from fasteeinfer.engine.family import Readings, family_of
 from fasteeinfer.errors import InputError
 from fasteeinfer.simulation.experimenters import ByClock, ByHistory, Experimenter, Record
 from fasteeinfer.simulation.worlds import World
@@ -69,19 +69,22 @@ def _habit(problem: Any, steps: int, rng: Generator) -> Described:
 
 @dataclass
 class Reaction(ByHistory):
-    problem: Any
-    column: int
     action: int
+    alarmed: Callable[[Readings], NDArray[np.bool_]]
     together = 1 << 16
 
     def choose(self, world: World, record: Record, step: int, rng: Generator) -> NDArray[np.integer]:
-        leanings = family_of(self.problem).leanings(record.readings(step))
-        return self.action * (leanings[:, self.column % leanings.shape[1]] > 0)
+        return self.action * self.alarmed(record.readings(step))
 
 
 def _reaction(problem: Any, steps: int, rng: Generator) -> Described:
-    (action, name), column = _treatment(problem, rng), int(rng.integers(len(problem.components)))
-    return Reaction(problem, column, action), f"{name} whenever {problem.components[column]} last read high"
+    (action, name), symbols = _treatment(problem, rng), getattr(problem, "symbols", None)
+    watched, family = int(rng.integers(len(symbols or problem.components))), family_of(problem)
+    if symbols:
+        reaction = Reaction(action, lambda last: last.values[:, 0] == watched)
+        return reaction, f"{name} whenever the last reading was {symbols[watched]}"
+    reaction = Reaction(action, lambda last: family.leanings(last)[:, watched] > 0)
+    return reaction, f"{name} whenever {problem.components[watched]} last read high"
 
 
 PROTOCOLS: dict[str, Callable[[Any, int, Generator], Described]] = {

@@ -209,7 +209,10 @@ class Simulator:
             staff[name][0](condition).conduct(world, whole.only(own), rng)
         actions[chosen[:, -1], -1], chosen[:, -1], depth[:, 0] = NO_ACTION, False, depth[:, 1]
         notes = [f"{name}'s actions" if name else "The actions" for name in staff]
-        notes = [f"{whose} came from {told}." for whose, (_, told) in zip(notes, staff.values(), strict=True)]
+        notes = [
+            f"{whose} were simulated from {told}."
+            for whose, (_, told) in zip(notes, staff.values(), strict=True)
+        ]
         data = Data(
             tuple(problem.components),
             tuple(problem.action_names),
@@ -217,7 +220,7 @@ class Simulator:
             actions.ravel(),
             chosen.ravel(),
             np.arange(0, states.size + 1, shape[1]),
-            np.arange(states.size) % shape[1] * float(self._interval),
+            np.tile(np.arange(shape[1], dtype=np.float64) * self._interval, shape[0]),
             depth=None if np.isnan(depth[0, 0]) else depth.ravel(),
             source=f"a simulation of {problem.name}",
             notes=tuple(notes) if len(problem.action_names) > 1 else (),

@@ -91,15 +91,11 @@ class ChainWorld(World):
     def __init__(self, problem: Any, settings: tuple[int, ...]) -> None:
         self._problem, self._candidate = problem, candidate_index(problem, settings)
         self._initial = problem.initial_distribution(self._candidate)
-        starts, targets, sums, used = [], [], [], 0
-        for action in range(len(problem.action_names)):
-            matrix = problem.transition_matrix(action, self._candidate)
-            sources, reached = matrix.nonzero()
-            starts.append(used + np.searchsorted(sources, np.arange(len(matrix) + 1)))
-            targets.append(reached)
-            sums.append(matrix.cumsum(1)[sources, reached])
-            used += len(sources)
-        self._rows = np.array(starts, np.int64), np.concatenate(targets, dtype=np.int64), np.concatenate(sums)
+        rows, targets, chances = problem.transitions.positive(self._candidate)
+        n, sums = len(self._initial), np.append(0, chances.cumsum())
+        starts = rows.searchsorted(np.arange(len(problem.action_names))[:, None] * n + np.arange(n + 1))
+        within = sums[1:] - sums[starts[:, :-1].ravel()[rows]]
+        self._rows = starts.astype(np.int64), targets.astype(np.int64), within
 
     def start(self, count: int, rng: Generator) -> States:
         return rng.choice(len(self._initial), count, p=self._initial / self._initial.sum())

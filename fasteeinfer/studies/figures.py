@@ -96,7 +96,7 @@ def _means(axes: Axes, table: pd.DataFrame, x: str, metric: str) -> None:
 def _one_run(axes: Axes, table: pd.DataFrame, x: str, metric: str) -> None:
     axes.axhline(table[f"true_{metric}"].iloc[0], color="0.25", linewidth=1, label="truth")
     for likelihood, rows in table.groupby("likelihood", sort=False):
-        style = LINES[likelihood] | {"marker": ""}
+        style: dict[str, Any] = LINES[likelihood] | {"marker": ""}
         if metric == "model":  # every model that is tied for best
             size = 1.5 if likelihood == "exact" else 3
             style = LINES[likelihood] | {"linestyle": "", "markersize": size}

@@ -144,7 +144,8 @@ class Plan:
         simulator, truth = self._equipment(setting, threads)[0], self.settings[setting].truth
         rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(setting, run)))
         truth = draw_settings(simulator.problem, rng) if truth is None else truth
-        return Run(truth, *simulator.draw(truth, rng), int(rng.integers(2**63)))
+        data, states = simulator.draw(truth, rng)
+        return Run(truth, data, states, int(rng.integers(2**63)))
 
     def run(self, part: int, threads: int | None = None, tick: Tick = silent) -> dict[str, Any]:
         """The part's number, and its `outcomes` [analysis, metric, run, stage]."""
@@ -157,16 +158,16 @@ class Plan:
             runs.append(self.simulate(index, number, threads))
         outcomes = [
             self._analyse(
-                setting, analysis, *tools[analysis.problem], runs, part_of(tick, place, len(setting.analyses))
+                setting, analysis, tools[analysis.problem], runs, part_of(tick, place, len(setting.analyses))
             )
             for place, analysis in enumerate(setting.analyses)
         ]
         return {"part": part, "outcomes": np.array(outcomes)}
 
     def _analyse(
-        self, setting: Setting, analysis: Analysis, bank: Bank, judge: Judge, runs: list[Run], tick: Tick
+        self, setting: Setting, analysis: Analysis, tools: tuple[Bank, Judge], runs: list[Run], tick: Tick
     ) -> Floats:
-        name, data = analysis.labels["likelihood"], [run.data for run in runs]
+        (bank, judge), name, data = tools, analysis.labels["likelihood"], [run.data for run in runs]
         if name == "supervised":
             data = [reveal(setting.problem, run.data, run.states, seed=run.spare_seed) for run in runs]
         truths = [_restated(run.truth, setting.problem, analysis.problem) for run in runs]

@@ -39,6 +39,12 @@ class Transitions(ABC):
     @abstractmethod
     def rows(self, candidate: int, first: int, last: int) -> Floats: ...
 
+    def positive(self, candidate: int) -> tuple[Indices, Indices, Floats]:
+        """The row, column and value of each transition above 0, row by row."""
+        table = self.rows(candidate, 0, self.actions * self.states)
+        rows, columns = table.nonzero()
+        return rows, columns, table[rows, columns]
+
     @abstractmethod
     def at(self, candidates: Indices, rows: Indices, columns: Indices) -> Floats:
         """[candidate, pair]."""
@@ -125,6 +131,10 @@ class Sparse(Transitions):
     def rows(self, candidate: int, first: int, last: int) -> Floats:
         require_memory(8 * (last - first) * self.states, f"A dense matrix of {self.states:,} states")
         return np.asarray(self._of(candidate)[first:last].toarray())
+
+    def positive(self, candidate: int) -> tuple[Indices, Indices, Floats]:
+        moves = self._of(candidate)[:-1].tocoo()
+        return moves.row, moves.col, moves.data
 
     def at(self, candidates: Indices, rows: Indices, columns: Indices) -> Floats:
         every = self.owners(candidates)[:, None] * self._height + rows
