@@ -76,11 +76,11 @@ class Likeness:
 
 
 class Memo:
-    """A score that is worked out once for each class."""
+    """Scores [candidate, part] that are worked out once for each class."""
 
     def __init__(self, likeness: Likeness) -> None:
         self._likeness = likeness
-        self._known: dict[bytes, float] = {}
+        self._known: dict[bytes, list[float]] = {}
 
     def scores(self, settings: Settings, score: Callable[[Settings], Floats]) -> Floats:
         if len(self._known) > MOST_REMEMBERED:

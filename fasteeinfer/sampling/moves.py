@@ -1,78 +1,114 @@
-"""Ways to propose new candidates. Each is reversible under a *base*; the exact score corrects for the rest."""
+"""Proposals for any kind of model: small changes, and whole targets redrawn from what a run has learnt."""
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.engine.family import family_of
 from fasteeinfer.engine.space import Settings
+from fasteeinfer.logspace import Floats, log
 
-Walkers = dict[str, NDArray[Any]]  # each [walker, ...]: "settings", and whatever else the moves keep
 Random = np.random.Generator
+LOCAL = 0.2  # the share of moves that owe nothing to what was learnt, so that nothing is out of reach
+NOVEL = 0.3  # the share of a target's redraws that put its unknowns together afresh
+FROM_PRIOR = 0.03  # the prior's share in each unknown's learnt distribution
 
 
-class Moves(Protocol):
-    measures: bool  # the base is the conventional posterior, rather than the prior
-    walkers: int  # in each run
-    seconds: float  # roughly, for one walker's move
+class Lessons(NamedTuple):
+    """A distribution over each target's settings, from a pool of a run's earlier draws."""
 
-    def start(self, rng: Random) -> Walkers:
-        """Dispersed walkers."""
-
-    def wander(self, walkers: Walkers, heat: float, rng: Random, threads: int) -> Walkers:
-        """A long move under the base, which a `heat` from 0 to 1 flattens."""
-
-    def propose(self, walkers: Walkers, rng: Random, threads: int) -> Walkers:
-        """A move that is reversible under the base."""
+    pool: Settings
+    codes: NDArray[np.uint64]  # of every target's settings in the pool, ascending
+    shares: Floats  # [code]
+    marginals: Floats  # [value]
 
 
-class PriorMoves:
-    """For any kind of model: redraw a few unknowns, a whole target's, or all of them, from the prior."""
+class Moves:
+    """A *target* is the unknowns of one rule. Any other unknown is a target by itself."""
 
-    measures, seconds = False, 4e-6
-    KINDS = 0.3, 0.25, 0.25, 0.1, 0.1  # one unknown, two, a target's, all, or a step along an axis
-
-    def __init__(self, problem: Any, walkers: int) -> None:
-        self.walkers, self._family, unknowns = walkers, family_of(problem), problem.unknowns
+    def __init__(self, problem: Any) -> None:
+        self._family, unknowns = family_of(problem), problem.unknowns
         self._sizes = np.array([len(unknown.values) for unknown in unknowns], np.int32)
         self._starts = self._sizes.cumsum() - self._sizes
         self._prior = np.array([chance for unknown in unknowns for chance in unknown.prior])
-        self._targets = np.unique([u.target or u.name for u in unknowns], return_inverse=True)[1]
         self._limited = getattr(problem, "max_in_degree", None) is not None
-        self._plainest = np.array([_plainest(unknown) for unknown in unknowns], np.int32)
+        self._plainest = [_plainest(unknown) for unknown in unknowns]
+        names = [(unknown.target, None if unknown.target else unknown.name) for unknown in unknowns]
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        self._target_of = np.array([numbers[name] for name in names], np.intp)
+        self._members = self._target_of[:, None] == np.arange(len(numbers))  # [unknown, target]
+        self._hashes = np.random.default_rng(0).integers(2**64, size=len(self._prior), dtype=np.uint64)
 
-    def _drawn(self, rng: Random) -> Settings:
-        """Every prior sums to 1, so one running sum serves all the unknowns."""
-        points = np.arange(len(self._sizes)) + rng.random((self.walkers, len(self._sizes)))
-        places = np.searchsorted(self._prior.cumsum(), points, side="right") - self._starts
-        return places.clip(0, self._sizes - 1).astype(np.int32)
-
-    def start(self, rng: Random) -> Walkers:
-        settings = self._drawn(rng)
+    def start(self, count: int, rng: Random) -> Settings:
+        """Dispersed candidates that the prior allows."""
+        settings = self._drawn(self._prior, count, rng)
         for unknown in rng.permutation(len(self._sizes)) if self._limited else ():
             settings[self._family.log_prior(settings) == -np.inf, unknown] = self._plainest[unknown]
-        return {"settings": settings}
+        return settings
 
-    def wander(self, walkers: Walkers, heat: float, rng: Random, threads: int) -> Walkers:
-        return self.propose(walkers, rng, threads)
+    def learn(self, pool: Settings) -> Lessons:
+        codes, counts = np.unique(self._codes(pool), return_counts=True)
+        seen = np.bincount((self._starts + pool).ravel(), minlength=len(self._prior)) / len(pool)
+        return Lessons(pool, codes, counts / len(pool), (1 - FROM_PRIOR) * seen + FROM_PRIOR * self._prior)
 
-    def propose(self, walkers: Walkers, rng: Random, threads: int) -> Walkers:
-        here, axes = walkers["settings"], np.arange(len(self._sizes))
-        if not len(axes):
-            return walkers
-        kind = np.searchsorted(np.cumsum(self.KINDS), rng.random((len(here), 1)))
-        first, second = rng.integers(len(axes), size=(2, len(here), 1))
-        chosen = (axes == first) | ((kind == 1) & (axes == second)) | (kind == 3)
-        chosen |= (kind == 2) & (self._targets == self._targets[first])
-        stepped = (here + 2 * rng.integers(2, size=first.shape) - 1) % self._sizes
-        there = np.where(chosen, np.where(kind == 4, stepped, self._drawn(rng)), here).astype(np.int32)
-        # A step, unlike a draw, has yet to answer to the prior.
-        before, after = (self._prior[self._starts + settings] for settings in (here, there))
-        allowed = (kind[:, 0] != 4) | (rng.random(first.shape) * before < after).all(1)
+    def propose(self, here: Settings, lessons: Lessons, rng: Random) -> tuple[Settings, Floats]:
+        """New candidates, and the log of their Metropolis-Hastings ratios but for the likelihood."""
+        if not here.size:
+            return here, np.zeros(len(here))
+        local = rng.random(len(here)) < LOCAL
+        there, ratio = self._redrawn(here, lessons, rng)
+        there[local], ratio[local] = self._nudged(here[local], rng)
+        ratio += self._log_chances(self._prior, there).sum(1) - self._log_chances(self._prior, here).sum(1)
         if self._limited:
-            allowed &= self._family.log_prior(there) > -np.inf
-        return {"settings": np.where(allowed[:, None], there, here)}
+            ratio[self._family.log_prior(there) == -np.inf] = -np.inf
+        return there, ratio
+
+    def _redrawn(self, here: Settings, lessons: Lessons, rng: Random) -> tuple[Settings, Floats]:
+        """One target, and often others with it, since rules can stand or fall together."""
+        shape = len(here), self._members.shape[1]
+        chosen = rng.random(shape) < rng.random((len(here), 1)) ** 2
+        chosen[np.arange(len(here)), rng.integers(shape[1], size=len(here))] = True
+        rows = rng.integers(len(lessons.pool), size=shape)[:, self._target_of]
+        novel = (rng.random(shape) < NOVEL)[:, self._target_of]
+        fresh = self._drawn(lessons.marginals, len(here), rng)
+        drawn = np.where(novel, fresh, np.take_along_axis(lessons.pool, rows, 0))
+        there = np.where(chosen[:, self._target_of], drawn, here).astype(np.int32)
+        return there, self._log_learnt(here, lessons) - self._log_learnt(there, lessons)
+
+    def _log_learnt(self, settings: Settings, lessons: Lessons) -> Floats:
+        codes = self._codes(settings)
+        places = np.searchsorted(lessons.codes, codes).clip(max=len(lessons.codes) - 1)
+        pooled = lessons.shares[places] * (lessons.codes[places] == codes)
+        afresh = np.exp(self._log_chances(lessons.marginals, settings) @ self._members)
+        return np.asarray(log((1 - NOVEL) * pooled + NOVEL * afresh).sum(1))
+
+    def _nudged(self, here: Settings, rng: Random) -> tuple[Settings, Floats]:
+        """A step along one unknown's values, or some of its target's unknowns redrawn from the prior."""
+        first = rng.integers(here.shape[1], size=(len(here), 1))
+        steps, lone = rng.random(first.shape) < 0.4, np.arange(here.shape[1]) == first
+        others = (self._target_of == self._target_of[first]) & (
+            rng.random(here.shape) < rng.random(first.shape)
+        )
+        stepped = (here + 2 * rng.integers(2, size=first.shape) - 1) % self._sizes
+        drawn = np.where(steps, stepped, self._drawn(self._prior, len(here), rng))
+        there = np.where(lone | (others & ~steps), drawn, here).astype(np.int32)
+        there = np.where(self._prior[self._starts + there] > 0, there, here)
+        back = self._log_chances(self._prior, here) - self._log_chances(self._prior, there)
+        return there, np.where(steps, 0.0, back).sum(1)
+
+    def _drawn(self, chances: Floats, count: int, rng: Random) -> Settings:
+        """Each unknown's chances sum to 1, so one running sum serves them all."""
+        points = np.arange(len(self._sizes)) + rng.random((count, len(self._sizes)))
+        places = np.searchsorted(chances.cumsum(), points, side="right") - self._starts
+        return np.asarray(places.clip(0, self._sizes - 1), np.int32)
+
+    def _log_chances(self, chances: Floats, settings: Settings) -> Floats:
+        return np.log(chances[self._starts + settings])
+
+    def _codes(self, settings: Settings) -> NDArray[np.uint64]:
+        """[candidate, target]: a hash of the target's settings."""
+        return np.asarray(self._hashes[self._starts + settings] @ self._members.astype(np.uint64))
 
 
 def _plainest(unknown: Any) -> int:

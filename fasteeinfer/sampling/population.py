@@ -1,69 +1,61 @@
-"""One run's walkers: tempered from their base to the posterior, then moved by Metropolis-Hastings."""
+"""One run's walkers under the exact score: tempered to the posterior, then moved by Metropolis-Hastings."""
 
-from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fasteeinfer.engine.space import Settings
 from fasteeinfer.inference.scorer import Scorer
 from fasteeinfer.logspace import Floats, shares
 from fasteeinfer.progress import Tick
 from fasteeinfer.sampling.likeness import Memo
-from fasteeinfer.sampling.moves import Moves, Random, Walkers
+from fasteeinfer.sampling.moves import Lessons, Moves, Random
 
-FAINTEST = 1e-3  # the first power to which the residual is raised
+Walkers = dict[str, NDArray[Any]]  # each [walker, ...]
+FAINTEST = 1e-3  # the first power to which the tempered part is raised
 
 
 class Population:
-    """Samples the posterior under `scorer`. Its *residual* is the part of the log-likelihood that the moves'
-    base leaves out; with no `scorer` there is none. `measured` gives the part that the base includes."""
+    """Walkers' "scores" are the log-likelihood in two parts: one that they already follow when they are
+    handed over, and one that is tempered in. The first is `settled`'s, or nothing."""
 
-    def __init__(self, moves: Moves, memo: Memo, scorer: Scorer | None, measured: Scorer, tick: Tick) -> None:
-        self.moves, self.memo, self.scorer, self.measured, self.tick = moves, memo, scorer, measured, tick
-        self.threads = measured.bank.threads
+    def __init__(self, moves: Moves, memo: Memo, scorer: Scorer, settled: Scorer | None, tick: Tick) -> None:
+        self.moves, self.memo, self.scorer, self.settled, self.tick = moves, memo, scorer, settled, tick
+        self._lessons: Lessons | None = None
 
-    def step(self, walkers: Walkers, before: float, warmth: float, rng: Random) -> Walkers:
+    def step(self, walkers: Walkers, pool: Settings, before: float, warmth: float, rng: Random) -> Walkers:
         """One iteration, as the warm-up goes from `before` to `warmth`; both are 1 once it is over."""
-        if self.scorer is None:
-            return self.moves.wander(walkers, 1 - warmth, rng, self.threads)
-        if self.moves.measures:  # the base has its own warm-up first
-            before, warmth = 2 * before - 1, 2 * warmth - 1
-            if warmth <= 0:
-                return self.moves.wander(walkers, -warmth, rng, self.threads)
-        if "residual" not in walkers:
-            walkers = walkers | {"residual": self._residual(walkers["settings"])}
+        if self._lessons is None or self._lessons.pool is not pool:
+            self._lessons = self.moves.learn(pool)
+        settings = walkers["settings"]
+        scores = walkers["scores"] if "scores" in walkers else self.memo.scores(settings, self._score)
         if warmth > before:
-            walkers = _resampled(walkers, _power(warmth) - _power(before), rng)
-        proposed = self.moves.propose(walkers, rng, self.threads)
-        proposed = proposed | {"residual": self._residual(proposed["settings"])}
-        slack = rng.exponential(size=len(walkers["residual"])) / _power(warmth)
-        taken = proposed["residual"] + slack >= walkers["residual"]
-        return {
-            name: np.where(taken.reshape(-1, *[1] * (part.ndim - 1)), proposed[name], part)
-            for name, part in walkers.items()
-        }
+            parents = _resampled((_power(warmth) - _power(before)) * scores[:, 1], rng)
+            settings, scores = settings[parents], scores[parents]
+        proposed, ratio = self.moves.propose(settings, self._lessons, rng)
+        allowed = (ratio > -np.inf)[:, None]
+        proposed = np.where(allowed, proposed, settings)
+        found, powers = self.memo.scores(proposed, self._score), np.array([1, _power(warmth)])
+        slack = ratio + rng.exponential(size=len(ratio))
+        taken = ((found * powers).sum(1) + slack >= (scores * powers).sum(1))[:, None]
+        return {"settings": np.where(taken, proposed, settings), "scores": np.where(taken, found, scores)}
 
-    def _residual(self, settings: Settings) -> Floats:
-        assert self.scorer is not None
-        return self.memo.scores(settings, partial(self._score, self.scorer))
-
-    def _score(self, scorer: Scorer, settings: Settings) -> Floats:
-        scores = scorer.score(settings, self.tick)
-        if not self.moves.measures:
-            return scores.log_likelihood
-        base = (scores if scorer.measures else self.measured.score(settings, self.tick)).transition
-        return scores.log_likelihood - np.where(base > -np.inf, base, 0)
+    def _score(self, settings: Settings) -> Floats:
+        scores, first = self.scorer.score(settings, self.tick), np.zeros(len(settings))
+        if self.settled is not None:
+            first = (scores if self.scorer.measures else self.settled.score(settings, self.tick)).transition
+        return np.stack([first, scores.log_likelihood - np.where(first > -np.inf, first, 0)], 1)
 
 
 def _power(warmth: float) -> float:
     return float(FAINTEST ** (1 - warmth)) if warmth > 0 else 0.0
 
 
-def _resampled(walkers: Walkers, gain: float, rng: Random) -> Walkers:
+def _resampled(log_weights: Floats, rng: Random) -> NDArray[np.intp]:
     """Systematic resampling, which leaves walkers of equal weight as they are."""
-    weights, total = shares(gain * walkers["residual"])
+    (weights, total), count = shares(log_weights), len(log_weights)
     if total == -np.inf:
-        return walkers
-    points = (np.arange(len(weights)) + rng.random()) / len(weights)
-    parents = np.searchsorted(weights.cumsum(), points).clip(max=len(weights) - 1)
-    return {name: part[parents] for name, part in walkers.items()}
+        return np.arange(count)
+    points = (np.arange(count) + rng.random()) / count
+    return np.searchsorted(weights.cumsum(), points).clip(max=count - 1)

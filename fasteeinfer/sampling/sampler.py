@@ -13,23 +13,19 @@ from fasteeinfer.engine.bank import Bank
 from fasteeinfer.errors import InputError
 from fasteeinfer.inference.course import refuse_impossible
 from fasteeinfer.inference.findings import Findings
-from fasteeinfer.inference.method import Method
-from fasteeinfer.inference.scorer import Scorer
 from fasteeinfer.logspace import Floats, log
 from fasteeinfer.progress import Tick, silent
 from fasteeinfer.sampling import trace
 from fasteeinfer.sampling.leaders import leaders
 from fasteeinfer.sampling.likeness import Likeness, Memo
-from fasteeinfer.sampling.moves import Moves, PriorMoves
-from fasteeinfer.sampling.population import Population
+from fasteeinfer.sampling.plan import Plan
+from fasteeinfer.sampling.run import Run, State
 from fasteeinfer.search.job import Job
 
-State = dict[str, Any]
 CHAINS = 4
-WARM_UP, WARM_UP_SHARE = 200, 0.25  # iterations, and the most of a budget that they may take
+WARM_UP_SHARE = 0.25  # the most of a budget that it may take
 SHORTEST = 300  # iterations after the warm-up before agreement may stop the runs
-# Estimated seconds on one core. Estimates, unlike clocks, stop every machine at the same iteration.
-SECONDS_PER_CALL, PATIENCE, SECONDS_TO_CONCLUDE = 0.25, 900.0, 3.0
+SECONDS_PER_CALL, PATIENCE, SECONDS_TO_CONCLUDE = 0.25, 900.0, 2.0  # as `Plan` estimates them, on one core
 
 
 class Sampler:
@@ -44,107 +40,45 @@ class Sampler:
     ) -> None:
         check_options(iterations, seconds, chains)
         self.job, self.iterations, self.seconds, self.parts = job, iterations, seconds, int(chains or CHAINS)
-        # The measurements' own posterior is sampled alongside, to split each edge's evidence.
-        self._names = ["full"] + ["measured"] * (job.method.likelihood != "conventional")
-        self._likeness = Likeness(job.problem)
-        self._memos = {name: Memo(self._likeness) for name in self._names}
+        self.plan, self._likeness = Plan(job), Likeness(job.problem)
+        self._memos = {name: Memo(self._likeness) for name in self.plan.names}
 
     def options(self) -> dict[str, Any]:
         return {"iterations": self.iterations, "seconds": self.seconds, "chains": self.parts}
-
-    @cached_property
-    def _score_seconds(self) -> float:
-        """Roughly, for one candidate."""
-        runs = {"conventional": 1, "robust": 6}.get(self.job.method.likelihood, 2)
-        expert, states = self.job.problem.expert, self._likeness.family.n_states
-        if runs > 1 and expert.confidence is None:
-            runs *= 20
-        per_step = states * (1 if hasattr(self.job.problem, "rules") else 1 + states / 16) + 20
-        return float(4e-10 * per_step * (runs * len(self.job.data) + 300 * (runs > 1)) + 2e-5)
-
-    @cached_property
-    def _moves(self) -> Moves:
-        return PriorMoves(self.job.problem, 128 if self._score_seconds < 1e-3 else 16)
-
-    @cached_property
-    def _iteration_seconds(self) -> float:
-        scored = not self._moves.measures or len(self._names) > 1
-        return self._moves.walkers * (len(self._names) * self._moves.seconds + scored * self._score_seconds)
 
     @cached_property
     def _last(self) -> float:
         """The iteration at which a run ends, unless its time runs out or the runs agree first."""
         if self.iterations is not None or self.seconds is not None:
             return self.iterations or math.inf
-        affordable = int(PATIENCE / CHAINS / self._iteration_seconds)
-        return WARM_UP + trace.stretch_end(max(affordable, SHORTEST))
-
-    def _populations(self, bank: Bank, tick: Tick) -> dict[str, Population]:
-        measured = Scorer(bank, self.job.data, Method("conventional"))
-        scorers = {name: None if self._moves.measures else measured for name in self._names}
-        if len(scorers) > 1:
-            scorers["full"] = self.job.scorer(bank)
-        return {
-            name: Population(self._moves, self._memos[name], scorers[name], measured, tick)
-            for name in scorers
-        }
-
-    def _random(self, part: int, iteration: int) -> np.random.Generator:
-        return np.random.default_rng([self.job.seed % 2**64, part, iteration])
-
-    def _start(self, part: int) -> State:
-        rng = self._random(part, 0)
-        walkers = {name: self._moves.start(rng) for name in self._names}
-        traces = {name: trace.empty() for name in self._names}
-        return {
-            "iteration": 0,
-            "warmth": 0.0,
-            "seconds": 0.0,
-            "progress": 0.0,
-            "walkers": walkers,
-            "traces": traces,
-        }
+        affordable = int(PATIENCE / CHAINS / self.plan.iteration_seconds)
+        return self.plan.warm_up + trace.stretch_end(max(affordable, SHORTEST))
 
     def advance(self, part: int, state: State | None, bank: Bank, tick: Tick = silent) -> State:
         """A run's next state, a fraction of a second later. None starts the run."""
-        now = dict(state or self._start(part))
-        populations = self._populations(bank, lambda _: tick(now["progress"]))
-        for _ in range(max(1, int(SECONDS_PER_CALL / self._iteration_seconds))):
-            if now["progress"] >= 1:
-                break
-            now |= self._iterate(part, now, populations)
+        run = Run(
+            self.job, part, self.plan, self._likeness, self._memos, bank, lambda _: tick(now["progress"])
+        )
+        now, work = state or run.start() | {"seconds": 0.0, "progress": 0.0}, 0.0
+        while now["progress"] < 1 and work < SECONDS_PER_CALL:
+            began, iteration = time.perf_counter(), now["iteration"] + 1
+            used = max(iteration / self._last, now["seconds"] * self.parts / (self.seconds or math.inf))
+            warmth = min(1.0, max(iteration / self.plan.warm_up, used / WARM_UP_SHARE))
+            now = now | run.iterate(now, warmth) | {"progress": min(1.0, used)}
+            if self.seconds is not None:
+                now["seconds"] += time.perf_counter() - began
             tick(now["progress"])
-            if _ends_stretch(now):
+            warming = warmth <= self.plan.handover
+            work += (
+                self.plan.sweep_seconds * self.plan.walkers + 1e-3 if warming else self.plan.iteration_seconds
+            )
+            if _may_stop(now):
                 break
         return now
 
-    def _iterate(self, part: int, state: State, populations: dict[str, Population]) -> State:
-        began, iteration = time.perf_counter(), state["iteration"] + 1
-        rng, traces = self._random(part, iteration), state["traces"]
-        used = 0.0 if self.seconds is None else state["seconds"] * self.parts / self.seconds
-        warmth = min(1.0, max(iteration / WARM_UP, max(iteration / self._last, used) / WARM_UP_SHARE))
-        walkers = {
-            name: population.step(state["walkers"][name], state["warmth"], warmth, rng)
-            for name, population in populations.items()
-        }
-        if warmth == 1:
-            settings = {name: walkers[name]["settings"] for name in walkers}
-            traces = {
-                name: trace.extended(traces[name], at, self._likeness.shares(at))
-                for name, at in settings.items()
-            }
-        return {
-            "iteration": iteration,
-            "warmth": warmth,
-            "seconds": 0.0 if self.seconds is None else state["seconds"] + time.perf_counter() - began,
-            "progress": min(1.0, max(iteration / self._last, used)),
-            "walkers": walkers,
-            "traces": traces,
-        }
-
     def _agreements(self, states: Sequence[State]) -> list[trace.Agreement]:
-        runs = ([state["traces"][name] for state in states] for name in self._names)
-        return [trace.Agreement.of(traces, self._moves.walkers) for traces in runs]
+        runs = ([state["traces"][name] for state in states] for name in self.plan.names)
+        return [trace.Agreement.of(traces, self.plan.walkers) for traces in runs]
 
     def settled(self, states: Sequence[State]) -> bool:
         """Whether to stop. Runs that are advanced in rounds reach the end of each stretch together."""
@@ -152,7 +86,7 @@ class Sampler:
             return True
         if self.iterations is not None or self.seconds is not None:
             return False
-        if not all(_ends_stretch(state) and state["traces"]["full"]["count"] >= SHORTEST for state in states):
+        if not all(map(_may_stop, states)):
             return False
         return not any(agreement.faults() for agreement in self._agreements(states))
 
@@ -160,7 +94,7 @@ class Sampler:
         agreements, scorer = self._agreements(states), self.job.scorer(bank)
         full, measured = (self._log_marginals(each) for each in (agreements[0], agreements[-1]))
         draws = [trace.draws(state["traces"]["full"]) for state in states]
-        if self.job.problem.n_candidates > (affordable := SECONDS_TO_CONCLUDE / self._score_seconds):
+        if self.job.problem.n_candidates > (affordable := SECONDS_TO_CONCLUDE / self.plan.score_seconds):
             each = max(2, int(affordable / len(draws)))
             draws = [run[np.linspace(0, len(run) - 1, min(each, len(run)), dtype=int)] for run in draws]
         consensus = np.array([[marginal.argmax() for marginal in full]], np.int32)
@@ -201,14 +135,14 @@ class Sampler:
             "disagreement": full.disagreement,
             "standard_error": full.standard_error,
             "chains": len(states),
-            "walkers": self._moves.walkers,
+            "walkers": self.plan.walkers,
             "iterations": min(state["iteration"] for state in states),
         }
 
 
-def _ends_stretch(state: State) -> bool:
-    count = state["traces"]["full"]["count"]
-    return bool(count == trace.stretch_end(count - 1))
+def _may_stop(state: State) -> bool:
+    kept = state["traces"]["full"]
+    return bool(kept["count"] >= SHORTEST and trace.ends_stretch(kept))
 
 
 def check_options(iterations: Any, seconds: Any, chains: Any) -> None:

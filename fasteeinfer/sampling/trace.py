@@ -31,6 +31,10 @@ def stretch_end(iteration: int) -> int:
     return end
 
 
+def ends_stretch(trace: Trace) -> bool:
+    return bool(trace["count"] == stretch_end(trace["count"] - 1))
+
+
 def empty() -> Trace:
     return {"count": 0, "starts": [], "sums": [], "every": 1, "taken": [], "snapshots": []}
 
@@ -40,15 +44,14 @@ def extended(trace: Trace, settings: Settings, shares: Floats) -> Trace:
     count, starts, sums, every = trace["count"], trace["starts"], trace["sums"], trace["every"]
     teams = min(TEAMS, len(shares))
     by_team = shares.reshape(teams, len(shares) // teams, shares.shape[1]).mean(1)
-    if not count or count == stretch_end(count - 1):
+    if not count or ends_stretch(trace):
         starts, sums = [*starts[-STRETCHES:], count], [*sums[-STRETCHES:], by_team]
     else:
         sums = [*sums[:-1], sums[-1] + by_team]
     taken, snapshots = trace["taken"], trace["snapshots"]
     if count % every == 0:
         every *= 1 + (len(taken) >= SNAPSHOTS)
-        small = settings.astype(np.min_scalar_type(settings.max(initial=0)))
-        pairs = zip([*taken, count], [*snapshots, small], strict=True)
+        pairs = zip([*taken, count], [*snapshots, compact(settings)], strict=True)
         kept = {at: snapshot for at, snapshot in pairs if at >= starts[0] and at % every == 0}
         taken, snapshots = list(kept), list(kept.values())
     return {
@@ -59,6 +62,10 @@ def extended(trace: Trace, settings: Settings, shares: Floats) -> Trace:
         "taken": taken,
         "snapshots": snapshots,
     }
+
+
+def compact(settings: Settings) -> Settings:
+    return settings.astype(np.min_scalar_type(settings.max(initial=0)))
 
 
 def draws(trace: Trace) -> Settings:

@@ -1,0 +1,98 @@
+"""One run, an iteration at a time: a warm start from hidden paths, tempering, and then the draws that count."""
+
+from typing import Any
+
+import numpy as np
+
+from fasteeinfer.engine.bank import Bank
+from fasteeinfer.engine.space import Settings
+from fasteeinfer.inference.method import Method
+from fasteeinfer.inference.scorer import Scorer
+from fasteeinfer.progress import Tick
+from fasteeinfer.sampling import trace
+from fasteeinfer.sampling.likeness import Likeness, Memo
+from fasteeinfer.sampling.moves import Moves, Random
+from fasteeinfer.sampling.plan import Plan
+from fasteeinfer.sampling.population import Population
+from fasteeinfer.search.job import Job
+
+State = dict[str, Any]
+COOLING = 0.7  # of the warm start; the rest fills the pool
+POOL, POOL_EVERY = 1024, 4  # draws that proposals are learnt from, and how often the warm-up adds to them
+
+
+class Run:
+    def __init__(
+        self,
+        job: Job,
+        part: int,
+        plan: Plan,
+        likeness: Likeness,
+        memos: dict[str, Memo],
+        bank: Bank,
+        tick: Tick,
+    ) -> None:
+        self.plan, self.likeness, self.threads = plan, likeness, bank.threads
+        self.moves, self._stream = Moves(job.problem), (job.seed % 2**64, part)
+        measured = Scorer(bank, job.data, Method("conventional"))
+        scorers = {"full": job.scorer(bank), "measured": measured}
+        self.populations = {
+            name: Population(
+                self.moves, memos[name], scorers[name], measured if plan.rewiring else None, tick
+            )
+            for name in plan.scored
+        }
+
+    def _random(self, iteration: int) -> Random:
+        """A stream for each iteration, so that a state need not hold one."""
+        return np.random.default_rng([*self._stream, iteration])
+
+    def start(self) -> State:
+        rng, plan = self._random(0), self.plan
+        settings = self.moves.start(plan.walkers, rng)
+        return {
+            "iteration": 0,
+            "warmth": 0.0,
+            "rewired": plan.rewiring.start(settings, rng) if plan.rewiring else None,
+            "walkers": {name: {"settings": settings} for name in plan.names},
+            "pools": {name: trace.compact(settings) for name in plan.scored},
+            "traces": {name: trace.empty() for name in plan.names},
+        }
+
+    def iterate(self, state: State, warmth: float) -> State:
+        """`warmth` is the share of the warm-up that is over after this iteration."""
+        iteration, plan = state["iteration"] + 1, self.plan
+        rng, rewired, walkers = self._random(iteration), state["rewired"], {}
+        scored = plan.scored if warmth > plan.handover else ()
+        if plan.rewiring is None or scored == plan.names:
+            rewired = None
+        else:
+            heat = max(0.0, 1 - warmth / (COOLING * plan.handover))
+            rewired = plan.rewiring.sweep(rewired, heat, rng, self.threads)
+        for name in plan.names:
+            if name in scored:
+                since = ((share - plan.handover) / (1 - plan.handover) for share in (state["warmth"], warmth))
+                walkers[name] = self.populations[name].step(
+                    state["walkers"][name], state["pools"][name], *since, rng=rng
+                )
+            else:
+                walkers[name] = {"settings": rewired["settings"]}
+        changes = {"iteration": iteration, "warmth": warmth, "rewired": rewired, "walkers": walkers}
+        return changes | self._recorded(state | changes)
+
+    def _recorded(self, state: State) -> State:
+        """Once the warm-up is over, proposals change only between stretches, and so ever more rarely."""
+        pools, traces = dict(state["pools"]), dict(state["traces"])
+        for name, walkers in state["walkers"].items():
+            settings = walkers["settings"]
+            if state["warmth"] == 1:
+                traces[name] = trace.extended(traces[name], settings, self.likeness.shares(settings))
+                if name in pools and trace.ends_stretch(traces[name]):
+                    pools[name] = _pooled(pools[name], trace.draws(traces[name]))
+            elif name in pools and (state["iteration"] % POOL_EVERY == 0 or state["rewired"] is not None):
+                pools[name] = _pooled(pools[name], settings)
+        return {"pools": pools, "traces": traces}
+
+
+def _pooled(pool: Settings, latest: Settings) -> Settings:
+    return trace.compact(np.concatenate([pool, latest])[-max(POOL, len(latest)) :])
