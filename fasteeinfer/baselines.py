@@ -1,4 +1,4 @@
-"""The two methods that the paper compares itself with: constrained inference (38) and supervised labelling."""
+"""The two baselines of the paper: constrained inference (38) and supervised labelling."""
 
 import math
 from dataclasses import replace
@@ -82,7 +82,7 @@ def reveal(
 
 
 def supervised(problem: Any, data: Data, **options: Any) -> Result:
-    """Conventional inference, told the state wherever the data have a label. `options` are those of `infer`."""
+    """Conventional inference, told the state wherever the data have a label. `options` go to `infer`."""
     if data.labels is None:
         raise InputError(f"{data.source} has no known states: add columns of labels, or use `reveal`")
     return infer(problem, data, "conventional", **options)

@@ -7,27 +7,66 @@ neighbouring columns of one candidate, whose matrix alone fills the cache; its l
 from typing import Any
 
 from fasteeinfer.kernels.lanes import stored, zero
-from fasteeinfer.kernels.launch import inner
+from fasteeinfer.kernels.launch import inline, inner
 from fasteeinfer.kernels.layout import WIDE, Desk
 from fasteeinfer.kernels.memory import at, doubles_of
 from fasteeinfer.kernels.vector_math import WIDTH
+
+BUNDLE = 4  # full rows that are read side by side, which keeps the sums in registers
+BANDS = WIDTH  # of a WIDE matrix's rows; their sums take `states + BANDS` private lanes
+
+
+@inline
+def _full_length(desk: Desk, block: Any, starts: Any, rows: int) -> int:
+    """The entries in each of these rows if none is left out of any, and otherwise 0."""
+    length = (block.states + WIDTH - 1) // WIDTH if desk.kind == WIDE else block.states
+    return length if starts[rows] - starts[0] == rows * length else 0
+
+
+@inline
+def _push(desk: Desk, block: Any, action: int, first: int, last: int, target: Any, size: int) -> None:
+    """The mass of points `first` to `last`, into `size` entries of the target."""
+    program, entries = at(desk.program, block.base), at(desk.entries, block.first_entry)
+    starts, columns = at(program, block.step_plan + action * block.states), at(program, block.sweep_plan)
+    length, masses = (
+        _full_length(desk, block, at(starts, first), last - first),
+        at(desk.shared, block.points_at),
+    )
+    for column in range(size):
+        target[column] = zero(target)
+    bundled = last - (last - first) % BUNDLE if length else first
+    for point in range(first, bundled, BUNDLE):
+        a, b, c, d = masses[point], masses[point + 1], masses[point + 2], masses[point + 3]
+        row = at(entries, starts[point])
+        for column in range(length):
+            cell = at(row, column)
+            target[column] += (cell[0] * a + cell[length] * b) + (cell[2 * length] * c + cell[3 * length] * d)
+    for point in range(bundled, last):
+        mass = masses[point]
+        for entry in range(starts[point], starts[point + 1]):
+            target[columns[entry]] += entries[entry] * mass
 
 
 @inner
 def push_rows(desk: Desk, block: Any, action: int) -> None:
     """From the points to the states."""
-    program, entries = at(desk.program, block.base), at(desk.entries, block.first_entry)
-    starts, columns = at(program, block.step_plan + action * block.states), at(program, block.sweep_plan)
-    target = desk.private if desk.kind == WIDE else desk.shared
+    if desk.kind != WIDE:
+        _push(desk, block, action, 0, block.points, desk.shared, block.states)
+        return
+    # Each product walks the bands in the opposite order to the last, so that it starts with those still in
+    # the cache. Their sums are kept apart and added in one order, so the direction cannot change the answer.
+    groups, sums = (block.states + WIDTH - 1) // WIDTH, desk.private
+    backwards = doubles_of(at(sums, BANDS * groups))
+    backwards[0] = 0.0 if backwards[0] else 1.0
+    for turn in range(BANDS):
+        band = BANDS - 1 - turn if backwards[0] else turn
+        first, last = block.points * band // BANDS, block.points * (band + 1) // BANDS
+        _push(desk, block, action, first, last, at(sums, band * groups), groups)
+    for band in range(1, BANDS):
+        for group in range(groups):
+            sums[group] += sums[band * groups + group]
     for state in range(block.states):
-        target[state] = zero(target)
-    for point in range(block.points):
-        mass = desk.shared[block.points_at + point]
-        for entry in range(starts[point], starts[point + 1]):
-            target[columns[entry]] += entries[entry] * mass
-    if desk.kind == WIDE:
-        for state in range(block.states):
-            desk.shared[state] = stored(target, doubles_of(target)[state])
+        desk.shared[state] = stored(sums, doubles_of(sums)[state])
 
 
 @inner
@@ -41,13 +80,23 @@ def pull_rows(desk: Desk, block: Any, first_action: int, actions: int) -> None:
         source[block.states // WIDTH] = zero(source)
         for state in range(block.states):
             doubles_of(source)[state] = doubles_of(desk.shared)[WIDTH * state]
-    for row in range(actions * block.states):
-        total, result = zero(source), at(desk.shared, block.points_at + row)
+    rows, results = actions * block.states, at(desk.shared, block.points_at)
+    length = _full_length(desk, block, starts, rows)
+    bundled = rows - rows % BUNDLE if length else 0
+    for row in range(0, bundled, BUNDLE):
+        a = b = c = d = zero(source)
+        for column in range(length):
+            cell, value = at(entries, starts[0] + row * length + column), source[column]
+            a, b = a + cell[0] * value, b + cell[length] * value
+            c, d = c + cell[2 * length] * value, d + cell[3 * length] * value
+        results[row], results[row + 1], results[row + 2], results[row + 3] = a, b, c, d
+    for row in range(bundled, rows):
+        total = zero(source)
         for entry in range(starts[row], starts[row + 1]):
             total += entries[entry] * source[columns[entry]]
-        result[0] = total
-        if desk.kind == WIDE:
-            total = zero(source)
-            for lane in range(WIDTH):
-                total += stored(source, doubles_of(result)[lane])
-            result[0] = total
+        results[row] = total
+    for row in range(rows if desk.kind == WIDE else 0):
+        total = zero(source)
+        for lane in range(WIDTH):
+            total += stored(source, doubles_of(results)[WIDTH * row + lane])
+        results[row] = total

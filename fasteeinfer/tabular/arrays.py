@@ -95,18 +95,16 @@ def require_sums(sums: Floats, what: str, axes: Sequence[Axis]) -> None:
     refuse_entries(sums, ~(abs(sums - 1) <= ROW_TOLERANCE), what, axes, "the probabilities must sum to 1")
 
 
-def row_sums(rows: Floats, what: str, axes: Sequence[Axis]) -> tuple[Floats, float]:
-    """Of distributions along the last axis, which are checked; and their least entry."""
-    if not (least := float(rows.min())) >= 0:
-        refuse_entries(rows, ~(rows >= 0), what, axes, "a probability is a number from 0 to 1")
-    sums = np.einsum("...i->...", rows)
-    require_sums(sums, what, axes)
-    return sums[..., None], least
+def require_probabilities(rows: Floats, what: str, axes: Sequence[Axis]) -> None:
+    refuse_entries(rows, ~(rows >= 0), what, axes, "a probability is a number from 0 to 1")
 
 
 def distributions(items: Any, shape: Sequence[int], what: str, axes: Sequence[Axis]) -> Floats:
+    """Along the last axis."""
     rows = stacked(items, shape, what, axes)
-    return rows / row_sums(rows, what, axes)[0]
+    require_probabilities(rows, what, axes)
+    require_sums(sums := rows.sum(-1), what, axes)
+    return np.asarray(rows / sums[..., None])
 
 
 def names_for(given: Any, count: int, what: str) -> tuple[str, ...]:

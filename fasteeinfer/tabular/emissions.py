@@ -226,7 +226,7 @@ class LogLikelihood(Emissions):
         return density
 
     def leanings(self, readings: Readings) -> Floats:
-        """Nothing is known of the levels, so each reading counts as high if it is above its column's median."""
+        """The levels are not known, so a reading counts as high if it is above its column's median."""
         values = np.ma.masked_invalid(readings.values)
         return np.where(values > np.ma.median(values, 0), np.inf, -np.inf) + 0 * readings.values
 

@@ -21,7 +21,7 @@ LARGEST_REWARD = 1e100  # sums of these cannot overflow
 
 
 def build_expert(given: Any, axes: Sequence[Axis]) -> tuple[Expert, dict[str, Any]]:
-    """The expert, and its table with every reward as an array. `axes` are the action's, state's and next's."""
+    """The expert, and its table with every reward as an array. `axes` are those of a reward."""
     if not isinstance(given, Mapping) or "reward" not in given:
         raise InputError("[expert]: give a table with a `reward`")
     plain = {key: frozen(item) for key, item in given.items() if key != "reward"}
@@ -51,7 +51,7 @@ def _reward(given: Any, name: str, axes: Sequence[Axis]) -> Floats:
     reward = reward[None, None] if reward.shape == shape[2:] else reward
     if reward.ndim != 3 or any(size not in (1, full) for size, full in zip(reward.shape, shape, strict=True)):
         raise InputError(
-            f"{what}: the shape is {reward.shape}, but must be {shape[2:]} for a reward on the next state, or "
+            f"{what}: the shape is {reward.shape}, but must be {shape[2:]} for one on the next state, or "
             f"{shape} for [action, state, next state], where any length may be 1"
         )
     refuse_entries(reward, ~(abs(reward) <= LARGEST_REWARD), what, axes, "it must be a finite number")

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fasteeinfer.errors import TooLargeError
 from fasteeinfer.kernels.layout import BLOCK, INTERLEAVED, WIDE, Dynamics
+from fasteeinfer.kernels.matrix import BANDS
 from fasteeinfer.kernels.memory import allocate, numbers
 from fasteeinfer.kernels.vector_math import WIDTH
 from fasteeinfer.logspace import Floats
@@ -32,18 +33,22 @@ def wide(lanes: NDArray[np.void], position: Integers, actions: int) -> Dynamics:
     return _assemble(WIDE, actions, [pattern], position * rows * groups, lanes.ravel())
 
 
-def interleaved(table: Floats, actions: int, full: bool) -> Dynamics:
-    """From [candidate, row, column]. Transitions that no candidate makes are left out, if they are most."""
-    used = np.ones(table.shape[1:], bool)
-    if not full and (possible := table.any(0)).mean() < 0.5:
-        used, table = possible, table[:, possible]
-    blocks = in_lanes(table, WIDTH)
-    entries = allocate(*blocks.shape[:-1])
-    numbers(entries)[...] = blocks
+def interleave(by_candidate: Floats) -> NDArray[np.void]:
+    blocks = in_lanes(by_candidate, WIDTH)
+    lanes = allocate(*blocks.shape[:-1])
+    numbers(lanes)[...] = blocks
+    return lanes
+
+
+def interleaved(lanes: NDArray[np.void], actions: int, full: bool) -> Dynamics:
+    """From lanes [block, row, column]. Transitions that no candidate makes are left out, if they are most."""
+    used = np.ones(lanes.shape[1:], bool)
+    if not full and (possible := numbers(lanes).any(0).any(-1)).mean() < 0.5:
+        used, kept = possible, allocate(len(lanes), possible.sum())
+        kept[:] = lanes[:, possible]
+        lanes = kept
     pattern = used.sum(1), used.nonzero()[1]
-    return _assemble(
-        INTERLEAVED, actions, [pattern], np.arange(len(blocks)) * entries[0].size, entries.ravel()
-    )
+    return _assemble(INTERLEAVED, actions, [pattern], np.arange(len(lanes)) * lanes[0].size, lanes.ravel())
 
 
 def sparse(matrices: Sequence[Any], actions: int) -> Dynamics:
@@ -87,7 +92,7 @@ def _assemble(
         "sweep_plan": step_plan + (actions + 1) * n + 1,
         "first_entry": first_entries,
         "shared": (actions + 1) * n,
-        "private": n + 1,
+        "private": n + BANDS,
         "step_work": sizes // actions,
         "sweep_work": sizes,
     }

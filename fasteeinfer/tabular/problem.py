@@ -136,7 +136,7 @@ class TabularProblem(CandidateGrid):
         return int(np.ravel_multi_index(self.settings(candidate), self.grid.shape))
 
     def theta(self, candidate: Candidate = None) -> Floats:
-        """Its parameters as one vector, for measuring errors. A value that is not numeric counts as its index."""
+        """Its parameters as one vector, for measuring errors. A text counts as its index."""
         parts = [np.zeros(0)]
         for unknown, setting in zip(self.unknowns, self.settings(candidate), strict=True):
             value = np.ravel(unknown.values[setting])
@@ -157,7 +157,7 @@ class TabularProblem(CandidateGrid):
         return self.emissions.draw(np.asarray(states, np.intp), self.index(candidate), rng)
 
     def replace(self, /, **changes: Any) -> Self:
-        """A new problem with the same candidates. Keys are merged into `expert` and `data`; None removes one."""
+        """A problem with the same candidates. Keys merge into `expert` and `data`; None removes one."""
         if fixed := sorted(changes.keys() - {*self._description, "transitions", "emissions", "initial"}):
             raise InputError(f"{self.name}: `replace` cannot change {fixed[0]}; build a new TabularProblem")
         for key in ("expert", "data"):

@@ -6,23 +6,26 @@ A candidate's *rows* are numbered action x states + state, and one more row hold
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fasteeinfer import _rows
 from fasteeinfer.errors import InputError
 from fasteeinfer.kernels.layout import Dynamics
-from fasteeinfer.kernels.memory import allocate, numbers
+from fasteeinfer.kernels.memory import LANE_BYTES, allocate, numbers
 from fasteeinfer.kernels.vector_math import WIDTH
 from fasteeinfer.logspace import Floats
-from fasteeinfer.resources import require_memory
+from fasteeinfer.resources import over_ranges, require_memory, thread_count
 from fasteeinfer.tabular import arrays, packing
 from fasteeinfer.tabular.arrays import Axis
 
 Indices = NDArray[np.intp]
 WHAT = "transitions"
 WIDE_FROM = 128  # states: eight interleaved matrices of this size overflow the cache
+THREADED_FROM = 1 << 19  # entries
 
 
 class Transitions(ABC):
@@ -62,38 +65,72 @@ class Transitions(ABC):
 
 
 class Dense(Transitions):
+    """Held as the kernels read them, so that consecutive candidates need no further copy."""
+
     def __init__(self, given: Floats, initial: Floats, axes: Sequence[Axis]) -> None:
-        sums, least = arrays.row_sums(given, WHAT, axes)
         self.count, self.actions, self.states = max(len(given), len(initial)), *given.shape[1:3]
-        shape = self.count, self.actions * self.states + 1, -(-self.states // WIDTH)
-        require_memory(8 * WIDTH * math.prod(shape), f"The transitions of {self.count:,} candidates")
-        self._lanes = allocate(*shape)  # the layout that large matrices are used in, so they are copied once
-        self._table = numbers(self._lanes).reshape(*shape[:2], -1)[..., : self.states]
-        self._matrices = self._table[:, :-1].reshape(self.count, *given.shape[1:])
-        np.multiply(given, 1 / sums, self._matrices)
-        self._table[:, -1] = initial
-        self.entries, self.mixes = self._table[0].size, least > 0
+        n, height = self.states, self.actions * self.states + 1
+        self._width = 1 if self._is_wide(self.count) else WIDTH
+        shape = -(-self.count // self._width), height, -(-n // WIDTH) if self._width == 1 else n
+        require_memory(LANE_BYTES * math.prod(shape), f"The transitions of {self.count:,} candidates")
+        self._lanes = allocate(*shape)
+        self._table = self._as_table(self._lanes)
+        least = self._fill(np.ascontiguousarray(given), axes)
+        starts = np.minimum(np.arange(shape[0] * self._width), len(initial) - 1)
+        self._table[:, :, -1] = initial[starts].reshape(shape[0], self._width, n)
+        self.entries, self.mixes = height * n, least > 0
         self.least = min(least or given.min(initial=1, where=given > 0), initial[initial > 0].min())
 
+    def _as_table(self, lanes: NDArray[np.void]) -> Floats:
+        """A view, as [block, member, row, column]."""
+        if self._width == WIDTH:
+            return numbers(lanes).transpose(0, 3, 1, 2)
+        return numbers(lanes).reshape(len(lanes), 1, lanes.shape[1], -1)[..., : self.states]
+
+    def _is_wide(self, candidates: int) -> bool:
+        return self.states >= min(WIDE_FROM, 4 * WIDTH * candidates)
+
+    def _fill(self, given: Floats, axes: Sequence[Axis]) -> float:
+        """Returns the least entry."""
+        rows, sums = given.reshape(len(given), -1, self.states), np.empty(given.shape[:-1])
+        copy = partial(_rows.normalise, rows, self._table, sums.reshape(len(given), -1))
+        least = min(over_ranges(copy, len(self._table), thread_count() if given.size >= THREADED_FROM else 1))
+        if least < 0 or np.isnan(sums).any():
+            arrays.require_probabilities(given, WHAT, axes)
+        arrays.require_sums(sums, WHAT, axes)
+        return float(least)
+
+    def _places(self, candidates: Indices) -> tuple[Indices, Indices]:
+        return np.divmod(self.owners(candidates), self._width)
+
     def rows(self, candidate: int, first: int, last: int) -> Floats:
-        return self._table[candidate if self.count > 1 else 0, first:last].copy()
+        return self._table[*self._places(np.array([candidate])), first:last][0]
 
     def at(self, candidates: Indices, rows: Indices, columns: Indices) -> Floats:
-        return self._table[self.owners(candidates)[:, None], rows, columns]
+        return self._table[*self._places(candidates[:, None]), rows, columns]
 
     def expected(self, candidates: Indices, reward: Floats) -> Floats:
-        found = np.einsum("caxy,axy->cax", _select(self._matrices, self.owners(candidates)), reward)
-        return np.asarray(found)
+        blocks, members = self._places(candidates)
+        used, position = np.unique(blocks, return_inverse=True)
+        table = self._as_table(_select(self._lanes, used))
+        matrices = table[:, :, :-1].reshape(len(used), self._width, self.actions, self.states, -1)
+        return np.asarray(np.einsum("bmaxy,axy->bmax", matrices, reward)[position, members])
 
     def pack(self, candidates: Indices) -> Dynamics:
-        owners = self.owners(candidates)
-        if self.states >= WIDE_FROM or self.states >= 4 * WIDTH * len(owners):
-            used, position = np.unique(owners, return_inverse=True)
+        blocks, members = self._places(candidates)
+        if self._width == 1 and self._is_wide(len(candidates)):
+            used, position = np.unique(blocks, return_inverse=True)
             return packing.wide(_select(self._lanes, used), position, self.actions)
-        return packing.interleaved(_select(self._table, owners), self.actions, self.mixes)
+        if self._width == WIDTH and members[0] == 0 and (np.diff(self.owners(candidates)) == 1).all():
+            return packing.interleaved(self._lanes[blocks[0] : blocks[-1] + 1], self.actions, self.mixes)
+        return packing.interleaved(packing.interleave(self._table[blocks, members]), self.actions, self.mixes)
 
     def to_dict(self) -> dict[str, Any]:
-        return {WHAT: self._matrices.copy(), "initial": self._table[:, -1].copy()}
+        table = self._table[self._places(np.arange(self.count))]
+        return {
+            WHAT: table[:, :-1].reshape(self.count, self.actions, self.states, -1),
+            "initial": table[:, -1],
+        }
 
 
 class Sparse(Transitions):
@@ -158,9 +195,11 @@ class Sparse(Transitions):
         return {WHAT: {"shape": (self.count, self.actions, self.states), **parts}, "initial": None}
 
 
-def _select(array: Any, indices: Indices) -> Any:
-    """A view, if the indices are consecutive."""
-    return array[indices[0] : indices[-1] + 1] if (np.diff(indices) == 1).all() else array[indices]
+def _select(lanes: NDArray[np.void], blocks: Indices) -> NDArray[np.void]:
+    """A view, if the blocks are consecutive. The kernels need a copy to be aligned too."""
+    if (np.diff(blocks) == 1).all():
+        return lanes[blocks[0] : blocks[-1] + 1]
+    return lanes.take(blocks, 0, allocate(len(blocks), *lanes.shape[1:]), "clip")
 
 
 def unpacked(tables: Mapping[str, Any]) -> dict[str, Any]:
