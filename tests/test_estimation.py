@@ -7,7 +7,7 @@ import pytest
 from reference import random_spec
 
 import fasteeinfer as fe
-from fasteeinfer.inference import estimation, shortlist
+from fasteeinfer.inference import estimation
 from fasteeinfer.inference.estimation import estimate
 
 P53 = fe.load_problem("p53")
@@ -61,8 +61,18 @@ def test_given_values_are_kept_and_flat_components_named():
     assert "No sign of two levels in MDM2" in notes[-1]
 
 
-def test_a_whole_network_is_climbed(monkeypatch):
-    monkeypatch.setattr(shortlist, "LISTED", 1)
+def test_the_network_splits_overlapping_levels_but_not_noise():
+    noisy = P53.replace(observation={"sd": 20})
+    sets = [fe.simulate(noisy, 100, seed=seed) for seed in range(20)]
+    hidden = [data for data in sets if len(UNKNOWN.observation.fit(data).flat) == 4]
+    assert len(hidden) >= 3
+    assert np.mean([not estimate(UNKNOWN, data, 1)[0].observation.flat for data in hidden]) > 0.5
+    for data in sets[:5]:
+        blank = replace(data, values=np.random.default_rng(data.seed).normal(30, 20, data.values.shape))
+        assert estimate(UNKNOWN, blank, 1)[0].observation.flat == UNKNOWN.observation.fit(blank).flat
+
+
+def test_a_whole_network_is_climbed():
     gut = fe.load_problem("gut").replace(network={"noise": 0.05})
     unknown = gut.replace(observation=OPEN, network={"noise": None, "edges": [], "unknown": "all"})
     assert_recovered(estimate(unknown, fe.simulate(gut, 40, 10, seed=0, protocol="coin"), 1)[0])

@@ -8,7 +8,8 @@ import math
 from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,71 +23,100 @@ from fasteeinfer.inference.scorer import Scorer
 from fasteeinfer.inference.shortlist import Shortlist
 from fasteeinfer.kernels.smoother import SMOOTH
 from fasteeinfer.logspace import Floats, log_sum, shares
-from fasteeinfer.progress import Tick, silent
+from fasteeinfer.progress import Tick, part_of, silent
 
-FIRST_NOISE, LEAST_NOISE, MOST_NOISE = 0.1, 1e-4, 0.45
-ROUNDS = 8
-SETTLED = 0.02  # a round that gains less log-likelihood than this is the last
+LEAST_NOISE, MOST_NOISE = 1e-4, 0.45
+USUAL_NOISE, NOISE_SPREAD = 0.05, 1.0  # a log-normal prior, for data that hardly show the noise
+ROUNDS = 12
+SETTLED = 0.02  # a round that gains less than this in log posterior is the last
+CONVINCING = 2.3  # the gain at which the network may split what the readings alone left flat
 MOST_ROWS = 20_000
 MOST_WORK = 1 << 27  # rows x hidden states that the rounds may read
 LEAST_ROWS = 30
 
 
+class Fit(NamedTuple):
+    observation: Any
+    noise: float | None  # None if it was given
+    height: float = -math.inf  # the log posterior, summed over the best models
+
+
 def estimate(problem: Any, data: Data, threads: int, tick: Tick = silent) -> tuple[Any, list[str]]:
     """The problem with everything filled in, and notes that say what was."""
     rows = min(MOST_ROWS, max(LEAST_ROWS, MOST_WORK // family_of(problem).n_states))
-    some = _first_rows(data, rows)
-    observation, noise = problem.observation.fit(data), None if problem.noise_levels else FIRST_NOISE
-    refits = not problem.observation.complete and (some is data or len(some) == MOST_ROWS)
-    trial = _Trials(problem, some, threads)
-    shortlist, height = Shortlist(), -math.inf
-    for done in range(ROUNDS if refits or noise else 0):
-        tick(done / ROUNDS)
-        settings, heights = shortlist.leaders(trial.scorer(observation, noise))
-        if not log_sum(heights) > height + SETTLED:
-            break
-        height = log_sum(heights)
-        if noise is not None:
-            noise = trial.best_noise(observation, noise, settings, heights)
-        if refits:
-            lens = Lens(trial.scorer(observation, noise), settings, shares(heights)[0])
-            observation = problem.observation.fit(some, lens.survey(SMOOTH)[:, 1, : len(problem.components)])
-    tables = {} if problem.observation.complete else {"observation": observation.to_table()}
-    if noise is not None:
-        tables["network"] = {"noise": noise}
-    return problem.replace(**tables), _notes(problem, observation, noise, refits, some, data)
+    some, given = _first_rows(data, rows), problem.observation
+    refits = not given.complete and (some is data or len(some) == MOST_ROWS)
+    fit = Fit(given.fit(data), None if problem.noise_levels else USUAL_NOISE)
+    if refits or fit.noise:
+        rounds = _Rounds(problem, some, threads)
+        start, fit = (
+            fit,
+            rounds.refine(fit, partial(given.fit, some) if refits else None, part_of(tick, 0, 2)),
+        )
+        # Levels that overlap may show only through the network.
+        if (
+            refits
+            and fit.observation.flat
+            and (alike := given.fit(some, alike=True)).flat != fit.observation.flat
+        ):
+            refit = partial(given.fit, some, alike=True)
+            other = rounds.refine(start._replace(observation=alike), refit, part_of(tick, 1, 2))
+            fit = other if other.height > fit.height + CONVINCING else fit
+    tables = {} if given.complete else {"observation": fit.observation.to_table()}
+    if fit.noise is not None:
+        tables["network"] = {"noise": fit.noise}
+    return problem.replace(**tables), _notes(problem, fit.observation, fit.noise, refits, some, data)
 
 
-class _Trials:
-    """The problem at trial values of what it leaves out. All share one listing of the classes."""
+class _Rounds:
+    """Tries values of what a problem leaves out. All trials share one listing of the classes."""
 
     def __init__(self, problem: Any, data: Data, threads: int) -> None:
         self._problem, self._data, self._threads = copy(problem), data, threads
         vars(self._problem).pop("_family", None)
 
-    def scorer(self, observation: Any, noise: float | None) -> Scorer:
+    def refine(self, fit: Fit, m_step: Callable[[Floats], Any] | None, tick: Tick) -> Fit:
+        shortlist, best = Shortlist(), fit
+        for done in range(ROUNDS):
+            tick(done / ROUNDS)
+            settings, heights = shortlist.leaders(self._scorer(fit))
+            fit = fit._replace(height=log_sum(heights) + _log_prior(fit.noise))
+            if not fit.height > best.height + SETTLED:
+                break
+            best = fit
+            if fit.noise is not None:
+                fit = fit._replace(noise=self._best_noise(fit, settings, heights))
+            if m_step is not None:
+                smoothed = Lens(self._scorer(fit), settings, shares(heights)[0]).survey(SMOOTH)[:, 1]
+                fit = fit._replace(observation=m_step(smoothed[:, : len(self._data.columns)]))
+        return fit
+
+    def _scorer(self, fit: Fit) -> Scorer:
         """Good until the next call."""
-        self._problem.observation = observation
-        if noise is not None:
-            self._problem.noise_levels = (noise,)
+        self._problem.observation = fit.observation
+        if fit.noise is not None:
+            self._problem.noise_levels = (fit.noise,)
         return Scorer(Bank(self._problem, self._threads), self._data, Method("conventional"))
 
-    def best_noise(self, observation: Any, start: float, settings: Settings, heights: Floats) -> float:
-        """For these models, whose log posteriors at `start` are `heights`."""
-        log_prior = heights - self.scorer(observation, start).score(settings).log_likelihood
+    def _best_noise(self, fit: Fit, settings: Settings, heights: Floats) -> float:
+        """For these models, whose log posteriors at `fit` are `heights`."""
+        log_mass = heights - self._scorer(fit).score(settings).log_likelihood
 
         def height(log_noise: float) -> float:
-            scores = self.scorer(observation, math.exp(log_noise)).score(settings)
-            return float(log_sum(scores.log_likelihood + log_prior)) + log_noise / 2  # half an imagined flip
+            scores = self._scorer(fit._replace(noise=(noise := math.exp(log_noise)))).score(settings)
+            return float(log_sum(scores.log_likelihood + log_mass)) + _log_prior(noise)
 
         return float(f"{math.exp(_highest(height, math.log(LEAST_NOISE), math.log(MOST_NOISE))):.2g}")
+
+
+def _log_prior(noise: float | None) -> float:
+    return 0.0 if noise is None else -0.5 * (math.log(noise / USUAL_NOISE) / NOISE_SPREAD) ** 2
 
 
 def _highest(height: Callable[[float], float], low: float, high: float) -> float:
     from scipy.optimize import minimize_scalar
 
-    with np.errstate(invalid="ignore"):  # impossible data are refused by the search, which names the row
-        return float(minimize_scalar(lambda x: -height(x), bounds=(low, high), options={"xatol": 0.02}).x)
+    return float(minimize_scalar(lambda x: -height(x), bounds=(low, high), options={"xatol": 0.02}).x)
 
 
 def _first_rows(data: Data, count: int) -> Data:

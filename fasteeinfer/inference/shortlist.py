@@ -5,11 +5,14 @@ import numpy as np
 from fasteeinfer.engine.space import Settings
 from fasteeinfer.inference.scorer import Scorer
 from fasteeinfer.logspace import Floats
+from fasteeinfer.sampling.rewiring import Rewiring
+from fasteeinfer.simulation.priors import draw_settings
 
 LEADERS = 8
 LISTED = 10**7  # candidates whose classes are worth listing
 SCAN_WORK = 1 << 28  # classes x hidden states x rows
 CLIMB_WORK = 1 << 30  # likewise, over all the climbs of one estimation
+ANNEAL_SECONDS, SWEEPS = 0.5, (6, 40)  # an estimate, not a clock; and the least and most
 
 
 class Shortlist:
@@ -38,9 +41,7 @@ class Shortlist:
         while the readings pin the hidden states down, the targets hardly interact.
         """
         family, unknowns = scorer.bank.family, scorer.bank.problem.unknowns
-        here = self._here
-        if here is None:
-            here = np.array([[np.argmax(unknown.prior) for unknown in unknowns]], np.int32)
+        here = _annealed(scorer) if self._here is None else self._here
         axes, values = np.array([(i, v) for i, u in enumerate(unknowns) for v in range(len(u.values))]).T
         targets = np.array([str(unknown.target) for unknown in unknowns])[axes]
 
@@ -63,6 +64,20 @@ class Shortlist:
             here = together[[heights(together).argmax()]]
         self._here = here
         return here
+
+
+def _annealed(scorer: Scorer) -> Settings:
+    """A start for the climb, which cannot by itself reach a rule that needs several edges at once."""
+    problem, rng = scorer.bank.problem, np.random.default_rng(0)
+    settings = np.array([draw_settings(problem, rng) for _ in range(LEADERS)], np.int32)
+    if Rewiring.suits(problem):
+        rewiring = Rewiring(problem, scorer.data)
+        walkers, sweeps = rewiring.start(settings, rng), ANNEAL_SECONDS / (LEADERS * rewiring.seconds)
+        for heat in np.linspace(1, -1, int(np.clip(sweeps, *SWEEPS))).clip(0):
+            walkers = rewiring.sweep(walkers, heat, rng, scorer.bank.threads)
+        settings = walkers["settings"]
+    heights = _log_likelihood(scorer, settings) + scorer.bank.family.log_prior(settings)
+    return settings[[heights.round(6).argmax()]]
 
 
 def _log_likelihood(scorer: Scorer, candidates: np.ndarray) -> Floats:

@@ -71,15 +71,16 @@ class Measurement(ABC):
         self._require_complete()
         return self._mean(depth or self.depth or 1.0).reshape(-1, 2)
 
-    def fit(self, data: Data, on: Floats | None = None) -> "Measurement":
+    def fit(self, data: Data, on: Floats | None = None, alike: bool = False) -> "Measurement":
         """A complete model, with the parameters that were left out estimated from `data`.
 
         Without `on`, this fits two levels to the readings and ignores the network. With `on`, the probability
-        [row, component] that each component is on, it is one M-step.
+        [row, component] that each component is on, it is one M-step. With `alike`, all components share two
+        levels, and only constant ones are flat.
         """
         from fasteeinfer.measurement.fitting import fit
 
-        return self if self.complete else fit(self, data, on)
+        return self if self.complete else fit(self, data, on, alike)
 
     def check(self, data: Data) -> None:
         """Refuse the first reading that this model cannot produce."""

@@ -10,7 +10,7 @@ from fasteeinfer.data import Data
 from fasteeinfer.measurement.base import Floats, Measurement, Values
 from fasteeinfer.measurement.binary import TYPICAL_ERROR, Bernoulli
 from fasteeinfer.measurement.flatness import find_flat, other_signs_of_two_levels
-from fasteeinfer.measurement.mixture import EVERYTHING, best_mixture, one_level, part_of
+from fasteeinfer.measurement.mixture import EVERYTHING, best_mixture, one_level, part_of, shared_mixture
 from fasteeinfer.measurement.updates import Sample, unless_given
 
 MIXTURE_ROWS = 5000  # the first fit reads at most this many rows, spread over the data
@@ -25,18 +25,18 @@ class FirstFit:
     flat: NDArray[np.bool_]  # [component]; unmeasured components too
 
 
-_latest: WeakKeyDictionary[Data, tuple[Measurement, FirstFit]] = WeakKeyDictionary()
+_latest: WeakKeyDictionary[Data, tuple[tuple[Measurement, bool], FirstFit]] = WeakKeyDictionary()
 
 
-def fit(model: Measurement, data: Data, on: Floats | None) -> Measurement:
+def fit(model: Measurement, data: Data, on: Floats | None, alike: bool) -> Measurement:
     """See `Measurement.fit`."""
     default_depth = np.full(len(data), model.depth or 1.0)
     depth = default_depth if data.depth is None else unless_given(data.depth, default_depth)
     sample = Sample(data.values, depth, data.labels)
     owner, first = _latest.get(data, (None, None))
-    if owner is not model or first is None:
-        first = _first_fit(model, sample, data)
-        _latest[data] = model, first
+    if owner != (model, alike) or first is None:
+        first = _first_fit(model, sample, data, alike)
+        _latest[data] = (model, alike), first
     values = first.values if on is None else _m_step(model, sample, np.clip(on, 0, 1), first)
     measured = sample.seen.any(axis=0)
     depth_of_model = model.depth
@@ -62,7 +62,7 @@ def _m_step(model: Measurement, sample: Sample, on: Floats, first: FirstFit) -> 
     return _merged(first.values, split, values)
 
 
-def _first_fit(model: Measurement, whole: Sample, data: Data) -> FirstFit:
+def _first_fit(model: Measurement, whole: Sample, data: Data, alike: bool) -> FirstFit:
     size = len(model.components)
     if isinstance(model, Bernoulli):  # 0 and 1 are the two levels, and only the network can tell error rates
         return FirstFit(
@@ -78,9 +78,11 @@ def _first_fit(model: Measurement, whole: Sample, data: Data) -> FirstFit:
     if not split.size:
         return FirstFit(single.values, frozenset(), flat)
     part, readings = part_of(model, split), sample.take(EVERYTHING, split)
-    mixture = best_mixture(part, readings)
-    signs = other_signs_of_two_levels(model, whole, data)[split]
-    flat[split] &= find_flat(part, readings, mixture, single.log_likelihood[split], signs)
+    if alike:
+        mixture, flat[split] = shared_mixture(part, readings), False
+    else:
+        mixture, signs = best_mixture(part, readings), other_signs_of_two_levels(model, whole, data)[split]
+        flat[split] &= find_flat(part, readings, mixture, single.log_likelihood[split], signs)
     kept = ~flat[split]
     values = _merged(single.values, split[kept], {name: v[kept] for name, v in mixture.values.items()})
     return FirstFit(values, mixture.tied, flat)

@@ -46,14 +46,20 @@ def best_mixture(model: Measurement, sample: Sample) -> Mixture:
     size = len(model.components)
     if size > 1 and all(mask.all() or not mask.any() for mask in left_out.values()):
         free = frozenset(name for name, mask in left_out.items() if mask.all())
-        together = _highest(rates.reshape(-1, 1), 0.5).reshape(rates.shape)
-        fits.append(_mixture(model, sample, together, free))
+        fits.append(shared_mixture(model, sample))
         if "baseline" in free and len(free) > 1:
             on = _e_step(model, fits[0].values, sample, np.full(size, 0.5))[0]
             fits.append(_mixture(model, sample, on, free - {"baseline"}))
     saving = (size - 1) * np.log(max(sample.seen.sum() / size, 2)) / 2  # for each parameter that is shared
     counted = set(model.values) if (sample.values == 0).any() else set(model.values) - {"zero_off", "zero_on"}
     return max(fits, key=lambda fit: fit.log_likelihood.sum() + saving * len(fit.tied & counted))
+
+
+def shared_mixture(model: Measurement, sample: Sample) -> Mixture:
+    """Components share each parameter that none of them was given."""
+    free = frozenset(name for name, given in model.values.items() if np.isnan(given).all())
+    rates = rates_of(model, sample)
+    return _mixture(model, sample, _highest(rates.reshape(-1, 1), 0.5).reshape(rates.shape), free)
 
 
 def _own_levels(model: Measurement, sample: Sample, starts: list[Floats]) -> Mixture:
