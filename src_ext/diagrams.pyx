@@ -45,7 +45,6 @@ cdef class Builder:
         self.low_bits = min(self.d, LOW_BITS)
         self.low_rows.assign(self.d << self.low_bits, 0)
         for component in range(self.d):
-            self.planner.order[component] = component
             for bit in range(self.low_bits):
                 row = gather_bits(1U << bit, self.sources[component])
                 for low in range(component << self.low_bits, (component << self.low_bits) + (1U << bit)):
@@ -148,8 +147,7 @@ cdef class Builder:
             flip, held, on = self.actions[action, 0], self.actions[action, 1], self.actions[action, 2]
             for point in range(block.points):
                 self.sweep.words[point * actions + action] = (self.step.words[point] ^ flip) & ~held | on | held << HELD
-        self.sweep.grow(self.d, self.planner.order, self.d >= ORDERED_FROM)
-        self.step.grow(self.d, self.planner.order, False)
+        self.grow_levels(block.states)
         for link in range(block.link_count):
             self.links[3 * link + 1] = self.step.leaf[self.links[3 * link + 1]]
         block.links = self.planner.here()
@@ -165,21 +163,24 @@ cdef class Builder:
                 )
         return 0
 
-    cdef int pair_columns(self, int64_t states) except -1 nogil:
-        """Sum out one bit a level; a column is a distinct pair of the columns with that bit off and on."""
-        cdef int level
-        cdef uint32_t remaining = (1U << self.d) - 1, bit, place
-        cdef size_t column, off
+    cdef int grow_levels(self, int64_t states) except -1 nogil:
+        """Sum out one bit a level. A column is a distinct pair of the columns with that bit off and on."""
+        cdef int level, bit
+        cdef uint32_t remaining = (1U << self.d) - 1, place
+        cdef size_t column
         cdef uint64_t pair
         self.planner.widths[0] = states
+        self.step.restart(self.d)
+        self.sweep.restart(self.d)
         for level in range(self.d):
-            bit = 1U << self.planner.order[level]
-            place = gather_bits(bit, remaining)
-            remaining ^= bit
+            bit = self.planner.order[level] = self.best_bit(level, remaining) if self.d >= ORDERED_FROM else level
+            self.step.grow(level, bit)
+            self.sweep.grow(level, bit)
+            place = gather_bits(1U << bit, remaining)
+            remaining ^= 1U << bit
             self.numbering.restart(min(self.planner.widths[level], <int64_t>1 << (self.d - 1 - level)))
             for column in range(<size_t>1 << (self.d - 1 - level)):
-                off = column + (column & ~(<size_t>place - 1))
-                self.labels[column] = self.numbering.number(<uint64_t>self.labels[off] << 32 | self.labels[off + place])
+                self.labels[column] = self.numbering.number(self.pair_at(column, place))
             self.planner.widths[level + 1] = self.numbering.keys.size()
             self.planner.pairs[level] = self.planner.here()
             for pair in self.numbering.keys:
@@ -187,13 +188,36 @@ cdef class Builder:
                 self.planner.program.push_back(<int32_t>pair)
         return 0
 
+    cdef inline uint64_t pair_at(self, size_t column, size_t place) noexcept nogil:
+        cdef size_t off = column + (column & ~(place - 1))
+        return <uint64_t>self.labels[off] << 32 | self.labels[off + place]
+
+    cdef int best_bit(self, int level, uint32_t remaining) except -1 nogil:
+        """The one that leaves the fewest rows x columns, judging the columns from a sample.
+
+        This is greedy, and makes the products two to four times smaller than the natural order does.
+        """
+        cdef int32_t rows[MAX_LEVELS]
+        cdef int bit, best = 0, bits = self.d - 1 - level
+        cdef size_t columns = <size_t>1 << bits, drawn = min(columns, <size_t>max(self.planner.widths[level], 1024))
+        cdef size_t draw, place, least = ~<size_t>0
+        self.sweep.count_children(level, self.d, rows)
+        for bit in range(self.d):
+            if remaining >> bit & 1:
+                place = gather_bits(1U << bit, remaining)
+                self.numbering.restart(drawn // 2)
+                for draw in range(drawn):
+                    self.numbering.number(self.pair_at(draw if drawn == columns else draw * GOLDEN >> 64 - bits, place))
+                if rows[bit] * self.numbering.keys.size() < least:
+                    best, least = bit, rows[bit] * self.numbering.keys.size()
+        return best
+
     cdef int write_block(self, Block* block) except -1 nogil:
         block.base = self.planner.base = self.planner.program.size()
         block.first_point, block.points_at = self.points.size(), block.states
         self.planner.shared = self.planner.private = 0
         self.link_states(block)
         self.grow_tries(block)
-        self.pair_columns(block.states)
         block.step_plan = self.planner.plan(self.step)
         block.step_work = self.planner.work
         block.sweep_plan = self.planner.plan(self.sweep)

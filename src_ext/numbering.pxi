@@ -1,3 +1,6 @@
+cdef uint64_t GOLDEN = 0x9E3779B97F4A7C15ULL  # 2^64 over the golden ratio: its multiples spread evenly
+
+
 @cython.final
 cdef class Numbering:
     """Numbers 64-bit keys 0, 1, 2, ... in order of first sight."""
@@ -15,7 +18,7 @@ cdef class Numbering:
         return 0
 
     cdef inline size_t slot_of(self, uint64_t key) noexcept nogil:
-        cdef size_t slot = (key * 0x9E3779B97F4A7C15ULL) >> (64 - self.bits)
+        cdef size_t slot = (key * GOLDEN) >> (64 - self.bits)
         while self.slots[slot] >= 0 and self.keys[self.slots[slot]] != key:
             slot = (slot + 1) & (self.slots.size() - 1)
         return slot

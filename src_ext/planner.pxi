@@ -91,15 +91,21 @@ cdef class Planner:
     cdef int add_stage(
         self, Trie trie, int level, int64_t first, int64_t last, int64_t source, int64_t target
     ) except -1 nogil:
-        cdef int32_t node, start = trie.first_child[level][first], stop = trie.first_child[level][last]
-        cdef int32_t stage[9]
+        """Siblings go in twos, to share their parent's loads and stores."""
+        cdef int32_t node = trie.first_child[level][first], stop = trie.first_child[level][last]
+        cdef int32_t stage[8]
+        cdef int32_t elder, younger, twins, start = self.here()
+        while node < stop:
+            elder = trie.nodes[level][node]
+            twins = node + 1 < stop and trie.nodes[level][node + 1] >> 2 == elder >> 2
+            younger = trie.nodes[level][node + twins]
+            self.program.push_back(((elder >> 2) - first) << 5 | twins << 4 | (younger & 3) << 2 | elder & 3)
+            node += 1 + twins
         stage[:] = [
             self.levels - 1 - self.order[level], self.pairs[level], self.widths[level], self.widths[level + 1],
-            self.here(), stop - start, last - first, source, target,
+            start, self.here() - start, source, target,
         ]
-        self.stages.insert(self.stages.end(), &stage[0], &stage[0] + 9)
-        for node in range(start, stop):
-            self.program.push_back(trie.nodes[level][node] - 4 * first)
+        self.stages.insert(self.stages.end(), &stage[0], &stage[0] + 8)
         return 0
 
     cdef int32_t write(self) except -1 nogil:

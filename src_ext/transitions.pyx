@@ -1,7 +1,11 @@
-"""Tables of a Boolean network's transitions. Each function fills a range of rows without the GIL."""
+"""Tables of a Boolean network's transitions. The large ones are filled a range at a time, without the GIL."""
 
+from libc.math cimport log
+from libc.string cimport memmove
 from libcpp.string cimport string
 from libcpp.unordered_map cimport unordered_map
+
+import numpy as np
 
 include "bits.pxi"
 
@@ -46,22 +50,94 @@ def dense_rows(const int64_t[::1] points, const double[:, :, ::1] move, double[:
                     row[column] *= off
 
 
-def add_terms(
-    const int32_t[::1] points,
-    const uint32_t[::1] sources,
-    const int64_t[::1] starts,
-    const double[:, ::1] tables,
-    double[:, ::1] out,
-):
-    """out[point, action] += each term's table at the point's values of that term's sources."""
-    cdef Py_ssize_t point, term, action
-    cdef const double* row
-    with nogil:
-        for point in range(points.shape[0]):
-            for term in range(sources.shape[0]):
-                row = &tables[starts[term] + gather_bits(points[point], sources[term]), 0]
-                for action in range(out.shape[1]):
-                    out[point, action] += row[action]
+def move_table(const double[::1] flips, const uint32_t[:, ::1] actions, const double[::1] initial):
+    """P(next value | the rule's value) as [action, component, 2, 2]: flip, then noise, then holds.
+
+    actions: the masks of what each flips, holds, and holds on. One more move, the last, draws the first state.
+    """
+    cdef Py_ssize_t action, component, value, d = flips.shape[0], count = actions.shape[0]
+    cdef int bit, on
+    result = np.empty((count + 1, d, 2, 2))
+    cdef double[:, :, :, ::1] table = result
+    for component in range(d):
+        bit = d - 1 - component
+        for value in range(2):
+            table[count, component, value, 0], table[count, component, value, 1] = 1 - initial[component], initial[component]
+            for action in range(count):
+                if actions[action, 1] >> bit & 1:
+                    on = actions[action, 2] >> bit & 1
+                    table[action, component, value, on], table[action, component, value, 1 - on] = 1, 0
+                else:
+                    on = value ^ (actions[action, 0] >> bit & 1)
+                    table[action, component, value, on] = 1 - flips[component]
+                    table[action, component, value, 1 - on] = flips[component]
+    return result
+
+
+def expected_rewards(const int32_t[::1] points, const double[:, :, :, ::1] moves, vector[double] costs, terms):
+    """[point, action]: each term's expectation over the next state, less the action's cost."""
+    cdef Py_ssize_t point, action, row, place, axis, d = moves.shape[1], count = costs.size()
+    cdef vector[int] sources
+    cdef vector[double] earned, table
+    cdef double off, on
+    cdef const double* move
+    result = np.empty(points.shape[0] * count)
+    cdef double[::1] out = result
+    for point in range(points.shape[0]):
+        for action in range(count):
+            out[point * count + action] = -costs[action]
+    for term in terms:
+        sources, earned = term.sources, term.table.tolist()
+        with nogil:
+            table.resize(earned.size() * count)  # [the sources' values before the noise, action]
+            for action in range(count):
+                for row in range(<Py_ssize_t>earned.size()):
+                    table[row * count + action] = earned[row]
+                for axis in range(<Py_ssize_t>sources.size()):
+                    place, move = 1 << (sources.size() - 1 - axis), &moves[action, sources[axis], 0, 0]
+                    for row in range(<Py_ssize_t>earned.size()):
+                        if not row & place:
+                            off, on = table[row * count + action], table[(row + place) * count + action]
+                            table[row * count + action] = move[0] * off + move[1] * on
+                            table[(row + place) * count + action] = move[2] * off + move[3] * on
+            for point in range(points.shape[0]):
+                row = 0
+                for axis in range(<Py_ssize_t>sources.size()):
+                    row = 2 * row + (points[point] >> (d - 1 - sources[axis]) & 1)
+                for action in range(count):
+                    out[point * count + action] += table[row * count + action]
+    return result
+
+
+def every_setting(vector[int] shape):
+    """In the order of `itertools.product`."""
+    cdef Py_ssize_t row, axis, count = 1
+    cdef bint carry
+    for axis in range(<Py_ssize_t>shape.size()):
+        count *= shape[axis]
+    result = np.zeros((count, shape.size()), np.int32)
+    cdef int32_t[:, ::1] out = result
+    for row in range(1, count):
+        carry = True
+        for axis in range(<Py_ssize_t>shape.size() - 1, -1, -1):
+            out[row, axis] = out[row - 1, axis] + carry
+            carry = out[row, axis] == shape[axis]
+            if carry:
+                out[row, axis] = 0
+    return result
+
+
+def log_products(const int32_t[:, :] settings, vector[vector[double]] chances):
+    """The log of the product of each row's chances."""
+    cdef Py_ssize_t row, axis
+    result = np.zeros(settings.shape[0])
+    cdef double[::1] out = result
+    for axis in range(settings.shape[1]):
+        for row in range(<Py_ssize_t>chances[axis].size()):
+            chances[axis][row] = log(chances[axis][row])
+        for row in range(settings.shape[0]):
+            out[row] += chances[axis].at(settings[row, axis])
+    return result
 
 
 cdef class Classifier:
@@ -72,11 +148,12 @@ cdef class Classifier:
     def __len__(self):
         return self.seen.size()
 
-    def classify(self, const uint8_t[:, ::1] tables, int32_t[::1] out):
+    def classify(self, uint8_t[:, ::1] tables, int32_t[::1] out):
+        """Also moves the tables that are new to the front, in order."""
         cdef Py_ssize_t table, byte, row, rows = tables.shape[1]
         cdef string packed = string((rows + 7) // 8, 0)
         cdef uint8_t bits
-        cdef int32_t known
+        cdef int32_t known, before = self.seen.size()
         with nogil:
             for table in range(tables.shape[0]):
                 for byte in range((rows + 7) // 8):
@@ -87,4 +164,5 @@ cdef class Classifier:
                 known = self.seen.size()
                 if self.seen.count(packed) == 0:
                     self.seen[packed] = known
+                    memmove(&tables[known - before, 0], &tables[table, 0], rows)
                 out[table] = self.seen[packed]

@@ -17,26 +17,27 @@ cdef class Trie:
     cdef vector[int32_t] children
     cdef vector[uint64_t] sample, differing
 
-    cdef int grow(self, int levels, int* order, bint choose_order) except -1 nogil:
-        cdef size_t word, parents = 1, code
-        cdef int level, bit
-        cdef uint32_t remaining = (1U << levels) - 1
+    cdef int restart(self, int levels) except -1 nogil:
         self.nodes.resize(levels)
         self.first_child.resize(levels)
         self.leaf.assign(self.words.size(), 0)
-        for level in range(levels):
-            if choose_order:
-                order[level] = self.least_dividing_bit(parents, levels, remaining)
-            bit = order[level]
-            remaining ^= 1U << bit
-            self.children.assign(4 * parents, 0)
-            for word in range(self.words.size()):
-                code = 4 * self.leaf[word] + (self.words[word] >> bit & 1) + 2 * (self.words[word] >> (HELD + bit) & 1)
-                self.leaf[word] = code
-                self.children[code] = 1
-            parents = self.number_children(level, parents)
-            for word in range(self.words.size()):
-                self.leaf[word] = self.children[self.leaf[word]]
+        return 0
+
+    cdef inline size_t parents(self, int level) noexcept nogil:
+        return self.nodes[level - 1].size() if level else 1
+
+    cdef int grow(self, int level, int bit) except -1 nogil:
+        cdef size_t word, code
+        cdef uint64_t shifted
+        self.children.assign(4 * self.parents(level), 0)
+        for word in range(self.words.size()):
+            shifted = self.words[word] >> bit
+            code = 4 * self.leaf[word] + (shifted & 1) + 2 * (shifted >> HELD & 1)
+            self.leaf[word] = code
+            self.children[code] = 1
+        self.number_children(level, self.parents(level))
+        for word in range(self.words.size()):
+            self.leaf[word] = self.children[self.leaf[word]]
         return 0
 
     cdef int32_t number_children(self, int level, size_t parents) except -1 nogil:
@@ -55,12 +56,11 @@ cdef class Trie:
         self.nodes[level].resize(count)
         return count
 
-    cdef int least_dividing_bit(self, size_t parents, int levels, uint32_t remaining) except -1 nogil:
-        """Greedy, and it makes the products two to three times smaller than the natural order does."""
-        cdef size_t word, parent
-        cdef int bit, best = -1
+    cdef int count_children(self, int level, int levels, int32_t* counts) except -1 nogil:
+        """About how many nodes the level would have, for each bit that it might read."""
+        cdef size_t word, parent, parents = self.parents(level)
+        cdef int bit
         cdef uint32_t divided
-        cdef int32_t splits[MAX_LEVELS]
         self.sample.resize(parents)
         self.differing.assign(parents, 0)
         for word in range(self.words.size()):
@@ -68,13 +68,10 @@ cdef class Trie:
         for word in range(self.words.size()):
             self.differing[self.leaf[word]] |= self.words[word] ^ self.sample[self.leaf[word]]
         for bit in range(levels):
-            splits[bit] = 0
+            counts[bit] = parents
         for parent in range(parents):
             divided = self.differing[parent] | self.differing[parent] >> HELD
             if divided:
                 for bit in range(levels):
-                    splits[bit] += divided >> bit & 1
-        for bit in range(levels):
-            if remaining >> bit & 1 and (best < 0 or splits[bit] < splits[best]):
-                best = bit
-        return best
+                    counts[bit] += divided >> bit & 1
+        return 0

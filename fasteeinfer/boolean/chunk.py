@@ -3,18 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer import _evidence, _transitions
-from fasteeinfer.boolean.dynamics import mask, move_table
+from fasteeinfer.boolean.dynamics import action_masks
 from fasteeinfer.boolean.parts import Condition
 from fasteeinfer.boolean.problem import Problem
 from fasteeinfer.engine.family import Chunk, Evidence, Moves, Readings
 from fasteeinfer.expert import Goal
 from fasteeinfer.logspace import Floats
+
+_NO_CONDITION = Condition()
 
 
 def log_densities(problem: Problem, readings: Readings) -> Floats:
@@ -38,46 +39,31 @@ class BooleanChunk(Chunk):
     problem: Problem
     points: NDArray[np.int32]  # each block's values of f(x)
     flips: Floats  # [component]
-    holds: dict[int, bool]  # that the expert plans for
-
-    @cached_property
-    def _planned_moves(self) -> Floats:
-        return move_table(self.flips, self.problem.actions, self.holds)
+    actions: NDArray[np.uint32]  # their masks, with the holds that the expert plans for
 
     def rewards(self, goal: Goal) -> tuple[Floats, bool, Floats]:
-        moves, d = self._planned_moves, len(self.flips)
-        # Each term's expectation, as a table over the values that its sources have before the noise.
-        tables, sources = [np.array([[-action.cost for action in self.problem.actions]], float)], [0]
-        for term in goal.reward:
-            table = term.table.reshape(1, -1)
-            for source in term.sources:
-                table = (moves[:, source] @ table.reshape(len(table), 2, -1)).transpose(0, 2, 1)
-            order = sorted(range(len(term.sources)), key=term.sources.__getitem__)
-            table = table.reshape(-1, *(2,) * len(order)).transpose(*(1 + axis for axis in order), 0)
-            tables.append(table.reshape(len(term.table), -1) + 0 * tables[0])
-            sources.append(mask(term.sources, d))
-        starts = np.cumsum([0, *map(len, tables)], dtype=np.int64)
-        rewards = np.zeros((len(self.points), len(moves)))
-        joined = np.ascontiguousarray(np.concatenate(tables))
-        _transitions.add_terms(self.points, np.array(sources, np.uint32), starts, joined, rewards)
-        noise = np.array([(1 - flip, flip, flip, 1 - flip, 1, 0, 0, 1) for flip in self.flips.tolist()])
-        return rewards.ravel(), False, noise.ravel()
+        moves = _transitions.move_table(self.flips, self.actions, self.problem.initial)
+        costs = [action.cost for action in self.problem.actions]
+        noise = [
+            p for flip in self.flips.tolist() for p in (1 - flip, flip, flip, 1 - flip, 1.0, 0.0, 0.0, 1.0)
+        ]
+        return _transitions.expected_rewards(self.points, moves, costs, goal.reward), False, np.array(noise)
 
     def moves(self, conditions: Sequence[str | None]) -> Moves:
-        problem = self.problem
-        table = np.empty((len(conditions), len(problem.actions) + 1, len(self.flips), 2, 2))
-        rarest_start = 0.0
-        for design, name in zip(table, conditions, strict=True):
-            condition = Condition() if name is None else problem.conditions[name]
-            same = condition.holds == self.holds
-            design[:-1] = (
-                self._planned_moves if same else move_table(self.flips, problem.actions, condition.holds)
-            )
+        problem, flips = self.problem, self.flips.tolist()
+        tables, rarest = [], _log_rarest(flips)
+        least = rarest
+        for name in conditions:
+            condition = _NO_CONDITION if name is None else problem.conditions[name]
             on = initial_chances(problem, condition)
-            design[-1, :, :, 1], design[-1, :, :, 0] = on[:, None], 1 - on[:, None]
-            rarest_start = min(rarest_start, _log_rarest(on))
-        rarest = _log_rarest(self.flips)
-        return Moves(table.ravel(), min(rarest, rarest_start), rarest if self.flips.all() else -math.inf)
+            tables.append(
+                _transitions.move_table(
+                    self.flips, action_masks(problem.actions, condition.holds, len(on)), on
+                )
+            )
+            least = min(least, _log_rarest(on.tolist()))
+        table = tables[0] if len(tables) == 1 else np.array(tables)
+        return Moves(table.ravel(), least, rarest if all(flips) else -math.inf)
 
     def evidence(self, readings: Readings, logs: bool) -> Evidence:
         table, removed = log_densities(self.problem, readings), np.zeros(len(readings.values))
@@ -85,6 +71,6 @@ class BooleanChunk(Chunk):
         return Evidence(table.reshape(1, len(table), -1), False, removed[:, None], least)
 
 
-def _log_rarest(chances: Floats) -> float:
+def _log_rarest(chances: list[float]) -> float:
     """Of the least likely outcome of these coins that is possible."""
-    return sum((math.log(min(chance, 1 - chance)) for chance in chances.tolist() if 0 < chance < 1), 0.0)
+    return sum((math.log(min(chance, 1 - chance)) for chance in chances if 0 < chance < 1), 0.0)

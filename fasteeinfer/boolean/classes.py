@@ -23,16 +23,17 @@ PIECE = 1 << 21  # truth-table entries made at a time
 
 def log_prior_of(problem: "Problem", unknowns: Sequence[int], options: Settings) -> Floats:
     """The prior of settings of one target's unknowns, given that it has at most `max_in_degree` unknown edges."""
-    total, degree, degrees = np.zeros(len(options)), 0, np.ones(1)
+    total = _transitions.log_products(
+        np.asarray(options, np.int32), [problem.unknowns[index].prior for index in unknowns]
+    )
+    if problem.max_in_degree is None:
+        return total
+    degree, degrees = 0, np.ones(1)
     for column, index in enumerate(unknowns):
-        unknown = problem.unknowns[index]
-        total += np.array([math.log(p) if p else -math.inf for p in unknown.prior])[options[:, column]]
-        if problem.max_in_degree is not None and unknown.kind == "edge":
+        if (unknown := problem.unknowns[index]).kind == "edge":
             present = np.array(unknown.values) != 0
             degree = degree + present[options[:, column]]
             degrees = np.convolve(degrees, np.bincount(present, unknown.prior, 2))
-    if problem.max_in_degree is None:
-        return total
     if not (allowed := degrees[: problem.max_in_degree + 1].sum()):
         target = problem.unknowns[unknowns[0]].target
         raise InputError(f"{problem.name}: the prior gives {target} more than `max_in_degree` unknown edges")
@@ -57,11 +58,7 @@ def classify(problem: "Problem", rule: Rule, target: str) -> tuple[Factor, NDArr
         tables = np.ascontiguousarray(rule.tables(options[first : first + piece]), np.uint8)
         classifier.classify(tables, class_of[first : first + piece])
     factor = Factor(rule.unknowns, shape, options, log_prior, class_of, len(classifier))
-    if len(options) > piece:
-        return factor, None
-    by_class = np.empty((factor.size, rows), np.uint8)
-    by_class[class_of] = tables
-    return factor, by_class
+    return factor, None if len(options) > piece else tables[: factor.size]
 
 
 def _check_listable(count: int, limit: int, target: str) -> None:

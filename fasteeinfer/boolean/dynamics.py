@@ -20,7 +20,10 @@ THREADED_FROM = 1 << 17  # entries
 
 def mask(components: Sequence[int] | Mapping[int, Any], d: int) -> int:
     """Their bits in a state's index."""
-    return sum(1 << (d - 1 - component) for component in components)
+    bits = 0
+    for component in components:
+        bits |= 1 << (d - 1 - component)
+    return bits
 
 
 def successors(sources: Sequence[tuple[int, ...]], tables: Sequence[NDArray[np.uint8]]) -> NDArray[np.int64]:
@@ -59,16 +62,18 @@ def noise_level(problem: "Problem", settings: Sequence[int]) -> float:
     return problem.noise_levels[0 if axis is None else settings[axis]]
 
 
+def action_masks(actions: Sequence[Action], holds: Mapping[int, bool], d: int) -> NDArray[np.uint32]:
+    """[action]: what it flips, holds, and holds on."""
+    masks = []
+    for action in actions:
+        held = {**action.holds, **holds}
+        masks.append((mask(action.flip, d), mask(held, d), mask([c for c in held if held[c]], d)))
+    return np.array(masks, np.uint32)
+
+
 def move_table(flips: Floats, actions: Sequence[Action], holds: Mapping[int, bool]) -> Floats:
-    """P(next value | the rule's value) as [action, component, 2, 2]: flip, then noise, then holds."""
-    noise = np.array([(1 - flip, flip, flip, 1 - flip) for flip in flips.tolist()]).reshape(-1, 2, 2)
-    table = noise[None].repeat(len(actions), 0)
-    for move, action in zip(table, actions, strict=True):
-        for component in action.flip:
-            move[component] = noise[component, ::-1]
-        for component, on in {**action.holds, **holds}.items():
-            move[component] = not on, on
-    return table
+    """P(next value | the rule's value) as [action, component, 2, 2]."""
+    return _transitions.move_table(flips, action_masks(actions, holds, len(flips)), flips)[:-1]
 
 
 def action_index(problem: Any, action: str | int) -> int:

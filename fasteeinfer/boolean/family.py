@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fasteeinfer import _diagrams
 from fasteeinfer.boolean.chunk import BooleanChunk, log_densities
 from fasteeinfer.boolean.classes import classify, log_prior_of
-from fasteeinfer.boolean.dynamics import mask, noise_axis, noise_level
+from fasteeinfer.boolean.dynamics import action_masks, mask, noise_axis, noise_level
 from fasteeinfer.boolean.problem import Problem
 from fasteeinfer.engine.family import Family, Holds, Readings
 from fasteeinfer.engine.space import Factor, Settings, Space, every_setting
@@ -109,7 +109,7 @@ class BooleanFamily(Family):
         apart: NDArray[np.int32] | None = None,
         index: bool = False,
     ) -> BooleanChunk:
-        count, actions = len(models.starts), self._action_masks(holds)
+        count, actions = len(models.starts), action_masks(self.problem.actions, dict(holds), self._d)
         blocks = np.zeros(-(-count // WIDTH), BLOCK)
         table = blocks.view(np.int64).reshape(len(blocks), -1)
         threads = min(threads, len(blocks)) if len(blocks) * self.n_states >= THREADED_FROM else 1
@@ -140,16 +140,7 @@ class BooleanFamily(Family):
         program, examples, points = map(np.concatenate, zip(*(arrays for _, arrays in parts), strict=True))
         dynamics = Dynamics(DIAGRAM, len(actions), self._d, blocks, program, _NO_ENTRIES)
         flips = self.problem.flip_probabilities(models.noise)
-        return BooleanChunk(
-            dynamics, count, WIDTH, examples, state_of, self.problem, points, flips, dict(holds)
-        )
-
-    def _action_masks(self, holds: Holds) -> NDArray[np.uint32]:
-        masks = []
-        for action in self.problem.actions:
-            held = {**action.holds, **dict(holds)}
-            masks.append([mask(part, self._d) for part in (action.flip, held, [c for c in held if held[c]])])
-        return np.array(masks, np.uint32)
+        return BooleanChunk(dynamics, count, WIDTH, examples, state_of, self.problem, points, flips, actions)
 
     def log_prior(self, settings: Settings) -> Floats:
         groups = [rule.unknowns for rule in self.problem.rules]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fasteeinfer import _thresholds
 from fasteeinfer.boolean.logic import Formula, Product, quoted
 
 TIE = 1e-12  # of a rule's largest possible sum: 0.1 + 0.2 - 0.3 is a tie, whatever the rounding
@@ -83,29 +84,10 @@ class ThresholdRule(_EdgeRule):
         largest = abs(self.bias) + sum(map(abs, self.known.values()))
         return float(TIE * (largest + sum(max(map(abs, slot.values)) for slot in self.slots) or 1))
 
-    @cached_property
-    def _design(self) -> tuple[NDArray[np.float64], NDArray[np.float64], int]:
-        """Partial sums over the top sources, then negated ones over the rest: per slot, and fixed.
-
-        Comparing the two halves fills a table without ever holding 2 ** len(sources) floats.
-        """
-        n_top = len(self.sources) // 2
-        top, rest = _bits(n_top), _bits(len(self.sources) - n_top)
-        split = top.shape[1]
-        rows = np.zeros((len(self.sources) + 1, split + rest.shape[1]))
-        rows[:n_top, :split], rows[n_top:-1, split:], rows[-1, :split] = top, -rest, 1
-        row_of = dict(zip((*self.sources, None), rows, strict=True))
-        tie = self.tie
-        fixed = (self.bias - tie) * row_of[None] + sum(w * row_of[s] for s, w in self.known.items() if w)
-        if self.keeps_at_tie:
-            fixed += 2 * tie * row_of[self.target]
-        return np.array([row_of[slot.source] for slot in self.slots]).reshape(-1, len(fixed)), fixed, split
-
     def tables(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
-        per_slot, fixed, split = self._design
-        sums = self._values(settings) @ per_slot + fixed
-        on = sums[:, :split, None] > sums[:, None, split:]
-        return on.reshape(len(sums), 1 << len(self.sources)).view(np.uint8)
+        keeper = self.target if self.keeps_at_tie else None
+        tabulator = _thresholds.Tabulator(self.sources, self.known, self.bias, self.tie, self.slots, keeper)
+        return tabulator.tables(np.asarray(settings, np.int32))
 
     def products(self) -> Iterator[Product]:
         """A known rule's smallest sets of conditions that turn the target on."""
@@ -179,8 +161,3 @@ class LogicRule(_EdgeRule):
         if repressors := [f"!{name}" for name, weight in new.items() if weight < 0]:
             text = " & ".join([f"({text})", *repressors])
         return Formula.parse(text, where)
-
-
-def _bits(count: int) -> NDArray[np.float64]:
-    """[bit, state], the top bit first."""
-    return ((np.arange(1 << count) >> np.arange(count)[::-1, None]) & 1).astype(np.float64)

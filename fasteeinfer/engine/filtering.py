@@ -72,7 +72,10 @@ class Filters:
         )
         if evidence.removed.shape[1] > self._removed.shape[1]:
             self._removed = self._removed.repeat(evidence.removed.shape[1], 1)
-        np.add.at(self._removed, table[:, SLOT], evidence.removed)
+        if len(table) == 1:  # `add.at` would be a tenth of an online update
+            self._removed[table[0, SLOT]] += evidence.removed[0]
+        else:
+            np.add.at(self._removed, table[:, SLOT], evidence.removed)
         return max(1, EVIDENCE_ENTRIES * len(table) // evidence.table.size)
 
     def run(self, series: Series, tick: Tick = silent) -> None:

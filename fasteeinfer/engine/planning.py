@@ -15,7 +15,7 @@ from fasteeinfer.resources import require_memory
 
 TIE = 1e-6  # of the reward's range: actions this close to the best are all best
 POLICIES = {"epsilon-greedy": policy.EPSILON_GREEDY, "softmax": policy.SOFTMAX}
-USUAL_SWEEPS = 200  # only for progress
+FEW_SWEEPS, USUAL_SWEEPS = 20, 200  # guesses, for threading and for progress
 
 
 def tie(goal: Goal) -> float:
@@ -33,7 +33,7 @@ def solve_chunk(
     )
     q = allocate(len(expert.goals), states * actions)
     work = chunk.work("sweep")
-    threads = threads if work * USUAL_SWEEPS > 4 * WORK_PER_THREAD else 1
+    threads = threads if work * FEW_SWEEPS > WORK_PER_THREAD else 1
     scratch, budget = chunk.scratch(threads), max(1, WORK_PER_CALL // work)
     for goal, goal_q in zip(expert.goals, q, strict=True):
         error = accuracy * (goal.reward_range or 1.0)

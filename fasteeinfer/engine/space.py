@@ -8,7 +8,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from fasteeinfer._transitions import every_setting
 from fasteeinfer.logspace import Floats, log_sum, log_sum_by
+
+__all__ = ["Choices", "Factor", "Settings", "Space", "every_setting"]
 
 Settings = NDArray[np.int32]  # [candidate, unknown]: indices into each unknown's values
 Choices = NDArray[np.int64]  # [class, factor]
@@ -64,11 +67,13 @@ class Space:
         self.n_unknowns = sum(len(factor.unknowns) for factor in factors)
 
     def choices(self, classes: NDArray[np.int64]) -> Choices:
-        choices = np.zeros((len(classes), len(self.factors)), np.int64)
-        for column, factor in reversed(list(enumerate(self.factors))):
-            if factor.size > 1:
-                classes, choices[:, column] = np.divmod(classes, factor.size)
-        return choices
+        strides, sizes = self._radix
+        return np.asarray(classes[:, None] // strides % sizes)
+
+    @cached_property
+    def _radix(self) -> NDArray[np.int64]:
+        sizes = [factor.size for factor in self.factors]
+        return np.array([[math.prod(sizes[place + 1 :]) for place in range(len(sizes))], sizes], np.int64)
 
     def log_mass(self, choices: Choices) -> Floats:
         """Each class's prior."""
@@ -101,8 +106,10 @@ class Space:
         lead = by_class.shape[:-1]
         values = by_class.reshape(*lead, *(factor.size for factor in factors))
         for axis, factor in reversed(list(enumerate(factors, len(lead)))):
-            values = values.take(factor.class_of[factor.grid], axis)
-            if len(factor.options) < factor.grid.size:
+            if len(factor.options) == math.prod(factor.shape):
+                values = values.take(factor.class_of.reshape(factor.shape), axis)
+            else:
+                values = values.take(factor.class_of[factor.grid], axis)
                 values[(slice(None),) * axis + (factor.grid < 0,)] = np.nan
         order = sorted(
             range(self.n_unknowns), key=[u for factor in factors for u in factor.unknowns].__getitem__
@@ -130,8 +137,3 @@ class Space:
             for column, unknown in enumerate(factor.unknowns):
                 marginals[unknown] = log_sum_by(factor.options[:, column], by_option, factor.shape[column])
         return [marginals[unknown] for unknown in range(self.n_unknowns)]
-
-
-def every_setting(shape: Sequence[int]) -> Settings:
-    """In the order of `itertools.product`."""
-    return np.indices(shape, np.int32).reshape(len(shape), math.prod(shape)).T

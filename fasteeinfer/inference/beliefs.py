@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.engine.bank import FULL_PRECISION, Bank
+from fasteeinfer.engine.bank import BEST_ACTIONS, FULL_PRECISION, Bank
 from fasteeinfer.engine.family import Holds
 from fasteeinfer.engine.planning import block_of, tie
 from fasteeinfer.engine.space import Settings
@@ -61,8 +61,9 @@ def _distinct(rows: NDArray[np.generic]) -> tuple[NDArray[np.intp], NDArray[np.i
 def _policies(bank: Bank, candidates: Any, holds: Holds) -> tuple[NDArray[np.int32], Floats]:
     """Labels for the hidden states, and action gaps [candidate, goal, action, label] that give the policy."""
     expert, blocks = bank.problem.expert, []
+    greedy = expert.policy == "epsilon-greedy"
     for batch in bank.batches(candidates):
-        chunk, q = bank.solved(batch, holds, FULL_PRECISION, index=True)
+        chunk, q = bank.solved(batch, holds, BEST_ACTIONS if greedy else FULL_PRECISION, index=True)
         assert chunk.state_of is not None
         for block, state_of in enumerate(chunk.state_of):
             rows = batch.rows[block * chunk.width :][: chunk.width]
@@ -72,7 +73,7 @@ def _policies(bank: Bank, candidates: Any, holds: Holds) -> tuple[NDArray[np.int
     for rows, state_of, q_block in blocks:
         gaps[rows] = q_block[:, :, state_of[examples]].transpose(3, 0, 1, 2)
     gaps -= gaps.max(2, keepdims=True)
-    if expert.policy == "epsilon-greedy":  # only the sets of best actions matter, and many models share them
+    if greedy:  # only the sets of best actions matter, and many models share them
         ties = np.array([tie(goal) for goal in expert.goals])[:, None, None]
         gaps = np.where(gaps >= -ties, 0.0, -2 * ties)
     firsts, merged = _distinct(gaps.reshape(-1, len(examples)).T)

@@ -6,7 +6,8 @@ evidence is the average over contexts of a Dirichlet-multinomial's, and is the s
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,64 +17,83 @@ from fasteeinfer.data import Data
 from fasteeinfer.logspace import Floats, log_sum
 
 Ints = NDArray[np.int64]
-Contexts = Iterator[tuple[float, Ints]]  # a share of the group's prior, and each row's kind
+Contexts = Iterator[tuple[Any, Any]]  # each one's share of its group's prior, and kinds [context, row]
 
 CONCENTRATIONS = np.array([0.02, 0.5, 8.0])  # a strict rule, anything, and nearly a coin
-LONGEST_PERIOD = 48  # longer ones are found as the time since the last change of action
+PERIODS = np.arange(2, 49)  # longer ones are found as the time since the last change of action
 STRONG = 2.0  # log-odds at which a reading is clearly high or low
 RUNNING = 5  # readings in a running mean
+AT_ONCE = 1 << 18  # contexts x rows
 
 
 def _joined(*parts: Ints) -> Ints:
     """One kind for each combination, in a range no larger than the rows need."""
-    kinds = np.zeros(len(parts[0]), np.int64)
-    for part in parts:
-        kinds = kinds * (int(part.max()) + 1) + part
-        if kinds.max() > 4 * len(kinds):
-            kinds = np.unique(kinds, return_inverse=True)[1]
+    kinds = parts[0]
+    for part in parts[1:]:
+        kinds = _compact(kinds * (int(part.max()) + 1) + part)
     return kinds
 
 
-def _earlier(values: Ints, step: Ints, lag: int) -> Ints:
-    """Values from 1 up, `lag` rows before; 0 before a trajectory's start."""
-    return np.where(step >= lag, values[np.maximum(np.arange(len(step)) - lag, 0)] + 1, 0)
+def _compact(kinds: Ints) -> Ints:
+    return kinds if kinds.max() < 4 * len(kinds) + 4096 else np.unique(kinds, return_inverse=True)[1]
+
+
+def _earlier(values: Ints, step: Ints) -> Ints:
+    """Values from 1 up, a row before; 0 at a trajectory's start."""
+    return np.where(step > 0, values[..., np.arange(-1, len(step) - 1)] + 1, 0)
+
+
+def _in_pieces(shares: Floats, rows: int, make: Callable[[slice], Ints]) -> Contexts:
+    size = max(1, AT_ONCE // rows)
+    for first in range(0, len(shares), size):
+        yield shares[first : first + size], make(slice(first, first + size))
 
 
 def _schedules(step: Ints) -> Contexts:
-    yield 0.3, 0 * step
-    yield 0.2, step  # one protocol for all trajectories
-    weights = 1 / np.arange(2, LONGEST_PERIOD + 1)
-    for period, weight in enumerate(0.5 * weights / weights.sum(), 2):
-        yield weight, step % period
+    yield (0.3, 0.2), (0 * step, step)  # the second is one protocol for all trajectories
+    yield from _in_pieces(
+        0.5 / PERIODS / (1 / PERIODS).sum(), len(step), lambda some: step % PERIODS[some, None]
+    )
 
 
 def _habits_of(previous: Ints, step: Ints) -> Contexts:
-    rows = np.arange(len(step))
-    changed = np.maximum.accumulate(np.where((step == 0) | (previous != np.roll(previous, 1)), rows, 0))
-    before = np.where(step[changed] > 0, previous[changed - 1], 0)  # the action before the present run
-    yield 0.4, previous
-    yield 0.2, _joined(previous, _earlier(previous, step, 1))
-    yield 0.2, _joined(previous, rows - changed)
-    yield 0.2, _joined(previous, rows - changed, before)
+    rows, second = np.arange(len(step)), _earlier(previous, step)
+    changed = np.maximum.accumulate(np.where(previous + 1 != second, rows, 0))
+    running = _joined(previous, rows - changed)
+    yield (
+        (0.4, 0.2, 0.2, 0.2),
+        (previous, _joined(previous, second), running, _joined(running, second[changed])),
+    )
+
+
+def _reactions_to(seen: Floats, previous: Ints, step: Ints, share: float, lagged: bool) -> Contexts:
+    """`seen` is [column, row]. Four equal groups: the whole reading, its extremes, columns, and pairs."""
+    high, columns = (seen > 0).astype(np.int8), len(seen)
+    whole = _joined(*((1 << np.arange(len(part))) @ part for part in np.split(high, range(30, columns, 30))))
+    whole = _compact(whole)
+    first_high = np.where(high.any(0), high.argmax(0) + 1, 0)
+    summaries = [whole, high.sum(0), _joined(whole, previous), seen.argmax(0), seen.argmin(0), first_high]
+    graded = (1 + high + (seen > -STRONG) + (seen > STRONG)) * (seen != 0)
+    left, right = np.triu_indices(columns, min(1, columns - 1))
+    groups = (
+        (6, 0.5, lambda some: np.array(summaries[some])),
+        (columns, 0.125, lambda some: high[some]),
+        (columns, 0.125, lambda some: graded[some]),
+        (len(left), 0.25, lambda some: 2 * high[left[some]] + high[right[some]]),
+    )
+    for count, part, make in groups:
+        for shares, kinds in _in_pieces(np.full(count, share * part / count), len(step), make):
+            yield shares, _earlier(kinds, step) if lagged else kinds
 
 
 def _reactions(leanings: Floats, previous: Ints, step: Ints) -> Contexts:
-    known, rows = np.clip(np.nan_to_num(leanings), -50, 50), np.arange(len(step))
-    sums = np.vstack([np.zeros(known.shape[1]), known]).cumsum(0)
-    running = sums[rows + 1] - sums[rows - np.minimum(step, RUNNING - 1)]
-    for share, seen, lag in ((0.7, known, 0), (0.15, known, 1), (0.15, running, 0)):
-        high = (seen > 0).astype(np.int64).T
-        graded = (high + (seen > -STRONG).T + (seen > STRONG).T) * (seen != 0).T + (seen != 0).T
-        pairs = list(itertools.combinations(high, 2)) or [(high[0],)]
-        groups = [
-            [_joined(*high), high.sum(0), _joined(*high, previous)],
-            [seen.argmax(1), seen.argmin(1), np.where(high.any(0), high.argmax(0) + 1, 0)],
-            [*high, *graded],
-            [_joined(*pair) for pair in pairs] if seen is known and not lag else [],
-        ]
-        for group in filter(None, groups):
-            for kinds in group:
-                yield share / sum(map(bool, groups)) / len(group), _earlier(kinds, step, lag)
+    latest = np.where(np.isnan(leanings), 0, leanings).clip(-50, 50).T
+    yield from _reactions_to(latest, previous, step, 0.7, lagged=False)
+    yield from _reactions_to(latest, previous, step, 0.15, lagged=True)
+    running = latest.copy()
+    for lag in range(1, min(RUNNING, len(step))):
+        running[:, lag:] += latest[:, :-lag] * (step[lag:] >= lag)
+    yield from _reactions_to(running, previous, step, 0.15, lagged=False)
 
 
 def unrelated_evidence(
@@ -81,20 +101,19 @@ def unrelated_evidence(
 ) -> Floats:
     """log p(chosen actions) [experimenter, stage], through each stage; `slot_of` numbers those pairs by row."""
     step = np.arange(len(data)) - data.starts[:-1].repeat(np.diff(data.starts))
-    previous = _earlier(np.maximum(data.actions, -1).astype(np.int64) + 1, step, 1)
+    previous = _earlier(np.maximum(data.actions, -1).astype(np.int64) + 1, step)
     rows = np.flatnonzero(data.chosen & (data.actions >= 0))
     slots = slot_of[rows + np.append(step[1:] > 0, False)[rows]]  # an action counts with the next measurement
     rows = rows[np.argsort(slots, kind="stable")]
-    stops = np.bincount(slots, minlength=math.prod(shape)).cumsum(dtype=np.int64)
-    actions, count = np.ascontiguousarray(data.actions[rows], np.int32), len(data.action_names)
+    stops = np.bincount(slots, minlength=math.prod(shape)).cumsum(dtype=np.int64).reshape(shape)
+    actions, count = np.ascontiguousarray(data.actions, np.int32), len(data.action_names)
     logs = np.log(np.arange(len(rows) + 1)[:, None, None] + CONCENTRATIONS[:, None] * (1, count))
 
     groups = _schedules(step), _habits_of(previous, step), _reactions(leanings, previous, step)
-    total, pending = np.full(shape, -np.inf), []
-    for weight, kinds in itertools.chain(*groups):
-        evidence = np.empty((len(CONCENTRATIONS), *shape))
-        _habits.context_evidence(kinds[rows], kinds.max() + 1, actions, count, stops, logs, evidence)
-        pending.append(evidence + math.log(weight / len(groups) / len(CONCENTRATIONS)))
-        if len(pending) * evidence.size > 1 << 20:
-            total, pending = log_sum(np.concatenate([total[None], *pending])), []
-    return np.asarray(log_sum(np.concatenate([total[None], *pending])))
+    pending: list[Floats] = []
+    for shares, kinds in itertools.chain(*groups):
+        evidence = _habits.context_evidence(np.asarray(kinds, np.int64), rows, actions, count, stops, logs)
+        pending.append((evidence + np.log(shares)[:, None, None, None]).reshape(-1, *shape))
+        if sum(part.size for part in pending) > AT_ONCE:
+            pending = [log_sum(np.concatenate(pending))[None]]
+    return np.asarray(log_sum(np.concatenate(pending)) - math.log(len(groups) * len(CONCENTRATIONS)))

@@ -14,7 +14,8 @@ from fasteeinfer.kernels.launch import inline, inner
 from fasteeinfer.kernels.layout import Desk
 from fasteeinfer.kernels.memory import at
 
-COMPONENT, PAIRS, PARENT_WIDTH, WIDTH, NODES, NODE_COUNT, PARENT_COUNT, PARENTS, CHILDREN, STAGE = range(10)
+COMPONENT, PAIRS, PARENT_WIDTH, WIDTH, NODES, NODE_COUNT, PARENTS, CHILDREN, STAGE = range(9)
+NOTHING = 2  # in one action's product, the symbol whose weights are zero
 
 
 @inline
@@ -24,7 +25,11 @@ def _table(offset: int, shared: Any, private: Any) -> Any:
 
 @inner
 def run_task(desk: Desk, owner: int, base: int, task: int, forward: bool) -> None:
-    """A task's stages on `owner`'s vectors: from states towards points, or `forward` for the transpose."""
+    """A task's stages on `owner`'s vectors: from states towards points, or `forward` for the transpose.
+
+    A node is a parent row, whether it has two children here, and their symbols. An only child stands in
+    for its own sibling, which spares a branch. In a forward product no parent has more than one node.
+    """
     program = at(desk.program, base)
     shared = at(desk.shared, (owner - desk.thread) * desk.stride)
     weights = at(desk.weights, (owner - desk.thread) * desk.stride)
@@ -32,21 +37,32 @@ def run_task(desk: Desk, owner: int, base: int, task: int, forward: bool) -> Non
     for offset in range(0, last - first + 1, STAGE):
         stage = at(program, last - offset if forward else first + offset)
         parents = _table(stage[PARENTS], shared, desk.private)
-        children = _table(stage[CHILDREN], shared, desk.private)
+        elder = _table(stage[CHILDREN], shared, desk.private)
         matrix = at(weights, 8 * stage[COMPONENT])
         pairs, nodes = at(program, stage[PAIRS]), at(program, stage[NODES])
         width, parent_width = stage[WIDTH], stage[PARENT_WIDTH]
-        if forward:
-            for cell in range(stage[PARENT_COUNT] * parent_width):
-                parents[cell] = zero(parents)
-        for node in range(stage[NODE_COUNT]):
-            parent, child = at(parents, (nodes[node] >> 2) * parent_width), at(children, node * width)
-            if_off, if_on = matrix[2 * (nodes[node] & 3)], matrix[2 * (nodes[node] & 3) + 1]
-            if forward:
+        for index in range(stage[NODE_COUNT]):
+            node = nodes[index]
+            parent, twins = at(parents, (node >> 5) * parent_width), node >> 4 & 1
+            younger = at(elder, twins * width)
+            elder_off, elder_on = matrix[2 * (node & 3)], matrix[2 * (node & 3) + 1]
+            symbol = node >> 2 & 3 if twins or not forward else NOTHING
+            younger_off, younger_on = matrix[2 * symbol], matrix[2 * symbol + 1]
+            if not forward:
                 for column in range(width):
-                    off, on, mass = pairs[2 * column], pairs[2 * column + 1], child[column]
-                    parent[off] += if_off * mass
-                    parent[on] += if_on * mass
+                    off, on = parent[pairs[2 * column]], parent[pairs[2 * column + 1]]
+                    elder[column] = elder_off * off + elder_on * on
+                    younger[column] = younger_off * off + younger_on * on
+            elif parent_width == 2 * width:  # every cell is written once
+                for column in range(width):
+                    first_mass, second_mass = elder[column], younger[column]
+                    parent[pairs[2 * column]] = elder_off * first_mass + younger_off * second_mass
+                    parent[pairs[2 * column + 1]] = elder_on * first_mass + younger_on * second_mass
             else:
+                for cell in range(parent_width):
+                    parent[cell] = zero(parent)
                 for column in range(width):
-                    child[column] = if_off * parent[pairs[2 * column]] + if_on * parent[pairs[2 * column + 1]]
+                    first_mass, second_mass = elder[column], younger[column]
+                    parent[pairs[2 * column]] += elder_off * first_mass + younger_off * second_mass
+                    parent[pairs[2 * column + 1]] += elder_on * first_mass + younger_on * second_mass
+            elder = at(younger, width)

@@ -121,7 +121,8 @@ def stored(_: Any, like: Any, value: Any) -> Any:
 @intrinsic
 def zero(_: Any, like: Any) -> Any:
     """Probability 0 in the arithmetic of `like`."""
-    value = vm.doubles(0.0 if _is_plain(like) else -math.inf)
+    # With +0.0, LLVM turns short clearing loops into calls of memset, whose stores stall the next loads.
+    value = vm.doubles(-0.0 if _is_plain(like) else -math.inf)
     return _arithmetic_of(like)(like), _lowering(lambda builder: value, skip=1)
 
 

@@ -90,13 +90,16 @@ class Kernel:
         version = self._versions.get(arithmetic) or self._compile(arithmetic, (1, *arguments))
         if threads == 1 or not _Pool.usable or not _Pool.lock.acquire(blocking=False):
             return version(1, *arguments)
-        before = numba.get_num_threads()
         try:
-            threads = min(threads, numba.config.NUMBA_NUM_THREADS)
+            if threads >= numba.config.NUMBA_NUM_THREADS:
+                return version(numba.config.NUMBA_NUM_THREADS, *arguments)
+            before = numba.get_num_threads()
             numba.set_num_threads(threads)
-            return version(threads, *arguments)
+            try:
+                return version(threads, *arguments)
+            finally:
+                numba.set_num_threads(before)
         finally:
-            numba.set_num_threads(before)
             _Pool.lock.release()
 
     def _compile(self, arithmetic: str, arguments: tuple[Any, ...]) -> Any:

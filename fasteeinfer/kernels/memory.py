@@ -1,6 +1,7 @@
 """Aligned arrays of lanes, and the pointers through which kernels read them."""
 
 import math
+from ctypes import addressof, c_char
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ DTYPES = {name: np.dtype([(name, np.float64, WIDTH)]) for name in ("plain", "log
 def allocate(*shape: int, arithmetic: str = "plain") -> NDArray[np.void]:
     """Zero-filled lanes, each on its own cache line."""
     raw = np.zeros((math.prod(shape) + 1) * LANE_BYTES, np.uint8)
-    return np.ndarray(shape, DTYPES[arithmetic], raw, -raw.ctypes.data % LANE_BYTES)
+    return np.ndarray(shape, DTYPES[arithmetic], raw, -addressof(c_char.from_buffer(raw)) % LANE_BYTES)
 
 
 def numbers(lanes: NDArray[np.void]) -> NDArray[np.float64]:
