@@ -54,7 +54,7 @@ def test_bad_arguments_are_refused():
     problem, data = fe.load_problem("illustrative"), illustrative_data()
     with pytest.raises(fe.InputError, match="no known states"):
         baselines.supervised(problem, data)
-    with pytest.raises(fe.InputError, match="row 2.*a state runs from 0 to 1"):
+    with pytest.raises(fe.InputError, match=r"row 2.*a state runs from 0 to 1"):
         baselines.reveal(problem, data, [0, 2])
     with pytest.raises(fe.InputError, match="threshold"):
         baselines.constrained(problem, data, 45)

@@ -344,5 +344,5 @@ def test_a_supplied_nan_is_refused_by_candidate_and_state():
     problem = fe.TabularProblem(
         np.eye(2), LogLikelihood(lambda y, t: y * [0, np.nan if t else 0]), theta=[0, 1]
     )
-    with pytest.raises(fe.InputError, match="candidate 1, state 1: the log-likelihood .* is nan"):
+    with pytest.raises(fe.InputError, match=r"candidate 1, state 1: the log-likelihood .* is nan"):
         fe.infer(problem, fe.Data.from_arrays(problem, np.array([1.0, 2.0])))

@@ -35,6 +35,8 @@ def printable(text: str) -> str:
 
 
 def value_text(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"({', '.join(f'{v:.3g}' if isinstance(v, float) else value_text(v) for v in value)})"
     return (
         f"{value:+g}"
         if isinstance(value, int) and value

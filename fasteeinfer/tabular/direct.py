@@ -10,7 +10,7 @@ from fasteeinfer.kernels.filter import ACTION, CHOSEN, CONVENTIONAL, OWN, SLOT, 
 from fasteeinfer.kernels.memory import numbers
 from fasteeinfer.kernels.vector_math import WIDTH
 from fasteeinfer.logspace import Floats, log
-from fasteeinfer.tabular.transitions import Indices
+from fasteeinfer.tabular.packing import Integers
 
 if TYPE_CHECKING:
     from fasteeinfer.tabular.chunk import TabularChunk
@@ -21,7 +21,9 @@ FAINTEST = 1e-300  # a softmax probability below this needs the filter's logarit
 class _Counts:
     """How often each pair of indices occurs in each slot."""
 
-    def __init__(self, slots: Indices, first: Indices, second: Indices, shape: tuple[int, int, int]) -> None:
+    def __init__(
+        self, slots: Integers, first: Integers, second: Integers, shape: tuple[int, int, int]
+    ) -> None:
         keys, self._counts = np.unique(
             np.ravel_multi_index((slots, first, second), shape), return_counts=True
         )
@@ -92,6 +94,6 @@ def _own_q(chunk: "TabularChunk", experts: Experts, goal: int) -> Floats:
     return chunk.by_candidate(q.transpose(1, 2, 0, 3))
 
 
-def _believed_q(chunk: "TabularChunk", experts: Experts, beliefs: Indices) -> Floats:
+def _believed_q(chunk: "TabularChunk", experts: Experts, beliefs: Integers) -> Floats:
     """[action, state, belief]."""
     return experts.believed_q[beliefs][:, experts.labels[: len(chunk.problem.states)]].T

@@ -212,7 +212,7 @@ class LogLikelihood(Emissions):
         if self.function is None:
             raise InputError("emissions: a function is not saved; put it back with `replace(emissions=...)`")
         seen = ~np.isnan(readings.values).all(1)
-        density = np.zeros((len(candidates), len(seen), len(self._states.names or ())))
+        density = np.zeros((len(candidates), len(readings.values), len(self._states.names or ())))
         for out, candidate in zip(density, candidates if seen.any() else (), strict=False):
             values, where = readings.values[seen], f"emissions: candidate {candidate}"
             found = floats(self.function(values, self._grid[candidate]), where)

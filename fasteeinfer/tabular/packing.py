@@ -42,7 +42,7 @@ def interleave(by_candidate: Floats) -> NDArray[np.void]:
 
 def interleaved(lanes: NDArray[np.void], actions: int, full: bool) -> Dynamics:
     """From lanes [block, row, column]. Transitions that no candidate makes are left out, if they are most."""
-    used = np.ones(lanes.shape[1:], bool)
+    used: Any = np.ones(lanes.shape[1:], bool)
     if not full and (possible := numbers(lanes).any(0).any(-1)).mean() < 0.5:
         used, kept = possible, allocate(len(lanes), possible.sum())
         kept[:] = lanes[:, possible]
@@ -54,7 +54,7 @@ def interleaved(lanes: NDArray[np.void], actions: int, full: bool) -> Dynamics:
 def sparse(matrices: Sequence[Any], actions: int) -> Dynamics:
     """From each candidate's rows as a COO matrix. A block holds the union of its candidates' entries."""
     rows, states = matrices[0].shape
-    matrices = [*matrices, *matrices[-1:] * (-len(matrices) % WIDTH)]
+    matrices = [*matrices, *[matrices[-1]] * (-len(matrices) % WIDTH)]
     keys = [matrix.row.astype(np.int64) * states + matrix.col for matrix in matrices]
     unions = [np.unique(np.concatenate(keys[first : first + WIDTH])) for first in range(0, len(keys), WIDTH)]
     firsts = np.cumsum([0, *map(len, unions)])

@@ -166,7 +166,9 @@ class TabularProblem(CandidateGrid):
                 changes[key] = {name: item for name, item in merged.items() if item is not None}
         if changes.keys() - self._description.keys():
             kept = self._arguments(self.to_dict()) | {"emissions": self.emissions}
-            return type(self)(**kept | ({"levels": None} if "emissions" in changes else {}) | changes)
+            if "emissions" in changes:
+                kept["levels"] = None
+            return type(self)(**kept | changes)
         twin = copy(self)
         vars(twin).pop("_family", None)
         twin._describe(**self._description | changes)
