@@ -22,6 +22,7 @@ _HOMES = {
     "steps_needed": "studies.facade",
     "study": "studies.facade",
     "reproduce": "studies.reproduction",
+    "ConvergenceWarning": "errors",
     "Data": "data",
     "read_data": "files.data_file",
     "ImpossibleDataError": "errors",

@@ -11,3 +11,7 @@ class TooLargeError(InputError):
 
 class ImpossibleDataError(InputError):
     """Every candidate gives the data probability zero."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A table was read from a sampled search whose runs do not agree, so it is not a posterior."""

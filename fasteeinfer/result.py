@@ -1,6 +1,7 @@
 """What an inference returns."""
 
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from fasteeinfer.engine.bank import Bank
 from fasteeinfer.engine.family import family_of
-from fasteeinfer.errors import TooLargeError
+from fasteeinfer.errors import ConvergenceWarning, TooLargeError
 from fasteeinfer.inference import course, tables
 from fasteeinfer.inference.findings import Findings
 from fasteeinfer.logspace import Floats
@@ -91,17 +92,17 @@ class Result:
     @property
     def edges(self) -> "pd.DataFrame":
         """source, target, value, probability: a row for each unknown edge and value."""
-        return tables.frame(tables.edges(self), ("source", "target", "value", "probability"))
+        return self._frame(tables.edges(self), ("source", "target", "value", "probability"))
 
     @property
     def unknowns(self) -> "pd.DataFrame":
         """unknown, kind, value, probability: as `edges`, for unknowns of every kind."""
-        return tables.frame(tables.unknowns(self), ("unknown", "kind", "value", "probability"))
+        return self._frame(tables.unknowns(self), ("unknown", "kind", "value", "probability"))
 
     @property
     def models(self) -> "pd.DataFrame":
         """The leading models by posterior: each unknown's value, the scores, and a rank that ties share."""
-        return tables.frame(tables.models(self, self.findings.by_posterior, by_posterior=True))
+        return self._frame(tables.models(self, self.findings.by_posterior, by_posterior=True))
 
     @property
     def map_models(self) -> "pd.DataFrame":
@@ -112,7 +113,7 @@ class Result:
     def ml_models(self) -> "pd.DataFrame":
         """Every model tied for the highest likelihood, equation (8)."""
         ranked = self.findings.by_likelihood
-        return tables.frame(tables.models(self, ranked, by_posterior=False, count=ranked.tied))
+        return self._frame(tables.models(self, ranked, by_posterior=False, count=ranked.tied))
 
     @cached_property
     def measured_log_marginals(self) -> list[Floats]:
@@ -129,7 +130,7 @@ class Result:
     @property
     def evidence(self) -> "pd.DataFrame":
         """Each unknown's likeliest value, with its log-odds split between the measurements and the actions."""
-        return tables.frame(tables.evidence(self))
+        return self._frame(tables.evidence(self))
 
     @property
     def accounts(self) -> "pd.DataFrame":
@@ -162,8 +163,15 @@ class Result:
         """What each experimenter appears to believe of each unknown, if they are a biased expert."""
         return self._table("believed", "unknown", "source", "target", "value", "probability")
 
+    def _frame(self, rows: tables.Rows, columns: Sequence[str] | None = None) -> "pd.DataFrame":
+        frame = tables.frame(rows, columns)
+        if warning := self.diagnostics.get("warning"):
+            warnings.warn(warning, ConvergenceWarning, stacklevel=3)
+            frame.attrs["warning"] = warning
+        return frame
+
     def _table(self, name: str, *columns: str) -> "pd.DataFrame":
-        return tables.frame(self.findings.tables[name], ("experimenter", *columns))
+        return self._frame(self.findings.tables[name], ("experimenter", *columns))
 
     def course(self, candidates: Sequence[Any] | None = None) -> course.Course:
         """The log-likelihood, its two terms and the posterior after each row: for these candidates, or all."""

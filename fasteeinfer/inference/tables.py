@@ -106,6 +106,8 @@ def summary(result: "Result") -> dict[str, Any]:
     by_posterior, by_likelihood = found.by_posterior, found.by_likelihood
     leading = models(result, by_posterior, True, max(SHOWN, by_posterior.tied))
     content = {
+        "warning": found.diagnostics.get("warning"),
+        "converged": found.diagnostics.get("converged", True),
         "problem": result.problem.name,
         "data": result.data.source,
         "likelihood": result.likelihood,

@@ -155,13 +155,15 @@ def sections(result: "Result") -> Iterator[RenderableType]:
     size = f"{count:,}" if count < 10**12 else f"about 10^{len(str(count)) - 1}"
     classes = f" in {result.diagnostics['classes']:,} classes" if "classes" in result.diagnostics else ""
     runs = f"{len(data.trajectories):,} trajector{'y' if len(data.trajectories) == 1 else 'ies'}"
+    if warning := result.diagnostics.get("warning"):
+        yield Text(f"WARNING: {warning}\n", "bold")
     yield Text(printable(f"{problem.name}: {size} candidates{classes}; {len(data):,} rows in {runs}"), "bold")
     yield Text(f"{result.likelihood} likelihood, {result.search} search\n")
     if problem.unknowns:
         yield from _unknowns(result)
     yield from _models(result)
     yield from _experimenters(result)
-    for note in result.notes:
+    for note in (*result.notes, *result.diagnostics.get("notes", ())):
         yield Text(printable(f"Note: {note}"))
 
 
