@@ -150,6 +150,9 @@ def test_steps_needed_is_where_the_rate_stays_up():
         ({"vary": {"problem": ["gut"]}}, "not a problem"),
         ({"assume": {"trajectories": [1]}}, "cannot assume"),
         ({"assume": {"network.unknown": "all"}}, "make fewer things unknown"),
+        ({"vary": {"name.first": [1]}}, "cannot vary"),
+        ({"vary": {"protocol": [3]}}, "unknown protocol"),
+        ({"assume": {"account": "expert"}, "likelihoods": "exact"}, "only under the robust"),
         ({"acount": "expert"}, "account"),
     ],
 )

@@ -119,7 +119,7 @@ class Simulator:
         for key, accounts in users.items():
             if getattr(design, key) is not None and not any(a in accounts for a in self._accounts.values()):
                 raise InputError(f"a {key} goes with the account {' or '.join(map(repr, accounts))}")
-        if isinstance(design.protocol, str):
+        if not isinstance(design.protocol, list | tuple | np.ndarray | None):
             one_of(design.protocol, tuple(PROTOCOLS), "protocol")
         if design.goal is not None and whole_number(design.goal, 0, "goal") >= len(expert.goals):
             raise InputError(

@@ -8,21 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-STYLE: Any = {
-    "font.size": 9,
-    "axes.titlesize": 9,
-    "figure.titlesize": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "0.92",
-    "lines.linewidth": 1.4,
-    "lines.markersize": 3,
-    "legend.frameon": False,
-    "pdf.fonttype": 42,
-    "savefig.dpi": 200,
-}
 # Okabe and Ito's colours, with dashes and markers that survive printing in grey.
 LINES: dict[str, dict[str, Any]] = {
     "exact": {"label": "exact: equation (9)", "color": "#0072B2", "marker": "o", "zorder": 3},

@@ -54,10 +54,11 @@ def reproduce(
 def _save(folder: Path, name: str, table: "pd.DataFrame") -> None:
     import matplotlib
 
+    from fasteeinfer.plots.style import STYLE
     from fasteeinfer.studies import figures
 
     save_table(table, folder / f"{name}.csv")
-    with matplotlib.rc_context(figures.STYLE):
+    with matplotlib.rc_context(STYLE):
         figure = figures.draw(name, table)
         for kind in "png", "pdf":
             with replacing(folder / f"{name}.{kind}") as stream:

@@ -18,6 +18,7 @@ DESIGN_KEYS = tuple(field.name for field in fields(Design) if field.name != "ste
 SIMULATED_KEYS = (*DESIGN_KEYS, "truth", "problem", "fix")
 ASSUMED_KEYS = ("account", "problem", "fix")
 BASELINES = {"constrained": "paper", "supervised": "conventional"}  # and the likelihood that each builds on
+TABLES = ("network.", "actions.", "conditions.", "expert.", "observation.", "data.")
 MOST_SETTINGS = 10_000
 
 
@@ -47,7 +48,7 @@ def axes_of(given: Mapping[str, Any] | None, keys: tuple[str, ...], what: str) -
         raise InputError(f"`{what}` maps keys to lists of values, as in {{'observation.sd': [10, 30]}}")
     axes: Axes = {}
     for key, values in (given or {}).items():
-        if key not in keys and "." not in str(key):
+        if key not in keys and not str(key).startswith(TABLES):
             raise InputError(
                 f"cannot {what} {key!r}{suggestion(str(key), keys)}: the keys are {', '.join(keys)}, "
                 "and a problem's own, such as observation.sd"
@@ -120,6 +121,8 @@ def lay_out(
     """Every combination, the last key varying fastest."""
     if (count := math.prod(map(len, (*vary.values(), *assume.values())))) > MOST_SETTINGS:
         raise TooLargeError(f"this study has {count:,} settings, and the limit is {MOST_SETTINGS:,}")
+    if "account" in assume and not {None, "robust"} & set(likelihoods):
+        raise InputError("an account can be assumed only under the robust likelihood")
     for key in fixed:
         if key not in (*DESIGN_KEYS, "truth"):
             raise InputError(f"a study has no option {key!r}{suggestion(key, (*DESIGN_KEYS, 'truth'))}")
