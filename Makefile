@@ -1,0 +1,54 @@
+# Every target sets up what it needs in .venv, and rebuilds the extensions when src_ext changes.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+PIP := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
+
+# The smallest case of each kind of timing. docs/benchmarks.md lists what this leaves out.
+QUICK := --bench "'(gut|small)'" --bench "^scaling\..*time_infer\((4|9|100)\)" \
+         --bench "^tabular\..*\(4, ('fasteeinfer'|1)\)"
+
+.PHONY: demo install test lint bench-quick dist clean
+.PRECIOUS: .venv/with-%
+
+demo: .venv/built
+	mkdir -p demo
+	.venv/bin/fasteeinfer simulate p53 --steps 100 --seed 0 --out demo/p53.csv
+	.venv/bin/fasteeinfer infer p53 demo/p53.csv
+	@echo
+	.venv/bin/fasteeinfer simulate gut --steps 100 --trajectories 50 --seed 0 --out demo/gut.csv
+	.venv/bin/fasteeinfer infer gut demo/gut.csv
+
+install: .venv/built
+
+test: .venv/with-test
+	.venv/bin/python -m pytest
+
+lint: .venv/with-lint
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+bench-quick: .venv/with-bench
+	cd asv_bench && "$(BIN)/asv" machine --yes > /dev/null
+	cd asv_bench && "$(BIN)/asv" check --python=same
+	cd asv_bench && "$(BIN)/asv" run --python=same --quick --show-stderr $(QUICK)
+
+dist: .venv/with-dist
+	.venv/bin/python -m build
+
+clean:
+	rm -rf .venv build dist demo *.egg-info fasteeinfer/*.so
+
+.venv/bin/pip:
+	$(PYTHON) -m venv .venv
+
+# The folder's own time changes when a file is added or removed.
+.venv/built: pyproject.toml setup.py src_ext $(wildcard src_ext/*) | .venv/bin/pip
+	@echo "Installing the dependencies and compiling the extensions in .venv: this takes a minute or two."
+	$(PIP) --editable .
+	@touch $@
+
+# The package is installed by now, so this only adds an extra's dependencies and compiles nothing.
+.venv/with-%: .venv/built
+	$(PIP) "fasteeinfer[$*]"
+	@touch $@
