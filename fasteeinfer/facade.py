@@ -10,7 +10,7 @@ from fasteeinfer.inference.method import Method, Pinned, one_of
 from fasteeinfer.progress import meter
 from fasteeinfer.result import Result
 from fasteeinfer.search import cost, exhaustive
-from fasteeinfer.search.job import Job
+from fasteeinfer.search.job import Job, check_data
 
 if TYPE_CHECKING:
     from fasteeinfer.cluster.ledger import Ledger
@@ -98,6 +98,7 @@ def _infer(
     one_of(search, SEARCHES, "search")
     bank = problem.bank(threads) if hasattr(problem, "bank") else Bank(problem, threads)
     method = Method.of(bank.problem, likelihood, account)
+    check_data(bank.problem, data)
     if given := [name for name, value in sampling.items() if value is not None]:
         if search == "exhaustive":
             raise InputError(f"an exhaustive search takes no {given[0]}: that is for a sampled one")
@@ -105,16 +106,17 @@ def _infer(
 
         check_options(**sampling)
     here = all(value is None for name, value in venue.items() if name != "progress")
-    if here and search != "sample" and _is_small(bank.problem):
+    if (
+        here
+        and search != "sample"
+        and not exhaustive.streams(bank.problem)
+        and cost.is_small(bank.problem, data)
+    ):
         return _at_once(bank, data, method, seed, venue["progress"])
     from fasteeinfer.cluster.driver import Venue
     from fasteeinfer.search.request import Request
 
     return Request(bank, data, method, search, seed, sampling).run(Venue(bank.threads, **venue))
-
-
-def _is_small(problem: Any) -> bool:
-    return not exhaustive.streams(problem) and (cost.count_classes(problem) or cost.FEW + 1) <= cost.FEW
 
 
 def _at_once(bank: Bank, data: Data, method: Method, seed: int, progress: bool | None) -> Result:

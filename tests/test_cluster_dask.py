@@ -13,6 +13,8 @@ from fasteeinfer.cluster.ledger import Ledger
 from fasteeinfer.search import exhaustive
 
 distributed = pytest.importorskip("distributed")
+# The chains are short on purpose: only their equality is at stake.
+pytestmark = pytest.mark.filterwarnings("ignore::fasteeinfer.errors.ConvergenceWarning")
 LOOPBACK = {
     "host": "127.0.0.1",
     "dashboard_address": "127.0.0.1:0",
@@ -69,7 +71,9 @@ def test_a_study_on_the_cluster_equals_one_process(client):
 
 def test_the_command_line_takes_an_address_or_a_file(client, tmp_path):
     run("simulate", "p53", "--out", tmp_path / "runs.csv")
-    client.write_scheduler_file(tmp_path / "scheduler.json")
+    (tmp_path / "scheduler.json").write_text(
+        json.dumps({"type": "Scheduler", "address": client.scheduler.address})
+    )
     command, before = ("infer", "p53", tmp_path / "runs.csv", "--json"), sum(tasks_done(client).values())
     places = (), ("--scheduler", client.scheduler.address), ("--scheduler-file", tmp_path / "scheduler.json")
     here, *there = (pd.DataFrame(json.loads(run(*command, *place).stdout)["edges"]) for place in places)

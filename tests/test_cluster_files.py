@@ -18,6 +18,8 @@ from fasteeinfer.cluster import driver
 from fasteeinfer.cluster.ledger import Ledger
 from fasteeinfer.search import exhaustive
 
+# The chains are short on purpose: only their equality is at stake.
+pytestmark = pytest.mark.filterwarnings("ignore::fasteeinfer.errors.ConvergenceWarning")
 SEARCHES = {"exhaustive": {}, "sample": {"search": "sample", "iterations": 12, "seed": 3}}
 
 
@@ -68,6 +70,13 @@ def test_pruned_shards_with_estimated_parameters_equal_one_process(case, tmp_pat
     merged = fe.merge(shards(tmp_path, case, 2, likelihood="exact"))
     assert merged.diagnostics["pruned"] > 0
     assert merged.to_dict() == fe.infer(*case, "exact").to_dict()
+
+
+def test_a_general_hmm_comes_in_shards_too(tmp_path):
+    problem = fe.load_problem("p53").to_tabular()
+    case = problem, fe.simulate(problem, steps=30)
+    merged = fe.merge(shards(tmp_path, case, 2, likelihood="exact"))
+    assert merged.log_likelihood == pytest.approx(fe.infer(*case, "exact").log_likelihood, abs=1e-9)
 
 
 def test_merge_refuses_by_name(case, tmp_path):

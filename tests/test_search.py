@@ -122,7 +122,7 @@ def test_impossible_data_are_refused_by_row_on_every_path(unknown, search, monke
 
 
 def test_auto_is_exhaustive_while_that_is_affordable_and_says_so(case, monkeypatch):
-    monkeypatch.setattr(cost, "FEW", 100)
+    monkeypatch.setattr(cost, "SMALL", (0, 0))
     assert "An exhaustive search was chosen" in " ".join(fe.infer(*case, "exact").notes)
     monkeypatch.setattr(cost, "AFFORDABLE", 1e-6)
     sampled = fe.infer(*case, "exact", iterations=5)

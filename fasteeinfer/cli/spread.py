@@ -1,5 +1,7 @@
 """The options that spread a command's work over a cluster or a job array, and that let it resume."""
 
+import json
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -64,14 +66,16 @@ def connected(scheduler: str | None) -> Iterator[Any]:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"{scheduler}: cannot reach a Dask scheduler: {error}") from None
-    with client:
+    try:
         yield client
+    finally:
+        if client.status != "running":  # our own error says so; Dask would add a traceback
+            logging.getLogger("distributed.client").disabled = True
+        client.close()
 
 
 def _address_in(path: str) -> str:
     """Dask's own reader retries a file that it cannot parse, and does not say what was wrong."""
-    import json
-
     content = json.loads(Path(path).read_bytes())
     if not isinstance(content, dict) or not isinstance(content.get("address"), str):
         raise ValueError("this file names no address")

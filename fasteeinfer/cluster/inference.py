@@ -9,10 +9,9 @@ from fasteeinfer.engine.bank import Bank
 from fasteeinfer.files.result_file import pack_job, unpack_job
 from fasteeinfer.progress import Tick
 from fasteeinfer.result import Result
+from fasteeinfer.search.cost import WIDE_STATES
 from fasteeinfer.search.exhaustive import Exhaustive
 from fasteeinfer.search.job import Job
-
-WIDE_STATES = 1 << 16
 
 
 class Inference(Work):
@@ -30,7 +29,9 @@ class Inference(Work):
 
             self._searcher, self.label = Sampler(job, **options), "Sampling"
             self.in_rounds = options.get("iterations") is None and options.get("seconds") is None
-        self.parts, self.wide = self._searcher.parts, self._bank.family.n_states >= WIDE_STATES
+        self.parts = self._searcher.parts
+        # Chains divide a time budget between them, so they fill it only by taking turns.
+        self.wide = self._bank.family.n_states >= WIDE_STATES or options.get("seconds") is not None
 
     def _bank_with(self, threads: int) -> Bank:
         bank = copy(self._bank)

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import cast
 
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker
+from distributed.client import ClosedClientError
 
 from fasteeinfer import __version__
 from fasteeinfer.cluster.driver import Abandoned, Submit, log
@@ -63,6 +64,8 @@ def on_cluster(work: Work, client: Client) -> Iterator[Submit]:
         raise InputError(
             f"one part killed {error.allowed_failures + 1} workers in turn; they may need more memory"
         ) from error
+    except ClosedClientError:
+        raise InputError("the Dask scheduler has gone") from None
     finally:
         if client.status == "running":
             with suppress(OSError):  # the scheduler has gone, and the tasks with it

@@ -18,7 +18,7 @@ class Work(ABC):
     label: str  # for the progress bar
     parts: int
     in_rounds = False  # the parts have no fixed end: they advance together until they are `settled`
-    wide = False  # one part keeps every thread busy and takes much memory, so parts should run one by one
+    wide = False  # in one process, the parts take turns with all of its threads, and do not run side by side
 
     @abstractmethod
     def advance(self, part: int, state: State | None, threads: int, tick: Tick) -> State:

@@ -17,14 +17,16 @@ from fasteeinfer.kernels.vector_math import WIDTH
 from fasteeinfer.search import exhaustive
 from fasteeinfer.search.pilot import KEPT_BELIEFS, prior_draws
 
-FEW = 20_000  # classes: a sampler would score more than this many
+FEW = 1000  # classes: a sampler would score as many
+SMALL = 20_000, 2 * 10**9  # classes, and classes x hidden states x rows, that are not worth an estimate
 LISTABLE = 10**24  # candidates: beyond this the classes are not even counted
 AFFORDABLE = 1500.0  # estimated seconds on one core that an exact answer is worth
 SAMPLED = 200_000  # candidates that a sampled search scores, very roughly
 SWEEPS = 40  # that it usually takes to be sure of the best actions
-SECONDS_PER_OPERATION, SECONDS_PER_STATE, SECONDS_PER_CLASS = 1e-9, 2e-9, 8e-7
+SECONDS_PER_OPERATION, SECONDS_PER_STATE, SECONDS_PER_CLASS = 3e-10, 2e-9, 8e-7
 BASE_BYTES = 200e6  # the interpreter, its libraries and the kernels
-SAMPLE_STATES = 1 << 16
+SAMPLE_STATES = 1 << 16  # blocks x hidden states that are built to count operations
+WIDE_STATES = 1 << 16  # from which one part takes so much memory that parts take turns
 
 
 class Estimate(NamedTuple):
@@ -64,6 +66,15 @@ def count_classes(problem: Any) -> int | None:
     return int(size) if size <= exhaustive.MOST_CLASSES else None
 
 
+def is_small(problem: Any, data: Data) -> bool:
+    """Whether scoring every class is plainly the right choice."""
+    if (classes := count_classes(problem)) is None:
+        return False
+    return classes <= FEW or (
+        classes <= SMALL[0] and classes * family_of(problem).n_states * len(data) <= SMALL[1]
+    )
+
+
 def estimate(
     problem: Any, data: Data, method: Method, threads: int | None = None, budget: float | None = None
 ) -> Estimate:
@@ -76,10 +87,11 @@ def estimate(
     runs, goals = _runs(scorer), len(problem.expert.goals) if scorer.accuracy is not None else 0
     count = sum(chunk.count for chunk in chunks)
     operations = sum(c.work("step") * len(data) * runs + c.work("sweep") * SWEEPS * goals for c in chunks)
-    each = SECONDS_PER_OPERATION * operations / count + SECONDS_PER_STATE * bank.family.n_states
+    slowing = max(4, math.log2(bank.family.n_states))  # as the tables outgrow each cache
+    each = SECONDS_PER_OPERATION * slowing * operations / count + SECONDS_PER_STATE * bank.family.n_states
     each += SECONDS_PER_CLASS
-    whole = math.inf if classes is None else classes * each
-    exact = classes is not None and (classes <= FEW or whole <= (AFFORDABLE if budget is None else budget))
+    whole = math.inf if classes is None else -(-classes // chunks[0].width) * chunks[0].width * each
+    exact = is_small(problem, data) or whole <= (AFFORDABLE if budget is None else budget)
     seconds = whole if exact else SAMPLED * each if budget is None else budget
 
     at_once = min(classes if exact and classes else 128, bank.family.chunk_size)
@@ -87,7 +99,7 @@ def estimate(
     beliefs = min(runs * states * LANE_BYTES, max(BELIEF_BYTES, states * LANE_BYTES))
     chunk_bytes = beliefs + (goals * len(data.action_names) + 2) * states * LANE_BYTES
     chunk_bytes += sum(chunk.dynamics.program.nbytes for chunk in chunks) / count * at_once
-    side_by_side = bank.threads if not exact or (classes or 0) > FEW else 1
+    side_by_side = 1 if is_small(problem, data) or bank.family.n_states >= WIDE_STATES else bank.threads
     kept = 0 if not exact or exhaustive.streams(problem) else 64 * problem.n_candidates
     memory = BASE_BYTES + side_by_side * chunk_bytes + 4 * bank.family.n_states * bank.threads + kept
     return Estimate("exhaustive" if exact else "sample", classes, seconds / bank.threads, memory, whole)

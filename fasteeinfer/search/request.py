@@ -12,7 +12,7 @@ from fasteeinfer.files.inputs import pack_data, pack_problem
 from fasteeinfer.inference.method import Method
 from fasteeinfer.progress import meter, part_of
 from fasteeinfer.search import cost, exhaustive
-from fasteeinfer.search.job import Job, check_data
+from fasteeinfer.search.job import Job
 from fasteeinfer.search.pruning import plan_pruning
 
 QUICK = 10.0  # estimated seconds: a conventional search this short can wait until it is asked for
@@ -28,7 +28,6 @@ class Request:
     sampling: dict[str, Any]  # the sampler's options
 
     def run(self, venue: Venue) -> Any:
-        check_data(self.bank.problem, self.data)
         return carry_out(lambda: self._plan(venue), self._asked, venue)
 
     def _asked(self) -> dict[str, Any]:
@@ -45,7 +44,7 @@ class Request:
         problem, search, notes, quick = self.bank.problem, self.search, [], False
         if search == "exhaustive":
             exhaustive.check_size(self.bank)
-        if search != "sample" and (cost.count_classes(problem) or cost.FEW + 1) > cost.FEW:
+        if search != "sample" and not cost.is_small(problem, self.data):
             estimate = cost.estimate(problem, self.data, self.method, 1, self.sampling["seconds"])
             spread = any(place is not None for place in (venue.client, venue.shard, venue.checkpoint))
             quick = estimate.exhaustive_seconds < QUICK and not spread
