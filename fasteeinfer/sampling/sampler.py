@@ -5,13 +5,14 @@ import time
 from collections.abc import Sequence
 from functools import cached_property
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from fasteeinfer.engine.bank import Bank
-from fasteeinfer.errors import InputError
-from fasteeinfer.inference.course import refuse_impossible
+from fasteeinfer.engine.space import Settings
+from fasteeinfer.errors import ImpossibleDataError, InputError
+from fasteeinfer.inference.course import course
 from fasteeinfer.inference.findings import Findings
 from fasteeinfer.logspace import Floats, log
 from fasteeinfer.progress import Tick, silent
@@ -100,7 +101,7 @@ class Sampler:
         consensus = np.array([[marginal.argmax() for marginal in full]], np.int32)
         found = leaders(scorer, self._likeness, draws, consensus[bank.family.log_prior(consensus) > -np.inf])
         if found.by_likelihood.log_likelihood[0] == -np.inf:
-            refuse_impossible(self.job, bank)
+            self._refuse(found.by_likelihood.settings, bank)
         return Findings(
             full,
             measured,
@@ -109,7 +110,15 @@ class Sampler:
             found.log_evidence,
             found.attribution.tables(scorer),
             found.attribution.peak_settings,
-            self._diagnostics(states, agreements),
+            self._diagnostics(states, agreements, found.log_evidence),
+        )
+
+    def _refuse(self, settings: Settings, bank: Bank) -> NoReturn:
+        alive = (course(self.job, bank, settings[:64]).log_likelihood > -np.inf).any(1)
+        raise ImpossibleDataError(
+            f"{self.job.data.where(int(alive.argmin()))}: no candidate that the sampler met can produce this "
+            "row's measurement and the action that led to it. A noise of 0 or a confidence of 1 allows no "
+            "exceptions."
         )
 
     def _log_marginals(self, agreement: trace.Agreement) -> list[Floats]:
@@ -120,13 +129,29 @@ class Sampler:
             for unknown, first, last in zip(self.job.problem.unknowns, starts, starts[1:], strict=False)
         ]
 
-    def _diagnostics(self, states: Sequence[State], agreements: list[trace.Agreement]) -> dict[str, Any]:
+    def _diagnostics(
+        self, states: Sequence[State], agreements: list[trace.Agreement], log_evidence: float
+    ) -> dict[str, Any]:
         full, warning = agreements[0], None
         faults = full.faults() or [f"from the measurements alone, {why}" for why in agreements[-1].faults()]
         if faults:
             warning = (
                 f"The sampler has NOT CONVERGED, so these numbers are not a posterior: {' and '.join(faults)}. "
                 "Give it more time or iterations, or make fewer things unknown."
+            )
+        notes = [
+            f"{len(states)} independent runs differ from their average by at most {full.disagreement:.3f}; "
+            f"the effective sample size is {full.effective_size:,.0f}."
+        ]
+        if len(agreements) > 1:
+            notes.append(
+                f"Sampling cannot measure log-odds beyond about {math.log(full.draws):.0f}: where the "
+                "measurements alone reach that, the actions' share is not known, and shows as 0."
+            )
+        if math.isnan(log_evidence):
+            notes.append(
+                "The runs met few of the same models. The leading models are the best that were drawn, and "
+                "their posteriors are only rough upper bounds: read each unknown's probability instead."
             )
         return {
             "converged": not faults,
@@ -136,6 +161,7 @@ class Sampler:
             "standard_error": full.standard_error,
             "chains": len(states),
             "walkers": self.plan.walkers,
+            "notes": notes,
             "iterations": min(state["iteration"] for state in states),
         }
 

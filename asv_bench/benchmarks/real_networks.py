@@ -1,0 +1,97 @@
+"""How well edges are recovered from public time series, beside two regressions, with every edge unknown.
+
+Set FASTEEINFER_SERIES to the folder that holds `gnw_ecoli10` and `irma` (docs/sampling.md says where they are
+published). Running this file prints the whole comparison.
+"""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+
+import fasteeinfer as fe
+
+PROBLEMS = Path(__file__).parents[2] / "tests" / "problems"
+FILES = {
+    "gnw_ecoli10": "gnw_ecoli10/Ecoli10-1_dream4_timeseries.tsv",
+    "irma_switch_off": "irma/irma_switch_off.csv",
+    "irma_switch_on": "irma/irma_switch_on.csv",
+}
+IRMA = "CBF1 GAL4, GAL4 SWI5, SWI5 CBF1, SWI5 GAL80, SWI5 ASH1, ASH1 CBF1, GAL80 GAL4, GAL4 GAL80"
+
+
+def load(name):
+    """The problem, the data, and which [source, target] pairs are true edges."""
+    if not (folder := os.environ.get("FASTEEINFER_SERIES")):
+        raise NotImplementedError("FASTEEINFER_SERIES is not set")  # asv's way to skip
+    problem, path = fe.load_problem(PROBLEMS / f"{name}.toml"), Path(folder) / FILES[name]
+    edges = IRMA.split(",")
+    if name == "gnw_ecoli10":
+        edges = path.with_name("Ecoli10-1_goldstandard_signed.tsv").read_text().splitlines()
+    truth = np.zeros((len(problem.components),) * 2, bool)
+    for edge in edges:
+        truth[tuple(map(problem.components.index, edge.split()[:2]))] = True
+    return problem, fe.read_data(path, problem), truth
+
+
+def lagged(data):
+    """Standardised readings, and those one step later."""
+    values = (data.values - np.nanmean(data.values, 0)) / np.nanstd(data.values, 0)
+    rows = np.setdiff1d(np.arange(len(data)), data.starts[1:] - 1)
+    rows = rows[~np.isnan(values[rows] + values[rows + 1]).any(1)]
+    return values[rows], values[rows + 1]
+
+
+def ridge(problem, data):
+    from sklearn.linear_model import RidgeCV
+
+    return np.abs(RidgeCV(np.logspace(-2, 3, 21), alpha_per_target=True).fit(*lagged(data)).coef_.T)
+
+
+def forest(problem, data):
+    from sklearn.ensemble import RandomForestRegressor
+
+    before, after = lagged(data)
+    trees = RandomForestRegressor(500, max_features="sqrt", random_state=0)
+    return np.transpose([trees.fit(before, target).feature_importances_ for target in after.T])
+
+
+def fasteeinfer(problem, data):
+    edges = fe.infer(problem, data, search="sample").edges
+    present = edges[edges.value != 0].pivot_table("probability", "source", "target", "sum")
+    return present.loc[list(problem.components), list(problem.components)].to_numpy()
+
+
+METHODS = {method.__name__: method for method in (fasteeinfer, ridge, forest)}
+
+
+def area(scores, truth):
+    """Under the precision-recall curve, as average precision. The true networks say nothing of self-loops."""
+    from sklearn.metrics import average_precision_score
+
+    others = ~np.eye(len(truth), dtype=bool)
+    return float(average_precision_score(truth[others], scores[others]))
+
+
+class Recovery:
+    params, param_names = (list(FILES), list(METHODS)), ("series", "method")
+    timeout, unit = 1200, "AUPR"
+
+    def setup(self, series, method):
+        self.problem, self.data, self.truth = load(series)
+
+    def track_area(self, series, method):
+        return area(METHODS[method](self.problem, self.data), self.truth)
+
+
+if __name__ == "__main__":
+    for series in FILES:
+        problem, data, truth = load(series)
+        print(f"{series}: chance {area(np.zeros(truth.shape), truth):.2f}")
+        for name, method in METHODS.items():
+            wall, cpu = time.perf_counter(), time.process_time()
+            found = area(method(problem, data), truth)
+            print(
+                f"  {name}: {found:.2f} in {time.perf_counter() - wall:.0f} s ({time.process_time() - cpu:.0f} s of CPU)"
+            )
