@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 UNRECORDED = -1  # an action was taken, and nobody wrote down which
 NO_ACTION = -2  # only in a trajectory's last row
+_BY_ROW = "values", "actions", "chosen", "times", "depth", "labels", "lines"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,13 +96,21 @@ class Data:
         starts = np.concatenate([[0], np.cumsum(lengths)])
         rows = np.arange(starts[-1]) + np.repeat(self.starts[:-1][picked] - starts[:-1], lengths)
         changes: dict[str, Any] = {}
-        for name in ("values", "actions", "chosen", "times", "depth", "labels", "lines"):
+        for name in _BY_ROW:
             if (by_row := getattr(self, name)) is not None:
                 changes[name] = by_row[rows]
         for name in ("trajectories", "experimenters", "conditions"):
             if (by_trajectory := getattr(self, name)) is not None:
                 changes[name] = tuple(by_trajectory[index] for index in picked)
         return replace(self, starts=starts, **changes)
+
+    def head(self, count: int) -> "Data":
+        """The first `count` rows."""
+        if len(self) <= count:
+            return self
+        kept = self.select(np.flatnonzero(self.starts[:-1] < count))
+        cut = {name: column[:count] for name in _BY_ROW if (column := getattr(kept, name)) is not None}
+        return replace(kept, starts=np.minimum(kept.starts, count), **cut)
 
     def to_frame(self) -> "pd.DataFrame":
         """The plain table, with a row for each step, which `read_data` reads back."""

@@ -19,6 +19,7 @@ from fasteeinfer.search.job import Job
 if TYPE_CHECKING:
     import pandas as pd
 
+    from fasteeinfer.boolean.network import Network
     from fasteeinfer.explain.advice import Advice
     from fasteeinfer.explain.fit import Check
     from fasteeinfer.explain.states import States
@@ -220,6 +221,26 @@ class Result:
         from fasteeinfer.files.result_file import save_result
 
         save_result(self, path)
+
+    def network(self, model: Any = None) -> "Network":
+        """The most probable network, or that of a row of `models`. Drivers have no rule, so become inputs.
+
+        If networks that behave differently are tied for first place, none is picked: it is an error.
+        """
+        from fasteeinfer.report.best import network_of
+
+        return network_of(self, model)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page."""
+        from fasteeinfer.report.page import save_page
+
+        save_page(self, path)
+
+    def _repr_html_(self) -> str:
+        from fasteeinfer.report.page import fragment
+
+        return fragment(self)
 
     def __repr__(self) -> str:
         from fasteeinfer.report.text import as_text

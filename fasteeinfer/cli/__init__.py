@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from fasteeinfer import __version__
+from fasteeinfer.cli.check import check
 from fasteeinfer.cli.explain import explain, identifiability
 from fasteeinfer.cli.infer import infer
 from fasteeinfer.cli.merge import merge
-from fasteeinfer.cli.problems import example
+from fasteeinfer.cli.problems import example, init
 from fasteeinfer.cli.reproduce import reproduce
 from fasteeinfer.cli.simulate import simulate
 from fasteeinfer.cli.study import study
@@ -36,7 +37,9 @@ def main() -> None:
     """
 
 
+main.add_command(check)
 main.add_command(example)
+main.add_command(init)
 main.add_command(explain)
 main.add_command(identifiability)
 main.add_command(infer)

@@ -6,17 +6,17 @@ from typing import Any
 
 import click
 
-from fasteeinfer.cli import options, spread
+from fasteeinfer.cli import options, outputs, spread
 
 
-def deliver(result: Any, as_json: bool, out: Path | None) -> None:
+def deliver(result: Any, as_json: bool, out: Path | None, report: Path | None, network: Path | None) -> None:
     """Save first, so that a closed pipe loses nothing."""
     if out is not None:
         result.save(out)
-    if as_json:
-        click.echo(json.dumps(result.to_dict(), allow_nan=False))
-    else:
-        click.echo(repr(result))
+    try:
+        outputs.write(result, report, network)
+    finally:  # a file that cannot be written does not cost the answer
+        click.echo(json.dumps(result.to_dict(), allow_nan=False) if as_json else repr(result))
 
 
 @click.command()
@@ -41,11 +41,14 @@ def deliver(result: Any, as_json: bool, out: Path | None) -> None:
 @options.seed
 @options.as_json
 @click.option("--out", type=options.OUTPUT, help="Save the result, with its inputs and seed, as JSON.")
+@outputs.options
 def infer(
     problem: str,
     data: str,
     as_json: bool,
     out: Path | None,
+    report: Path | None,
+    network: Path | None,
     scheduler: str | None,
     shard: str | None,
     **settings: Any,
@@ -53,13 +56,15 @@ def infer(
     """Infer PROBLEM's unknowns from the table DATA."""
     import fasteeinfer as fe
 
-    spread.check_shard(shard, out, json=as_json)
-    options.check_outputs([out, settings["checkpoint"]], [problem, data, scheduler])
+    spread.check_shard(shard, out, json=as_json, report=report, network=network)
+    options.check_outputs([out, report, network, settings["checkpoint"]], [problem, data, scheduler])
     loaded = fe.load_problem(problem)
+    outputs.check_network(network, loaded)
     table = fe.read_data(data, loaded)
     with spread.connected(scheduler) as client:
         if shard is None:
-            deliver(fe.infer(loaded, table, client=client, progress=True, **settings), as_json, out)
+            result = fe.infer(loaded, table, client=client, progress=True, **settings)
+            deliver(result, as_json, out, report, network)
         else:
             spread.deliver_shard(
                 fe.infer_shard(loaded, table, shard, client=client, progress=True, **settings), out

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import click
 
-from fasteeinfer.cli import options
+from fasteeinfer.cli import options, outputs
 from fasteeinfer.cli.infer import deliver
 from fasteeinfer.cli.study import deliver as deliver_study
+from fasteeinfer.errors import InputError
 
 
 @click.command()
@@ -17,15 +18,24 @@ from fasteeinfer.cli.study import deliver as deliver_study
 @options.threads
 @options.as_json
 @click.option("--out", type=options.OUTPUT, help="Save the result, as the command without --shard would.")
+@outputs.options
 def merge(
-    shards: tuple[str, ...], target: float, threads: int | None, as_json: bool, out: Path | None
+    shards: tuple[str, ...],
+    target: float,
+    threads: int | None,
+    as_json: bool,
+    out: Path | None,
+    report: Path | None,
+    network: Path | None,
 ) -> None:
     """Join the files that `infer --shard` or `study --shard` wrote."""
     import fasteeinfer as fe
 
-    options.check_outputs([out], list(shards))
+    options.check_outputs([out, report, network], list(shards))
     merged = fe.merge(shards, threads=threads)
     if isinstance(merged, fe.Result):
-        deliver(merged, as_json, out)
+        deliver(merged, as_json, out, report, network)
+    elif report or network:
+        raise InputError("these are shards of a study: --report and --network are for those of `infer`")
     else:
         deliver_study(merged, target, as_json, out)

@@ -29,3 +29,16 @@ def example(name: str, out: Path | None) -> None:
     if name not in example_names():
         raise InputError(f"there is no example {name!r}: choose from {', '.join(example_names())}")
     _deliver(problem_path(name).read_text(encoding="utf-8"), out)
+
+
+@click.command()
+@click.argument("data")
+@click.option("--out", type=options.OUTPUT, help="Write it here, not to standard output.")
+def init(data: str, out: Path | None) -> None:
+    """Draft a commented problem file for the table DATA."""
+    from fasteeinfer.files.starter import starter_problem
+
+    options.check_outputs([out], [data])
+    _deliver(starter_problem(data, None if out is None else out.parent), out)
+    if out is not None:
+        click.echo(f"Wrote {out}. Edit it, then try it with `fasteeinfer check`.", err=True)

@@ -56,11 +56,15 @@ def load_network(
     return Network(network.components, rules)
 
 
+def check_suffix(path: str | os.PathLike[str]) -> None:
+    if Path(path).suffix.lower() not in _WRITERS:
+        raise InputError(f"{path}: a network is saved as one of {', '.join(_WRITERS)}")
+
+
 def save_network(network: Network, path: str | os.PathLike[str]) -> None:
+    check_suffix(path)
     with naming(path):
-        if (write := _WRITERS.get(Path(path).suffix.lower())) is None:
-            raise InputError(f"a network is saved as one of {', '.join(_WRITERS)}")
-        text = write(network)
+        text = _WRITERS[Path(path).suffix.lower()](network)
     with replacing(path) as stream:
         stream.write(text.encode())
 

@@ -7,7 +7,6 @@ readings best, and refitting to the hidden states that those models infer. Actio
 import math
 from collections.abc import Callable
 from copy import copy
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -44,7 +43,7 @@ class Fit(NamedTuple):
 def estimate(problem: Any, data: Data, threads: int, tick: Tick = silent) -> tuple[Any, list[str]]:
     """The problem with everything filled in, and notes that say what was."""
     rows = min(MOST_ROWS, max(LEAST_ROWS, MOST_WORK // family_of(problem).n_states))
-    some, given = _first_rows(data, rows), problem.observation
+    some, given = data.head(rows), problem.observation
     refits = not given.complete and (some is data or len(some) == MOST_ROWS)
     fit = Fit(given.fit(data), None if problem.noise_levels else USUAL_NOISE)
     if refits or fit.noise:
@@ -117,15 +116,6 @@ def _highest(height: Callable[[float], float], low: float, high: float) -> float
     from scipy.optimize import minimize_scalar
 
     return float(minimize_scalar(lambda x: -height(x), bounds=(low, high), options={"xatol": 0.02}).x)
-
-
-def _first_rows(data: Data, count: int) -> Data:
-    if len(data) <= count:
-        return data
-    kept = data.select(np.flatnonzero(data.starts[:-1] < count))
-    by_row = ("values", "actions", "chosen", "times", "depth", "labels", "lines")
-    cut = {name: column[:count] for name in by_row if (column := getattr(kept, name)) is not None}
-    return replace(kept, starts=np.minimum(kept.starts, count), **cut)
 
 
 def _notes(

@@ -1,0 +1,46 @@
+"""The report and the network file, which `infer` and `merge` both offer."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fasteeinfer.cli.options import OUTPUT
+from fasteeinfer.errors import InputError
+
+
+def options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds `report` and `network`."""
+    for option in (
+        click.option("--network", type=OUTPUT, help="Save the best network: .bnet, .sbml, .csv or .tsv."),
+        click.option("--report", type=OUTPUT, help="Write a self-contained HTML page."),
+    ):
+        command = option(command)
+    return command
+
+
+def check_network(network: Path | None, problem: Any) -> None:
+    """Before the search, which may be long."""
+    if network is not None:
+        from fasteeinfer.files.network_file import check_suffix
+        from fasteeinfer.report.best import require_network
+
+        require_network(problem)
+        check_suffix(network)
+
+
+def write(result: Any, report: Path | None, network: Path | None) -> None:
+    """The network is last, since a tie refuses it."""
+    if report is not None:
+        result.report(report)
+        click.echo(f"Wrote the report to {report}.", err=True)
+    if network is not None:
+        from fasteeinfer.report.best import best_network
+
+        try:
+            best, cautions = best_network(result)
+        except InputError as error:
+            raise InputError(f"{network} was not written: {error}") from None
+        best.save(network)
+        click.echo(" ".join([f"Wrote the best network to {network}.", *cautions]), err=True)

@@ -1,0 +1,7 @@
+"""Plots of a result. Each draws on the Matplotlib axes `ax` and returns them; with none, it makes a figure."""
+
+from fasteeinfer.plots.networks import edges, network
+from fasteeinfer.plots.posteriors import accounts, evidence, models
+from fasteeinfer.plots.trajectories import trajectory
+
+__all__ = ["accounts", "edges", "evidence", "models", "network", "trajectory"]

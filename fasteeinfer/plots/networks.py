@@ -1,0 +1,134 @@
+"""The network, with its edges drawn by posterior."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.lines import Line2D
+from matplotlib.patches import Circle, FancyArrowPatch
+from matplotlib.path import Path
+
+from fasteeinfer.plots.style import BLUE, LITERAL, VERMILION, canvas, legend
+from fasteeinfer.report.best import require_network
+from fasteeinfer.report.claims import Edge, inferred_edges, rule_edges
+from fasteeinfer.report.wording import shortened
+
+if TYPE_CHECKING:
+    from fasteeinfer.result import Result
+
+LEAST, MOST = 0.2, 60  # the least probability worth drawing, and the most inferred edges
+NODE, LOOP = 0.06, 0.075  # radii, where the ring of nodes has radius 1
+GIVEN = "0.65"
+HEADS = {1: "-|>,head_length=0.9,head_width=0.4", -1: "|-|,widthA=0,widthB=0.65", 0: "-"}
+DASHES = (0, (2.5, 1.5))
+
+
+def network(result: "Result", ax: Axes | None = None, *, least: float = LEAST, most: int = MOST) -> Axes:
+    """The components in a ring, with the given edges and the `most` likeliest others that reach `least`."""
+    require_network(problem := result.problem)
+    ax, every = canvas(result, ax, (7.5, 5.5)), rule_edges(result) + inferred_edges(result)
+    likely = [edge for edge in every if edge.probability is not None and edge.probability >= least]
+    likely = sorted(likely, key=lambda edge: edge.probability or 0)[::-1][:most]
+    drawn = [edge for edge in every if edge.probability is None] + likely[::-1]
+    names, looped = problem.components, {edge.source for edge in drawn if edge.source == edge.target}
+    places = dict(zip(names, 1j * np.exp(-2j * np.pi * np.arange(len(names)) / len(names)), strict=True))
+    for edge in drawn:
+        ax.add_patch(_arrow(edge, places[edge.source], places[edge.target]))
+    for index, (name, place) in enumerate(places.items()):
+        fill = "white" if index in problem.inputs + problem.drivers else "0.25"
+        ax.add_patch(Circle((place.real, place.imag), NODE, facecolor=fill, edgecolor="0.25", zorder=3))
+        _label(ax, name, place, NODE + 0.04 + 2 * LOOP * (name in looped), crowded=len(names) > 14)
+    reach = 1.25 + 2 * LOOP * bool(looped)
+    ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
+    ax.set_axis_off()
+    _key(ax, drawn, bool(problem.inputs + problem.drivers), len(names) > 14)
+    return ax
+
+
+def _line(edge: Edge) -> dict[str, Any]:
+    if edge.probability is None:
+        return {"color": GIVEN, "linewidth": 1.1}
+    return {
+        "color": {1: BLUE, -1: VERMILION, 0: "0.3"}[edge.sign],
+        "linewidth": 0.5 + 2.5 * edge.probability**2,
+        "alpha": min(1.0, 0.15 + 0.85 * edge.probability),
+    }
+
+
+def _arrow(edge: Edge, start: complex, end: complex) -> FancyArrowPatch:
+    """Points are complex numbers. The two signs of one edge, and an edge and its reverse, bend apart."""
+    if edge.source == edge.target:
+        radius = LOOP * (1 if edge.sign > 0 else 0.75)
+        points = start * (1 + NODE + 0.8 * radius + radius * np.exp(1j * np.linspace(-2.5, 2.3, 24)))
+        codes = None
+    else:
+        bend = (start + end) / 2 + 1j * (end - start) * (0.08 if edge.sign > 0 else 0.16)
+        leave, arrive = ((bend - place) / abs(bend - place) for place in (start, end))
+        gap = NODE * (1.6 if edge.probability is not None else 3.0)  # so that its head is not covered
+        points = np.array([start + NODE * leave, bend, end + gap * arrive])
+        codes = [Path.MOVETO, Path.CURVE3, Path.CURVE3]
+    return FancyArrowPatch(
+        path=Path(np.column_stack([points.real, points.imag]), codes),
+        arrowstyle=HEADS[edge.sign],
+        mutation_scale=6 if edge.source == edge.target else 9,
+        linestyle=DASHES if edge.actions_alone else "-",
+        capstyle="butt",
+        gid=f"{edge.source}->{edge.target}",
+        **_line(edge),
+    )
+
+
+def _label(ax: Axes, name: str, place: complex, gap: float, crowded: bool) -> None:
+    """Outside the ring; along the radius if neighbours would otherwise overlap."""
+    at = place * (1 + gap)
+    side = "left" if place.real > 0.1 else "right" if place.real < -0.1 else "center"
+    level = "bottom" if place.imag > 0.8 else "top" if place.imag < -0.8 else "center"
+    style: dict[str, Any] = {"ha": side, "va": level}
+    if crowded:
+        turned = place.real < 0
+        style = {"ha": "right" if turned else "left", "va": "center", "rotation_mode": "anchor"}
+        style["rotation"] = np.degrees(np.angle(place)) + 180 * turned
+    ax.text(at.real, at.imag, shortened(name, 18 if crowded else 28), size=10, **style, **LITERAL)
+
+
+def _key(ax: Axes, drawn: list[Edge], unmodelled: bool, crowded: bool) -> None:
+    tip: dict[str, Any] = {"markevery": [-1], "linewidth": 2, "markersize": 7}
+    entries = {
+        "activates": Line2D([], [], color=BLUE, marker=">", **tip),
+        "represses": Line2D([], [], color=VERMILION, marker="|", markeredgewidth=2, **tip),
+    }
+    for probability in (0.3, 1.0):
+        entries[f"probability {probability:g}"] = Line2D([], [], **_line(Edge("", "", 1, probability)))
+    if any(edge.actions_alone for edge in drawn):
+        entries["rests on the actions alone"] = Line2D([], [], color="0.3", linewidth=2, linestyle=DASHES)
+    if any(edge.probability is None for edge in drawn):
+        entries["given, not inferred"] = Line2D([], [], color=GIVEN, linewidth=1.1)
+    if unmodelled:
+        entries["input or driver"] = Line2D([], [], color="0.25", marker="o", ls="", ms=8, mfc="white")
+    place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.15 * crowded), "ncols": 4}
+    legend(ax, list(entries.values()), list(entries), **place)
+
+
+def edges(result: "Result", ax: Axes | None = None) -> Axes:
+    """Every unknown edge in a grid: its probability of activating, less that of repressing."""
+    require_network(result.problem)
+    ax, names = canvas(result, ax, (6.5, 5.5)), result.problem.components
+    grid = np.full((len(names), len(names)), np.nan)
+    for edge in inferred_edges(result):
+        cell = names.index(edge.source), names.index(edge.target)
+        grid[cell] = np.nan_to_num(grid[cell]) + edge.sign * (edge.probability or 0)
+    colours = LinearSegmentedColormap.from_list("signs", [VERMILION, "white", BLUE]).with_extremes(bad="0.88")
+    image = ax.imshow(grid, cmap=colours, vmin=-1, vmax=1, interpolation="none")
+    for source, target in np.argwhere(np.abs(np.nan_to_num(grid)) >= 0.5):  # for readers without colour
+        sign = "+" if grid[source, target] > 0 else "\N{MINUS SIGN}"
+        ax.text(target, source, sign, ha="center", va="center", color="white", weight="bold")
+    labels = [shortened(name, 24) for name in names]
+    ax.set_xticks(range(len(names)), labels, rotation=45, ha="right", rotation_mode="anchor", **LITERAL)
+    ax.set_yticks(range(len(names)), labels, **LITERAL)
+    ax.set(xlabel="Target", ylabel="Regulator")
+    ax.spines[:].set(visible=True, color="0.7")
+    ax.grid(False)
+    bar = ax.figure.colorbar(image, cax=ax.inset_axes((1.03, 0.2, 0.035, 0.6)))
+    bar.set_ticks([-1, 0, 1], labels=["represses", "absent, or unsure", "activates"])
+    return ax

@@ -1,0 +1,90 @@
+"""Posteriors: of the leading models, of who chose the actions, and of each unknown as the data arrive."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import cycle
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from fasteeinfer.errors import InputError
+from fasteeinfer.inference import tables
+from fasteeinfer.inference.method import one_of
+from fasteeinfer.plots.style import BLUE, COLOURS, LITERAL, canvas, legend
+from fasteeinfer.report.claims import claims
+from fasteeinfer.report.history import history
+from fasteeinfer.report.wording import shortened
+
+if TYPE_CHECKING:
+    from fasteeinfer.result import Result
+
+MOST_BORDERS = 30  # between trajectories
+DASHES = "-", "--", "-.", ":"
+
+
+def evidence(result: "Result", ax: Axes | None = None, *, unknowns: Sequence[str] | None = None) -> Axes:
+    """The probability of the likeliest value of these unknowns, or of the six clearest, as the rows arrive.
+
+    Where the candidates are too many to score again, the other unknowns are held as the first model has them,
+    and the axis says so.
+    """
+    by_name = {claim.unknown.name: claim for claim in claims(result)}
+    names = list(by_name)[: len(COLOURS)] if unknowns is None else list(unknowns)
+    for name in names:
+        one_of(name, tuple(by_name), "unknown")
+    if not names:
+        raise InputError(f"{result.problem.name}: there is no unknown to plot")
+    ax, found = canvas(result, ax, (8, 3.5)), history(result, [by_name[name] for name in names])
+    lines = [
+        ax.plot(found.rows, chances, color=colour, linestyle=dashes, clip_on=False)[0]
+        for chances, colour, dashes in zip(found.chances, cycle(COLOURS), cycle(DASHES))
+    ]
+    borders = result.data.starts[1:-1]
+    if len(borders) <= MOST_BORDERS:
+        ax.vlines(borders, 0, 1, color="0.8", linewidth=0.8, zorder=1)
+    ax.grid(False, axis="x")
+    ax.set(
+        xlabel="Steps read" + ", one trajectory after another" * bool(len(borders)),
+        ylabel="Probability" + ", given the\nrest of the first model" * (not found.marginal),
+        xlim=(0, len(result.data)),
+        ylim=(0, 1),
+    )
+    labels = [shortened(by_name[name].statement, 52) for name in names]
+    legend(ax, lines, labels, loc="center left", bbox_to_anchor=(1.01, 0.5))
+    return ax
+
+
+def models(result: "Result", ax: Axes | None = None, *, count: int = 10) -> Axes:
+    """The posterior of the first `count` rows of `result.models`."""
+    rows = tables.models(result, result.findings.by_posterior, True, count)
+    ax = _bars(
+        canvas(result, ax, (6, 3.5)), [row["rank"] for row in rows], [row["posterior"] for row in rows]
+    )
+    ax.set(xlabel="Posterior", ylabel="Rank")
+    return ax
+
+
+def accounts(result: "Result", ax: Axes | None = None, *, experimenter: str | None = None) -> Axes:
+    """The posterior of each account of how the actions were chosen: one experimenter's, or the mean."""
+    rows = result.findings.tables["accounts"]
+    if not rows:
+        raise InputError(f"the {result.likelihood} likelihood does not ask who chose the actions")
+    if experimenter is not None:
+        one_of(experimenter, tuple(dict.fromkeys(result.data.experimenters or ())), "experimenter")
+        rows = [row for row in rows if row["experimenter"] == experimenter]
+    totals: Counter[str] = Counter()
+    for row in rows:
+        totals[row["meaning"]] += row["probability"]
+    ax = _bars(
+        canvas(result, ax, (8, 2)), list(totals), [share / totals.total() for share in totals.values()]
+    )
+    ax.set(xlabel="Probability", xlim=(0, 1))
+    return ax
+
+
+def _bars(ax: Axes, labels: list[str], lengths: list[float]) -> Axes:
+    ax.barh(-np.arange(len(labels)), lengths, 0.7, color=BLUE)
+    ax.set_yticks(-np.arange(len(labels)), labels, **LITERAL)
+    ax.grid(False, axis="y")
+    return ax

@@ -1,0 +1,116 @@
+"""One trajectory in lanes: the actions, then the readings over the inferred hidden states."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
+
+from fasteeinfer.boolean.problem import Problem
+from fasteeinfer.data import UNRECORDED, Data
+from fasteeinfer.explain.states import entry_names
+from fasteeinfer.inference.method import one_of
+from fasteeinfer.logspace import Floats
+from fasteeinfer.plots.style import LITERAL, SKY, VERMILION, canvas
+from fasteeinfer.report.history import narrowed
+from fasteeinfer.report.wording import shortened
+
+if TYPE_CHECKING:
+    from fasteeinfer.result import Result
+
+STEPS = 200
+MOST_ACTIONS, MOST_STATES, MOST_READINGS = 6, 12, 8  # lanes; the last two for a general model
+LOGARITHMIC = "lognormal", "poisson", "negative-binomial"
+SHADES = LinearSegmentedColormap.from_list("on", ["white", SKY])
+
+
+def trajectory(result: "Result", ax: Axes | None = None, *, which: int | str = 0, steps: int = STEPS) -> Axes:
+    """The first `steps` of one trajectory, chosen by index or name. Shading is the smoothed probability."""
+    if isinstance(which, str):
+        one_of(which, result.data.trajectories, "trajectory")
+        which = result.data.trajectories.index(which)
+    one = narrowed(
+        result, result.data.select([which]).head(2 * steps)
+    )  # later readings inform the last states
+    lanes = Lanes(one, result.data)
+    return lanes.draw(canvas(result, ax, (8, lanes.height)), 0, steps)
+
+
+class Lanes:
+    """The same lanes and scales for every trajectory of a result. `whole` sets the scales."""
+
+    def __init__(self, result: "Result", whole: Data) -> None:
+        self._data, problem = result.data, result.problem
+        self._states, names = result.states().smoothed.to_numpy(), entry_names(problem)
+        self._readings = _scaled(problem, self._data, whole)
+        self._actions = _action_lanes(problem, self._data)
+        self._first_reading = len(self._actions)
+        self.labels = list(self._actions)
+        if not isinstance(problem, Problem):  # its states are not one to a reading
+            commonest = np.sort(np.argsort(-self._states.sum(0))[:MOST_STATES])
+            self._states, self._readings = self._states[:, commonest], self._readings[:, :MOST_READINGS]
+            self.labels += [f"reading: {name}" for name in self._data.columns[:MOST_READINGS]]
+            names = [f"state {names[index]}" for index in commonest]
+        self.labels += names
+        self.height = 0.8 + 0.26 * len(self.labels)  # inches
+
+    def draw(self, ax: Axes, index: int, steps: int = STEPS) -> Axes:
+        data, count = self._data, len(self.labels)
+        rows = slice(data.starts[index], min(data.starts[index + 1], data.starts[index] + steps))
+        times = data.times[rows]
+        half = (times[1] - times[0]) / 2 if len(times) > 1 else 0.5
+        extent = times[0] - half, times[-1] + half, count - 0.5, count - 0.5 - self._states.shape[1]
+        ax.imshow(
+            self._states[rows].T, SHADES, vmin=0, vmax=1, extent=extent, aspect="auto", interpolation="none"
+        )
+        for lane, readings in enumerate(self._readings[rows].T, self._first_reading):
+            seen = ~np.isnan(readings)
+            heights = lane + 0.36 - 0.72 * readings[seen]
+            ax.plot(times[seen], heights, ".-", color="0.15", linewidth=0.5, markersize=3.5)
+        for lane, taken in enumerate(self._actions.values()):
+            for chosen, fill in ((True, VERMILION), (False, "white")):
+                at = times[taken[rows] & (data.chosen[rows] == chosen)]
+                ax.plot(at, np.full(len(at), lane), ">", color=VERMILION, markerfacecolor=fill, markersize=4)
+        ax.hlines(np.arange(count) - 0.5, *extent[:2], color="0.8", linewidth=0.5)
+        ax.set_yticks(range(count), [shortened(label, 26) for label in self.labels], **LITERAL)
+        for label in ax.get_yticklabels()[: len(self._actions)]:
+            label.set_color(VERMILION)
+        ax.tick_params(axis="y", length=0)
+        ax.grid(False)
+        ax.set(xlim=extent[:2], ylim=(count - 0.5, -0.5), xlabel="Time")
+        details = [each[index] for each in (data.conditions, data.experimenters) if each and each[index]]
+        title = ", ".join(map(shortened, [f"Trajectory {data.trajectories[index]}", *details]))
+        ax.set_title(title, loc="left", **LITERAL)
+        return ax
+
+
+def _scaled(problem: Any, data: Data, whole: Data) -> Floats:
+    """Readings from 0 to 1. On a log scale, zeros lie a little below the least other reading."""
+    values, every = (
+        d.values if d.depth is None else d.values / d.depth.clip(1e-300)[:, None] for d in (data, whole)
+    )
+    if getattr(problem.observation, "name", None) in LOGARITHMIC:
+        floor = np.min(every, 0, initial=1, where=every > 0) / 3
+        values, every = np.log(np.maximum(values, floor)), np.log(np.maximum(every, floor))
+    low, high = np.fmin.reduce(every), np.fmax.reduce(every)
+    return np.asarray((values - low) / np.where(high > low, high - low, 1))
+
+
+def _action_lanes(problem: Any, data: Data) -> dict[str, np.ndarray]:
+    """Whether each row's action is the lane's. Doing nothing has no lane, and rare actions share one."""
+    counts = np.bincount(data.actions[data.actions >= 0], minlength=len(data.action_names))
+    if not problem.has_actions:
+        return {}
+    if isinstance(problem, Problem):
+        counts[
+            [
+                name == "none" and not (a.flip or a.holds)
+                for name, a in zip(data.action_names, problem.actions, strict=True)
+            ]
+        ] = 0
+    taken = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    lanes = {data.action_names[action]: data.actions == action for action in np.sort(taken[:MOST_ACTIONS])}
+    rest = {"(other actions)": taken[MOST_ACTIONS:], "(not recorded)": np.array([UNRECORDED])}
+    return lanes | {
+        name: rows for name, among in rest.items() if (rows := np.isin(data.actions, among)).any()
+    }

@@ -1,0 +1,152 @@
+"""The parts of a report that say how far to trust it."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from fasteeinfer import __version__
+from fasteeinfer.boolean.problem import Problem
+from fasteeinfer.engine.family import family_of
+from fasteeinfer.explain.fit import Check
+from fasteeinfer.explain.identifiability import identifiability
+from fasteeinfer.report import inputs
+from fasteeinfer.report.best import disputed_rules
+from fasteeinfer.report.blocks import Alert, Block, Bullets, table
+from fasteeinfer.report.claims import claims
+from fasteeinfer.report.history import MOST_CANDIDATES
+from fasteeinfer.report.wording import counted, listed, spelt
+from fasteeinfer.result import Result
+from fasteeinfer.sampling.likeness import Likeness
+
+SURPRISES, TWINS = 3, 3
+POLICY_WORK = 1 << 20  # classes x hidden states that are worth solving again
+
+
+def fit(part: Result, check: Check) -> Iterator[Block]:
+    yield "The probabilities only compare the candidates with each other. This asks whether any of them will do."
+    yield check.verdict if check.fits else Alert(check.verdict)
+    rows = [
+        [
+            row.trajectory,
+            f"{row.time:g}",
+            _surprising(row.kind, row.subject, row.value),
+            f"{row.surprise:.1f}",
+        ]
+        for row in part.surprises(SURPRISES).itertuples()
+    ]
+    if rows:
+        yield table(["trajectory", "time", "the most surprising steps", "surprise (nats)"], rows, left=3)
+
+
+def _surprising(kind: str, subject: str, value: float) -> str:
+    if kind == "action":
+        return f"the action {subject}, which had probability {value:.2g}"
+    return f"the reading of {subject}" + f", {value:.4g}" * math.isfinite(value)
+
+
+def ambiguities(result: Result) -> Iterator[Block]:
+    problem, ranked, items = result.problem, result.findings.by_posterior, []
+    if "classes" in result.diagnostics and (classes := result.diagnostics["classes"]) < problem.n_candidates:
+        items.append(
+            f"The {counted(problem.n_candidates, 'candidate')} behave in only {counted(classes, 'distinct way')}. "
+            "No amount of data separates those that behave alike: only the prior does."
+        )
+    if ranked.tied > 1:
+        items.append(f"{ranked.tied:,} models are tied for first place.")
+        if isinstance(problem, Problem) and (disputed := disputed_rules(result)):
+            items[-1] += f" Their rules for {listed(disputed)} differ, so other data could separate them."
+    if untouched := [claim.unknown.name for claim in claims(result) if not claim.informed]:
+        items.append(f"These data changed the odds by less than 3 to 1 for {listed(untouched, 20)}.")
+    if flat := list(getattr(problem.observation, "flat", ())):
+        items.append(f"The readings of {listed(flat, 30)} show no sign of two levels, so they say nothing.")
+    yield Bullets(items) if items else "There is no tie for first place, and the data bear on every unknown."
+    yield from _twins(result)
+    yield from _policy(result)
+
+
+def _twins(result: Result) -> Iterator[Block]:
+    """Other values for the first model that would leave its dynamics as they are."""
+    problem, first = result.problem, result.findings.by_posterior.settings[0]
+    space = family_of(problem).space if result.search == "exhaustive" else Likeness(problem).space
+    if space is None:
+        yield "The candidates were too many to list those that behave exactly as the first model does."
+        return
+    rows = []
+    for factor in (factor for factor in space.factors if factor.unknowns):
+        own, unknowns = first[list(factor.unknowns)], [problem.unknowns[index] for index in factor.unknowns]
+        members = factor.members(factor.class_of[factor.grid[tuple(own)]])
+        others = [
+            " and ".join(
+                f"{unknowns[i].name} = {spelt(unknowns[i].values[option[i]])}"
+                for i in np.flatnonzero(option != own)
+            )
+            for option in factor.options[members[: TWINS + 1]]
+            if (option != own).any()
+        ]
+        if others:
+            rows.append([unknowns[0].target or "", "; ".join(others[:TWINS]), f"{len(members) - 1:,}"])
+    if rows:
+        yield "The first model would behave exactly the same, in any experiment, after one of these changes:"
+        yield table(["rule of", "for example", "such changes"], rows, left=2)
+
+
+def _policy(result: Result) -> Iterator[Block]:
+    problem, family = result.problem, family_of(result.problem)
+    if result.likelihood == "conventional" or not problem.unknowns or problem.n_candidates > MOST_CANDIDATES:
+        return
+    if family.space.size * family.n_states <= POLICY_WORK:
+        found = identifiability(problem, threads=result.threads, progress=False).unknowns
+        yield "Actions can reveal an unknown only where it changes what an expert would do:"
+        rows = ([row.unknown, f"{row.changes_policy:,} of {row.settings:,}"] for row in found.itertuples())
+        yield table(["unknown", "settings of the others in which it changes the expert's policy"], rows)
+
+
+def parameters(result: Result) -> Iterator[Block]:
+    problem, model = result.problem, result.problem.observation
+    if not isinstance(problem, Problem):
+        yield "A general model's emissions are given with its candidates: nothing else was estimated."
+        return
+    guessed = any(mask.any() for mask in model.estimated.values())
+    yield (
+        f"Readings follow the {model.name} model. "
+        + (
+            "Values marked * were estimated from these data, and then held fixed."
+            if guessed
+            else "All were given."
+        )
+    )
+    rows = (
+        [name + " (no sign of two levels)" * (name in model.flat)]
+        + [
+            f"{values[index]:.3g}{'*' * bool(model.estimated[key][index])}"
+            for key, values in model.values.items()
+        ]
+        for index, name in enumerate(problem.components)
+    )
+    yield table(["component", *model.values], rows)
+    noise = " or ".join(f"{level:g}" for level in problem.noise_levels)
+    yield f"At each step, a modelled component departs from its rule with probability {noise}."
+
+
+def provenance(result: Result) -> Iterator[Block]:
+    evidence = "not known" if math.isnan(result.log_evidence) else f"{result.log_evidence:,.2f}"
+    facts = {
+        "problem": result.problem.name,
+        "data": result.data.source,
+        "likelihood": result.likelihood,
+        "pinned account": result.job.method.account,
+        "search": result.search,
+        "seed": result.seed,
+        "log evidence": evidence,
+        **{name.replace("_", " "): value for name, value in result.diagnostics.items() if name != "warning"},
+        "fasteeinfer": __version__,
+    }
+    rows = (
+        [key, f"{v:.4g}" if isinstance(v, float) else str(v)] for key, v in facts.items() if v is not None
+    )
+    yield table(["setting", "value"], rows, left=2)
+    yield Bullets([note[:1].upper() + note[1:] for note in result.notes])
+    yield from inputs.problem_blocks(result.problem)
+    yield inputs.size(result.data)
+    yield inputs.trajectories(result.data)

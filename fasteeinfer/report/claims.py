@@ -1,0 +1,146 @@
+"""What a result says of each unknown, and how far the data moved it from the prior."""
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from fasteeinfer.boolean.logic import Formula
+from fasteeinfer.boolean.problem import Problem
+from fasteeinfer.boolean.rules import LogicRule
+from fasteeinfer.inference import tables
+from fasteeinfer.report.wording import spelt
+from fasteeinfer.unknowns import Unknown
+
+if TYPE_CHECKING:
+    from fasteeinfer.result import Result
+
+SURE = 0.9
+
+
+class Claim(NamedTuple):
+    """An unknown's likeliest value."""
+
+    position: int  # in problem.unknowns
+    unknown: Unknown
+    setting: int
+    chances: np.ndarray  # of each value
+    tied: bool  # another value is as likely
+    informed: bool  # the data changed the odds of some value substantially
+    from_measurements: float
+    from_actions: float
+    actions_alone: bool
+
+    @property
+    def probability(self) -> float:
+        return float(self.chances[self.setting])
+
+    @property
+    def established(self) -> bool:
+        return self.informed and self.probability >= SURE
+
+    @property
+    def absent(self) -> bool:
+        return self.unknown.kind == "edge" and self.unknown.values[self.setting] == 0
+
+    @property
+    def statement(self) -> str:
+        return statement(self.unknown, self.setting)
+
+
+class Edge(NamedTuple):
+    source: str
+    target: str
+    sign: int  # 0 for a known regulator that acts both ways
+    probability: float | None  # None if it was given
+    actions_alone: bool = False
+
+
+def unconverged(result: "Result") -> str | None:
+    """The sampler's warning, if its numbers are not a posterior."""
+    return None if result.diagnostics.get("converged", True) else str(result.diagnostics["warning"])
+
+
+def statement(unknown: Unknown, setting: int) -> str:
+    value, source, target = unknown.values[setting], unknown.source, unknown.target
+    if unknown.kind == "edge":
+        verb = "activates" if value > 0 else "represses" if value < 0 else "does not regulate"
+        weight = f", with weight {value:+g}" * (sum(other * value > 0 for other in unknown.values) > 1)
+        return f"{source} {verb} {'itself' if source == target else target}{weight}"
+    if unknown.kind == "bias":
+        habit = "on unless repressed" if value > 0 else "off unless activated"
+        return f"{target} is {habit} (bias {spelt(value)})"
+    if unknown.kind == "rule":
+        return f"The rule for {target} is {value}"
+    return f"{'The flip noise' if unknown.kind == 'noise' else unknown.name} is {spelt(value)}"
+
+
+def claims(result: "Result") -> list[Claim]:
+    """The most newsworthy first: what the data showed to be there, then absent, then what they left alone."""
+    rows = defaultdict(list)
+    for row in tables.evidence(result):
+        rows[row["unknown"]].append(row)
+    found = []
+    for position, unknown in enumerate(result.problem.unknowns):
+        chances = np.minimum(np.exp(result.findings.log_marginals[position]), 1)
+        row, *others = rows[unknown.name]
+        informed = np.abs(_log_odds(chances) - _log_odds(np.array(unknown.prior))).max() >= tables.SUBSTANTIAL
+        split = row["from_measurements"], row["from_actions"], row["actions_alone"]
+        setting = unknown.values.index(row["value"])
+        found.append(Claim(position, unknown, setting, chances, bool(others), bool(informed), *split))
+    return sorted(
+        found, key=lambda c: (not c.informed, c.absent, c.unknown.kind == "bias", -round(c.probability, 3))
+    )
+
+
+def _log_odds(chances: np.ndarray) -> np.ndarray:
+    chances = chances.clip(1e-12, 1 - 1e-12)
+    return np.asarray(np.log(chances / (1 - chances)))
+
+
+def inferred_edges(result: "Result") -> list[Edge]:
+    """Each unknown edge twice, as an activation and as a repression; the most probable first."""
+    edges = [
+        Edge(
+            str(claim.unknown.source),
+            str(claim.unknown.target),
+            sign,
+            float(claim.chances[np.sign(claim.unknown.values) == sign].sum()),
+            claim.actions_alone and claim.unknown.values[claim.setting] * sign > 0,
+        )
+        for claim in claims(result)
+        if claim.unknown.kind == "edge"
+        for sign in (1, -1)
+    ]
+    return sorted(edges, key=lambda edge: -(edge.probability or 0))
+
+
+def rule_edges(result: "Result") -> list[Edge]:
+    """The edges that were given, and those that come with a choice among logic rules."""
+    problem: Problem = result.problem
+    asked = {(unknown.source, unknown.target) for unknown in problem.unknowns}
+    choices = {
+        unknown.target: np.exp(marginal)
+        for unknown, marginal in zip(problem.unknowns, result.findings.log_marginals, strict=True)
+        if unknown.kind == "rule"
+    }
+    edges = []
+    for rule in problem.rules:
+        if rule.target in problem.inputs + problem.drivers:
+            continue
+        target, given = (
+            problem.components[rule.target],
+            {problem.components[s]: w for s, w in rule.known.items()},
+        )
+        formulas: tuple[Formula, ...] = rule.formulas if isinstance(rule, LogicRule) else ()
+        holders = defaultdict(list)
+        for index, formula in enumerate(formulas):
+            for name in formula.names:
+                if given.get(name) != 0:  # a weight of 0 drops it
+                    holders[name, formula.sign(name)].append(index)
+        for (name, sign), indices in holders.items():
+            share = None if len(indices) == len(formulas) else float(choices[target][indices].sum())
+            edges.append(Edge(name, target, sign, share))
+        named = {name for name, _ in holders}
+        edges += [Edge(s, target, int(np.sign(w)), None) for s, w in given.items() if w and s not in named]
+    return [edge for edge in edges if (edge.source, edge.target) not in asked]

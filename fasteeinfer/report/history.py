@@ -1,0 +1,86 @@
+"""Views of a result whose cost is bounded, however long the data and however many the candidates."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fasteeinfer.data import Data
+from fasteeinfer.engine.bank import Bank
+from fasteeinfer.engine.family import family_of
+from fasteeinfer.inference.course import posterior, staged
+from fasteeinfer.inference.scorer import Scorer
+from fasteeinfer.logspace import Floats
+from fasteeinfer.report.claims import Claim
+from fasteeinfer.result import Result
+
+ROWS = 30, 5_000  # the least and most in an excerpt
+EXCERPT_WORK = 1 << 24  # rows x hidden states
+STAGES = 20, 150
+MOST_CANDIDATES = 100_000
+MOST_SCORES = 200_000  # classes x stages
+MOST_WORK = 1 << 29  # classes x hidden states x rows
+
+
+class History(NamedTuple):
+    rows: np.ndarray  # [stage]: how many rows of the data have been read, from 0
+    chances: Floats  # [claim, stage]
+    marginal: bool  # if not, every other unknown is held at its value in the first model
+
+
+def narrowed(result: Result, data: Data) -> Result:
+    """The same posterior, to be set beside a part of its data."""
+    if data is result.data:
+        return result
+    present = set(data.experimenters or [None])
+    accounts = [row for row in result.findings.tables["accounts"] if row["experimenter"] in present]
+    findings = replace(result.findings, tables=result.findings.tables | {"accounts": accounts})
+    return Result(replace(result.job, data=data), result.search, lambda: findings, threads=result.threads)
+
+
+def excerpt(result: Result) -> Result:
+    """With as many of the first rows as can be explained quickly."""
+    rows = int(np.clip(EXCERPT_WORK // family_of(result.problem).n_states, *ROWS))
+    return narrowed(result, result.data.head(rows))
+
+
+def history(result: Result, claims: list[Claim]) -> History:
+    """The probability of each claim as the rows arrive."""
+    bank, length = Bank(result.problem, result.threads), len(result.data)
+    size = bank.family.space.size if result.problem.n_candidates <= MOST_CANDIDATES else np.inf
+    marginal = size * STAGES[0] <= MOST_SCORES and size * bank.family.n_states * length <= MOST_WORK
+    count = int(np.clip(MOST_SCORES // size, *STAGES)) if marginal else STAGES[1]
+    ends = np.unique(np.linspace(0, length, count + 1).round().astype(int))
+    stages = np.searchsorted(ends[1:], np.arange(length), side="right")
+    scorer = Scorer(bank, result.data, result.job.method, result.job.believed, stages)
+    chances = _marginal(scorer, claims) if marginal else _conditional(scorer, claims, result)
+    return History(ends, chances, marginal)
+
+
+def _from_the_start(scorer: Scorer, candidates: np.ndarray) -> Floats:
+    """Log-likelihoods [stage, candidate], with a first stage that has read nothing."""
+    return np.vstack([np.zeros(len(candidates)), staged(scorer, candidates)[0]])
+
+
+def _marginal(scorer: Scorer, claims: list[Claim]) -> Floats:
+    space = scorer.bank.family.space
+    choices = space.choices(classes := np.arange(space.size))
+    heights = _from_the_start(scorer, classes) + space.log_mass(choices)
+    marginals = [space.log_marginals(space.fold(choices, stage)) for stage in heights]
+    return np.exp([[stage[claim.position][claim.setting] for stage in marginals] for claim in claims])
+
+
+def _conditional(scorer: Scorer, claims: list[Claim], result: Result) -> Floats:
+    sizes = [len(claim.unknown.values) for claim in claims]
+    around = result.findings.by_posterior.settings[:1].repeat(sum(sizes), 0)
+    groups = np.split(np.arange(len(around)), np.cumsum(sizes)[:-1])
+    for claim, group in zip(claims, groups, strict=True):
+        around[group, claim.position] = np.arange(len(group))
+    distinct, which = np.unique(around, axis=0, return_inverse=True)
+    scores, priors = _from_the_start(scorer, distinct)[:, which.ravel()], scorer.bank.family.log_prior(around)
+    return np.array(
+        [
+            posterior(scores[:, g], priors[g])[:, claim.setting]
+            for claim, g in zip(claims, groups, strict=True)
+        ]
+    )

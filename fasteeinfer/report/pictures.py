@@ -1,0 +1,84 @@
+"""The parts of a report that hold plots."""
+
+import base64
+import io
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.figure import Figure
+
+from fasteeinfer import plots
+from fasteeinfer.boolean.problem import Problem
+from fasteeinfer.plots import networks
+from fasteeinfer.plots.style import STYLE, canvas
+from fasteeinfer.plots.trajectories import LOGARITHMIC, STEPS, Lanes
+from fasteeinfer.report.blocks import Block, Picture
+from fasteeinfer.report.history import narrowed
+from fasteeinfer.result import Result
+
+WIDTH = 9.0  # inches
+GRID_FROM = 16  # unknown edges
+SHORT = 40  # steps: trajectories no longer than this go three abreast
+SVG = {"svg.fonttype": "none", "svg.hashsalt": "fasteeinfer"}  # text stays text; the same bytes every time
+
+
+def picture(draw: Callable[[Figure], Any], height: float, description: str) -> Picture:
+    with matplotlib.style.context(["default", STYLE, SVG]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")  # the browser's job
+        figure, stream = Figure((WIDTH, height), layout="constrained"), io.BytesIO()
+        draw(figure)
+        figure.savefig(stream, format="svg", metadata={"Date": None}, bbox_inches="tight")
+    return Picture(f"data:image/svg+xml;base64,{base64.b64encode(stream.getvalue()).decode()}", description)
+
+
+def network(result: Result) -> Iterator[Block]:
+    size = len(result.problem.components)
+    yield picture(
+        lambda figure: plots.network(result, figure.subplots()),
+        min(3.8 + 0.22 * size, 8.5),
+        f"The heavier an edge, the more probable it is. Those below {networks.LEAST} are left out, as are any "
+        f"past the likeliest {networks.MOST}. One that could have either sign is drawn twice.",
+    )
+    if sum(unknown.kind == "edge" for unknown in result.problem.unknowns) >= GRID_FROM:
+        yield picture(
+            lambda figure: plots.edges(result, figure.subplots()),
+            min(2.5 + 0.2 * size, 7),
+            "Every unknown edge: its probability of activating, less that of repressing. Grey ones were given.",
+        )
+
+
+def evidence(result: Result) -> Iterator[Block]:
+    yield picture(
+        lambda figure: plots.evidence(result, figure.subplots()),
+        2.8,
+        "The clearest unknowns, as the data are read in order. A line that is still moving at the end calls for "
+        "more data. Any estimated parameters come from all the data.",
+    )
+
+
+def states(part: Result, whole: Result) -> Iterator[Block]:
+    """Of the first few trajectories of `part`, an excerpt of `whole`."""
+    lengths, problem = np.diff(part.data.starts), part.problem
+    abreast = min(3, len(lengths)) if lengths[:9].max() <= SHORT else 1
+    count = min(len(lengths), abreast * (3 if len(problem.components) <= 12 else 2))
+    lanes = Lanes(narrowed(part, part.data.select(range(count))), whole.data)
+    down = math.ceil(count / abreast)
+
+    def draw(figure: Figure) -> None:
+        for index, ax in enumerate(figure.subplots(down, abreast, sharey=True, squeeze=False).flat):
+            lanes.draw(canvas(part, ax, (0, 0)), index) if index < count else ax.set_axis_off()
+
+    scale = ", on a log scale" * (getattr(problem.observation, "name", None) in LOGARITHMIC)
+    meaning = "component is on" if isinstance(problem, Problem) else "system is in that state"
+    text = f"Dots are the readings, each lane from its lowest to its highest{scale}. "
+    text += f"The deeper the blue, the more probable that the {meaning}."
+    if problem.has_actions:
+        text += " Triangles are actions, taken after that time's reading; hollow ones were not choices."
+    if (shown := np.minimum(lengths[:count], STEPS).sum()) < len(whole.data):
+        text += f" Shown: {shown:,} of {len(whole.data):,} steps, from the first {count} of"
+        text += f" {len(whole.data.trajectories):,} trajectories."
+    yield picture(draw, down * lanes.height, text)
