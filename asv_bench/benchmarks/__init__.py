@@ -1,0 +1,1 @@
+"""The benchmarks that asv runs: see docs/benchmarks.md."""

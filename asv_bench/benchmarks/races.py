@@ -1,0 +1,58 @@
+"""`exact` inference against the two baselines, in one process, with the answers checked against each other."""
+
+from importlib import import_module
+
+import numpy as np
+
+from . import workloads
+
+# dynamax raises every probability to at least 1e-15, which moves its answers for very unlikely candidates.
+TOLERANCES = {"matrix_free": {"rtol": 1e-10, "atol": 1e-6}, "dense": {"rtol": 1e-6}}
+
+
+def race(workload, baseline, sample, rounds):
+    """Median seconds for fasteeinfer and for the baseline, which take turns.
+
+    The baseline's cost is the same for each candidate, so it scores `sample` of them and its time is scaled
+    up. A first round, in which it compiles, is left out.
+    """
+    from baselines.model import Model
+
+    rival, model = import_module(f"baselines.{baseline}"), Model(workload.tables, workload.data)
+    count = len(model.weights)
+    picked = np.random.default_rng(workloads.SEED).permutation(count)[:sample]
+    times = []
+    for _ in range(1 + rounds):
+        ours, result = workloads.time_infer(workload)
+        theirs, expected = workloads.timed(rival.log_likelihood, model, picked)
+        np.testing.assert_allclose(result.log_likelihood[picked], expected, **TOLERANCES[baseline])
+        times.append((ours, theirs * count / len(picked)))
+    return np.median(times[1:], axis=0)
+
+
+class _Race:
+    param_names, unit, timeout = ("workload",), "times the baseline's speed", 900
+
+    def track_speedup(self, name):
+        ours, theirs = race(workloads.named(name), self.baseline, *self.plans[name])
+        return float(theirs / ours)
+
+
+JAX_PLANS = {  # candidates that the baseline scores, and rounds
+    "p53": (243, 9),
+    "gut": (81, 9),
+    "gut-long": (81, 3),
+    "d10": (64, 5),
+    "d12": (32, 5),
+    "d16": (9, 3),
+    "d20": (3, 1),
+}
+DENSE_PLANS = {"p53": (243, 5), "gut": (16, 3), "d10": (4, 3), "d12": (1, 1)}
+
+
+class MatrixFreeJax(_Race):
+    baseline, plans, params = "matrix_free", JAX_PLANS, list(JAX_PLANS)
+
+
+class DenseLibraries(_Race):
+    baseline, plans, params = "dense", DENSE_PLANS, list(DENSE_PLANS)
