@@ -1,4 +1,4 @@
-"""`exact` inference against the two baselines, in one process, with the answers checked against each other."""
+"""`exact` inference against the two baselines, in one process, checking that the answers agree."""
 
 from importlib import import_module
 
