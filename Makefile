@@ -50,5 +50,5 @@ clean:
 
 # The package is installed by now, so this only adds an extra's dependencies and compiles nothing.
 .venv/with-%: .venv/built
-	$(PIP) --no-compile "fasteeinfer[$*]"
+	$(PIP) "fasteeinfer[$*]"
 	@touch $@

@@ -21,7 +21,7 @@ def measure(workload, sample):
     """Seconds for fasteeinfer and for JAX, which is left out where it would take too long."""
     if sample:
         return races.race(workload, "matrix_free", sample, rounds=1 if sample < 9 else 3)
-    return workloads.time_infer(workload)[0], float("nan")
+    return workloads.timed_infer(workload)[0], float("nan")
 
 
 def draw(axes, label, fixed, workload, samples):

@@ -27,7 +27,7 @@ class RobustCost:
 
     def track_robust_over_exact(self, name):
         workload = workloads.named(name)
-        pairs = [[workloads.time_infer(workload, each)[0] for each in ("exact", "robust")] for _ in range(9)]
+        pairs = [[workloads.timed_infer(workload, each)[0] for each in ("exact", "robust")] for _ in range(9)]
         exact, robust = np.median(pairs, axis=0)
         return float(robust / exact)
 

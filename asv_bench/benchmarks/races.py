@@ -23,7 +23,7 @@ def race(workload, baseline, sample, rounds):
     picked = np.random.default_rng(workloads.SEED).permutation(count)[:sample]
     times = []
     for _ in range(1 + rounds):
-        ours, result = workloads.time_infer(workload)
+        ours, result = workloads.timed_infer(workload)
         theirs, expected = workloads.timed(rival.log_likelihood, model, picked)
         np.testing.assert_allclose(result.log_likelihood[picked], expected, **TOLERANCES[baseline])
         times.append((ours, theirs * count / len(picked)))

@@ -71,6 +71,6 @@ class TwoThreads:
 
     def track_speedup(self, name):
         workload = workloads.named(name)
-        pairs = [[workloads.time_infer(workload, threads=count) for count in (1, 2)] for _ in range(5)]
+        pairs = [[workloads.timed_infer(workload, threads=count) for count in (1, 2)] for _ in range(5)]
         np.testing.assert_array_equal(*(result.log_likelihood for _, result in pairs[0]))
         return float(np.median([one / two for (one, _), (two, _) in pairs]))

@@ -104,7 +104,7 @@ def timed(job, *arguments):
     return time.perf_counter() - start, answer
 
 
-def time_infer(workload, likelihood="exact", threads=None):
+def timed_infer(workload, likelihood="exact", threads=None):
     """The seconds that one inference takes, and its result."""
     load_kernels(likelihood)
     return timed(infer, workload.problem(), workload.data, likelihood, threads)
