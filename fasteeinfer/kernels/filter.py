@@ -1,6 +1,5 @@
 """The Bayesian filter (15, 16) and the two terms of the log-likelihood (17, 18), for every likelihood."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from fasteeinfer.kernels.lanes import (
     everywhere,
     from_plain,
+    in_range,
     larger,
     possible,
     smaller,
@@ -41,6 +41,7 @@ UNRECORDED = -1
 # What is carried beside a belief: its normaliser, and logarithms that bound what underflow may have lost.
 SCALE, LEAST_CHOICE, LEAST_TOTAL, LEAST_PRODUCT, CARRIED = range(5)
 SAFE_EXPONENT = -650.0
+SMALL_PRODUCT = 1e-22  # scores are multiplied up to this before their logarithm is taken
 WANTED, UNDERFLOWED = 1, 2
 
 
@@ -106,9 +107,14 @@ def _observers_policy(
 
 
 @inline
+def _sees_state(mode: int) -> bool:
+    return mode != CONVENTIONAL and mode != OBSERVER
+
+
+@inline
 def weigh_action(mode: int, states: int, policy: Any, action: int, belief: Any, scale: Any, out: Any) -> Any:
     """Writes the belief that the action is applied to, and returns the action's probability (18)."""
-    if mode == EXACT or mode == PAPER:
+    if _sees_state(mode):
         chance, column = zero(belief), at(policy, action * states)
         for state in range(states):
             joint = belief[state] * scale * column[state]
@@ -120,6 +126,31 @@ def weigh_action(mode: int, states: int, policy: Any, action: int, belief: Any, 
     return policy[action] if mode == OBSERVER else from_plain(belief, 1.0)
 
 
+@inline
+def _take_step(
+    desk: Desk, block: Any, mode: int, step: Any, steps: Steps, update: Any, belief: Any, scale: Any
+) -> Any:
+    """Leaves the next belief, not normalised, in `desk.shared`, and returns the action's probability."""
+    states, one, recorded = block.states, from_plain(belief, 1.0), step[ACTION] != UNRECORDED
+    weighed, arrived, policy = desk.spare, at(desk.spare, states), at(desk.spare, 2 * states)
+    first, count = (step[ACTION], 1) if recorded else (0, desk.actions)
+    for action in range(first, first + count):
+        chance = weigh_action(mode, states, policy, action, belief, scale, weighed)
+        merge(desk, block, weighed)
+        move = at(steps.moves, (step[DESIGN] * (desk.actions + 1) + action) * 4 * desk.components)
+        advance(desk, block, action, move, update, steps.by_lane)
+        if recorded:
+            return chance
+        if mode == CONVENTIONAL:
+            chance = from_plain(belief, 1 / count)
+        elif mode == EXACT:  # its belief has been weighed already
+            chance = one
+        for state in range(states):
+            so_far = arrived[state] if action else zero(belief)
+            arrived[state] = desk.shared[state] = desk.shared[state] * chance + so_far
+    return one
+
+
 @inner
 def _filter_block(
     desk: Desk, block: Any, index: int, number: int, experts: Experts, steps: Steps, tracks: Tracks
@@ -127,68 +158,61 @@ def _filter_block(
     run, states, blocks = experts.runs[number], block.states, tracks.status.shape[1]
     belief = at(tracks.beliefs, number * tracks.beliefs.shape[1] + block.first_state)
     carried = at(tracks.carried, (number * blocks + index) * CARRIED)
-    least, scores = plain_of(carried), at(tracks.scores, number * tracks.scores.shape[1] * 2 * blocks + index)
-    weighed, arrived, policy = desk.spare, at(desk.spare, states), at(desk.spare, 2 * states)
-    entries, one = steps.evidence.shape[2], from_plain(belief, 1.0)
+    scores = at(tracks.scores, number * tracks.scores.shape[1] * 2 * blocks + index)
+    policy, entries, one = at(desk.spare, 2 * states), steps.evidence.shape[2], from_plain(belief, 1.0)
     evidence = at(steps.evidence, index * steps.evidence.shape[1] * entries if steps.by_lane else 0)
-    least_policy, faintest, scale = splat(0.0), one, carried[SCALE]
-    if run.mode == EXACT or run.mode == PAPER:
+    scale, least_policy = carried[SCALE], splat(0.0)
+    measured = chosen = least_chance = least_total = faintest = one
+    if _sees_state(run.mode):
         least_policy = tabulate_policy(desk, block, experts, run, policy)
 
     for row in range(len(steps.table)):
         step = at(steps.table, row * STEP)
         mode = run.mode if step[CHOSEN] else CONVENTIONAL
-        recorded = step[ACTION] != UNRECORDED
         if step[ACTION] == desk.actions:  # the initial distribution is one more move, from any state
             scale = one
             for state in range(states):
                 belief[state] = one if state == 0 else zero(belief)
         if mode == OBSERVER:
-            least_policy = smaller(
-                least_policy, _observers_policy(desk, block, experts, run, belief, scale, policy)
-            )
-
-        chance = one
-        first, count = (step[ACTION], 1) if recorded else (0, desk.actions)
-        for action in range(first, first + count):
-            chance = weigh_action(mode, states, policy, action, belief, scale, weighed)
-            merge(desk, block, weighed)
-            move = at(steps.moves, (step[DESIGN] * (desk.actions + 1) + action) * 4 * desk.components)
-            advance(desk, block, action, move, at(evidence, row * entries), steps.by_lane)
-            if not recorded:
-                share = (
-                    from_plain(belief, 1 / count)
-                    if mode == CONVENTIONAL
-                    else one
-                    if mode == EXACT
-                    else chance
-                )
-                for state in range(states):
-                    arrived[state] = desk.shared[state] * share + (arrived[state] if action else zero(belief))
-
-        total, result = zero(belief), desk.shared if recorded else arrived
+            least = _observers_policy(desk, block, experts, run, belief, scale, policy)
+            least_policy = smaller(least_policy, least)
+        chance = _take_step(desk, block, mode, step, steps, at(evidence, row * entries), belief, scale)
+        total = zero(belief)
         for state in range(states):
-            mass = belief[state] = result[state]
+            mass = belief[state] = desk.shared[state]
             total += mass
             faintest = smaller(where(possible(mass), mass, one), faintest)
-        log_total = to_log(total)
-        log_chance = to_log(chance) if recorded and mode != CONVENTIONAL else splat(0.0)
-        transition = log_total
+        least_chance, least_total = smaller(chance, least_chance), smaller(total, least_total)
+
+        alive = possible(scale)  # a lane that the data have ruled out scores nothing more
+        chosen *= where(alive, chance, one)
         if mode == EXACT:
-            transition = where(log_chance > -math.inf, log_total - log_chance, 0.0)
-        alive, slot = possible(scale), at(scores, step[SLOT] * 2 * blocks)
-        slot[0] += where(alive, transition, 0.0)
-        slot[blocks] += where(alive, log_chance, 0.0)
-        least[LEAST_CHOICE] = smaller(log_chance, least[LEAST_CHOICE])
-        least[LEAST_TOTAL] = smaller(log_total, least[LEAST_TOTAL])
+            measured *= where(possible(chance), total / chance, one)
+        else:
+            measured *= where(alive, total, one)
         scale = where(possible(total), one / total, zero(belief))
+        last_in_slot = row + 1 == len(steps.table) or step[STEP + SLOT] != step[SLOT]
+        if last_in_slot or not everywhere(in_range(smaller(measured, chosen), SMALL_PRODUCT)):
+            scores[2 * step[SLOT] * blocks] += to_log(measured)
+            scores[(2 * step[SLOT] + 1) * blocks] += to_log(chosen)
+            measured = chosen = one
 
     carried[SCALE] = scale
-    least[LEAST_PRODUCT] = smaller(to_log(faintest) + least_policy + steps.least_factor, least[LEAST_PRODUCT])
-    # Underflow is harmless if mixing refills every state faster than it can matter, or if there was none.
-    refilled = least[LEAST_CHOICE] + least[LEAST_TOTAL] * 2.0 + steps.mixing
-    if not everywhere(larger(refilled, least[LEAST_PRODUCT]) > SAFE_EXPONENT):
+    least_product = to_log(faintest) + least_policy + steps.least_factor
+    if _may_have_underflowed(
+        plain_of(carried), to_log(least_chance), to_log(least_total), least_product, steps.mixing
+    ):
         tracks.status[number, index] = UNDERFLOWED
+
+
+@inline
+def _may_have_underflowed(least: Any, chance: Any, total: Any, product: Any, mixing: float) -> bool:
+    """Underflow is harmless if mixing refills every state faster than it can matter, or if there was none."""
+    least[LEAST_CHOICE] = smaller(chance, least[LEAST_CHOICE])
+    least[LEAST_TOTAL] = smaller(total, least[LEAST_TOTAL])
+    least[LEAST_PRODUCT] = smaller(product, least[LEAST_PRODUCT])
+    refilled = least[LEAST_CHOICE] + least[LEAST_TOTAL] * 2.0 + mixing
+    return not everywhere(larger(refilled, least[LEAST_PRODUCT]) > SAFE_EXPONENT)
 
 
 @inner

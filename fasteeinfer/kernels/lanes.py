@@ -12,12 +12,13 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba import extending, types
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from fasteeinfer.kernels import vector_math as vm
 
 Emit = Callable[..., Any]
+intrinsic: Callable[[Emit], Emit] = extending.intrinsic  # its callers leave out the first argument
 
 
 class Lanes(types.Type):
@@ -158,6 +159,13 @@ def possible(_: Any, value: Any) -> Any:
     """The lanes whose probability is above 0."""
     floor = vm.doubles(0.0 if _is_plain(value) else -math.inf)
     return MASK(value), _lowering(lambda builder, x: builder.fcmp_ordered(">", x, floor))
+
+
+@intrinsic
+def in_range(_: Any, value: Any, least: Any) -> Any:
+    """The lanes that are above `least`, or that are logarithms and so need no such care."""
+    floor = None if _is_plain(value) else vm.doubles(-math.inf)
+    return MASK(value, least), _lowering(lambda builder, x, low: builder.fcmp_ordered(">", x, floor or low))
 
 
 @intrinsic

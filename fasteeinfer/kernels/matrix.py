@@ -47,7 +47,7 @@ def _push(desk: Desk, block: Any, action: int, first: int, last: int, target: An
             target[columns[entry]] += entries[entry] * mass
 
 
-@inner
+@inline
 def push_rows(desk: Desk, block: Any, action: int) -> None:
     """From the points to the states."""
     if desk.kind != WIDE:

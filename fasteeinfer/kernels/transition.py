@@ -17,7 +17,7 @@ def read(table: Any, index: int, by_lane: bool) -> Any:
     return load_lanes(table, index) if by_lane else splat(table[index])
 
 
-@inner
+@inline
 def merge(desk: Desk, block: Any, mass: Any) -> None:
     """Add up each state's mass at its point."""
     points, links = at(desk.shared, block.points_at), at(desk.program, block.base + block.links)
