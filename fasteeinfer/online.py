@@ -11,6 +11,7 @@ from fasteeinfer.data import NO_ACTION, UNRECORDED, Data
 from fasteeinfer.engine.bank import Bank
 from fasteeinfer.engine.family import Readings
 from fasteeinfer.engine.filtering import Filters
+from fasteeinfer.engine.series import Series
 from fasteeinfer.errors import InputError
 from fasteeinfer.inference import course
 from fasteeinfer.inference.method import Method, Pinned, one_of
@@ -172,12 +173,13 @@ class Online:
             self._replay()
 
     def _replay(self) -> None:
-        """Make new filters, and take them through the history: for a new experimenter or design, or in logs."""
+        """Take new filters through the history: for a new experimenter or design, or in logarithms."""
         if not self._recursive:
             return
         data, bank = self.data, self._bank
         self._scorer = scorer = Scorer(bank, data, self._method, self._believed)
-        self._filters, by_series = [], {}
+        self._filters = []
+        by_series: dict[Series, list[Filters]] = {}
         for batch in bank.batches(range(bank.family.space.size)):
             for holds, parts in scorer.series.items():
                 chunk, experts = scorer.prepared(batch, holds)
@@ -237,9 +239,14 @@ class Online:
         """The full result for the data so far."""
         scorer, scores = self._scores(True)
         job = Job(
-            self._bank.problem, scorer.data, self._method, 0, scorer.beliefs and scorer.beliefs.believed
+            self._bank.problem,
+            scorer.data,
+            self._method,
+            0,
+            scorer.beliefs.believed if scorer.beliefs else None,
         )
         return conclude(job, scorer, Tally.of(scorer, np.arange(self._bank.family.space.size), scores))
 
     def __repr__(self) -> str:
-        return f"<Online {self._method.likelihood} inference on {self._bank.problem.name}: {len(self._history.rows):,} rows>"
+        what = f"{self._method.likelihood} inference on {self._bank.problem.name}"
+        return f"<Online {what}: {len(self._history.rows):,} rows>"

@@ -62,7 +62,7 @@ class Result:
 
     @property
     def log_likelihood(self) -> Floats:
-        """One for each candidate, in candidate order, averaged over whatever is unknown of the experimenter."""
+        """One for each candidate, in their order, averaged over what is unknown of the experimenter."""
         return np.asarray(self._all_scores()[0])
 
     @property
@@ -130,7 +130,7 @@ class Result:
 
     @property
     def evidence(self) -> "pd.DataFrame":
-        """Each unknown's likeliest value, with its log-odds split between the measurements and the actions."""
+        """Each unknown's likeliest value, with its log-odds split between measurements and actions."""
         return self._frame(tables.evidence(self))
 
     @property
@@ -175,7 +175,7 @@ class Result:
         return self._frame(self.findings.tables[name], ("experimenter", *columns))
 
     def course(self, candidates: Sequence[Any] | None = None) -> course.Course:
-        """The log-likelihood, its two terms and the posterior after each row: for these candidates, or all."""
+        """The log-likelihood, its terms and the posterior after each row: for these candidates, or all."""
         settings = None
         if candidates is not None:
             settings = np.array([self.problem.settings(c) for c in candidates], np.int32).reshape(

@@ -22,7 +22,7 @@ PIECE = 1 << 21  # truth-table entries made at a time
 
 
 def log_prior_of(problem: "Problem", unknowns: Sequence[int], options: Settings) -> Floats:
-    """The prior of settings of one target's unknowns, given that it has at most `max_in_degree` unknown edges."""
+    """The prior of settings of one target's unknowns, given at most `max_in_degree` unknown edges."""
     total = _transitions.log_products(
         np.asarray(options, np.int32), [problem.unknowns[index].prior for index in unknowns]
     )

@@ -116,7 +116,7 @@ class BooleanFamily(Family):
         what = f"A network of {self._d} components"
         require_memory(4 * self.n_states * (threads + index * len(blocks)), what)
         state_of = np.empty((len(blocks), self.n_states), np.int32) if index else None
-        # For each distinct state: Q and a few vectors in every block, and the products' tables in every thread.
+        # A distinct state costs Q and a few vectors in each block, and a product's tables in each thread.
         per_state = LANE_BYTES * ((len(actions) + 3) * len(blocks) + (2 * len(actions) + 10) * threads)
         limit = self.n_states if per_state * self.n_states < SMALL_BYTES else available_memory() // per_state
 

@@ -1,4 +1,4 @@
-"""The pieces of a Boolean problem, as the engine reads them. Components are indices; 0 is a state's top bit."""
+"""The pieces of a Boolean problem, for the engine. Components are indices; 0 is a state's top bit."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

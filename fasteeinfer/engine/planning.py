@@ -26,7 +26,7 @@ def tie(goal: Goal) -> float:
 def solve_chunk(
     chunk: Chunk, expert: Expert, accuracy: float, threads: int, tick: Tick = silent
 ) -> NDArray[np.void]:
-    """Q as `Experts.q`, with every state's best actions certain, and within `accuracy` x the reward's range."""
+    """Q as `Experts.q`, within `accuracy` x the reward's range and with every best action certain."""
     states, blocks, actions = len(chunk.examples), len(chunk.dynamics.blocks), chunk.dynamics.actions
     require_memory(
         (len(expert.goals) * actions + 1) * states * LANE_BYTES, f"Q for {states:,} distinct states"

@@ -45,9 +45,8 @@ class Series:
 
     def readings(self, first: int, last: int) -> Readings:
         data, rows = self.data, self.rows[first:last]
-        readings = Readings(
-            *(None if part is None else part[rows] for part in (data.values, data.depth, data.labels))
-        )  # type: ignore[arg-type]
+        depth = None if data.depth is None else data.depth[rows]
+        readings = Readings(data.values[rows], depth, None if data.labels is None else data.labels[rows])
         unmeasured = rows < 0
         readings.values[unmeasured] = np.nan
         if readings.labels is not None:

@@ -1,4 +1,4 @@
-"""Classes of candidates with identical dynamics. They factor, so they are walked without listing candidates."""
+"""Classes of candidates with identical dynamics. They factor, so no candidate need be listed."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ Choices = NDArray[np.int64]  # [class, factor]
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """Unknowns that act together, such as one component's regulators. An *option* is a setting of them all."""
+    """Unknowns that act together, such as one target's regulators. An *option* is a setting of them all."""
 
     unknowns: tuple[int, ...]
     shape: tuple[int, ...]  # how many values each has

@@ -70,7 +70,7 @@ class Panel:
         return self.confidence.log_weights[:, None, None, None] + by_goal, by_kind[-1]
 
     def mix(self, terms: Floats, unrelated: Floats | None) -> Mixed:
-        """From scores [run, experimenter, stage, term, candidate], and the protocol's [experimenter, stage]."""
+        """From scores [run, experimenter, stage, term, candidate] and the protocol's evidence."""
         totals, transition = terms[..., 0, :] + terms[..., 1, :], terms[0, ..., 0, :]
         if self.single:
             return Mixed(totals[0], transition, None, None)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.engine.space import Settings
+from fasteeinfer.inference.accounts import Mixed
 from fasteeinfer.inference.confidence import Inferred
 from fasteeinfer.inference.method import ACCOUNTS
 from fasteeinfer.inference.scorer import Scorer, Scores
@@ -34,7 +35,7 @@ class Attribution:
         log_posterior: Floats,
         settings_of: Callable[[NDArray[np.intp]], Settings],
     ) -> "Attribution":
-        """`log_posterior` need not be normalised. `settings_of` gives the settings at some of its positions."""
+        """`log_posterior` need not be normalised. `settings_of` gives the settings at positions in it."""
         if all(panel.single for panel in scorer.panels):
             return cls([])
         weights, total = shares(log_posterior)
@@ -49,16 +50,9 @@ class Attribution:
         finalists = np.argsort(-scores.log_likelihood, kind="stable")[:FINALISTS]
         heights, confidence = np.zeros(len(finalists)), np.full((len(scorer.names), len(finalists)), np.nan)
         for panel, mixed in zip(scorer.panels, scores.mixed, strict=True):
-            if isinstance(panel.confidence, Inferred) and panel.kinds and mixed.curves is not None:
-                curves = mixed.curves[..., -1, finalists].reshape(
-                    len(mixed.curves), -1, len(panel.members), len(finalists)
-                )
-                likeliest = (
-                    mixed.shares[:-1, :, -1, finalists].reshape(-1, *curves.shape[1:]).sum(0).argmax(0)
-                )  # type: ignore[index]
-                height, confidence[panel.members] = panel.confidence.peak(
-                    np.take_along_axis(curves, likeliest[None, None], 1)[:, 0]
-                )
+            if isinstance(panel.confidence, Inferred) and panel.kinds:
+                at_nodes = _likeliest_curves(mixed, finalists)
+                height, confidence[panel.members] = panel.confidence.peak(at_nodes)
                 heights += height.sum(0)
             else:
                 heights += mixed.log_likelihood[:, -1, finalists].sum(0)
@@ -108,6 +102,15 @@ class Attribution:
                     by_belief = log_sum(column[:-1].reshape(-1, len(accounts)))[biased]
                     tables["believed"] += [who | row for row in _believed_values(scorer, by_belief)]
         return tables
+
+
+def _likeliest_curves(mixed: Mixed, candidates: NDArray[np.intp]) -> Floats:
+    """[node, experimenter, candidate]: the log-likelihood under the most probable goal and kind of expert."""
+    assert mixed.curves is not None and mixed.shares is not None
+    curves = mixed.curves[..., -1, candidates]
+    curves = curves.reshape(len(curves), -1, *curves.shape[-2:])
+    likeliest = mixed.shares[:-1, :, -1, candidates].reshape(-1, *curves.shape[1:]).sum(0).argmax(0)
+    return np.take_along_axis(curves, likeliest[None, None], 1)[:, 0]
 
 
 def _believed_values(scorer: Scorer, by_group: Floats) -> Rows:

@@ -99,7 +99,7 @@ def _reactions(leanings: Floats, previous: Ints, step: Ints) -> Contexts:
 def unrelated_evidence(
     data: Data, leanings: Floats, slot_of: NDArray[np.integer], shape: tuple[int, int]
 ) -> Floats:
-    """log p(chosen actions) [experimenter, stage], through each stage; `slot_of` numbers those pairs by row."""
+    """log p(chosen actions) through each [experimenter, stage]; `slot_of` numbers those pairs by row."""
     step = np.arange(len(data)) - data.starts[:-1].repeat(np.diff(data.starts))
     previous = _earlier(np.maximum(data.actions, -1).astype(np.int64) + 1, step)
     rows = np.flatnonzero(data.chosen & (data.actions >= 0))

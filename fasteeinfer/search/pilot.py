@@ -71,7 +71,7 @@ def choose_beliefs(bank: Bank, data: Data | None, method: Method, tick: Tick = s
         return None
     family, expert = bank.family, bank.problem.expert
     listed = family.problem.n_candidates <= LISTED
-    size = family.space.size if listed else np.inf
+    size = family.space.size if listed else LISTED
     if size <= KEPT_BELIEFS or (size <= ALL_BELIEFS[0] and size * family.n_states <= ALL_BELIEFS[1]):
         return _classes(bank, np.arange(size), complete=True)
     if data is None:
