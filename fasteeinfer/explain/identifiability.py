@@ -189,7 +189,7 @@ def _twins(bank: Bank) -> list[tuple[Any, Any]]:
     for factor in bank.family.space.factors:
         unknowns = [bank.problem.unknowns[index] for index in factor.unknowns]
         for index in np.flatnonzero(np.bincount(factor.class_of) > 1):
-            options = factor.options[factor.members(index)].tolist()
+            options = factor.options[factor.members(int(index))].tolist()
             values = [tuple(u.values[i] for u, i in zip(unknowns, option, strict=True)) for option in options]
             rows.append((tuple(unknown.name for unknown in unknowns), values))
     return rows

@@ -74,7 +74,8 @@ def _accounts(
 ) -> dict[str | None, Account]:
     if result.likelihood == "conventional":
         return {}
-    rows = sorted(result.findings.tables["accounts"], key=lambda row: row["probability"])
+    # Of accounts that are tied, the first listed is the plainest.
+    rows = sorted(reversed(result.findings.tables["accounts"]), key=lambda row: round(row["probability"], 9))
     likeliest = {row["experimenter"]: row["account"] for row in rows}
     if likeliest and set(likeliest.values()) == {"protocol"}:
         return dict.fromkeys(likeliest, Account("protocol"))
