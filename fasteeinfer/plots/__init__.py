@@ -1,4 +1,4 @@
-"""Plots of a result. Each draws on the Matplotlib axes `ax` and returns them; with none, it makes a figure."""
+"""Plots of a result. Each draws on the Matplotlib axes `ax` and returns them; with none, on a new figure."""
 
 from fasteeinfer.plots.networks import edges, network
 from fasteeinfer.plots.posteriors import accounts, evidence, models

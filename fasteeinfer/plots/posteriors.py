@@ -40,14 +40,16 @@ def evidence(result: "Result", ax: Axes | None = None, *, unknowns: Sequence[str
         ax.plot(found.rows, chances, color=colour, linestyle=dashes, clip_on=False)[0]
         for chances, colour, dashes in zip(found.chances, cycle(COLOURS), cycle(DASHES))
     ]
-    borders = result.data.starts[1:-1]
+    starts, read = result.data.starts, found.rows[-1]
+    borders = starts[(starts > 0) & (starts < read)]
+    part = f" (the first {read:,} of {starts[-1]:,})" * bool(read < starts[-1])
     if len(borders) <= MOST_BORDERS:
         ax.vlines(borders, 0, 1, color="0.8", linewidth=0.8, zorder=1)
     ax.grid(False, axis="x")
     ax.set(
-        xlabel="Steps read" + ", one trajectory after another" * bool(len(borders)),
+        xlabel="Steps read" + ", one trajectory after another" * bool(len(borders)) + part,
         ylabel="Probability" + ", given the\nrest of the first model" * (not found.marginal),
-        xlim=(0, len(result.data)),
+        xlim=(0, read),
         ylim=(0, 1),
     )
     labels = [shortened(by_name[name].statement, 52) for name in names]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.ticker import MaxNLocator
 
 from fasteeinfer.boolean.problem import Problem
 from fasteeinfer.data import UNRECORDED, Data
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from fasteeinfer.result import Result
 
 STEPS = 200
+MOST_DOTS = 500  # more are stored as pixels, so that a vector file stays small
 MOST_ACTIONS, MOST_STATES, MOST_READINGS = 6, 12, 8  # lanes; the last two for a general model
 LOGARITHMIC = "lognormal", "poisson", "negative-binomial"
 SHADES = LinearSegmentedColormap.from_list("on", ["white", SKY])
@@ -58,6 +60,7 @@ class Lanes:
         data, count = self._data, len(self.labels)
         rows = slice(data.starts[index], min(data.starts[index + 1], data.starts[index] + steps))
         times = data.times[rows]
+        dense = self._readings[rows].size > MOST_DOTS
         half = (times[1] - times[0]) / 2 if len(times) > 1 else 0.5
         extent = times[0] - half, times[-1] + half, count - 0.5, count - 0.5 - self._states.shape[1]
         ax.imshow(
@@ -66,7 +69,7 @@ class Lanes:
         for lane, readings in enumerate(self._readings[rows].T, self._first_reading):
             seen = ~np.isnan(readings)
             heights = lane + 0.36 - 0.72 * readings[seen]
-            ax.plot(times[seen], heights, ".-", color="0.15", linewidth=0.5, markersize=3.5)
+            ax.plot(times[seen], heights, ".-", color="0.15", linewidth=0.5, markersize=3.5, rasterized=dense)
         for lane, taken in enumerate(self._actions.values()):
             for chosen, fill in ((True, VERMILION), (False, "white")):
                 at = times[taken[rows] & (data.chosen[rows] == chosen)]
@@ -75,6 +78,7 @@ class Lanes:
         ax.set_yticks(range(count), [shortened(label, 26) for label in self.labels], **LITERAL)
         for label in ax.get_yticklabels()[: len(self._actions)]:
             label.set_color(VERMILION)
+        ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
         ax.tick_params(axis="y", length=0)
         ax.grid(False)
         ax.set(xlim=extent[:2], ylim=(count - 0.5, -0.5), xlabel="Time")

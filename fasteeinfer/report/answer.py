@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 from fasteeinfer.boolean.problem import Problem
 from fasteeinfer.inference import tables
 from fasteeinfer.report.blocks import Alert, Block, Bullets, Share, table
-from fasteeinfer.report.claims import SURE, Claim, claims, statement, unconverged
+from fasteeinfer.report.claims import SURE, Claim, claims, label, statement, unconverged
+from fasteeinfer.report.inputs import driver_gaps
 from fasteeinfer.report.text import BIAS_WORTH_SHOWING
 from fasteeinfer.report.wording import chance, counted, listed, spelt
 
 if TYPE_CHECKING:
     from fasteeinfer.result import Result
 
-STATED, MODELS, COLUMNS = 10, 10, 6
+STATED, FEW, UNKNOWNS, MODELS, COLUMNS = 10, 3, 30, 10, 6
 
 
 def share(probability: float) -> Share:
@@ -30,51 +31,67 @@ def _sentence(claim: Claim) -> str:
     return f"{claim.statement} (probability {chance(claim.probability)}{basis})."
 
 
-def _some(lead: str, found: list[Claim]) -> Iterator[Block]:
-    if found:
+def _some(lead: str, sentences: list[str]) -> Iterator[Block]:
+    if sentences:
         yield lead
-        rest = [f"And {len(found) - STATED:,} more."] * (len(found) > STATED)
-        yield Bullets([*map(_sentence, found[:STATED]), *rest])
+        yield Bullets(
+            sentences[:STATED] + [f"And {len(sentences) - STATED:,} more."] * (len(sentences) > STATED)
+        )
 
 
 def answer(result: "Result") -> Iterator[Block]:
     if warning := unconverged(result):
         yield Alert(warning)
         yield "There is no answer yet. What follows shows where the search had got to: do not quote it."
-        return
-    if not (found := claims(result)):
+    elif found := claims(result):
+        yield from driver_gaps(result.problem, result.data)
+        yield from _settled(found)
+        yield from _unsettled([claim for claim in found if not claim.established])
+        yield _first_place(result)
+    else:
         yield f"Nothing was unknown. The model's log-likelihood is {result.log_evidence:,.2f}."
-        return
-    informed = [claim for claim in found if claim.informed]
-    absent = [claim for claim in informed if claim.established and claim.absent]
-    sure = [claim for claim in informed if claim.established and (not claim.absent or len(absent) <= 3)]
-    leaning = [claim for claim in informed if 0.5 < claim.probability < SURE and not claim.absent]
-    if not sure and not absent:
+
+
+def _settled(found: list[Claim]) -> Iterator[Block]:
+    sure, edges = [c for c in found if c.established], [c for c in found if c.unknown.kind == "edge"]
+    if not sure:
         yield "These data do not settle any of the unknowns."
-    elif not any(claim.unknown.kind == "edge" for claim in sure) and any(
-        c.unknown.kind == "edge" for c in found
-    ):
-        yield "These data do not establish any of the unknown edges."
-    yield from _some("The data support these conclusions:", sure)
+    elif edges and not any(claim.established for claim in edges):
+        yield "These data do not settle any of the unknown edges."
+    absent = sum(claim.absent for claim in sure)
+    stated = [claim for claim in sure if not claim.absent or absent <= FEW]
+    yield from _some("The data support these conclusions:", list(map(_sentence, stated)))
+    if absent > FEW:
+        yield f"The data argue against {absent:,} edges: each is absent with probability {SURE} or more."
+
+
+def _unsettled(found: list[Claim]) -> Iterator[Block]:
+    leaning, refuted, undecided, untouched = [], [], [], []
+    for claim in found:
+        if not claim.informed:
+            untouched.append(claim.label)
+        elif claim.probability > 0.5 and not claim.absent:
+            leaning.append(_sentence(claim))
+        elif len(claim.refuted) == 1 and len(found) <= STATED:
+            (setting,) = claim.refuted
+            refuted.append(
+                f"{statement(claim.unknown, setting)} (probability {chance(claim.chances[setting])})."
+            )
+        else:
+            undecided.append(claim.label)
     yield from _some("These are more likely than not, but are not settled:", leaning)
-    if len(absent) > 3:
-        yield f"The data argue against {len(absent):,} edges: each is absent with probability {SURE} or more."
-    if undecided := [c.unknown.name for c in informed if not c.established and not _among(c, leaning)]:
+    yield from _some("The data argue against these, and leave the alternatives open:", refuted)
+    if undecided:
         yield f"Narrowed down, but still open: {listed(undecided, 8)}."
-    if untouched := [claim.unknown.name for claim in found if not claim.informed]:
-        yield f"The data say little about {listed(untouched, 8)}. These stay near their priors."
-    yield _first_place(result)
-
-
-def _among(claim: Claim, others: list[Claim]) -> bool:
-    return any(claim.position == other.position for other in others)
+    if untouched:
+        yield f"The data say little about {listed(untouched, 8)}: the probabilities stay near the prior's."
 
 
 def _first_place(result: "Result") -> str:
     ranked, size = result.findings.by_posterior, counted(result.problem.n_candidates, "candidate model")
     best = chance(math.exp(ranked.log_posterior[0]))
     if math.isnan(result.log_evidence):
-        return f"No single one of the {size} stands out: rely on the probabilities of the separate unknowns."
+        return f"No single one of {size} stands out: rely on the separate unknowns' probabilities."
     if ranked.tied > 1:
         return f"Of {size}, {ranked.tied:,} are tied for first place, each with probability {best}."
     return f"The best of {size} has probability {best}."
@@ -84,7 +101,7 @@ def unknowns(result: "Result") -> Iterator[Block]:
     acts = result.likelihood != "conventional"
     header = [
         "likeliest value",
-        "reading",
+        "verdict",
         "prior",
         "probability",
         *["from measurements", "from actions"] * acts,
@@ -96,11 +113,11 @@ def unknowns(result: "Result") -> Iterator[Block]:
         ][: len(header)]
         for claim in claims(result)
     )
-    yield table(header, rows, left=2)
+    yield table(header, rows, left=2, most=UNKNOWNS)
     if acts:
         yield (
-            "The last two columns split the log-odds of that value: what the prior and the measurements give, "
-            "and what the choice of actions adds. +3 is 20 to 1 in favour."
+            "The last two columns split the log-odds of that value: what the prior and the measurements "
+            "give, and what the choice of actions adds. +3 is 20 to 1 in favour."
         )
 
 
@@ -117,15 +134,15 @@ def models(result: "Result") -> Iterator[Block]:
     if ranked.tied > 1:
         yield f"{ranked.tied:,} models are tied for first place. Their order here means nothing."
     if math.isnan(result.log_evidence):
-        yield "These are the best models that the sampler met. Their true posteriors are lower than those shown."
+        yield "These are the best models that the sampler met. Their true posteriors are lower than shown."
 
     def described(row: dict[str, Any]) -> list[str]:
         if len(names) <= COLUMNS:
             return [spelt(row[name]) for name in names]
-        changes = [f"{name} = {spelt(row[name])}" for name in names if row[name] != rows[0][name]]
+        changes = [f"{label(u)} {spelt(row[u.name])}" for u in every if row[u.name] != rows[0][u.name]]
         return [listed(changes, 6) or "(spelt out below)"]
 
-    header = names if len(names) <= COLUMNS else ["how it differs from the first"]
+    header = list(map(label, every)) if len(names) <= COLUMNS else ["how it differs from the first"]
     cells = (
         [r["rank"], *described(r), _small_share(r["posterior"]), f"{r['log_likelihood']:,.2f}"] for r in rows
     )
@@ -170,12 +187,12 @@ def experimenters(result: "Result") -> Iterator[Block]:
             yield table(["experimenter"] * named + header, lines, left=1 + named)
 
     if result.likelihood == "conventional":
-        yield "This was not asked. The actions were taken as given, and only the measurements count as evidence."
+        yield "This was not asked. The actions were taken as given: only the measurements are evidence."
         return
     if result.likelihood != "robust":
         yield Alert(
             f"The {result.likelihood} likelihood assumes that an expert who sees the true state chose the "
-            "actions. If they followed a fixed protocol it can be sure of a wrong model: the robust one checks."
+            "actions. If they followed a protocol it can be sure of a wrong model: the robust one checks."
         )
     else:
         pinned = " An account that was pinned is an assumption." * (result.job.method.account is not None)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fasteeinfer.boolean.network import Network
 from fasteeinfer.boolean.problem import Problem
-from fasteeinfer.errors import InputError
+from fasteeinfer.errors import ConvergenceWarning, InputError
 from fasteeinfer.inference.tables import values_of
 from fasteeinfer.report.claims import unconverged
 from fasteeinfer.report.wording import listed
@@ -61,7 +61,8 @@ def network_of(result: "Result", model: Any) -> Network:
     if model is None:
         network, cautions = best_network(result)
         for caution in cautions:
-            warnings.warn(caution, stacklevel=3)
+            kind = ConvergenceWarning if caution == unconverged(result) else UserWarning
+            warnings.warn(caution, kind, stacklevel=3)
         return network
     if hasattr(model, "keys") and "rank" in model:
         model = {unknown.name: model[unknown.name] for unknown in problem.unknowns}

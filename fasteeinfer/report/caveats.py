@@ -13,7 +13,7 @@ from fasteeinfer.explain.identifiability import identifiability
 from fasteeinfer.report import inputs
 from fasteeinfer.report.best import disputed_rules
 from fasteeinfer.report.blocks import Alert, Block, Bullets, table
-from fasteeinfer.report.claims import claims
+from fasteeinfer.report.claims import claims, label
 from fasteeinfer.report.history import MOST_CANDIDATES
 from fasteeinfer.report.wording import counted, listed, spelt
 from fasteeinfer.result import Result
@@ -24,7 +24,7 @@ POLICY_WORK = 1 << 20  # classes x hidden states that are worth solving again
 
 
 def fit(part: Result, check: Check) -> Iterator[Block]:
-    yield "The probabilities only compare the candidates with each other. This asks whether any of them will do."
+    yield "Probabilities only compare the candidates with each other. This asks whether any will do."
     yield check.verdict if check.fits else Alert(check.verdict)
     rows = [
         [
@@ -49,14 +49,14 @@ def ambiguities(result: Result) -> Iterator[Block]:
     problem, ranked, items = result.problem, result.findings.by_posterior, []
     if "classes" in result.diagnostics and (classes := result.diagnostics["classes"]) < problem.n_candidates:
         items.append(
-            f"The {counted(problem.n_candidates, 'candidate')} behave in only {counted(classes, 'distinct way')}. "
+            f"The {counted(problem.n_candidates, 'candidate')} behave in only {counted(classes, 'way')}. "
             "No amount of data separates those that behave alike: only the prior does."
         )
     if ranked.tied > 1:
         items.append(f"{ranked.tied:,} models are tied for first place.")
         if isinstance(problem, Problem) and (disputed := disputed_rules(result)):
             items[-1] += f" Their rules for {listed(disputed)} differ, so other data could separate them."
-    if untouched := [claim.unknown.name for claim in claims(result) if not claim.informed]:
+    if untouched := [claim.label for claim in claims(result) if not claim.informed]:
         items.append(f"These data changed the odds by less than 3 to 1 for {listed(untouched, 20)}.")
     if flat := list(getattr(problem.observation, "flat", ())):
         items.append(f"The readings of {listed(flat, 30)} show no sign of two levels, so they say nothing.")
@@ -78,7 +78,7 @@ def _twins(result: Result) -> Iterator[Block]:
         members = factor.members(factor.class_of[factor.grid[tuple(own)]])
         others = [
             " and ".join(
-                f"{unknowns[i].name} = {spelt(unknowns[i].values[option[i]])}"
+                f"{label(unknowns[i])} {spelt(unknowns[i].values[option[i]])}"
                 for i in np.flatnonzero(option != own)
             )
             for option in factor.options[members[: TWINS + 1]]

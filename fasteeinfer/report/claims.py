@@ -15,7 +15,7 @@ from fasteeinfer.unknowns import Unknown
 if TYPE_CHECKING:
     from fasteeinfer.result import Result
 
-SURE = 0.9
+SURE, UNLIKELY = 0.9, 0.05
 
 
 class Claim(NamedTuple):
@@ -44,6 +44,16 @@ class Claim(NamedTuple):
         return self.unknown.kind == "edge" and self.unknown.values[self.setting] == 0
 
     @property
+    def refuted(self) -> list[int]:
+        """The settings that the data made unlikely."""
+        fallen = _gains(self.chances, self.unknown) <= -tables.SUBSTANTIAL
+        return list(np.flatnonzero(fallen & (self.chances <= UNLIKELY)))
+
+    @property
+    def label(self) -> str:
+        return label(self.unknown)
+
+    @property
     def statement(self) -> str:
         return statement(self.unknown, self.setting)
 
@@ -61,6 +71,10 @@ def unconverged(result: "Result") -> str | None:
     return None if result.diagnostics.get("converged", True) else str(result.diagnostics["warning"])
 
 
+def label(unknown: Unknown) -> str:
+    return f"{unknown.source}\N{RIGHTWARDS ARROW}{unknown.target}" if unknown.kind == "edge" else unknown.name
+
+
 def statement(unknown: Unknown, setting: int) -> str:
     value, source, target = unknown.values[setting], unknown.source, unknown.target
     if unknown.kind == "edge":
@@ -69,7 +83,7 @@ def statement(unknown: Unknown, setting: int) -> str:
         return f"{source} {verb} {'itself' if source == target else target}{weight}"
     if unknown.kind == "bias":
         habit = "on unless repressed" if value > 0 else "off unless activated"
-        return f"{target} is {habit} (bias {spelt(value)})"
+        return f"{target} is {habit}, with bias {spelt(value)}"
     if unknown.kind == "rule":
         return f"The rule for {target} is {value}"
     return f"{'The flip noise' if unknown.kind == 'noise' else unknown.name} is {spelt(value)}"
@@ -84,18 +98,23 @@ def claims(result: "Result") -> list[Claim]:
     for position, unknown in enumerate(result.problem.unknowns):
         chances = np.minimum(np.exp(result.findings.log_marginals[position]), 1)
         row, *others = rows[unknown.name]
-        informed = np.abs(_log_odds(chances) - _log_odds(np.array(unknown.prior))).max() >= tables.SUBSTANTIAL
+        informed = np.abs(_gains(chances, unknown)).max() >= tables.SUBSTANTIAL
         split = row["from_measurements"], row["from_actions"], row["actions_alone"]
         setting = unknown.values.index(row["value"])
         found.append(Claim(position, unknown, setting, chances, bool(others), bool(informed), *split))
-    return sorted(
-        found, key=lambda c: (not c.informed, c.absent, c.unknown.kind == "bias", -round(c.probability, 3))
-    )
+    return sorted(found, key=_dullness)
 
 
-def _log_odds(chances: np.ndarray) -> np.ndarray:
-    chances = chances.clip(1e-12, 1 - 1e-12)
-    return np.asarray(np.log(chances / (1 - chances)))
+def _dullness(claim: Claim) -> tuple[bool, bool, bool, bool, float]:
+    unknown = claim.unknown
+    persists = unknown.kind == "edge" and unknown.source == unknown.target
+    return not claim.informed, claim.absent, unknown.kind == "bias", persists, -round(claim.probability, 3)
+
+
+def _gains(chances: np.ndarray, unknown: Unknown) -> np.ndarray:
+    """What the data added to each value's log-odds."""
+    both = np.clip([chances, unknown.prior], 1e-12, 1 - 1e-12)
+    return np.asarray(np.subtract(*np.log(both / (1 - both))))
 
 
 def inferred_edges(result: "Result") -> list[Edge]:

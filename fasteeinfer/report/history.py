@@ -16,6 +16,7 @@ from fasteeinfer.result import Result
 
 ROWS = 30, 5_000  # the least and most in an excerpt
 EXCERPT_WORK = 1 << 24  # rows x hidden states
+MOST_ROWS = 20_000  # in a history
 STAGES = 20, 150
 MOST_CANDIDATES = 100_000
 MOST_SCORES = 200_000  # classes x stages
@@ -46,13 +47,14 @@ def excerpt(result: Result) -> Result:
 
 def history(result: Result, claims: list[Claim]) -> History:
     """The probability of each claim as the rows arrive."""
-    bank, length = Bank(result.problem, result.threads), len(result.data)
+    bank, data = Bank(result.problem, result.threads), result.data.head(MOST_ROWS)
+    length = len(data)
     size = bank.family.space.size if result.problem.n_candidates <= MOST_CANDIDATES else np.inf
     marginal = size * STAGES[0] <= MOST_SCORES and size * bank.family.n_states * length <= MOST_WORK
     count = int(np.clip(MOST_SCORES // size, *STAGES)) if marginal else STAGES[1]
     ends = np.unique(np.linspace(0, length, count + 1).round().astype(int))
     stages = np.searchsorted(ends[1:], np.arange(length), side="right")
-    scorer = Scorer(bank, result.data, result.job.method, result.job.believed, stages)
+    scorer = Scorer(bank, data, result.job.method, result.job.believed, stages)
     chances = _marginal(scorer, claims) if marginal else _conditional(scorer, claims, result)
     return History(ends, chances, marginal)
 

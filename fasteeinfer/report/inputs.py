@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from fasteeinfer.search import cost
 from fasteeinfer.search.job import check_data
 
 TRAJECTORIES, FIRST_ROWS, FIRST_COLUMNS = 12, 5, 4
+MOST_GAPS = 0.2  # in the drivers' readings
 USUAL_STEPS = 100  # for an estimate with no data
 
 
@@ -97,10 +99,22 @@ def data_section(problem: Any, data: Data) -> Section:
         counts = np.bincount(data.actions - NO_ACTION, minlength=len(data.action_names) - NO_ACTION)
         taken = [f"{name} {count:,}" for name, count in zip(data.action_names, counts[2:], strict=True)]
         blocks.append(f"Actions: {listed(taken, 30)}; not recorded {counts[UNRECORDED - NO_ACTION]:,}.")
-    blocks.append(Bullets(data.notes))
+    blocks += [Bullets(data.notes), *driver_gaps(problem, data)]
     if not problem.observation.complete and (flat := problem.observation.fit(data).flat):
         blocks.append(Alert(f"The readings alone show no sign of two levels in {listed(list(flat), 30)}."))
     return section(f"Data: {data.source}", blocks)
+
+
+def driver_gaps(problem: Any, data: Data) -> Iterator[Block]:
+    """An unmeasured driver is a coin's toss, which would shake any target that it regulated."""
+    asked = {unknown.source for unknown in problem.unknowns}
+    drivers = [index for index in getattr(problem, "drivers", ()) if problem.components[index] in asked]
+    if drivers and (gaps := np.isnan(data.values[:, drivers]).mean()) > MOST_GAPS:
+        yield Alert(
+            f"The drivers have no reading at {gaps:.0%} of the steps. There they count as random, which "
+            "weighs against any edge from them, so an absent edge proves little. Use a longer step, or let "
+            'each persist with a rule such as A = "A" in place of being a driver.'
+        )
 
 
 def _sampled(data: Data) -> np.ndarray:
@@ -126,7 +140,7 @@ def trajectories(data: Data) -> Table:
             *(f"{data.times[first]:g} to {data.times[end - 1]:g}", f"{end - first:,}"),
             f"{sampled[first:end].sum():,}",
         ]
-        for index, (first, end) in enumerate(zip(bounds, bounds[1:], strict=False))
+        for index, (first, end) in enumerate(pairwise(bounds))
     ]
     return Table([*given, "time", "steps", "samples"], rows, len(given), len(data.trajectories) - len(rows))
 
@@ -165,13 +179,11 @@ def cost_section(problem: Any, data: Data | None, likelihood: str | None, thread
     time = "under a second" if found.seconds < 1 else f"about {cost.duration(found.seconds)}"
     blocks += [
         f"The {method.likelihood} likelihood. {found.reason}",
-        f"Expected time: {time} on {counted(threads, 'thread')}. Expected memory: {found.memory / 1e9:.1f} GB.",
-        "These are good to a factor of a few. They leave out the first run's compile and estimating parameters.",
+        f"Expected time: {time} on {counted(threads, 'thread')}. Memory: {found.memory / 1e9:.1f} GB.",
+        "That is good to a factor of a few, and leaves out the first compile and estimating parameters.",
     ]
     if found.search == "sample":
-        blocks.append(
-            "A sampled search runs until its chains agree, which may take longer: --seconds caps it."
-        )
+        blocks.append("A sampler runs until its chains agree, which may take longer: --seconds caps it.")
     if found.memory > (free := available_memory()):
         blocks.append(Alert(f"Only {free / 1e9:.1f} GB of memory is free."))
     return section("Inference", blocks)

@@ -40,14 +40,14 @@ def network(result: Result) -> Iterator[Block]:
     yield picture(
         lambda figure: plots.network(result, figure.subplots()),
         min(3.8 + 0.22 * size, 8.5),
-        f"The heavier an edge, the more probable it is. Those below {networks.LEAST} are left out, as are any "
-        f"past the likeliest {networks.MOST}. One that could have either sign is drawn twice.",
+        f"The heavier an edge, the more probable it is. Those below {networks.LEAST} are left out, as are "
+        f"any past the likeliest {networks.MOST}. One that could have either sign is drawn twice.",
     )
     if sum(unknown.kind == "edge" for unknown in result.problem.unknowns) >= GRID_FROM:
         yield picture(
             lambda figure: plots.edges(result, figure.subplots()),
             min(2.5 + 0.2 * size, 7),
-            "Every unknown edge: its probability of activating, less that of repressing. Grey ones were given.",
+            "Every unknown edge: its probability of activating, less that of repressing. Grey was given.",
         )
 
 
@@ -55,8 +55,8 @@ def evidence(result: Result) -> Iterator[Block]:
     yield picture(
         lambda figure: plots.evidence(result, figure.subplots()),
         2.8,
-        "The clearest unknowns, as the data are read in order. A line that is still moving at the end calls for "
-        "more data. Any estimated parameters come from all the data.",
+        "The clearest unknowns, as the data are read in order. A line that is still moving at the end calls "
+        "for more data. Any estimated parameters come from all the data.",
     )
 
 
