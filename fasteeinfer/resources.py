@@ -22,9 +22,9 @@ def _cgroup_numbers(controller: str, *names: str) -> list[list[int]]:
     groups = [Path("/")]
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
+            _, controllers, name = line.split(":", 2)
             if controller in controllers.split(",") or not controller + controllers:
-                groups = [Path(group), *Path(group).parents]
+                groups = [Path(name), *Path(name).parents]
     found = []
     for group in groups:
         with suppress(OSError, ValueError):  # absent, or "max"

@@ -118,7 +118,8 @@ class Space:
 
     def log_prior(self) -> Floats:
         """Of every candidate."""
-        total, order = np.zeros(()), []
+        total = np.zeros(())
+        order: list[int] = []
         for factor in self.factors:
             total = np.add.outer(total, np.append(factor.log_prior, -np.inf)[factor.grid])
             order += factor.unknowns

@@ -75,7 +75,7 @@ def _reactions_to(seen: Floats, previous: Ints, step: Ints, share: float, lagged
     summaries = [whole, high.sum(0), _joined(whole, previous), seen.argmax(0), seen.argmin(0), first_high]
     graded = (1 + high + (seen > -STRONG) + (seen > STRONG)) * (seen != 0)
     left, right = np.triu_indices(columns, min(1, columns - 1))
-    groups = (
+    groups: tuple[tuple[int, float, Callable[[slice], Any]], ...] = (
         (6, 0.5, lambda some: np.array(summaries[some])),
         (columns, 0.125, lambda some: high[some]),
         (columns, 0.125, lambda some: graded[some]),
