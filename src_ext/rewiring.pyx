@@ -35,6 +35,19 @@ cdef inline void rescale(double* off, double* on, double* log_scale) noexcept no
         off[0], on[0], log_scale[0] = off[0] / total, on[0] / total, log_scale[0] + log(total)
 
 
+cdef inline double chance_of(
+    const double* move, uint32_t point, uint32_t state, uint32_t among
+) noexcept nogil:
+    """That these components go from the rules' values to the state's."""
+    cdef double chance = 1
+    cdef int component = 0
+    while among >> component:
+        if among >> component & 1:
+            chance *= move[4 * component + 2 * (point >> component & 1) + (state >> component & 1)]
+        component += 1
+    return chance
+
+
 @cython.final
 cdef class Workshop:
     """One thread's work space. A *pattern* is a state of the other components that some row follows."""
@@ -42,7 +55,7 @@ cdef class Workshop:
     cdef Rules rules
     cdef const double[:, :, ::1] evidence  # [row, component, value]
     cdef const int32_t[::1] actions, designs  # [row]: the action that leads to it, as in `Steps.table`
-    cdef const double[:, :, :, :, ::1] moves  # [noise level, design, action, component, 2 x rule's value + next]
+    cdef const double[:, :, :, :, ::1] moves  # [noise level, design, action, component, 2 x 2]
     cdef int rows, patterns, noise_axis
     cdef bint any_unrecorded
     cdef uint64_t seed
@@ -63,7 +76,8 @@ cdef class Workshop:
         self.moves, self.noise_axis, self.rows = moves, noise_axis, len(actions)
         self.any_unrecorded = (actions == UNRECORDED).any()
         self.weights, self.beliefs = np.empty((self.rows, 8)), np.empty((self.rows, 2))
-        self.pattern_of, self.trial = np.empty(self.rows, np.int32), np.empty(len(rules.first_value), np.int32)
+        self.pattern_of = np.empty(self.rows, np.int32)
+        self.trial = np.empty(len(rules.first_value), np.int32)
         self.found_at = np.empty(2 << int(self.rows).bit_length(), np.int32)
         self.states, self.successors = np.empty(self.rows, np.uint32), np.empty((self.rows, 2), np.uint32)
         self.outputs = np.empty(self.rows, np.uint8)
@@ -73,10 +87,11 @@ cdef class Workshop:
         int32_t[:, ::1] settings,
         uint32_t[:, ::1] paths,
         const int32_t[:, ::1] targets,
-        const int32_t[:, ::1] tries,
         const uint64_t[::1] seeds,
+        double[::1] fits,
+        const int32_t[::1] tries,
     ):
-        """Take each walker through its visits [walker, visit]. The target past the last is the noise level."""
+        """Visit targets [walker, visit], of which the one past the last is the noise level."""
         cdef Py_ssize_t walker, visit
         cdef int target
         with nogil:
@@ -89,10 +104,11 @@ cdef class Workshop:
                     if target < self.rules.components:
                         self.find_patterns(target)
                         self.weigh_rows(target)
-                        self.redraw_rule(target, tries[walker, visit])
+                        self.redraw_rule(target, tries[target])
                         self.redraw_path(target)
-                    elif tries[walker, visit]:
+                    else:
                         self.redraw_noise()
+                fits[walker] = self.fit(self.level())
 
     cdef inline double uniform(self) noexcept nogil:
         self.seed += 0x9E3779B97F4A7C15ULL
@@ -117,15 +133,11 @@ cdef class Workshop:
             component += 1
         return found
 
-    cdef inline double chance_of(self, const double* move, uint32_t point, uint32_t state, uint32_t among) noexcept nogil:
-        """That these components go from the rules' values to the state's."""
-        cdef double chance = 1
-        cdef int component = 0
-        while among >> component:
-            if among >> component & 1:
-                chance *= move[4 * component + 2 * (point >> component & 1) + (state >> component & 1)]
-            component += 1
-        return chance
+    cdef inline int level(self) noexcept nogil:
+        return self.settings[self.noise_axis] if self.noise_axis >= 0 else 0
+
+    cdef inline const double* move(self, int level, int row, int action) noexcept nogil:
+        return &self.moves[level, self.designs[row], action, 0, 0]
 
     cdef void find_patterns(self, int target) noexcept nogil:
         cdef uint32_t state, bit = 1 << target, wanted = 0, last = len(self.found_at) - 1
@@ -149,7 +161,6 @@ cdef class Workshop:
 
     cdef void weigh_rows(self, int target) noexcept nogil:
         """The chance of each row's reading of the target and of the others' values, up to a constant."""
-        cdef int level = self.settings[self.noise_axis] if self.noise_axis >= 0 else 0
         cdef uint32_t others = ((1 << self.rules.components) - 1) & ~(1 << target), among
         cdef int row, action, entry, first, last
         cdef const uint32_t* points
@@ -163,9 +174,9 @@ cdef class Workshop:
                 first, last, among = 0, self.moves.shape[2] - 1, others
             memset(weights, 0, 8 * sizeof(double))
             for action in range(first, last):
-                move = &self.moves[level, self.designs[row], action, 0, 0]
-                off = self.chance_of(move, points[0], self.path[row], among)
-                on = self.chance_of(move, points[1], self.path[row], among)
+                move = self.move(self.level(), row, action)
+                off = chance_of(move, points[0], self.path[row], among)
+                on = chance_of(move, points[1], self.path[row], among)
                 if off + on == 0:  # a hold rules this out, though a walker may start there
                     off = on = FAINT * FAINT * FAINT
                 for entry in range(4):
@@ -191,7 +202,7 @@ cdef class Workshop:
         return &self.weights[row, 4 * previous + 2 * (self.outputs[self.pattern_of[row]] >> previous & 1)]
 
     cdef double score(self, const Wired* rule, int target) noexcept nogil:
-        """The log of the sum over the target's paths, from both ends at once so that neither waits on itself."""
+        """The log of the sum over the target's paths. Working from both ends hides the latency."""
         cdef uint64_t key = self.apply(rule, target)
         cdef int row, place = key % REMEMBERED
         cdef double off = 1, on = 0, back_off = 1, back_on = 1, log_scale = 0
@@ -211,7 +222,7 @@ cdef class Workshop:
         return self.scores[place]
 
     cdef double vary(self, int target) noexcept nogil:
-        """Changes `trial`, and returns the part of the Metropolis-Hastings ratio that is not the likelihood."""
+        """Changes `trial`, and returns its Metropolis-Hastings ratio but for the likelihood."""
         cdef int first = self.rules.first_slot[target], count = self.rules.first_slot[target + 1] - first
         cdef int one = self.rules.unknown_of[first + <int>(self.uniform() * count)]
         cdef int two = self.rules.unknown_of[first + <int>(self.uniform() * count)]
@@ -240,7 +251,7 @@ cdef class Workshop:
         cdef double ratio, there, here
         cdef bint changed, taken
         cdef Wired rule
-        if first == last or not tries:
+        if first == last:
             return
         memset(self.keys, 0, sizeof(self.keys))
         memcpy(&self.trial[0], self.settings, (len(self.trial) - 1) * sizeof(int32_t))
@@ -248,7 +259,8 @@ cdef class Workshop:
         for _ in range(tries):
             ratio, changed, taken = self.vary(target), False, False
             for slot in range(first, last):
-                changed |= self.trial[self.rules.unknown_of[slot]] != self.settings[self.rules.unknown_of[slot]]
+                unknown = self.rules.unknown_of[slot]
+                changed |= self.trial[unknown] != self.settings[unknown]
             # The prior has its say first, since that costs nothing.
             if changed and self.uniform() < ratio and self.rules.wire(target, &self.trial[0], &rule):
                 there = self.score(&rule, target)
@@ -257,7 +269,9 @@ cdef class Workshop:
                 self.wired[target], here = rule, there
             for slot in range(first, last):
                 unknown = self.rules.unknown_of[slot]
-                self.trial[unknown] = self.settings[unknown] = (self.trial[unknown] if taken else self.settings[unknown])
+                if taken:
+                    self.settings[unknown] = self.trial[unknown]
+                self.trial[unknown] = self.settings[unknown]
 
     cdef void redraw_path(self, int target) noexcept nogil:
         cdef double off = 1, on = 0, log_scale = 0
@@ -273,20 +287,27 @@ cdef class Workshop:
         for row in reversed(range(self.rows)):
             value = self.uniform() * (off + on) < on
             self.path[row] = self.path[row] & ~(1 << target) | value << target
-            off, on = self.beliefs[row, 0] * self.step(row, 0)[value], self.beliefs[row, 1] * self.step(row, 1)[value]
+            off = self.beliefs[row, 0] * self.step(row, 0)[value]
+            on = self.beliefs[row, 1] * self.step(row, 1)[value]
 
-    cdef void redraw_noise(self) noexcept nogil:
+    cdef double fit(self, int level) noexcept nogil:
+        """The log probability of the paths and the readings, up to a constant."""
         cdef uint32_t point, everything = (1 << self.rules.components) - 1
-        cdef int row, action, first, last, level = self.drawn(self.noise_axis), now = self.settings[self.noise_axis]
-        cdef double there, here, gain = 0
-        for row in range(1, self.rows if level != now else 0):
-            point, here, there = self.successor(self.path[row - 1], everything), 0, 0
+        cdef int row, action, first, last, component
+        cdef double chance, total = 0
+        for row in range(self.rows):
+            point, chance = self.successor(self.path[max(row - 1, 0)], everything), 0
             first, last = self.actions[row], self.actions[row] + 1
             if first == UNRECORDED:
                 first, last = 0, self.moves.shape[2] - 1
             for action in range(first, last):
-                here += self.chance_of(&self.moves[now, self.designs[row], action, 0, 0], point, self.path[row], everything)
-                there += self.chance_of(&self.moves[level, self.designs[row], action, 0, 0], point, self.path[row], everything)
-            gain += log(there / here) if here else 0
-        if self.uniform() < exp(gain):
+                chance += chance_of(self.move(level, row, action), point, self.path[row], everything)
+            for component in range(self.rules.components):
+                chance *= self.evidence[row, component, self.path[row] >> component & 1]
+            total += log(chance) if chance else log(FAINT)  # as a walker may be at the start
+        return total
+
+    cdef void redraw_noise(self) noexcept nogil:
+        cdef int level = self.drawn(self.noise_axis)
+        if level != self.level() and self.uniform() < exp(self.fit(level) - self.fit(self.level())):
             self.settings[self.noise_axis] = level

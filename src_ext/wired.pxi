@@ -47,7 +47,8 @@ cdef class Rules:
         first_value, values, prior, most_edges,
     ):
         self.components, self.most_edges, self.fixed, self.edges = len(fixed), most_edges, fixed, edges
-        self.first_formula, self.named, self.table_starts, self.tables = first_formula, named, table_starts, tables
+        self.first_formula, self.named = first_formula, named
+        self.table_starts, self.tables = table_starts, tables
         self.first_slot, self.unknown_of, self.place_of = first_slot, unknown_of, place_of
         self.first_value, self.values, self.prior = first_value, values, prior
 

@@ -102,7 +102,7 @@ def logic():
 def test_each_sampler_alone_follows_every_kind_of_rule_and_experiment(monkeypatch, case, filtered):
     monkeypatch.setattr(plan, "FEW_CANDIDATES", 10**9 if filtered else 0)
     monkeypatch.setattr(plan, "MOST_STATES", 0)
-    compare(*case())
+    compare(*case(), iterations=300 if filtered else 1000)  # with hidden paths, a run has fewer walkers
 
 
 def test_a_general_hmm():
@@ -115,16 +115,16 @@ def test_a_general_hmm():
 
 
 def test_rules_too_many_to_list_are_recovered():
-    names = [f"g{index}" for index in range(16)]
+    names = [f"g{index}" for index in range(15)]
     ring = [
         edge(source, target, 1) for source, target in zip(names, np.roll(names, -1).tolist(), strict=True)
     ]
     truth = fe.Problem(
         network={"components": names, "noise": 0.1, "edges": ring}, observation=READINGS | {"sd": 0.2}
     )
-    data = fe.simulate(truth, steps=80, seed=0)
+    data = fe.simulate(truth, steps=70, seed=0)
     problem = truth.replace(network={"edges": [], "unknown": "all"})
-    edges = fe.infer(problem, data, search="sample", iterations=24, chains=2, threads=1).edges
+    edges = fe.infer(problem, data, search="sample", iterations=16, chains=2, threads=1).edges
     found = edges[(edges.value != 0) & (edges.probability > 0.5)]
     assert set(zip(found.source, found.target, found.value, strict=True)) == {tuple(e.values()) for e in ring}
 

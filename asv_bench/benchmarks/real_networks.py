@@ -58,7 +58,7 @@ def forest(problem, data):
 
 
 def fasteeinfer(problem, data):
-    edges = fe.infer(problem, data, search="sample").edges
+    edges = fe.infer(problem, data, search="sample").edges  # warns if the runs did not converge
     present = edges[edges.value != 0].pivot_table("probability", "source", "target", "sum")
     return present.loc[list(problem.components), list(problem.components)].to_numpy()
 
@@ -92,6 +92,5 @@ if __name__ == "__main__":
         for name, method in METHODS.items():
             wall, cpu = time.perf_counter(), time.process_time()
             found = area(method(problem, data), truth)
-            print(
-                f"  {name}: {found:.2f} in {time.perf_counter() - wall:.0f} s ({time.process_time() - cpu:.0f} s of CPU)"
-            )
+            wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+            print(f"  {name}: {found:.2f} in {wall:.0f} s ({cpu:.0f} s of CPU)")

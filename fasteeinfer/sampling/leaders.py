@@ -21,31 +21,41 @@ MOST_EXPANDED = 10**9  # candidates, for classes to be listed member by member
 class Leaders(NamedTuple):
     by_posterior: Ranked
     by_likelihood: Ranked
-    log_evidence: float  # NaN if the runs met too few of the same models; the posteriors are then too high
+    log_evidence: float  # NaN if the runs met too few of the same models; the posteriors are then rough
     attribution: Attribution
 
 
-def leaders(scorer: Scorer, likeness: Likeness, draws: Sequence[Settings], others: Settings) -> Leaders:
-    """From each run's draws, and other candidates that may be better than any of them."""
-    settings = np.unique(np.concatenate([*draws, others]), axis=0, return_inverse=True)
-    candidates, candidate_of = settings[0], settings[1].ravel()
+def leaders(
+    scorer: Scorer, likeness: Likeness, draws: Sequence[Settings], log_marginals: list[Floats]
+) -> Leaders:
+    """From each run's draws, and the consensus of each unknown's likeliest value, which may beat them all."""
+    space, family = likeness.space, likeness.family
+    consensus = np.array([[marginal.argmax() for marginal in log_marginals]], np.int32)
+    met = np.concatenate([*draws, consensus[family.log_prior(consensus) > -np.inf]])
+    candidates, candidate_of = np.unique(met, axis=0, return_inverse=True)
     _, examples, class_of = np.unique(
         likeness.choices(candidates), return_index=True, return_inverse=True, axis=0
     )
     class_of, ends = class_of.ravel(), np.cumsum([len(run) for run in draws])
     visits = np.array(
-        [np.bincount(run, minlength=len(examples)) for run in np.split(class_of[candidate_of], ends)[:-1]]
+        [
+            np.bincount(run, minlength=len(examples))
+            for run in np.split(class_of[candidate_of.ravel()], ends)[:-1]
+        ]
     )
     scores, attribution = _scored(scorer, candidates[examples], log(visits.sum(0)))
     log_total, shared = _log_total(scores[0] + likeness.log_mass(candidates[examples]), visits)
-    space, family = likeness.space, likeness.family
+    heights = scores[0, class_of] + family.log_prior(candidates)
+    if shared < FEWEST_SHARED:  # for want of better, the best model gets the product of its values' chances
+        best = zip(log_marginals, candidates[heights.argmax()], strict=True)
+        log_total = max(log_total, heights.max() - sum(marginal[value] for marginal, value in best))
     if space is not None and family.problem.n_candidates <= MOST_EXPANDED and log_total > -np.inf:
         choices = likeness.choices(candidates[examples]).astype(np.int64)
         tally = Tally(space.classes_of(candidates[examples]), scores[0], scores[1], attribution)
         first, second = (tally.ranked(space, choices, log_total, by) for by in (True, False))
     else:
         scores = scores[:, class_of]
-        log_posterior = scores[0] + family.log_prior(candidates) - np.nan_to_num(log_total)
+        log_posterior = heights - np.nan_to_num(log_total)
         first, second = (_ranked(candidates, scores, log_posterior, by) for by in (log_posterior, scores[0]))
     return Leaders(first, second, log_total if shared >= FEWEST_SHARED else np.nan, attribution)
 

@@ -1,4 +1,4 @@
-"""Candidates with identical dynamics: they share one score, and split their class's mass as the prior does."""
+"""Candidates with identical dynamics: they share a score, and split their class's mass as the prior does."""
 
 import math
 from collections.abc import Callable

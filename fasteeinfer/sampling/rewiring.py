@@ -22,16 +22,15 @@ from fasteeinfer.sampling.population import Walkers
 LEAST_NOISE = 1e-3  # with less, a path is all but fixed by the others', and could hardly move
 SHARPEST = 200.0  # the most log-odds that a reading may carry here; flips are far likelier than that
 TRIES = 12  # proposals in a visit, for each of the target's unknowns
+STRAGGLING = 2.0  # interquartile ranges below the lower quartile
 THREADED_FROM = 2e-3  # seconds
 
 
 class Rewiring:
     @staticmethod
     def suits(problem: Any) -> bool:
-        return (
-            isinstance(problem, Problem)
-            and LEAST_NOISE <= min(problem.noise_levels)
-            and max(problem.noise_levels) <= 1 - LEAST_NOISE
+        return isinstance(problem, Problem) and all(
+            LEAST_NOISE <= level <= 1 - LEAST_NOISE for level in problem.noise_levels
         )
 
     def __init__(self, problem: Problem, data: Data) -> None:
@@ -68,19 +67,28 @@ class Rewiring:
         return self.sweep({"settings": settings, "paths": paths}, 1.0, rng, 1)
 
     def sweep(self, walkers: Walkers, heat: float, rng: Random, threads: int) -> Walkers:
-        """Each walker visits every target, in an order of its own."""
+        """Each walker visits every target, in an order of its own. Its "fits" add up once it is cold."""
         settings, paths = walkers["settings"].copy(), walkers["paths"].copy()
         targets = rng.permuted(np.tile(np.arange(len(self._tries), dtype=np.int32), (len(paths), 1)), axis=1)
         seeds = rng.integers(2**64, size=len(paths), dtype=np.uint64)
         moves = self._moves(heat) if heat else self._cold
         axis = -1 if self._noise_axis is None else self._noise_axis
+        fits = np.empty(len(paths))
 
         def walk(first: int, last: int) -> None:
             shop = _rewiring.Workshop(self._rules, self._evidence, self._actions, self._designs, moves, axis)
-            shop.walk(*(part[first:last] for part in (settings, paths, targets, self._tries[targets], seeds)))
+            shop.walk(*(part[first:last] for part in (settings, paths, targets, seeds, fits)), self._tries)
 
         over_ranges(walk, len(paths), threads if self.seconds * len(paths) > THREADED_FROM else 1)
-        return {"settings": settings, "paths": paths}
+        return {"settings": settings, "paths": paths, "fits": fits if heat else walkers["fits"] + fits}
+
+    @staticmethod
+    def without_stragglers(walkers: Walkers, rng: Random) -> Walkers:
+        """Cooling leaves a few walkers trapped far below the rest. Copies of the others take their places."""
+        lower, upper = np.quantile(walkers["fits"], (0.25, 0.75))
+        sound = walkers["fits"] >= lower - STRAGGLING * (upper - lower)
+        parents = np.where(sound, np.arange(len(sound)), rng.choice(np.flatnonzero(sound), len(sound)))
+        return {name: part[parents] for name, part in walkers.items()}
 
 
 def _evidence(problem: Problem, data: Data) -> Floats:
@@ -90,7 +98,7 @@ def _evidence(problem: Problem, data: Data) -> Floats:
 
 
 def _rules(problem: Problem) -> Any:
-    """The rules as arrays. A *place* is a source, or the one past the last for a bias or a choice of formula."""
+    """The rules as arrays. A *place* is a source, or one past the last for a bias or a choice of formula."""
     names, rules = problem.components, problem.rules
     fixed, edges = np.zeros((len(names), len(names) + 1)), np.zeros(len(names), np.uint32)
     formulas = [rule.formulas if isinstance(rule, LogicRule) else () for rule in rules]

@@ -1,4 +1,4 @@
-"""One run, an iteration at a time: a warm start from hidden paths, tempering, and then the draws that count."""
+"""One run, an iteration at a time: a warm start from hidden paths, tempering, then the draws that count."""
 
 from typing import Any
 
@@ -69,12 +69,13 @@ class Run:
         else:
             heat = max(0.0, 1 - warmth / (COOLING * plan.handover))
             rewired = plan.rewiring.sweep(rewired, heat, rng, self.threads)
+            if state["warmth"] < 1 == warmth:
+                rewired = plan.rewiring.without_stragglers(rewired, rng)
         for name in plan.names:
             if name in scored:
-                since = ((share - plan.handover) / (1 - plan.handover) for share in (state["warmth"], warmth))
-                walkers[name] = self.populations[name].step(
-                    state["walkers"][name], state["pools"][name], *since, rng=rng
-                )
+                here, pool = state["walkers"][name], state["pools"][name]
+                before, after = ((x - plan.handover) / (1 - plan.handover) for x in (state["warmth"], warmth))
+                walkers[name] = self.populations[name].step(here, pool, before, after, rng)
             else:
                 walkers[name] = {"settings": rewired["settings"]}
         changes = {"iteration": iteration, "warmth": warmth, "rewired": rewired, "walkers": walkers}

@@ -5,14 +5,13 @@ import time
 from collections.abc import Sequence
 from functools import cached_property
 from numbers import Integral, Real
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from fasteeinfer.engine.bank import Bank
-from fasteeinfer.engine.space import Settings
-from fasteeinfer.errors import ImpossibleDataError, InputError
-from fasteeinfer.inference.course import course
+from fasteeinfer.errors import InputError
+from fasteeinfer.inference.course import refuse_impossible
 from fasteeinfer.inference.findings import Findings
 from fasteeinfer.logspace import Floats, log
 from fasteeinfer.progress import Tick, silent
@@ -26,7 +25,7 @@ from fasteeinfer.search.job import Job
 CHAINS = 4
 WARM_UP_SHARE = 0.25  # the most of a budget that it may take
 SHORTEST = 300  # iterations after the warm-up before agreement may stop the runs
-SECONDS_PER_CALL, PATIENCE, SECONDS_TO_CONCLUDE = 0.25, 900.0, 2.0  # as `Plan` estimates them, on one core
+SECONDS_PER_CALL, SECONDS_TO_CONCLUDE = 0.3, 3.0  # as `Plan` estimates them, on one core
 
 
 class Sampler:
@@ -52,7 +51,7 @@ class Sampler:
         """The iteration at which a run ends, unless its time runs out or the runs agree first."""
         if self.iterations is not None or self.seconds is not None:
             return self.iterations or math.inf
-        affordable = int(PATIENCE / CHAINS / self.plan.iteration_seconds)
+        affordable = int(self.plan.patience / CHAINS / self.plan.iteration_seconds)
         return self.plan.warm_up + trace.stretch_end(max(affordable, SHORTEST))
 
     def advance(self, part: int, state: State | None, bank: Bank, tick: Tick = silent) -> State:
@@ -98,10 +97,9 @@ class Sampler:
         if self.job.problem.n_candidates > (affordable := SECONDS_TO_CONCLUDE / self.plan.score_seconds):
             each = max(2, int(affordable / len(draws)))
             draws = [run[np.linspace(0, len(run) - 1, min(each, len(run)), dtype=int)] for run in draws]
-        consensus = np.array([[marginal.argmax() for marginal in full]], np.int32)
-        found = leaders(scorer, self._likeness, draws, consensus[bank.family.log_prior(consensus) > -np.inf])
+        found = leaders(scorer, self._likeness, draws, full)
         if found.by_likelihood.log_likelihood[0] == -np.inf:
-            self._refuse(found.by_likelihood.settings, bank)
+            refuse_impossible(self.job, bank)
         return Findings(
             full,
             measured,
@@ -113,16 +111,8 @@ class Sampler:
             self._diagnostics(states, agreements, found.log_evidence),
         )
 
-    def _refuse(self, settings: Settings, bank: Bank) -> NoReturn:
-        alive = (course(self.job, bank, settings[:64]).log_likelihood > -np.inf).any(1)
-        raise ImpossibleDataError(
-            f"{self.job.data.where(int(alive.argmin()))}: no candidate that the sampler met can produce this "
-            "row's measurement and the action that led to it. A noise of 0 or a confidence of 1 allows no "
-            "exceptions."
-        )
-
     def _log_marginals(self, agreement: trace.Agreement) -> list[Floats]:
-        """One imagined draw from the prior keeps a value that was never drawn from being called impossible."""
+        """With one imagined draw from the prior, so that a value never drawn is not called impossible."""
         starts, draws = self._likeness.starts, agreement.draws
         return [
             log((agreement.chances[first:last] * draws + unknown.prior) / (draws + 1))
@@ -136,8 +126,8 @@ class Sampler:
         faults = full.faults() or [f"from the measurements alone, {why}" for why in agreements[-1].faults()]
         if faults:
             warning = (
-                f"The sampler has NOT CONVERGED, so these numbers are not a posterior: {' and '.join(faults)}. "
-                "Give it more time or iterations, or make fewer things unknown."
+                "The sampler has NOT CONVERGED, so these numbers are not a posterior: "
+                f"{', and '.join(faults)}. Give it more time or iterations, or make fewer things unknown."
             )
         notes = [
             f"{len(states)} independent runs differ from their average by at most {full.disagreement:.3f}; "
@@ -151,7 +141,7 @@ class Sampler:
         if math.isnan(log_evidence):
             notes.append(
                 "The runs met few of the same models. The leading models are the best that were drawn, and "
-                "their posteriors are only rough upper bounds: read each unknown's probability instead."
+                "their posteriors are only rough: read each unknown's probability instead."
             )
         return {
             "converged": not faults,
