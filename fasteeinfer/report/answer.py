@@ -125,7 +125,7 @@ def _verdict(claim: Claim, result: "Result") -> str:
     if unconverged(result):
         return "not converged"
     verdict = "supported" if claim.established else "open" if claim.informed else "near its prior"
-    return verdict + ", tied with another value" * claim.tied + ", by the actions alone" * claim.actions_alone
+    return verdict + ", tied" * bool(claim.tied) + "; rests on the actions alone" * claim.actions_alone
 
 
 def models(result: "Result") -> Iterator[Block]:
@@ -139,14 +139,15 @@ def models(result: "Result") -> Iterator[Block]:
     def described(row: dict[str, Any]) -> list[str]:
         if len(names) <= COLUMNS:
             return [spelt(row[name]) for name in names]
-        changes = [f"{label(u)} {spelt(row[u.name])}" for u in every if row[u.name] != rows[0][u.name]]
-        return [listed(changes, 6) or "(spelt out below)"]
+        changes = [f"{label(u)}: {spelt(row[u.name])}" for u in every if row[u.name] != rows[0][u.name]]
+        return [listed(changes, 4, "; ") or "(spelt out below)"]
 
     header = list(map(label, every)) if len(names) <= COLUMNS else ["how it differs from the first"]
     cells = (
-        [r["rank"], *described(r), _small_share(r["posterior"]), f"{r['log_likelihood']:,.2f}"] for r in rows
+        [row["rank"], _small_share(row["posterior"]), f"{row['log_likelihood']:,.2f}", *described(row)]
+        for row in rows
     )
-    yield table(["rank", *header, "posterior", "log-likelihood"], cells, left=1 + len(header))
+    yield table(["rank", "posterior", "log-likelihood", *header], cells, left=0)
     if len(names) > COLUMNS:
         yield from _spelt_out(result.problem, rows[0])
     if any(unknown.kind == "edge" for unknown in every):
@@ -216,7 +217,7 @@ def _belief(row: dict[str, Any]) -> list[Any]:
 
 
 def _beliefs(result: "Result") -> tables.Rows:
-    """Of those who may be biased; where they differ from the inferred model first."""
+    """Of those who may be biased, if any belief differs from the inferred model."""
     found, by_name = result.findings.tables, {claim.unknown.name: claim for claim in claims(result)}
     rows = (row for row in found["accounts"] if row["account"] == "biased")
     biased = {row["experimenter"] for row in rows if row["probability"] > BIAS_WORTH_SHOWING}
@@ -228,4 +229,5 @@ def _beliefs(result: "Result") -> tables.Rows:
             beliefs.append(
                 row | {"statement": statement(claim.unknown, setting), "differs": setting != claim.setting}
             )
-    return sorted(beliefs, key=lambda row: not row["differs"])
+    beliefs.sort(key=lambda row: not row["differs"])
+    return beliefs if beliefs and beliefs[0]["differs"] else []

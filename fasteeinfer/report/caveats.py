@@ -8,7 +8,6 @@ import numpy as np
 from fasteeinfer import __version__
 from fasteeinfer.boolean.problem import Problem
 from fasteeinfer.engine.family import family_of
-from fasteeinfer.explain.fit import Check
 from fasteeinfer.explain.identifiability import identifiability
 from fasteeinfer.report import inputs
 from fasteeinfer.report.best import disputed_rules
@@ -23,8 +22,12 @@ SURPRISES, TWINS = 3, 3
 POLICY_WORK = 1 << 20  # classes x hidden states that are worth solving again
 
 
-def fit(part: Result, check: Check) -> Iterator[Block]:
+def fit(part: Result, whole: Result) -> Iterator[Block]:
+    """Of `part`, an excerpt of `whole`."""
+    check = part.check()
     yield "Probabilities only compare the candidates with each other. This asks whether any will do."
+    if part is not whole:
+        yield f"It covers the first {len(part.data):,} of {len(whole.data):,} steps."
     yield check.verdict if check.fits else Alert(check.verdict)
     rows = [
         [
@@ -78,7 +81,7 @@ def _twins(result: Result) -> Iterator[Block]:
         members = factor.members(factor.class_of[factor.grid[tuple(own)]])
         others = [
             " and ".join(
-                f"{label(unknowns[i])} {spelt(unknowns[i].values[option[i]])}"
+                f"{label(unknowns[i])}: {spelt(unknowns[i].values[option[i]])}"
                 for i in np.flatnonzero(option != own)
             )
             for option in factor.options[members[: TWINS + 1]]

@@ -9,7 +9,7 @@ from fasteeinfer.boolean.logic import Formula
 from fasteeinfer.boolean.problem import Problem
 from fasteeinfer.boolean.rules import LogicRule
 from fasteeinfer.inference import tables
-from fasteeinfer.report.wording import spelt
+from fasteeinfer.report.wording import listed, spelt
 from fasteeinfer.unknowns import Unknown
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class Claim(NamedTuple):
     unknown: Unknown
     setting: int
     chances: np.ndarray  # of each value
-    tied: bool  # another value is as likely
+    tied: list[int]  # other settings that are as likely
     informed: bool  # the data changed the odds of some value substantially
     from_measurements: float
     from_actions: float
@@ -55,7 +55,8 @@ class Claim(NamedTuple):
 
     @property
     def statement(self) -> str:
-        return statement(self.unknown, self.setting)
+        settings = [self.setting, *self.tied]
+        return listed([statement(self.unknown, each) for each in settings], 3, "; or ")
 
 
 class Edge(NamedTuple):
@@ -72,7 +73,7 @@ def unconverged(result: "Result") -> str | None:
 
 
 def label(unknown: Unknown) -> str:
-    return f"{unknown.source}\N{RIGHTWARDS ARROW}{unknown.target}" if unknown.kind == "edge" else unknown.name
+    return f"{unknown.source} → {unknown.target}" if unknown.kind == "edge" else unknown.name
 
 
 def statement(unknown: Unknown, setting: int) -> str:
@@ -97,11 +98,11 @@ def claims(result: "Result") -> list[Claim]:
     found = []
     for position, unknown in enumerate(result.problem.unknowns):
         chances = np.minimum(np.exp(result.findings.log_marginals[position]), 1)
-        row, *others = rows[unknown.name]
+        row = rows[unknown.name][0]
         informed = np.abs(_gains(chances, unknown)).max() >= tables.SUBSTANTIAL
         split = row["from_measurements"], row["from_actions"], row["actions_alone"]
-        setting = unknown.values.index(row["value"])
-        found.append(Claim(position, unknown, setting, chances, bool(others), bool(informed), *split))
+        setting, *tied = (unknown.values.index(each["value"]) for each in rows[unknown.name])
+        found.append(Claim(position, unknown, setting, chances, tied, bool(informed), *split))
     return sorted(found, key=_dullness)
 
 

@@ -15,7 +15,7 @@ from fasteeinfer.report.claims import Claim
 from fasteeinfer.result import Result
 
 ROWS = 30, 5_000  # the least and most in an excerpt
-EXCERPT_WORK = 1 << 24  # rows x hidden states
+EXCERPT_WORK = 1 << 25  # rows x hidden states
 MOST_ROWS = 20_000  # in a history
 STAGES = 20, 150
 MOST_CANDIDATES = 100_000

@@ -7,6 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fasteeinfer.boolean.problem import Problem
+from fasteeinfer.errors import TooLargeError
 from fasteeinfer.files.atomic import replacing
 from fasteeinfer.report import answer
 from fasteeinfer.report.blocks import Alert, Block, Section, section, shown
@@ -28,24 +29,31 @@ def _sections(result: Result) -> Iterator[Section]:
     from fasteeinfer.report.history import excerpt
 
     problem, part = result.problem, excerpt(result)
-    check = part.check()
-    misfit = [] if check.fits or unconverged(result) else [Alert(f"Read this with care. {check.verdict}")]
-    extent: list[Block] = [f"This covers the first {len(part.data):,} of {len(result.data):,} steps."]
+    fit = _affordable("Does any candidate fit?", caveats.fit(part, result))
+    misfit = [block for block in fit.blocks if isinstance(block, Alert) and not unconverged(result)]
     yield section("The answer", [*misfit, *answer.answer(result), *answer.chooser(result)])
     if isinstance(problem, Problem):
         yield section("The network", pictures.network(result))
     if problem.unknowns:
         yield section("Each unknown", answer.unknowns(result))
         yield section("Ranked models", answer.models(result))
-        yield section("Evidence over time", pictures.evidence(result))
-    yield section("The data and the hidden states", pictures.states(part, result))
+        yield _affordable("Evidence over time", pictures.evidence(result))
+    yield _affordable("The data and the hidden states", pictures.states(part, result))
     if problem.has_actions:
         yield section("Who chose the actions", answer.experimenters(result))
-    yield section("Does any candidate fit?", [*caveats.fit(part, check), *extent * (part is not result)])
+    yield fit
     if problem.unknowns:
-        yield section("What cannot be told apart", caveats.ambiguities(result))
+        yield _affordable("What cannot be told apart", caveats.ambiguities(result))
     yield section("Parameters", caveats.parameters(result))
     yield section("How the run was made", caveats.provenance(result))
+
+
+def _affordable(title: str, blocks: Iterator[Block]) -> Section:
+    """A part that does not fit in memory does not cost the rest of the page."""
+    try:
+        return section(title, blocks)
+    except TooLargeError as error:
+        return section(title, [f"Left out: {error}."])
 
 
 def save_page(result: Result, path: str | os.PathLike[str]) -> None:

@@ -16,8 +16,8 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{number} {noun if count == 1 else plural or noun + 's'}"
 
 
-def listed(items: list[str], most: int = 12) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+def listed(items: list[str], most: int = 12, between: str = ", ") -> str:
+    return between.join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
 
 
 def shortened(name: Any, most: int = 32) -> str:
