@@ -13,7 +13,7 @@ from fasteeinfer.engine.space import Factor, Settings, Space
 from fasteeinfer.logspace import Floats
 
 LISTED_OPTIONS, LISTED_ENTRIES = 60_000, 1 << 26  # of one rule: its settings, and their truth tables' rows
-MOST_REMEMBERED = 500_000
+MOST_REMEMBERED = 100_000
 
 
 class Likeness:

@@ -50,6 +50,8 @@ class Run:
     def start(self) -> State:
         rng, plan = self._random(0), self.plan
         settings = self.moves.start(plan.walkers, rng)
+        for population in self.populations.values():  # so that compiling is not charged to a time budget
+            population.scorer.score(settings[:1], population.tick)
         return {
             "iteration": 0,
             "warmth": 0.0,

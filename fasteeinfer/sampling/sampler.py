@@ -56,10 +56,12 @@ class Sampler:
 
     def advance(self, part: int, state: State | None, bank: Bank, tick: Tick = silent) -> State:
         """A run's next state, a fraction of a second later. None starts the run."""
+        now, work = state or {"seconds": 0.0, "progress": 0.0}, 0.0
         run = Run(
             self.job, part, self.plan, self._likeness, self._memos, bank, lambda _: tick(now["progress"])
         )
-        now, work = state or run.start() | {"seconds": 0.0, "progress": 0.0}, 0.0
+        if state is None:
+            now = now | run.start()
         while now["progress"] < 1 and work < SECONDS_PER_CALL:
             began, iteration = time.perf_counter(), now["iteration"] + 1
             used = max(iteration / self._last, now["seconds"] * self.parts / (self.seconds or math.inf))
