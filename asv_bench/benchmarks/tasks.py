@@ -49,7 +49,7 @@ def solution(name):
 
 
 class Online:
-    params, param_names = (["gut", "d12"], ["exact", "robust"]), ("workload", "likelihood")
+    params, param_names = (["p53", "gut"], ["exact", "robust"]), ("workload", "likelihood")
     number, repeat, rounds, warmup_time, timeout = 99, 10, 1, 0, 300  # the steps that `setup` leaves
 
     def setup(self, name, likelihood):
