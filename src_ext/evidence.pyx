@@ -1,6 +1,7 @@
 """Scales the update vector (14) so that the filter's products stay in range."""
 
 from libc.math cimport INFINITY, exp
+from libc.stdint cimport int32_t
 
 
 def rescale(double[:, :, ::1] densities, bint keep_logs, double[::1] removed):
@@ -29,3 +30,11 @@ def rescale(double[:, :, ::1] densities, bint keep_logs, double[::1] removed):
                 product += low
             least = min(least, product)
     return least
+
+
+def add_by_slot(double[:, ::1] totals, const int32_t[:] slots, const double[:, :] removed):
+    """As `numpy.add.at`, which alone would take a fifth of an online update."""
+    cdef Py_ssize_t step, column
+    for step in range(slots.shape[0]):
+        for column in range(totals.shape[1]):
+            totals[slots[step], column] += removed[step, min(column, removed.shape[1] - 1)]

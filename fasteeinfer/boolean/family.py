@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -92,8 +93,8 @@ class BooleanFamily(Family):
         self, tables: Sequence[NDArray[np.uint8]], rows: NDArray[np.int64], levels: NDArray[np.integer] | None
     ) -> Iterator[tuple[NDArray[np.intp], Networks]]:
         joined = np.concatenate(tables, axis=None).astype(np.uint8, copy=False)
-        sizes = np.array([(table.shape[1], table.size) for table in tables]).T
-        starts = rows * sizes[0] + (sizes[1].cumsum() - sizes[1])
+        starts = rows * [table.shape[1] for table in tables]
+        starts += [0, *accumulate(table.size for table in tables[:-1])]
         if self._noise_axis is None or levels is None:
             yield np.arange(len(rows)), Networks(joined, starts, noise_level(self.problem, ()))
             return
@@ -137,7 +138,8 @@ class BooleanFamily(Family):
         for last, arrays in parts[:-1]:
             for field, array in zip(("base", "first_state", "first_point"), arrays, strict=True):
                 blocks[field][last:] += len(array)
-        program, examples, points = map(np.concatenate, zip(*(arrays for _, arrays in parts), strict=True))
+        columns = zip(*(arrays for _, arrays in parts), strict=True)
+        program, examples, points = parts[0][1] if len(parts) == 1 else map(np.concatenate, columns)
         dynamics = Dynamics(DIAGRAM, len(actions), self._d, blocks, program, _NO_ENTRIES)
         flips = self.problem.flip_probabilities(models.noise)
         return BooleanChunk(dynamics, count, WIDTH, examples, state_of, self.problem, points, flips, actions)

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from fasteeinfer import _evidence
 from fasteeinfer.engine.family import WORK_PER_CALL, WORK_PER_THREAD, Chunk, Readings
 from fasteeinfer.engine.series import Series
 from fasteeinfer.kernels.filter import (
     CARRIED,
+    SKIPPED,
     SLOT,
     UNDERFLOWED,
-    WANTED,
     Experts,
     Steps,
     Tracks,
@@ -46,7 +47,7 @@ class Filters:
         self.tracks = Tracks(
             allocate(runs, states, arithmetic=arithmetic),
             allocate(runs, blocks, CARRIED, arithmetic=arithmetic),
-            np.full((runs, blocks), WANTED, np.uint8),
+            np.zeros((runs, blocks), np.uint8),
             allocate(runs, slots, 2, blocks),
         )
         self._logs = arithmetic != "plain"
@@ -72,10 +73,7 @@ class Filters:
         )
         if evidence.removed.shape[1] > self._removed.shape[1]:
             self._removed = self._removed.repeat(evidence.removed.shape[1], 1)
-        if len(table) == 1:  # `add.at` would be a tenth of an online update
-            self._removed[table[0, SLOT]] += evidence.removed[0]
-        else:
-            np.add.at(self._removed, table[:, SLOT], evidence.removed)
+        _evidence.add_by_slot(self._removed, table[:, SLOT], evidence.removed)
         return max(1, EVIDENCE_ENTRIES * len(table) // evidence.table.size)
 
     def run(self, series: Series, tick: Tick = silent) -> None:
@@ -113,7 +111,7 @@ def filter_series(
         if filters.any_underflowed():
             unsafe = filters.tracks.status == UNDERFLOWED
             filters = Filters(chunk, some, series.conditions, series.slots, threads, "log")
-            filters.tracks.status[:] = unsafe
+            filters.tracks.status[~unsafe] = SKIPPED
             filters.run(series, part)
             again = unsafe.repeat(chunk.width, 1)[:, None, None, : chunk.count]
             found = np.where(again, filters.scores(), found)

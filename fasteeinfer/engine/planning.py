@@ -15,7 +15,7 @@ from fasteeinfer.resources import require_memory
 
 TIE = 1e-6  # of the reward's range: actions this close to the best are all best
 POLICIES = {"epsilon-greedy": policy.EPSILON_GREEDY, "softmax": policy.SOFTMAX}
-FEW_SWEEPS, USUAL_SWEEPS = 20, 200  # guesses, for threading and for progress
+FEW_SWEEPS, USUAL_SWEEPS = 30, 200  # guesses, for threading and for progress
 
 
 def tie(goal: Goal) -> float:
@@ -41,7 +41,7 @@ def solve_chunk(
             *chunk.rewards(goal), float(goal.discount), tie(goal), error, expert.tolerance or 0.0
         )
         iterate = Iterate(allocate(states), allocate(blocks), np.zeros(blocks, np.int64), goal_q)
-        while (done := iterate.sweeps.max()) != SOLVED:
+        while (done := max(iterate.sweeps.tolist())) != SOLVED:
             tick(done / (done + USUAL_SWEEPS))
             sweep("plain", threads, chunk.dynamics, scratch, decision, iterate, budget)
     return q

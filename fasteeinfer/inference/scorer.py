@@ -37,11 +37,15 @@ class Scores(NamedTuple):
 
     @property
     def log_likelihood(self) -> Floats:
-        return np.asarray(self.by_experimenter[:, -1].sum(0))
+        return _total(self.by_experimenter)
 
     @property
     def transition(self) -> Floats:
-        return np.asarray(self.transitions[:, -1].sum(0))
+        return _total(self.transitions)
+
+
+def _total(by_experimenter: Floats) -> Floats:
+    return by_experimenter[0, -1] if len(by_experimenter) == 1 else by_experimenter[:, -1].sum(0)
 
 
 class Scorer:
@@ -93,7 +97,7 @@ class Scorer:
         for number, name in enumerate(self.names):
             stated = expert.confidence_by_name.get(name, expert.confidence)
             by_value.setdefault(stated if method.confidence is None else method.confidence, []).append(number)
-        choices = int(np.bincount(owner_of, self.data.chosen).max())
+        choices = int(np.bincount(owner_of, self.data.chosen).max()) if None in by_value else 0
         actions = len(self.data.action_names)
         return [
             Panel(

@@ -42,7 +42,7 @@ UNRECORDED = -1
 SCALE, LEAST_CHOICE, LEAST_TOTAL, LEAST_PRODUCT, CARRIED = range(5)
 SAFE_EXPONENT = -650.0
 SMALL_PRODUCT = 1e-22  # scores are multiplied up to this before their logarithm is taken
-WANTED, UNDERFLOWED = 1, 2
+WANTED, SKIPPED, UNDERFLOWED = range(3)
 
 
 class Experts(NamedTuple):
@@ -68,7 +68,7 @@ class Tracks(NamedTuple):
 
     beliefs: NDArray[np.void]  # [run, state], not normalised
     carried: NDArray[np.void]  # [run, block, CARRIED]
-    status: NDArray[np.uint8]  # [run, block]: 0 skips it
+    status: NDArray[np.uint8]  # [run, block]
     scores: NDArray[np.void]  # [run, slot, transition or expert, block], added to
 
 
@@ -231,7 +231,7 @@ def _filter_blocks(
     unit = claim_unit(desk)
     while unit < runs * blocks:
         index, number = unit // runs, unit % runs
-        if tracks.status[number, index]:
+        if tracks.status[number, index] != SKIPPED:
             _filter_block(desk, dynamics.blocks[index], index, number, experts, steps, tracks)
         unit = claim_unit(desk)
     help_others(desk, threads)

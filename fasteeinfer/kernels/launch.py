@@ -15,11 +15,14 @@ import numba
 from llvmlite import binding
 from numba.core import event
 
+_config: Any = numba.config
+_njit: Any = numba.njit  # its stubs leave out the options used here
+
 
 def inner(function: Any, forceinline: bool = False) -> Any:
     """Compile a function that allocates nothing and that only kernels call."""
     options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    dispatcher = numba.njit(forceinline=forceinline, **options)(function)
+    dispatcher = _njit(forceinline=forceinline, **options)(function)
     resolve = dispatcher.get_call_template
 
     def widened(kind: Any) -> Any:  # or Numba compiles a copy for each constant and each integer width
@@ -71,7 +74,7 @@ def _fingerprint(module: str) -> str:
     """Of a module, all that it imports, and the processor. Numba's own key misses edits to callees."""
     source = Path(__file__).with_name(f"{module}.py").read_text(encoding="utf-8")
     imported = re.findall(r"^from fasteeinfer\.kernels(?:\.| import )(\w+)", source, re.MULTILINE)
-    processor = binding.get_host_cpu_name(), numba.config.CPU_NAME, numba.config.CPU_FEATURES
+    processor = binding.get_host_cpu_name(), _config.CPU_NAME, _config.CPU_FEATURES
     return hashlib.sha256(repr((source, [*map(_fingerprint, imported)], processor)).encode()).hexdigest()[:12]
 
 
@@ -91,8 +94,8 @@ class Kernel:
         if threads == 1 or not _Pool.usable or not _Pool.lock.acquire(blocking=False):
             return version(1, *arguments)
         try:
-            if threads >= numba.config.NUMBA_NUM_THREADS:
-                return version(numba.config.NUMBA_NUM_THREADS, *arguments)
+            if threads >= _config.NUMBA_NUM_THREADS:
+                return version(_config.NUMBA_NUM_THREADS, *arguments)
             before = numba.get_num_threads()
             numba.set_num_threads(threads)
             try:
@@ -105,7 +108,7 @@ class Kernel:
     def _compile(self, arithmetic: str, arguments: tuple[Any, ...]) -> Any:
         twin = FunctionType(self._function.__code__, self._function.__globals__)
         twin.__qualname__ += f"_{arithmetic}_{_fingerprint(self._function.__module__.rpartition('.')[2])}"
-        version = numba.njit(parallel=self._parallel, nogil=True, no_cfunc_wrapper=True)(twin)
+        version = _njit(parallel=self._parallel, nogil=True, no_cfunc_wrapper=True)(twin)
         with suppress(RuntimeError):  # nowhere to write: compile each time
             version.enable_caching()
         signature = tuple(map(numba.typeof, arguments))
@@ -113,7 +116,7 @@ class Kernel:
             try:
                 version.compile(signature)
             except OSError:  # the cache could not be read or saved
-                version = version if version.signatures else numba.njit(**version.targetoptions)(twin)
+                version = version if version.signatures else _njit(**version.targetoptions)(twin)
                 version.compile(signature)
         version.disable_compile()
         self._versions[arithmetic] = version

@@ -19,7 +19,7 @@ DTYPES = {name: np.dtype([(name, np.float64, WIDTH)]) for name in ("plain", "log
 def allocate(*shape: int, arithmetic: str = "plain") -> NDArray[np.void]:
     """Zero-filled lanes, each on its own cache line."""
     raw = np.zeros((math.prod(shape) + 1) * LANE_BYTES, np.uint8)
-    return np.ndarray(shape, DTYPES[arithmetic], raw, -addressof(c_char.from_buffer(raw)) % LANE_BYTES)
+    return np.ndarray(shape, DTYPES[arithmetic], raw, -addressof(c_char.from_buffer(raw.data)) % LANE_BYTES)
 
 
 def numbers(lanes: NDArray[np.void]) -> NDArray[np.float64]:
