@@ -75,8 +75,8 @@ def _accounts(
     if result.likelihood == "conventional":
         return {}
     # Of accounts that are tied, the first listed is the plainest.
-    rows = sorted(result.findings.tables["accounts"][::-1], key=lambda row: round(row["probability"], 9))
-    likeliest = {row["experimenter"]: row["account"] for row in rows}
+    rows = sorted(result.findings.tables["accounts"], key=lambda row: -round(row["probability"], 9))
+    likeliest = {row["experimenter"]: row["account"] for row in reversed(rows)}
     if likeliest and set(likeliest.values()) == {"protocol"}:
         return dict.fromkeys(likeliest, Account("protocol"))
     accounts = {}
