@@ -1,5 +1,6 @@
 """The report and the network file, which `infer` and `merge` both offer."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -43,4 +44,6 @@ def write(result: Any, report: Path | None, network: Path | None) -> None:
         except InputError as error:
             raise InputError(f"{network} was not written: {error}") from None
         best.save(network)
-        click.echo(" ".join([f"Wrote the best network to {network}.", *cautions]), err=True)
+        posterior = math.exp(result.findings.by_posterior.log_posterior[0])
+        done = f"Wrote the best network, whose posterior is {posterior:.2g}, to {network}."
+        click.echo(" ".join([done, *cautions]), err=True)

@@ -106,7 +106,7 @@ def _key(ax: Axes, drawn: list[Edge], unmodelled: bool, crowded: bool) -> None:
         entries["given, not inferred"] = Line2D([], [], color=GIVEN, linewidth=1.1)
     if unmodelled:
         entries["input or driver"] = Line2D([], [], color="0.25", marker="o", ls="", ms=8, mfc="white")
-    place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.15 * crowded), "ncols": 4}
+    place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.15 * crowded), "ncols": 3}
     legend(ax, list(entries.values()), list(entries), **place)
 
 

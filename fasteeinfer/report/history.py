@@ -45,15 +45,22 @@ def excerpt(result: Result) -> Result:
     return narrowed(result, result.data.head(rows))
 
 
+def can_score_all(result: Result) -> bool:
+    """Whether a history can afford to go through every class again."""
+    if result.problem.n_candidates > MOST_CANDIDATES:
+        return False
+    family, rows = family_of(result.problem), min(len(result.data), MOST_ROWS)
+    size = family.space.size
+    return size * STAGES[0] <= MOST_SCORES and size * family.n_states * rows <= MOST_WORK
+
+
 def history(result: Result, claims: list[Claim]) -> History:
     """The probability of each claim as the rows arrive."""
     bank, data = Bank(result.problem, result.threads), result.data.head(MOST_ROWS)
-    length = len(data)
-    size = bank.family.space.size if result.problem.n_candidates <= MOST_CANDIDATES else np.inf
-    marginal = size * STAGES[0] <= MOST_SCORES and size * bank.family.n_states * length <= MOST_WORK
-    count = int(np.clip(MOST_SCORES // size, *STAGES)) if marginal else STAGES[1]
-    ends = np.unique(np.linspace(0, length, count + 1).round().astype(int))
-    stages = np.searchsorted(ends[1:], np.arange(length), side="right")
+    marginal = can_score_all(result)
+    count = int(np.clip(MOST_SCORES // bank.family.space.size, *STAGES)) if marginal else STAGES[1]
+    ends = np.unique(np.linspace(0, len(data), count + 1).round().astype(int))
+    stages = np.searchsorted(ends[1:], np.arange(len(data)), side="right")
     scorer = Scorer(bank, data, result.job.method, result.job.believed, stages)
     chances = _marginal(scorer, claims) if marginal else _conditional(scorer, claims, result)
     return History(ends, chances, marginal)

@@ -15,7 +15,7 @@ from fasteeinfer.report.blocks import Alert, Block, Bullets, Section, Table, sec
 from fasteeinfer.report.wording import counted, listed, shortened
 from fasteeinfer.resources import available_memory, thread_count
 from fasteeinfer.search import cost
-from fasteeinfer.search.job import check_data
+from fasteeinfer.search.job import Job, check_data, is_complete
 
 TRAJECTORIES, FIRST_ROWS, FIRST_COLUMNS = 12, 5, 4
 MOST_GAPS = 0.2  # in the drivers' readings
@@ -177,13 +177,33 @@ def cost_section(problem: Any, data: Data | None, likelihood: str | None, thread
         data = Data.from_arrays(problem, blank, [0] * USUAL_STEPS if problem.has_actions else None)
     found, threads = cost.estimate(problem, data, method, threads), thread_count(threads)
     time = "under a second" if found.seconds < 1 else f"about {cost.duration(found.seconds)}"
+    time += f" on {counted(threads, 'thread')}"
+    if found.search == "sample":
+        least, most = map(cost.duration, _sampling_seconds(problem, data, method))
+        time = (
+            f"{least} of one core's work at least, and {most} if the chains never agree (--seconds caps it)"
+        )
     blocks += [
         f"The {method.likelihood} likelihood. {found.reason}",
-        f"Expected time: {time} on {counted(threads, 'thread')}. Memory: {found.memory / 1e9:.1f} GB.",
+        f"Expected time: {time}. Memory: {found.memory / 1e9:.1f} GB.",
         "That is good to a factor of a few, and leaves out the first compile and estimating parameters.",
     ]
-    if found.search == "sample":
-        blocks.append("A sampler runs until its chains agree, which may take longer: --seconds caps it.")
     if found.memory > (free := available_memory()):
         blocks.append(Alert(f"Only {free / 1e9:.1f} GB of memory is free."))
     return section("Inference", blocks)
+
+
+def _sampling_seconds(problem: Any, data: Data, method: Method) -> tuple[float, float]:
+    """The least and most, by the sampler's own plan. Values yet to be estimated do not change it."""
+    from fasteeinfer.sampling.plan import Plan
+    from fasteeinfer.sampling.sampler import CHAINS, SHORTEST
+
+    if not is_complete(problem):
+        problem = problem.replace(observation=None, data=None).replace(
+            observation={"baseline": 0, "shift": 1, "sd": 1},
+            network={} if problem.noise_levels else {"noise": 0.05},
+        )
+    plan = Plan(Job(problem, data, method, 0, None))
+    warm_up, rest = (CHAINS * count * plan.iteration_seconds for count in (plan.warm_up, SHORTEST))
+    warm_up *= 1 - plan.handover
+    return warm_up + rest, warm_up + max(rest, plan.patience)

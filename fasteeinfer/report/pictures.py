@@ -17,7 +17,7 @@ from fasteeinfer.plots import networks
 from fasteeinfer.plots.style import STYLE, canvas
 from fasteeinfer.plots.trajectories import LOGARITHMIC, STEPS, Lanes
 from fasteeinfer.report.blocks import Block, Picture
-from fasteeinfer.report.history import narrowed
+from fasteeinfer.report.history import can_score_all, narrowed
 from fasteeinfer.result import Result
 
 WIDTH = 9.0  # inches
@@ -52,6 +52,11 @@ def network(result: Result) -> Iterator[Block]:
 
 
 def evidence(result: Result) -> Iterator[Block]:
+    if not can_score_all(result):
+        yield (
+            "The candidates are too many to follow, so each line takes the rest of the first model as known. "
+            "It shows where the evidence comes from, and may end higher than the probability given above."
+        )
     yield picture(
         lambda figure: plots.evidence(result, figure.subplots()),
         2.8,
