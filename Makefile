@@ -4,10 +4,10 @@ BIN := $(CURDIR)/.venv/bin
 PIP := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
 
 # The smallest case of each kind of timing. docs/benchmarks.md lists what this leaves out.
-QUICK := --bench "'(gut|small)'" --bench "^scaling\..*time_infer\((4|9|100)\)" \
+QUICK := --bench "'(gut|small)'" --bench "^scaling\..*time_infer\((4, 0|9|100)\)" \
          --bench "^tabular\..*\(4, ('fasteeinfer'|1)\)"
 
-.PHONY: demo install test lint bench-quick dist clean
+.PHONY: demo install test lint lint-rules lint-format lint-types bench-quick dist clean
 .PRECIOUS: .venv/with-%
 
 demo: .venv/built
@@ -23,9 +23,15 @@ install: .venv/built
 test: .venv/with-test
 	.venv/bin/python -m pytest
 
-lint: .venv/with-lint
-	.venv/bin/ruff check .
+lint: lint-rules lint-format lint-types
+
+lint-rules: .venv/with-lint
+	.venv/bin/ruff check --output-format concise .
+
+lint-format: .venv/with-lint
 	.venv/bin/ruff format --check .
+
+lint-types: .venv/with-lint
 	.venv/bin/mypy
 
 bench-quick: .venv/with-bench

@@ -7,11 +7,13 @@ import numpy as np
 from . import workloads
 from .workloads import Fresh, Workload
 
+DRAWS = [0, 1, 2]
+
 
 @cache
-def with_components(components):
-    """9 candidates and 100 steps."""
-    return Workload(workloads.network(components, 2))
+def with_components(components, draw):
+    """9 candidates and 100 steps. The cost varies with the network's image, so several are drawn."""
+    return Workload(workloads.network(components, 2, draw=draw))
 
 
 @cache
@@ -27,18 +29,18 @@ def with_steps(steps):
 
 
 class _Growth(Fresh):
-    def setup(self, size):
-        self.prepare(self.workload(size))
+    def setup(self, *size):
+        self.prepare(self.workload(*size))
 
-    def time_infer(self, size):
+    def time_infer(self, *size):
         self.infer()
 
-    def peakmem_infer(self, size):
+    def peakmem_infer(self, *size):
         self.infer()
 
 
 class Components(_Growth):
-    params, param_names = [4, 8, 12, 16, 20, 22, 24], ("components",)
+    params, param_names = ([4, 8, 12, 16, 20, 22, 24], DRAWS), ("components", "draw")
     workload = staticmethod(with_components)
 
 

@@ -12,12 +12,12 @@ SEED = 0
 EXPERT_UP_TO = 12  # components; beyond it a coin chooses the actions, so that set-up solves nothing
 
 
-def network(components, unknown, *, large_image=False):
+def network(components, unknown, *, draw=0, large_image=False):
     """Tables for a random threshold network with three regulators a component, and 3^unknown candidates.
 
     With `large_image` it is a ring, whose true rules map the states one to one, so that none can be lumped.
     """
-    rng, names = np.random.default_rng([SEED, components]), [f"g{index}" for index in range(components)]
+    rng, names = np.random.default_rng([SEED, components, draw]), [f"g{index}" for index in range(components)]
     if large_image:
         edges = [{"source": names[i - 1], "target": name, "weight": 1} for i, name in enumerate(names)]
     else:
