@@ -46,6 +46,7 @@ def evidence(result: "Result", ax: Axes | None = None, *, unknowns: Sequence[str
     if len(borders) <= MOST_BORDERS:
         ax.vlines(borders, 0, 1, color="0.8", linewidth=0.8, zorder=1)
     ax.grid(False, axis="x")
+    ax.locator_params("x", integer=True)
     ax.set(
         xlabel="Steps read" + ", one trajectory after another" * bool(len(borders)) + part,
         ylabel="Probability" + ", given the\nrest of the first model" * (not found.marginal),

@@ -55,7 +55,7 @@ def evidence(result: Result) -> Iterator[Block]:
     if not can_score_all(result):
         yield (
             "The candidates are too many to follow, so each line takes the rest of the first model as known. "
-            "It shows where the evidence comes from, and may end higher than the probability given above."
+            "It shows where the evidence comes from, and need not end at the probability given above."
         )
     yield picture(
         lambda figure: plots.evidence(result, figure.subplots()),
