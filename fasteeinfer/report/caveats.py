@@ -19,6 +19,7 @@ from fasteeinfer.result import Result
 from fasteeinfer.sampling.likeness import Likeness
 
 SURPRISES, TWINS = 3, 3
+PROSE = "warning", "notes"  # diagnostics that the page shows as sentences
 POLICY_WORK = 1 << 20  # classes x hidden states that are worth solving again
 
 
@@ -142,7 +143,7 @@ def provenance(result: Result) -> Iterator[Block]:
         "search": result.search,
         "seed": result.seed,
         "log evidence": evidence,
-        **{name.replace("_", " "): value for name, value in result.diagnostics.items() if name != "warning"},
+        **{name.replace("_", " "): value for name, value in result.diagnostics.items() if name not in PROSE},
         "fasteeinfer": __version__,
     }
     rows = (
