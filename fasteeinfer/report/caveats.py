@@ -150,7 +150,8 @@ def provenance(result: Result) -> Iterator[Block]:
         [key, f"{v:.4g}" if isinstance(v, float) else str(v)] for key, v in facts.items() if v is not None
     )
     yield table(["setting", "value"], rows, left=2)
-    yield Bullets([note[:1].upper() + note[1:] for note in result.notes])
+    notes = *result.notes, *result.diagnostics.get("notes", ())
+    yield Bullets([note[:1].upper() + note[1:] for note in notes])
     yield from inputs.problem_blocks(result.problem)
     yield inputs.size(result.data)
     yield inputs.trajectories(result.data)
