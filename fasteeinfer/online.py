@@ -1,6 +1,5 @@
 """Algorithm 1's online step: an inference that takes the data as they arrive."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -30,31 +29,41 @@ class _History:
 
     def __init__(self, problem: Any) -> None:
         self.problem = problem
+        self.symbols: tuple[str, ...] = getattr(problem, "symbols", None) or ()
+        self.has_depths: bool | None = None  # the first measurement decides
         self.rows: list[tuple[int, bool, Floats, float | None]] = []  # the action that led to it, first
         self.trajectories: list[tuple[int, str | None, str | None]] = []  # first row, experimenter, condition
 
     def readings(self, measurement: Any, depth: float | None) -> Readings:
         problem, names = self.problem, self.problem.components
-        if isinstance(measurement, str):
-            one_of(measurement, symbols := getattr(problem, "symbols", None) or (), "symbol")
-            measurement = symbols.index(measurement)
-        elif measurement is None or isinstance(measurement, Mapping) or hasattr(measurement, "keys"):
+        if measurement is None or hasattr(measurement, "keys"):
             named = {} if measurement is None else dict(measurement)
             for name in named:
                 one_of(name, names, "component")
             measurement = [named.get(name) for name in names]
+        if self.symbols:
+            measurement = [self._index(cell) for cell in np.ravel(np.array(measurement, object))]
         try:
             values = np.array(measurement, np.float64).reshape(1, len(names))
         except (TypeError, ValueError):
             raise InputError(
                 f"a measurement is a number for each of {', '.join(names)}, not {measurement!r}"
             ) from None
-        if depth is not None and not 0 < depth < np.inf:
-            raise InputError(f"a depth must be above 0, not {depth!r}")
-        if self.rows and (depth is None) != (self.rows[0][3] is None) and not np.isnan(values).all():
-            raise InputError("give a depth with `start` and with every measurement, or with none")
+        if depth is not None and not (isinstance(depth, int | float | np.number) and 0 < depth < np.inf):
+            raise InputError(f"a depth must be a number above 0, not {depth!r}")
         problem.observation.check(_Row(self, values))
+        if self.has_depths != (depth is not None) and not np.isnan(values).all():
+            if self.has_depths is not None:
+                raise InputError("give a depth with every measurement, or with none")
+            self.has_depths = depth is not None
         return Readings(values, None if depth is None else np.array([depth], np.float64))
+
+    def _index(self, cell: Any) -> Any:
+        """A text is a symbol, even if it spells a number; a number is a symbol's index."""
+        if not isinstance(cell, str):
+            return cell
+        one_of(cell, self.symbols, "symbol")
+        return self.symbols.index(cell)
 
     def data(self) -> Data:
         blank = NO_ACTION, False, np.full((1, len(self.problem.components)), np.nan), None
@@ -74,9 +83,9 @@ class _History:
             tuple(map(str, range(1, len(firsts) + 1))),
             tuple(name or "" for name in experimenters) if named else None,
             conditions if any(conditions) else None,
-            None if depths[0] is None else np.array([depth or 1.0 for depth in depths]),
+            np.array([depth or 1.0 for depth in depths]) if self.has_depths else None,
             source="online data",
-            symbols=getattr(self.problem, "symbols", None),
+            symbols=self.symbols or None,
         )
 
 
@@ -86,7 +95,7 @@ class _Row:
     def __init__(self, history: _History, values: Floats) -> None:
         self.history, self.values, self.columns = history, values, history.problem.components
         self.depth = self.labels = None
-        self.symbols = getattr(history.problem, "symbols", None)
+        self.symbols = history.symbols or None
 
     def where(self, _: int) -> str:
         return f"online data, row {len(self.history.rows) + 1}"
@@ -126,6 +135,8 @@ class Online:
         depth: float | None = None,
     ) -> None:
         """Begin a trajectory from the initial distribution. The first `update` does this if you have not."""
+        if experimenter is not None and not (isinstance(experimenter, str) and experimenter):
+            raise InputError(f"an experimenter is a name, not {experimenter!r}")
         if condition is not None:
             one_of(condition, tuple(self._bank.problem.conditions), "condition")
         history, readings = self._history, self._history.readings(measurement, depth)
@@ -149,7 +160,7 @@ class Online:
 
         Args:
             action: a name, an index, "?" if it was not recorded, or None if the problem has no actions.
-            measurement: a number for each component, in order or by name; None or NaN is missing.
+            measurement: a number or a symbol for each component, in order or by name. None or NaN is missing.
             chosen: False if the design fixed the action, which is then not scored as a choice.
             depth: the sequencing depth, for count models.
         """
@@ -158,9 +169,11 @@ class Online:
             action = 0
         index = self._actions.get(action) if isinstance(action, str) else None
         index = action_index(problem, action) if index is None else index  # type: ignore[arg-type]
-        readings, chosen = self._history.readings(measurement, depth), chosen and problem.has_actions
+        if chosen not in (True, False):
+            raise InputError(f"`chosen` is True or False, not {chosen!r}")
+        readings, chosen = self._history.readings(measurement, depth), bool(chosen) and problem.has_actions
         if not self._history.rows:
-            self.start(depth=depth)
+            self.start()
         self._history.rows.append((index, chosen, readings.values, depth))
         self._advance(index, chosen, readings)
 

@@ -44,8 +44,8 @@ class Solution:
     def q(self, candidate: Any = None, goal: int = 0, condition: str | None = None) -> Floats:
         """Q[state, action], equation (23)."""
         bank, goals = self._bank, self._expert().goals
-        if not 0 <= goal < len(goals):
-            raise InputError(f"{self.problem.name}: goals run from 0 to {len(goals) - 1}, not {goal}")
+        if not isinstance(goal, int | np.integer) or not 0 <= goal < len(goals):
+            raise InputError(f"{self.problem.name}: goals run from 0 to {len(goals) - 1}, not {goal!r}")
         if condition is not None:
             one_of(condition, tuple(self.problem.conditions), "condition")
         settings = np.array([self.problem.settings(candidate)], np.int32)
@@ -78,8 +78,9 @@ class Solution:
         confidence = expert.confidence if confidence is None else confidence
         if confidence is None:
             raise InputError(f"{self.problem.name} leaves out the confidence, so `policy` needs one")
-        if not 0 <= confidence <= (1 if expert.policy == "epsilon-greedy" else np.finfo(float).max):
-            raise InputError(f"a confidence of {confidence} is out of range for the {expert.policy} policy")
+        largest = 1 if expert.policy == "epsilon-greedy" else np.finfo(float).max
+        if not isinstance(confidence, int | float | np.number) or not 0 <= confidence <= largest:
+            raise InputError(f"a confidence of {confidence!r} is out of range for the {expert.policy} policy")
         return action_probabilities(
             self.q(candidate, goal, condition).T, expert, expert.goals[goal], confidence
         ).T

@@ -5,6 +5,7 @@ import pytest
 from reference import as_data, random_spec, untidy_runs
 
 import fasteeinfer as fe
+from fasteeinfer.tabular import Categorical
 
 
 def feed(online, run, **design):
@@ -78,3 +79,47 @@ def test_a_saved_solution_scores_data_without_solving_again(tmp_path, monkeypatc
     solution = fe.load_solution(tmp_path / "solution.json")
     np.testing.assert_allclose(solution.infer(data, likelihood).log_likelihood, expected, atol=1e-9)
     np.testing.assert_allclose(solution.q(), spec.q(spec.truth).T, atol=1e-9)
+
+
+def test_a_problem_with_no_unknowns_has_one_score():
+    p53 = fe.load_problem("p53")
+    known = p53.fix([unknown.name for unknown in p53.unknowns])
+    online = fe.solve(known).online()
+    online.update(0, [50, 20, 20, 50])
+    np.testing.assert_allclose(online.log_likelihood, fe.infer(known, online.data).log_likelihood)
+    assert (fe.study(known, runs=2, steps=[3]).true_rate == 1).all()
+
+
+@pytest.mark.parametrize("reading", ["1", ["1"], {"y": "1"}, np.array(["1"]), 0])
+def test_a_text_is_a_symbol_however_it_is_passed(reading):
+    problem = fe.TabularProblem(np.eye(2), Categorical([[0.9, 0.1], [0.7, 0.3]], symbols=["1", "0"]))
+    online = fe.solve(problem).online()
+    online.update(None, reading)
+    np.testing.assert_allclose(online.log_likelihood, np.log(0.8))
+
+
+def test_the_first_measurement_decides_whether_there_are_depths():
+    problem = fe.load_problem("p53").replace(observation={"model": "poisson", "baseline": 2, "sd": None})
+    online = fe.solve(problem).online("exact")
+    online.update(0)
+    online.update(1, [60, 3, 5, 70], depth=2)
+    with pytest.raises(fe.InputError, match="depth with every measurement"):
+        online.update(0, [30, 1, 2, 30])
+    data = fe.Data.from_arrays(problem, online.data.values, [0, 1], depth=[1, 1, 2])
+    np.testing.assert_allclose(online.log_likelihood, fe.infer(problem, data, "exact").log_likelihood)
+    np.testing.assert_array_equal(online.data.depth, data.depth)
+
+
+def test_options_of_the_wrong_kind_are_refused_and_change_nothing():
+    solution = fe.solve(fe.load_problem("p53"))
+    online = solution.online("exact")
+    for message, call in {
+        "True or False": lambda: online.update(0, chosen="no"),
+        "a depth must be": lambda: online.update(0, depth="deep"),
+        "is a name": lambda: online.start(experimenter=1),
+        "goals run from": lambda: solution.q(goal="first"),
+        "out of range": lambda: solution.policy(confidence="high"),
+    }.items():
+        with pytest.raises(fe.InputError, match=message):
+            call()
+    assert repr(online).endswith(" 0 rows>")

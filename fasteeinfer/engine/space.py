@@ -104,7 +104,7 @@ class Space:
         """Values [..., class] as [..., candidate]; NaN where the prior rules a candidate out."""
         factors = [factor for factor in self.factors if factor.unknowns]
         lead = by_class.shape[:-1]
-        values = by_class.reshape(*lead, *(factor.size for factor in factors))
+        values = by_class.reshape((*lead, *(factor.size for factor in factors)))
         for axis, factor in reversed(list(enumerate(factors, len(lead)))):
             if len(factor.options) == math.prod(factor.shape):
                 values = values.take(factor.class_of.reshape(factor.shape), axis)
