@@ -31,7 +31,6 @@ class Result:
     Attributes:
         problem: the problem, with any parameters that were left out filled in.
         data, likelihood, search, seed: how the run was made.
-        notes: what was assumed or estimated on the way.
     """
 
     def __init__(
@@ -45,8 +44,12 @@ class Result:
         """`scores` holds every candidate's log-likelihood, then its transition term."""
         self.job, self.search, self.threads = job, search, threads
         self.problem, self.data, self.seed = job.problem, job.data, job.seed
-        self.likelihood, self.notes = job.method.likelihood, (*job.data.notes, *job.notes)
-        self.scores, self._find = scores, find
+        self.likelihood, self.scores, self._find = job.method.likelihood, scores, find
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """What was assumed or estimated on the way."""
+        return *self.data.notes, *self.job.notes, *self.job.method.unused(self.problem, self.data)
 
     @cached_property
     def findings(self) -> Findings:
@@ -176,11 +179,7 @@ class Result:
 
     def course(self, candidates: Sequence[Any] | None = None) -> course.Course:
         """The log-likelihood, its terms and the posterior after each row: for these candidates, or all."""
-        settings = None
-        if candidates is not None:
-            settings = np.array([self.problem.settings(c) for c in candidates], np.int32).reshape(
-                len(candidates), -1
-            )
+        settings = None if candidates is None else tables.settings_of(self.problem, candidates)
         return course.course(self.job, Bank(self.problem, self.threads), settings)
 
     def states(self, candidates: Sequence[Any] | None = None) -> "States":

@@ -138,3 +138,37 @@ def test_the_dense_matrix_is_equation_35(seed):
     spec = random_spec(seed, 3 + 2 * seed)
     for action, expected in enumerate(spec.transitions(spec.thetas[5])):
         np.testing.assert_allclose(spec.problem().transition_matrix(f"a{action}", 5), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("call", [fe.solve, fe.simulate, fe.study, fe.identifiability])
+def test_a_name_in_place_of_a_problem_points_to_the_loader(call):
+    with pytest.raises(fe.InputError, match="load_problem"):
+        call("p53")
+
+
+def test_rows_of_the_models_table_are_candidates(result):
+    rows = result.models.head(3)
+    for candidates in (rows, [rows.iloc[i][::-1] for i in range(3)]):
+        np.testing.assert_allclose(result.course(candidates).log_likelihood[-1], rows.log_likelihood)
+    with pytest.raises(fe.InputError, match="list of one or more"):
+        result.course(3)
+
+
+def test_settings_for_an_absent_experimenter_are_noted():
+    p53 = fe.load_problem("p53")
+    data = fe.simulate(p53, steps=3, experimenters="Ann")
+    notes = fe.infer(p53.replace(expert={"confidence": {"ann": 0.5}}), data).notes
+    assert "confidence given for 'ann' was not used" in notes[-1]
+    assert "did you mean 'Ann'" in notes[-1]
+    assert "account given for 'Bo'" in fe.solve(p53).online(account={"Bo": "protocol"}).result().notes[-1]
+
+
+@pytest.mark.parametrize("name", ["rank", "posterior", "class"])
+def test_a_parameter_cannot_take_the_name_of_a_results_column(name):
+    with pytest.raises(fe.InputError, match=f"'{name}' names a column"):
+        fe.TabularProblem(np.eye(2), theta={name: [1, 2]})
+
+
+def test_control_characters_in_a_name_never_reach_the_terminal():
+    problem = fe.TabularProblem(np.eye(2), theta={"a\x1b[2J": [1, 2]})
+    assert "\x1b" not in repr(fe.infer(problem, fe.simulate(problem, steps=2, candidate=0)))

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fasteeinfer.candidates import CandidateGrid
 from fasteeinfer.engine.space import Settings, Space
+from fasteeinfer.errors import InputError
 from fasteeinfer.expert import Goal
 from fasteeinfer.kernels.layout import BOARD_ROW, WEIGHTS, Dynamics, Scratch
 from fasteeinfer.kernels.memory import LANE_BYTES, allocate
@@ -159,9 +161,13 @@ class Family(ABC):
 
 def family_of(problem: Any) -> Family:
     """Kept with the problem, so that its classes are listed once."""
-    if "_family" not in vars(problem):
+    if not hasattr(problem, "_family"):
         from fasteeinfer.boolean.problem import Problem
 
+        if not isinstance(problem, CandidateGrid):
+            raise InputError(
+                f"expected a problem, such as `load_problem` returns, not a {type(problem).__name__}"
+            )
         if isinstance(problem, Problem):
             from fasteeinfer.boolean.family import BooleanFamily
 

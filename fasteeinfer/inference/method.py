@@ -1,6 +1,6 @@
 """Which likelihood to use, and which accounts of the experimenter it averages over."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,8 +52,20 @@ class Method:
         for name in self.account if isinstance(self.account, Mapping) else ():
             one_of(name, tuple(dict.fromkeys(data.experimenters or ())), "experimenter")
 
+    def unused(self, problem: Any, data: Data) -> Iterator[str]:
+        """A note for each setting by name that met nobody: the name may be misspelt, or of other data."""
+        present = tuple(dict.fromkeys(data.experimenters or ()))
+        stated = () if self.likelihood == "conventional" else problem.expert.confidence_by_name
+        pinned = self.account if isinstance(self.account, Mapping) else ()
+        for what, names in (("confidence", stated), ("account", pinned)):
+            for name in names:
+                if name not in present:
+                    yield (
+                        f"The {what} given for {name!r} was not used: the data have no such experimenter"
+                        + (suggestion(name, present) or ".")
+                    )
+
 
 def one_of(value: Any, options: tuple[str, ...], what: str) -> None:
     if value not in options:
-        known = ", ".join(options) or "none"
-        raise InputError(f"unknown {what} {value!r} (there are: {known}){suggestion(str(value), options)}")
+        raise InputError(f"unknown {what} {value!r}{suggestion(str(value), options) or '; there are none'}")

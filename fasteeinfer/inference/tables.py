@@ -1,11 +1,13 @@
 """A result's tables, as lists of rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fasteeinfer.engine.space import Settings
+from fasteeinfer.errors import InputError
 from fasteeinfer.inference.course import expert_term
 from fasteeinfer.inference.findings import Ranked, ties_with
 from fasteeinfer.logspace import Floats, log, log_sum
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 Rows = list[dict[str, Any]]
 SUBSTANTIAL = math.log(3)  # evidence of less than 3 to 1 is hardly any
 SHOWN = 10  # models in a summary, beyond those tied for first place
+MODEL_COLUMNS = "rank", "posterior", "log_likelihood", "transition_term", "expert_term"
 
 
 def frame(rows: Rows, columns: Sequence[str] | None = None) -> "pd.DataFrame":
@@ -28,6 +31,21 @@ def frame(rows: Rows, columns: Sequence[str] | None = None) -> "pd.DataFrame":
 
 def values_of(problem: Any, settings: Any) -> dict[str, Any]:
     return {unknown.name: unknown.values[i] for unknown, i in zip(problem.unknowns, settings, strict=True)}
+
+
+def settings_of(problem: Any, candidates: Any) -> Settings:
+    """Of a list of candidates, or of rows of a result's `models`."""
+    if hasattr(candidates, "columns"):
+        candidates = candidates.to_dict("records")
+    if isinstance(candidates, str | Mapping) or not hasattr(candidates, "__len__") or not len(candidates):
+        raise InputError(f"candidates must be a list of one or more, such as [0, 1], not {candidates!r}")
+    named = (
+        {name: value for name, value in each.items() if name not in MODEL_COLUMNS}
+        if hasattr(each, "items")
+        else each
+        for each in candidates
+    )
+    return np.array([problem.settings(each) for each in named], np.int32)
 
 
 def _marginals(result: "Result") -> list[tuple[Any, Any, float]]:

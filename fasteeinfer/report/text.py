@@ -24,7 +24,8 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]], left
     """The first `left` columns are text. Nothing in it is read as markup."""
     made = Table(title=Text(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, min_width=len(title))
     for index, name in enumerate(header):
-        made.add_column(Text(name), justify="left" if index < left else "right", overflow="fold")
+        lines = "\n".join(map(printable, name.split("\n")))
+        made.add_column(Text(lines), justify="left" if index < left else "right", overflow="fold")
     for row in rows:
         made.add_row(*(Text(printable(str(cell))) for cell in row))
     return made

@@ -75,7 +75,7 @@ class Plan:
         seed: int = 0,
         **fixed: Any,
     ) -> "Plan":
-        problem = problem.problem if isinstance(problem, Solution) else problem
+        problem = problem.problem if isinstance(problem, Solution) else family_of(problem).problem
         if isinstance(vary, Mapping) and "steps" in vary:  # one simulation serves every length
             steps, vary = vary["steps"], {key: values for key, values in vary.items() if key != "steps"}
         if likelihoods is None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from fasteeinfer.errors import InputError
 from fasteeinfer.files.validation import suggestion
+from fasteeinfer.inference.tables import MODEL_COLUMNS
 from fasteeinfer.logspace import Floats
 from fasteeinfer.resources import require_memory
 from fasteeinfer.unknowns import Unknown
@@ -28,6 +29,8 @@ class Grid:
         axes = {
             name: _values(name, values) for name, values in (theta if named else {"theta": theta}).items()
         }
+        if taken := sorted(axes.keys() & {*MODEL_COLUMNS, "class"}):
+            raise InputError(f"theta: {taken[0]!r} names a column of the results, so choose another name")
         shape = [len(values) for values in axes.values()]
         require_memory(64 * math.prod(shape), f"A grid of {math.prod(shape):,} candidates")
         joint = _joint_prior(prior, axes).reshape(shape)
