@@ -15,6 +15,7 @@ import fasteeinfer as fe
 from fasteeinfer.cli import main
 from fasteeinfer.explain import identifiability as before_data
 from fasteeinfer.tabular import LogLikelihood
+from fasteeinfer.tabular.examples import illustrative, illustrative_data
 
 P53 = fe.load_problem("p53")
 
@@ -189,3 +190,11 @@ def test_bad_arguments_are_named():
     for method, name in (("surprises", "count"), ("check", "level"), ("next_action", "horizon")):
         with pytest.raises(fe.InputError, match=name):
             getattr(result, method)(**{name: 0})
+
+
+def test_models_that_an_unerring_expert_rules_out_are_left_out_of_explanations():
+    result = fe.infer(illustrative(), illustrative_data())
+    assert 0 < result.posterior[1] < result.posterior[0]  # the second is possible under other accounts
+    np.testing.assert_allclose(result.states().smoothed, np.eye(2))
+    np.testing.assert_allclose(result.states([1]).smoothed, np.eye(2))
+    assert result.next_action().covered == pytest.approx(result.posterior[0])

@@ -1,17 +1,20 @@
 """A result's leading models, and its most probable account of each experimenter."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fasteeinfer.engine.bank import Bank
+from fasteeinfer.engine.filtering import filter_series
 from fasteeinfer.engine.space import Settings
 from fasteeinfer.errors import InputError
 from fasteeinfer.inference.lens import Account, Lens
 from fasteeinfer.inference.method import Method
 from fasteeinfer.inference.scorer import Scorer
 from fasteeinfer.inference.shortlist import LISTED
+from fasteeinfer.inference.tables import settings_of
 from fasteeinfer.kernels.vector_math import WIDTH
 from fasteeinfer.logspace import Floats, shares
 
@@ -36,7 +39,24 @@ def lens_of(result: "Result", candidates: Sequence[Any] | None = None, most: int
         covered = np.nan
     if all(account.name in (None, "protocol") for account in accounts.values()):  # so no Q is needed
         scorer = Scorer(bank, result.data, Method("conventional"))
-    return Lens(scorer, settings, weights / weights.sum(), accounts, float(covered))
+    return _possible(Lens(scorer, settings, weights / weights.sum(), accounts, float(covered)))
+
+
+def _possible(lens: Lens) -> Lens:
+    """Without the models that an unerring expert rules out: they owe their weight to another account."""
+    if not any(account.sees_states and account.run[3] == 1 for account in lens.accounts.values()):
+        return lens
+    kept = np.ones(len(lens.weights), bool)
+    for part in lens.parts():
+        series, threads = lens.series(part.trajectories), lens.scorer.bank.threads
+        scores = filter_series(part.chunk, part.tracking, series, threads)
+        kept[part.batch.rows] &= (scores > -np.inf).all((0, 1, 2))
+    if not kept.any():  # they are possible only with the actions taken as given
+        return replace(lens, accounts=dict.fromkeys(lens.accounts, Account()))
+    share = float(lens.weights[kept].sum())
+    return replace(
+        lens, settings=lens.settings[kept], weights=lens.weights[kept] / share, covered=lens.covered * share
+    )
 
 
 def _leading(result: "Result", bank: Bank, most: int) -> tuple[Settings, Floats]:
@@ -57,10 +77,7 @@ def _leading(result: "Result", bank: Bank, most: int) -> tuple[Settings, Floats]
 
 
 def _weighed(scorer: Scorer, candidates: Sequence[Any]) -> tuple[Settings, Floats]:
-    problem = scorer.bank.problem
-    if isinstance(candidates, str | dict) or not hasattr(candidates, "__len__") or not len(candidates):
-        raise InputError(f"candidates must be a list of one or more, such as [{candidates!r}]")
-    settings = np.array([problem.settings(candidate) for candidate in candidates], np.int32)
+    settings = settings_of(scorer.bank.problem, candidates)
     heights = scorer.score(settings).log_likelihood + scorer.bank.family.log_prior(settings)
     if not (heights > -np.inf).any():
         raise InputError(f"{scorer.data.source}: the prior or the data rule out each of these candidates")
