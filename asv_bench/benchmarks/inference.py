@@ -99,6 +99,7 @@ class LargeImage(Fresh):
     """9 candidates whose states cannot be lumped: compare `scaling.Components`."""
 
     params, param_names = [16, 20, 24], ("components",)
+    repeat, warmup_time, timeout = 1, 0, 1800
 
     def setup(self, components):
         self.prepare(Workload(workloads.network(components, 2, large_image=True)))

@@ -5,6 +5,7 @@ from importlib import import_module
 import numpy as np
 
 from . import workloads
+from .baselines.model import Model
 
 # dynamax raises every probability to at least 1e-15, which moves its answers for very unlikely candidates.
 TOLERANCES = {"matrix_free": {"rtol": 1e-10, "atol": 1e-6}, "dense": {"rtol": 1e-6}}
@@ -16,9 +17,7 @@ def race(workload, baseline, sample, rounds):
     The baseline's cost is the same for each candidate, so it scores `sample` of them and its time is scaled
     up. A first round, in which it compiles, is left out.
     """
-    from baselines.model import Model
-
-    rival, model = import_module(f"baselines.{baseline}"), Model(workload.tables, workload.data)
+    rival, model = import_module(f".baselines.{baseline}", __package__), Model(workload.tables, workload.data)
     count = len(model.weights)
     picked = np.random.default_rng(workloads.SEED).permutation(count)[:sample]
     times = []

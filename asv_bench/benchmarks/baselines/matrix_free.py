@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+jax.config.update("jax_enable_x64", True)
+
 GROUP = 4  # components whose noise is one small matrix product, which XLA runs faster than butterflies
 STATES_AT_ONCE = 1 << 15  # small candidates are batched, up to what stays in the cache
 ACCURACY = 1e-4  # of a tie's width: value iteration stops when a sweep changes no difference by more

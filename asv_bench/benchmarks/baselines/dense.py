@@ -6,6 +6,8 @@ import numpy as np
 from dynamax.hidden_markov_model import hmm_filter
 from quantecon.markov import DiscreteDP
 
+jax.config.update("jax_enable_x64", True)
+
 
 def expert_policy(model, transitions):
     """[state, action], from transitions as [state, action, next state]."""

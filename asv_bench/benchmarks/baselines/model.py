@@ -1,4 +1,7 @@
-"""A threshold network's problem and one trajectory, as the arrays that both baselines start from."""
+"""A threshold network's problem and one trajectory, as the arrays that both baselines start from.
+
+This folder has no `__init__.py`, or asv would import it, and with it JAX, for every benchmark.
+"""
 
 import itertools
 from functools import reduce
