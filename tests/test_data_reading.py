@@ -349,3 +349,21 @@ def test_the_starter_problem_reads_its_file(tmp_path, name):
     (tmp_path / "runs.csv").write_text(SPELLINGS[name], encoding="utf-8")
     problem = fe.Problem(**tomllib.loads(starter_problem(tmp_path / "runs.csv")))
     assert_clean(fe.read_data(tmp_path / "runs.csv", problem))
+
+
+def test_a_drivers_edge_survives_steps_with_no_sample():
+    problem = fe.Problem(
+        network={
+            "components": ["A", "B"],
+            "drivers": ["A"],
+            "noise": 0.02,
+            "edges": [{"source": "A", "target": "B", "unknown": True}],
+        },
+        observation={"baseline": 0, "shift": 1, "sd": 0.1},
+        data={"step": 1},
+    )
+    frame = pd.DataFrame({"time": [0, 4, 8, 12, 16, 20], "A": [1, 1, 0, 0, 1, 1], "B": [1, 1, 1, 0, 0, 1]})
+    data = fe.read_data(frame, problem)
+    assert data.values[:, 0].tolist() == [1] * 8 + [0] * 8 + [1] * 5
+    assert np.isnan(data.values[:, 1]).sum() == 15 and "kept their last reading" in " ".join(data.notes)
+    assert fe.infer(problem, data).posterior[2] > 0.999

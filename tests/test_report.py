@@ -142,7 +142,7 @@ def test_drivers_with_gaps_are_warned_of():
     problem = pair().replace(network={"drivers": ["A"], "edges": None, "unknown": {"targets": ["B"]}})
     values = np.zeros((10, 2))
     assert "drivers" not in fe.infer(problem, fe.Data.from_arrays(problem, values))._repr_html_()
-    values[::2] = np.nan
+    values[::2, 0] = np.nan
     assert (
         "no reading at 50% of the steps"
         in fe.infer(problem, fe.Data.from_arrays(problem, values))._repr_html_()

@@ -59,6 +59,24 @@ def read_data(source: Source, problem: DataProblem) -> Data:
     return read_sheet(with_samples(select_samples(sheet, settings)), problem, settings)
 
 
+def _carry_drivers(
+    grid: StepGrid, values: Floats, depth: Floats | None, problem: DataProblem
+) -> tuple[Floats, Floats | None]:
+    """Drivers cannot be predicted through a gap, and as coin tosses they would rule out their own edges."""
+    drivers = list(getattr(problem, "drivers", ()))
+    if not drivers:
+        return values, depth
+    rows, sampled = np.arange(len(values)), ~np.isnan(values).all(axis=1)
+    sampled[grid.starts[:-1]] = True
+    last = np.maximum.accumulate(np.where(sampled, rows, 0))
+    if carried := (~sampled & ~np.isnan(values[:, drivers][last]).all(axis=1)).sum():
+        values[:, drivers] = values[:, drivers][last]
+        grid.sheet.notes.append(
+            f"the drivers kept their last reading through {carried:,} steps with no sample"
+        )
+    return values, None if depth is None else depth[last]
+
+
 def _is_plain_table(sheet: Sheet, layout: str, problem: DataProblem) -> bool:
     """Whether this is what `Data.save` writes, although the settings were written for a lab's own file."""
     settings = problem.data_settings
@@ -84,6 +102,7 @@ def read_sheet(sheet: Sheet, problem: DataProblem, settings: DataSettings) -> Da
     sheet = grid.sheet
     values = _readings(sheet, fields, problem)
     values, depth = _merge_repeats(grid, values, _depth(sheet, fields, values, settings), problem, settings)
+    values, depth = _carry_drivers(grid, values, depth, problem)
     conditions = read_conditions(grid, fields.condition, problem, settings)
     actions, chosen = read_actions(grid, fields, conditions, problem, settings)
     _note_unused(sheet, fields, problem, settings)

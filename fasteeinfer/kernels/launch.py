@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import pickle
 import re
 import threading
 from contextlib import suppress
@@ -115,7 +116,9 @@ class Kernel:
         with event.install_listener("numba:compile", _Announcer()):
             try:
                 version.compile(signature)
-            except OSError:  # the cache could not be read or saved
+            except (OSError, EOFError, pickle.UnpicklingError):  # the cache is damaged, or cannot be saved
+                with suppress(OSError):
+                    version._cache.flush()
                 version = version if version.signatures else _njit(**version.targetoptions)(twin)
                 version.compile(signature)
         version.disable_compile()
