@@ -36,11 +36,10 @@ if __name__ == "__main__":
 
 # A kernel that compiles in a moment, in a copy of the package that holds only the launcher.
 TOY = """
-from functools import partial
 from fasteeinfer.kernels.callee import offset
 from fasteeinfer.kernels.launch import Kernel
 
-@partial(Kernel, parallel=False)
+@Kernel
 def shifted(threads, x):
     return x + offset()
 """

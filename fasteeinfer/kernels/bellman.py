@@ -1,6 +1,7 @@
 """Value iteration, equations (22) and (23), stopped by a bound on the error of every action gap."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from numba import prange
 from numpy.typing import NDArray
 
 from fasteeinfer.kernels.lanes import everywhere, larger, smaller, splat, where
-from fasteeinfer.kernels.launch import Kernel, inner
+from fasteeinfer.kernels.launch import Kernel, call_worker, inner
 from fasteeinfer.kernels.layout import Desk, Dynamics, Scratch, open_desk
 from fasteeinfer.kernels.memory import at
 from fasteeinfer.kernels.team import NEXT_UNIT, claim_unit, help_others, start_work
@@ -114,7 +115,6 @@ def _solve_block(
         return
 
 
-@inner
 def _solve_blocks(
     thread: int,
     threads: int,
@@ -136,14 +136,20 @@ def _solve_blocks(
     help_others(desk, threads)
 
 
-@Kernel
+@partial(Kernel, worker=_solve_blocks)
 def sweep(
-    threads: int, dynamics: Dynamics, scratch: Scratch, decision: Decision, iterate: Iterate, budget: int
+    worker: int,
+    threads: int,
+    dynamics: Dynamics,
+    scratch: Scratch,
+    decision: Decision,
+    iterate: Iterate,
+    budget: int,
 ) -> None:
     """At most `budget` more sweeps of every unsolved block, in parallel over blocks of candidates."""
     scratch.board[0, NEXT_UNIT] = 0
     if threads == 1:  # must not touch the thread pool: see `Kernel`
-        _solve_blocks(0, threads, dynamics, scratch, decision, iterate, budget)
+        call_worker(worker, 0, (threads, dynamics, scratch, decision, iterate, budget))
     else:
         for thread in prange(threads):
-            _solve_blocks(thread, threads, dynamics, scratch, decision, iterate, budget)
+            call_worker(worker, thread, (threads, dynamics, scratch, decision, iterate, budget))

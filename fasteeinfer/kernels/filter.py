@@ -1,5 +1,6 @@
 """The Bayesian filter (15, 16) and the two terms of the log-likelihood (17, 18), for every likelihood."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from fasteeinfer.kernels.lanes import (
     where,
     zero,
 )
-from fasteeinfer.kernels.launch import Kernel, inline, inner
+from fasteeinfer.kernels.launch import Kernel, call_worker, inline, inner
 from fasteeinfer.kernels.layout import Desk, Dynamics, Scratch, open_desk
 from fasteeinfer.kernels.memory import at, plain_of
 from fasteeinfer.kernels.policy import choose
@@ -215,7 +216,6 @@ def _may_have_underflowed(least: Any, chance: Any, total: Any, product: Any, mix
     return not everywhere(larger(refilled, least[LEAST_PRODUCT]) > SAFE_EXPONENT)
 
 
-@inner
 def _filter_blocks(
     thread: int,
     threads: int,
@@ -237,14 +237,20 @@ def _filter_blocks(
     help_others(desk, threads)
 
 
-@Kernel
+@partial(Kernel, worker=_filter_blocks)
 def filter_steps(
-    threads: int, dynamics: Dynamics, scratch: Scratch, experts: Experts, steps: Steps, tracks: Tracks
+    worker: int,
+    threads: int,
+    dynamics: Dynamics,
+    scratch: Scratch,
+    experts: Experts,
+    steps: Steps,
+    tracks: Tracks,
 ) -> None:
     """Take every run of every block through the steps, in parallel over both."""
     scratch.board[0, NEXT_UNIT] = 0
     if threads == 1:  # must not touch the thread pool: see `Kernel`
-        _filter_blocks(0, threads, dynamics, scratch, experts, steps, tracks)
+        call_worker(worker, 0, (threads, dynamics, scratch, experts, steps, tracks))
     else:
         for thread in prange(threads):
-            _filter_blocks(thread, threads, dynamics, scratch, experts, steps, tracks)
+            call_worker(worker, thread, (threads, dynamics, scratch, experts, steps, tracks))

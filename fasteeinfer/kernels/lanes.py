@@ -12,13 +12,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import extending, types
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from fasteeinfer.kernels import vector_math as vm
 
 Emit = Callable[..., Any]
-intrinsic: Callable[[Emit], Emit] = extending.intrinsic  # its callers leave out the first argument
 
 
 class Lanes(types.Type):

@@ -7,23 +7,22 @@ import pickle
 import re
 import threading
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import numba
 from llvmlite import binding
-from numba.core import event
+from numba.core import cgutils, event
+from numba.extending import intrinsic
 
-_config: Any = numba.config
-_njit: Any = numba.njit  # its stubs leave out the options used here
+_INNER = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
 
 
 def inner(function: Any, forceinline: bool = False) -> Any:
     """Compile a function that allocates nothing and that only kernels call."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    dispatcher = _njit(forceinline=forceinline, **options)(function)
+    dispatcher = numba.njit(forceinline=forceinline, **_INNER)(function)
     resolve = dispatcher.get_call_template
 
     def widened(kind: Any) -> Any:  # or Numba compiles a copy for each constant and each integer width
@@ -75,28 +74,60 @@ def _fingerprint(module: str) -> str:
     """Of a module, all that it imports, and the processor. Numba's own key misses edits to callees."""
     source = Path(__file__).with_name(f"{module}.py").read_text(encoding="utf-8")
     imported = re.findall(r"^from fasteeinfer\.kernels(?:\.| import )(\w+)", source, re.MULTILINE)
-    processor = binding.get_host_cpu_name(), _config.CPU_NAME, _config.CPU_FEATURES
+    processor = binding.get_host_cpu_name(), numba.config.CPU_NAME, numba.config.CPU_FEATURES
     return hashlib.sha256(repr((source, [*map(_fingerprint, imported)], processor)).encode()).hexdigest()[:12]
 
 
-class Kernel:
-    """A function `(threads, *arrays)`, compiled with `njit(parallel=True)` once for each arithmetic.
+def _compiled(function: Any, arithmetic: str, signature: tuple[Any, ...], **options: Any) -> Any:
+    """Each version has a cache file to itself, so jobs that start cold together cannot mix theirs up."""
+    twin = FunctionType(function.__code__, function.__globals__)
+    twin.__qualname__ += f"_{arithmetic}_{_fingerprint(function.__module__.rpartition('.')[2])}"
+    version = numba.njit(**options)(twin)
+    with suppress(RuntimeError):  # nowhere to write: compile each time
+        version.enable_caching()
+    with event.install_listener("numba:compile", _Announcer()):
+        try:
+            version.compile(signature)
+        except (OSError, EOFError, pickle.UnpicklingError):  # the cache is damaged, or cannot be saved
+            with suppress(OSError):
+                version._cache.flush()
+            version = version if version.signatures else numba.njit(**options)(twin)
+            version.compile(signature)
+    version.disable_compile()
+    return version
 
-    Each version has a cache file to itself, so jobs that start cold together cannot mix theirs up.
+
+@intrinsic
+def call_worker(_: Any, address: Any, thread: Any, arguments: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kinds, none = (numba.int64, *arguments.types), numba.types.none
+        worker = builder.inttoptr(values[0], context.call_conv.get_function_type(none, kinds).as_pointer())
+        given = values[1], *cgutils.unpack_tuple(builder, values[2])
+        context.call_conv.call_function(builder, worker, none, kinds, given)
+        return context.get_dummy_value()
+
+    return numba.types.none(address, numba.int64, arguments), lower
+
+
+class Kernel:
+    """A function `(threads, *arrays)`, compiled and cached once for each arithmetic.
+
+    With a `worker(thread, threads, *arrays)`, the function is its `njit(parallel=True)` driver and takes the
+    worker's address first, for `call_worker`. Called by name, the worker would be compiled four more times.
     """
 
-    def __init__(self, function: Any, parallel: bool = True) -> None:
-        self._function = function
-        self._parallel = parallel
+    def __init__(self, function: Any, worker: Any = None) -> None:
+        self._function, self._worker = function, worker
         self._versions: dict[str, Any] = {}
+        self._workers: list[Any] = []  # their code must outlive its address
 
     def __call__(self, arithmetic: str, threads: int, *arguments: Any) -> Any:
         version = self._versions.get(arithmetic) or self._compile(arithmetic, (1, *arguments))
         if threads == 1 or not _Pool.usable or not _Pool.lock.acquire(blocking=False):
             return version(1, *arguments)
         try:
-            if threads >= _config.NUMBA_NUM_THREADS:
-                return version(_config.NUMBA_NUM_THREADS, *arguments)
+            if threads >= numba.config.NUMBA_NUM_THREADS:
+                return version(numba.config.NUMBA_NUM_THREADS, *arguments)
             before = numba.get_num_threads()
             numba.set_num_threads(threads)
             try:
@@ -107,20 +138,14 @@ class Kernel:
             _Pool.lock.release()
 
     def _compile(self, arithmetic: str, arguments: tuple[Any, ...]) -> Any:
-        twin = FunctionType(self._function.__code__, self._function.__globals__)
-        twin.__qualname__ += f"_{arithmetic}_{_fingerprint(self._function.__module__.rpartition('.')[2])}"
-        version = _njit(parallel=self._parallel, nogil=True, no_cfunc_wrapper=True)(twin)
-        with suppress(RuntimeError):  # nowhere to write: compile each time
-            version.enable_caching()
-        signature = tuple(map(numba.typeof, arguments))
-        with event.install_listener("numba:compile", _Announcer()):
-            try:
-                version.compile(signature)
-            except (OSError, EOFError, pickle.UnpicklingError):  # the cache is damaged, or cannot be saved
-                with suppress(OSError):
-                    version._cache.flush()
-                version = version if version.signatures else _njit(**version.targetoptions)(twin)
-                version.compile(signature)
-        version.disable_compile()
+        signature, options = tuple(map(numba.typeof, arguments)), {"nogil": True, "no_cfunc_wrapper": True}
+        if self._worker is None:
+            version = _compiled(self._function, arithmetic, signature, **options)
+        else:
+            signature = numba.int64, *signature
+            self._workers.append(worker := _compiled(self._worker, arithmetic, signature, **_INNER))
+            code = worker.overloads[signature]
+            driver = _compiled(self._function, arithmetic, signature, parallel=True, **options)
+            version = partial(driver, code.library.get_pointer_to_function(code.fndesc.llvm_func_name))
         self._versions[arithmetic] = version
         return version

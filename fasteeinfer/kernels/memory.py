@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 from numba import types
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from fasteeinfer.kernels.lanes import PLAIN, Lanes, intrinsic
+from fasteeinfer.kernels.lanes import PLAIN, Lanes
 from fasteeinfer.kernels.vector_math import WIDTH
 
 LANE_BYTES = 8 * WIDTH

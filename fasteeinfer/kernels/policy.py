@@ -1,7 +1,6 @@
 """The expert's policy: epsilon-greedy (6) and softmax (7)."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,7 +41,7 @@ def choose(q: Any, stride: int, actions: int, policy: int, confidence: float, ti
     return least
 
 
-@partial(Kernel, parallel=False)
+@Kernel
 def choose_everywhere(threads: int, q: NDArray[np.void], policy: int, confidence: float, tie: float) -> None:
     """Turn Q[action, state] into the policy, in place."""
     actions, states = q.shape

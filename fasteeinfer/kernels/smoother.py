@@ -3,7 +3,6 @@
 Beliefs live on lumped states, so a component's probability is one more product with its "off" ruled out.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -206,7 +205,7 @@ def _pass_block(desk: Desk, block: Any, index: int, experts: Experts, steps: Ste
                 overlap[index] = to_log(total)
 
 
-@partial(Kernel, parallel=False)
+@Kernel
 def pass_steps(
     threads: int, dynamics: Dynamics, scratch: Scratch, experts: Experts, steps: Steps, sight: Sight
 ) -> None:
