@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.candidates import CandidateGrid
 from fasteeinfer.engine.space import Settings, Space
 from fasteeinfer.errors import InputError
 from fasteeinfer.expert import Goal
@@ -164,17 +163,18 @@ def family_of(problem: Any) -> Family:
     if not hasattr(problem, "_family"):
         from fasteeinfer.boolean.problem import Problem
 
-        if not isinstance(problem, CandidateGrid):
-            raise InputError(
-                f"expected a problem, such as `load_problem` returns, not a {type(problem).__name__}"
-            )
         if isinstance(problem, Problem):
             from fasteeinfer.boolean.family import BooleanFamily
 
             vars(problem)["_family"] = BooleanFamily(problem)
         else:
             from fasteeinfer.tabular.family import TabularFamily
+            from fasteeinfer.tabular.problem import TabularProblem
 
+            if not isinstance(problem, TabularProblem):
+                raise InputError(
+                    f"expected a problem, such as `load_problem` returns, not a {type(problem).__name__}"
+                )
             vars(problem)["_family"] = TabularFamily(problem)
     family: Family = vars(problem)["_family"]
     return family
