@@ -1,6 +1,7 @@
 """`infer`: from a problem and data to a result."""
 
 import os
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from fasteeinfer.data import Data
@@ -96,6 +97,8 @@ def _infer(
     venue: dict[str, Any],
 ) -> Any:
     one_of(search, SEARCHES, "search")
+    if not isinstance(seed, Integral) or seed < 0:
+        raise InputError(f"the seed must be a whole number from 0, not {seed!r}")
     bank = problem.bank(threads) if hasattr(problem, "bank") else Bank(problem, threads)
     method = Method.of(bank.problem, likelihood, account)
     check_data(bank.problem, data)

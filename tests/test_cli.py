@@ -122,3 +122,15 @@ def test_a_mistake_is_named_and_loses_nothing(folder, invoke, arguments, named):
     assert (done.exit_code, done.stdout) == (2, "")
     assert named in done.stderr
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/stdout")
+def test_writing_to_dev_stdout_keeps_the_log_that_it_leads_to(tmp_path):
+    command = [sys.executable, "-m", "fasteeinfer", "example", "p53", "--out", "/dev/stdout"]
+    assert "[network]" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    log = tmp_path / "log"
+    log.write_text("earlier\n")
+    with log.open("a") as stream:
+        write = "from fasteeinfer.files.atomic import replacing\nwith replacing('/dev/stdout') as s: s.write(b'new')"
+        subprocess.run([sys.executable, "-c", write], stdout=stream, check=True)
+    assert log.read_text() == "earlier\nnew"

@@ -10,14 +10,20 @@ from typing import BinaryIO
 from fasteeinfer.errors import InputError
 
 
+def _is_stream(path: Path) -> bool:
+    """A pipe, a device, or a descriptor such as /dev/stdout, which may lead to a log: never to be replaced."""
+    descriptor = path.as_posix().startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
+    return descriptor or (path.exists() and not path.is_file())
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` only once the block has ended without error."""
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
     try:
-        if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
-            with open(path, "wb") as stream:
+        if _is_stream(Path(path)):
+            with open(path, "ab") as stream:
                 yield stream
             return
         with draft.open("xb") as stream:

@@ -66,7 +66,7 @@ def _carry_drivers(
     drivers = list(getattr(problem, "drivers", ()))
     if not drivers:
         return values, depth
-    rows, sampled = np.arange(len(values)), ~np.isnan(values).all(axis=1)
+    rows, sampled = np.arange(len(values)), np.asarray(~np.isnan(values).all(axis=1))
     sampled[grid.starts[:-1]] = True
     last = np.maximum.accumulate(np.where(sampled, rows, 0))
     if carried := (~sampled & ~np.isnan(values[:, drivers][last]).all(axis=1)).sum():

@@ -27,8 +27,8 @@ def _table(offset: int, shared: Any, private: Any) -> Any:
 def run_task(desk: Desk, owner: int, base: int, task: int, forward: bool) -> None:
     """A task's stages on `owner`'s vectors: from states towards points, or `forward` for the transpose.
 
-    A node is a parent row, whether it has two children here, and their symbols. An only child stands in
-    for its own sibling, which spares a branch. In a forward product no parent has more than one node.
+    A node is a parent row, whether it has two children here, and their symbols. Going forward, an only
+    child is its own weightless sibling, and no parent has more than one node.
     """
     program = at(desk.program, base)
     shared = at(desk.shared, (owner - desk.thread) * desk.stride)
@@ -46,13 +46,14 @@ def run_task(desk: Desk, owner: int, base: int, task: int, forward: bool) -> Non
             parent, twins = at(parents, (node >> 5) * parent_width), node >> 4 & 1
             younger = at(elder, twins * width)
             elder_off, elder_on = matrix[2 * (node & 3)], matrix[2 * (node & 3) + 1]
-            symbol = node >> 2 & 3 if twins or not forward else NOTHING
+            symbol = node >> 2 & 3 if twins else NOTHING
             younger_off, younger_on = matrix[2 * symbol], matrix[2 * symbol + 1]
             if not forward:
                 for column in range(width):
                     off, on = parent[pairs[2 * column]], parent[pairs[2 * column + 1]]
                     elder[column] = elder_off * off + elder_on * on
-                    younger[column] = younger_off * off + younger_on * on
+                    if twins:
+                        younger[column] = younger_off * off + younger_on * on
             elif parent_width == 2 * width:  # every cell is written once
                 for column in range(width):
                     first_mass, second_mass = elder[column], younger[column]

@@ -58,6 +58,16 @@ class _Pool:
     lock = threading.Lock()
     usable = True
 
+    @staticmethod
+    def start() -> None:
+        """Waiting OpenMP threads spin by default, which makes a short job several times slower whenever
+        anything else has a core. The library reads its setting as it loads."""
+        unset = "OMP_WAIT_POLICY" not in os.environ
+        os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+        numba.get_num_threads()
+        if unset:
+            os.environ.pop("OMP_WAIT_POLICY", None)
+
     @classmethod
     def after_fork(cls) -> None:
         cls.lock = threading.Lock()
@@ -142,6 +152,7 @@ class Kernel:
         if self._worker is None:
             version = _compiled(self._function, arithmetic, signature, **options)
         else:
+            _Pool.start()
             signature = numba.int64, *signature
             self._workers.append(worker := _compiled(self._worker, arithmetic, signature, **_INNER))
             code = worker.overloads[signature]
