@@ -101,6 +101,30 @@ def test_every_spelling_gives_the_clean_result(read, name):
 
 
 @pytest.mark.parametrize(
+    ("names", "encoding"),
+    [
+        *((("TNFα", "B"), encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16")),  # noqa: RUF001
+        (("IL1β", "NF-κB"), "utf-8"),
+        (("A°", "B"), "cp1252"),
+        (("Größe", "Bé"), "cp1252"),
+    ],
+)
+def test_short_files_keep_their_names(tmp_path, names, encoding):
+    problem = f"[network]\r\ncomponents = {list(names)}\r\n"
+    (tmp_path / "p.toml").write_bytes(problem.encode(encoding))
+    (tmp_path / "runs.csv").write_bytes(f"time,{','.join(names)}\n0,1.5,2.5\n".encode(encoding))
+    data = fe.read_data(tmp_path / "runs.csv", fe.load_problem(tmp_path / "p.toml"))
+    assert (data.columns, data.values.tolist()) == (names, [[1.5, 2.5]])
+
+
+@pytest.mark.parametrize("encoding", ["mac-roman", "utf-16-le"])
+def test_a_stated_encoding_is_used_and_a_misspelt_one_refused(read, encoding):
+    assert_clean(read(CLEAN.encode(encoding), encoding=encoding))
+    with pytest.raises(fe.InputError, match=r"encoding.*no such encoding"):
+        read(CLEAN, encoding=f"{encoding}x")
+
+
+@pytest.mark.parametrize(
     "frame",
     [
         FRAME,

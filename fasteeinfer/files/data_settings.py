@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from fasteeinfer.errors import InputError
 from fasteeinfer.files.validation import Table, suggestion, validate
@@ -12,6 +12,14 @@ from fasteeinfer.files.validation import Table, suggestion, validate
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "text".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError('no such encoding; examples are "cp1250", "mac-roman" and "shift-jis"') from None
+    return name
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
@@ -27,7 +35,7 @@ class DataSettings(Table):
     sheet: str | None = None
     separator: Annotated[str, Field(pattern=r"^[\t !#-~]$")] | None = None
     decimal: Literal[".", ","] | None = None
-    encoding: str | None = None
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     missing: Cells = ()
     metadata: Path | None = None
     # Which field holds what

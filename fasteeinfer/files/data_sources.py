@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from charset_normalizer import from_bytes
 
 from fasteeinfer.errors import InputError, TooLargeError
 from fasteeinfer.files.data_layout import (
@@ -28,6 +27,7 @@ from fasteeinfer.files.data_layout import (
 from fasteeinfer.files.data_names import Lookup, cell_text, listing
 from fasteeinfer.files.data_settings import DataSettings
 from fasteeinfer.files.data_sheet import Origin, Sheet, decimal_mark
+from fasteeinfer.files.text import as_utf8
 from fasteeinfer.files.validation import suggestion
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
@@ -36,7 +36,6 @@ MAX_BYTES = 4 * 2**30
 MAX_UNZIPPED_BYTES = 2**30  # of a workbook
 MAX_CELLS_IN_WORKBOOK = 50_000_000
 HEAD_BYTES = 2**20
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 SEPARATORS = (",", "\t", ";", "|", " ")
 # Floats must read back exactly. Since 3.1, pandas' fast parser sees to that unasked.
 EXACT_FLOATS: dict[str, Any] = (
@@ -58,7 +57,7 @@ def open_sheet(source: Source, wanted: Wanted, settings: DataSettings, notes: li
     if raw.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise InputError(f"{name}: this is an .xls or a compressed file; save it as .xlsx or as plain CSV")
     try:
-        return _from_text(name, _as_utf8(name, raw, settings.encoding), wanted, settings, notes)
+        return _from_text(name, _read_text(name, raw, settings.encoding), wanted, settings, notes)
     except (csv.Error, pd.errors.ParserError) as error:
         raise InputError(
             f"{name}: cannot be read as a table; is a quote left open? ({str(error).strip()})"
@@ -74,17 +73,11 @@ def _read_bytes(path: Path) -> bytes:
         raise InputError(f"{path}: cannot read: {error.strerror or error}") from None
 
 
-def _as_utf8(name: str, raw: bytes, encoding: str | None) -> bytes:
-    text: bytes | None = raw
-    if not raw.isascii() or b"\0" in raw:  # ASCII is UTF-8 already, and large files nearly always are
-        match = from_bytes(raw, cp_isolation=[encoding] if encoding else ENCODINGS, threshold=10).best()
-        text = None if match is None else str(match).encode()
-    if text is None or b"\0" in text:
-        raise InputError(
-            f"{name}: this is not text in a known encoding; save it as UTF-8, or set [data] encoding"
-        )
-    if b"\r" in text:
-        text = text.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+def _read_text(name: str, raw: bytes, encoding: str | None) -> bytes:
+    try:
+        text = as_utf8(raw, encoding)
+    except InputError as error:
+        raise InputError(f"{name}: {error}, or set [data] encoding") from None
     if not text or text.isspace():
         raise InputError(f"{name}: the file is empty")
     return text

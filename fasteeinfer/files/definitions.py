@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fasteeinfer.errors import InputError, TooLargeError
+from fasteeinfer.files.text import as_utf8
 
 MAX_BYTES = 32 << 20
 
@@ -26,15 +27,13 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
 
 def read_definition(path: Path) -> str:
     try:
-        with path.open(encoding="utf-8-sig") as stream:
-            text = stream.read(MAX_BYTES + 1)
+        with path.open("rb") as stream:
+            raw = stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read: {error.strerror or error}") from None
-    except UnicodeDecodeError:
-        raise InputError("not UTF-8 text; save it with that encoding") from None
-    if len(text) > MAX_BYTES:
+    if len(raw) > MAX_BYTES:
         raise TooLargeError(f"over the limit of {MAX_BYTES >> 20} MB for a problem or a network")
-    return text
+    return as_utf8(raw).decode()
 
 
 def split_rows(text: str, separators: str) -> list[tuple[int, list[str]]]:
