@@ -14,6 +14,7 @@ import fasteeinfer as fe
 from fasteeinfer import facade
 from fasteeinfer.engine.bank import Bank
 from fasteeinfer.inference.method import LIKELIHOODS, Method
+from fasteeinfer.sampling.plan import PATIENCE
 from fasteeinfer.search import cost, exhaustive, pruning
 from fasteeinfer.search.job import Job
 
@@ -144,6 +145,17 @@ def test_the_estimate_grows_with_the_work_and_needs_no_parameters(case):
     everything = gut.replace(network={"edges": [], "unknown": "all"})
     huge = cost.estimate(everything, fe.simulate(gut, steps=20), exact, 1)
     assert (huge.search, huge.classes) == ("sample", None)
+
+
+def test_a_sampled_search_is_estimated_by_the_samplers_own_plan():
+    gut, method = fe.load_problem("gut"), Method("conventional")
+    problem, data = gut.replace(network={"edges": [], "unknown": "all"}), fe.simulate(gut, steps=20)
+    found = cost.estimate(problem, data, method, 1)
+    assert found.seconds < found.most_seconds
+    assert PATIENCE[0] < found.most_seconds < 2 * PATIENCE[0]
+    vague = problem.replace(network={"noise": None}, observation={"sd": None})
+    assert cost.estimate(vague, data, method, 1) == found
+    assert cost.estimate(problem, data, method, 2, budget=7)[2:4] == (7, 7)
 
 
 def test_options_that_cannot_apply_are_refused(case):

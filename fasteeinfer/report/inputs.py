@@ -15,7 +15,7 @@ from fasteeinfer.report.blocks import Alert, Block, Bullets, Section, Table, sec
 from fasteeinfer.report.wording import counted, listed, shortened
 from fasteeinfer.resources import available_memory, thread_count
 from fasteeinfer.search import cost
-from fasteeinfer.search.job import Job, check_data, is_complete
+from fasteeinfer.search.job import check_data
 
 TRAJECTORIES, FIRST_ROWS, FIRST_COLUMNS = 12, 5, 4
 MOST_GAPS = 0.2  # in the drivers' readings
@@ -179,10 +179,8 @@ def cost_section(problem: Any, data: Data | None, likelihood: str | None, thread
     time = "under a second" if found.seconds < 1 else f"about {cost.duration(found.seconds)}"
     time += f" on {counted(threads, 'thread')}"
     if found.search == "sample":
-        least, most = map(cost.duration, _sampling_seconds(problem, data, method))
-        time = (
-            f"{least} of one core's work at least, and {most} if the chains never agree (--seconds caps it)"
-        )
+        time += f" if the chains agree at once, and {cost.duration(found.most_seconds)} if they never do"
+        time += " (--seconds caps it)"
     blocks += [
         f"The {method.likelihood} likelihood. {found.reason}",
         f"Expected time: {time}. Memory: {found.memory / 1e9:.1f} GB.",
@@ -191,19 +189,3 @@ def cost_section(problem: Any, data: Data | None, likelihood: str | None, thread
     if found.memory > (free := available_memory()):
         blocks.append(Alert(f"Only {free / 1e9:.1f} GB of memory is free."))
     return section("Inference", blocks)
-
-
-def _sampling_seconds(problem: Any, data: Data, method: Method) -> tuple[float, float]:
-    """The least and most, by the sampler's own plan. Values yet to be estimated do not change it."""
-    from fasteeinfer.sampling.plan import Plan
-    from fasteeinfer.sampling.sampler import CHAINS, SHORTEST
-
-    if not is_complete(problem):
-        problem = problem.replace(observation=None, data=None).replace(
-            observation={"baseline": 0, "shift": 1, "sd": 1},
-            network={} if problem.noise_levels else {"noise": 0.05},
-        )
-    plan = Plan(Job(problem, data, method, 0, None))
-    warm_up, rest = (CHAINS * count * plan.iteration_seconds for count in (plan.warm_up, SHORTEST))
-    warm_up *= 1 - plan.handover
-    return warm_up + rest, warm_up + max(rest, plan.patience)

@@ -1,11 +1,15 @@
 """How a job is sampled, chosen from estimated costs: unlike clocks, those are the same on every machine."""
 
 import math
+from functools import cached_property
 
 from fasteeinfer.engine.family import family_of
-from fasteeinfer.sampling.rewiring import Rewiring
+from fasteeinfer.sampling import trace
+from fasteeinfer.sampling.rewiring import Rewiring, sweep_seconds
 from fasteeinfer.search.job import Job
 
+CHAINS = 4
+SHORTEST = 300  # iterations after the warm-up before agreement may stop the runs
 FEW_CANDIDATES = 2_000  # they are soon all remembered, and need no warm start
 MOST_STATES = 1 << 11  # beyond this, sampling hidden paths beats the filter, which sums over them
 WALKERS = (1e-4, 128), (1e-2, 32), (1e-1, 16), (math.inf, 8)  # by the seconds that each one's move takes
@@ -20,23 +24,37 @@ class Plan:
     def __init__(self, job: Job) -> None:
         problem, acts = job.problem, job.method.likelihood != "conventional"
         self.names = ("full", "measured")[: 1 + acts]
-        self.rewiring = None
-        if problem.n_candidates > FEW_CANDIDATES and Rewiring.suits(problem):
-            self.rewiring = Rewiring(problem, job.data)
+        self._job, self._rewires = job, problem.n_candidates > FEW_CANDIDATES and Rewiring.suits(problem)
         states = family_of(problem).n_states
         # Those that take the exact score. The other follows the hidden paths throughout.
-        self.scored = self.names[: int(acts)] if self.rewiring and states > MOST_STATES else self.names
-        self.warm_up = 400 if self.rewiring else 150
-        self.handover = 0.0 if not self.rewiring else 0.25 if self.scored else 1.0  # of the warm-up
+        self.scored = self.names[: int(acts)] if self._rewires and states > MOST_STATES else self.names
+        self.warm_up = 400 if self._rewires else 150
+        self.handover = 0.0 if not self._rewires else 0.25 if self.scored else 1.0  # of the warm-up
 
-        self.patience = PATIENCE[acts]
         self.score_seconds = _score_seconds(job, states)
-        self.sweep_seconds = self.rewiring.seconds if self.rewiring else 0.0
+        self.sweep_seconds = sweep_seconds(problem, job.data) if self._rewires else 0.0
         each = bool(self.scored) * self.score_seconds + (self.scored != self.names) * self.sweep_seconds
         self.walkers = next(count for most, count in WALKERS if max(each, self.sweep_seconds) < most)
         if not self.scored:  # with no proposals to learn, a long walk is worth more than many walkers
             self.walkers = min(self.walkers, 16)
         self.iteration_seconds = self.walkers * each + SECONDS_PER_STEP * len(self.names)
+        affordable = int(PATIENCE[acts] / CHAINS / self.iteration_seconds)
+        self.last = self.warm_up + trace.stretch_end(max(affordable, SHORTEST))  # if the runs never agree
+
+    @cached_property
+    def rewiring(self) -> Rewiring | None:
+        """The only part of a plan that needs every parameter's value."""
+        return Rewiring(self._job.problem, self._job.data) if self._rewires else None
+
+    def seconds(self) -> tuple[float, float]:
+        """Of one core, with no budget given: if the runs agree at once, and if they never do."""
+        warming = self.handover * self.warm_up
+        start = warming * self.sweep_seconds * self.walkers
+        least, most = (
+            CHAINS * (start + (last - warming) * self.iteration_seconds)
+            for last in (self.warm_up + trace.stretch_end(SHORTEST), self.last)
+        )
+        return least, most
 
 
 def _score_seconds(job: Job, states: int) -> float:

@@ -43,11 +43,7 @@ class Rewiring:
         self._conditions = [Condition() if name is None else problem.conditions[name] for name in designs]
         self._designs = np.array([designs[name] for name in names], np.int32).repeat(np.diff(data.starts))
         self._noise_axis, self._cold = noise_axis(problem), self._moves(0.0)
-        counts = [len(rule.unknowns) for rule in problem.rules] + [1] * (self._noise_axis is not None)
-        self._tries = TRIES * np.array(counts, np.int32)
-        self.seconds = float(
-            len(data) * (1e-9 * self._tries.sum() + 3e-8 * len(counts)) + 2e-7 * self._tries.sum()
-        )
+        self._tries, self.seconds = _tries(problem), sweep_seconds(problem, data)
 
     def _moves(self, heat: float) -> Floats:
         """As `Workshop.moves`. Heat raises the noise towards a coin's, at which the rules do not matter."""
@@ -89,6 +85,17 @@ class Rewiring:
         sound = walkers["fits"] >= lower - STRAGGLING * (upper - lower)
         parents = np.where(sound, np.arange(len(sound)), rng.choice(np.flatnonzero(sound), len(sound)))
         return {name: part[parents] for name, part in walkers.items()}
+
+
+def _tries(problem: Problem) -> NDArray[np.int32]:
+    counts = [len(rule.unknowns) for rule in problem.rules] + [1] * (noise_axis(problem) is not None)
+    return TRIES * np.array(counts, np.int32)
+
+
+def sweep_seconds(problem: Problem, data: Data) -> float:
+    """Estimated, for one walker."""
+    tries = _tries(problem)
+    return float(len(data) * (1e-9 * tries.sum() + 3e-8 * len(tries)) + 2e-7 * tries.sum())
 
 
 def _evidence(problem: Problem, data: Data) -> Floats:

@@ -18,13 +18,11 @@ from fasteeinfer.progress import Tick, silent
 from fasteeinfer.sampling import trace
 from fasteeinfer.sampling.leaders import leaders
 from fasteeinfer.sampling.likeness import Likeness, Memo
-from fasteeinfer.sampling.plan import Plan
+from fasteeinfer.sampling.plan import CHAINS, SHORTEST, Plan
 from fasteeinfer.sampling.run import Run, State
 from fasteeinfer.search.job import Job
 
-CHAINS = 4
 WARM_UP_SHARE = 0.25  # the most of a budget that it may take
-SHORTEST = 300  # iterations after the warm-up before agreement may stop the runs
 SECONDS_PER_CALL, SECONDS_TO_CONCLUDE = 0.3, 3.0  # as `Plan` estimates them, on one core
 
 
@@ -51,8 +49,7 @@ class Sampler:
         """The iteration at which a run ends, unless its time runs out or the runs agree first."""
         if self.iterations is not None or self.seconds is not None:
             return self.iterations or math.inf
-        affordable = int(self.plan.patience / CHAINS / self.plan.iteration_seconds)
-        return self.plan.warm_up + trace.stretch_end(max(affordable, SHORTEST))
+        return self.plan.last
 
     def advance(self, part: int, state: State | None, bank: Bank, tick: Tick = silent) -> State:
         """A run's next state, a fraction of a second later. None starts the run."""

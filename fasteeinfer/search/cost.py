@@ -15,13 +15,13 @@ from fasteeinfer.inference.scorer import Scorer
 from fasteeinfer.kernels.memory import LANE_BYTES
 from fasteeinfer.kernels.vector_math import WIDTH
 from fasteeinfer.search import exhaustive
+from fasteeinfer.search.job import Job
 from fasteeinfer.search.pilot import KEPT_BELIEFS, prior_draws
 
 FEW = 1000  # classes: a sampler would score as many
 SMALL = 20_000, 2 * 10**9  # classes, and classes x hidden states x rows, that are not worth an estimate
 LISTABLE = 10**24  # candidates: beyond this the classes are not even counted
 AFFORDABLE = 1500.0  # estimated seconds on one core that an exact answer is worth
-SAMPLED = 200_000  # candidates that a sampled search scores, very roughly
 SWEEPS = 40  # that it usually takes to be sure of the best actions
 SECONDS_PER_OPERATION, SECONDS_PER_STATE, SECONDS_PER_CLASS = 3e-10, 2e-9, 8e-7
 BASE_BYTES = 200e6  # the interpreter, its libraries and the kernels
@@ -34,7 +34,8 @@ class Estimate(NamedTuple):
 
     search: str  # what "auto" chooses: "exhaustive" or "sample"
     classes: int | None  # None if they are too many to count
-    seconds: float  # of that search, on the threads given
+    seconds: float  # of that search, on the threads given; of a sampled one, if its runs agree at once
+    most_seconds: float  # more than that only for a sampled search, whose runs may never agree
     memory: float  # bytes
     exhaustive_seconds: float  # on one core; infinite past the limit of an exhaustive search
 
@@ -92,7 +93,12 @@ def estimate(
     each += SECONDS_PER_CLASS
     whole = math.inf if classes is None else -(-classes // chunks[0].width) * chunks[0].width * each
     exact = is_small(problem, data) or whole <= (AFFORDABLE if budget is None else budget)
-    seconds = whole if exact else SAMPLED * each if budget is None else budget
+    if exact:
+        seconds = most = whole / bank.threads
+    elif budget is not None:
+        seconds = most = budget
+    else:
+        seconds, most = _sampling_seconds(Job(problem, data, method, 0, None), bank.threads)
 
     at_once = min(classes if exact and classes else 128, bank.family.chunk_size)
     states = sum(len(chunk.examples) for chunk in chunks) / count * at_once
@@ -102,7 +108,14 @@ def estimate(
     side_by_side = 1 if is_small(problem, data) or bank.family.n_states >= WIDE_STATES else bank.threads
     kept = 0 if not exact or exhaustive.streams(problem) else 64 * problem.n_candidates
     memory = BASE_BYTES + side_by_side * chunk_bytes + 4 * bank.family.n_states * bank.threads + kept
-    return Estimate("exhaustive" if exact else "sample", classes, seconds / bank.threads, memory, whole)
+    return Estimate("exhaustive" if exact else "sample", classes, seconds, most, memory, whole)
+
+
+def _sampling_seconds(job: Job, threads: int) -> tuple[float, float]:
+    from fasteeinfer.sampling.plan import CHAINS, Plan
+
+    least, most = (seconds / min(threads, CHAINS) for seconds in Plan(job).seconds())
+    return least, most
 
 
 def _runs(scorer: Scorer) -> int:
