@@ -131,6 +131,7 @@ def test_writing_to_dev_stdout_keeps_the_log_that_it_leads_to(tmp_path):
     log = tmp_path / "log"
     log.write_text("earlier\n")
     with log.open("a") as stream:
-        write = "from fasteeinfer.files.atomic import replacing\nwith replacing('/dev/stdout') as s: s.write(b'new')"
+        write = "from fasteeinfer.files.atomic import replacing\n"
+        write += "with replacing('/dev/stdout') as stream: stream.write(b'new')"
         subprocess.run([sys.executable, "-c", write], stdout=stream, check=True)
     assert log.read_text() == "earlier\nnew"

@@ -11,7 +11,7 @@ from fasteeinfer.errors import InputError
 
 
 def _is_stream(path: Path) -> bool:
-    """A pipe, a device, or a descriptor such as /dev/stdout, which may lead to a log: never to be replaced."""
+    """A pipe, a device, or a descriptor such as /dev/stdout, which may lead to someone's log."""
     descriptor = path.as_posix().startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
     return descriptor or (path.exists() and not path.is_file())
 

@@ -79,8 +79,10 @@ def refuse_impossible(job: Job, bank: Bank) -> NoReturn:
     """Say at which row the last candidate was ruled out: of them all, or of a sample if they are many."""
     data: Data = job.data
     (candidates, every), low, high = _to_retrace(bank.family), 0, len(data) - 1
-    advice = "A noise of 0 or a confidence of 1 allows no exceptions, "
+    advice = (
+        "A noise of 0 or a confidence of 1 allows no exceptions, "
         "and a reading over 1e150 standard deviations away has no density."
+    )
     while low < high:  # narrow down, so that memory stays small however long the data are
         rows = np.unique(np.linspace(low, high, 33).astype(int))
         scorer = Scorer(bank, data, job.method, job.believed, np.searchsorted(rows, np.arange(len(data))))
