@@ -109,3 +109,24 @@ def test_check_needs_no_data(name):
 def test_check_shows_the_problem_even_when_the_data_are_refused():
     outcome = command("check p53 one.csv", 2)
     assert "flips ATM" in outcome.stdout and "one.csv" in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "infer p.toml one.csv --network paper.bnet",
+        "infer p.toml one.csv --out samples.csv",
+        "simulate p.toml --out samples.csv",
+        "study p.toml --out p.toml",
+    ],
+)
+def test_no_output_replaces_a_file_that_the_problem_names(line):
+    files = {
+        "p.toml": '[network]\nfile = "paper.bnet"\n[data]\nmetadata = "samples.csv"\n',
+        "paper.bnet": "# as published\nA, B\nB, !A\n",
+        "samples.csv": "sample,time\ns1,0\n",
+    }
+    for name, text in files.items():
+        Path(name).write_text(text)
+    assert "already reads or writes that file" in command(line, 2).stderr
+    assert {name: Path(name).read_text() for name in files} == files

@@ -57,7 +57,7 @@ def infer(
     import fasteeinfer as fe
 
     spread.check_shard(shard, out, json=as_json, report=report, network=network)
-    options.check_outputs([out, report, network, settings["checkpoint"]], [problem, data, scheduler])
+    options.check_outputs([out, report, network, settings["checkpoint"]], [data, scheduler], problem)
     loaded = fe.load_problem(problem)
     outputs.check_network(network, loaded)
     table = fe.read_data(data, loaded)

@@ -16,8 +16,12 @@ seed = click.option("--seed", type=click.IntRange(0), default=0, show_default=Tr
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not tables.")
 
 
-def check_outputs(outputs: list[Path | None], inputs: list[Any]) -> None:
+def check_outputs(outputs: list[Path | None], inputs: list[Any], problem: str | None = None) -> None:
     """Before any work: each output can be written, and none would overwrite an input or another output."""
+    if problem is not None and any(outputs):
+        from fasteeinfer.files.problem_file import problem_files
+
+        inputs = [*inputs, *problem_files(problem)]
     taken = {os.path.realpath(path) for path in inputs if path is not None and os.path.isfile(path)}
     for path in filter(None, outputs):
         if (real := os.path.realpath(path)) in taken:

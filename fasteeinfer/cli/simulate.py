@@ -99,7 +99,7 @@ def simulate(problem: str, out: Path | None, states: Path | None, **settings: An
     import fasteeinfer as fe
     from fasteeinfer.files.data_writer import write_csv
 
-    options.check_outputs([out, states], [problem])
+    options.check_outputs([out, states], [], problem)
     settings = {key: None if value == () else value for key, value in settings.items()}
     data, hidden = fe.simulate(fe.load_problem(problem), return_states=True, progress=True, **settings)
     for note in data.notes:

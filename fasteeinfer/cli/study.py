@@ -101,7 +101,7 @@ def study(
     import fasteeinfer as fe
 
     spread.check_shard(shard, out, json=as_json)
-    options.check_outputs([out, settings["checkpoint"]], [problem, scheduler])
+    options.check_outputs([out, settings["checkpoint"]], [scheduler], problem)
     settings = {key: None if value == () else value for key, value in settings.items()}
     loaded = fe.load_problem(problem)
     with spread.connected(scheduler) as client:

@@ -11,6 +11,7 @@ from fasteeinfer.files.definitions import naming, read_definition
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 GENERAL_EXAMPLES = ("illustrative", "benchmark")  # functions in `tabular.examples`
+PATH_KEYS = (("network", "file"), ("network", "nodes"), ("data", "metadata"))
 
 
 def example_names() -> list[str]:
@@ -33,10 +34,29 @@ def load_problem(problem: str | os.PathLike[str]) -> Any:
 
     "p53" and "gut" are each a `Problem`; "illustrative" and "benchmark" are each a `TabularProblem`.
     """
-    if problem in GENERAL_EXAMPLES and not os.path.isfile(problem):
+    if _is_general_example(problem):
         from fasteeinfer.tabular import examples
 
         return getattr(examples, str(problem))()
+    tables = _read_tables(problem)
+    with naming(problem):
+        return Problem(**tables)
+
+
+def problem_files(problem: str | os.PathLike[str]) -> list[Path]:
+    """A problem's own file, and those that it names."""
+    if _is_general_example(problem):
+        return []
+    tables = _read_tables(problem)
+    named = [tables[table].get(key) for table, key in PATH_KEYS if isinstance(tables.get(table), dict)]
+    return [problem_path(problem), *(tables["folder"] / name for name in named if isinstance(name, str))]
+
+
+def _is_general_example(problem: str | os.PathLike[str]) -> bool:
+    return problem in GENERAL_EXAMPLES and not os.path.isfile(problem)
+
+
+def _read_tables(problem: str | os.PathLike[str]) -> dict[str, Any]:
     path = problem_path(problem)
     with naming(problem):
         text = read_definition(path)
@@ -46,5 +66,4 @@ def load_problem(problem: str | os.PathLike[str]) -> Any:
             raise InputError(f"not valid TOML: {error}") from None
         except RecursionError:
             raise TooLargeError("its lists or tables are nested too deeply") from None
-        folder = path.absolute().parent / str(tables.get("folder", ""))
-        return Problem(**{"name": path.stem, **tables, "folder": folder})
+    return {"name": path.stem, **tables, "folder": path.absolute().parent / str(tables.get("folder", ""))}
