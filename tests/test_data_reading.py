@@ -391,3 +391,31 @@ def test_a_drivers_edge_survives_steps_with_no_sample():
     assert data.values[:, 0].tolist() == [1] * 8 + [0] * 8 + [1] * 5
     assert np.isnan(data.values[:, 1]).sum() == 15 and "kept their last reading" in " ".join(data.notes)
     assert fe.infer(problem, data).posterior[2] > 0.999
+
+
+STRAINS = "hrs,strain,A,Bé\n0,ko,1,2\n1,ko,1,2\n0,wt,1,2\n1,wt,1,2\n"
+BY_STRAIN = {"actions": None, "design": {"out": {"off": ["A"]}, "plain": {}}, "condition": "strain"}
+
+
+@pytest.mark.parametrize(
+    ("conditions", "message"),
+    [
+        ({"out": "k0"}, "no sample has strain 'k0', and ko, wt would have no condition"),
+        ({"out": "ko", "plain": ["wt", "KO"]}, "'KO' selects both 'out' and 'plain'"),
+    ],
+)
+def test_a_slip_in_mapping_conditions_is_refused(read, conditions, message):
+    with pytest.raises(fe.InputError, match=message):
+        read(STRAINS, **BY_STRAIN, conditions=conditions)
+
+
+def test_a_condition_may_have_no_samples(read):
+    assert read(STRAINS, **BY_STRAIN, conditions={"out": "ko"}).conditions == ("out", None)
+    assert read(STRAINS, **BY_STRAIN, conditions={"out": "ko"}, drop={"strain": "ko"}).conditions == (None,)
+    everything = {"out": "other", "plain": ["ko", "wt"]}
+    assert read(STRAINS, **BY_STRAIN, conditions=everything).conditions == ("plain", "plain")
+
+
+def test_rows_taken_as_one_series_for_want_of_times_are_noted(read):
+    assert "one trajectory" in " ".join(read(STRAINS.replace("hrs", "age"), None).notes)
+    assert not read("A,Bé\n1,2\n3,4\n", None).notes

@@ -46,7 +46,7 @@ def read_conditions(
             )
         return None
     cells, lookup = per_trajectory(grid, index), Lookup(known)
-    mapped = {fold(cell): name for name, listed in settings.conditions.items() for cell in listed}
+    mapped = _mapped_values(sheet, index, set(cells), settings)
     names: dict[str, str | None] = {}
     for cell in dict.fromkeys(cells):
         found = lookup.only(cell)
@@ -60,6 +60,26 @@ def read_conditions(
     if plain := [cell for cell, name in names.items() if name is None and cell]:
         sheet.notes.append(f"{sheet.names[index]} {listing(plain)}: no condition")
     return tuple(names[cell] for cell in cells)
+
+
+def _mapped_values(sheet: Sheet, index: int, cells: set[str], settings: DataSettings) -> dict[str, str]:
+    """Each folded value's condition. A misspelt value must not turn a knock-out into the wild type."""
+    mapped: dict[str, str] = {}
+    where = f"{sheet.origin.source}: [data] conditions"
+    for name, listed in settings.conditions.items():
+        for cell in listed:
+            if mapped.setdefault(fold(cell), name) != name:
+                raise InputError(f"{where}: {cell!r} selects both {mapped[fold(cell)]!r} and {name!r}")
+    present = set(map(fold, cells))
+    absent = [cell for listed in settings.conditions.values() for cell in listed if fold(cell) not in present]
+    known = {*mapped, *map(fold, settings.conditions)}
+    unmapped = sorted(cell for cell in cells if fold(cell) not in known and not is_missing(cell))
+    if absent and unmapped and not (settings.keep or settings.drop):
+        raise InputError(
+            f"{where}: no sample has {sheet.names[index]} {absent[0]!r}, and {listing(unmapped)} would have "
+            "no condition; correct the value, or give those a condition too, even an empty one"
+        )
+    return mapped
 
 
 def read_actions(

@@ -19,7 +19,9 @@ LABEL_SUFFIX = "_state"
 ROLES = ("trajectory", "time", "action", "chosen", "experimenter", "condition", "depth")
 SERIES_WORDS = ("series", "subject", "mouse", "animal", "patient", "individual", "run")
 SERIES_NAMES = tuple(word + ending for word in SERIES_WORDS for ending in ("", "id", "_id"))
-TIME_NAME = re.compile(r"t|(time_?(point|stamp|step)?|step|date|day|hour|minute|week)s?([\W_].*)?")
+TIME_NAME = re.compile(
+    r"t|hrs|mins|secs|seconds|(time_?(point|stamp|step)?|step|date|day|hour|minute|week)s?([\W_].*)?"
+)
 SAMPLE_NAMES = ("sample", "sampleid", "sample_id", "#sampleid", "sample_name")
 
 

@@ -252,3 +252,8 @@ def _note_unused(sheet: Sheet, fields: Fields, problem: DataProblem, settings: D
     ]
     if unused:
         sheet.notes.append(f"unused {sheet.field_word}s: {listing(unused, most=40)}")
+        if fields.time is None and not fields.trajectory:
+            sheet.notes.append(
+                "found no times and no series, so the samples are the steps of one trajectory, in order; "
+                "if that is wrong, set [data] time or trajectory"
+            )
