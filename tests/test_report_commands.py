@@ -130,3 +130,10 @@ def test_no_output_replaces_a_file_that_the_problem_names(line):
         Path(name).write_text(text)
     assert "already reads or writes that file" in command(line, 2).stderr
     assert {name: Path(name).read_text() for name in files} == files
+
+
+def test_no_command_presents_an_unconverged_run_as_a_posterior():
+    line = "infer p53 runs.csv --likelihood exact --search sample --iterations 2 --out r.json"
+    assert "whose posterior" not in command(f"{line} --network best.bnet").stderr
+    assert command("explain r.json").stdout.startswith("WARNING: The sampler has NOT CONVERGED")
+    assert "NOT CONVERGED" in json.loads(command("explain r.json --json").stdout)["warning"]

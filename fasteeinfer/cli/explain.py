@@ -41,11 +41,12 @@ def explain(
 ) -> None:
     """Explain a RESULT saved by `infer --out`: its fit, surprises, hidden states and what to do next."""
     import fasteeinfer as fe
+    from fasteeinfer.report.claims import unconverged
 
     options.check_outputs([states], [result])
     loaded = fe.load_result(result)
     loaded.threads = threads
-    advice = None
+    warning, advice = unconverged(loaded), None
     if len(loaded.problem.action_names) > 1:
         advice = loaded.next_action(-1 if trajectory is None else trajectory, seed=seed)
     check, surprises, hidden = loaded.check(seed=seed), loaded.surprises(count), loaded.states()
@@ -54,6 +55,7 @@ def explain(
     last = hidden.smoothed.groupby(level="trajectory", sort=False).tail(1).reset_index(allow_duplicates=True)
     if as_json:
         content = {
+            "warning": warning,
             "check": vars(check) | {"tests": _records(check.tests)},
             "surprises": _records(surprises),
             "last_states": _records(last),
@@ -61,6 +63,8 @@ def explain(
         }
         click.echo(json.dumps(content, allow_nan=False))
         return
+    if warning:
+        click.echo(f"WARNING: {warning}\n")
     click.echo(f"{check!r}\n\nMost surprising steps\n{_text(surprises)}")
     click.echo(f"\nHidden states at the end of each trajectory\n{_text(last.round(3))}")
     if advice is not None:

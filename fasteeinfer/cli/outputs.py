@@ -38,6 +38,7 @@ def write(result: Any, report: Path | None, network: Path | None) -> None:
         click.echo(f"Wrote the report to {report}.", err=True)
     if network is not None:
         from fasteeinfer.report.best import best_network
+        from fasteeinfer.report.claims import unconverged
 
         try:
             best, cautions = best_network(result)
@@ -45,5 +46,6 @@ def write(result: Any, report: Path | None, network: Path | None) -> None:
             raise InputError(f"{network} was not written: {error}") from None
         best.save(network)
         posterior = math.exp(result.findings.by_posterior.log_posterior[0])
-        done = f"Wrote the best network, whose posterior is {posterior:.2g}, to {network}."
+        which = " that was drawn" if unconverged(result) else f", whose posterior is {posterior:.2g},"
+        done = f"Wrote the best network{which} to {network}."
         click.echo(" ".join([done, *cautions]), err=True)
