@@ -22,7 +22,7 @@ class Filter:
     """The log-likelihood of one series under each candidate. There are no actions, as hmmlearn has none."""
 
     params = (STATES, ["fasteeinfer", "hmmlearn", "dynamax-vmap", "dynamax-map"])
-    param_names = ("states", "library")
+    param_names, timeout = ("states", "library"), 300
 
     def setup(self, states, library):
         rng = np.random.default_rng(0)
@@ -92,6 +92,60 @@ class Solve:
 
     def time_solve(self, states, solver):
         self.run()
+
+
+class Infer:
+    """Both stages: the `exact` likelihood of an expert's series, against QuantEcon feeding dynamax."""
+
+    params = (STATES, ["fasteeinfer", "libraries-vmap", "libraries-map"])
+    param_names, timeout = ("states", "library"), 300
+
+    def setup(self, states, library):
+        rng = np.random.default_rng(0)
+        self.transitions = distributions(rng, CANDIDATES[states], ACTIONS, states, states)
+        self.emissions, self.reward = distributions(rng, states, SYMBOLS), rng.random((states, ACTIONS))
+        self.symbols, self.actions = rng.integers(SYMBOLS, size=STEPS), rng.integers(ACTIONS, size=STEPS)
+        expert = {"reward": self.reward.T[..., None], "discount": DISCOUNT, "confidence": 0.75}
+        problem = fe.TabularProblem(self.transitions, self.emissions, expert=expert)
+        data = fe.Data.from_arrays(problem, self.symbols, self.actions)
+        self.run = ours = lambda: fe.infer(problem, data, "exact", progress=False).log_likelihood
+        if library != "fasteeinfer":
+            self.run = self.libraries(states, library.partition("-")[2])
+            np.testing.assert_allclose(self.run(), ours(), rtol=1e-10)
+
+    def time_infer(self, states, library):
+        self.run()
+
+    def libraries(self, states, batching):
+        import jax
+
+        jax.config.update("jax_enable_x64", True)
+        from dynamax.hidden_markov_model import hmm_filter
+        from quantecon.markov import DiscreteDP
+
+        @jax.jit
+        def scores(transitions, policies, emissions, symbols, actions):
+            def score(model):
+                matrices, policy = model
+                evidence = jax.numpy.log(emissions.T[symbols] * policy[actions])
+                initial = jax.numpy.full(states, 1 / states)
+                return hmm_filter(initial, None, evidence, lambda t: matrices[actions[t]]).marginal_loglik
+
+            models = transitions, policies
+            return jax.vmap(score)(models) if batching == "vmap" else jax.lax.map(score, models)
+
+        models = [DiscreteDP(self.reward, p.transpose(1, 0, 2).copy(), DISCOUNT) for p in self.transitions]
+        solver = "policy_iteration" if states < 512 else "modified_policy_iteration"  # the faster in `Solve`
+        transitions, *series = jax.device_put((self.transitions, self.emissions, self.symbols, self.actions))
+
+        def run():
+            values = np.array([model.solve(solver, epsilon=1e-9).v for model in models])
+            q = self.reward.T + DISCOUNT * (self.transitions @ values[:, None, :, None])[..., 0]
+            best = q.max(1, keepdims=True) - q <= 1e-6 * np.ptp(self.reward)
+            policies = 0.75 * best / best.sum(1, keepdims=True) + 0.25 / ACTIONS
+            return np.asarray(scores(transitions, policies, *series))
+
+        return run
 
 
 class Build:
