@@ -118,9 +118,9 @@ class Online:
         self._believed = choose_beliefs(bank, None, self._method)
         # Beliefs that are restricted follow the data, so those scores are made afresh when they are read.
         self._recursive = self._believed is not None or "biased" not in self._method.accounts(None)
-        self._actions = {name: index for index, name in enumerate(bank.problem.action_names)} | {
-            "?": UNRECORDED
-        }
+        self._actions: dict[Any, int] = {"?": UNRECORDED}
+        for index, name in enumerate(bank.problem.action_names):
+            self._actions[name] = self._actions[index] = index
         self._arithmetic, self._step = "plain", np.zeros((1, STEP), np.int32)
         self._filters: list[tuple[int, NDArray[np.intp], Filters]] = []  # panel, classes, their filters
         self._active: list[Filters] = []
@@ -167,7 +167,7 @@ class Online:
         problem = self._bank.problem
         if action is None and not problem.has_actions:
             action = 0
-        index = self._actions.get(action) if isinstance(action, str) else None
+        index = self._actions.get(action) if type(action) in (str, int) else None
         index = action_index(problem, action) if index is None else index  # type: ignore[arg-type]
         if chosen not in (True, False):
             raise InputError(f"`chosen` is True or False, not {chosen!r}")
@@ -181,9 +181,9 @@ class Online:
         self._step[0, ACTION], self._step[0, CHOSEN] = action, chosen
         for filters in self._active:
             filters.advance(self._step, readings)
-        if any(filters.any_underflowed() for filters in self._active):
-            self._arithmetic = "log"
-            self._replay()
+            if filters.any_underflowed():
+                self._arithmetic = "log"
+                return self._replay()
 
     def _replay(self) -> None:
         """Take new filters through the history: for a new experimenter or design, or in logarithms."""

@@ -1,6 +1,7 @@
 """Algorithm 1's online step, for a chunk of candidates, in calls of bounded length."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +56,7 @@ class Filters:
         self._moves = chunk.moves(conditions)
         self._move_table = log(self._moves.table) if self._logs else self._moves.table
         self._removed = np.zeros((slots, 1))
+        self._serial: Any = None  # for one step after another
 
     def advance(self, table: NDArray[np.int32], readings: Readings) -> int:
         """Take these steps. Returns how many more to take at a time."""
@@ -68,9 +70,12 @@ class Filters:
             moves.mixing,
         )
         threads = self.threads if self.step_work * len(table) > WORK_PER_THREAD else 1
-        filter_steps(
-            self.arithmetic, threads, self._dynamics, self._scratch, self.experts, steps, self.tracks
-        )
+        arrays = self._dynamics, self._scratch, self.experts, steps, self.tracks
+        if threads == 1 and self._serial is not None:
+            self._serial(*arrays)
+        else:
+            filter_steps(self.arithmetic, threads, *arrays)
+            self._serial = filter_steps.serial(self.arithmetic) if len(table) == 1 else None
         if evidence.removed.shape[1] > self._removed.shape[1]:
             self._removed = self._removed.repeat(evidence.removed.shape[1], 1)
         _evidence.add_by_slot(self._removed, table[:, SLOT], evidence.removed)

@@ -147,6 +147,12 @@ class Kernel:
         finally:
             _Pool.lock.release()
 
+    def serial(self, arithmetic: str) -> Any:
+        """Takes the arrays alone, and skips the check of their types: for repeats of a call that passed it."""
+        version = self._versions[arithmetic]
+        (compiled,) = version.func.overloads.values()
+        return partial(compiled.entry_point, *version.args, 1)
+
     def _compile(self, arithmetic: str, arguments: tuple[Any, ...]) -> Any:
         signature, options = tuple(map(numba.typeof, arguments)), {"nogil": True, "no_cfunc_wrapper": True}
         if self._worker is None:

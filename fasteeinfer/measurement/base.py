@@ -85,7 +85,7 @@ class Measurement(ABC):
     def check(self, data: Data) -> None:
         """Refuse the first reading that this model cannot produce."""
         outside = self.outside_support(data.values)
-        if outside.any():
+        if np.count_nonzero(outside):
             row, column = np.argwhere(outside)[0]
             raise InputError(
                 f"{data.where(int(row))}: {data.columns[column]} is {data.values[row, column]:g}, "
