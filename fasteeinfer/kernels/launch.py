@@ -148,7 +148,7 @@ class Kernel:
             _Pool.lock.release()
 
     def serial(self, arithmetic: str) -> Any:
-        """Takes the arrays alone, and skips the check of their types: for repeats of a call that passed it."""
+        """Takes the arrays alone and skips the check of their types: for repeats of a call that passed."""
         version = self._versions[arithmetic]
         (compiled,) = version.func.overloads.values()
         return partial(compiled.entry_point, *version.args, 1)
