@@ -169,10 +169,15 @@ class Result:
 
     def _frame(self, rows: tables.Rows, columns: Sequence[str] | None = None) -> "pd.DataFrame":
         frame = tables.frame(rows, columns)
-        if warning := self.diagnostics.get("warning"):
-            warnings.warn(warning, ConvergenceWarning, stacklevel=3)
+        if warning := self._warn_if_unconverged():
             frame.attrs["warning"] = warning
         return frame
+
+    def _warn_if_unconverged(self) -> str | None:
+        warning: str | None = self.diagnostics.get("warning")
+        if warning:
+            warnings.warn(warning, ConvergenceWarning, stacklevel=3)
+        return warning
 
     def _table(self, name: str, *columns: str) -> "pd.DataFrame":
         return self._frame(self.findings.tables[name], ("experimenter", *columns))
@@ -186,18 +191,21 @@ class Result:
         """The hidden states, `filtered`, `smoothed` and as a `path`: under the leading models, or these."""
         from fasteeinfer.explain.states import States
 
+        self._warn_if_unconverged()
         return States(self, candidates)
 
     def surprises(self, count: int | None = 5) -> "pd.DataFrame":
         """The `count` most surprising measurements, then as many actions; None gives every step's."""
         from fasteeinfer.explain.surprises import surprises
 
+        self._warn_if_unconverged()
         return surprises(self, count)
 
     def check(self, level: float = 0.01, seed: int = 0) -> "Check":
         """Whether the leading models could have produced the data. `level` is the rate of false alarms."""
         from fasteeinfer.explain.fit import check
 
+        self._warn_if_unconverged()
         return check(self, level, seed)
 
     def next_action(
@@ -209,6 +217,7 @@ class Result:
         """
         from fasteeinfer.explain.advice import next_action
 
+        self._warn_if_unconverged()
         return next_action(self, trajectory, horizon, samples, seed)
 
     def to_dict(self) -> dict[str, Any]:

@@ -173,6 +173,8 @@ def test_an_unconverged_run_says_so_everywhere(p53, tmp_path):
     for table in "edges", "unknowns", "models", "evidence", "accounts":
         with pytest.warns(fe.ConvergenceWarning, match="not a posterior"):
             assert len(getattr(result, table))
+    with pytest.warns(fe.ConvergenceWarning, match="not a posterior"):
+        result.surprises()
 
 
 def traces_of(draws):
