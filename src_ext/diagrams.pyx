@@ -17,7 +17,7 @@ cdef enum:
 
 cdef struct Block:  # `kernels.layout.BLOCK`
     int64_t base, states, points, first_state, first_point, links, link_count, outcomes
-    int64_t step_plan, points_at, sweep_plan, first_entry, shared, private, step_work, sweep_work
+    int64_t step_plan, points_at, sweep_plan, first_entry, shared, private, widest, step_work, sweep_work
 
 
 @cython.final
@@ -29,7 +29,10 @@ cdef class Builder:
     cdef const uint8_t* tables[MAX_LEVELS]  # 0 or 1 where the lanes agree, else a bit for each lane
     cdef bint varies[MAX_LEVELS]
     cdef vector[vector[uint8_t]] merged
-    cdef vector[int32_t] labels, links
+    cdef vector[int32_t] labels, links, cells
+    cdef vector[uint64_t] halves  # the columns of a tier's first level
+    cdef uint32_t remaining  # the bits that no level has read yet
+    cdef int32_t width  # the columns of the last level
     cdef vector[uint32_t] examples, points
     cdef Numbering numbering
     cdef Trie step, sweep
@@ -40,7 +43,6 @@ cdef class Builder:
         cdef uint32_t low, row
         self.sources, self.actions, self.d = sources, actions, len(sources)
         self.numbering, self.step, self.sweep, self.planner = Numbering(), Trie(), Trie(), Planner()
-        self.planner.levels = self.d
         self.merged.resize(self.d)
         self.low_bits = min(self.d, LOW_BITS)
         self.low_rows.assign(self.d << self.low_bits, 0)
@@ -142,12 +144,17 @@ cdef class Builder:
         """Numbers the points as the leaves of the one-action trie, so that its product needs no gather."""
         cdef int64_t point, action, link, actions = self.actions.shape[0]
         cdef uint64_t flip, held, on
+        cdef Tier tier
         self.sweep.words.resize(block.points * actions)
         for action in range(actions):
             flip, held, on = self.actions[action, 0], self.actions[action, 1], self.actions[action, 2]
+            self.sweep.holds |= held != 0
             for point in range(block.points):
                 self.sweep.words[point * actions + action] = (self.step.words[point] ^ flip) & ~held | on | held << HELD
-        self.grow_levels(block.states)
+        self.grow_tiers(block.states)
+        block.points_at = self.planner.tiers[0].parent_stride
+        for tier in self.planner.tiers:
+            block.widest = max(block.widest, tier.width)
         for link in range(block.link_count):
             self.links[3 * link + 1] = self.step.leaf[self.links[3 * link + 1]]
         block.links = self.planner.here()
@@ -159,52 +166,62 @@ cdef class Builder:
             self.points[block.first_point + self.step.leaf[point]] = self.step.words[point]
             for action in range(actions):
                 self.planner.program[block.base + block.outcomes + self.step.leaf[point] * actions + action] = (
-                    block.states + self.sweep.leaf[point * actions + action]
+                    block.points_at + self.sweep.leaf[point * actions + action]
                 )
         return 0
 
-    cdef int grow_levels(self, int64_t states) except -1 nogil:
-        """Sum out one bit a level. A column is a distinct pair of the columns with that bit off and on."""
-        cdef int level, bit
-        cdef uint32_t remaining = (1U << self.d) - 1, place
-        cdef size_t column
+    cdef int grow_tiers(self, int32_t states) except -1 nogil:
+        """Two levels each. A dummy component, which is always off, makes up an odd number."""
+        cdef int level, first, second
         cdef uint64_t pair
-        self.planner.widths[0] = states
-        self.step.restart(self.d)
-        self.sweep.restart(self.d)
-        for level in range(self.d):
-            bit = self.planner.order[level] = self.best_bit(level, remaining) if self.d >= ORDERED_FROM else level
-            self.step.grow(level, bit)
-            self.sweep.grow(level, bit)
-            place = gather_bits(1U << bit, remaining)
-            remaining ^= 1U << bit
-            self.numbering.restart(min(self.planner.widths[level], <int64_t>1 << (self.d - 1 - level)))
-            for column in range(<size_t>1 << (self.d - 1 - level)):
-                self.labels[column] = self.numbering.number(self.pair_at(column, place))
-            self.planner.widths[level + 1] = self.numbering.keys.size()
-            self.planner.pairs[level] = self.planner.here()
+        self.remaining, self.width = (1U << self.d) - 1, states
+        self.planner.tiers.clear()
+        self.step.restart(self.d + 1)
+        self.sweep.restart(self.d + 1)
+        for level in range(0, self.d, 2):
+            states, first = self.width, self.grow_level(level)
+            self.halves.swap(self.numbering.keys)
+            second = self.grow_level(level + 1)
+            self.cells.clear()
             for pair in self.numbering.keys:
-                self.planner.program.push_back(pair >> 32)
-                self.planner.program.push_back(<int32_t>pair)
+                self.cells.push_back(self.halves[pair >> 32] >> 32)
+                self.cells.push_back(self.halves[<uint32_t>pair] >> 32)
+                self.cells.push_back(<int32_t>self.halves[pair >> 32])
+                self.cells.push_back(<int32_t>self.halves[<uint32_t>pair])
+            self.planner.add_tier(first, second, self.cells, states, second == self.d)
         return 0
+
+    cdef int grow_level(self, int level) except -1 nogil:
+        """Sum out one component, and return it. A column is a distinct pair of the columns with it off and on."""
+        cdef int bit = self.d if level == self.d else self.best_bit(level) if self.d >= ORDERED_FROM else level
+        cdef uint32_t place = gather_bits(1U << bit, self.remaining)
+        cdef size_t column, columns = <size_t>1 << max(self.d - 1 - level, 0)
+        self.step.grow(level, bit)
+        self.sweep.grow(level, bit)
+        self.remaining &= ~(1U << bit)
+        self.numbering.restart(min(<size_t>self.width, columns))
+        for column in range(columns):
+            self.labels[column] = self.numbering.number(self.pair_at(column, place))
+        self.width = self.numbering.keys.size()
+        return self.d if level == self.d else self.d - 1 - bit
 
     cdef inline uint64_t pair_at(self, size_t column, size_t place) noexcept nogil:
         cdef size_t off = column + (column & ~(place - 1))
         return <uint64_t>self.labels[off] << 32 | self.labels[off + place]
 
-    cdef int best_bit(self, int level, uint32_t remaining) except -1 nogil:
+    cdef int best_bit(self, int level) except -1 nogil:
         """The one that leaves the fewest rows x columns, judging the columns from a sample.
 
         This is greedy, and makes the products two to four times smaller than the natural order does.
         """
         cdef int32_t rows[MAX_LEVELS]
         cdef int bit, best = 0, bits = self.d - 1 - level
-        cdef size_t columns = <size_t>1 << bits, drawn = min(columns, <size_t>max(self.planner.widths[level], 1024))
+        cdef size_t columns = <size_t>1 << bits, drawn = min(columns, <size_t>max(self.width, 1024))
         cdef size_t draw, place, least = ~<size_t>0
         self.sweep.count_children(level, self.d, rows)
         for bit in range(self.d):
-            if remaining >> bit & 1:
-                place = gather_bits(1U << bit, remaining)
+            if self.remaining >> bit & 1:
+                place = gather_bits(1U << bit, self.remaining)
                 self.numbering.restart(drawn // 2)
                 for draw in range(drawn):
                     self.numbering.number(self.pair_at(draw if drawn == columns else draw * GOLDEN >> 64 - bits, place))
@@ -214,7 +231,7 @@ cdef class Builder:
 
     cdef int write_block(self, Block* block) except -1 nogil:
         block.base = self.planner.base = self.planner.program.size()
-        block.first_point, block.points_at = self.points.size(), block.states
+        block.first_point = self.points.size()
         self.planner.shared = self.planner.private = 0
         self.link_states(block)
         self.grow_tries(block)

@@ -3,21 +3,25 @@ cdef enum:
     SHARED_WORK = 20000  # a product this large is worth several threads
     MIN_TASKS = 16
     MAX_TASKS = 48
+    STAGE = 10  # as in `kernels/diagram.py`
+    NODE = 5
+
+cdef struct Tier:  # two levels of the tries
+    int32_t first, second  # the components that it reads
+    int32_t cells, width, parent_width, repeats
+    int64_t stride, parent_stride  # from row to row, with room for the repeats
 
 
 @cython.final
 cdef class Planner:
     """Cuts a product into phases of independent tasks, and tasks into stages (see `kernels/diagram.py`).
 
-    The first levels keep their whole tables in shared memory. Below them each task goes depth first through
+    The first tiers keep their whole tables in shared memory. Below them each task goes depth first through
     a thread's private memory, whose offsets are written as complements.
     """
 
     cdef vector[int32_t] program
-    cdef int levels
-    cdef int order[MAX_LEVELS]  # the bit of the state that each level reads
-    cdef int64_t widths[MAX_LEVELS + 1]
-    cdef int32_t pairs[MAX_LEVELS]
+    cdef vector[Tier] tiers
     cdef int64_t base, shared, private, work
     cdef int64_t buffers[MAX_LEVELS]
     cdef vector[int32_t] stages, tasks, phases
@@ -25,87 +29,112 @@ cdef class Planner:
     cdef inline int32_t here(self) noexcept nogil:
         return self.program.size() - self.base
 
+    cdef int add_tier(self, int first, int second, vector[int32_t]& cells, int32_t parent_width, bint padded) except -1 nogil:
+        """From each column's four cells in the row above. If `padded`, the second component is a dummy."""
+        cdef size_t corner, corners = cells.size()
+        cdef int32_t start = self.here(), repeats = 0
+        cdef vector[uint8_t] written = vector[uint8_t](parent_width)
+        self.program.insert(self.program.end(), cells.begin(), cells.end())
+        for corner in range(corners):
+            if padded and corner & 1:
+                self.program.push_back(corners - 1)
+            elif written[cells[corner]]:
+                self.program.push_back(parent_width + repeats)
+                cells[repeats] = cells[corner]
+                repeats += 1
+            else:
+                self.program.push_back(cells[corner])
+                written[cells[corner]] = True
+        self.program.insert(self.program.end(), cells.begin(), cells.begin() + repeats)
+        if self.tiers.size():
+            self.tiers.back().stride = corners
+        self.tiers.push_back(Tier(first, second, start, corners // 4, parent_width, repeats, 1, corners))
+        return 0
+
     cdef int32_t plan(self, Trie trie) except -1 nogil:
         """Appends the plan and returns its offset. The states come first in shared memory, then the leaves."""
-        cdef int level, top = 0
-        cdef int64_t parents = 1, table = 0, parent, task, tasks, size, used = 0, source = 0, target
-        cdef int64_t spare = self.widths[0] + trie.nodes[self.levels - 1].size()
+        cdef int tier, top = 0, last = self.tiers.size() - 1
+        cdef int64_t parents = 1, table = 0, parent, task, tasks, rows, used = 0, source = 0, target, stride
+        cdef int64_t spare = self.tiers[0].parent_stride + trie.parents(2 * last + 2)
         self.stages.clear()
         self.tasks.clear()
         self.phases.clear()
         self.work = 0
-        for level in range(self.levels):
-            self.work += trie.nodes[level].size() * self.widths[level + 1]
-        while self.work >= SHARED_WORK and parents < MIN_TASKS and top < self.levels - 1:
-            parents = trie.nodes[top].size()
+        for tier in range(last + 1):
+            self.work += 8 * trie.parents(2 * tier) * self.tiers[tier].width
+        while self.work >= SHARED_WORK and parents < MIN_TASKS and top < last:
+            parents = trie.parents(2 * top + 2)
+            table = max(table, parents * self.tiers[top].stride)
             top += 1
-            table = max(table, parents * self.widths[top])
         self.shared = max(self.shared, spare + 2 * table)
-        for level in range(top, self.levels - 1):
-            self.buffers[level] = used
-            size = max(<int64_t>TILE, self.most_children(trie, level) * self.widths[level + 1])
-            used += min(size, <int64_t>trie.nodes[level].size() * self.widths[level + 1])
+        for tier in range(top, last):
+            self.buffers[tier] = used
+            rows = max(<int64_t>TILE // self.tiers[tier].width, 16 if trie.holds else 4)
+            used += min(rows, <int64_t>trie.parents(2 * tier + 2)) * self.tiers[tier].stride
         self.private = max(self.private, used)
 
-        for level in range(top):
+        for tier in range(top):
             self.phases.push_back(self.tasks.size())
-            target = spare + level % 2 * table
-            for parent in range(<int64_t>trie.first_child[level].size() - 1):
+            target = spare + tier % 2 * table
+            for parent in range(<int64_t>trie.parents(2 * tier)):
                 self.tasks.push_back(self.stages.size())
-                size = trie.first_child[level][parent] * self.widths[level + 1]
-                self.add_stage(trie, level, parent, parent + 1, source + parent * self.widths[level], target + size)
+                self.add_stages(
+                    trie, tier, parent, parent + 1, source + parent * self.tiers[tier].parent_stride,
+                    target + trie.first_below(tier, parent) * self.tiers[tier].stride,
+                )
             source = target
         self.phases.push_back(self.tasks.size())
-        tasks = min(parents, <int64_t>MAX_TASKS)
+        tasks, stride = min(parents, <int64_t>MAX_TASKS), self.tiers[top].parent_stride
         for task in range(tasks):
             self.tasks.push_back(self.stages.size())
             parent = parents * task // tasks
-            self.descend(trie, top, parent, parents * (task + 1) // tasks, source + parent * self.widths[top])
+            self.descend(trie, top, parent, parents * (task + 1) // tasks, source + parent * stride)
         self.phases.push_back(self.tasks.size())
         self.tasks.push_back(self.stages.size())
         return self.write()
 
-    cdef int64_t most_children(self, Trie trie, int level) noexcept nogil:
-        cdef size_t parent
-        cdef int32_t most = 0
-        for parent in range(trie.first_child[level].size() - 1):
-            most = max(most, trie.first_child[level][parent + 1] - trie.first_child[level][parent])
-        return most
-
-    cdef int descend(self, Trie trie, int level, int64_t first, int64_t last, int64_t source) except -1 nogil:
-        cdef const int32_t* child = trie.first_child[level].data()
-        cdef int64_t end, skipped
-        if level == self.levels - 1:
-            return self.add_stage(trie, level, first, last, source, self.widths[0] + child[first])
+    cdef int descend(self, Trie trie, int tier, int64_t first, int64_t last, int64_t source) except -1 nogil:
+        cdef int64_t end, skipped, below = trie.first_below(tier, first), rows = TILE // self.tiers[tier].width
+        if tier == <int>self.tiers.size() - 1:
+            return self.add_stages(trie, tier, first, last, source, self.tiers[0].parent_stride + below)
         while first < last:
             end = first + 1
-            while end < last and (child[end + 1] - child[first]) * self.widths[level + 1] <= TILE:
+            while end < last and trie.first_below(tier, end + 1) - below <= rows:
                 end += 1
-            self.add_stage(trie, level, first, end, source, ~self.buffers[level])
-            self.descend(trie, level + 1, child[first], child[end], ~self.buffers[level])
-            skipped = (end - first) * self.widths[level]
+            self.add_stages(trie, tier, first, end, source, ~self.buffers[tier])
+            self.descend(trie, tier + 1, below, trie.first_below(tier, end), ~self.buffers[tier])
+            skipped = (end - first) * self.tiers[tier].parent_stride
             source += skipped if source >= 0 else -skipped
-            first = end
+            first, below = end, trie.first_below(tier, end)
         return 0
 
-    cdef int add_stage(
-        self, Trie trie, int level, int64_t first, int64_t last, int64_t source, int64_t target
+    cdef int add_stages(
+        self, Trie trie, int index, int64_t first, int64_t last, int64_t source, int64_t target
     ) except -1 nogil:
-        """Siblings go in twos, to share their parent's loads and stores."""
-        cdef int32_t node = trie.first_child[level][first], stop = trie.first_child[level][last]
-        cdef int32_t stage[8]
-        cdef int32_t elder, younger, twins, start = self.here()
-        while node < stop:
-            elder = trie.nodes[level][node]
-            twins = node + 1 < stop and trie.nodes[level][node + 1] >> 2 == elder >> 2
-            younger = trie.nodes[level][node + twins]
-            self.program.push_back(((elder >> 2) - first) << 5 | twins << 4 | (younger & 3) << 2 | elder & 3)
-            node += 1 + twins
-        stage[:] = [
-            self.levels - 1 - self.order[level], self.pairs[level], self.widths[level], self.widths[level + 1],
-            start, self.here() - start, source, target,
-        ]
-        self.stages.insert(self.stages.end(), &stage[0], &stage[0] + 8)
+        """One for each way to hold or not hold the two components, so that its matrices stay in registers."""
+        cdef Tier tier = self.tiers[index]
+        cdef const int32_t* uppers = trie.nodes[2 * index].data()
+        cdef const int32_t* lowers = trie.nodes[2 * index + 1].data()
+        cdef int32_t below = trie.first_below(index, first), row, upper, parent, start, count, held
+        cdef int32_t* node = NULL
+        cdef int32_t stage[STAGE]
+        for held in range(4 if trie.holds else 1):
+            start, count, parent = self.here(), 0, -1
+            self.program.resize(self.program.size() + NODE * (last - first), -1)
+            for row in range(below, trie.first_below(index, last)):
+                upper = uppers[lowers[row] >> 2]
+                if upper & 2 | lowers[row] >> 1 & 1 == held:
+                    count += upper >> 2 != parent
+                    parent, node = upper >> 2, &self.program[self.base + start + NODE * (count - 1)]
+                    node[0] = (parent - first) * tier.parent_stride
+                    node[1 + 2 * (upper & 1) + (lowers[row] & 1)] = (row - below) * tier.stride
+            self.program.resize(self.base + start + NODE * count)
+            if count:
+                stage[:] = [
+                    8 * tier.first + 2 * (held & 2), 8 * tier.second + 4 * (held & 1), tier.cells, tier.width,
+                    tier.parent_width, tier.repeats, start, count, source, target,
+                ]
+                self.stages.insert(self.stages.end(), &stage[0], &stage[0] + STAGE)
         return 0
 
     cdef int32_t write(self) except -1 nogil:

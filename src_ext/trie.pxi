@@ -11,6 +11,7 @@ cdef class Trie:
     """
 
     cdef vector[uint64_t] words
+    cdef bint holds  # whether any word holds a component
     cdef vector[int32_t] leaf  # [word]
     cdef vector[vector[int32_t]] nodes  # [level][node], by parent
     cdef vector[vector[int32_t]] first_child  # [level][parent], then the number of nodes
@@ -25,6 +26,10 @@ cdef class Trie:
 
     cdef inline size_t parents(self, int level) noexcept nogil:
         return self.nodes[level - 1].size() if level else 1
+
+    cdef inline int32_t first_below(self, int tier, size_t parent) noexcept nogil:
+        """Its first descendant, two levels down."""
+        return self.first_child[2 * tier + 1][self.first_child[2 * tier][parent]]
 
     cdef int grow(self, int level, int bit) except -1 nogil:
         cdef size_t word, code

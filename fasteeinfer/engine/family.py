@@ -106,13 +106,12 @@ class Chunk(ABC):
     def scratch(self, threads: int, arithmetic: str = "plain") -> Scratch:
         largest = self._sizes[0]
         spare = (2 + self.dynamics.actions) * largest["states"] + largest["points"]
-        lanes = WEIGHTS + largest["private"] + largest["shared"] + spare
+        widest, private, shared = largest["widest"], largest["private"], largest["shared"]
+        lanes = WEIGHTS + 2 * widest + private + shared + spare
         require_memory(threads * lanes * LANE_BYTES, f"Working on {largest['states']:,} distinct states")
         board = np.zeros((1 + threads, BOARD_ROW), np.int64)
         board[0, SHARING] = self.dynamics.components > 0 and largest["sweep_work"] >= SHARED_WORK
-        return Scratch(
-            allocate(threads, lanes, arithmetic=arithmetic), largest["private"], largest["shared"], board
-        )
+        return Scratch(allocate(threads, lanes, arithmetic=arithmetic), widest, private, shared, board)
 
 
 class Family(ABC):

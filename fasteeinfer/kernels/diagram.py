@@ -1,21 +1,21 @@
 """The product with a Boolean network's transition matrix (35), which is never built.
 
 Noise, flips, holds and measurements all act on one component at a time, as 2 x 2 matrices. The product
-applies one component's matrix at each level, to a table whose rows are the distinct prefixes of the
+applies two components' matrices at each tier, to a table whose rows are the distinct prefixes of the
 points and whose columns are the distinct ways that the remaining components can still matter. With no
 structure to find, that is the d 2^d butterflies of a Kronecker product; most networks need about 2^d.
-`src_ext/diagrams.pyx` cuts the levels into stages that fit the cache, and tasks that threads can share.
+`src_ext/diagrams.pyx` cuts the tiers into stages that fit the cache, and tasks that threads can share.
 """
 
 from typing import Any
 
-from fasteeinfer.kernels.lanes import zero
 from fasteeinfer.kernels.launch import inline, inner
 from fasteeinfer.kernels.layout import Desk
 from fasteeinfer.kernels.memory import at
 
-COMPONENT, PAIRS, PARENT_WIDTH, WIDTH, NODES, NODE_COUNT, PARENTS, CHILDREN, STAGE = range(9)
-NOTHING = 2  # in one action's product, the symbol whose weights are zero
+# A column is four cells of the parent row, and a node is that row and its four children, or -1 for none.
+FIRST, SECOND, CELLS, WIDTH, PARENT_WIDTH, REPEATS, NODES, NODE_COUNT, PARENTS, CHILDREN, STAGE = range(11)
+NODE = 5
 
 
 @inline
@@ -23,47 +23,69 @@ def _table(offset: int, shared: Any, private: Any) -> Any:
     return at(shared, offset) if offset >= 0 else at(private, ~offset)
 
 
+@inline
+def _rows(table: Any, node: Any, absent: Any) -> Any:
+    return (
+        at(table, node[1]) if node[1] >= 0 else absent,
+        at(table, node[2]) if node[2] >= 0 else absent,
+        at(table, node[3]) if node[3] >= 0 else absent,
+        at(table, node[4]) if node[4] >= 0 else absent,
+    )
+
+
+@inline
+def _matrix(weights: Any, transposed: bool) -> Any:
+    return weights[0], weights[1 + transposed], weights[2 - transposed], weights[3]
+
+
+@inline
+def _butterfly(first: Any, second: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The Kronecker product of two 2 x 2 matrices, times four values."""
+    a, c = first[0] * a + first[1] * c, first[2] * a + first[3] * c
+    b, d = first[0] * b + first[1] * d, first[2] * b + first[3] * d
+    a, b = second[0] * a + second[1] * b, second[2] * a + second[3] * b
+    c, d = second[0] * c + second[1] * d, second[2] * c + second[3] * d
+    return a, b, c, d
+
+
 @inner
 def run_task(desk: Desk, owner: int, base: int, task: int, forward: bool) -> None:
     """A task's stages on `owner`'s vectors: from states towards points, or `forward` for the transpose.
 
-    A node is a parent row, whether it has two children here, and their symbols. Going forward, an only
-    child is its own weightless sibling, and no parent has more than one node.
+    Going forward, a cell that several columns share is written once, and its repeats go past the end of the
+    row, to be added in afterwards: that is quicker than clearing the row and adding to every cell.
     """
     program = at(desk.program, base)
     shared = at(desk.shared, (owner - desk.thread) * desk.stride)
     weights = at(desk.weights, (owner - desk.thread) * desk.stride)
-    first, last = program[task], program[task + 1] - STAGE
-    for offset in range(0, last - first + 1, STAGE):
-        stage = at(program, last - offset if forward else first + offset)
+    start, last = program[task], program[task + 1] - STAGE
+    for offset in range(0, last - start + 1, STAGE):
+        stage = at(program, last - offset if forward else start + offset)
         parents = _table(stage[PARENTS], shared, desk.private)
-        elder = _table(stage[CHILDREN], shared, desk.private)
-        matrix = at(weights, 8 * stage[COMPONENT])
-        pairs, nodes = at(program, stage[PAIRS]), at(program, stage[NODES])
-        width, parent_width = stage[WIDTH], stage[PARENT_WIDTH]
+        children = _table(stage[CHILDREN], shared, desk.private)
+        first, second = (
+            _matrix(at(weights, stage[FIRST]), forward),
+            _matrix(at(weights, stage[SECOND]), forward),
+        )
+        cells, nodes, width = at(program, stage[CELLS]), at(program, stage[NODES]), stage[WIDTH]
+        if not forward:
+            for index in range(stage[NODE_COUNT]):
+                node = at(nodes, NODE * index)
+                parent, (a, b, c, d) = at(parents, node[0]), _rows(children, node, desk.waste)
+                for column in range(width):
+                    cell = at(cells, 4 * column)
+                    values = parent[cell[0]], parent[cell[1]], parent[cell[2]], parent[cell[3]]
+                    a[column], b[column], c[column], d[column] = _butterfly(first, second, *values)
+            continue
+        places, repeated = at(cells, 4 * width), at(cells, 8 * width)
+        parent_width, repeats = stage[PARENT_WIDTH], stage[REPEATS]
         for index in range(stage[NODE_COUNT]):
-            node = nodes[index]
-            parent, twins = at(parents, (node >> 5) * parent_width), node >> 4 & 1
-            younger = at(elder, twins * width)
-            elder_off, elder_on = matrix[2 * (node & 3)], matrix[2 * (node & 3) + 1]
-            symbol = node >> 2 & 3 if twins else NOTHING
-            younger_off, younger_on = matrix[2 * symbol], matrix[2 * symbol + 1]
-            if not forward:
-                for column in range(width):
-                    off, on = parent[pairs[2 * column]], parent[pairs[2 * column + 1]]
-                    elder[column] = elder_off * off + elder_on * on
-                    if twins:
-                        younger[column] = younger_off * off + younger_on * on
-            elif parent_width == 2 * width:  # every cell is written once
-                for column in range(width):
-                    first_mass, second_mass = elder[column], younger[column]
-                    parent[pairs[2 * column]] = elder_off * first_mass + younger_off * second_mass
-                    parent[pairs[2 * column + 1]] = elder_on * first_mass + younger_on * second_mass
-            else:
-                for cell in range(parent_width):
-                    parent[cell] = zero(parent)
-                for column in range(width):
-                    first_mass, second_mass = elder[column], younger[column]
-                    parent[pairs[2 * column]] += elder_off * first_mass + younger_off * second_mass
-                    parent[pairs[2 * column + 1]] += elder_on * first_mass + younger_on * second_mass
-            elder = at(younger, width)
+            node = at(nodes, NODE * index)
+            parent, (a, b, c, d) = at(parents, node[0]), _rows(children, node, desk.blank)
+            for column in range(width):
+                place = at(places, 4 * column)
+                p, q, r, s = place[0], place[1], place[2], place[3]
+                values = a[column], b[column], c[column], d[column]
+                parent[p], parent[q], parent[r], parent[s] = _butterfly(first, second, *values)
+            for repeat in range(repeats):
+                parent[repeated[repeat]] += parent[parent_width + repeat]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fasteeinfer.kernels.lanes import from_plain, zero
 from fasteeinfer.kernels.launch import inline
 from fasteeinfer.kernels.memory import at
 
@@ -32,6 +33,7 @@ BLOCK = np.dtype(
             "first_entry",  # in `entries`
             "shared",  # the scratch that it needs, in lanes
             "private",
+            "widest",  # the most columns in a row of children
             "step_work",  # vector operations in each product
             "sweep_work",
         )
@@ -54,7 +56,8 @@ class Dynamics(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    memory: NDArray[np.void]  # [thread, weights + private + shared + spare]
+    memory: NDArray[np.void]  # [thread, weights + blank + waste + private + shared + spare]
+    widest: int
     private: int
     shared: int
     board: NDArray[np.int64]  # [1 + thread, BOARD_ROW]: see `team`
@@ -72,6 +75,8 @@ class Desk(NamedTuple):
     entries: Any
     board: Any
     weights: Any
+    blank: Any  # a row of zeros, and one that is never read: they stand in for a diagram's absent rows
+    waste: Any
     private: Any
     shared: Any  # other threads read and write it while they help
     spare: Any
@@ -81,7 +86,12 @@ class Desk(NamedTuple):
 def open_desk(thread: int, dynamics: Dynamics, scratch: Scratch) -> Desk:
     stride = scratch.memory.shape[1]
     weights = at(scratch.memory, thread * stride)
-    shared = at(weights, WEIGHTS + scratch.private)
+    blank = at(weights, WEIGHTS)
+    shared = at(blank, 2 * scratch.widest + scratch.private)
+    for column in range(scratch.widest):
+        blank[column] = zero(blank)
+    for cell in range(4):  # the dummy component that pads an odd number of them
+        weights[8 * dynamics.components + cell] = from_plain(weights, 1.0 if cell == 0 else 0.0)
     return Desk(
         dynamics.kind,
         dynamics.actions,
@@ -92,7 +102,9 @@ def open_desk(thread: int, dynamics: Dynamics, scratch: Scratch) -> Desk:
         at(dynamics.entries, 0),
         at(scratch.board, 0),
         weights,
-        at(weights, WEIGHTS),
+        blank,
+        at(blank, scratch.widest),
+        at(blank, 2 * scratch.widest),
         shared,
         at(shared, scratch.shared),
     )

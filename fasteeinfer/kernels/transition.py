@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from fasteeinfer.kernels.diagram import NOTHING
 from fasteeinfer.kernels.lanes import lanes_in, splat, stored, where, zero
 from fasteeinfer.kernels.launch import inline, inner
 from fasteeinfer.kernels.layout import DIAGRAM, Desk
@@ -46,7 +45,6 @@ def _weigh_components(desk: Desk, move: Any, evidence: Any) -> None:
         for cell in range(4):
             update = stored(like, evidence[2 * component + (cell & 1)])
             like[8 * component + cell] = stored(like, move[4 * component + cell]) * update
-        like[8 * component + 2 * NOTHING] = like[8 * component + 2 * NOTHING + 1] = zero(like)
 
 
 @inline
