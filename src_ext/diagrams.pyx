@@ -30,6 +30,7 @@ cdef class Builder:
     cdef bint varies[MAX_LEVELS]
     cdef vector[vector[uint8_t]] merged
     cdef vector[int32_t] labels, links, cells
+    cdef vector[uint8_t] seen
     cdef vector[uint64_t] halves  # the columns of a tier's first level
     cdef uint32_t remaining  # the bits that no level has read yet
     cdef int32_t width  # the columns of the last level
@@ -201,32 +202,35 @@ cdef class Builder:
         self.remaining &= ~(1U << bit)
         self.numbering.restart(min(<size_t>self.width, columns))
         for column in range(columns):
-            self.labels[column] = self.numbering.number(self.pair_at(column, place))
+            self.labels[column] = self.numbering.number(_pair_at(self.labels.data(), column, place))
         self.width = self.numbering.keys.size()
         return self.d if level == self.d else self.d - 1 - bit
 
-    cdef inline uint64_t pair_at(self, size_t column, size_t place) noexcept nogil:
-        cdef size_t off = column + (column & ~(place - 1))
-        return <uint64_t>self.labels[off] << 32 | self.labels[off + place]
-
     cdef int best_bit(self, int level) except -1 nogil:
-        """The one that leaves the fewest rows x columns, judging the columns from a sample.
+        """The one that leaves the fewest rows x columns, judging the columns from a sample's hashes.
 
         This is greedy, and makes the products two to four times smaller than the natural order does.
         """
         cdef int32_t rows[MAX_LEVELS]
-        cdef int bit, best = 0, bits = self.d - 1 - level
-        cdef size_t columns = <size_t>1 << bits, drawn = min(columns, <size_t>max(self.width, 1024))
-        cdef size_t draw, place, least = ~<size_t>0
+        cdef int bit, best = 0, bits = self.d - 1 - level, hash_bits = 6
+        cdef size_t columns = <size_t>1 << bits, drawn = min(columns, <size_t>max(self.width, 512))
+        cdef size_t draw, place, slot, distinct, least = ~<size_t>0
+        cdef uint64_t step = <uint64_t>1 << 63 - bits if drawn == columns else GOLDEN >> 1
+        cdef const int32_t* labels = self.labels.data()
+        while <size_t>1 << hash_bits < 16 * drawn:
+            hash_bits += 1
+        self.seen.assign(<size_t>1 << hash_bits, MAX_LEVELS)
+        cdef uint8_t* seen = self.seen.data()  # the last bit whose sample had each hash
         self.sweep.count_children(level, self.d, rows)
         for bit in range(self.d):
             if self.remaining >> bit & 1:
-                place = gather_bits(1U << bit, self.remaining)
-                self.numbering.restart(drawn // 2)
+                place, distinct = gather_bits(1U << bit, self.remaining), 0
                 for draw in range(drawn):
-                    self.numbering.number(self.pair_at(draw if drawn == columns else draw * GOLDEN >> 64 - bits, place))
-                if rows[bit] * self.numbering.keys.size() < least:
-                    best, least = bit, rows[bit] * self.numbering.keys.size()
+                    slot = _pair_at(labels, draw * step >> 63 - bits & columns - 1, place) * GOLDEN >> 64 - hash_bits
+                    distinct += seen[slot] != bit
+                    seen[slot] = bit
+                if rows[bit] * distinct < least:
+                    best, least = bit, rows[bit] * distinct
         return best
 
     cdef int write_block(self, Block* block) except -1 nogil:
@@ -240,6 +244,12 @@ cdef class Builder:
         block.sweep_plan = self.planner.plan(self.sweep)
         block.sweep_work, block.shared, block.private = self.planner.work, self.planner.shared, self.planner.private
         return 0
+
+
+cdef inline uint64_t _pair_at(const int32_t* labels, size_t column, size_t place) noexcept nogil:
+    """The labels of a column with the bit at `place` put in, off and on."""
+    cdef size_t off = column + (column & ~(place - 1))
+    return <uint64_t>labels[off] << 32 | labels[off + place]
 
 
 cdef object _copy(const void* words, size_t count):
