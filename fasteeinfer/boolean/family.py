@@ -118,7 +118,7 @@ class BooleanFamily(Family):
         require_memory(4 * self.n_states * (threads + index * len(blocks)), what)
         state_of = np.empty((len(blocks), self.n_states), np.int32) if index else None
         # A distinct state costs Q and a few vectors in each block, and a product's tables in each thread.
-        per_state = LANE_BYTES * ((len(actions) + 3) * len(blocks) + (2 * len(actions) + 10) * threads)
+        per_state = LANE_BYTES * ((len(actions) + 3) * len(blocks) + (2 * len(actions) + 16) * threads)
         limit = self.n_states if per_state * self.n_states < SMALL_BYTES else available_memory() // per_state
 
         def build_range(first: int, last: int) -> tuple[int, tuple[NDArray[np.int32], ...]]:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fasteeinfer.engine.space import Settings, Space
 from fasteeinfer.errors import InputError
 from fasteeinfer.expert import Goal
+from fasteeinfer.kernels.extrapolation import ROOM, WINDOW
 from fasteeinfer.kernels.layout import BOARD_ROW, WEIGHTS, Dynamics, Scratch
 from fasteeinfer.kernels.memory import LANE_BYTES, allocate
 from fasteeinfer.kernels.team import SHARING
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 Holds = tuple[tuple[int, bool], ...]  # components that a trajectory's design fixes
 SHARED_WORK = 20_000  # as in `src_ext/planner.pxi`
 WORK_PER_CALL = 200_000_000  # vector operations: a few tenths of a second, so that Ctrl-C is heard
-WORK_PER_THREAD = 150_000  # any less is quicker done than handed over
+WORK_PER_THREAD = 1_000_000  # any less is quicker done than handed over
 
 
 class Readings(NamedTuple):
@@ -105,7 +106,7 @@ class Chunk(ABC):
 
     def scratch(self, threads: int, arithmetic: str = "plain") -> Scratch:
         largest = self._sizes[0]
-        spare = (2 + self.dynamics.actions) * largest["states"] + largest["points"]
+        spare = max(2 + self.dynamics.actions, 1 + WINDOW) * largest["states"] + largest["points"] + ROOM
         widest, private, shared = largest["widest"], largest["private"], largest["shared"]
         lanes = WEIGHTS + 2 * widest + private + shared + spare
         require_memory(threads * lanes * LANE_BYTES, f"Working on {largest['states']:,} distinct states")

@@ -7,6 +7,7 @@ from fasteeinfer.engine.family import WORK_PER_CALL, WORK_PER_THREAD, Chunk
 from fasteeinfer.expert import Expert, Goal
 from fasteeinfer.kernels import policy
 from fasteeinfer.kernels.bellman import SOLVED, Decision, Iterate, sweep
+from fasteeinfer.kernels.extrapolation import WINDOW
 from fasteeinfer.kernels.memory import LANE_BYTES, allocate, numbers
 from fasteeinfer.kernels.vector_math import WIDTH
 from fasteeinfer.logspace import Floats
@@ -15,7 +16,7 @@ from fasteeinfer.resources import require_memory
 
 TIE = 1e-6  # of the reward's range: actions this close to the best are all best
 POLICIES = {"epsilon-greedy": policy.EPSILON_GREEDY, "softmax": policy.SOFTMAX}
-FEW_SWEEPS, USUAL_SWEEPS = 30, 200  # guesses, for threading and for progress
+FEW_SWEEPS, USUAL_SWEEPS = 20, 60  # guesses, for threading and for progress
 
 
 def tie(goal: Goal) -> float:
@@ -34,12 +35,11 @@ def solve_chunk(
     q = allocate(len(expert.goals), states * actions)
     work = chunk.work("sweep")
     threads = threads if work * FEW_SWEEPS > WORK_PER_THREAD else 1
-    scratch, budget = chunk.scratch(threads), max(1, WORK_PER_CALL // work)
+    scratch, budget = chunk.scratch(threads), max(1, WORK_PER_CALL // (work * WINDOW))
     for goal, goal_q in zip(expert.goals, q, strict=True):
         error = accuracy * (goal.reward_range or 1.0)
-        decision = Decision(
-            *chunk.rewards(goal), float(goal.discount), tie(goal), error, expert.tolerance or 0.0
-        )
+        stopping = float(goal.reward_range), tie(goal), error, expert.tolerance or 0.0
+        decision = Decision(*chunk.rewards(goal), float(goal.discount), *stopping)
         iterate = Iterate(allocate(states), allocate(blocks), np.zeros(blocks, np.int64), goal_q)
         while (done := max(iterate.sweeps.tolist())) != SOLVED:
             tick(done / (done + USUAL_SWEEPS))

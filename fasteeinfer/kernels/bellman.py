@@ -1,4 +1,7 @@
-"""Value iteration, equations (22) and (23), stopped by a bound on the error of every action gap."""
+"""Value iteration, equations (22) and (23), stopped by a bound on the error of every action gap.
+
+The bound holds for any values, so jumps between sweeps can change only how soon it is met.
+"""
 
 import math
 from functools import partial
@@ -8,8 +11,9 @@ import numpy as np
 from numba import prange
 from numpy.typing import NDArray
 
+from fasteeinfer.kernels.extrapolation import WINDOW, extrapolate
 from fasteeinfer.kernels.lanes import everywhere, larger, smaller, splat, where
-from fasteeinfer.kernels.launch import Kernel, call_worker, inner
+from fasteeinfer.kernels.launch import Kernel, call_worker, inline, inner
 from fasteeinfer.kernels.layout import Desk, Dynamics, Scratch, open_desk
 from fasteeinfer.kernels.memory import at
 from fasteeinfer.kernels.team import NEXT_UNIT, claim_unit, help_others, start_work
@@ -27,6 +31,7 @@ class Decision(NamedTuple):
     by_lane: bool
     noise: NDArray[np.float64]  # [component, symbol, next value]
     discount: float
+    reward_range: float
     tie: float  # actions within this of the best are all best
     accuracy: float  # the largest error that Q may have
     tolerance: float  # if above 0, the paper's lambda: stop there whatever the error
@@ -71,6 +76,24 @@ def _tie_margin(q: Any, best: Any, states: int, actions: int, tie: float) -> Any
     return margin
 
 
+@inline
+def _sweep_once(desk: Desk, block: Any, decision: Decision, values: Any, stopped: Any, changes: Any) -> Any:
+    """Returns the least and the greatest change, and the bound that they put on the gaps' error."""
+    fresh, discount = at(desk.spare, block.points), decision.discount
+    for state in range(block.states):
+        desk.shared[state] = values[state]
+    expect(desk, block)
+    _best_of(desk, block, decision, 0, desk.actions, fresh)
+    low, high, size = splat(math.inf), splat(-math.inf), splat(0.0)
+    shift = splat(0.0) if decision.tolerance > 0 else fresh[0]  # keeps the values small and exact
+    for state in range(block.states):
+        new, old = fresh[state], values[state]
+        low, high = smaller(low, new - old), larger(high, new - old)
+        size = larger(size, larger(new, 0.0 - new))
+        values[state], changes[state] = where(stopped > 0.0, old, new - shift), new - old - shift
+    return low, high, where(high - low <= ROUNDING * size, 0.0, (high - low) * (discount / (1 - discount)))
+
+
 @inner
 def _solve_block(
     desk: Desk, block: Any, index: int, decision: Decision, iterate: Iterate, budget: int
@@ -78,21 +101,12 @@ def _solve_block(
     states, discount = block.states, decision.discount
     values, stopped = at(iterate.values, block.first_state), at(iterate.stopped, index)
     q, fresh = at(iterate.q, block.first_state * desk.actions), at(desk.spare, block.points)
-    enough = math.log(2.0**-54) / math.log(max(discount, 1e-9)) + 2  # by then only rounding is left
+    changes, rate = at(fresh, states), math.log(max(discount, 1e-9))
+    enough = math.log(2.0**-56 * (1 - discount)) / rate + 2  # by then only rounding is left
     target = splat(min(decision.accuracy, 1e4 * decision.tie))
-    for state in range(states):
-        desk.shared[state] = values[state]
-    for _ in range(budget):
-        expect(desk, block)
-        _best_of(desk, block, decision, 0, desk.actions, fresh)
-        low, high, size = splat(math.inf), splat(-math.inf), splat(0.0)
-        shift = splat(0.0) if decision.tolerance > 0 else fresh[0]  # keeps the values small and exact
-        for state in range(states):
-            change = fresh[state] - values[state]
-            low, high = smaller(low, change), larger(high, change)
-            size = larger(size, larger(fresh[state], 0.0 - fresh[state]))
-            desk.shared[state] = values[state] = where(stopped[0] > 0.0, values[state], fresh[state] - shift)
-        error = where(high - low <= ROUNDING * size, 0.0, (high - low) * (discount / (1 - discount)))
+    for turn in range(budget * WINDOW):
+        latest = at(changes, turn % WINDOW * states)
+        low, high, error = _sweep_once(desk, block, decision, values, stopped[0], latest)
         iterate.sweeps[index] += 1
         exhausted = iterate.sweeps[index] > enough
         if decision.tolerance > 0:
@@ -100,19 +114,24 @@ def _solve_block(
             stopped[0] = where(larger(high, 0.0 - low) < decision.tolerance, 1.0, stopped[0])
         else:
             ready = exhausted or everywhere(error <= target)
-        if not ready:
-            continue
-        for action in range(desk.actions):
-            _best_of(desk, block, decision, action, action + 1, at(q, action * states))
-        if decision.tolerance == 0:
+        if ready:
+            for action in range(desk.actions):
+                _best_of(desk, block, decision, action, action + 1, at(q, action * states))
+            if decision.tolerance > 0:
+                break
             margin = _tie_margin(q, fresh, states, desk.actions, decision.tie)
-            if not (exhausted or everywhere(error <= margin)):
-                target = smaller(target, larger(margin, error * 0.125))
-                continue
-            for cell in range(desk.actions * states):
-                q[cell] += (low + high) * (0.5 * discount / (1 - discount))
-        iterate.sweeps[index] = SOLVED
+            if exhausted or everywhere(error <= margin):
+                for cell in range(desk.actions * states):
+                    q[cell] += (low + high) * (0.5 * discount / (1 - discount))
+                break
+            target = smaller(target, larger(margin, error * 0.125))
+        if decision.tolerance == 0 and turn % WINDOW == WINDOW - 1:
+            # Only lanes that are ahead of plain sweeps' worst case may jump, so `enough` holds all the same.
+            ahead = high - low <= decision.reward_range * math.exp(rate * iterate.sweeps[index])
+            extrapolate(values, changes, states, where(ahead, error, 0.0), at(changes, WINDOW * states))
+    else:
         return
+    iterate.sweeps[index] = SOLVED
 
 
 def _solve_blocks(
@@ -146,7 +165,7 @@ def sweep(
     iterate: Iterate,
     budget: int,
 ) -> None:
-    """At most `budget` more sweeps of every unsolved block, in parallel over blocks of candidates."""
+    """At most `budget` more windows of sweeps of every unsolved block, in parallel over blocks."""
     scratch.board[0, NEXT_UNIT] = 0
     if threads == 1:  # must not touch the thread pool: see `Kernel`
         call_worker(worker, 0, (threads, dynamics, scratch, decision, iterate, budget))
