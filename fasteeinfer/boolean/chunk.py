@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer import _evidence, _transitions
-from fasteeinfer.boolean.dynamics import action_masks
+from fasteeinfer.boolean.dynamics import Masks, with_holds
 from fasteeinfer.boolean.parts import Condition
 from fasteeinfer.boolean.problem import Problem
 from fasteeinfer.engine.family import Chunk, Evidence, Moves, Readings
@@ -39,10 +39,11 @@ class BooleanChunk(Chunk):
     problem: Problem
     points: NDArray[np.int32]  # each block's values of f(x)
     flips: Floats  # [component]
-    actions: NDArray[np.uint32]  # their masks, with the holds that the expert plans for
+    actions: Masks
+    planned: Masks  # the actions, with the holds that the expert plans for
 
     def rewards(self, goal: Goal) -> tuple[Floats, bool, Floats]:
-        moves = _transitions.move_table(self.flips, self.actions, self.problem.initial)
+        moves = _transitions.move_table(self.flips, self.planned, self.problem.initial)
         costs = [action.cost for action in self.problem.actions]
         noise = [
             p for flip in self.flips.tolist() for p in (1 - flip, flip, flip, 1 - flip, 1.0, 0.0, 0.0, 1.0)
@@ -56,11 +57,8 @@ class BooleanChunk(Chunk):
         for name in conditions:
             condition = _NO_CONDITION if name is None else problem.conditions[name]
             on = initial_chances(problem, condition)
-            tables.append(
-                _transitions.move_table(
-                    self.flips, action_masks(problem.actions, condition.holds, len(on)), on
-                )
-            )
+            masks = with_holds(self.actions, condition.holds, len(on))
+            tables.append(_transitions.move_table(self.flips, masks, on))
             least = min(least, _log_rarest(on.tolist()))
         table = tables[0] if len(tables) == 1 else np.array(tables)
         return Moves(table.ravel(), least, rarest if all(flips) else -math.inf)

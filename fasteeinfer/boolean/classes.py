@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 MAX_OPTIONS = 5_000_000  # settings of one target's unknowns
 MAX_TABLE_ENTRIES = 1 << 33  # in all of those settings' truth tables
 PIECE = 1 << 21  # truth-table entries made at a time
+_KNOWN = Factor((), (), every_setting(()), np.zeros(1), np.zeros(1, np.int32), 1)
 
 
 def log_prior_of(problem: "Problem", unknowns: Sequence[int], options: Settings) -> Floats:
@@ -42,6 +43,8 @@ def log_prior_of(problem: "Problem", unknowns: Sequence[int], options: Settings)
 
 def classify(problem: "Problem", rule: Rule, target: str) -> tuple[Factor, NDArray[np.uint8] | None]:
     """A rule's factor, and its classes' truth tables if they are small enough to keep."""
+    if not rule.unknowns:
+        return _KNOWN, np.asarray(rule.tables(_KNOWN.options), np.uint8)
     shape, rows = (
         tuple(len(problem.unknowns[index].values) for index in rule.unknowns),
         1 << len(rule.sources),

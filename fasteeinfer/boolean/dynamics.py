@@ -15,6 +15,7 @@ from fasteeinfer.resources import over_ranges, require_memory, thread_count
 if TYPE_CHECKING:
     from fasteeinfer.boolean.problem import Candidate, Problem
 
+Masks = NDArray[np.uint32]
 THREADED_FROM = 1 << 17  # entries
 
 
@@ -62,18 +63,28 @@ def noise_level(problem: "Problem", settings: Sequence[int]) -> float:
     return problem.noise_levels[0 if axis is None else settings[axis]]
 
 
-def action_masks(actions: Sequence[Action], holds: Mapping[int, bool], d: int) -> NDArray[np.uint32]:
+def action_masks(actions: Sequence[Action], d: int) -> Masks:
     """[action]: what it flips, holds, and holds on."""
-    masks = []
-    for action in actions:
-        held = {**action.holds, **holds}
-        masks.append((mask(action.flip, d), mask(held, d), mask([c for c in held if held[c]], d)))
+    masks = [(mask(a.flip, d), *(_hold_masks(a.holds, d) if a.holds else (0, 0))) for a in actions]
     return np.array(masks, np.uint32)
+
+
+def _hold_masks(holds: Mapping[int, bool], d: int) -> tuple[int, int]:
+    return mask(holds, d), mask([component for component, on in holds.items() if on], d)
+
+
+def with_holds(masks: Masks, holds: Mapping[int, bool], d: int) -> Masks:
+    """The actions' masks under a design's holds, which beat their own."""
+    if not holds:
+        return masks
+    held, on = _hold_masks(holds, d)
+    return masks & ~np.array([0, 0, held], np.uint32) | np.array([0, held, on], np.uint32)
 
 
 def move_table(flips: Floats, actions: Sequence[Action], holds: Mapping[int, bool]) -> Floats:
     """P(next value | the rule's value) as [action, component, 2, 2]."""
-    return _transitions.move_table(flips, action_masks(actions, holds, len(flips)), flips)[:-1]
+    masks = with_holds(action_masks(actions, len(flips)), holds, len(flips))
+    return _transitions.move_table(flips, masks, flips)[:-1]
 
 
 def action_index(problem: Any, action: str | int) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fasteeinfer import _diagrams
 from fasteeinfer.boolean.chunk import BooleanChunk, log_densities
 from fasteeinfer.boolean.classes import classify, log_prior_of
-from fasteeinfer.boolean.dynamics import action_masks, mask, noise_axis, noise_level
+from fasteeinfer.boolean.dynamics import action_masks, mask, noise_axis, noise_level, with_holds
 from fasteeinfer.boolean.problem import Problem
 from fasteeinfer.engine.family import Family, Holds, Readings
 from fasteeinfer.engine.space import Factor, Settings, Space, every_setting
@@ -47,7 +47,7 @@ class BooleanFamily(Family):
         self.n_states = 1 << self._d
         self.chunk_size = min(max(CHUNK_STATES >> self._d, 2 * WIDTH), 1 << 15)
         self._sources = np.array([mask(rule.sources, self._d) for rule in problem.rules], np.uint32)
-        self._noise_axis = noise_axis(problem)
+        self._actions, self._noise_axis = action_masks(problem.actions, self._d), noise_axis(problem)
 
     @cached_property
     def _catalogue(self) -> _Catalogue:
@@ -110,7 +110,7 @@ class BooleanFamily(Family):
         apart: NDArray[np.int32] | None = None,
         index: bool = False,
     ) -> BooleanChunk:
-        count, actions = len(models.starts), action_masks(self.problem.actions, dict(holds), self._d)
+        count, actions = len(models.starts), with_holds(self._actions, dict(holds), self._d)
         blocks = np.zeros(-(-count // WIDTH), BLOCK)
         table = blocks.view(np.int64).reshape(len(blocks), -1)
         threads = min(threads, len(blocks)) if len(blocks) * self.n_states >= THREADED_FROM else 1
@@ -121,7 +121,7 @@ class BooleanFamily(Family):
         per_state = LANE_BYTES * ((len(actions) + 3) * len(blocks) + (2 * len(actions) + 16) * threads)
         limit = self.n_states if per_state * self.n_states < SMALL_BYTES else available_memory() // per_state
 
-        def build_range(first: int, last: int) -> tuple[int, tuple[NDArray[np.int32], ...]]:
+        def build_range(first: int, last: int) -> tuple[int, Any]:
             starts, kept = (
                 models.starts[first * WIDTH : last * WIDTH],
                 None if state_of is None else state_of[first:last],
@@ -142,7 +142,8 @@ class BooleanFamily(Family):
         program, examples, points = parts[0][1] if len(parts) == 1 else map(np.concatenate, columns)
         dynamics = Dynamics(DIAGRAM, len(actions), self._d, blocks, program, _NO_ENTRIES)
         flips = self.problem.flip_probabilities(models.noise)
-        return BooleanChunk(dynamics, count, WIDTH, examples, state_of, self.problem, points, flips, actions)
+        own = self.problem, points, flips, self._actions, actions
+        return BooleanChunk(dynamics, count, WIDTH, examples, state_of, *own)
 
     def log_prior(self, settings: Settings) -> Floats:
         groups = [rule.unknowns for rule in self.problem.rules]

@@ -48,8 +48,15 @@ class Wanted:
     def is_text(self, name: str) -> bool:
         return fold(name) in self._folded[3]
 
+    @cached_property
+    def _unwanted_starts(self) -> set[str]:
+        """Cells that start as a number does need no comparing, if every name starts with a letter."""
+        lettered = all(fold(name)[:1].isalpha() for name in (*self.readings, *self.fields))
+        return set("+-0123456789" if lettered else "")
+
     def count_in(self, row: Iterable[Any]) -> int:
-        texts = {cell_text(cell) for cell in row if isinstance(cell, str)}
+        unwanted = self._unwanted_starts
+        texts = {cell_text(cell) for cell in row if isinstance(cell, str) and cell[:1] not in unwanted}
         return sum(fold(text) in self._folded[2] or self.is_reading(text) for text in texts)
 
 

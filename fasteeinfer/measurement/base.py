@@ -161,4 +161,4 @@ class Measurement(ABC):
 
 def side_by_side(off: Floats, on: Floats) -> Floats:
     """[2 * component]: each component's value when off, then when on."""
-    return np.stack([off, on], axis=1).ravel()
+    return np.array([off, on]).ravel("F")

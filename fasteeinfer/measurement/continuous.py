@@ -1,5 +1,6 @@
 """Readings that are normal, on their own scale or on a log scale."""
 
+import math
 from functools import cached_property
 from typing import ClassVar
 
@@ -20,7 +21,7 @@ class Gaussian(Measurement):
     def _normal(self) -> tuple[Floats, Floats, Floats]:
         baseline, sd = self.values["baseline"], self.values["sd"].repeat(2)
         centre = side_by_side(baseline, baseline + self.values["shift"])
-        return centre, np.sqrt(0.5) / sd, -np.log(sd) - 0.5 * np.log(2 * np.pi)
+        return centre, math.sqrt(0.5) / sd, -np.log(sd) - 0.5 * math.log(2 * math.pi)
 
     def _log_density(self, doubled: Floats, depth: Floats | None) -> Floats:
         centre, scale, constant = self._normal
