@@ -1,7 +1,7 @@
 """Turns blocks of Boolean networks into the programs that `kernels/diagram.py` runs."""
 
 cimport cython
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 import numpy as np
 
@@ -17,7 +17,7 @@ cdef enum:
 
 cdef struct Block:  # `kernels.layout.BLOCK`
     int64_t base, states, points, first_state, first_point, links, link_count, outcomes
-    int64_t step_plan, points_at, sweep_plan, first_entry, shared, private, widest, step_work, sweep_work
+    int64_t step_plan, points_at, sweep_plan, first_entry, shared, private, step_work, sweep_work
 
 
 @cython.final
@@ -27,7 +27,7 @@ cdef class Builder:
     cdef const uint32_t[:, ::1] actions
     cdef vector[uint32_t] low_rows  # [component, low bits of a state]: their part of the truth table's row
     cdef const uint8_t* tables[MAX_LEVELS]  # 0 or 1 where the lanes agree, else a bit for each lane
-    cdef bint varies[MAX_LEVELS]
+    cdef int value_bits[MAX_LEVELS]  # 1, or LANES
     cdef vector[vector[uint8_t]] merged
     cdef vector[int32_t] labels, links, cells
     cdef vector[uint8_t] seen
@@ -60,11 +60,12 @@ cdef class Builder:
         cdef const uint8_t* table
         cdef uint8_t* merged
         for component in range(self.d):
-            self.varies[component] = False
+            self.value_bits[component] = 1
             for lane in range(count):
-                self.varies[component] |= starts[lane * self.d + component] != starts[component]
+                if starts[lane * self.d + component] != starts[component]:
+                    self.value_bits[component] = LANES
             self.tables[component] = tables + starts[component]
-            if self.varies[component]:
+            if self.value_bits[component] > 1:
                 rows = gather_bits(self.sources[component], self.sources[component]) + 1
                 self.merged[component].assign(rows, 0)
                 self.tables[component] = merged = self.merged[component].data()
@@ -76,31 +77,38 @@ cdef class Builder:
 
     cdef int64_t label_states(self, const int32_t* apart, int64_t limit) except -1 nogil:
         """Give two states one label if every lane sends both to one point. Stops early past the limit."""
-        cdef uint64_t keys[1 << LOW_BITS]
+        cdef uint64_t keys[1 << LOW_BITS]  # some components' values in each lane
+        cdef const uint8_t* shown[MAX_LEVELS]  # the part of each truth table that `keys` has now
         cdef size_t first_example = self.examples.size(), batch = 1U << self.low_bits, low, start
-        cdef int first = 0, last, component, room, bits
+        cdef int first = 0, last, component, used, shift
+        cdef int32_t label
         cdef const uint8_t* table
         cdef const uint32_t* rows
         self.labels.resize(<size_t>1 << self.d)
         while first < self.d:
-            last, room = first, 64 - self.d if apart else 64
-            while last < self.d and room >= (LANES if self.varies[last] else 1):
-                room -= LANES if self.varies[last] else 1
-                last += 1
+            last, used = first, self.d if apart else 0
+            while last < self.d and used + self.value_bits[last] <= 64:
+                used, last = used + self.value_bits[last], last + 1
             self.numbering.restart(min(batch, <size_t>256))
             self.examples.resize(first_example)
+            memset(keys, 0, 8 * batch)
             start = 0
             while start < self.labels.size() and <int64_t>self.numbering.keys.size() <= limit:
-                for low in range(batch):
-                    keys[low] = apart[start + low] if apart else 0
-                for component in range(first, last):
+                shift = self.d if apart else 0
+                for component in range(first, last):  # from one batch to the next, few read a bit that changed
                     table = self.tables[component] + gather_bits(start, self.sources[component])
-                    rows, bits = self.low_rows.data() + component * batch, LANES if self.varies[component] else 1
-                    for low in range(batch):
-                        keys[low] = keys[low] << bits | table[rows[low]]
+                    rows = self.low_rows.data() + component * batch
+                    if start == 0:
+                        for low in range(batch):
+                            keys[low] |= <uint64_t>table[rows[low]] << shift
+                    elif table != shown[component]:
+                        for low in range(batch):
+                            keys[low] ^= <uint64_t>(table[rows[low]] ^ shown[component][rows[low]]) << shift
+                    shown[component], shift = table, shift + self.value_bits[component]
                 for low in range(batch):
-                    self.labels[start + low] = self.numbering.number(keys[low])
-                    if first_example + self.labels[start + low] == self.examples.size():
+                    label = self.numbering.number(keys[low] | (apart[start + low] if apart else 0))
+                    self.labels[start + low] = label
+                    if first_example + label == self.examples.size():
                         self.examples.push_back(start + low)
                 start += batch
             if start < self.labels.size():
@@ -123,7 +131,7 @@ cdef class Builder:
                 value = self.tables[component][
                     gather_bits(self.examples[block.first_state + state], self.sources[component])
                 ]
-                if self.varies[component]:
+                if self.value_bits[component] > 1:
                     for lane in range(LANES):
                         point[lane] |= (value >> lane & 1) << (self.d - 1 - component)
                 else:
@@ -145,7 +153,6 @@ cdef class Builder:
         """Numbers the points as the leaves of the one-action trie, so that its product needs no gather."""
         cdef int64_t point, action, link, actions = self.actions.shape[0]
         cdef uint64_t flip, held, on
-        cdef Tier tier
         self.sweep.words.resize(block.points * actions)
         for action in range(actions):
             flip, held, on = self.actions[action, 0], self.actions[action, 1], self.actions[action, 2]
@@ -154,8 +161,6 @@ cdef class Builder:
                 self.sweep.words[point * actions + action] = (self.step.words[point] ^ flip) & ~held | on | held << HELD
         self.grow_tiers(block.states)
         block.points_at = self.planner.tiers[0].parent_stride
-        for tier in self.planner.tiers:
-            block.widest = max(block.widest, tier.width)
         for link in range(block.link_count):
             self.links[3 * link + 1] = self.step.leaf[self.links[3 * link + 1]]
         block.links = self.planner.here()
@@ -177,6 +182,7 @@ cdef class Builder:
         cdef uint64_t pair
         self.remaining, self.width = (1U << self.d) - 1, states
         self.planner.tiers.clear()
+        self.planner.segments.clear()
         self.step.restart(self.d + 1)
         self.sweep.restart(self.d + 1)
         for level in range(0, self.d, 2):

@@ -5,11 +5,15 @@ cdef enum:
     MAX_TASKS = 48
     STAGE = 10  # as in `kernels/diagram.py`
     NODE = 5
+    SEGMENT = 64  # as in `kernels/layout.py`
 
 cdef struct Tier:  # two levels of the tries
     int32_t first, second  # the components that it reads
-    int32_t cells, width, parent_width, repeats
-    int64_t stride, parent_stride  # from row to row, with room for the repeats
+    int32_t width, parent_width, first_segment
+    int64_t stride, parent_stride  # from row to row, with room for a segment's repeats
+
+cdef struct Segment:  # of a tier's columns
+    int32_t cells, repeats
 
 
 @cython.final
@@ -22,6 +26,7 @@ cdef class Planner:
 
     cdef vector[int32_t] program
     cdef vector[Tier] tiers
+    cdef vector[Segment] segments
     cdef int64_t base, shared, private, work
     cdef int64_t buffers[MAX_LEVELS]
     cdef vector[int32_t] stages, tasks, phases
@@ -30,25 +35,33 @@ cdef class Planner:
         return self.program.size() - self.base
 
     cdef int add_tier(self, int first, int second, vector[int32_t]& cells, int32_t parent_width, bint padded) except -1 nogil:
-        """From each column's four cells in the row above. If `padded`, the second component is a dummy."""
-        cdef size_t corner, corners = cells.size()
-        cdef int32_t start = self.here(), repeats = 0
+        """From each column's four cells in the row above. If `padded`, the second component is a dummy.
+
+        Each segment lists its cells, the places that it writes going forward, and the cells that it repeats.
+        """
+        cdef Tier tier = Tier(first, second, cells.size() // 4, parent_width, self.segments.size(), 1, parent_width)
+        cdef int32_t start, end = cells.size(), corner, repeats
         cdef vector[uint8_t] written = vector[uint8_t](parent_width)
-        self.program.insert(self.program.end(), cells.begin(), cells.end())
-        for corner in range(corners):
-            if padded and corner & 1:
-                self.program.push_back(corners - 1)
-            elif written[cells[corner]]:
-                self.program.push_back(parent_width + repeats)
-                cells[repeats] = cells[corner]
-                repeats += 1
-            else:
-                self.program.push_back(cells[corner])
-                written[cells[corner]] = True
-        self.program.insert(self.program.end(), cells.begin(), cells.begin() + repeats)
+        while end:
+            start, repeats = end - 4 * min(end // 4, <int32_t>SEGMENT), 0
+            self.segments.push_back(Segment(self.here(), 0))
+            self.program.insert(self.program.end(), cells.begin() + start, cells.begin() + end)
+            for corner in range(start, end):
+                if padded and corner & 1:
+                    self.program.push_back(parent_width + 1)  # never added in
+                elif written[cells[corner]]:
+                    self.program.push_back(parent_width + repeats)
+                    cells[start + repeats] = cells[corner]
+                    repeats += 1
+                else:
+                    self.program.push_back(cells[corner])
+                    written[cells[corner]] = True
+            self.program.insert(self.program.end(), cells.begin() + start, cells.begin() + start + repeats)
+            self.segments.back().repeats, end = repeats, start
+            tier.parent_stride = max(tier.parent_stride, parent_width + (2 if padded else repeats))
         if self.tiers.size():
-            self.tiers.back().stride = corners
-        self.tiers.push_back(Tier(first, second, start, corners // 4, parent_width, repeats, 1, corners))
+            self.tiers.back().stride = tier.parent_stride
+        self.tiers.push_back(tier)
         return 0
 
     cdef int32_t plan(self, Trie trie) except -1 nogil:
@@ -111,11 +124,13 @@ cdef class Planner:
     cdef int add_stages(
         self, Trie trie, int index, int64_t first, int64_t last, int64_t source, int64_t target
     ) except -1 nogil:
-        """One for each way to hold or not hold the two components, so that its matrices stay in registers."""
+        """One for each segment and each way to hold the two components, so that its matrices stay in registers."""
         cdef Tier tier = self.tiers[index]
         cdef const int32_t* uppers = trie.nodes[2 * index].data()
         cdef const int32_t* lowers = trie.nodes[2 * index + 1].data()
         cdef int32_t below = trie.first_below(index, first), row, upper, parent, start, count, held
+        cdef int32_t segment, column, end
+        cdef Segment own
         cdef int32_t* node = NULL
         cdef int32_t stage[STAGE]
         for held in range(4 if trie.holds else 1):
@@ -129,10 +144,12 @@ cdef class Planner:
                     node[0] = (parent - first) * tier.parent_stride
                     node[1 + 2 * (upper & 1) + (lowers[row] & 1)] = (row - below) * tier.stride
             self.program.resize(self.base + start + NODE * count)
-            if count:
+            for segment in range((tier.width - 1) // SEGMENT if count else -1, -1, -1):  # forward is last to first
+                end = tier.width - segment * SEGMENT
+                column, own = max(end - SEGMENT, 0), self.segments[tier.first_segment + segment]
                 stage[:] = [
-                    8 * tier.first + 2 * (held & 2), 8 * tier.second + 4 * (held & 1), tier.cells, tier.width,
-                    tier.parent_width, tier.repeats, start, count, source, target,
+                    8 * tier.first + 2 * (held & 2), 8 * tier.second + 4 * (held & 1), own.cells, end - column,
+                    tier.parent_width, own.repeats, start, count, source, target + (column if target >= 0 else -column),
                 ]
                 self.stages.insert(self.stages.end(), &stage[0], &stage[0] + STAGE)
         return 0

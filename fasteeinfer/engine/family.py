@@ -13,7 +13,7 @@ from fasteeinfer.engine.space import Settings, Space
 from fasteeinfer.errors import InputError
 from fasteeinfer.expert import Goal
 from fasteeinfer.kernels.extrapolation import ROOM, WINDOW
-from fasteeinfer.kernels.layout import BOARD_ROW, WEIGHTS, Dynamics, Scratch
+from fasteeinfer.kernels.layout import BOARD_ROW, SEGMENT, WEIGHTS, Dynamics, Scratch
 from fasteeinfer.kernels.memory import LANE_BYTES, allocate
 from fasteeinfer.kernels.team import SHARING
 from fasteeinfer.logspace import Floats, log
@@ -107,12 +107,12 @@ class Chunk(ABC):
     def scratch(self, threads: int, arithmetic: str = "plain") -> Scratch:
         largest = self._sizes[0]
         spare = max(2 + self.dynamics.actions, 1 + WINDOW) * largest["states"] + largest["points"] + ROOM
-        widest, private, shared = largest["widest"], largest["private"], largest["shared"]
-        lanes = WEIGHTS + 2 * widest + private + shared + spare
+        private, shared = largest["private"], largest["shared"]
+        lanes = WEIGHTS + 2 * SEGMENT + private + shared + spare
         require_memory(threads * lanes * LANE_BYTES, f"Working on {largest['states']:,} distinct states")
         board = np.zeros((1 + threads, BOARD_ROW), np.int64)
         board[0, SHARING] = self.dynamics.components > 0 and largest["sweep_work"] >= SHARED_WORK
-        return Scratch(allocate(threads, lanes, arithmetic=arithmetic), widest, private, shared, board)
+        return Scratch(allocate(threads, lanes, arithmetic=arithmetic), private, shared, board)
 
 
 class Family(ABC):

@@ -33,7 +33,6 @@ BLOCK = np.dtype(
             "first_entry",  # in `entries`
             "shared",  # the scratch that it needs, in lanes
             "private",
-            "widest",  # the most columns in a row of children
             "step_work",  # vector operations in each product
             "sweep_work",
         )
@@ -43,6 +42,7 @@ BLOCK = np.dtype(
 DIAGRAM, INTERLEAVED, WIDE = range(3)  # a Boolean network; eight small matrices; one large matrix
 MAX_LEVELS = 32
 WEIGHTS = 8 * MAX_LEVELS  # [component, symbol, next value]
+SEGMENT = 64  # the most columns in a stage of a diagram's product
 BOARD_ROW = 16  # a cache line and its neighbour
 
 
@@ -57,7 +57,6 @@ class Dynamics(NamedTuple):
 
 class Scratch(NamedTuple):
     memory: NDArray[np.void]  # [thread, weights + blank + waste + private + shared + spare]
-    widest: int
     private: int
     shared: int
     board: NDArray[np.int64]  # [1 + thread, BOARD_ROW]: see `team`
@@ -87,8 +86,8 @@ def open_desk(thread: int, dynamics: Dynamics, scratch: Scratch) -> Desk:
     stride = scratch.memory.shape[1]
     weights = at(scratch.memory, thread * stride)
     blank = at(weights, WEIGHTS)
-    shared = at(blank, 2 * scratch.widest + scratch.private)
-    for column in range(scratch.widest):
+    shared = at(blank, 2 * SEGMENT + scratch.private)
+    for column in range(SEGMENT):
         blank[column] = zero(blank)
     for cell in range(4):  # the dummy component that pads an odd number of them
         weights[8 * dynamics.components + cell] = from_plain(weights, 1.0 if cell == 0 else 0.0)
@@ -103,8 +102,8 @@ def open_desk(thread: int, dynamics: Dynamics, scratch: Scratch) -> Desk:
         at(scratch.board, 0),
         weights,
         blank,
-        at(blank, scratch.widest),
-        at(blank, 2 * scratch.widest),
+        at(blank, SEGMENT),
+        at(blank, 2 * SEGMENT),
         shared,
         at(shared, scratch.shared),
     )
