@@ -215,7 +215,8 @@ cdef class Builder:
     cdef int best_bit(self, int level) except -1 nogil:
         """The one that leaves the fewest rows x columns, judging the columns from a sample's hashes.
 
-        This is greedy, and makes the products two to four times smaller than the natural order does.
+        This is greedy, and makes the products two to four times smaller than the natural order does. Near
+        ties go to the higher bit, which keeps neighbouring states' points together in memory.
         """
         cdef int32_t rows[MAX_LEVELS]
         cdef int bit, best = 0, bits = self.d - 1 - level, hash_bits = 6
@@ -228,7 +229,7 @@ cdef class Builder:
         self.seen.assign(<size_t>1 << hash_bits, MAX_LEVELS)
         cdef uint8_t* seen = self.seen.data()  # the last bit whose sample had each hash
         self.sweep.count_children(level, self.d, rows)
-        for bit in range(self.d):
+        for bit in range(self.d - 1, -1, -1):
             if self.remaining >> bit & 1:
                 place, distinct = gather_bits(1U << bit, self.remaining), 0
                 for draw in range(drawn):
@@ -236,7 +237,7 @@ cdef class Builder:
                     distinct += seen[slot] != bit
                     seen[slot] = bit
                 if rows[bit] * distinct < least:
-                    best, least = bit, rows[bit] * distinct
+                    best, least = bit, rows[bit] * distinct * 63 // 64
         return best
 
     cdef int write_block(self, Block* block) except -1 nogil:
