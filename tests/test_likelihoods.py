@@ -58,12 +58,15 @@ def test_large_images_noisy_readings_and_long_horizons_stay_exact(spec):
     np.testing.assert_allclose(found, spec.log_likelihoods(runs, "exact"), rtol=0, atol=1e-8)
 
 
-def test_products_that_threads_share_match_a_kronecker_filter():
+@pytest.mark.parametrize("regulators", [[1], [1, -1], [1, 1, -1]])
+def test_products_that_threads_share_match_a_kronecker_filter(regulators):
     d, rng = 13, np.random.default_rng(0)
     spec = ring(d).but(actions=[{}])
-    readings = rng.normal(35, 15, (6, d))
+    weights = sum(weight * np.roll(spec.weights, 3 * far, 0) for far, weight in enumerate(regulators))
+    spec = spec.but(weights=weights)
+    readings = rng.normal(35, 15, (16, d))
     problem = spec.problem()
-    data = as_data(problem, [(readings, [0] * 5)])
+    data = as_data(problem, [(readings, [0] * 15)])
     noise, expected = np.array([[0.95, 0.05], [0.05, 0.95]]), 0.0
     belief, successors = np.full(2**d, 0.5**d), problem.network([0]).successors()
     for reading in readings:
@@ -76,6 +79,25 @@ def test_products_that_threads_share_match_a_kronecker_filter():
     assert fe.infer(problem, data, "exact").log_likelihood[1] == pytest.approx(expected, abs=1e-9)
 
 
+@pytest.mark.parametrize(("seed", "d"), [(1, 13), (3, 14)])
+def test_q_of_a_wide_network_with_holds_solves_bellmans_equation(seed, d):
+    """Three regulators each give rows of many segments, with repeats, and tasks that threads share."""
+    rng = np.random.default_rng(seed)
+    weights = rng.permuted(np.tile([1, 1, -1] + [0] * (d - 3), (d, 1)), axis=1)
+    spec = random_spec(seed, d).but(weights=weights, bias=np.zeros(d, int))
+    q = fe.solve(spec.problem()).q(spec.truth).T
+    earned = (spec.states @ spec.reward + spec.discount * q.max(0)).reshape([2] * d)
+    for action, found in zip(spec.actions, q, strict=True):
+        expected, points = earned, (spec.states @ weights.T > 0).astype(int)
+        points[:, action.get("flip", [])] ^= 1
+        points[:, action.get("on", [])], points[:, action.get("off", [])] = 1, 0
+        for axis in set(range(d)) - {*action.get("on", []), *action.get("off", [])}:
+            expected = 0.95 * expected + 0.05 * np.flip(expected, axis)
+        np.testing.assert_allclose(
+            found, expected[tuple(points.T)] - action.get("cost", 0), rtol=0, atol=1e-9
+        )
+
+
 @pytest.mark.parametrize(
     ("spec", "likelihood"),
     [
@@ -86,7 +108,7 @@ def test_products_that_threads_share_match_a_kronecker_filter():
 )
 def test_results_do_not_depend_on_the_thread_count(spec, likelihood):
     rng, problem = np.random.default_rng(0), spec.problem()
-    data = as_data(problem, [(rng.normal(35, 15, (40, len(spec.bias))), rng.integers(0, 3, 39))])
+    data = as_data(problem, [(rng.normal(35, 15, (400, len(spec.bias))), rng.integers(0, 3, 399))])
     one, two = (fe.infer(problem, data, likelihood, threads=n).log_likelihood for n in (1, 2))
     np.testing.assert_array_equal(one, two)
 

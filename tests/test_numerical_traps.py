@@ -76,6 +76,14 @@ def test_q_and_v_are_the_true_ones(discount, noise):
         np.testing.assert_allclose(solution.policy(theta), spec.chances(spec.q(theta)).T, atol=1e-12)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_jumps_between_sweeps_leave_q_true_where_cycles_never_mix(seed):
+    spec = random_spec(seed, 6, 1, discount=0.9999, noise=[0.0, 1e-5][seed // 4])
+    solution = fe.solve(spec.problem())
+    for theta in spec.thetas:
+        np.testing.assert_allclose(solution.q(theta), spec.q(theta).T, rtol=1e-9, atol=1e-6)
+
+
 def test_tolerance_stops_where_the_paper_does():
     spec = random_spec(4, 4, discount=0.95)
     solution = fe.solve(spec.problem(expert={"tolerance": 0.01}))

@@ -21,7 +21,7 @@ import numba, numpy as np, fasteeinfer as fe
 
 def scores(threads):
     problem = fe.load_problem("gut")
-    return fe.infer(problem, fe.simulate(problem, steps=200), "exact", threads=threads).log_likelihood
+    return fe.infer(problem, fe.simulate(problem, steps=2000), "exact", threads=threads).log_likelihood
 
 if __name__ == "__main__":
     expected, found = scores(1), [scores(2)]  # the pool has now been used
