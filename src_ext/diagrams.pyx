@@ -39,11 +39,12 @@ cdef class Builder:
     cdef Trie step, sweep
     cdef Planner planner
 
-    def __init__(self, sources, actions):
+    def __init__(self, sources, actions, bint inert):
         cdef int component, bit
         cdef uint32_t low, row
         self.sources, self.actions, self.d = sources, actions, len(sources)
         self.numbering, self.step, self.sweep, self.planner = Numbering(), Trie(), Trie(), Planner()
+        self.step.marks = self.sweep.marks = self.planner.inert = inert
         self.merged.resize(self.d)
         self.low_bits = min(self.d, LOW_BITS)
         self.low_rows.assign(self.d << self.low_bits, 0)
@@ -120,17 +121,17 @@ cdef class Builder:
         cdef int64_t state
         cdef int component, lane, other
         cdef uint32_t point[LANES]
-        cdef uint32_t common, value, lanes, linked
+        cdef uint32_t common, value, lanes, linked, example
+        cdef uint64_t word
         self.numbering.restart(block.states)
         self.links.clear()
         for state in range(block.states):
             common = linked = 0
+            example = self.examples[block.first_state + state]
             for lane in range(LANES):
                 point[lane] = 0
             for component in range(self.d):
-                value = self.tables[component][
-                    gather_bits(self.examples[block.first_state + state], self.sources[component])
-                ]
+                value = self.tables[component][gather_bits(example, self.sources[component])]
                 if self.value_bits[component] > 1:
                     for lane in range(LANES):
                         point[lane] |= (value >> lane & 1) << (self.d - 1 - component)
@@ -143,7 +144,8 @@ cdef class Builder:
                         lanes |= <uint32_t>(point[other] == point[lane]) << other
                     linked |= lanes
                     self.links.push_back(state)
-                    self.links.push_back(self.numbering.number(common | point[lane]))
+                    word = common | point[lane]
+                    self.links.push_back(self.numbering.number(word | (word ^ example) * self.step.marks << MARKS))
                     self.links.push_back(lanes)
         self.step.words = self.numbering.keys
         block.points, block.link_count = self.step.words.size(), self.links.size() // 3
@@ -156,9 +158,9 @@ cdef class Builder:
         self.sweep.words.resize(block.points * actions)
         for action in range(actions):
             flip, held, on = self.actions[action, 0], self.actions[action, 1], self.actions[action, 2]
-            self.sweep.holds |= held != 0
+            self.sweep.marks |= held != 0
             for point in range(block.points):
-                self.sweep.words[point * actions + action] = (self.step.words[point] ^ flip) & ~held | on | held << HELD
+                self.sweep.words[point * actions + action] = (self.step.words[point] ^ flip) & ~held | on | held << MARKS
         self.grow_tiers(block.states)
         block.points_at = self.planner.tiers[0].parent_stride
         for link in range(block.link_count):
@@ -272,6 +274,7 @@ def build(
     const uint32_t[:, ::1] actions,
     const uint8_t[::1] tables,
     const int64_t[:, ::1] starts,
+    bint inert,
     const int32_t[::1] apart,
     int64_t limit,
     int64_t[:, ::1] blocks,
@@ -281,10 +284,11 @@ def build(
 
     sources: [component], a mask of the bits that its rule reads. actions: [action], the masks of what it
     flips, holds, and holds on. starts: [candidate, component], where its truth table is in `tables`.
+    inert: a point also marks the components that its state's rules would change, so all must be `apart`.
     apart: None, or labels of the 2^d states that must not be lumped together. state_of: None, or
     [block, 2^d] to fill. If a block has more than `limit` states, only its `states` is set, to an estimate.
     """
-    cdef Builder builder = Builder(sources, actions)
+    cdef Builder builder = Builder(sources, actions, inert)
     cdef Block* block
     cdef Py_ssize_t index
     cdef const int32_t* initial = &apart[0] if apart is not None else NULL

@@ -29,7 +29,8 @@ cdef class Planner:
     cdef vector[Segment] segments
     cdef int64_t base, shared, private, work
     cdef int64_t buffers[MAX_LEVELS]
-    cdef vector[int32_t] stages, tasks, phases
+    cdef vector[int32_t] stages, tasks, phases, repeated
+    cdef bint inert
 
     cdef inline int32_t here(self) noexcept nogil:
         return self.program.size() - self.base
@@ -38,27 +39,30 @@ cdef class Planner:
         """From each column's four cells in the row above. If `padded`, the second component is a dummy.
 
         Each segment lists its cells, the places that it writes going forward, and the cells that it repeats.
+        With inertia a row has several nodes, so a second set of segments, in which all repeat, adds to it.
         """
         cdef Tier tier = Tier(first, second, cells.size() // 4, parent_width, self.segments.size(), 1, parent_width)
-        cdef int32_t start, end = cells.size(), corner, repeats
+        cdef int32_t start, end, corner
         cdef vector[uint8_t] written = vector[uint8_t](parent_width)
-        while end:
-            start, repeats = end - 4 * min(end // 4, <int32_t>SEGMENT), 0
-            self.segments.push_back(Segment(self.here(), 0))
-            self.program.insert(self.program.end(), cells.begin() + start, cells.begin() + end)
-            for corner in range(start, end):
-                if padded and corner & 1:
-                    self.program.push_back(parent_width + 1)  # never added in
-                elif written[cells[corner]]:
-                    self.program.push_back(parent_width + repeats)
-                    cells[start + repeats] = cells[corner]
-                    repeats += 1
-                else:
-                    self.program.push_back(cells[corner])
-                    written[cells[corner]] = True
-            self.program.insert(self.program.end(), cells.begin() + start, cells.begin() + start + repeats)
-            self.segments.back().repeats, end = repeats, start
-            tier.parent_stride = max(tier.parent_stride, parent_width + (2 if padded else repeats))
+        for _ in range(1 + self.inert):
+            end = cells.size()
+            while end:
+                start = end - 4 * min(end // 4, <int32_t>SEGMENT)
+                self.segments.push_back(Segment(self.here(), 0))
+                self.program.insert(self.program.end(), cells.begin() + start, cells.begin() + end)
+                self.repeated.clear()
+                for corner in range(start, end):
+                    if padded and corner & 1:
+                        self.program.push_back(parent_width + 2)  # never added in
+                    elif written[cells[corner]]:
+                        self.program.push_back(parent_width + self.repeated.size())
+                        self.repeated.push_back(cells[corner])
+                    else:
+                        self.program.push_back(cells[corner])
+                        written[cells[corner]] = True
+                self.program.insert(self.program.end(), self.repeated.begin(), self.repeated.end())
+                self.segments.back().repeats, end = self.repeated.size(), start
+                tier.parent_stride = max(tier.parent_stride, parent_width + (3 if padded else self.segments.back().repeats))
         if self.tiers.size():
             self.tiers.back().stride = tier.parent_stride
         self.tiers.push_back(tier)
@@ -82,7 +86,7 @@ cdef class Planner:
         self.shared = max(self.shared, spare + 2 * table)
         for tier in range(top, last):
             self.buffers[tier] = used
-            rows = max(<int64_t>TILE // self.tiers[tier].width, 16 if trie.holds else 4)
+            rows = max(<int64_t>TILE // self.tiers[tier].width, 16 if trie.marks else 4)
             used += min(rows, <int64_t>trie.parents(2 * tier + 2)) * self.tiers[tier].stride
         self.private = max(self.private, used)
 
@@ -124,31 +128,37 @@ cdef class Planner:
     cdef int add_stages(
         self, Trie trie, int index, int64_t first, int64_t last, int64_t source, int64_t target
     ) except -1 nogil:
-        """One for each segment and each way to hold the two components, so that its matrices stay in registers."""
+        """One for each segment and each way to mark the two components, so that its matrices stay in registers.
+
+        Going forward they run last to first. The unmarked ones come first then, and write every row.
+        """
         cdef Tier tier = self.tiers[index]
         cdef const int32_t* uppers = trie.nodes[2 * index].data()
         cdef const int32_t* lowers = trie.nodes[2 * index + 1].data()
-        cdef int32_t below = trie.first_below(index, first), row, upper, parent, start, count, held
-        cdef int32_t segment, column, end
-        cdef Segment own
+        cdef int32_t below = trie.first_below(index, first), segments = (tier.width - 1) // SEGMENT + 1
+        cdef int32_t row, upper, parent, start, count, marks, segment, column, end
         cdef int32_t* node = NULL
         cdef int32_t stage[STAGE]
-        for held in range(4 if trie.holds else 1):
+        cdef Segment own
+        cdef bint matches
+        for marks in range(3 if trie.marks else 0, -1, -1):
             start, count, parent = self.here(), 0, -1
             self.program.resize(self.program.size() + NODE * (last - first), -1)
             for row in range(below, trie.first_below(index, last)):
                 upper = uppers[lowers[row] >> 2]
-                if upper & 2 | lowers[row] >> 1 & 1 == held:
-                    count += upper >> 2 != parent
-                    parent, node = upper >> 2, &self.program[self.base + start + NODE * (count - 1)]
-                    node[0] = (parent - first) * tier.parent_stride
+                matches = upper & 2 | lowers[row] >> 1 & 1 == marks
+                if upper >> 2 != parent and (matches or not marks):
+                    parent, node = upper >> 2, &self.program[self.base + start + NODE * count]
+                    node[0], count = (parent - first) * tier.parent_stride, count + 1
+                if matches:
                     node[1 + 2 * (upper & 1) + (lowers[row] & 1)] = (row - below) * tier.stride
             self.program.resize(self.base + start + NODE * count)
-            for segment in range((tier.width - 1) // SEGMENT if count else -1, -1, -1):  # forward is last to first
+            for segment in range(segments - 1 if count else -1, -1, -1):
                 end = tier.width - segment * SEGMENT
-                column, own = max(end - SEGMENT, 0), self.segments[tier.first_segment + segment]
+                column = max(end - SEGMENT, 0)
+                own = self.segments[tier.first_segment + segment + (segments if marks and self.inert else 0)]
                 stage[:] = [
-                    8 * tier.first + 2 * (held & 2), 8 * tier.second + 4 * (held & 1), own.cells, end - column,
+                    8 * tier.first + 2 * (marks & 2), 8 * tier.second + 4 * (marks & 1), own.cells, end - column,
                     tier.parent_width, own.repeats, start, count, source, target + (column if target >= 0 else -column),
                 ]
                 self.stages.insert(self.stages.end(), &stage[0], &stage[0] + STAGE)

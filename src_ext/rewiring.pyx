@@ -35,19 +35,6 @@ cdef inline void rescale(double* off, double* on, double* log_scale) noexcept no
         off[0], on[0], log_scale[0] = off[0] / total, on[0] / total, log_scale[0] + log(total)
 
 
-cdef inline double chance_of(
-    const double* move, uint32_t point, uint32_t state, uint32_t among
-) noexcept nogil:
-    """That these components go from the rules' values to the state's."""
-    cdef double chance = 1
-    cdef int component = 0
-    while among >> component:
-        if among >> component & 1:
-            chance *= move[4 * component + 2 * (point >> component & 1) + (state >> component & 1)]
-        component += 1
-    return chance
-
-
 @cython.final
 cdef class Workshop:
     """One thread's work space. A *pattern* is a state of the other components that some row follows."""
@@ -57,6 +44,7 @@ cdef class Workshop:
     cdef const int32_t[::1] actions, designs  # [row]: the action that leads to it, as in `Steps.table`
     cdef const double[:, :, :, :, ::1] moves  # [noise level, design, action, component, 2 x 2]
     cdef int rows, patterns, noise_axis
+    cdef int inert  # how far on in `moves` a component's matrix for a change is; 0 with no inertia
     cdef bint any_unrecorded
     cdef uint64_t seed
     cdef int32_t* settings
@@ -74,6 +62,7 @@ cdef class Workshop:
     def __init__(self, Rules rules, evidence, actions, designs, moves, int noise_axis):
         self.rules, self.evidence, self.actions, self.designs = rules, evidence, actions, designs
         self.moves, self.noise_axis, self.rows = moves, noise_axis, len(actions)
+        self.inert = moves.shape[3] - rules.components
         self.any_unrecorded = (actions == UNRECORDED).any()
         self.weights, self.beliefs = np.empty((self.rows, 8)), np.empty((self.rows, 2))
         self.pattern_of = np.empty(self.rows, np.int32)
@@ -139,6 +128,18 @@ cdef class Workshop:
     cdef inline const double* move(self, int level, int row, int action) noexcept nogil:
         return &self.moves[level, self.designs[row], action, 0, 0]
 
+    cdef inline double chance_of(self, const double* move, uint32_t point, int row, uint32_t among) noexcept nogil:
+        """That these components go from the rules' values to the row's."""
+        cdef uint32_t state = self.path[row], changing = point ^ self.path[max(row - 1, 0)]
+        cdef double chance = 1
+        cdef int component = 0, matrix
+        while among >> component:
+            if among >> component & 1:
+                matrix = component + self.inert * (changing >> component & 1)
+                chance *= move[4 * matrix + 2 * (point >> component & 1) + (state >> component & 1)]
+            component += 1
+        return chance
+
     cdef void find_patterns(self, int target) noexcept nogil:
         cdef uint32_t state, bit = 1 << target, wanted = 0, last = len(self.found_at) - 1
         cdef int row, place, other
@@ -162,11 +163,11 @@ cdef class Workshop:
     cdef void weigh_rows(self, int target) noexcept nogil:
         """The chance of each row's reading of the target and of the others' values, up to a constant."""
         cdef uint32_t others = ((1 << self.rules.components) - 1) & ~(1 << target), among
-        cdef int row, action, entry, first, last
+        cdef int row, action, entry, first, last, changing
         cdef const uint32_t* points
         cdef const double* move
         cdef double* weights
-        cdef double off, on, own
+        cdef double off, on, seen
         for row in range(self.rows):
             points, weights = &self.successors[self.pattern_of[row], 0], &self.weights[row, 0]
             first, last, among = self.actions[row], self.actions[row] + 1, points[0] ^ points[1]
@@ -175,14 +176,14 @@ cdef class Workshop:
             memset(weights, 0, 8 * sizeof(double))
             for action in range(first, last):
                 move = self.move(self.level(), row, action)
-                off = chance_of(move, points[0], self.path[row], among)
-                on = chance_of(move, points[1], self.path[row], among)
+                off = self.chance_of(move, points[0], row, among)
+                on = self.chance_of(move, points[1], row, among)
                 if off + on == 0:  # a hold rules this out, though a walker may start there
                     off = on = FAINT * FAINT * FAINT
                 for entry in range(4):
-                    own = move[4 * target + entry] * self.evidence[row, target, entry & 1]
-                    weights[entry] += off * own
-                    weights[4 + entry] += on * own
+                    seen, changing = self.evidence[row, target, entry & 1], self.inert * (entry >> 1)
+                    weights[entry] += off * seen * move[4 * (target + changing) + entry]
+                    weights[4 + entry] += on * seen * move[4 * (target + self.inert - changing) + entry]
 
     cdef uint64_t apply(self, const Wired* rule, int target) noexcept nogil:
         """Fills `outputs`, and returns their hash: rules that agree on every pattern score the same."""
@@ -301,7 +302,7 @@ cdef class Workshop:
             if first == UNRECORDED:
                 first, last = 0, self.moves.shape[2] - 1
             for action in range(first, last):
-                chance += chance_of(self.move(level, row, action), point, self.path[row], everything)
+                chance += self.chance_of(self.move(level, row, action), point, row, everything)
             for component in range(self.rules.components):
                 chance *= self.evidence[row, component, self.path[row] >> component & 1]
             total += log(chance) if chance else log(FAINT)  # as a walker may be at the start

@@ -33,9 +33,9 @@ def successors(
             done += batch
 
 
-def dense_rows(const int64_t[::1] points, const double[:, :, ::1] move, double[:, ::1] out):
-    """P[x, x'] as the product over components of move[component, bit of f(x), bit of x']."""
-    cdef Py_ssize_t state, bit, column, size, d = move.shape[0]
+def dense_rows(const int64_t[::1] points, int64_t first, int d, const double[:, :, ::1] move, double[:, ::1] out):
+    """P[x, x'] from state `first` on, as the product of move[component, bit of f(x), bit of x']."""
+    cdef Py_ssize_t state, bit, column, size, matrix, inert = move.shape[0] - d
     cdef double off, on
     cdef double* row
     with nogil:
@@ -43,7 +43,8 @@ def dense_rows(const int64_t[::1] points, const double[:, :, ::1] move, double[:
             row = &out[state, 0]
             row[0] = 1
             for bit in range(d):
-                off, on = move[d - 1 - bit, points[state] >> bit & 1, 0], move[d - 1 - bit, points[state] >> bit & 1, 1]
+                matrix = d - 1 - bit + inert * ((points[state] ^ first + state) >> bit & 1)
+                off, on = move[matrix, points[state] >> bit & 1, 0], move[matrix, points[state] >> bit & 1, 1]
                 size = <Py_ssize_t>1 << bit
                 for column in range(size):
                     row[size + column] = row[column] * on
@@ -54,15 +55,16 @@ def move_table(const double[::1] flips, const uint32_t[:, ::1] actions, const do
     """P(next value | the rule's value) as [action, component, 2, 2]: flip, then noise, then holds.
 
     actions: the masks of what each flips, holds, and holds on. One more move, the last, draws the first state.
+    With inertia, `flips` and the table go through the components twice.
     """
-    cdef Py_ssize_t action, component, value, d = flips.shape[0], count = actions.shape[0]
+    cdef Py_ssize_t action, component, value, d = initial.shape[0], count = actions.shape[0]
     cdef int bit, on
-    result = np.empty((count + 1, d, 2, 2))
+    result = np.empty((count + 1, flips.shape[0], 2, 2))
     cdef double[:, :, :, ::1] table = result
-    for component in range(d):
-        bit = d - 1 - component
+    for component in range(flips.shape[0]):
+        bit = d - 1 - component % d
         for value in range(2):
-            table[count, component, value, 0], table[count, component, value, 1] = 1 - initial[component], initial[component]
+            table[count, component, value, 0], table[count, component, value, 1] = 1 - initial[component % d], initial[component % d]
             for action in range(count):
                 if actions[action, 1] >> bit & 1:
                     on = actions[action, 2] >> bit & 1

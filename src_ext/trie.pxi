@@ -1,17 +1,17 @@
 cdef enum:
     MAX_LEVELS = 32
-    HELD = 32  # a word's high half marks the components that are held
+    MARKS = 32  # a word's high half marks the components that take their second matrix: held, or changing
 
 
 @cython.final
 cdef class Trie:
     """The distinct prefixes of some words, reading one bit of the state a level.
 
-    A node is 4 * its parent + its symbol: 0 and 1 for a bit before the noise, 2 and 3 for one held off or on.
+    A node is 4 * its parent + its symbol: 0 and 1 for a bit before the noise, 2 and 3 for one that is marked.
     """
 
     cdef vector[uint64_t] words
-    cdef bint holds  # whether any word holds a component
+    cdef bint marks  # whether any word has a mark
     cdef vector[int32_t] leaf  # [word]
     cdef vector[vector[int32_t]] nodes  # [level][node], by parent
     cdef vector[vector[int32_t]] first_child  # [level][parent], then the number of nodes
@@ -37,7 +37,7 @@ cdef class Trie:
         self.children.assign(4 * self.parents(level), 0)
         for word in range(self.words.size()):
             shifted = self.words[word] >> bit
-            code = 4 * self.leaf[word] + (shifted & 1) + 2 * (shifted >> HELD & 1)
+            code = 4 * self.leaf[word] + (shifted & 1) + 2 * (shifted >> MARKS & 1)
             self.leaf[word] = code
             self.children[code] = 1
         self.number_children(level, self.parents(level))
@@ -75,7 +75,7 @@ cdef class Trie:
         for bit in range(levels):
             counts[bit] = parents
         for parent in range(parents):
-            divided = self.differing[parent] | self.differing[parent] >> HELD
+            divided = self.differing[parent] | self.differing[parent] >> MARKS
             if divided:
                 for bit in range(levels):
                     counts[bit] += divided >> bit & 1

@@ -22,6 +22,7 @@ def walk_network(
     const int64_t[::1] successors,
     const uint32_t[:, ::1] effects,
     const int64_t[:, :] noise,
+    const int64_t[:, :] stuck,  # the bits that inertia keeps from following their rules
     const int32_t[::1] row_of,
     const double[:, ::1] policy,
     const double[:, :] dice,
@@ -38,7 +39,8 @@ def walk_network(
                 action = actions[run, step]
                 if action < 0:
                     action = actions[run, step] = pick(&policy[row_of[state], 0], policy.shape[1], dice[run, step])
-                state = successors[state] ^ effects[action, 0] ^ noise[run, step]
+                state ^= (state ^ successors[state]) & ~stuck[run, step]
+                state = state ^ effects[action, 0] ^ noise[run, step]
                 state = states[run, step + 1] = state & ~<int64_t>effects[action, 1] | effects[action, 2]
 
 

@@ -31,6 +31,7 @@ class Spec:
     confidence: float | None = 0.75
     initial: dict = field(default_factory=dict)
     inputs: tuple = ()
+    inertia: float | None = None  # with it, there is no expert
 
     def but(self, **changes):
         return replace(self, **changes)
@@ -63,6 +64,7 @@ class Spec:
         network = {
             "components": names,
             "noise": self.noise,
+            "inertia": self.inertia,
             "edges": edges,
             "bias": {names[i]: int(b) for i, b in enumerate(self.bias) if i not in self.inputs},
             "initial": {names[i]: p for i, p in self.initial.items()},
@@ -81,9 +83,9 @@ class Spec:
             "reward": dict(zip(names, self.reward.tolist(), strict=True)),
         }
         observation = {"model": "gaussian", "baseline": 20, "shift": 30, "sd": self.sd}
-        return fe.Problem(network=network, actions=actions, expert=expert, observation=observation).replace(
-            **tables
-        )
+        return fe.Problem(
+            network=network, actions=actions, expert=None if self.inertia else expert, observation=observation
+        ).replace(**tables)
 
     def transitions(self, theta):
         """P[action, x, x']."""
@@ -94,13 +96,15 @@ class Spec:
         noise = np.full(len(self.bias), self.noise)
         for index in self.inputs:
             rule[:, index], noise[index] = states[:, index], 0
+        rule += (self.inertia or 0) * (states - rule)  # now the chance of being on before the action
         for action in self.actions:
             on = rule.copy()
             on[:, action.get("flip", [])] = 1 - on[:, action.get("flip", [])]
             on[:, action.get("on", [])], on[:, action.get("off", [])] = 1, 0
             flips = noise.copy()
             flips[action.get("on", []) + action.get("off", [])] = 0
-            matrices.append(np.where(states[None] == on[:, None], 1 - flips, flips).prod(2))
+            on, off = (kept * (1 - flips) + (1 - kept) * flips for kept in (on, 1 - on))
+            matrices.append(np.where(states[None], on[:, None], off[:, None]).prod(2))
         return np.array(matrices)
 
     @property

@@ -1,10 +1,11 @@
-"""How well edges are recovered from public time series, beside two regressions, with every edge unknown.
+"""How well edges are recovered with all of them unknown, beside two regressions.
 
 Set FASTEEINFER_SERIES to the folder that holds `gnw_ecoli10` and `irma` (docs/sampling.md says where they are
-published). Running this file prints the whole comparison.
+published). Running this module prints the whole comparison.
 """
 
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -12,12 +13,15 @@ import numpy as np
 
 import fasteeinfer as fe
 
+from . import kinetics
+
 PROBLEMS = Path(__file__).parents[2] / "tests" / "problems"
 FILES = {
     "gnw_ecoli10": "gnw_ecoli10/Ecoli10-1_dream4_timeseries.tsv",
     "irma_switch_off": "irma/irma_switch_off.csv",
     "irma_switch_on": "irma/irma_switch_on.csv",
 }
+NETWORKS = {"perturbed": range(100, 120), "switched": range(100, 140)}  # seeds of `kinetics.simulate`
 IRMA = "CBF1 GAL4, GAL4 SWI5, SWI5 CBF1, SWI5 GAL80, SWI5 ASH1, ASH1 CBF1, GAL80 GAL4, GAL4 GAL80"
 
 
@@ -74,6 +78,13 @@ def area(scores, truth):
     return float(average_precision_score(truth[others], scores[others]))
 
 
+def simulated(design, seed):
+    """As `load`."""
+    readings, truth = kinetics.simulate(design, seed)
+    problem = fe.Problem(network={"components": [f"g{i}" for i in range(len(truth))], "unknown": "all"})
+    return problem, fe.Data.from_arrays(problem, list(readings)), truth
+
+
 class Recovery:
     params, param_names = (list(FILES), list(METHODS)), ("series", "method")
     timeout, unit = 1200, "AUPR"
@@ -85,12 +96,26 @@ class Recovery:
         return area(METHODS[method](self.problem, self.data), self.truth)
 
 
+class SimulatedRecovery:
+    params, param_names = (list(NETWORKS), list(METHODS)), ("design", "method")
+    timeout, unit = 3600, "AUPR"
+
+    def track_mean_area(self, design, method):
+        cases = (simulated(design, seed) for seed in NETWORKS[design])
+        return float(np.mean([area(METHODS[method](problem, data), truth) for problem, data, truth in cases]))
+
+
+def compare(title, cases):
+    """Print each method's mean area and time."""
+    print(f"{title}: chance {np.mean([truth.sum() / (truth.size - len(truth)) for *_, truth in cases]):.2f}")
+    for name, method in METHODS.items():
+        start = time.perf_counter()
+        areas = [area(method(problem, data), truth) for problem, data, truth in cases]
+        error = f" +- {np.std(areas, ddof=1) / np.sqrt(len(areas)):.3f}" if len(areas) > 1 else ""
+        seconds = (time.perf_counter() - start) / len(areas)
+        print(f"  {name}: {np.mean(areas):.3f}{error} in {seconds:.0f} s", flush=True)
+
+
 if __name__ == "__main__":
-    for series in FILES:
-        problem, data, truth = load(series)
-        print(f"{series}: chance {area(np.zeros(truth.shape), truth):.2f}")
-        for name, method in METHODS.items():
-            wall, cpu = time.perf_counter(), time.process_time()
-            found = area(method(problem, data), truth)
-            wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-            print(f"  {name}: {found:.2f} in {wall:.0f} s ({cpu:.0f} s of CPU)")
+    for name in sys.argv[1:] or [*FILES, *NETWORKS]:
+        compare(name, [load(name)] if name in FILES else [simulated(name, seed) for seed in NETWORKS[name]])

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer import _evidence, _transitions
-from fasteeinfer.boolean.dynamics import Masks, with_holds
+from fasteeinfer.boolean.dynamics import Masks, initial_chances, move_table
 from fasteeinfer.boolean.parts import Condition
 from fasteeinfer.boolean.problem import Problem
 from fasteeinfer.engine.family import Chunk, Evidence, Moves, Readings
@@ -26,24 +26,16 @@ def log_densities(problem: Problem, readings: Readings) -> Floats:
     return densities
 
 
-def initial_chances(problem: Problem, condition: Condition) -> Floats:
-    """Each component's probability of starting on."""
-    on = problem.initial.copy()
-    for component, chance in {**condition.initial, **condition.holds}.items():
-        on[component] = chance
-    return on
-
-
 @dataclass(eq=False)
 class BooleanChunk(Chunk):
     problem: Problem
     points: NDArray[np.int32]  # each block's values of f(x)
-    flips: Floats  # [component]
+    flips: Floats  # `Problem.flip_probabilities`
     actions: Masks
     planned: Masks  # the actions, with the holds that the expert plans for
 
     def rewards(self, goal: Goal) -> tuple[Floats, bool, Floats]:
-        moves = _transitions.move_table(self.flips, self.planned, self.problem.initial)
+        moves = move_table(self.problem, self.flips, self.planned, _NO_CONDITION)
         costs = [action.cost for action in self.problem.actions]
         noise = [
             p for flip in self.flips.tolist() for p in (1 - flip, flip, flip, 1 - flip, 1.0, 0.0, 0.0, 1.0)
@@ -56,10 +48,8 @@ class BooleanChunk(Chunk):
         least = rarest
         for name in conditions:
             condition = _NO_CONDITION if name is None else problem.conditions[name]
-            on = initial_chances(problem, condition)
-            masks = with_holds(self.actions, condition.holds, len(on))
-            tables.append(_transitions.move_table(self.flips, masks, on))
-            least = min(least, _log_rarest(on.tolist()))
+            tables.append(move_table(problem, self.flips, self.actions, condition))
+            least = min(least, _log_rarest(initial_chances(problem, condition).tolist()))
         table = tables[0] if len(tables) == 1 else np.array(tables)
         return Moves(table.ravel(), least, rarest if all(flips) else -math.inf)
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer import _transitions
-from fasteeinfer.boolean.parts import Action
+from fasteeinfer.boolean.parts import Action, Condition
 from fasteeinfer.errors import InputError
 from fasteeinfer.logspace import Floats
 from fasteeinfer.resources import over_ranges, require_memory, thread_count
@@ -81,10 +81,18 @@ def with_holds(masks: Masks, holds: Mapping[int, bool], d: int) -> Masks:
     return masks & ~np.array([0, 0, held], np.uint32) | np.array([0, held, on], np.uint32)
 
 
-def move_table(flips: Floats, actions: Sequence[Action], holds: Mapping[int, bool]) -> Floats:
-    """P(next value | the rule's value) as [action, component, 2, 2]."""
-    masks = with_holds(action_masks(actions, len(flips)), holds, len(flips))
-    return _transitions.move_table(flips, masks, flips)[:-1]
+def initial_chances(problem: "Problem", condition: Condition) -> Floats:
+    """Each component's probability of starting on."""
+    on = problem.initial.copy()
+    for component, chance in {**condition.initial, **condition.holds}.items():
+        on[component] = chance
+    return on
+
+
+def move_table(problem: "Problem", flips: Floats, masks: Masks, condition: Condition) -> Floats:
+    """P(next value | the rule's value) as [action, component, 2, 2]. The last action draws a first state."""
+    on = initial_chances(problem, condition)
+    return _transitions.move_table(flips, with_holds(masks, condition.holds, len(on)), on)
 
 
 def action_index(problem: Any, action: str | int) -> int:
@@ -97,13 +105,15 @@ def action_index(problem: Any, action: str | int) -> int:
 
 
 def transition_matrix(problem: "Problem", action: str | int, candidate: "Candidate") -> Floats:
-    n, settings = 1 << len(problem.components), problem.settings(candidate)
-    chosen = problem.actions[action_index(problem, action)]
+    d, settings = len(problem.components), problem.settings(candidate)
+    n, chosen = 1 << d, action_masks([problem.actions[action_index(problem, action)]], d)
     require_memory(8 * n * n, f"A dense matrix of {n:,} states")
-    move = move_table(problem.flip_probabilities(noise_level(problem, settings)), [chosen], {})[0]
+    move = move_table(
+        problem, problem.flip_probabilities(noise_level(problem, settings)), chosen, Condition()
+    )[0]
     points, out = candidate_successors(problem, settings), np.empty((n, n))
     over_ranges(
-        lambda first, last: _transitions.dense_rows(points[first:last], move, out[first:last]),
+        lambda first, last: _transitions.dense_rows(points[first:last], first, d, move, out[first:last]),
         n,
         thread_count() if out.size >= 4 * THREADED_FROM else 1,
     )

@@ -24,6 +24,7 @@ from fasteeinfer.resources import SMALL_BYTES, available_memory, over_ranges, re
 
 CHUNK_STATES = 1 << 23  # candidates x hidden states
 THREADED_FROM = 1 << 13  # blocks x hidden states
+INERT_GROWTH = 2.9  # of the work with each component, when no states lump
 _NO_ENTRIES = allocate(0)
 
 
@@ -45,7 +46,8 @@ class BooleanFamily(Family):
     def __init__(self, problem: Problem) -> None:
         self.problem, self._d = problem, len(problem.components)
         self.n_states = 1 << self._d
-        self.chunk_size = min(max(CHUNK_STATES >> self._d, 2 * WIDTH), 1 << 15)
+        self.breadth = int(INERT_GROWTH**self._d) if problem.inertia else self.n_states
+        self.chunk_size = min(max(CHUNK_STATES // self.breadth // WIDTH, 2) * WIDTH, 1 << 15)
         self._sources = np.array([mask(rule.sources, self._d) for rule in problem.rules], np.uint32)
         self._actions, self._noise_axis = action_masks(problem.actions, self._d), noise_axis(problem)
 
@@ -111,9 +113,12 @@ class BooleanFamily(Family):
         index: bool = False,
     ) -> BooleanChunk:
         count, actions = len(models.starts), with_holds(self._actions, dict(holds), self._d)
+        if inert := bool(self.problem.inertia):
+            apart = np.arange(self.n_states, dtype=np.int32)
+        swept = actions[:1] if inert else actions  # with inertia there is no expert to solve for
         blocks = np.zeros(-(-count // WIDTH), BLOCK)
         table = blocks.view(np.int64).reshape(len(blocks), -1)
-        threads = min(threads, len(blocks)) if len(blocks) * self.n_states >= THREADED_FROM else 1
+        threads = min(threads, len(blocks)) if len(blocks) * self.breadth >= THREADED_FROM else 1
         what = f"A network of {self._d} components"
         require_memory(4 * self.n_states * (threads + index * len(blocks)), what)
         state_of = np.empty((len(blocks), self.n_states), np.int32) if index else None
@@ -127,7 +132,7 @@ class BooleanFamily(Family):
                 None if state_of is None else state_of[first:last],
             )
             return last, _diagrams.build(
-                self._sources, actions, models.tables, starts, apart, limit, table[first:last], kept
+                self._sources, swept, models.tables, starts, inert, apart, limit, table[first:last], kept
             )
 
         parts = over_ranges(build_range, len(blocks), threads)
@@ -140,7 +145,7 @@ class BooleanFamily(Family):
                 blocks[field][last:] += len(array)
         columns = zip(*(arrays for _, arrays in parts), strict=True)
         program, examples, points = parts[0][1] if len(parts) == 1 else map(np.concatenate, columns)
-        dynamics = Dynamics(DIAGRAM, len(actions), self._d, blocks, program, _NO_ENTRIES)
+        dynamics = Dynamics(DIAGRAM, len(actions), self._d, blocks, program, _NO_ENTRIES, 1 + inert)
         flips = self.problem.flip_probabilities(models.noise)
         own = self.problem, points, flips, self._actions, actions
         return BooleanChunk(dynamics, count, WIDTH, examples, state_of, *own)

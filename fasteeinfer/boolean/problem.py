@@ -23,6 +23,8 @@ from fasteeinfer.files.schema import NetworkTable, ProblemTable
 from fasteeinfer.files.validation import validate
 from fasteeinfer.measurement import build_measurement
 
+MAX_INERT = 14  # components: with inertia no states lump, and a step takes about 3^d operations
+
 
 class Problem(CandidateGrid):
     """What is known of a Boolean network and its experiment, and what is to be inferred.
@@ -54,6 +56,8 @@ class Problem(CandidateGrid):
             for name, table in given.conditions.items()
         }
         self.expert = None if given.expert is None else build_expert(given.expert, self.components, actions)
+        if self.inertia and self.expert:
+            raise InputError("[network] inertia: an [expert] plans by equation (35), which has none")
         self.observation = build_measurement(given.observation, self.components)
         folder = None if given.folder is None else Path(given.folder)
         self.data_settings = DataSettings.from_table(given.data, self.components, self.action_names, folder)
@@ -75,6 +79,9 @@ class Problem(CandidateGrid):
         self.noise_levels: tuple[float, ...] = next(
             (unknown.values for unknown in self.unknowns if unknown.kind == "noise"), tuple(levels)
         )
+        self.inertia = table.inertia or 0.0
+        if self.inertia and len(self.components) > MAX_INERT:
+            raise TooLargeError(f"[network] inertia: the limit with it is {MAX_INERT} components")
         initial = by_index(table.initial, self.components, "[network] initial")
         self.initial = np.array([initial.get(index, 0.5) for index in range(len(self.components))])
 
@@ -92,13 +99,25 @@ class Problem(CandidateGrid):
         return f"Problem({self.name!r}: {', '.join(parts)})"
 
     def flip_probabilities(self, level: float) -> NDArray[np.float64]:
-        """Each component's noise. Inputs have none, and a driver's next value is a coin's."""
+        """Each component's noise. Inputs have none, and a driver's next value is a coin's.
+
+        With inertia a second set follows, for the steps at which a component's rule asks for a change.
+        """
         probabilities = np.full(len(self.components), level, np.float64)
         for index in self.inputs:
             probabilities[index] = 0.0
         for index in self.drivers:
             probabilities[index] = 0.5
-        return probabilities
+        if not self.inertia:
+            return probabilities
+        return np.concatenate([probabilities, probabilities + self.inertia * (1 - 2 * probabilities)])
+
+    @property
+    def leaves_dynamics_open(self) -> bool:
+        """Nothing is said of the network but its components, so gradual readings may call for inertia."""
+        table = self._network_table
+        silent = table.get("unknown") == "all" and not {"noise", "inertia"} & table.keys()
+        return silent and self.expert is None and len(self.components) <= MAX_INERT - 2
 
     def network(self, candidate: Candidate = None) -> Network:
         """One candidate's network, the true one by default. Drivers have no rule, so they become inputs."""

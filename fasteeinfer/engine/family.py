@@ -120,6 +120,7 @@ class Family(ABC):
 
     problem: Any
     n_states: int
+    breadth: int  # what a candidate's cost grows with: its states, or more if they cannot lump
     chunk_size: int  # candidates to build at a time; a multiple of a block's
 
     @property

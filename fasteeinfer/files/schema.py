@@ -73,6 +73,7 @@ class NetworkTable(Table):
     sparsity: Annotated[float, Field(strict=True, gt=0)] | None = None
     max_in_degree: Annotated[int, Field(strict=True, ge=0)] | None = None
     noise: Noise | Several[Noise] | NoiseChoice | None = None
+    inertia: Annotated[float, Field(strict=True, ge=0, lt=1)] | None = None
     initial: dict[str, Probability] = Field(default={})
 
 

@@ -22,10 +22,12 @@ from fasteeinfer.inference.scorer import Scorer
 from fasteeinfer.inference.shortlist import Shortlist
 from fasteeinfer.kernels.smoother import SMOOTH
 from fasteeinfer.logspace import Floats, log_sum, shares
+from fasteeinfer.measurement.drift import drifts, split_at_mean
 from fasteeinfer.progress import Tick, part_of, silent
 
 LEAST_NOISE, MOST_NOISE = 1e-4, 0.45
 USUAL_NOISE, NOISE_SPREAD = 0.05, 1.0  # a log-normal prior, for data that hardly show the noise
+USUAL_INERTIA, INERTIAS = 0.5, (0.01, 0.95)
 ROUNDS = 12
 SETTLED = 0.02  # a round that gains less than this in log posterior is the last
 CONVINCING = 2.3  # the gain at which the network may split what the readings alone left flat
@@ -37,15 +39,19 @@ LEAST_ROWS = 30
 class Fit(NamedTuple):
     observation: Any
     noise: float | None  # None if it was given
+    inertia: float | None = None  # None unless it is estimated
     height: float = -math.inf  # the log posterior, summed over the best models
 
 
 def estimate(problem: Any, data: Data, threads: int, tick: Tick = silent) -> tuple[Any, list[str]]:
     """The problem with everything filled in, and notes that say what was."""
-    rows = min(MOST_ROWS, max(LEAST_ROWS, MOST_WORK // family_of(problem).n_states))
-    some, given = data.head(rows), problem.observation
-    refits = not given.complete and (some is data or len(some) == MOST_ROWS)
+    given = problem.observation
     fit = Fit(given.fit(data), None if problem.noise_levels else USUAL_NOISE)
+    if problem.leaves_dynamics_open and drifts(fit.observation, data):
+        problem = problem.replace(network={"inertia": USUAL_INERTIA})
+        fit = Fit(split_at_mean(given, fit.observation, data), fit.noise, USUAL_INERTIA)
+    some = data.head(min(MOST_ROWS, max(LEAST_ROWS, MOST_WORK // family_of(problem).breadth)))
+    refits = not (given.complete or fit.inertia) and (some is data or len(some) == MOST_ROWS)
     if refits or fit.noise:
         rounds = _Rounds(problem, some, threads)
         start, fit = (
@@ -63,8 +69,8 @@ def estimate(problem: Any, data: Data, threads: int, tick: Tick = silent) -> tup
             fit = other if other.height > fit.height + CONVINCING else fit
     tables = {} if given.complete else {"observation": fit.observation.to_table()}
     if fit.noise is not None:
-        tables["network"] = {"noise": fit.noise}
-    return problem.replace(**tables), _notes(problem, fit.observation, fit.noise, refits, some, data)
+        tables["network"] = {"noise": fit.noise, "inertia": fit.inertia or problem.inertia or None}
+    return problem.replace(**tables), _notes(problem, fit, refits, some, data)
 
 
 class _Rounds:
@@ -84,7 +90,7 @@ class _Rounds:
                 break
             best = fit
             if fit.noise is not None:
-                fit = fit._replace(noise=self._best_noise(fit, settings, heights))
+                fit = self._with_best_noise(fit, settings, heights)
             if m_step is not None:
                 smoothed = Lens(self._scorer(fit), settings, shares(heights)[0]).survey(SMOOTH)[:, 1]
                 fit = fit._replace(observation=m_step(smoothed[:, : len(self._data.columns)]))
@@ -95,17 +101,23 @@ class _Rounds:
         self._problem.observation = fit.observation
         if fit.noise is not None:
             self._problem.noise_levels = (fit.noise,)
+        if fit.inertia is not None:
+            self._problem.inertia = fit.inertia
         return Scorer(Bank(self._problem, self._threads), self._data, Method("conventional"))
 
-    def _best_noise(self, fit: Fit, settings: Settings, heights: Floats) -> float:
-        """For these models, whose log posteriors at `fit` are `heights`."""
+    def _with_best_noise(self, fit: Fit, settings: Settings, heights: Floats) -> Fit:
+        """And inertia, for these models, whose log posteriors at `fit` are `heights`."""
         log_mass = heights - self._scorer(fit).score(settings).log_likelihood
 
-        def height(log_noise: float) -> float:
-            scores = self._scorer(fit._replace(noise=(noise := math.exp(log_noise)))).score(settings)
-            return float(log_sum(scores.log_likelihood + log_mass)) + _log_prior(noise)
+        def height(**changes: Any) -> float:
+            scores = self._scorer(trial := fit._replace(**changes)).score(settings)
+            return float(log_sum(scores.log_likelihood + log_mass)) + _log_prior(trial.noise)
 
-        return float(f"{math.exp(_highest(height, math.log(LEAST_NOISE), math.log(MOST_NOISE))):.2g}")
+        found = _highest(lambda x: height(noise=math.exp(x)), math.log(LEAST_NOISE), math.log(MOST_NOISE))
+        fit = fit._replace(noise=float(f"{math.exp(found):.2g}"))
+        if fit.inertia is None:
+            return fit
+        return fit._replace(inertia=round(_highest(lambda x: height(inertia=x), *INERTIAS), 2))
 
 
 def _log_prior(noise: float | None) -> float:
@@ -118,17 +130,24 @@ def _highest(height: Callable[[float], float], low: float, high: float) -> float
     return float(minimize_scalar(lambda x: -height(x), bounds=(low, high), options={"xatol": 0.02}).x)
 
 
-def _notes(
-    problem: Any, observation: Any, noise: float | None, refits: bool, some: Data, data: Data
-) -> list[str]:
+def _notes(problem: Any, fit: Fit, refits: bool, some: Data, data: Data) -> list[str]:
+    observation, noise = fit.observation, fit.noise
     names = [name for name, values in problem.observation.values.items() if np.isnan(values).any()]
     parts = [f"{name} {_span(observation.values[name], observation, name)}" for name in names]
     parts += [] if noise is None else [f"flip noise {noise:g}"]
+    parts += [] if fit.inertia is None else [f"inertia {fit.inertia:g}"]
     notes = [
         f"Estimated from the data: {', '.join(parts)}. "
         "These values are shared by all candidates, and were fixed before the search."
     ]
-    if names and not refits:
+    if fit.inertia:
+        notes.append(
+            "The readings change gradually, so a component may take several steps to follow its rule"
+            + ", and counts as on above its mean" * bool(names)
+            + ". An edge from a component to itself may only mean that it is steadier or more restless "
+            "than the others. To overrule all this, give `inertia = 0`."
+        )
+    elif names and not refits:
         notes.append("The network is too large to help: measurement parameters come from the readings alone.")
     if some is not data and (refits or noise):
         notes.append(f"Estimation ran the network over the first {len(some):,} rows only.")

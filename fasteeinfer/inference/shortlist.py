@@ -25,7 +25,7 @@ class Shortlist:
     def leaders(self, scorer: Scorer) -> tuple[Settings, Floats]:
         """The best models and their log posteriors, up to a constant."""
         family = scorer.bank.family
-        each = max(family.n_states, 64) * len(scorer.data)
+        each = max(family.breadth, 64) * len(scorer.data)
         if family.problem.n_candidates > LISTED or family.space.size > max(LEADERS, SCAN_WORK // each):
             settings = self._climb(scorer, each)
             return settings, _log_likelihood(scorer, settings) + family.log_prior(settings)

@@ -25,7 +25,7 @@ from fasteeinfer.kernels.layout import Desk, Dynamics, Scratch, open_desk
 from fasteeinfer.kernels.memory import at, plain_of
 from fasteeinfer.kernels.policy import choose
 from fasteeinfer.kernels.team import NEXT_UNIT, claim_unit, help_others, start_work
-from fasteeinfer.kernels.transition import advance, merge
+from fasteeinfer.kernels.transition import advance, merge, move_of
 
 # How a run treats an action: as given; as evidence about the state (9); as Algorithm 1 does; or as chosen
 # from the measurements alone.
@@ -57,7 +57,7 @@ class Experts(NamedTuple):
 
 class Steps(NamedTuple):
     table: NDArray[np.int32]  # [step, STEP]
-    moves: NDArray[np.float64]  # [design, action, component, value before the noise, next value]
+    moves: NDArray[np.float64]  # [design, action, noise and component, value before the noise, next value]
     evidence: NDArray[np.float64]  # [1, step, entry], or [block, step, entry and lane]; at most 1
     by_lane: bool
     least_factor: float  # log of the least positive product of a transition and its evidence
@@ -138,7 +138,7 @@ def _take_step(
     for action in range(first, first + count):
         chance = weigh_action(mode, states, policy, action, belief, scale, weighed)
         merge(desk, block, weighed)
-        move = at(steps.moves, (step[DESIGN] * (desk.actions + 1) + action) * 4 * desk.components)
+        move = move_of(desk, steps.moves, step[DESIGN], action)
         advance(desk, block, action, move, update, steps.by_lane)
         if recorded:
             return chance

@@ -53,6 +53,7 @@ class Dynamics(NamedTuple):
     blocks: NDArray[np.void]
     program: NDArray[np.int32]
     entries: NDArray[np.void]  # a tabular model's probabilities
+    noises: int = 1  # of each component; with inertia, a second applies when its rule asks for a change
 
 
 class Scratch(NamedTuple):
@@ -68,6 +69,7 @@ class Desk(NamedTuple):
     kind: int
     actions: int
     components: int
+    noises: int
     thread: int
     stride: int  # from one thread's memory to the next
     program: Any
@@ -95,6 +97,7 @@ def open_desk(thread: int, dynamics: Dynamics, scratch: Scratch) -> Desk:
         dynamics.kind,
         dynamics.actions,
         dynamics.components,
+        dynamics.noises,
         thread,
         stride,
         at(dynamics.program, 0),

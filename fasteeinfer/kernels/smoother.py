@@ -25,7 +25,7 @@ from fasteeinfer.kernels.lanes import everywhere, from_plain, possible, splat, t
 from fasteeinfer.kernels.launch import Kernel, inline, inner
 from fasteeinfer.kernels.layout import DIAGRAM, Desk, Dynamics, Scratch, open_desk
 from fasteeinfer.kernels.memory import at, doubles_of
-from fasteeinfer.kernels.transition import advance, merge, retreat, spread
+from fasteeinfer.kernels.transition import advance, merge, move_of, retreat, spread
 
 # RETREAT fills `ahead`, and SMOOTH and DECODE go forwards through it. PREDICT looks before each measurement.
 # IMAGINE only scores the steps, and goes back to the belief that it was given after every `horizon` of them.
@@ -44,11 +44,6 @@ class Sight(NamedTuple):
     never: float  # probability 0, as the evidence writes it
     found: NDArray[np.void]  # [step, block, 2, entry]: by the past and by everything; or states and actions
     overlap: NDArray[np.void]  # [step, block]: the log of the step's scaled likelihood
-
-
-@inline
-def _move(desk: Desk, steps: Steps, step: Any, action: int) -> Any:
-    return at(steps.moves, (step[DESIGN] * (desk.actions + 1) + action) * 4 * desk.components)
 
 
 @inline
@@ -94,15 +89,16 @@ def _through(
     for state in range(states):
         arrived[state] = zero(vector)
     for action in range(first, last):
+        move = move_of(desk, steps.moves, step[DESIGN], action)
         if not forward:
             for state in range(states):
                 desk.shared[state] = vector[state]
-            retreat(desk, block, action, _move(desk, steps, step, action), evidence, by_lane)
+            retreat(desk, block, action, move, evidence, by_lane)
             spread(desk, block, at(desk.shared, block.points_at), weighed)
         weigh_action(mode, states, policy, action, vector if forward else weighed, scale, weighed)
         if forward:
             merge(desk, block, weighed)
-            advance(desk, block, action, _move(desk, steps, step, action), evidence, by_lane)
+            advance(desk, block, action, move, evidence, by_lane)
         result = desk.shared if forward else weighed
         for state in range(states):
             arrived[state] += result[state]

@@ -38,13 +38,20 @@ def spread(desk: Desk, block: Any, at_points: Any, at_states: Any) -> None:
 
 
 @inline
+def move_of(desk: Desk, moves: Any, design: int, action: int) -> Any:
+    return at(moves, (design * (desk.actions + 1) + action) * 4 * desk.components * desk.noises)
+
+
+@inline
 def _weigh_components(desk: Desk, move: Any, evidence: Any) -> None:
     """A step's 2 x 2 matrices: P(next value | point's value) times the update vector's factor (14)."""
     like = desk.weights
-    for component in range(desk.components):
-        for cell in range(4):
-            update = stored(like, evidence[2 * component + (cell & 1)])
-            like[8 * component + cell] = stored(like, move[4 * component + cell]) * update
+    for noise in range(desk.noises):
+        matrices = at(move, 4 * desk.components * noise)
+        for component in range(desk.components):
+            for cell in range(4):
+                update = stored(like, evidence[2 * component + (cell & 1)])
+                like[8 * component + 4 * noise + cell] = stored(like, matrices[4 * component + cell]) * update
 
 
 @inline

@@ -28,20 +28,24 @@ class FirstFit:
 _latest: WeakKeyDictionary[Data, tuple[tuple[Measurement, bool], FirstFit]] = WeakKeyDictionary()
 
 
-def fit(model: Measurement, data: Data, on: Floats | None, alike: bool) -> Measurement:
-    """See `Measurement.fit`."""
+def sample_of(model: Measurement, data: Data) -> Sample:
     default_depth = np.full(len(data), model.depth or 1.0)
     depth = default_depth if data.depth is None else unless_given(data.depth, default_depth)
-    sample = Sample(data.values, depth, data.labels)
+    return Sample(data.values, depth, data.labels)
+
+
+def fit(model: Measurement, data: Data, on: Floats | None, alike: bool) -> Measurement:
+    """See `Measurement.fit`."""
+    sample = sample_of(model, data)
     owner, first = _latest.get(data, (None, None))
     if owner != (model, alike) or first is None:
         first = _first_fit(model, sample, data, alike)
         _latest[data] = (model, alike), first
-    values = first.values if on is None else _m_step(model, sample, np.clip(on, 0, 1), first)
+    values = first.values if on is None else m_step(model, sample, np.clip(on, 0, 1), first)
     measured = sample.seen.any(axis=0)
     depth_of_model = model.depth
     if model.uses_depth and depth_of_model is None and data.depth is not None and measured.any():
-        depth_of_model = float(np.median(depth[sample.seen.any(axis=1)]))
+        depth_of_model = float(np.median(sample.depth[sample.seen.any(axis=1)]))
     return replace(
         model,
         values=values,
@@ -51,7 +55,7 @@ def fit(model: Measurement, data: Data, on: Floats | None, alike: bool) -> Measu
     )
 
 
-def _m_step(model: Measurement, sample: Sample, on: Floats, first: FirstFit) -> Values:
+def m_step(model: Measurement, sample: Sample, on: Floats, first: FirstFit) -> Values:
     split = np.flatnonzero(~first.flat & sample.seen.any(axis=0))
     if not split.size:
         return first.values

@@ -131,6 +131,8 @@ def parameters(result: Result) -> Iterator[Block]:
     yield table(["component", *model.values], rows)
     noise = " or ".join(f"{level:g}" for level in problem.noise_levels)
     yield f"At each step, a modelled component departs from its rule with probability {noise}."
+    if problem.inertia:
+        yield f"Before that, it keeps its value whatever its rule says with probability {problem.inertia:g}."
 
 
 def provenance(result: Result) -> Iterator[Block]:

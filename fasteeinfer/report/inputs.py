@@ -59,6 +59,7 @@ def _network(problem: Problem) -> Iterator[Block]:
     model = problem.observation
     missing = [name for name, values in model.values.items() if np.isnan(values).any()]
     estimated = f"; to be estimated: {', '.join(missing)}" * bool(missing)
+    noise += f"; inertia: {problem.inertia:g}" * bool(problem.inertia)
     yield f"Flip noise: {noise}. Measurements: {model.name}{estimated}."
 
 

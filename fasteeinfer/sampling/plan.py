@@ -25,7 +25,7 @@ class Plan:
         problem, acts = job.problem, job.method.likelihood != "conventional"
         self.names = ("full", "measured")[: 1 + acts]
         self._job, self._rewires = job, problem.n_candidates > FEW_CANDIDATES and Rewiring.suits(problem)
-        states = family_of(problem).n_states
+        states = family_of(problem).breadth
         # Those that take the exact score. The other follows the hidden paths throughout.
         self.scored = self.names[: int(acts)] if self._rewires and states > MOST_STATES else self.names
         self.warm_up = 400 if self._rewires else 150

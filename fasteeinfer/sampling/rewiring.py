@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer import _rewiring
-from fasteeinfer.boolean.chunk import initial_chances, log_densities
-from fasteeinfer.boolean.dynamics import move_table, noise_axis
+from fasteeinfer.boolean.chunk import log_densities
+from fasteeinfer.boolean.dynamics import action_masks, move_table, noise_axis
 from fasteeinfer.boolean.parts import Condition
 from fasteeinfer.boolean.problem import Problem
 from fasteeinfer.boolean.rules import LogicRule
@@ -48,12 +48,10 @@ class Rewiring:
     def _moves(self, heat: float) -> Floats:
         """As `Workshop.moves`. Heat raises the noise towards a coin's, at which the rules do not matter."""
         problem, tables = self.problem, []
+        masks = action_masks(problem.actions, len(problem.components))
         for level in problem.noise_levels:
             flips = problem.flip_probabilities(1 / (1 + (1 / level - 1) ** (1 - heat)))
-            for condition in self._conditions:
-                on = initial_chances(problem, condition)
-                start = np.stack([1 - on, on, 1 - on, on], 1).reshape(1, -1, 2, 2)
-                tables.append(np.concatenate([move_table(flips, problem.actions, condition.holds), start]))
+            tables += [move_table(problem, flips, masks, condition) for condition in self._conditions]
         return np.reshape(tables, (len(problem.noise_levels), len(self._conditions), -1, len(flips), 4))
 
     def start(self, settings: Settings, rng: Random) -> Walkers:

@@ -72,7 +72,7 @@ def is_small(problem: Any, data: Data) -> bool:
     if (classes := count_classes(problem)) is None:
         return False
     return classes <= FEW or (
-        classes <= SMALL[0] and classes * family_of(problem).n_states * len(data) <= SMALL[1]
+        classes <= SMALL[0] and classes * family_of(problem).breadth * len(data) <= SMALL[1]
     )
 
 
@@ -129,7 +129,7 @@ def _runs(scorer: Scorer) -> int:
 
 def _sample(bank: Bank, classes: int | None) -> list[Chunk]:
     """A few blocks: of neighbouring classes from all over the space, or else of draws from the prior."""
-    blocks = max(1, min(16, SAMPLE_STATES // bank.family.n_states))
+    blocks = max(1, min(16, SAMPLE_STATES // bank.family.breadth))
     if classes is None:
         candidates: Any = prior_draws(bank.problem.unknowns, blocks * WIDTH)
     else:

@@ -8,8 +8,13 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from fasteeinfer import _walks
-from fasteeinfer.boolean.chunk import initial_chances
-from fasteeinfer.boolean.dynamics import candidate_successors, mask, noise_level
+from fasteeinfer.boolean.dynamics import (
+    action_masks,
+    candidate_successors,
+    initial_chances,
+    noise_level,
+    with_holds,
+)
 from fasteeinfer.boolean.parts import Condition
 from fasteeinfer.boolean.problem import Problem
 from fasteeinfer.engine.family import Readings
@@ -53,14 +58,11 @@ class NetworkWorld(World):
             len(problem.components),
         )
         self._observation, self._bits = problem.observation, 1 << np.arange(d - 1, -1, -1)
-        self._flips = problem.flip_probabilities(noise_level(problem, settings))
+        self._flips = problem.flip_probabilities(noise_level(problem, settings))[:d]
+        self._inertia = np.full(d, problem.inertia)
         self._initial = initial_chances(problem, design)
         self._successors = candidate_successors(problem, settings)
-        effects = []
-        for action in problem.actions:
-            held = {**action.holds, **design.holds}
-            effects.append([mask(part, d) for part in (action.flip, held, [c for c in held if held[c]])])
-        self._effects = np.array(effects, np.uint32)
+        self._effects = with_holds(action_masks(problem.actions, d), design.holds, d)
 
     def _toss(self, chances: Floats, count: int, rng: Generator) -> States:
         """`count` sets of a coin for each component."""
@@ -75,9 +77,9 @@ class NetworkWorld(World):
 
     def walk(self, states: States, actions: Actions, policy: Policy, rng: Generator) -> None:
         noise, dice = self._toss(self._flips, actions.size, rng), rng.random(actions.shape)
-        _walks.walk_network(
-            self._successors, self._effects, noise.reshape(dice.shape), *policy, dice, actions, states
-        )
+        stuck = self._toss(self._inertia, actions.size, rng) if self._inertia[0] else np.zeros_like(noise)
+        tosses = noise.reshape(dice.shape), stuck.reshape(dice.shape)
+        _walks.walk_network(self._successors, self._effects, *tosses, *policy, dice, actions, states)
 
     def measure(self, states: States, rng: Generator) -> Readings:
         return Readings(*self._observation.draw(self.spell(states), rng))

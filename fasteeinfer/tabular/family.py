@@ -22,6 +22,7 @@ CHUNK_STATES = 1 << 15  # candidates x states, which each step's update vectors 
 class TabularFamily(Family):
     def __init__(self, problem: TabularProblem) -> None:
         self.problem, self.n_states = problem, len(problem.states)
+        self.breadth = self.n_states
         size = min(CHUNK_ENTRIES // problem.transitions.entries, CHUNK_STATES // self.n_states)
         self.chunk_size = max(size // WIDTH, 2) * WIDTH
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.boolean.chunk import initial_chances
+from fasteeinfer.boolean.dynamics import initial_chances
 from fasteeinfer.boolean.parts import Condition
 from fasteeinfer.boolean.problem import Problem
 from fasteeinfer.engine.family import family_of

@@ -1,0 +1,51 @@
+"""Readings that change gradually, instead of jumping between two levels."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fasteeinfer.data import Data
+from fasteeinfer.measurement.base import Floats, Measurement
+from fasteeinfer.measurement.fitting import FirstFit, m_step, sample_of
+from fasteeinfer.measurement.mixture import rates_of
+
+LEAST_DRIFT = 0.2  # a correlation; true levels that overlap can give nearly this much
+STANDARD_ERRORS = 2.0
+
+
+def drifts(model: Measurement, data: Data) -> bool:
+    """Whether a reading's distance from its level goes with the next one's, while the level stays."""
+    scaled, density = _scaled(model, data), model.log_density(data, 0, len(data))
+    on = density[..., 1] > density[..., 0]
+    apart = scaled - np.where(on, _mean(scaled, on), _mean(scaled, ~on))
+    apart /= np.maximum(np.sqrt(_mean(apart**2, True)), 1e-9 * np.abs(_mean(scaled, True)) + 1e-300)
+    rows = np.setdiff1d(np.arange(len(data)), data.starts[1:] - 1)
+    paired = (on[rows] == on[rows + 1]) & np.isfinite(apart[rows] + apart[rows + 1])
+    before, after = apart[rows][paired], apart[rows + 1][paired]
+    least = max(LEAST_DRIFT, STANDARD_ERRORS / np.sqrt(len(before) + 1))
+    return bool((before * after).sum() > least * np.sqrt((before**2).sum() * (after**2).sum()) + 1e-6)
+
+
+def split_at_mean(given: Measurement, fitted: Measurement, data: Data) -> Measurement:
+    """Refit to the readings below and above each component's mean.
+
+    With no true levels to find, a mixture sets a few peaks apart and says little about all the other steps.
+    """
+    scaled, flat = _scaled(given, data), np.isin(given.components, fitted.flat)
+    on = (scaled > _mean(scaled, True)).astype(np.float64)
+    if data.labels is not None:
+        on = np.where(data.labels < 0, on, data.labels)
+    first = FirstFit(fitted.values, frozenset(), flat)
+    return replace(fitted, values=m_step(given, sample_of(given, data), on, first))
+
+
+def _scaled(model: Measurement, data: Data) -> Floats:
+    """Gaussian readings as they are, and the logarithms of others. Zeros are then NaN, like missing cells."""
+    rates = rates_of(model, sample_of(model, data))
+    return rates if model.name == "gaussian" else np.log(np.where(rates > 0, rates, np.nan))
+
+
+def _mean(values: Floats, among: np.ndarray | bool) -> Floats:
+    """Of each column, without its NaN."""
+    counted = np.isfinite(values) & among
+    return np.asarray(np.where(counted, values, 0).sum(0) / np.maximum(counted.sum(0), 1))
