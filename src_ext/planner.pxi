@@ -146,7 +146,7 @@ cdef class Planner:
             self.program.resize(self.program.size() + NODE * (last - first), -1)
             for row in range(below, trie.first_below(index, last)):
                 upper = uppers[lowers[row] >> 2]
-                matches = upper & 2 | lowers[row] >> 1 & 1 == marks
+                matches = ((upper & 2) | (lowers[row] >> 1 & 1)) == marks
                 if upper >> 2 != parent and (matches or not marks):
                     parent, node = upper >> 2, &self.program[self.base + start + NODE * count]
                     node[0], count = (parent - first) * tier.parent_stride, count + 1

@@ -1,6 +1,7 @@
 """Components that may take several steps to follow their rules, and the readings that call for that."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from reference import as_data, random_spec, untidy_runs
 from scipy.signal import lfilter
@@ -8,7 +9,10 @@ from test_explain_states import assert_best_path, assert_states, expected_states
 from test_sampling import compare
 
 import fasteeinfer as fe
-from fasteeinfer.measurement.drift import drifts
+from fasteeinfer.inference.estimation import with_likely_inertia
+from fasteeinfer.inference.method import Method
+from fasteeinfer.measurement.drift import drifts, split_at_mean
+from fasteeinfer.search import cost
 
 OPEN = {"components": ["A", "B", "C"], "unknown": "all"}
 
@@ -98,6 +102,43 @@ def test_two_true_levels_are_not_taken_for_drift(name, sd):
     for seed in range(5):
         data = fe.simulate(truth, steps=100, seed=seed)
         assert not drifts(model.fit(data), data)
+
+
+def test_a_drivers_carried_readings_are_not_taken_for_drift():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(20 + 30 * rng.integers(2, size=(200, 3)), 5), columns=OPEN["components"])
+    table["time"] = np.sort(rng.choice(500, 200, replace=False))
+    problem = fe.Problem(network=OPEN | {"drivers": ["A"]}, data={"step": 1})
+    assert with_likely_inertia(problem, fe.read_data(table, problem)) is problem
+
+
+@pytest.mark.parametrize(
+    ("observation", "draw", "means"),
+    [
+        ({"baseline": 20, "shift": 30}, lambda on, rng: rng.normal(20 + 30 * on, 8), (20, 50)),
+        ({"shift": 30}, lambda on, rng: rng.normal(20 + 30 * on, 8), (20, 50)),
+        ({}, lambda on, rng: rng.normal(20 + 30 * on, 3), (20, 50)),
+        ({"model": "poisson"}, lambda on, rng: rng.poisson(20 * on), (0, 20)),
+        ({"model": "lognormal"}, lambda on, rng: on * rng.lognormal(3, 0.1, on.shape), None),
+    ],
+)
+def test_given_or_plain_levels_are_not_split_at_the_mean(observation, draw, means):
+    rng, problem = np.random.default_rng(0), fe.Problem(network=OPEN, observation=observation)
+    data = fe.Data.from_arrays(problem, draw(rng.random((600, 3)) < 0.1, rng))
+    first = problem.observation.fit(data)
+    kept, split = split_at_mean(problem.observation, first, data)
+    assert not split
+    np.testing.assert_allclose(kept.mean(), first.mean() if means is None else [means] * 3, atol=1.5)
+
+
+def test_the_cost_of_a_search_counts_the_inertia_that_will_be_estimated():
+    problem = fe.Problem(network=OPEN | {"components": list("ABCDEF"), "max_in_degree": 1})
+    data = fe.Data.from_arrays(problem, np.hstack([gradual_chain(0), gradual_chain(1)]))
+    left_out, slow, prompt = (
+        cost.estimate(problem.replace(network={"inertia": inertia}), data, Method("conventional"))
+        for inertia in (None, 0.5, 0)
+    )
+    assert left_out.exhaustive_seconds == slow.exhaustive_seconds > prompt.exhaustive_seconds
 
 
 def test_what_inertia_cannot_go_with_is_refused():

@@ -24,6 +24,7 @@ from fasteeinfer.files.validation import validate
 from fasteeinfer.measurement import build_measurement
 
 MAX_INERT = 14  # components: with inertia no states lump, and a step takes about 3^d operations
+MAX_INERT_UNASKED = 12
 
 
 class Problem(CandidateGrid):
@@ -117,7 +118,7 @@ class Problem(CandidateGrid):
         """Nothing is said of the network but its components, so gradual readings may call for inertia."""
         table = self._network_table
         silent = table.get("unknown") == "all" and not {"noise", "inertia"} & table.keys()
-        return silent and self.expert is None and len(self.components) <= MAX_INERT - 2
+        return silent and self.expert is None and len(self.components) <= MAX_INERT_UNASKED
 
     def network(self, candidate: Candidate = None) -> Network:
         """One candidate's network, the true one by default. Drivers have no rule, so they become inputs."""

@@ -43,13 +43,21 @@ class Fit(NamedTuple):
     height: float = -math.inf  # the log posterior, summed over the best models
 
 
+def with_likely_inertia(problem: Any, data: Data) -> Any:
+    """The problem itself, unless its inertia is to be estimated: that changes what everything costs."""
+    if problem.leaves_dynamics_open and drifts(problem.observation.fit(data), data, problem.drivers):
+        return problem.replace(network={"inertia": USUAL_INERTIA})
+    return problem
+
+
 def estimate(problem: Any, data: Data, threads: int, tick: Tick = silent) -> tuple[Any, list[str]]:
     """The problem with everything filled in, and notes that say what was."""
     given = problem.observation
     fit = Fit(given.fit(data), None if problem.noise_levels else USUAL_NOISE)
-    if problem.leaves_dynamics_open and drifts(fit.observation, data):
-        problem = problem.replace(network={"inertia": USUAL_INERTIA})
-        fit = Fit(split_at_mean(given, fit.observation, data), fit.noise, USUAL_INERTIA)
+    gradual = []
+    if (slowed := with_likely_inertia(problem, data)) is not problem:
+        observation, split = split_at_mean(given, fit.observation, data)
+        problem, fit, gradual = slowed, Fit(observation, fit.noise, slowed.inertia), [_gradual_note(split)]
     some = data.head(min(MOST_ROWS, max(LEAST_ROWS, MOST_WORK // family_of(problem).breadth)))
     refits = not (given.complete or fit.inertia) and (some is data or len(some) == MOST_ROWS)
     if refits or fit.noise:
@@ -70,7 +78,7 @@ def estimate(problem: Any, data: Data, threads: int, tick: Tick = silent) -> tup
     tables = {} if given.complete else {"observation": fit.observation.to_table()}
     if fit.noise is not None:
         tables["network"] = {"noise": fit.noise, "inertia": fit.inertia or problem.inertia or None}
-    return problem.replace(**tables), _notes(problem, fit, refits, some, data)
+    return problem.replace(**tables), _notes(problem, fit, refits, some, data) + gradual
 
 
 class _Rounds:
@@ -90,7 +98,7 @@ class _Rounds:
                 break
             best = fit
             if fit.noise is not None:
-                fit = self._with_best_noise(fit, settings, heights)
+                fit = self._with_best_dynamics(fit, settings, heights)
             if m_step is not None:
                 smoothed = Lens(self._scorer(fit), settings, shares(heights)[0]).survey(SMOOTH)[:, 1]
                 fit = fit._replace(observation=m_step(smoothed[:, : len(self._data.columns)]))
@@ -105,8 +113,8 @@ class _Rounds:
             self._problem.inertia = fit.inertia
         return Scorer(Bank(self._problem, self._threads), self._data, Method("conventional"))
 
-    def _with_best_noise(self, fit: Fit, settings: Settings, heights: Floats) -> Fit:
-        """And inertia, for these models, whose log posteriors at `fit` are `heights`."""
+    def _with_best_dynamics(self, fit: Fit, settings: Settings, heights: Floats) -> Fit:
+        """The noise and any inertia, for these models, whose log posteriors at `fit` are `heights`."""
         log_mass = heights - self._scorer(fit).score(settings).log_likelihood
 
         def height(**changes: Any) -> float:
@@ -140,14 +148,7 @@ def _notes(problem: Any, fit: Fit, refits: bool, some: Data, data: Data) -> list
         f"Estimated from the data: {', '.join(parts)}. "
         "These values are shared by all candidates, and were fixed before the search."
     ]
-    if fit.inertia:
-        notes.append(
-            "The readings change gradually, so a component may take several steps to follow its rule"
-            + ", and counts as on above its mean" * bool(names)
-            + ". An edge from a component to itself may only mean that it is steadier or more restless "
-            "than the others. To overrule all this, give `inertia = 0`."
-        )
-    elif names and not refits:
+    if names and not (refits or fit.inertia):
         notes.append("The network is too large to help: measurement parameters come from the readings alone.")
     if some is not data and (refits or noise):
         notes.append(f"Estimation ran the network over the first {len(some):,} rows only.")
@@ -157,6 +158,15 @@ def _notes(problem: Any, fit: Fit, refits: bool, some: Data, data: Data) -> list
             "nothing. To overrule this, give their `shift`."
         )
     return notes
+
+
+def _gradual_note(split: list[str]) -> str:
+    halved = f" With no plain levels, these count as on above their means: {', '.join(split)}." * bool(split)
+    return (
+        f"The readings change gradually, so a component may take several steps to follow its rule.{halved} "
+        "An edge from a component to itself may only mean that it is steadier or more restless than the "
+        "others. To overrule all this, give `inertia = 0`."
+    )
 
 
 def _span(values: Floats, observation: Any, name: str) -> str:

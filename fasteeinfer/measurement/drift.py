@@ -1,5 +1,6 @@
 """Readings that change gradually, instead of jumping between two levels."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,14 +12,16 @@ from fasteeinfer.measurement.mixture import rates_of
 
 LEAST_DRIFT = 0.2  # a correlation; true levels that overlap can give nearly this much
 STANDARD_ERRORS = 2.0
+PLAINLY_APART = 32.0  # the mean size of a reading's log-odds when normal levels are 8 sd apart
 
 
-def drifts(model: Measurement, data: Data) -> bool:
+def drifts(model: Measurement, data: Data, ignored: Sequence[int] = ()) -> bool:
     """Whether a reading's distance from its level goes with the next one's, while the level stays."""
     scaled, density = _scaled(model, data), model.log_density(data, 0, len(data))
     on = density[..., 1] > density[..., 0]
     apart = scaled - np.where(on, _mean(scaled, on), _mean(scaled, ~on))
     apart /= np.maximum(np.sqrt(_mean(apart**2, True)), 1e-9 * np.abs(_mean(scaled, True)) + 1e-300)
+    apart[:, list(ignored)] = np.nan
     rows = np.setdiff1d(np.arange(len(data)), data.starts[1:] - 1)
     paired = (on[rows] == on[rows + 1]) & np.isfinite(apart[rows] + apart[rows + 1])
     before, after = apart[rows][paired], apart[rows + 1][paired]
@@ -26,17 +29,21 @@ def drifts(model: Measurement, data: Data) -> bool:
     return bool((before * after).sum() > least * np.sqrt((before**2).sum() * (after**2).sum()) + 1e-6)
 
 
-def split_at_mean(given: Measurement, fitted: Measurement, data: Data) -> Measurement:
-    """Refit to the readings below and above each component's mean.
+def split_at_mean(given: Measurement, fitted: Measurement, data: Data) -> tuple[Measurement, list[str]]:
+    """Refit the components with no plain levels to their readings below and above the mean, and name them.
 
     With no true levels to find, a mixture sets a few peaks apart and says little about all the other steps.
     """
-    scaled, flat = _scaled(given, data), np.isin(given.components, fitted.flat)
+    scaled, seen = _scaled(given, data), ~np.isnan(data.values)
+    log_odds = np.diff(np.maximum(fitted.log_density(data, 0, len(data)), -1e100))[..., 0]
+    split = np.isnan(given.values["baseline"]) & np.isnan(given.values["shift"]) & seen.any(0)
+    split &= ~np.isin(given.components, fitted.flat) & (_mean(np.abs(log_odds), seen) < PLAINLY_APART)
+    split &= ~(seen & np.isnan(scaled)).any(0)  # absence is a level
     on = (scaled > _mean(scaled, True)).astype(np.float64)
     if data.labels is not None:
         on = np.where(data.labels < 0, on, data.labels)
-    first = FirstFit(fitted.values, frozenset(), flat)
-    return replace(fitted, values=m_step(given, sample_of(given, data), on, first))
+    values = m_step(given, sample_of(given, data), on, FirstFit(fitted.values, frozenset(), ~split))
+    return replace(fitted, values=values), np.array(given.components)[split].tolist()
 
 
 def _scaled(model: Measurement, data: Data) -> Floats:

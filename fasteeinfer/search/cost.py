@@ -72,17 +72,24 @@ def is_small(problem: Any, data: Data) -> bool:
     if (classes := count_classes(problem)) is None:
         return False
     return classes <= FEW or (
-        classes <= SMALL[0] and classes * family_of(problem).breadth * len(data) <= SMALL[1]
+        classes <= SMALL[0] and classes * family_of(_costed(problem, data)).breadth * len(data) <= SMALL[1]
     )
+
+
+def _costed(problem: Any, data: Data) -> Any:
+    """With stand-ins for what is left out of its dynamics. Their values do not change the cost."""
+    if getattr(problem, "noise_levels", True):
+        return problem
+    from fasteeinfer.inference.estimation import USUAL_NOISE, with_likely_inertia
+
+    return with_likely_inertia(problem, data).replace(network={"noise": USUAL_NOISE})
 
 
 def estimate(
     problem: Any, data: Data, method: Method, threads: int | None = None, budget: float | None = None
 ) -> Estimate:
     """The time and memory of `infer`. Parameters may be left out. `budget` is its `seconds`."""
-    classes = count_classes(problem)
-    if not getattr(problem, "noise_levels", True):  # the level does not change the cost
-        problem = problem.replace(network={"noise": 0.05})
+    classes, problem = count_classes(problem), _costed(problem, data)
     bank = Bank(problem, threads)
     scorer, chunks = Scorer(bank, data, method), _sample(bank, classes)
     runs, goals = _runs(scorer), len(problem.expert.goals) if scorer.accuracy is not None else 0

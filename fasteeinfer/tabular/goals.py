@@ -54,5 +54,6 @@ def _reward(given: Any, name: str, axes: Sequence[Axis]) -> Floats:
             f"{what}: the shape is {reward.shape}, but must be {shape[2:]} for one on the next state, or "
             f"{shape} for [action, state, next state], where any length may be 1"
         )
-    refuse_entries(reward, ~(abs(reward) <= LARGEST_REWARD), what, axes, "it must be a finite number")
+    wanted = f"it must be a finite number, of at most {LARGEST_REWARD:g} in size"
+    refuse_entries(reward, ~(abs(reward) <= LARGEST_REWARD), what, axes, wanted)
     return reward
