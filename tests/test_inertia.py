@@ -91,7 +91,9 @@ def test_gradual_readings_bring_inertia_and_the_true_edges(tmp_path):
 @pytest.mark.parametrize("given", [{"inertia": 0}, {"noise": 0.05}])
 def test_what_the_user_gives_is_not_overruled(given):
     problem = fe.Problem(network=OPEN | given | {"max_in_degree": 1})
-    assert fe.infer(problem, fe.Data.from_arrays(problem, gradual_chain(0))).problem.inertia == 0
+    fitted = fe.infer(problem, fe.Data.from_arrays(problem, gradual_chain(0))).problem
+    assert fitted.inertia == 0
+    assert given.items() <= fitted.to_dict()["network"].items()
 
 
 @pytest.mark.parametrize("sd", [5, 15, 30])

@@ -77,7 +77,9 @@ def estimate(problem: Any, data: Data, threads: int, tick: Tick = silent) -> tup
             fit = other if other.height > fit.height + CONVINCING else fit
     tables = {} if given.complete else {"observation": fit.observation.to_table()}
     if fit.noise is not None:
-        tables["network"] = {"noise": fit.noise, "inertia": fit.inertia or problem.inertia or None}
+        tables["network"] = {"noise": fit.noise}
+    if fit.inertia is not None:
+        tables["network"]["inertia"] = fit.inertia
     return problem.replace(**tables), _notes(problem, fit, refits, some, data) + gradual
 
 
