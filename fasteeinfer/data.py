@@ -79,6 +79,12 @@ class Data:
             f"rows of {', '.join(self.columns)}; {missing:.0%} of readings missing>"
         )
 
+    def followed(self) -> NDArray[np.bool_]:
+        """[row]: whether its trajectory has another row after it."""
+        followed = np.ones(len(self), bool)
+        followed[self.starts[1:] - 1] = False
+        return followed
+
     def where(self, row: int) -> str:
         """A row's place, for messages: "runs.csv, line 12 (trajectory m1, time 3)"."""
         name = self.trajectories[int(np.searchsorted(self.starts, row, side="right")) - 1]

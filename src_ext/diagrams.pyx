@@ -223,7 +223,7 @@ cdef class Builder:
         cdef int32_t rows[MAX_LEVELS]
         cdef int bit, best = 0, bits = self.d - 1 - level, hash_bits = 6
         cdef size_t columns = <size_t>1 << bits, drawn = min(columns, <size_t>max(self.width, 512))
-        cdef size_t draw, place, slot, distinct, least = ~<size_t>0
+        cdef size_t draw, column, place, slot, distinct, least = ~<size_t>0
         cdef uint64_t step = <uint64_t>1 << 63 - bits if drawn == columns else GOLDEN >> 1
         cdef const int32_t* labels = self.labels.data()
         while <size_t>1 << hash_bits < 16 * drawn:
@@ -235,7 +235,8 @@ cdef class Builder:
             if self.remaining >> bit & 1:
                 place, distinct = gather_bits(1U << bit, self.remaining), 0
                 for draw in range(drawn):
-                    slot = _pair_at(labels, draw * step >> 63 - bits & columns - 1, place) * GOLDEN >> 64 - hash_bits
+                    column = (draw * step >> (63 - bits)) & (columns - 1)
+                    slot = _pair_at(labels, column, place) * GOLDEN >> (64 - hash_bits)
                     distinct += seen[slot] != bit
                     seen[slot] = bit
                 if rows[bit] * distinct < least:

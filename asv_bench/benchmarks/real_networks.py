@@ -42,7 +42,7 @@ def load(name):
 def lagged(data):
     """Standardised readings, and those one step later."""
     values = (data.values - np.nanmean(data.values, 0)) / np.nanstd(data.values, 0)
-    rows = np.setdiff1d(np.arange(len(data)), data.starts[1:] - 1)
+    rows = np.flatnonzero(data.followed())
     rows = rows[~np.isnan(values[rows] + values[rows + 1]).any(1)]
     return values[rows], values[rows + 1]
 

@@ -24,7 +24,7 @@ from fasteeinfer.files.validation import validate
 from fasteeinfer.measurement import build_measurement
 
 MAX_INERT = 14  # components: with inertia no states lump, and a step takes about 3^d operations
-MAX_INERT_UNASKED = 12
+MAX_INERT_UNASKED = 12  # for it to be estimated by default
 
 
 class Problem(CandidateGrid):
@@ -115,7 +115,7 @@ class Problem(CandidateGrid):
 
     @property
     def leaves_dynamics_open(self) -> bool:
-        """Nothing is said of the network but its components, so gradual readings may call for inertia."""
+        """Whether gradual readings would have its inertia estimated."""
         table = self._network_table
         silent = table.get("unknown") == "all" and not {"noise", "inertia"} & table.keys()
         return silent and self.expert is None and len(self.components) <= MAX_INERT_UNASKED

@@ -95,8 +95,7 @@ def check(result: "Result", level: float, seed: int) -> Check:
 def _actions(lens: Lens, chances: Floats) -> dict[str | None, Floats]:
     """Summed moments for each expert who sees the state. `chances` [row] are of the action that led to it."""
     data = lens.scorer.data
-    scored = data.chosen & (data.actions >= 0)
-    scored[data.starts[1:] - 1] = False
+    scored = data.chosen & (data.actions >= 0) & data.followed()
     owners = np.array(data.experimenters or [None] * len(data.trajectories)).repeat(np.diff(data.starts))
     found = {}
     for who, account in lens.accounts.items():

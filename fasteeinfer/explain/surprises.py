@@ -76,8 +76,7 @@ def _action_chances(lens: Lens) -> Floats:
 
 def _by_protocol(lens: Lens, data: Data) -> Floats:
     """An action counts with the measurement after it, so one in a last row has no step of its own."""
-    followed = np.ones(len(data), bool)
-    followed[data.starts[1:] - 1] = False
+    followed = data.followed()
     leanings = lens.scorer.bank.family.leanings(Readings(data.values, data.depth))
     data = replace(data, chosen=data.chosen & followed)
     running = unrelated_evidence(data, leanings, np.arange(len(data)), (1, len(data)))[0]

@@ -22,7 +22,7 @@ def drifts(model: Measurement, data: Data, ignored: Sequence[int] = ()) -> bool:
     apart = scaled - np.where(on, _mean(scaled, on), _mean(scaled, ~on))
     apart /= np.maximum(np.sqrt(_mean(apart**2, True)), 1e-9 * np.abs(_mean(scaled, True)) + 1e-300)
     apart[:, list(ignored)] = np.nan
-    rows = np.setdiff1d(np.arange(len(data)), data.starts[1:] - 1)
+    rows = np.flatnonzero(data.followed())
     paired = (on[rows] == on[rows + 1]) & np.isfinite(apart[rows] + apart[rows + 1])
     before, after = apart[rows][paired], apart[rows + 1][paired]
     least = max(LEAST_DRIFT, STANDARD_ERRORS / np.sqrt(len(before) + 1))
