@@ -9,8 +9,11 @@ import numpy as np
 
 from libc.math cimport INFINITY, M_PI, NAN, erfc, exp, fabs, isnan, log, pow, sqrt
 from libc.stdint cimport int64_t, uint64_t
+from libcpp.algorithm cimport copy_n, fill
 
 include "graded_random.pxi"
+include "graded_curves.pxi"
+include "graded_holds.pxi"
 include "graded_transitions.pxi"
 include "graded_paths.pxi"
 include "graded_selection.pxi"
@@ -18,21 +21,16 @@ include "graded_regulators.pxi"
 
 
 cdef class Sweeper(RegulatorSampler):
-    """Works in place on the arrays of a `GradedDesign`, a `Position` and its `Conditionals`.
-
-    The columns of `weights` are the components, the shared inputs, then each trajectory's own inputs.
-    """
+    """Works in place on the arrays of a `GradedDesign`, a `Position` and its `Conditionals`."""
 
     def __init__(self, design, state):
+        Columns.__init__(self, design)
         self.starts, self.gap_of_row, self.gaps = design.starts, design.gap_of_row, design.gaps
         self.start_mean, self.start_variance, self.held = design.start_mean, design.start_variance, design.held
-        self.curves, self.curve_grid = design.curves.table, design.curves.grid
         self.positive, self.counted, self.max_in_degree = design.positive, design.counted, design.max_in_degree
         self.levels, self.kinetics, self.weights = state.levels, state.kinetics, state.weights
         self.readings, self.bad, self.forms, self.spread = state.readings, state.bad, state.forms, state.spread
-        self.components, self.rows = len(state.weights), state.levels.shape[1]
-        self.trajectories, self.shapes = len(design.starts) - 1, self.curves.shape[1]
-        self.shared, self.local = design.inputs.shared, design.inputs.local
+        self.rows, self.recording = state.levels.shape[1], True
 
         self.residual, self.gain, self.variance = np.zeros((3, 2 * self.components, self.rows))
         self.features = np.zeros((self.rows, self.components, 2 * self.shapes))
@@ -62,79 +60,45 @@ cdef class Sweeper(RegulatorSampler):
                 self.set_transitions(i)
                 self.set_residual(i)
 
-    def sweep(self, Py_ssize_t sweeps, const unsigned char[::1] kept):
-        """Updates every component but those `kept`.
+    def sweep(self, Py_ssize_t sweeps, const long long[::1] components):
+        """Updates these components and their relays.
 
         Returns [component, column, 4], averaged over the sweeps: each weight's conditional chance of being
         present, and of being positive; then its first two moments, with 0 for an absent one.
         """
-        cdef Py_ssize_t i, _
+        cdef Py_ssize_t k, _
         with nogil:
+            self.begin_sweeps()
             for _ in range(sweeps):
-                for i in range(self.components):
-                    if kept[i]:
-                        self.draw_spread(i)
-                    else:
-                        self.update(i)
-                    if not (kept[i] and self.regulates(i + self.components)):
-                        self.update_relay(i + self.components)
+                for k in range(components.shape[0]):
+                    self.visit(components[k])
+                    self.visit(components[k] + self.components)
         return np.divide(self.moments, sweeps)
-
-    # The next two are reversible, so that they can be proposals where there is another term in the likelihood.
-
-    def propose_parameters(self, const long long[::1] chosen):
-        """One kind of move on each of these components, with every path held where it is."""
-        cdef Py_ssize_t i, k, t
-        cdef double u
-        with nogil:
-            for k in range(chosen.shape[0]):
-                i, u = chosen[k], self.uniform()
-                if u < 0.1 and self.regulates(i + self.components):
-                    i += self.components
-                for t in range(self.rows):
-                    self.pseudo[t], self.pseudo_variance[t] = self.levels[i, t], PINNED
-                self.set_drive(i)
-                if u < 0.25:
-                    self.draw_kinetics(i, self.uniform() < 0.5)
-                else:
-                    self.set_transitions(i)
-                    self.list_columns(i)
-                    self.whiten(i)
-                    self.draw_regulators(i, FORMS if u < 0.35 else SWAPS if u < 0.5 else FLIPS, self.uniform() < 0.5)
-
-    def propose_levels(self, const long long[::1] chosen, Py_ssize_t first):
-        """These components' levels and relays in every second row: those rows do not touch each other."""
-        cdef Py_ssize_t i, k, place, count = 2 * chosen.shape[0]
-        cdef bint backwards = self.uniform() < 0.5
-        with nogil:
-            for k in range(count):
-                place = count - 1 - k if backwards else k
-                i = chosen[place // 2] + place % 2 * self.components
-                if i < self.components or self.regulates(i):
-                    self.shift_targets(i, 1)
-                    self.listen_to_targets(i)
-                    self.set_drive(i)
-                    self.set_transitions(i)
-                    self.draw_cells(i, first, 2)
-                    self.set_residual(i)
-                    self.set_features(i)
-                    self.shift_targets(i, -1)
 
     def transitions(self):
         """[component, row]: each step's residual, the drive's gain and the variance, after the last sweep."""
         return np.array([self.residual, self.gain, self.variance])[:, : self.components]
 
+    cdef void begin_sweeps(self) noexcept nogil:
+        pass
+
+    cdef void visit(self, Py_ssize_t i) noexcept nogil:
+        if i < self.components:
+            self.update(i)
+        else:
+            self.update_relay(i)
+
     cdef void update(self, Py_ssize_t i) noexcept nogil:
         self.shift_targets(i, 1)
         self.listen_to_targets(i)
         self.set_drive(i)
-        self.draw_kinetics(i, False)
+        self.draw_kinetics(i, False, 1)
         self.list_columns(i)
         self.whiten(i)
         self.draw_regulators(i, FORMS | FLIPS | SWAPS, False)
         self.set_drive(i)
         if not self.pinned:
-            self.draw_path(i)
+            self.draw_path(i, NULL)
         else:
             self.draw_cells(i, 0, 1)
         if self.pinned or self.uniform() < 0.3:  # after a whole path, this only finds the bad cells
@@ -152,7 +116,7 @@ cdef class Sweeper(RegulatorSampler):
         self.listen_to_targets(i)
         self.set_drive(i)
         if self.regulates(i):
-            self.draw_kinetics(i, False)
+            self.draw_kinetics(i, False, 1)
         else:
             for k in range(2):
                 self.kinetics[i, k] = self.kinetics_mean[i, k] + self.kinetics_sd[i, k] * self.normal()
@@ -161,7 +125,12 @@ cdef class Sweeper(RegulatorSampler):
             for k in range(3):
                 self.draw_cells(i, 0, 1)
         else:
-            self.draw_path(i)
+            self.draw_path(i, NULL)
         self.set_residual(i)
         self.set_features(i)
         self.shift_targets(i, -1)
+
+
+include "graded_lookahead.pxi"
+include "graded_choices.pxi"
+include "graded_expert.pxi"

@@ -24,7 +24,7 @@ cdef class PathSampler(Transitions):
                 logs, product = logs + log(product), 1
         return 0.5 * (logs + log(product) - squares)
 
-    cdef void draw_kinetics(self, Py_ssize_t i, bint backwards) noexcept nogil:
+    cdef void draw_kinetics(self, Py_ssize_t i, bint backwards, double scale) noexcept nogil:
         """Metropolis steps on decay, process noise and reading noise, with the path integrated out."""
         cdef Py_ssize_t k, place
         cdef double old, new, proposed, mean, sd, current
@@ -33,7 +33,7 @@ cdef class PathSampler(Transitions):
         for place in range(3):
             k = 2 - place if backwards else place
             old, mean, sd = self.kinetics[i, k], self.kinetics_mean[i, k], self.kinetics_sd[i, k]
-            new = old + self.normal() * min(sd, 3 / sqrt(self.rows)) * exp(1.5 * self.uniform())
+            new = old + scale * self.normal() * min(sd, 3 / sqrt(self.rows)) * exp(1.5 * self.uniform())
             if sd == 0 or fabs(new) > WIDEST:
                 continue
             self.kinetics[i, k] = new
@@ -45,19 +45,33 @@ cdef class PathSampler(Transitions):
                 self.kinetics[i, k] = old
         self.set_transitions(i)
 
-    cdef void draw_path(self, Py_ssize_t i) noexcept nogil:
-        """Forward filtering, backward sampling."""
+    cdef inline (double, double) given_next(self, Py_ssize_t i, Py_ssize_t t) noexcept nogil:
+        """A level's mean and sd, given the filter and the next level."""
+        cdef double mean = self.filtered[t], var = self.filtered_variance[t], ahead, pull
+        if t + 1 < self.rows:
+            ahead = 1 / (self.decay[t + 1] * self.decay[t + 1] * var + self.variance[i, t + 1])
+            pull = var * self.decay[t + 1] * ahead
+            mean += pull * (self.levels[i, t + 1] - self.expected(i, t + 1, mean))
+            var *= self.variance[i, t + 1] * ahead
+        return mean, sqrt(var)
+
+    cdef void draw_path(self, Py_ssize_t i, const double* scores) noexcept nogil:
+        """Forward filtering, backward sampling: with these standard scores, or with new ones if NULL."""
         cdef Py_ssize_t t
-        cdef double mean, var, ahead, pull
+        cdef double mean, sd
         self.run_filter(i)
         for t in range(self.rows - 1, -1, -1):
-            mean, var = self.filtered[t], self.filtered_variance[t]
-            if t + 1 < self.rows:
-                ahead = 1 / (self.decay[t + 1] * self.decay[t + 1] * var + self.variance[i, t + 1])
-                pull = var * self.decay[t + 1] * ahead
-                mean += pull * (self.levels[i, t + 1] - self.expected(i, t + 1, mean))
-                var *= self.variance[i, t + 1] * ahead
-            self.levels[i, t] = mean + sqrt(var) * self.normal()
+            mean, sd = self.given_next(i, t)
+            self.levels[i, t] = mean + sd * (self.normal() if scores == NULL else scores[t])
+
+    cdef void find_scores(self, Py_ssize_t i, double* scores) noexcept nogil:
+        """Those from which `draw_path` would give the present path."""
+        cdef Py_ssize_t t
+        cdef double mean, sd
+        self.run_filter(i)
+        for t in range(self.rows):
+            mean, sd = self.given_next(i, t)
+            scores[t] = (self.levels[i, t] - mean) / sd
 
     cdef inline double curved_fit(self, Py_ssize_t i, Py_ssize_t t, double level) noexcept nogil:
         cdef Py_ssize_t shape
@@ -66,6 +80,14 @@ cdef class PathSampler(Transitions):
         self.set_curves(i - self.components * (i >= self.components), level, values)
         for shape in range(1, self.shapes):
             total += values[shape] * (self.child_shift[shape, t] - 0.5 * self.child_precision[shape, t] * values[shape])
+        return total
+
+    cdef inline double bend(self, Py_ssize_t i, Py_ssize_t t, double level) noexcept nogil:
+        """How much better the targets fit than they would if the curved effects were straight."""
+        cdef Py_ssize_t shape
+        cdef double total = self.curved_fit(i, t, level)
+        for shape in range(1, self.shapes):
+            total -= level * (self.child_shift[shape, t] - 0.5 * self.child_precision[shape, t] * level)
         return total
 
     cdef void draw_cells(self, Py_ssize_t i, Py_ssize_t first, Py_ssize_t stride) noexcept nogil:

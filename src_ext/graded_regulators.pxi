@@ -15,6 +15,7 @@ cdef class RegulatorSampler(PathSampler):
     cdef long long[::1] column, form, offset, twin_of
     cdef double[::1] response
     cdef Py_ssize_t sources, twins, max_in_degree
+    cdef bint recording  # not while the draws are only proposals
 
     cdef Py_ssize_t draw_form(self, Py_ssize_t source) noexcept nogil:
         cdef Py_ssize_t form = 0
@@ -28,6 +29,7 @@ cdef class RegulatorSampler(PathSampler):
         self.column[c], self.fit.slot[c], self.fit.trajectory[c] = column, slot, only
         self.fit.precision[c], self.fit.positive[c] = self.slab_precision[i, column], self.positive[i, column]
         self.fit.weight[c] = self.weights[i, column]
+        self.fit.copy_precision[c], self.fit.copy_score[c], self.fit.same_copy[c] = 0, 0, -1
         self.fit.columns += 1
 
     cdef void list_columns(self, Py_ssize_t i) noexcept nogil:
@@ -59,6 +61,7 @@ cdef class RegulatorSampler(PathSampler):
 
     cdef void record(self, Py_ssize_t i, Py_ssize_t column, double chance, double weight) noexcept nogil:
         cdef double* moments = &self.moments[i, column, 0]
+        chance *= self.recording
         moments[0] += chance
         moments[1] += chance * (weight > 0)
         moments[2] += chance * weight

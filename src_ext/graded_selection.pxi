@@ -4,11 +4,12 @@ cdef class Regression:
     """Columns are whitened. A column is a slot of `whitened`, over all trajectories or over one.
 
     A weight whose prior favours one sign cannot be integrated out: it is drawn, and taken off the response.
+    A weight may also have a noisy copy, which is one more observation of that weight alone.
     """
 
     cdef double[:, ::1] whitened, gram, covariance
-    cdef double[::1] score, squares, mean, projection, sums, precision, positive, weight
-    cdef long long[::1] slot, trajectory, members, position
+    cdef double[::1] score, squares, mean, projection, sums, precision, positive, weight, copy_precision, copy_score
+    cdef long long[::1] slot, trajectory, members, position, same_copy
     cdef unsigned char[::1] included, has_gram
     cdef const long long[::1] starts
     cdef Py_ssize_t slots, columns, size
@@ -18,9 +19,9 @@ cdef class Regression:
         self.starts, self.whitened = starts, np.zeros((rows + 1, slots + 1))  # the last row stays 0
         self.gram, self.covariance = np.zeros((2, columns, columns))
         self.score, self.squares, self.mean, self.projection = np.zeros((4, columns))
-        self.precision, self.positive, self.weight = np.zeros((3, columns))
+        self.precision, self.positive, self.weight, self.copy_precision, self.copy_score = np.zeros((5, columns))
         self.sums = np.zeros(slots + 1)
-        self.slot, self.trajectory, self.members, self.position = np.zeros((4, columns), np.longlong)
+        self.slot, self.trajectory, self.members, self.position, self.same_copy = np.zeros((5, columns), np.longlong)
         self.included, self.has_gram = np.zeros((2, columns), np.uint8)
 
     cdef void products(self, Py_ssize_t slot, Py_ssize_t only, double* out) noexcept nogil:
@@ -62,6 +63,8 @@ cdef class Regression:
         self.products(self.slots, -1, &self.score[0])
         self.products(-1, -1, &self.squares[0])
         for c in range(self.columns):
+            self.score[c] += self.copy_score[c]
+            self.squares[c] += self.copy_precision[c]
             self.has_gram[c], self.included[c], self.position[c] = False, self.weight[c] != 0, -1
         for c in range(self.columns):
             if self.included[c] and self.positive[c] == 0.5:
@@ -72,7 +75,15 @@ cdef class Regression:
     cdef void need_gram(self, Py_ssize_t c) noexcept nogil:
         if not self.has_gram[c]:
             self.products(self.slot[c], self.trajectory[c], &self.gram[c, 0])
+            self.gram[c, c] += self.copy_precision[c]
+            if self.same_copy[c] >= 0:
+                self.gram[c, self.same_copy[c]] += self.copy_precision[c]
             self.has_gram[c] = True
+
+    cdef void share_copy(self, Py_ssize_t c, Py_ssize_t original) noexcept nogil:
+        """For a column that is another form of the same weight."""
+        self.copy_precision[c], self.copy_score[c] = self.copy_precision[original], self.copy_score[original]
+        self.same_copy[c], self.same_copy[original] = original, c
 
     cdef void set_weight(self, Py_ssize_t c, double weight) noexcept nogil:
         cdef Py_ssize_t other

@@ -5,7 +5,7 @@ cdef double HELD = 1e-3  # the variance of a level that is held
 cdef double WIDEST = 14  # kinetics lie within this of 0, on their log or logit scale
 
 
-cdef class Transitions(Random):
+cdef class Transitions(Columns):
     """Arrays are [component, row], where a row is one time of one trajectory, and are updated in place.
 
     The components' relays follow them, so that component i's is `i + components`.
@@ -14,8 +14,7 @@ cdef class Transitions(Random):
     # Fixed by the data: see engines/graded/design.py
     cdef const long long[::1] starts, gap_of_row
     cdef const double[::1] gaps, start_variance
-    cdef const double[:, ::1] held, start_mean, curve_grid
-    cdef const double[:, :, ::1] curves
+    cdef const double[:, ::1] held, start_mean
     # The chain's state: see engines/graded/chain.py
     cdef double[:, ::1] levels, kinetics, weights, spread, residual, gain, variance
     cdef const double[:, ::1] readings, inputs, kinetics_mean, kinetics_sd, bad_density
@@ -25,22 +24,8 @@ cdef class Transitions(Random):
     cdef double[:, :, ::1] features
     cdef double[:, ::1] child_precision, child_shift, by_gap
     cdef double[::1] drive, decay, constant, pseudo, pseudo_variance, filtered, filtered_variance
-    cdef Py_ssize_t components, rows, trajectories, shapes, shared, local
+    cdef Py_ssize_t rows
     cdef bint pinned
-
-    cdef inline void set_curves(self, Py_ssize_t i, double level, double* out) noexcept nogil:
-        """What a level of i does to its targets under each shape. The first is straight."""
-        cdef double at = (level - self.curve_grid[i, 0]) / self.curve_grid[i, 1]
-        at = min(max(at, 0.0), self.curves.shape[2] - 1.000001)
-        cdef Py_ssize_t shape, k = <Py_ssize_t>at
-        cdef const double* below
-        out[0] = level
-        for shape in range(1, self.shapes):
-            below = &self.curves[i, shape, k]
-            out[shape] = below[0] + (at - k) * (below[1] - below[0])
-
-    cdef inline Py_ssize_t local_column(self, Py_ssize_t trajectory, Py_ssize_t k) noexcept nogil:
-        return self.components + self.shared + trajectory * self.local + k
 
     cdef void set_drive(self, Py_ssize_t i) noexcept nogil:
         """The weighted sum of i's regulators and inputs."""
@@ -146,7 +131,7 @@ cdef class Transitions(Random):
 
         A curved effect is not Gaussian in the level, so then the pseudo-readings pin the path where it is.
         """
-        cdef Py_ssize_t target, t, j = i % self.components
+        cdef Py_ssize_t target, j = i % self.components
         self.child_precision[:, :] = 0
         self.child_shift[:, :] = 0
         self.pinned = False
@@ -155,11 +140,21 @@ cdef class Transitions(Random):
                 self.listen(target, self.weights[target, j], self.forms[target, j] % self.shapes, 1)
         if i == j and self.regulates(i + self.components):
             self.listen(i + self.components, 1, 0, 0)
+        self.set_pseudo_readings(i, self.pinned)
+
+    cdef void set_pseudo_readings(self, Py_ssize_t i, bint pin) noexcept nogil:
+        """Unless they `pin` the path, they take every effect as straight."""
+        cdef Py_ssize_t t, shape
+        cdef double precision, shift
         for t in range(self.rows):
-            if self.pinned:
+            if pin:
                 self.pseudo[t], self.pseudo_variance[t] = self.levels[i, t], PINNED
-            elif self.child_precision[0, t] > 1e-12:
-                self.pseudo_variance[t] = 1 / self.child_precision[0, t]
-                self.pseudo[t] = self.child_shift[0, t] * self.pseudo_variance[t]
+                continue
+            precision = shift = 0
+            for shape in range(self.shapes if self.pinned else 1):
+                precision, shift = precision + self.child_precision[shape, t], shift + self.child_shift[shape, t]
+            if precision > 1e-12:
+                self.pseudo_variance[t] = 1 / precision
+                self.pseudo[t] = shift * self.pseudo_variance[t]
             else:
                 self.pseudo[t] = NAN

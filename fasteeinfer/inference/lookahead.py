@@ -4,6 +4,7 @@ Given a path, an expert's term is the product of pi(action | state) along it. An
 experimenter is a confidence on a grid and a goal, or else the protocol; they are numbered in that order.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -86,12 +87,25 @@ class AccountSampler:
 
         Also returns every explanation's chance, averaged over the walkers: `tables` takes the mean of those.
         """
-        shape, goals = (len(self.names), actions.shape[1]), self.expert.goals
+
+        def log_term(goal: int, own: NDArray[np.intp], grid: Floats) -> Floats:
+            return self._log_term(values[goal][:, own], actions[own], self.expert.goals[goal], grid)
+
+        return self.draw_by(log_term, actions.shape[1], rng, experts_only)
+
+    def draw_by(
+        self,
+        log_term: Callable[[int, NDArray[np.intp], Floats], Floats],
+        walkers: int,
+        rng: Generator,
+        experts_only: bool = False,
+    ) -> tuple[Accounts, Floats]:
+        """As `draw`, from the log-probability [grid point, walker] of some choices under a goal."""
+        shape, goals = (len(self.names), walkers), self.expert.goals
         drawn, chances = Accounts(np.empty(shape, np.int32), np.zeros(shape)), []
         for person, (own, confidence) in enumerate(zip(self._own, self._confidences, strict=True)):
             terms = [
-                self._log_term(values[number][:, own], actions[own], goal, confidence.grid) + log(goal.prior)
-                for number, goal in enumerate(goals)
+                log_term(number, own, confidence.grid) + log(goal.prior) for number, goal in enumerate(goals)
             ]
             log_weights = np.full((len(confidence.grid) * len(goals) + 1, shape[1]), -np.inf)
             if self._may_be_expert[person]:

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.random import Generator
 
 import fasteeinfer._graded as _graded
+from fasteeinfer.engines.graded.cost import sweeps_per_iteration
 from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.engines.graded.expert import ExpertTerm
 from fasteeinfer.engines.graded.position import Position
 from fasteeinfer.engines.graded.priors import Conditionals, draw_form_cdf, draw_weight_priors
 from fasteeinfer.engines.graded.readings import bad_density
@@ -20,36 +20,32 @@ EDGES_FROM = 0.2  # of the warm-up, in a chain that lets the hidden causes expla
 HUBS_FROM = 0.4  # of the warm-up; before that, no source is favoured for the targets that it has
 
 
-def sweeps_per_iteration(cells: int) -> int:
-    """Enough to outweigh the rest of an iteration, which is in Python."""
-    return int(np.clip(round(6000 / cells), 2, 8))
-
-
 class GradedChain:
     """Moves a position in place."""
+
+    chances: Floats | None = None  # of each explanation of the experimenters, if the actions count
 
     def __init__(
         self, design: GradedDesign, windows: Windows, position: Position, causes_first: bool = False
     ) -> None:
         self._causes_first = causes_first
         self.design, self.windows, self.position = design, windows, position
-        self.sweeper = _graded.Sweeper(design, position)
-        self._sweeps = sweeps_per_iteration(design.named * len(design.data))
+        self.sweeper = self._new_sweeper()
+        self.sweeps = sweeps_per_iteration(design.named * len(design.data))
         self.bad_density = bad_density(position.readings)
         self._cells = np.count_nonzero(~np.isnan(position.readings))
 
-    def iterate(self, rng: Generator, warmth: float = 1.0, expert: ExpertTerm | None = None) -> Floats:
-        """Returns the weights' moments, as `Sweeper.sweep` does. `warmth` runs from 0 to 1 in the warm-up."""
-        design, at, given = self.design, self.position, self._conditionals(rng, warmth)
+    def _new_sweeper(self) -> _graded.Sweeper:
+        return _graded.Sweeper(self.design, self.position)
 
-        def prepared() -> _graded.Sweeper:
-            self.sweeper.prepare(given, rng.integers(2**63))
-            return self.sweeper
+    def _sweep(self, given: Conditionals, sweeps: int, rng: Generator) -> Floats:
+        self.sweeper.prepare(given, rng.integers(2**63))
+        return np.asarray(self.sweeper.sweep(sweeps, np.arange(self.design.size, dtype=np.longlong)))
 
-        if expert is None or warmth < ANNEALED_SHARE:
-            moments: Floats = prepared().sweep(self._sweeps, np.zeros(design.size, np.uint8))
-        else:
-            moments = expert.sweep(at, prepared, self._sweeps, warmth < 1, rng)
+    def iterate(self, rng: Generator, warmth: float = 1.0) -> Floats:
+        """Returns the weights' moments, as `Sweeper.sweep` does. `warmth` counts time in warm-ups."""
+        design, at = self.design, self.position
+        moments = self._sweep(self._conditionals(rng, warmth), self.sweeps, rng)
         design.readings.redraw(at.readings, at.levels, np.exp(at.kinetics[:, READING_NOISE]), at.bad, rng)
         self.bad_density[design.readings.cells] = bad_density(at.readings[design.readings.cells])
         if found := design.inputs.found:

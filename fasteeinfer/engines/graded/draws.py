@@ -82,9 +82,5 @@ def states_of(
     design: GradedDesign, weights: Floats, levels: Floats, trajectories: NDArray[np.intp]
 ) -> States:
     """For `GradedEnvironment`, from levels [row, component then relay] in these trajectories."""
-    by_input = design.inputs.by_trajectory(weights)
-    pushes = np.zeros((len(by_input), len(design.problem.actions) + 1, design.size))
-    for index, each in enumerate(design.inputs.listed):
-        if each.kind != "found":
-            pushes[:, slice(None) if each.action is None else [each.action]] += by_input[:, index, None]
+    pushes = design.inputs.foreseen(len(design.problem.actions)) @ design.inputs.by_trajectory(weights)
     return np.concatenate([levels.reshape(len(levels), 2, design.size), pushes[trajectories]], 1)

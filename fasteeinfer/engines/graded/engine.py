@@ -18,6 +18,7 @@ from fasteeinfer.core.space import Settings
 from fasteeinfer.core.suspects import Suspects
 from fasteeinfer.engines.graded import filtering
 from fasteeinfer.engines.graded import search as sampling
+from fasteeinfer.engines.graded.cost import SHORTEST, Workload
 from fasteeinfer.engines.graded.design import GradedDesign
 from fasteeinfer.engines.graded.draws import posterior_draws
 from fasteeinfer.engines.graded.filtering import LevelEstimator
@@ -64,12 +65,13 @@ class GradedEngine(Engine):
 
     def cost(self, request: Request) -> Cost:
         problem, data, asked = _graded(request.job), request.job.data, request.sampling
-        chains, size = asked.chains or sampling.usual_chains(problem, len(data)), len(problem.components)
-        each = sampling.iteration_seconds(problem, len(data)) * chains / min(chains, request.threads)
-        most = asked.iterations or sampling.open_ended_iterations(problem, len(data))
-        least = asked.iterations or sampling.WARM_UP + sampling.SHORTEST
+        work = Workload(problem, len(data), request.job.method.likelihood != "conventional")
+        chains, size = asked.chains or work.chains, len(problem.components)
+        each = work.iteration_seconds * chains / min(chains, request.threads)
+        least, most = asked.iterations or work.warm_up + SHORTEST, asked.iterations or work.most_iterations
         columns = size + 3 * len(data.trajectories)
         memory = size * (chains * (200 * len(data) + 110 * columns) + request.threads * 250 * len(data))
+        memory += request.threads * work.look_ahead_bytes
         return Cost("sample", asked.seconds or least * each, asked.seconds or most * each, memory)
 
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:

@@ -1,134 +1,127 @@
-"""What a look-ahead expert's choices say of a graded network.
+"""A chain over a graded network in which the experimenters' choices count too.
 
-The choices depend only on the components that can reach the reward within the horizon. Their parameters and
-levels are proposed as if there were no expert, and accepted by the ratio of the choices' probabilities.
+Each iteration draws who chose the actions: a look-ahead expert with some goal and confidence, or a protocol.
+`ExpertSweeper` then weighs its moves by the probability of the experts' choices.
+
+An epsilon-greedy expert's term is a staircase in the parameters, with a deep step wherever one choice stops
+being the best, and a chain hardly moves on it. So the steps are rounded: an action that is nearly best gets a
+share. The rounding shrinks as the chain runs, which leaves the posterior exact in the limit.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
 import fasteeinfer._graded as _graded
+from fasteeinfer.engines.graded.chain import GradedChain
+from fasteeinfer.engines.graded.cost import EXPERT_WARM_UPS, sweeps_with_expert
 from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.engines.graded.draws import dynamics_of, states_of
+from fasteeinfer.engines.graded.goals import GoalArrays
 from fasteeinfer.engines.graded.position import Position
-from fasteeinfer.inference.lookahead import Accounts, AccountSampler
-from fasteeinfer.models.graded.environment import GradedEnvironment, GradedParameters
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.engines.graded.priors import Conditionals
+from fasteeinfer.engines.graded.windows import Windows
+from fasteeinfer.inference.lookahead import IMPOSSIBLE, Accounts, AccountSampler
+from fasteeinfer.models.graded.curves import MIRRORED
+from fasteeinfer.utils.logspace import Floats, log
 
-MOST_PROPOSED = 6  # components in an iteration: each takes a look ahead from every row
+# Shares of the warm-up, which begins as the usual one. Then the choices come to count in full. At first,
+# whoever may be an expert is taken for a confident one: a network that fits them is seldom found by chance.
+HEATED, EXPERT_UNTIL = (0.25, 0.5), 0.85
+CONFIDENT = 0.9  # for an epsilon-greedy expert
+ROUNDING, MOST_ROUNDING = 0.06, 0.15  # of the spread of a row's values: as the warm-up ends, and at most
+MOST_MIRRORED = 2  # components that are tried in an iteration
 
 
-class ExpertTerm:
-    chances: Floats | None = None  # of each explanation of the experimenters, at the last sweep
-
-    def __init__(self, design: GradedDesign, accounts: AccountSampler) -> None:
-        self._design, self._accounts, data = design, accounts, design.data
-        taken = data.actions[accounts.rows]
-        self._unrecorded, self._taken = taken < 0, taken.clip(0)[:, None]
-        self._trajectories = design.trajectory_of_row[accounts.rows]
-        conditions = np.array(data.conditions or [None] * len(data.trajectories), object)[self._trajectories]
-        self._by_condition = {name: np.flatnonzero(conditions == name) for name in dict.fromkeys(conditions)}
-        goals = accounts.expert.goals
-        self._rewarded = [source for goal in goals for term in goal.reward for source in term.sources]
-        self._horizon = max(goal.horizon or 0 for goal in goals)
-
-    def _values(self, at: Position, numbers: Sequence[int]) -> Floats:
-        """Q[goal, action, choice, 1], for these goals. Where the action was not recorded, all are alike."""
-        goals = [self._accounts.expert.goals[number] for number in numbers]
-        design, dynamics = self._design, dynamics_of(self._design, at.weights, at.forms, at.kinetics)
-        parameters = GradedParameters(dynamics, design.scale, design.extremes)
-        states = states_of(design, at.weights, at.levels.T[self._accounts.rows], self._trajectories)
-        values = np.zeros((len(self._accounts.expert.goals), len(design.problem.actions), len(states), 1))
-        for condition, own in self._by_condition.items():
-            environment = GradedEnvironment(design.problem, parameters, condition)
-            for number, found in zip(numbers, environment.values_under(goals, states[own]), strict=True):
-                values[number][:, own, 0] = found
-        values[:, :, self._unrecorded] = 0
-        return values
-
-    def log_terms(self, at: Position, accounts: Accounts) -> Floats:
-        values = self._values(at, np.unique(accounts.goal[accounts.goal >= 0]).tolist())
-        return self._accounts.log_terms(values, self._taken, accounts)[:, 0]
-
-    def _upstream(self, at: Position) -> NDArray[np.bool_]:
-        size = self._design.size
-        reached = np.isin(np.arange(size), self._rewarded)
-        for _ in range(self._horizon):
-            reached |= at.weights[reached, :size].any(0)
-        return reached
-
-    def sweep(
+class ExpertChain(GradedChain):
+    def __init__(
         self,
-        at: Position,
-        prepared: Callable[[], _graded.Sweeper],
-        sweeps: int,
-        warming: bool,
-        rng: Generator,
-    ) -> Floats:
-        """As `Sweeper.sweep`. While `warming`, an experimenter who may be an expert is taken for one."""
-        values = self._values(at, range(len(self._accounts.expert.goals)))
-        accounts, self.chances = self._accounts.draw(values, self._taken, rng, warming)
-        if (accounts.goal < 0).all():
-            return prepared().sweep(sweeps, np.zeros(self._design.size, np.uint8))
-        terms = self._accounts.log_terms(values, self._taken, accounts)[:, 0]
-        terms = self._move_parameters(at, prepared(), accounts, terms, rng)
-        upstream = self._upstream(at)
-        for first in (0, 1):
-            self._move_levels(at, prepared(), np.flatnonzero(upstream), first, accounts, terms, rng)
-        moments: Floats = prepared().sweep(sweeps, upstream.astype(np.uint8))
-        weights = at.weights[upstream]
-        moments[upstream] = np.stack([weights != 0, weights > 0, weights, weights**2], -1)
-        return moments
-
-    def _move_parameters(
-        self, at: Position, sweeper: _graded.Sweeper, accounts: Accounts, terms: Floats, rng: Generator
-    ) -> Floats:
-        """Given the paths, the components' proposals are independent, so they are made together."""
-        size = self._design.size
-        arrays: list[NDArray[Any]] = [at.weights, at.forms, at.kinetics]
-        others = rng.permutation(size)[:MOST_PROPOSED]
-        chosen = np.array(
-            [*dict.fromkeys([*rng.permutation(self._rewarded)[:MOST_PROPOSED], *others])], np.longlong
-        )
-        old = [array.copy() for array in arrays]
-        sweeper.propose_parameters(chosen)
-        new = [array.copy() for array in arrays]
-
-        def take(version: list[NDArray[Any]], component: int | slice) -> None:
-            for array, source in zip(arrays, version, strict=True):
-                array[component] = source[component]
-            at.kinetics[size:][component] = version[2][size:][component]
-
-        take(old, slice(None))
-        for component in chosen.tolist():
-            matters = self._upstream(at)[component]
-            take(new, component)
-            if matters:
-                proposed = self.log_terms(at, accounts)
-                if proposed.sum() - terms.sum() > -rng.exponential():
-                    terms = proposed
-                else:
-                    take(old, component)
-        return terms
-
-    def _move_levels(
-        self,
-        at: Position,
-        sweeper: _graded.Sweeper,
-        chosen: NDArray[np.intp],
-        first: int,
-        accounts: Accounts,
-        terms: Floats,
-        rng: Generator,
+        accounts: AccountSampler,
+        design: GradedDesign,
+        windows: Windows,
+        position: Position,
+        causes_first: bool = False,
     ) -> None:
-        """Each row is accepted by its own choice's probability, and `terms` is kept up to date."""
-        levels, bad = at.levels.copy(), at.bad.copy()
-        sweeper.propose_levels(chosen.astype(np.longlong), first)
-        proposed = self.log_terms(at, accounts)
-        accepted = proposed - terms > -rng.exponential(size=len(terms))
-        terms[accepted], undone = proposed[accepted], self._accounts.rows[~accepted]
-        at.levels[:, undone], at.bad[:, undone] = levels[:, undone], bad[:, undone]
+        self._accounts, self._warmth = accounts, 1.0
+        self._taken = design.data.actions[accounts.rows]
+        super().__init__(design, windows, position, causes_first)
+
+    def _new_sweeper(self) -> _graded.Sweeper:
+        return _graded.ExpertSweeper(
+            self.design, self.position, GoalArrays(self.design, self._accounts.expert)
+        )
+
+    def iterate(self, rng: Generator, warmth: float = 1.0) -> Floats:
+        self._warmth = warmth
+        return super().iterate(rng, warmth * EXPERT_WARM_UPS)
+
+    def _sweep(self, given: Conditionals, sweeps: int, rng: Generator) -> Floats:
+        goals, confidences = np.full(len(self.design.data), -1, np.longlong), np.zeros(len(self.design.data))
+        heat, choices = float(np.interp(self._warmth, HEATED, (0, 1))), self.sweeper.choices
+        choices.rounding = min(MOST_ROUNDING, ROUNDING / min(self._warmth, self._warmth**3))
+        if heat > 0:
+            rows, people, drawn = self._accounts.rows, self._accounts.people, self._draw_accounts(rng)
+            goals[rows] = np.where(self._taken < 0, -1, drawn.goal[people, 0])
+            confidences[rows] = drawn.confidence[people, 0]
+        choices.explain(goals, confidences, heat)
+        if (goals >= 0).any():
+            self._mirror_some(given, rng)
+            sweeps = sweeps_with_expert(sweeps)
+        return super()._sweep(given, sweeps, rng)
+
+    def _draw_accounts(self, rng: Generator) -> Accounts:
+        """Where the action was not recorded, all are alike."""
+        accounts, choices, unrecorded = self._accounts, self.sweeper.choices, self._taken < 0
+        experts_only, count = self._warmth < EXPERT_UNTIL, len(self.design.problem.actions)
+        if accounts.expert.policy == "epsilon-greedy":
+            shares = np.where(unrecorded, 1 / count, choices.shares_of_best()[:, accounts.rows])
+
+            def log_term(goal: int, own: NDArray[np.intp], grid: Floats) -> Floats:
+                chances = (1 - grid[:, None]) / count + grid[:, None] * shares[goal, own]
+                return np.asarray(np.maximum(log(chances), IMPOSSIBLE).sum(1, keepdims=True))
+
+            drawn, self.chances = accounts.draw_by(log_term, 1, rng, experts_only)
+            if experts_only:
+                drawn.confidence[:] = CONFIDENT
+        else:
+            values = np.where(unrecorded, 0, choices.all_values()[:, :, accounts.rows])
+            taken = self._taken.clip(0)[:, None]
+            drawn, self.chances = accounts.draw(values[..., None], taken, rng, experts_only)
+        return drawn
+
+    @cached_property
+    def _unoriented(self) -> NDArray[np.intp]:
+        """Components that would fit the readings as well upside down, with their edges' signs reversed."""
+        design, edges = self.design, self.design.problem.edges
+        signed = (edges.present == 1) & (edges.positive % 1 == 0)
+        free = np.isnan(design.held).all(1) & ~design.start_mean.any(1)
+        oriented = design.measured | signed.any(0) | signed.any(1) | ~free[: design.named]
+        return np.flatnonzero(~oriented)
+
+    def _mirror_some(self, given: Conditionals, rng: Generator) -> None:
+        """Only the choices can tell which way up such a component is, and short steps never turn it over."""
+        for component in rng.permutation(self._unoriented)[:MOST_MIRRORED].tolist():
+            forms = self.position.forms[self.position.weights[:, component] != 0, component]
+            if (forms % self.design.curves.shapes >= len(MIRRORED)).any():
+                continue
+            before = self._log_density(component, given)
+            self._mirror(component)
+            if self._log_density(component, given) - before < -rng.exponential():
+                self._mirror(component)
+
+    def _mirror(self, component: int) -> None:
+        at, targets = self.position, np.flatnonzero(self.position.weights[:, component])
+        relayed, shapes = np.divmod(at.forms[targets, component], self.design.curves.shapes)
+        at.forms[targets, component] = relayed * self.design.curves.shapes + np.take(MIRRORED, shapes)
+        at.levels[component :: self.design.size] *= -1
+        at.weights[component] *= -1
+        at.weights[:, component] *= -1
+
+    def _log_density(self, component: int, given: Conditionals) -> float:
+        """The part that mirroring changes: the choices, and the priors of the signs and forms."""
+        weights, positive = self.position.weights, self.design.positive
+        signs = np.where(weights > 0, positive, 1 - positive)[weights != 0]
+        forms = self.position.forms[weights[:, component] != 0, component]
+        priors = np.r_[signs, np.diff(given.form_cdf[component], prepend=0)[forms]]
+        return float(self.sweeper.choices.log_terms().sum() + log(priors).sum())

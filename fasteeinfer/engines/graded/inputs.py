@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fasteeinfer.core.data import UNRECORDED, Data
 from fasteeinfer.models.graded.model import GradedModel
@@ -55,6 +56,15 @@ class OutsideInputs:
     @property
     def found(self) -> list[int]:
         return [index for index, each in enumerate(self.listed) if each.kind == "found"]
+
+    def foreseen(self, actions: int) -> NDArray[np.bool_]:
+        """[action then none, input]: which are expected to act. Nobody foresees an unrecorded push."""
+        return np.array(
+            [
+                [each.kind != "found" and each.action in (None, action) for each in self.listed]
+                for action in range(actions + 1)
+            ]
+        )
 
     def columns(self, index: int) -> slice:
         """An input's weights, counted from the end of a row of weights."""

@@ -9,6 +9,12 @@ from fasteeinfer.utils.logspace import Floats
 
 POINTS = 129
 STRAIGHT, EARLY, MIDWAY, LATE, ABUNDANCE = range(5)
+MIRRORED = (
+    STRAIGHT,
+    LATE,
+    MIDWAY,
+    EARLY,
+)  # what each shape is with its source upside down; the last has no match
 HALFWAY = 0.2, 0.5, 0.8  # where in its source's range each saturating effect is at half its size
 WIDTH = 0.45  # of the range
 

@@ -46,6 +46,16 @@ class LevelDynamics:
         sources, read, shapes, weights = self._edges
         return self.curves.at(levels[..., read], sources, shapes) @ weights
 
+    def upstream(self, components: NDArray[np.integer]) -> NDArray[np.bool_]:
+        """[level]: these components, and every level that can affect them."""
+        _, read, _, weights = self._edges
+        found, count, targets = np.isin(np.arange(2 * self.size), components), 0, weights.nonzero()[1]
+        while count < found.sum():
+            count = found.sum()
+            found[read[found[targets]]] = True
+            found[: self.size] |= found[self.size :]
+        return found
+
     def slopes(self, levels: Floats, width: Floats) -> Floats:
         """[component, level]: how `regulation` changes with each level, on average within `width` of it."""
         sources, read, shapes, weights = self._edges

@@ -1,12 +1,14 @@
 """Simulating one graded network: a draw from a posterior, or a problem's truth with standard parameters."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 from scipy.special import logit
 
+import fasteeinfer._graded as _graded
 from fasteeinfer.core.data import Readings
 from fasteeinfer.core.environment import Actions, Environment, Policy, Scenarios, States, by_row
 from fasteeinfer.core.expert import Goal
@@ -22,6 +24,26 @@ from fasteeinfer.utils.logspace import Floats
 KEPT, PROCESS_VARIANCE, READING_VARIANCE = 0.6, 0.06, 0.04
 PUSHED_SHARE, PUSH_SIZES = 1 / 3, (1.0, 2.0)
 TRAJECTORIES_A_SAMPLE = 256  # of those asked for, which are counted in a Boolean network's cheap ones
+
+
+def held_levels(cases: Sequence[Mapping[int, int]], extremes: Floats, size: int) -> Floats:
+    """[case, component]: the low or high level of what is held off or on, and NaN for the rest."""
+    levels = np.full((len(cases), size), np.nan)
+    for held, holds in zip(levels, cases, strict=True):
+        for component, on in holds.items():
+            held[component] = extremes[int(on), component]
+    return levels
+
+
+def _distinct_holds(
+    holds: NDArray[np.int32], needed: NDArray[np.bool_]
+) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
+    """The cases that differ in their holds on the needed components, and which of them each case is."""
+    holds = np.sort(np.where((holds >= 0) & needed[holds // 2], holds, -1))
+    kinds = np.zeros(len(holds), np.intp)
+    for codes in holds.T:
+        kinds = np.unique(kinds * (len(needed) + 1) + codes + 1, return_inverse=True)[1]
+    return holds[np.unique(kinds, return_index=True)[1]], kinds
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +76,10 @@ class GradedEnvironment(Environment):
         self.problem, self.parameters, self._dynamics = problem, parameters, parameters.dynamics
         self._condition = problem.condition(condition)
         self._named, self._size = len(problem.components), parameters.dynamics.size
-        self.held = np.full((len(problem.actions) + 1, self._size), np.nan)  # [action or none, component]
-        for held, holds in zip(self.held, [*(action.holds for action in problem.actions), {}], strict=True):
-            for component, on in {**holds, **self._condition.holds}.items():
-                held[component] = parameters.extremes[int(on), component]
+        by_action = [*(action.holds for action in problem.actions), {}]  # the last is for no action
+        self.held = held_levels(
+            [{**holds, **self._condition.holds} for holds in by_action], parameters.extremes, self._size
+        )
 
     def start(self, count: int, rng: Generator) -> States:
         chances, starts = dict(self._condition.initial), self.parameters.starts
@@ -87,13 +109,9 @@ class GradedEnvironment(Environment):
     def advance(self, states: States, actions: Actions, rng: Generator, gap: float = 1) -> States:
         """States [row], so many steps later."""
         push = states[np.arange(len(states)), 2 + actions]
-        return self._moved(states, push, self.held[actions], self.shocks(len(states), rng), gap)
-
-    def _moved(self, states: States, push: Floats, held: Floats, shocks: Floats, gap: float = 1) -> States:
         moved, levels = states.copy(), states[:, :2].reshape(len(states), 2 * self._size)
-        moved[:, :2] = self._dynamics.step(levels, push, held, shocks, gap).reshape(
-            len(states), 2, self._size
-        )
+        levels = self._dynamics.step(levels, push, self.held[actions], self.shocks(len(states), rng), gap)
+        moved[:, :2] = levels.reshape(len(states), 2, self._size)
         return moved
 
     def shocks(self, count: int, rng: Generator) -> Floats:
@@ -114,25 +132,23 @@ class GradedEnvironment(Environment):
     def mean_levels(
         self, scenarios: Scenarios, count: int, rng: Generator, ends: States | None, chances: Floats | None
     ) -> Floats:
-        cases, samples = len(scenarios.holds), max(1, count // TRAJECTORIES_A_SAMPLE)
-        held = np.full((cases, self._size), np.nan)
-        case, place = np.nonzero(scenarios.holds >= 0)
-        component, on = np.divmod(scenarios.holds[case, place], 2)
-        held[case, component] = self.parameters.extremes[on, component]
-        held = np.tile(held, (samples, 1))
-        states = (self.start(samples, rng) if ends is None else rng.choice(ends, samples, p=chances)).repeat(
-            cases, 0
-        )
-        if ends is None:
-            states[:, :2] = np.where(np.isnan(held)[:, None], states[:, :2], held[:, None])
-        levels = [self.spell(states)[:, scenarios.watched]]
-        for action in scenarios.actions.tolist():
-            holds = np.where(np.isnan(held), self.held[action], held)
-            states = self._moved(
-                states, states[:, 2 + action], holds, self.shocks(samples, rng).repeat(cases, 0)
-            )
-            levels.append(self.spell(states)[:, scenarios.watched])
-        return np.stack(levels, 1).reshape(samples, cases, len(levels), -1)
+        samples, (_, noise) = max(1, count // TRAJECTORIES_A_SAMPLE), self._dynamics.over(1)
+        actions, watched, scale = scenarios.actions, scenarios.watched, self.parameters.scale
+        starts = self.start(samples, rng) if ends is None else rng.choice(ends, samples, p=chances)
+        shocks = np.empty((samples, len(actions), 2 * self._size))
+        for step in range(len(actions)):
+            shocks[:, step] = np.sqrt(noise) * self.shocks(samples, rng)
+        needed = self._dynamics.upstream(watched)
+        holds, kind_of_case = _distinct_holds(scenarios.holds, needed)
+        held, on = np.divmod(holds, 2)
+        courses, held_at = _graded.HeldCourses(self._dynamics, needed), self.parameters.extremes[on, held]
+        levels = np.empty((samples, len(holds), len(actions) + 1, len(watched)))
+        for start, own_shocks, out in zip(starts.astype(np.float64), shocks, levels, strict=True):
+            given = start[:2].ravel(), start[2 + actions], own_shocks, self.held[actions]
+            courses.follow(*given, held, held_at, ends is None, watched, out)
+        return replace(scale, centre=scale.centre[watched], unit=scale.unit[watched]).values(levels)[
+            :, kind_of_case
+        ]
 
     def rewards(self, goal: Goal, states: States, actions: Actions) -> Floats:
         on = by_row(states[:, 1:])[:, 0, : self._named] > self.parameters.extremes.mean(0)
@@ -143,9 +159,6 @@ class GradedEnvironment(Environment):
 
     def action_values(self, states: States) -> Floats:
         assert self.problem.expert is not None
-        return self.values_under(self.problem.expert.goals, states)
-
-    def values_under(self, goals: Sequence[Goal], states: States) -> Floats:
         costs = [action.cost for action in self.problem.actions]
         look = LookAhead(self._dynamics, self.parameters.extremes.mean(0), self.held, costs, states)
-        return np.array(action_values(look, START, goals, len(costs)))
+        return np.array(action_values(look, START, self.problem.expert.goals, len(costs)))

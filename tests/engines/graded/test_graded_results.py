@@ -72,8 +72,9 @@ def test_a_saved_result_opens_whole(dosed, tmp_path):
     assert isinstance(again.problem, fe.Problem) and "represses" in repr(again)
 
 
-def test_threads_checkpoints_and_shards_do_not_change_the_answer(dosed, tmp_path):
-    problem, data, budget = dosed.problem, dosed.data, {"iterations": 6, "chains": 2}
+@pytest.mark.parametrize("expert", [None, {"reward": {"B": 1}}])
+def test_threads_checkpoints_and_shards_do_not_change_the_answer(dosed, tmp_path, expert):
+    problem, data, budget = dosed.problem.replace(expert=expert), dosed.data, {"iterations": 12, "chains": 2}
     expected = fe.infer(problem, data, threads=1, **budget).ranking
     for _ in range(2):
         resumed = fe.infer(problem, data, threads=2, checkpoint=tmp_path / "work.json", **budget)

@@ -1,4 +1,4 @@
-"""The sampler against what it must give: the prior, a dense Gaussian posterior, and importance weights."""
+"""The sampler against what it must give: the prior, and a dense Gaussian posterior."""
 
 from itertools import product
 
@@ -7,16 +7,12 @@ import pytest
 from scipy import stats
 
 import fasteeinfer as fe
-from fasteeinfer.core.job import Job
-from fasteeinfer.core.method import Method
 from fasteeinfer.engines.graded.chain import GradedChain
 from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.engines.graded.expert import ExpertTerm
 from fasteeinfer.engines.graded.position import Position
 from fasteeinfer.engines.graded.priors import Conditionals
 from fasteeinfer.engines.graded.readings import BAD_SCALE, bad_density
 from fasteeinfer.engines.graded.windows import Windows
-from fasteeinfer.inference.lookahead import Accounts, AccountSampler
 
 PRIORS = {("A", "B"): (0.25, 0.5, 0.25), ("B", "C"): (0.1, 0.3, 0.6), ("C", "A"): (0.15, 0.7, 0.15)}
 EDGES = [{"source": s, "target": t, "unknown": True, "prior": list(p)} for (s, t), p in PRIORS.items()]
@@ -75,7 +71,7 @@ def test_inclusion_matches_a_dense_gaussian_marginal_likelihood():
     for _ in range(2000):
         at.spread[:] = 1
         chain.sweeper.prepare(given, rng.integers(2**63))
-        found.append(chain.sweeper.sweep(1, (np.arange(design.size) != 2).astype(np.uint8))[2, :2, 0])
+        found.append(chain.sweeper.sweep(1, np.array([2]))[2, :2, 0])
 
     kept, gaps = 1 / (1 + np.exp(0.5)), np.diff(times)
     carried = np.tril(kept ** np.abs(times[:, None] - times))
@@ -87,25 +83,3 @@ def test_inclusion_matches_a_dense_gaussian_marginal_likelihood():
         evidence[present] = stats.multivariate_normal(cov=covariance[read][:, read]).pdf(at.readings[2, read])
     expected = np.array(list(evidence)).T @ list(evidence.values()) / sum(evidence.values())
     assert np.mean(found, 0) == pytest.approx(expected, abs=0.01)
-
-
-def test_the_expert_term_gives_what_importance_weights_do():
-    actions = {"none": {}, "up": {"on": ["A"]}, "down": {"off": ["A"]}}
-    expert = {"reward": {"B": 1}, "horizon": 2, "policy": "softmax", "confidence": 3}
-    network = {"components": ["A", "B"], "dynamics": "graded", "edges": EDGES[:1]}
-    rng, problem = np.random.default_rng(2), fe.Problem(network=network, actions=actions, expert=expert)
-    data = fe.Data.from_arrays(problem, rng.normal(size=(7, 2)), ["up", "up", "none", "up", "up", "up"])
-    chain = chain_on(problem, data, rng)
-    term = ExpertTerm(chain.design, AccountSampler(Job(problem, data, Method("robust", "expert"))))
-    account = Accounts(np.zeros((1, 1), np.int32), np.full((1, 1), 3.0))
-    plain, weights, weighed = [], [], []
-    for _ in range(600):
-        chain.iterate(rng)
-        plain.append(chain.position.weights[1, 0] > 0)
-        weights.append(np.exp(term.log_terms(chain.position, account).sum()))
-    for _ in range(1200):
-        chain.iterate(rng, expert=term)
-        weighed.append(chain.position.weights[1, 0] > 0)
-    expected = np.average(plain, weights=weights)
-    assert expected > np.mean(plain) + 0.35
-    assert np.mean(weighed) == pytest.approx(expected, abs=0.15)  # about two standard errors
