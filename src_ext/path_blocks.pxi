@@ -35,59 +35,15 @@ cdef class BlockSampler:
         with nogil:
             for visit in range(len(targets)):
                 target = targets[visit]
-                self.weigh_rows(target)
+                weigh_rows(self, target)
                 rewired = self.redraw_rule(target, tries[target]) if tries[target] else 0
                 self.apply_rule(target, rewired)
                 if self.remembers(target):
-                    self.forward(target, NULL)
-                    self.backward()
+                    forward(self, target, NULL)
+                    backward(self)
                 else:
-                    self.draw_rows(target)
+                    draw_rows(self, target)
                 self.adopt(target, rewired)
-
-    cdef void weigh_rows(self, int target) noexcept nogil:
-        cdef int row, lane, link, reader, rows = self.paths.rows, first = self.paths.first_reader[target]
-        cdef Word lanes, if_on, matches, changes
-        cdef Word* sensitive
-        cdef const Site* site
-        cdef const Law* law
-        cdef float total[LANES]
-        cdef float gain, other
-        for link in range(first, self.paths.first_reader[target + 1]):
-            reader, sensitive = self.paths.rules.links[self.paths.readers[link], TARGET], &self.sensitive[link - first, 0]
-            lanes = self.paths.rules.present[self.paths.readers[link]] if reader != target else 0
-            self.paths.evaluate(reader, lanes, target, sensitive)
-            for row in range(rows):
-                sensitive[row] = (sensitive[row] ^ self.paths.outputs[reader, row]) & lanes
-        for row in range(rows):
-            gain = self.paths.log_odds[target, row]
-            for lane in range(LANES):
-                total[lane] = gain
-            for link in range(first, self.paths.first_reader[target + 1] if row + 1 < rows else first):
-                lanes = self.sensitive[link - first, row + 1]
-                if not lanes:
-                    continue
-                reader = self.paths.rules.links[self.paths.readers[link], TARGET]
-                site = self.paths.site(reader, row + 1)
-                law = &self.paths.laws[site.law]
-                if_on = self.paths.outputs[reader, row + 1] ^ ~self.paths.states[target, row]
-                matches = ~(if_on ^ site.inverted ^ self.paths.states[reader, row + 1])
-                changes, lanes = ~(if_on ^ self.paths.states[reader, row] ^ matches), lanes & law.follows & ~site.held
-                if law.inert:
-                    for lane in range(LANES):
-                        gain, other = law.gain[0][lane], law.gain[1][lane]
-                        gain = pick(changes, lane, gain, other)
-                        total[lane] += pick(lanes, lane, 0, pick(matches, lane, -gain, gain))
-                else:
-                    for lane in range(LANES):
-                        gain = law.gain[0][lane]
-                        total[lane] += pick(lanes, lane, 0, pick(matches, lane, -gain, gain))
-            for lane in range(LANES):
-                gain = total[lane]
-                gain = gain if gain < SUREST else SUREST
-                total[lane] = gain if gain > -SUREST else -SUREST
-            for lane in range(LANES):
-                self.chain[row].odds[lane] = quick_exp(total[lane])
 
     cdef void apply_rule(self, int target, Word lanes) noexcept nogil:
         """Fills `rule`: in these lanes afresh, and in the others as it was on the paths."""
@@ -114,78 +70,6 @@ cdef class BlockSampler:
                 return self.paths.rules.present[self.paths.readers[link]]
         return 0
 
-    cdef void forward(self, int target, double* scores) noexcept nogil:
-        """The filter. Fills `scores`, if given, with the log of the sum over the target's paths."""
-        cdef float off[LANES]
-        cdef float on[LANES]
-        cdef float product[LANES]
-        cdef int32_t exponent[LANES]
-        cdef int32_t bits
-        cdef float miss, other, to_on, to_off, scale
-        cdef int row, lane
-        cdef Word after_off, after_on, if_off, if_on, held
-        cdef const Site* site
-        cdef const Law* law
-        cdef Row here
-        cdef Row* stored
-        for lane in range(LANES):
-            off[lane], on[lane], product[lane], exponent[lane] = 1, 0, 1, 0
-        for row in range(self.paths.rows):
-            site, stored, if_off, if_on = self.paths.site(target, row), &self.chain[row], self.rule[0, row], self.rule[1, row]
-            law, held = &self.paths.laws[site.law], site.held
-            after_off, after_on = asked(law, site, if_off), asked(law, site, if_on)
-            if law.inert or held:
-                for lane in range(LANES):
-                    miss, other = law.miss[0][lane], law.miss[1][lane]
-                    here.off[lane] = pick(held, lane, pick(if_off, lane, miss, other), 0)
-                    here.on[lane] = pick(held, lane, pick(if_on, lane, other, miss), 0)
-                for lane in range(LANES):
-                    here.after_off[lane] = fabsf(pick(after_off, lane, 0, 1) - here.off[lane])
-                    here.after_on[lane] = fabsf(pick(after_on, lane, 0, 1) - here.on[lane])
-            else:
-                for lane in range(LANES):
-                    here.after_off[lane] = fabsf(pick(after_off, lane, 0, 1) - law.miss[0][lane])
-                    here.after_on[lane] = fabsf(pick(after_on, lane, 0, 1) - law.miss[0][lane])
-            for lane in range(LANES):
-                to_on = (off[lane] * here.after_off[lane] + on[lane] * here.after_on[lane]) * stored.odds[lane]
-                to_off = off[lane] * (<float>1 - here.after_off[lane]) + on[lane] * (<float>1 - here.after_on[lane])
-                scale = <float>1 / (to_on + to_off)
-                off[lane], on[lane], here.odds[lane] = to_off * scale, to_on * scale, scale
-            if scores:
-                for lane in range(LANES):  # the product's exponent is kept apart, so that it cannot overflow
-                    scale = product[lane] * here.odds[lane]
-                    memcpy(&bits, &scale, 4)
-                    exponent[lane] += (bits >> 23) - 127
-                    product[lane] = scale * power_of_two(127 - (bits >> 23))
-            else:
-                memcpy(stored.after_off, here.after_off, sizeof(off))
-                memcpy(stored.after_on, here.after_on, sizeof(off))
-                memcpy(stored.off, off, sizeof(off))
-                memcpy(stored.on, on, sizeof(off))
-        for lane in range(LANES if scores else 0):
-            scores[lane] = -log(product[lane]) - exponent[lane] * M_LN2
-
-    cdef void backward(self) noexcept nogil:
-        cdef uint32_t dice[LANES]
-        cdef float from_off[LANES]
-        cdef float from_on[LANES]
-        cdef uint32_t die, shift = 0
-        cdef int row, lane
-        cdef float off, on, stays_off
-        cdef Word drawn
-        cdef const Row* here
-        for lane in range(LANES):
-            dice[lane], from_off[lane], from_on[lane] = self.paths.random_bits() | 1, 1, 1
-        for row in reversed(range(self.paths.rows)):
-            here, drawn, shift = &self.chain[row], 0, shift + 0x9E3779B9U
-            for lane in range(LANES):
-                off, on = here.off[lane] * from_off[lane], here.on[lane] * from_on[lane]
-                die = toss(&dice[lane], shift, off, on)
-                drawn |= BIT[lane] & die
-                stays_off = <float><int32_t>(die + 1U)
-                from_off[lane], from_on[lane] = fabsf(stays_off - here.after_off[lane]), fabsf(stays_off - here.after_on[lane])
-            self.drawn[row] = drawn
-
     cdef bint remembers(self, int target) noexcept nogil:
         """Whether the target's own last value matters in any row. For most components it does not."""
         cdef int row
@@ -194,33 +78,13 @@ cdef class BlockSampler:
                 return True
         return False
 
-    cdef void draw_rows(self, int target) noexcept nogil:
-        cdef uint32_t dice[LANES]
-        cdef uint32_t shift = 0
-        cdef int row, lane
-        cdef float on
-        cdef Word drawn, wanted, held
-        cdef const Site* site
-        cdef const Law* law
-        cdef const Row* here
-        for lane in range(LANES):
-            dice[lane] = self.paths.random_bits() | 1
-        for row in range(self.paths.rows):
-            site, here, drawn, shift = self.paths.site(target, row), &self.chain[row], 0, shift + 0x9E3779B9U
-            law, held = &self.paths.laws[site.law], site.held
-            wanted = asked(law, site, self.rule[0, row])
-            for lane in range(LANES):
-                on = fabsf(pick(wanted, lane, 0, 1) - law.miss[0][lane])
-                drawn |= BIT[lane] & toss(&dice[lane], shift, <float>1 - on, on * here.odds[lane])
-            self.drawn[row] = blend(held, drawn, wanted)
-
     cdef Word redraw_rule(self, int target, int count) noexcept nogil:
         """Metropolis-Hastings steps on the rule. Returns the lanes in which it ends up changed."""
         cdef double here[LANES]
         self.proposals.begin(target)
         self.proposals.save(self.original)
         self.apply_rule(target, 0)
-        self.forward(target, here)
+        forward(self, target, here)
         if self.paths.rules.output[target] >= 0:
             self.exact_steps(target, count, here)
         elif self.paths.uniform() < SURROGATE_SHARE:
@@ -259,7 +123,7 @@ cdef class BlockSampler:
         if not proposed:
             return False
         self.apply_rule(target, proposed)
-        self.forward(target, there)
+        forward(self, target, there)
         for lane in range(LANES):
             if proposed >> lane & 1 and self.paths.uniform() < exp(there[lane] - here[lane] - expected[lane]):
                 accepted, here[lane] = accepted | BIT[lane], there[lane]

@@ -5,6 +5,7 @@ from libc.math cimport M_LN2, exp, fabsf, log, logf
 from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
+include "vectorised.pxi"
 include "rules.pxi"
 include "circuit.pxi"
 include "path_state.pxi"
@@ -13,4 +14,5 @@ include "path_proposals.pxi"
 include "path_lanes.pxi"
 include "path_surrogate.pxi"
 include "path_blocks.pxi"
+include "path_chain.pxi"
 include "path_cascades.pxi"
