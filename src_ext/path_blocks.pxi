@@ -28,15 +28,16 @@ cdef class BlockSampler:
         self.original, self.last = np.empty_like(self.proposals.kept), np.empty_like(self.proposals.kept)
         self.surrogate = SurrogateSampler(paths, self.proposals)
 
-    def visit(self, const int32_t[::1] targets, const int32_t[::1] tries):
+    def visit(self, const int32_t[:, ::1] visits):
+        """[visit]: the target, and how many proposals its rule gets."""
         cdef Py_ssize_t visit
         cdef int target
         cdef Word rewired
         with nogil:
-            for visit in range(len(targets)):
-                target = targets[visit]
+            for visit in range(visits.shape[0]):
+                target = visits[visit, 0]
                 weigh_rows(self, target)
-                rewired = self.redraw_rule(target, tries[target]) if tries[target] else 0
+                rewired = self.redraw_rule(target, visits[visit, 1]) if visits[visit, 1] else 0
                 self.apply_rule(target, rewired)
                 if self.remembers(target):
                     forward(self, target, NULL)
@@ -52,12 +53,12 @@ cdef class BlockSampler:
         cdef Word swap
         cdef int row
         if lanes:
-            self.paths.evaluate(target, lanes, NOBODY, same)
+            evaluate(self.paths, target, lanes, NOBODY, same)
         for row in range(self.paths.rows):
             opposite[row] = same[row] = blend(lanes, self.paths.outputs[target, row], same[row])
         if self.paths.reads_itself(target):
             lanes = self.own_readers(target)
-            self.paths.evaluate(target, lanes, target, opposite)
+            evaluate(self.paths, target, lanes, target, opposite)
             for row in range(1, self.paths.rows):
                 swap = (same[row] ^ opposite[row]) & lanes
                 same[row] ^= swap & self.paths.states[target, row - 1]
@@ -78,13 +79,19 @@ cdef class BlockSampler:
                 return True
         return False
 
+    cdef inline void score(self, int target, double* scores) noexcept nogil:
+        if self.remembers(target):
+            forward(self, target, scores)
+        else:
+            score_rows(self, target, scores)
+
     cdef Word redraw_rule(self, int target, int count) noexcept nogil:
         """Metropolis-Hastings steps on the rule. Returns the lanes in which it ends up changed."""
         cdef double here[LANES]
         self.proposals.begin(target)
         self.proposals.save(self.original)
         self.apply_rule(target, 0)
-        forward(self, target, here)
+        self.score(target, here)
         if self.paths.rules.output[target] >= 0:
             self.exact_steps(target, count, here)
         elif self.paths.uniform() < SURROGATE_SHARE:
@@ -123,7 +130,7 @@ cdef class BlockSampler:
         if not proposed:
             return False
         self.apply_rule(target, proposed)
-        forward(self, target, there)
+        self.score(target, there)
         for lane in range(LANES):
             if proposed >> lane & 1 and self.paths.uniform() < exp(there[lane] - here[lane] - expected[lane]):
                 accepted, here[lane] = accepted | BIT[lane], there[lane]

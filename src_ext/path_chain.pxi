@@ -2,99 +2,79 @@
 
 cdef Vectorised weigh_rows(BlockSampler self, int target) noexcept nogil:
     cdef int row, lane, link, reader, rows = self.paths.rows, first = self.paths.first_reader[target]
-    cdef Word lanes, if_on, matches, changes
+    cdef Word lanes
     cdef Word* sensitive
-    cdef const Site* site
-    cdef const Law* law
-    cdef float total[LANES]
-    cdef float gain, other
-    for link in range(first, self.paths.first_reader[target + 1]):
-        reader, sensitive = self.paths.rules.links[self.paths.readers[link], TARGET], &self.sensitive[link - first, 0]
-        lanes = self.paths.rules.present[self.paths.readers[link]] if reader != target else 0
-        self.paths.evaluate(reader, lanes, target, sensitive)
-        for row in range(rows):
-            sensitive[row] = (sensitive[row] ^ self.paths.outputs[reader, row]) & lanes
+    cdef const Word* outputs
+    cdef const Word* path = &self.paths.states[target, 0]
+    cdef Row* chain = &self.chain[0]
+    cdef float gain
     for row in range(rows):
         gain = self.paths.log_odds[target, row]
         for lane in range(LANES):
-            total[lane] = gain
-        for link in range(first, self.paths.first_reader[target + 1] if row + 1 < rows else first):
-            lanes = self.sensitive[link - first, row + 1]
-            if not lanes:
-                continue
-            reader = self.paths.rules.links[self.paths.readers[link], TARGET]
-            site = self.paths.site(reader, row + 1)
-            law = &self.paths.laws[site.law]
-            if_on = self.paths.outputs[reader, row + 1] ^ ~self.paths.states[target, row]
-            matches = ~(if_on ^ site.inverted ^ self.paths.states[reader, row + 1])
-            changes, lanes = ~(if_on ^ self.paths.states[reader, row] ^ matches), lanes & law.follows & ~site.held
-            if law.inert:
-                for lane in range(LANES):
-                    gain, other = law.gain[0][lane], law.gain[1][lane]
-                    gain = pick(changes, lane, gain, other)
-                    total[lane] += pick(lanes, lane, 0, pick(matches, lane, -gain, gain))
-            else:
-                for lane in range(LANES):
-                    gain = law.gain[0][lane]
-                    total[lane] += pick(lanes, lane, 0, pick(matches, lane, -gain, gain))
+            chain[row].odds[lane] = gain
+    for link in range(first, self.paths.first_reader[target + 1]):
+        reader, sensitive = self.paths.rules.links[self.paths.readers[link], TARGET], &self.sensitive[link - first, 0]
+        lanes = self.paths.rules.present[self.paths.readers[link]] if reader != target else 0
+        outputs = &self.paths.outputs[reader, 0]
+        if lanes:
+            evaluate(self.paths, reader, lanes, target, sensitive)
+        for row in range(rows):
+            sensitive[row] = (sensitive[row] ^ outputs[row]) & lanes
+        for row in range(1, rows if lanes else 1):
+            add_gains(self.paths, reader, row, outputs[row] ^ ~path[row - 1], sensitive[row], chain[row - 1].odds)
+    for row in range(rows):
         for lane in range(LANES):
-            gain = total[lane]
-            gain = gain if gain < SUREST else SUREST
-            total[lane] = gain if gain > -SUREST else -SUREST
+            chain[row].odds[lane] = larger(chain[row].odds[lane] if chain[row].odds[lane] < SUREST else SUREST, -SUREST)
         for lane in range(LANES):
-            self.chain[row].odds[lane] = quick_exp(total[lane])
+            chain[row].odds[lane] = quick_exp(chain[row].odds[lane])
 
 
 cdef Vectorised forward(BlockSampler self, int target, double* scores) noexcept nogil:
     """The filter. Fills `scores`, if given, with the log of the sum over the target's paths."""
-    cdef float off[LANES]
-    cdef float on[LANES]
-    cdef float product[LANES]
     cdef int32_t exponent[LANES]
-    cdef int32_t bits
-    cdef float miss, other, to_on, to_off, scale
+    cdef float to_on, to_off, scale
     cdef int row, lane
-    cdef Word after_off, after_on, if_off, if_on, held
-    cdef const Site* site
-    cdef const Law* law
     cdef Row here
     cdef Row* stored
     for lane in range(LANES):
-        off[lane], on[lane], product[lane], exponent[lane] = 1, 0, 1, 0
+        here.off[lane], here.on[lane], exponent[lane] = 1, 0, 0
     for row in range(self.paths.rows):
-        site, stored, if_off, if_on = self.paths.site(target, row), &self.chain[row], self.rule[0, row], self.rule[1, row]
-        law, held = &self.paths.laws[site.law], site.held
-        after_off, after_on = asked(law, site, if_off), asked(law, site, if_on)
-        if law.inert or held:
-            for lane in range(LANES):
-                miss, other = law.miss[0][lane], law.miss[1][lane]
-                here.off[lane] = pick(held, lane, pick(if_off, lane, miss, other), 0)
-                here.on[lane] = pick(held, lane, pick(if_on, lane, other, miss), 0)
-            for lane in range(LANES):
-                here.after_off[lane] = fabsf(pick(after_off, lane, 0, 1) - here.off[lane])
-                here.after_on[lane] = fabsf(pick(after_on, lane, 0, 1) - here.on[lane])
-        else:
-            for lane in range(LANES):
-                here.after_off[lane] = fabsf(pick(after_off, lane, 0, 1) - law.miss[0][lane])
-                here.after_on[lane] = fabsf(pick(after_on, lane, 0, 1) - law.miss[0][lane])
+        stored = &self.chain[row]
+        chances_on(self.paths, target, row, self.rule[0, row], 0, here.after_off)
+        chances_on(self.paths, target, row, self.rule[1, row], EVERY_LANE, here.after_on)
         for lane in range(LANES):
-            to_on = (off[lane] * here.after_off[lane] + on[lane] * here.after_on[lane]) * stored.odds[lane]
-            to_off = off[lane] * (<float>1 - here.after_off[lane]) + on[lane] * (<float>1 - here.after_on[lane])
-            scale = <float>1 / (to_on + to_off)
-            off[lane], on[lane], here.odds[lane] = to_off * scale, to_on * scale, scale
-        if scores:
-            for lane in range(LANES):  # the product's exponent is kept apart, so that it cannot overflow
-                scale = product[lane] * here.odds[lane]
-                memcpy(&bits, &scale, 4)
-                exponent[lane] += (bits >> 23) - 127
-                product[lane] = scale * power_of_two(127 - (bits >> 23))
-        else:
-            memcpy(stored.after_off, here.after_off, sizeof(off))
-            memcpy(stored.after_on, here.after_on, sizeof(off))
-            memcpy(stored.off, off, sizeof(off))
-            memcpy(stored.on, on, sizeof(off))
+            to_on = (here.off[lane] * here.after_off[lane] + here.on[lane] * here.after_on[lane]) * stored.odds[lane]
+            to_off = here.off[lane] * (<float>1 - here.after_off[lane]) + here.on[lane] * (<float>1 - here.after_on[lane])
+            exponent[lane] += exponent_of(to_on + to_off)
+            scale = power_of_two(-exponent_of(to_on + to_off))
+            here.off[lane], here.on[lane] = to_off * scale, to_on * scale
+        if not scores:
+            for lane in range(LANES):
+                stored.after_off[lane], stored.after_on[lane] = here.after_off[lane], here.after_on[lane]
+                stored.off[lane], stored.on[lane] = here.off[lane], here.on[lane]
     for lane in range(LANES if scores else 0):
-        scores[lane] = -log(product[lane]) - exponent[lane] * M_LN2
+        scores[lane] = log(here.off[lane] + here.on[lane]) + exponent[lane] * M_LN2
+
+
+cdef Vectorised score_rows(BlockSampler self, int target, double* scores) noexcept nogil:
+    """As `forward`, for a target that does not remember."""
+    cdef float product[LANES]
+    cdef float on[LANES]
+    cdef int32_t exponent[LANES]
+    cdef int row, lane
+    cdef float total
+    cdef const Row* here
+    for lane in range(LANES):
+        product[lane], exponent[lane] = 1, 0
+    for row in range(self.paths.rows):
+        here = &self.chain[row]
+        chances_on(self.paths, target, row, self.rule[0, row], 0, on)
+        for lane in range(LANES):
+            total = product[lane] * (<float>1 - on[lane] + on[lane] * here.odds[lane])
+            exponent[lane] += exponent_of(total)
+            product[lane] = total * power_of_two(-exponent_of(total))
+    for lane in range(LANES):
+        scores[lane] = log(product[lane]) + exponent[lane] * M_LN2
 
 
 cdef Vectorised backward(BlockSampler self) noexcept nogil:

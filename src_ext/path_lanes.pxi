@@ -15,6 +15,13 @@ cdef inline float power_of_two(int32_t exponent) noexcept nogil:
     return value
 
 
+cdef inline int32_t exponent_of(float value) noexcept nogil:
+    """A long product keeps these apart, so that it cannot overflow."""
+    cdef int32_t bits
+    memcpy(&bits, &value, 4)
+    return (bits >> 23) - 127
+
+
 cdef inline float quick_exp(float x) noexcept nogil:
     """Within 3e-6, for x within SUREST."""
     cdef float y = x * <float>1.442695041
@@ -30,6 +37,50 @@ cdef inline uint32_t toss(uint32_t* state, uint32_t shift, float off, float on) 
     die ^= die >> 17
     state[0] = die = die ^ die << 5
     return -<uint32_t>((<float><int32_t>((die + shift) >> 9) + <float>0.5) * (off + on) < on * <float>8388608)
+
+
+cdef inline float larger(float one, float other) noexcept nogil:
+    return one if one > other else other
+
+
+cdef inline void chances_on(Paths paths, int component, int row, Word output, Word before, float* on) noexcept nogil:
+    """`chance_on` in every lane."""
+    cdef const Site* site = paths.site(component, row)
+    cdef const Law* law = &paths.laws[site.law]
+    cdef Word wanted = asked(law, site, output), held = site.held, change = output ^ before
+    cdef float miss, other
+    cdef int lane
+    if law.inert or held:
+        for lane in range(LANES):
+            miss, other = law.miss[0][lane], law.miss[1][lane]
+            on[lane] = pick(held, lane, pick(change, lane, miss, other), 0)
+        for lane in range(LANES):
+            on[lane] = fabsf(pick(wanted, lane, 0, 1) - on[lane])
+    else:
+        for lane in range(LANES):
+            on[lane] = fabsf(pick(wanted, lane, 0, 1) - law.miss[0][lane])
+
+
+cdef inline void add_gains(Paths paths, int component, int row, Word output, Word lanes, float* total) noexcept nogil:
+    """In these lanes, the log-odds that a site gives for its rule's value being `output` and not the other."""
+    if not lanes:
+        return
+    cdef const Site* site = paths.site(component, row)
+    cdef const Law* law = &paths.laws[site.law]
+    cdef Word matches = ~(output ^ site.inverted ^ paths.states[component, row])
+    cdef Word changes = ~(output ^ paths.states[component, row - 1] ^ matches)
+    cdef float gain, other
+    cdef int lane
+    lanes &= law.follows & ~site.held
+    if law.inert:
+        for lane in range(LANES):
+            gain, other = law.gain[0][lane], law.gain[1][lane]
+            gain = pick(changes, lane, gain, other)
+            total[lane] += pick(lanes, lane, 0, pick(matches, lane, -gain, gain))
+    else:
+        for lane in range(LANES):
+            gain = law.gain[0][lane]
+            total[lane] += pick(lanes, lane, 0, pick(matches, lane, -gain, gain))
 
 
 cdef struct Row:  # of the target's chain

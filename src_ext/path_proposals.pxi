@@ -78,8 +78,8 @@ cdef class RuleProposals:
         cdef int slot, mine, theirs, degree = 0, top = self.size(one) - 1, bias = self.count - 1
         cdef double kind = self.paths.uniform()
         cdef const double* prior = &self.rules.prior[0]
-        cdef bint changed = False
-        if kind < 0.02:  # the whole rule
+        cdef bint changed = False, whole = self.paths.uniform() < (0.5 if self.count <= 3 else 0.02)
+        if whole:
             for slot in range(self.count):
                 changed |= self.redraw(lane, slot)
         elif kind < 0.6 or one == two or self.size(two) != top + 1:  # one regulator, or two
@@ -98,7 +98,7 @@ cdef class RuleProposals:
             self.setting(lane, one)[0], self.setting(lane, two)[0] = mine, theirs
             changed = mine != self.kept[lane, one] or theirs != self.kept[lane, two]
         # A change of regulators often needs another threshold.
-        if kind >= 0.02 and bias != one and bias != two and self.paths.uniform() < 0.3:
+        if not whole and bias != one and bias != two and self.paths.uniform() < 0.3:
             changed |= self.redraw(lane, bias)
         if changed and self.rules.most_edges < self.count:
             for slot in range(self.count):

@@ -69,7 +69,7 @@ cdef class Paths:
                         EVERY_LANE if fixed[component, row] & HOLDS else 0,
                         EVERY_LANE if fixed[component, row] & FLIPS else 0,
                     )
-                self.evaluate(component, EVERY_LANE, NOBODY, &self.outputs[component, 0])
+                evaluate(self, component, EVERY_LANE, NOBODY, &self.outputs[component, 0])
         for row in layout.unrecorded:
             for component in layout.acted_on:
                 self.apply_actions(component, row)
@@ -103,16 +103,6 @@ cdef class Paths:
 
     cdef inline double uniform(self) noexcept nogil:
         return <int64_t>(self.random_bits() >> 11) * (1.0 / 9007199254740992.0)
-
-    cdef void evaluate(self, int target, Word lanes, int inverted, Word* out) noexcept nogil:
-        """The rule's value for every row, in these lanes."""
-        cdef int row = 0
-        out[0] = 0
-        while row + 1 < self.rows:
-            self.rules.apply(
-                target, &self.states[0, row], self.rows, min(<int>BLOCK, self.rows - 1 - row), lanes, inverted, out + row + 1
-            )
-            row += BLOCK
 
     cdef inline Word output_at(self, int target, int row, Word lanes) noexcept nogil:
         cdef Word output = 0
@@ -156,22 +146,8 @@ cdef class Paths:
         """[law, does the rule ask for a change, did the site miss, lane], of the sites that no action holds."""
         result = np.zeros((self.laws.size(), 4, LANES), np.int32)
         cdef int32_t[:, :, ::1] counts = result
-        cdef int component, row, kind, lane
-        cdef Word change, missed, lanes
-        cdef const Site* site
-        cdef int32_t* tally
         with nogil:
-            for component in range(self.components):
-                for row in range(self.rows):
-                    site = self.site(component, row)
-                    change = self.outputs[component, row] ^ self.before(component, row)
-                    missed = asked(&self.laws[site.law], site, self.outputs[component, row]) ^ self.states[component, row]
-                    for kind in range(4):
-                        lanes = (change if kind & 2 else ~change) & (missed if kind & 1 else ~missed) & ~site.held
-                        tally = &counts[site.law, kind, 0]
-                        if lanes:
-                            for lane in range(LANES):
-                                tally[lane] += lanes & BIT[lane] != 0
+            tally_misses(self, &counts[0, 0, 0])
         return result.reshape(-1, 2, 2, LANES)
 
     def filter(self, int lane, bint along_path, double[:, ::1] predicted):
@@ -216,3 +192,32 @@ cdef class Paths:
             if self.rules.links[self.readers[link], TARGET] == component:
                 return True
         return False
+
+
+cdef Vectorised tally_misses(Paths paths, int32_t* counts) noexcept nogil:
+    cdef int component, row, kind, lane
+    cdef Word change, missed, lanes
+    cdef const Site* site
+    cdef int32_t* tally
+    for component in range(paths.components):
+        for row in range(paths.rows):
+            site = paths.site(component, row)
+            change = paths.outputs[component, row] ^ paths.before(component, row)
+            missed = asked(&paths.laws[site.law], site, paths.outputs[component, row]) ^ paths.states[component, row]
+            for kind in range(4):
+                lanes = (change if kind & 2 else ~change) & (missed if kind & 1 else ~missed) & ~site.held
+                tally = counts + (4 * site.law + kind) * LANES
+                if lanes:
+                    for lane in range(LANES):
+                        tally[lane] += lanes & BIT[lane] != 0
+
+
+cdef Vectorised evaluate(Paths paths, int target, Word lanes, int inverted, Word* out) noexcept nogil:
+    """The rule's value for every row, in these lanes."""
+    cdef int row = 0
+    out[0] = 0
+    while row + 1 < paths.rows:
+        paths.rules.apply(
+            target, &paths.states[0, row], paths.rows, min(<int>BLOCK, paths.rows - 1 - row), lanes, inverted, out + row + 1
+        )
+        row += BLOCK

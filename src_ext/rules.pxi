@@ -134,7 +134,7 @@ cdef class Rules:
         for row in range(count):
             out[row] = value[row]
 
-    cdef void add_up(
+    cdef inline void add_up(
         self, int target, const Word* states, Py_ssize_t stride, int count, Word lanes, int inverted, Word* out
     ) noexcept nogil:
         cdef int64_t shortfall[BLOCK]  # below 0 where the rule is on

@@ -1,4 +1,8 @@
-"""Spends most of each sweep around the unknowns that mix slowly. In a large network those are few."""
+"""Spends most of each sweep around the rules that mix slowly, which are few.
+
+Such a rule can change only when the hidden paths near it happen to suit another. So those paths are redrawn,
+and the rule is tried again, many times for each visit to the rest of the network.
+"""
 
 from typing import NamedTuple
 
@@ -7,42 +11,61 @@ from numpy.typing import NDArray
 
 from fasteeinfer.engines.paths.layout import Layout
 from fasteeinfer.inference.sampling.trace import Trace
+from fasteeinfer.utils.logspace import Floats
 
-LEAST_SWEEPS = 16  # that slowness is judged from
-SLOW = 0.4  # sweeps times the variance of a team's mean; independent draws give at most 1/8
-LAGGING = 0.15  # of the slowest unknown's variance
-REACH = 3  # links from a slow rule; those out of a well-read component count twice
-MOST_PASSES = 12
+LEAST_SWEEPS = 8  # that slowness is judged from
+QUICK, SLOW = 0.15, 1.0  # sweeps times the variance of a team's mean; independent draws give at most 1/8
+EVERYWHERE, MOST_FOCUSED = 0.5, 2.0  # in the time of a plain sweep
+TO_HIDDEN, TO_READ = 0.6, 0.2  # what is left of the attention after a link to such a component
+REACH = 4  # links
+VISITS_PER_TRY, VISITS_PER_PAIR = 0.4, 4.0  # what a proposal costs, and a second path in the block
+PAIRED = 0.5  # of the focused time
 
 
 class Focus(NamedTuple):
-    targets: NDArray[np.bool_]  # [component]: whether its rule mixes slowly
-    nearby: NDArray[np.bool_]
-    passes: int  # over those nearby, in about the time of one sweep
+    """How often a sweep is expected to redraw each block."""
+
+    paths: Floats  # [component]: its path alone
+    rules: Floats  # [component]: its rule and its path
+    pairs: Floats = np.zeros(0)  # [`Layout.pairs`]: a rule, its target's path and a neighbour's
+
+    @classmethod
+    def even(cls, tries: NDArray[np.int32], rate: float = 1.0) -> "Focus":
+        return cls(rate * (tries == 0), rate * (tries > 0))
 
 
-def focus_from(trace: Trace, layout: Layout) -> Focus | None:
+def focus_from(trace: Trace, layout: Layout) -> Focus:
     """From the stretches that are over, so that it changes ever more rarely."""
-    if not trace.starts or (sweeps := trace.starts[-1] - trace.starts[0]) < LEAST_SWEEPS:
-        return None
-    rules = layout.rules
+    rules, tries = layout.rules, layout.tries
+    plain, base = Focus.even(tries), Focus.even(tries, EVERYWHERE)
+    if not trace.starts or (sweeps := trace.starts[-1] - trace.starts[0]) < LEAST_SWEEPS or not tries.any():
+        return plain
     variance = (np.sum(trace.sums[:-1], 0) / sweeps).var(0)[: rules.first_value[-1]]
-    if not rules.slots.size or sweeps * variance.max() < SLOW:
-        return None
-    by_slot = np.maximum.reduceat(variance, rules.first_value[:-1])[rules.slots]
-    owners = np.arange(len(rules.output)).repeat(np.diff(rules.first_slot))
-    targets = np.zeros(len(rules.output), bool)
-    targets[owners[by_slot > max(SLOW / sweeps, LAGGING * variance.max())]] = True
-    nearby = _distances(targets, layout) <= REACH
-    passes = min(MOST_PASSES, len(nearby) // max(1, int(nearby.sum())))
-    return Focus(targets, nearby, passes) if targets.any() and passes > 1 else None
+    slowness = np.zeros(len(tries))
+    owners = np.arange(len(tries)).repeat(np.diff(rules.first_slot))
+    np.maximum.at(
+        slowness, owners, sweeps * np.maximum.reduceat(variance, rules.first_value[:-1])[rules.slots]
+    )
+    if slowness.max() <= QUICK:
+        return plain
+    shares = (slowness / slowness.max()) ** 1.5
+    hidden = layout.weak[:, layout.sampled].mean(1)
+    attention, each = _attention(shares, hidden, layout), 1 + VISITS_PER_TRY * tries
+    targets, neighbours, regulates = layout.pairs.T
+    pairs = (0.1 + hidden[neighbours]) * (1 + regulates)
+    pairs *= shares[targets] / np.bincount(targets, pairs)[targets]
+    visits = MOST_FOCUSED * min(1.0, slowness.max() / SLOW) * each.sum()
+    single = (1 - PAIRED) * visits / (attention.sum() + shares @ each)
+    paired = PAIRED * visits / max(VISITS_PER_PAIR * pairs @ each[targets], 1.0)
+    return Focus(base.paths + single * attention, base.rules + single * shares, paired * pairs)
 
 
-def _distances(targets: NDArray[np.bool_], layout: Layout) -> NDArray[np.float64]:
-    links = layout.rules.links[layout.rules.links[:, 0] >= 0, :2]
-    starts, ends = np.concatenate([links, links[:, ::-1]]).T
-    lengths = np.where(layout.weak[:, layout.sampled].mean(1) > 0.5, 1, 2)
-    distances = np.where(targets, 0, np.inf)
-    for _ in range(REACH):
-        np.minimum.at(distances, ends, distances[starts] + lengths[starts])
-    return distances
+def _attention(shares: Floats, hidden: Floats, layout: Layout) -> Floats:
+    """[component]: these shares, handed on along links and fading, less what each already has."""
+    sources, targets = layout.rules.links[layout.rules.links[:, 0] >= 0, :2].T
+    kept, attention = TO_READ + (TO_HIDDEN - TO_READ) * hidden, shares.copy()
+    np.maximum.at(attention, sources, shares[targets] * kept[sources] / TO_HIDDEN)  # a rule's own regulators
+    for _ in range(REACH - 1):
+        for starts, ends in ((sources, targets), (targets, sources)):
+            np.maximum.at(attention, ends, attention[starts] * kept[ends])
+    return attention - shares

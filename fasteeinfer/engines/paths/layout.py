@@ -4,9 +4,13 @@ A *row* here is one update of the network, so a step of the data takes `substeps
 component in one row, and its *law* says how likely it is to miss the value that its rule asks for.
 """
 
+from functools import cached_property
+
 import numpy as np
+from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data, Readings
+from fasteeinfer.engines.paths.cost import passes, tries
 from fasteeinfer.models.boolean.dynamics import FLIPS, HOLDS, action_effects, initial_chances, noisy
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.utils.logspace import Floats
@@ -35,12 +39,24 @@ class Layout:
         self.design = np.array([numbers[name] for name in names], np.int32).repeat(
             np.diff(self.firsts, append=self.rows)
         )
+        self.tries, self.passes = tries(problem), passes(problem, self.rows)
         self._lay_out_actions()
         self._lay_out_laws()
         self.read(problem)
         sources = self.rules.links[:, 0]
         self.readers = np.argsort(sources, kind="stable").astype(np.int32)
         self.first_reader = sources[self.readers].searchsorted(np.arange(d + 1)).astype(np.int32)
+
+    @cached_property
+    def pairs(self) -> NDArray[np.int32]:
+        """[pair]: a target with unknowns, a neighbour, and whether that regulates it.
+
+        A weighted sum has so many neighbours that pairing would cost more than it gains.
+        """
+        links = self.rules.links[:, :2]
+        links = links[(self.rules.output[links[:, 1]] >= 0) & (links[:, 0] != links[:, 1])]
+        pairs = np.r_[np.insert(links[:, ::-1], 2, 1, axis=1), np.insert(links, 2, 0, axis=1)]
+        return np.asarray(pairs[(self.tries[pairs[:, 0]] > 0) & (self.rules.output[pairs[:, 0]] >= 0)])
 
     def read(self, problem: BooleanModel) -> None:
         """Takes in the readings, under this problem's measurement model."""

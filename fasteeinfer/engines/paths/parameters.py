@@ -16,6 +16,7 @@ from fasteeinfer.models.boolean.timing import PAPER, Timing
 from fasteeinfer.utils.logspace import Floats, draw_indices, log, shares
 
 NOISE_GRID = np.geomspace(1e-4, 0.45, 400)
+INERTIA_GRID, MARGIN = np.r_[0.001, 0.002, 0.005, np.arange(1, 100) / 100], 0.075
 
 
 def timing_prior(problem: BooleanModel, method: Method) -> dict[Timing, float]:
@@ -49,19 +50,27 @@ def likely_options(
     return sorted((pair for pair in options if pair[1]), key=lambda pair: -pair[1])
 
 
-class Parameters:
-    """For one number of substeps. Walkers start from each inertia with the chances `first`."""
+def _inertia_grid(named: Floats, prior: Floats) -> tuple[Floats, Floats]:
+    """Finer steps between the inertias that the prior names, and their own prior.
 
-    def __init__(
-        self,
-        layout: Layout,
-        prior: Mapping[Timing, float],
-        first: Mapping[Timing, float],
-        keeps_inertia: bool = False,
-    ) -> None:
+    Paths adapt to the inertia that they were drawn with, so a walker could not jump from one to the next.
+    """
+    slow = named > 0
+    if not slow.any():
+        return named, prior
+    grid = INERTIA_GRID[np.abs(INERTIA_GRID - INERTIA_GRID.clip(named.min(), named.max())) < MARGIN]
+    nearest = np.abs(grid[:, None] - named[slow]).argmin(1)
+    mass = np.gradient(grid) * np.minimum(1, grid / named[slow].min())  # little competes with none at all
+    mass *= (prior[slow] / np.bincount(nearest, mass))[nearest]
+    return np.r_[named[~slow], grid], np.r_[prior[~slow], mass]
+
+
+class Parameters:
+    """For one number of substeps. Walkers start from each timing with the chances `first`."""
+
+    def __init__(self, layout: Layout, prior: Mapping[Timing, float], first: Mapping[Timing, float]) -> None:
         self._problem = problem = layout.problem
         self.timings = [timing for timing in prior if timing.substeps == layout.substeps]
-        self._keeps_inertia = keeps_inertia
         self.levels = levels = np.array(problem.noise_levels or NOISE_GRID)
         if not problem.noise_levels:
             log_noise = -0.5 * (np.log(levels / USUAL_NOISE) / NOISE_SPREAD) ** 2
@@ -69,15 +78,24 @@ class Parameters:
             log_noise = log(
                 np.array([1.0] if (axis := noise_axis(problem)) is None else problem.unknowns[axis].prior)
             )
-        self.level, self.timing = np.indices((len(levels), len(self.timings))).reshape(2, -1)
-        inertias = np.array([timing.inertia for timing in self.timings])
-        self.values, self.size = np.array([levels[self.level], inertias[self.timing]]), len(self.level)
-        self._log_prior = log_noise[self.level] + np.log([prior[each] for each in self.timings])[self.timing]
+        named, chances = np.array([(timing.inertia, prior[timing]) for timing in self.timings]).T
+        is_left_out = len(prior) > len(problem.timings)
+        inertias, chances = _inertia_grid(named, chances) if is_left_out else (named, chances)
+        self._points = np.arange(len(levels) * len(inertias)).reshape(len(levels), -1)
+        self.level, self._inertia = np.divmod(self._points.ravel(), len(inertias))
+        distances = np.abs(inertias[:, None] - named)
+        self.timing, self._named = distances.argmin(1)[self._inertia], distances.argmin(0)
+        self.values, self.size = np.array([levels[self.level], inertias[self._inertia]]), len(self.level)
+        self._log_prior = log_noise[self.level] + np.log(chances)[self._inertia]
         self._first = np.array([first.get(timing, 0.0) for timing in self.timings])
         self._first_level = shares(log_noise if problem.noise_levels else 10 * log_noise)[0]
         misses = layout.misses(self.values)[:2]
-        self._logs = np.maximum(log(np.stack([1 - misses, misses], 2)), -1e6).reshape(8, -1)
+        self._logs = np.maximum(log(np.stack([1 - misses, misses], 2)), -1e6).reshape(8, -1).T.copy()
         self.inert = bool(inertias.any())
+
+    def point(self, level: NDArray[np.integer] | int, timing: NDArray[np.integer] | int) -> NDArray[np.int64]:
+        """Of these among the `levels` and the `timings`."""
+        return np.asarray(self._points[level, self._named[timing]], np.int64)
 
     def start(self, settings: Settings, rng: Generator) -> NDArray[np.int64]:
         count = len(settings)
@@ -85,21 +103,25 @@ class Parameters:
         level = draw_indices(np.tile(self._first_level, (count, 1)), rng)
         if (axis := noise_axis(self._problem)) is not None:
             level = settings[:, axis].astype(np.intp)
-        self.write(point := level * len(self.timings) + timing, settings)
-        return np.asarray(point, np.int64)
+        self.write(point := self.point(level, timing), settings)
+        return point
 
-    def conditional(self, counts: NDArray[np.integer], point: NDArray[np.integer]) -> Floats:
-        """[point, walker], given `Paths.count_misses` of the two laws that depend on it."""
-        log_likelihood = np.einsum("kp,kw->pw", self._logs, counts.reshape(8, -1).astype(float))
-        if self._keeps_inertia:
-            log_likelihood[self.timing[:, None] != self.timing[point]] = -np.inf
-        return shares(log_likelihood + self._log_prior[:, None])[0]
+    def redraw(
+        self, counts: NDArray[np.integer], point: NDArray[np.int64], rng: Generator
+    ) -> NDArray[np.int64]:
+        """Given `Paths.count_misses` of the two laws that depend on it. A random order is reversible."""
+        tallies = counts.reshape(8, -1).T.astype(float)
+        for axis in rng.permutation(np.flatnonzero(np.array(self._points.shape) > 1)):
+            options = self._points[self.level[point]] if axis else self._points.T[self._inertia[point]]
+            logs = np.einsum("wpk,wk->wp", self._logs[options], tallies) + self._log_prior[options]
+            point = options[np.arange(len(point)), draw_indices(shares(logs.T)[0].T, rng)]
+        return point
 
     def points_of(self, settings: Settings) -> NDArray[np.int64]:
         """The inverse of `write`, for a problem that leaves nothing out."""
         axis = noise_axis(self._problem)
         timings = np.array([self.timings.index(timing_of(self._problem, row)) for row in settings], np.int64)
-        return timings if axis is None else settings[:, axis] * len(self.timings) + timings
+        return self.point(0 if axis is None else settings[:, axis], timings)
 
     def write(self, point: NDArray[np.integer], settings: Settings) -> None:
         """Where the noise or the timing is one of the problem's unknowns, keeps its setting in step."""

@@ -1,6 +1,6 @@
 """What short runs settle before the search: the measurement parameters, and which timings are worth sampling.
 
-Paths with different numbers of substeps cannot be turned into one another. So timings are compared by the
+Paths with different numbers of substeps cannot be turned into one another. So those are compared by the
 evidence that a filter with independent components finds, under rules that were sampled with each.
 """
 
@@ -24,7 +24,7 @@ from fasteeinfer.utils.progress import Tick
 from fasteeinfer.utils.resources import over_ranges
 
 SWEEPS, ROUNDS, SWEEPS_PER_ROUND = 30, 8, 3
-FILTERED = 2  # walkers of each kind, for each timing
+FILTERED = 4  # walkers, for each timing
 CONVINCING = 2.3  # the gain at which the network may split what the readings alone left flat
 WORTH_SAMPLING = 0.02  # the chance of a number of substeps
 FEWEST_ROWS, MOST_ROWS = 30, 2_000  # that timings are compared on
@@ -39,25 +39,31 @@ class _Trial:
     ) -> None:
         self.problem, self._rng = problem, np.random.default_rng([seed % 2**64, substeps])
         layout = Layout(problem, data, substeps)
-        parameters = Parameters(layout, prior, dict.fromkeys(prior, 1.0), keeps_inertia=True)
+        parameters = Parameters(layout, prior, dict.fromkeys(prior, 1.0))
         self._sweeper = Sweeper.start(layout, parameters, problem.draw_settings(LANES, self._rng), self._rng)
         anneal(self._sweeper, SWEEPS, self._rng)
 
     def log_evidence(self) -> dict[Timing, float]:
-        """Paths with no inertia cool slowly, so each timing also tries the rules and noise of the others."""
+        """Paths with no inertia cool slowly, so each timing tries the rules and noise of several walkers."""
         sweeper, parameters, found = self._sweeper, self._sweeper.parameters, {}
-        own, count = sweeper.now.point, len(parameters.timings)
-        levels = parameters.level[own]
-        quietest = np.argsort(parameters.levels[levels], kind="stable")[:FILTERED]
+        own = sweeper.now.point
+        lanes = np.argsort(-sweeper.log_fits(), kind="stable")[:: LANES // FILTERED]
         for number, timing in enumerate(parameters.timings):
-            sweeper.now.point = levels * count + number
+            sweeper.now.point = parameters.point(parameters.level[own], number)
             sweeper.set_laws(0.0, self._rng)
-            mine = np.flatnonzero(parameters.timing[own] == number)[:FILTERED]
-            others = np.flatnonzero(parameters.timing[own] != number)[-FILTERED:]
-            scores = np.array([sweeper.filtered(lane)[0] for lane in sorted({*mine, *others, *quietest})])
+            scores = np.array([sweeper.filtered(lane)[0] for lane in lanes])
             found[timing] = float(log_sum(scores) - np.log(len(scores))) + sweeper.layout.log_density_off
         sweeper.now.point = own
         return found
+
+    def timing_shares(self) -> dict[Timing, float]:
+        """Of the walkers. If they differ, they get longer to drift from the inertias that they started with."""
+        sweeper, parameters = self._sweeper, self._sweeper.parameters
+        for number in range(SWEEPS):
+            if np.ptp(parameters.timing[sweeper.now.point]):
+                sweeper.sweep(number, self._rng, warmth=0.9)
+        counts = np.bincount(parameters.timing[sweeper.now.point], minlength=len(parameters.timings))
+        return dict(zip(parameters.timings, (counts / LANES).tolist(), strict=True))
 
     def refit(self, given: BooleanModel, alike: bool) -> None:
         """Monte Carlo EM for the measurement parameters that `given` leaves out."""
@@ -108,16 +114,23 @@ def _timing_chances(
     problem = problem if some is job.data else problem.with_any_start()
     counts = counts[::3] + [count for count in counts if count not in counts[::3]]  # halves of equal work
 
-    def compare(first: int, last: int) -> list[dict[Timing, float]]:
-        return [_Trial(problem, some, prior, each, job.seed).log_evidence() for each in counts[first:last]]
+    def compare(first: int, last: int) -> list[tuple[_Trial, float]]:
+        trials = (_Trial(problem, some, prior, each, job.seed) for each in counts[first:last])
+        return [(trial, _averaged(trial.log_evidence(), prior)) for trial in trials]
 
-    trials = (trial for part in over_ranges(compare, len(counts), threads) for trial in part)
-    found = {timing: log_evidence for trial in trials for timing, log_evidence in trial.items()}
-    log_posteriors = np.nan_to_num([found[timing] + np.log(prior[timing]) for timing in prior], nan=-1e300)
-    chances = dict(zip(prior, shares(log_posteriors)[0].tolist(), strict=True))
-    totals = by_substeps(chances)
-    least = min(WORTH_SAMPLING, max(totals.values()))
-    return _normalised({timing: p for timing, p in chances.items() if totals[timing.substeps] >= least})
+    found = dict(pair for part in over_ranges(compare, len(counts), threads) for pair in part)
+    totals = shares(np.nan_to_num(list(found.values()), nan=-1e300))[0].tolist()
+    chances = {
+        timing: total * share
+        for trial, total in zip(found, totals, strict=True)
+        if total >= WORTH_SAMPLING
+        for timing, share in trial.timing_shares().items()
+    }
+    return _normalised({timing: chances[timing] for timing in prior if timing in chances})
+
+
+def _averaged(log_evidence: Mapping[Timing, float], prior: Mapping[Timing, float]) -> float:
+    return float(log_sum(np.array([each + np.log(prior[timing]) for timing, each in log_evidence.items()])))
 
 
 def _normalised(chances: Mapping[Timing, float]) -> dict[Timing, float]:

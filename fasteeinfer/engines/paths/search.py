@@ -156,7 +156,7 @@ class _Chain:
     def __init__(self, search: PathSearch, part: int) -> None:
         self._search, self._stream = search, (search.job.seed % 2**64, part)
         self._sweepers: dict[str, Sweeper] = {}
-        self._foci: dict[tuple[str, int], Focus | None] = {}
+        self._foci: dict[tuple[str, int], Focus] = {}
 
     def _random(self, iteration: int) -> np.random.Generator:
         """A stream for each iteration, so that a state need not hold one."""
@@ -191,7 +191,7 @@ class _Chain:
         traces = self._recorded(state.traces, walkers, rng) if warmth == 1 else state.traces
         return replace(state, iteration=iteration, warmth=warmth, walkers=walkers, traces=traces)
 
-    def _focus(self, population: PathTarget, kept: trace.Trace) -> Focus | None:
+    def _focus(self, population: PathTarget, kept: trace.Trace) -> Focus:
         key = population.key, max(kept.starts, default=0)
         if key not in self._foci:
             self._foci[key] = focus_from(kept, population.layout)

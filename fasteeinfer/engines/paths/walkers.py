@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 import fasteeinfer._paths as _paths
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.paths.choices import ExpertChoices
-from fasteeinfer.engines.paths.cost import tries
 from fasteeinfer.engines.paths.focus import Focus
 from fasteeinfer.engines.paths.layout import BETWEEN, NOISY, Layout
 from fasteeinfer.engines.paths.parameters import Parameters
 from fasteeinfer.inference.lookahead import Accounts
 from fasteeinfer.models.boolean.rule_arrays import LANES
-from fasteeinfer.utils.logspace import Floats, draw_indices
+from fasteeinfer.utils.logspace import Floats
 
 LEAST_MISS = 1e-5  # with less noise a component's path is fixed by the others', and only cascades move it
 GIVE_UP = 1e-8  # a cascade is abandoned once its ratio is this far from 1
@@ -25,8 +24,7 @@ COOL = 0.1  # the heat below which cascades are tried
 SITE_SHARE = 0.01  # of the weakly read sites: so many start a cascade in each sweep
 FEWEST_SITES = 10
 FIRST_STATE_SHARES = 0.02, 0.2  # with noise, and without
-ELSEWHERE = 0.25  # the share of all components that a sweep with a focus also visits
-PARAMETERS_EVERY = 4  # sweeps
+PARAMETERS_EVERY = 2  # sweeps, after the warm-up
 
 
 @dataclass(eq=False)
@@ -68,6 +66,11 @@ def shares_on(words: NDArray[np.uint32]) -> Floats:
     return np.asarray(np.bitwise_count(words) / LANES)
 
 
+def _repeated(rates: Floats, rng: Generator) -> NDArray[np.int32]:
+    """Each index so many times, rounded at random."""
+    return np.arange(len(rates), dtype=np.int32).repeat((rates + rng.random(len(rates))).astype(np.intp))
+
+
 class Sweeper:
     """The kernels' work space around a copy of some walkers. With `choices`, the actions count too."""
 
@@ -81,9 +84,11 @@ class Sweeper:
         self.paths = _paths.Paths(layout, now.settings, now.states, self._actions)
         self._expert = None if choices is None else _paths.ExpertTerm(self.paths, choices)
         self._blocks = _paths.BlockSampler(self.paths, self._expert)
+        self._pairs = _paths.PairSampler(self.paths, self._expert)
         self._cascades = _paths.CascadeSampler(self.paths, self._expert)
-        self._tries = tries(layout.problem)
+        self._tries = layout.tries
         self._weak = np.argwhere(layout.weak).astype(np.int32)
+        self._weak_counts = layout.weak.sum(1)
         self._power: float | None = None
 
     @classmethod
@@ -143,46 +148,46 @@ class Sweeper:
         power = min(1.0, max(0.0, 3 * warmth - 1.5))
         if self._expert is not None and power != self._power:
             self._refresh_expert(power, rng, draw=self._now.goal is None, experts_only=True)
-        free, everyone = misses[layout.last_laws, 0].min(1) >= LEAST_MISS, np.ones(len(layout.laws), bool)
-        most = None if heat > COOL else 1 / GIVE_UP if warmth == 1 else np.inf
-        self._move(
-            everyone if focus is None else rng.random(len(free)) < ELSEWHERE, free, self._tries, most, rng
-        )
-        for _ in range(0 if focus is None else focus.passes):
-            assert focus is not None
-            self._move(focus.nearby, free, self._tries * focus.targets, most, rng)
-        if not heat and number % PARAMETERS_EVERY == 0:
+        free = misses[layout.last_laws, 0].min(1) >= LEAST_MISS
+        focus = Focus(*(layout.passes * rates for rates in focus or Focus.even(layout.tries)))
+        self._redraw_blocks(focus, free, rng)
+        if heat <= COOL:
+            # Where a rule's path can be summed out, one of its cascades a pass is enough.
+            rates = np.where(free & (layout.substeps == 1), focus.rules.clip(0, layout.passes), focus.rules)
+            self._cascades.run(
+                self._cascade_starts(focus.paths + focus.rules, free, rng),
+                rng.permutation(_repeated(rates * (self._tries > 0), rng)),
+                np.tile(layout.unrecorded, layout.passes),
+                GIVE_UP,
+                1 / GIVE_UP if warmth == 1 else np.inf,
+            )
+        if not heat and (warmth < 1 or number % PARAMETERS_EVERY == 0):
             self._redraw_parameters(power, rng, experts_only=warmth < 1)
 
-    def _move(
-        self,
-        among: NDArray[np.bool_],
-        free: NDArray[np.bool_],
-        tries: NDArray[np.int32],
-        most: float | None,
-        rng: Generator,
-    ) -> None:
-        """Redraws these components' paths and rules in turn; and starts cascades, unless `most` is None."""
-        layout = self.layout
-        self._blocks.visit(rng.permutation(np.flatnonzero(among & free).astype(np.int32)), tries)
-        if most is None:
-            return
-        count = rng.poisson(SITE_SHARE * len(self._weak) + FEWEST_SITES) if len(self._weak) else 0
-        sites = self._weak[rng.integers(len(self._weak) or 1, size=count)]
+    def _redraw_blocks(self, focus: Focus, free: NDArray[np.bool_], rng: Generator) -> None:
+        alone, with_rule, paired = (_repeated(rates, rng) for rates in focus)
+        visits = np.stack([np.r_[alone, with_rule], np.r_[0 * alone, self._tries[with_rule]]], 1)
+        self._blocks.visit(visits[rng.permutation(np.flatnonzero(free[visits[:, 0]]))])
+        if paired.size:
+            visits = self.layout.pairs[paired]
+            visits[:, 2] = self._tries[visits[:, 0]]
+            self._pairs.visit(visits[rng.permutation(np.flatnonzero(free[visits[:, 0]]))])
+
+    def _cascade_starts(self, rates: Floats, free: NDArray[np.bool_], rng: Generator) -> NDArray[np.int32]:
+        """[move, component and row]."""
+        counts, firsts = self._weak_counts, self.layout.firsts
+        weak = _repeated(rates * counts * (SITE_SHARE + FEWEST_SITES / max(1, len(self._weak))), rng)
+        sites = self._weak[(counts.cumsum() - counts)[weak] + rng.integers(counts[weak])]
         # Much hangs on the first state of a component with no noise, and nothing else moves it.
-        rates = np.where(free, *FIRST_STATE_SHARES)[:, None]
-        components, trajectories = np.nonzero(rng.random((len(free), len(layout.firsts))) < rates)
-        sites = np.concatenate(
-            [sites, np.stack([components, layout.firsts[trajectories]], 1)], dtype=np.int32
-        )
-        targets = np.flatnonzero(tries * among).astype(np.int32)
-        self._cascades.run(sites[among[sites[:, 0]]], targets, layout.unrecorded, GIVE_UP, most)
+        first = _repeated(rates * np.where(free, *FIRST_STATE_SHARES) * len(firsts), rng)
+        starts = np.stack([first, rng.choice(firsts, len(first))], 1)
+        return np.concatenate([sites, starts], dtype=np.int32)[rng.permutation(len(sites) + len(starts))]
 
     def _redraw_parameters(self, power: float, rng: Generator, experts_only: bool) -> None:
         now, parameters = self._now, self.parameters
         if parameters.size > 1:
             counts = self.paths.count_misses()[[NOISY, BETWEEN]]
-            point = draw_indices(parameters.conditional(counts, now.point).T, rng)
+            point = parameters.redraw(counts, now.point, rng)
             if self.choices is not None and now.goal is not None and now.confidence is not None:
                 # The expert plans with the noise and the inertia, so has a say in them.
                 terms = [

@@ -63,7 +63,7 @@ def simulated(changes, seed=1):
 def both(problem, data, likelihood, **options):
     exact = fe.infer(problem, data, likelihood, engine="exact", **options)
     paths = fe.infer(
-        problem, data, likelihood, engine="paths", iterations=350, chains=2, threads=1, **options
+        problem, data, likelihood, engine="paths", iterations=250, chains=2, threads=1, **options
     )
     return exact, paths
 
