@@ -15,7 +15,7 @@ def with_dynamics(request: Request) -> Request:
     from fasteeinfer.models.graded.choice import reason_for_levels
 
     labelled = job.data.labels is not None and bool((job.data.labels >= 0).any())
-    if labelled or request.search == "exhaustive" or job.method.likelihood in ("exact", "paper"):
+    if labelled or request.search == "exhaustive" or job.method.is_literal:
         if not job.data.evenly_spaced:
             raise InputError(f"{job.data.source}: a Boolean network needs even steps, so set [data] step")
         return request

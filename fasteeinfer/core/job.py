@@ -116,7 +116,7 @@ class Request:
 
     def adapted(self) -> "Request":
         """With the problem adapted to its data, which comes before the choice of an engine."""
-        problem, notes = self.job.problem.adapted_to(self.job.data)
+        problem, notes = self.job.problem.adapted_to(self.job.data, self.job.method.is_literal)
         if problem is self.job.problem:
             return self
         return replace(self, job=replace(self.job, problem=problem, notes=(*self.job.notes, *notes)))

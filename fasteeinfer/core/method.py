@@ -41,6 +41,11 @@ class Method:
             one_of(name, tuple(ACCOUNTS), "account")
         return cls(likelihood, dict(account) if isinstance(account, Mapping) else account)
 
+    @property
+    def is_literal(self) -> bool:
+        """Whether it takes the paper's model at its word, and allows for no departure from it."""
+        return self.likelihood in ("exact", "paper")
+
     def accounts(self, experimenter: str | None) -> tuple[str, ...]:
         """Those that are open for one experimenter; their priors are equal."""
         if self.likelihood != "robust":

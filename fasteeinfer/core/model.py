@@ -87,8 +87,11 @@ class Model(CandidateGrid, ABC):
         """Whether samples may keep their own times, and need not be laid on even steps."""
         return self.leaves_dynamics_open
 
-    def adapted_to(self, data: Data) -> tuple[Self, tuple[str, ...]]:
-        """With what depends on which readings there are filled in, and notes that say what was."""
+    def adapted_to(self, data: Data, literal: bool = False) -> tuple[Self, tuple[str, ...]]:
+        """With what depends on which readings there are filled in, and notes that say what was.
+
+        If `literal`, the data overrule nothing that the problem states.
+        """
         return self, ()
 
     def with_parameters(self, network: Mapping[str, float]) -> Self:

@@ -44,9 +44,9 @@ class Bernoulli(Measurement):
     def _residuals(self, values: Floats, depth: Floats | None, level: int) -> Floats:
         return np.zeros_like(values)  # a reading is always one of the levels
 
-    def _fit(self, data: Data, on: Floats | None, alike: bool) -> Measurement:
+    def _fit(self, data: Data, on: Floats | None, alike: bool, values: Floats | None = None) -> Measurement:
         """0 and 1 are the two levels, and only the network can tell the error rates."""
-        return self.filled_in(self._error_rates(data.values, on))
+        return self.filled_in(self._error_rates(data.values if values is None else values, on))
 
     def _error_rates(self, values: Floats, on: Floats | None) -> Values:
         """The rates that are best for these probabilities of being on; with none, typical rates."""

@@ -36,9 +36,12 @@ _latest: WeakKeyDictionary[Data, tuple[tuple[Measurement, bool], FirstFit]] = We
 class TwoLevels(Measurement):
     """A model with a baseline and a shift, which the readings alone can show."""
 
-    def _fit(self, data: Data, on: Floats | None, alike: bool) -> Measurement:
+    def _fit(self, data: Data, on: Floats | None, alike: bool, values: Floats | None = None) -> Measurement:
         first = _remembered_fit(self, data, alike)
         sample, depth = first.sample, self.depth
+        if values is not None:
+            readings = np.where(sample.seen, self.fitted_scale(values).T, np.nan)
+            first = replace(first, sample=replace(sample, readings=np.ascontiguousarray(readings)))
         measured = sample.seen.any(axis=1)
         if self.uses_depth and depth is None and data.depth is not None and measured.any():
             depth = float(np.median(sample.depth[sample.seen.any(axis=0)]))

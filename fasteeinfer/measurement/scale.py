@@ -1,6 +1,7 @@
 """Whether readings for which no model was named belong on a log scale."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data
 from fasteeinfer.measurement.base import Measurement
@@ -22,13 +23,13 @@ def needs_logs(plain: Measurement, data: Data) -> bool:
     some = data.stretches(ROWS)[0]
     logged = build_measurement({"model": "lognormal"}, plain.components)
     # A zero has a probability on one scale and a density on the other, so it cannot be compared.
-    gains = (_log_densities(logged, some) - _log_densities(plain, some))[some.values > 0]
-    return bool(gains.sum() > max(GAIN_EACH * gains.size, GAIN_IN_ALL))
+    seen = some.values > 0
+    on_logs, as_read = (mixture_log_densities(model.fit(some), some, seen)[seen] for model in (logged, plain))
+    return bool((on_logs - as_read).sum() > max(GAIN_EACH * seen.sum(), GAIN_IN_ALL))
 
 
-def _log_densities(model: Measurement, data: Data) -> Floats:
-    """[row, component], under the two levels that fit best."""
-    off, on = np.moveaxis(model.fit(data).log_density(data, 0, len(data)), -1, 0)
-    seen = data.values > 0
+def mixture_log_densities(model: Measurement, data: Data, seen: NDArray[np.bool_]) -> Floats:
+    """[row, component], with each on as often as its readings that are `seen` suggest."""
+    off, on = np.moveaxis(model.log_density(data, 0, len(data)), -1, 0)
     share = (((on > off) & seen).sum(axis=0) + 0.5) / (seen.sum(axis=0) + 1)
     return np.asarray(np.logaddexp(off + np.log1p(-share), on + np.log(share)))

@@ -115,7 +115,7 @@ class ExactEngine(Engine):
     def _estimated(self, request: Request, tick: Tick) -> Job:
         job = request.job
         solved = self._solved is not None and self._solved.problem is job.problem
-        is_papers = solved or job.method.likelihood in ("exact", "paper")
+        is_papers = solved or job.method.is_literal
         infers_timing = bool(job.problem.open_timings) and not is_papers
         if job.problem.complete and not infers_timing:
             return job

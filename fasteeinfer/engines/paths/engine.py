@@ -17,6 +17,7 @@ from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.paths import cost
 from fasteeinfer.engines.paths.draws import draws
 from fasteeinfer.engines.paths.layout import memory
+from fasteeinfer.engines.paths.levels import LevelSampler
 from fasteeinfer.engines.paths.parameters import timing_prior
 from fasteeinfer.engines.paths.pilot import pilot
 from fasteeinfer.engines.paths.search import PathSearch
@@ -29,7 +30,6 @@ from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.errors import InputError, TooLargeError
 from fasteeinfer.utils.progress import Tick, silent
-from fasteeinfer.utils.records import as_tables
 
 MANY_STATES = 1 << 20  # from which even estimating the exact engine's cost is slow
 MANY_SCORES = 1 << 33  # states x candidates, which the exact engine cannot list in WORTH_EXACT
@@ -81,14 +81,11 @@ class PathEngine(Engine):
             job = job.conventional()
             notes.append(f"The actions were taken as given, since {why}.")
         given = require_network(job.problem)
-        problem, chances = pilot(
+        problem, chances, levels = pilot(
             given, job, timing_prior(given, job.method), request.threads, request.budget, tick
         )
-        if not given.observation.complete:
-            notes.append(
-                "The measurement parameters that were left out were estimated from sampled paths, "
-                "and fixed before the search."
-            )
+        if levels is not None:
+            notes.append("The measurement parameters that were left out are the means of those sampled.")
         if len({timing.substeps for timing in chances}) > 1:
             notes.append("The odds between numbers of substeps come from an approximate filter.")
         if _wants_optimal_expert(job):
@@ -97,13 +94,13 @@ class PathEngine(Engine):
         if job.method.likelihood == "robust" and not isinstance(job.method.account, str):
             notes.append(lookahead.ACCOUNTS_LEFT_OUT)
         job = replace(job, problem=problem, notes=(*job.notes, *notes))
-        timings = [[*timing, chance] for timing, chance in chances.items()]
-        return self.restore(job, "sample", as_tables(request.sampling) | {"timings": timings})
+        return PathSearch(self, job, request.sampling, chances, levels)
 
     def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
-        sampling = SamplingOptions(**{key: value for key, value in options.items() if key != "timings"})
+        sampling = SamplingOptions(options["iterations"], options["seconds"], options["chains"])
         chances = {Timing(inertia, substeps): chance for inertia, substeps, chance in options["timings"]}
-        return PathSearch(self, job, sampling, chances)
+        levels = options["levels"] and LevelSampler.from_dict(options["levels"], job.problem.components)
+        return PathSearch(self, job, sampling, chances, levels)
 
     def state_estimator(
         self, posterior: Posterior, settings: Settings | None = None, most: int | None = None

@@ -31,7 +31,7 @@ class Focus(NamedTuple):
 
     @classmethod
     def even(cls, tries: NDArray[np.int32], rate: float = 1.0) -> "Focus":
-        return cls(rate * (tries == 0), rate * (tries > 0))
+        return cls(np.where(tries, 0.0, rate), np.where(tries, rate, 0.0))
 
 
 def focus_from(trace: Trace, layout: Layout) -> Focus:

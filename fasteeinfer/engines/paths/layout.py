@@ -4,7 +4,9 @@ A *row* here is one update of the network, so a step of the data takes `substeps
 component in one row, and its *law* says how likely it is to miss the value that its rule asks for.
 """
 
+from copy import copy
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +25,9 @@ BYTES_PER_SITE, BYTES_PER_ROW = 80, 800
 
 
 class Layout:
-    def __init__(self, problem: BooleanModel, data: Data, substeps: int = 1) -> None:
+    """Unless it is `whole`, components that reach no reading and no reward are `idle`: mere coins."""
+
+    def __init__(self, problem: BooleanModel, data: Data, substeps: int = 1, whole: bool = False) -> None:
         problem = fit_for(problem, substeps)
         self.problem, self.data, self.substeps, self.rules = problem, data, substeps, problem.rule_arrays
         lengths, d = np.diff(data.starts), len(problem.components)
@@ -41,8 +45,12 @@ class Layout:
         )
         self.tries, self.passes = tries(problem), passes(problem, self.rows)
         self._lay_out_actions()
-        self._lay_out_laws()
+        self.log_odds = np.zeros((d, self.rows), np.float32)
+        self.odds = np.ones((d, self.rows))
         self.read(problem)
+        self.idle = np.zeros(d, bool) if whole else ~self._reaching(np.count_nonzero(self.log_odds, axis=1) > 0)
+        self.weak = (np.abs(self.log_odds) < WEAK) & ~self.idle[:, None]
+        self._lay_out_laws()
         sources = self.rules.links[:, 0]
         self.readers = np.argsort(sources, kind="stable").astype(np.int32)
         self.first_reader = sources[self.readers].searchsorted(np.arange(d + 1)).astype(np.int32)
@@ -56,7 +64,8 @@ class Layout:
         links = self.rules.links[:, :2]
         links = links[(self.rules.output[links[:, 1]] >= 0) & (links[:, 0] != links[:, 1])]
         pairs = np.r_[np.insert(links[:, ::-1], 2, 1, axis=1), np.insert(links, 2, 0, axis=1)]
-        return np.asarray(pairs[(self.tries[pairs[:, 0]] > 0) & (self.rules.output[pairs[:, 0]] >= 0)])
+        has_unknowns = (self.tries > 0) & (self.rules.output >= 0)
+        return np.asarray(pairs[has_unknowns[pairs[:, 0]] & ~self.idle[pairs[:, :2]].any(1)])
 
     def read(self, problem: BooleanModel) -> None:
         """Takes in the readings, under this problem's measurement model."""
@@ -65,10 +74,23 @@ class Layout:
         with np.errstate(invalid="ignore"):
             log_odds = np.nan_to_num(densities[..., 1] - densities[..., 0]).clip(-SHARPEST, SHARPEST)
         self.log_density_off = float((densities.max(2) - np.maximum(log_odds, 0)).sum())
-        self.log_odds = np.zeros((len(problem.components), self.rows), np.float32)
         self.log_odds[:, self.sampled] = log_odds.T
-        self.weak = np.abs(self.log_odds) < WEAK
-        self.odds = np.exp(self.log_odds, dtype=np.float64)
+        np.exp(self.log_odds, out=self.odds, dtype=np.float64)
+
+    def with_own_readings(self) -> Self:
+        """A copy that can `read` while other chains use this one."""
+        twin = copy(self)
+        twin.log_odds, twin.odds = self.log_odds.copy(), self.odds.copy()
+        return twin
+
+    def _reaching(self, read: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """[component]: whether it can affect one of these, or the reward."""
+        expert, (sources, targets) = self.problem.expert, self.rules.links[self.rules.links[:, 0] >= 0, :2].T
+        goals = expert.goals if expert else ()
+        read[[source for goal in goals for term in goal.reward for source in term.sources]] = True
+        while (new := sources[read[targets] & ~read[sources]]).size:
+            read[new] = True
+        return read
 
     def _lay_out_actions(self) -> None:
         followed = self.data.followed()
@@ -102,9 +124,11 @@ class Layout:
         self.laws = np.full((len(last), self.rows), BETWEEN, np.int32)
         self.laws[:, self.sampled] = np.array(last)[:, None]
         self.laws[:, self.firsts] = np.array(first)[self.design[self.firsts]].T
+        if self.idle.any():
+            self.laws[self.idle] = law(False, 0.5)
         self.follows = np.array([True, True, *(follows for follows, _ in fixed)])
         self.fixed_misses = np.array([miss for _, miss in fixed])
-        self.last_laws = np.array(last)
+        self.last_laws = np.where(self.idle, self.laws[:, 0], last)
 
     def misses(self, dynamics: Floats, heat: float = 0.0) -> Floats:
         """[law, does the rule ask for a change, case], from each case's noise and inertia [2, case].

@@ -22,7 +22,7 @@ INERTIA_GRID, MARGIN = np.r_[0.001, 0.002, 0.005, np.arange(1, 100) / 100], 0.07
 def timing_prior(problem: BooleanModel, method: Method) -> dict[Timing, float]:
     """Of the timings that the problem states, and of those that it leaves out if the method infers them."""
     listed = {problem.unknowns[axis].kind: problem.unknowns[axis] for axis in shared_axes(problem)}
-    averaged = method.likelihood in ("robust", "conventional")
+    averaged = not method.is_literal
     prior: dict[Timing, float] = {}
     for stated, (changes, chance) in product(
         problem.timings, (averaged and problem.open_timings) or [({}, 1.0)]

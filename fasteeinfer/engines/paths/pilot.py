@@ -5,6 +5,8 @@ evidence that a filter with independent components finds, under rules that were 
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +15,10 @@ from fasteeinfer.core.job import Job
 from fasteeinfer.engines.paths.annealing import anneal
 from fasteeinfer.engines.paths.cost import walk_seconds
 from fasteeinfer.engines.paths.layout import Layout
+from fasteeinfer.engines.paths.levels import LevelSampler
 from fasteeinfer.engines.paths.parameters import Parameters
 from fasteeinfer.engines.paths.walkers import Sweeper, shares_on
+from fasteeinfer.measurement.scale import mixture_log_densities
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.models.boolean.rule_arrays import LANES
 from fasteeinfer.models.boolean.timing import Timing
@@ -26,6 +30,7 @@ from fasteeinfer.utils.resources import over_ranges
 SWEEPS, ROUNDS, SWEEPS_PER_ROUND = 30, 8, 3
 FILTERED = 4  # walkers, for each timing
 CONVINCING = 2.3  # the gain at which the network may split what the readings alone left flat
+BY_CHANCE = 8.0  # the gain that the best of many networks can find in noise
 WORTH_SAMPLING = 0.02  # the chance of a number of substeps
 FEWEST_ROWS, MOST_ROWS = 30, 2_000  # that timings are compared on
 USUAL_SECONDS = 20.0  # the most that comparing them should take
@@ -57,7 +62,7 @@ class _Trial:
         return found
 
     def timing_shares(self) -> dict[Timing, float]:
-        """Of the walkers. If they differ, they get longer to drift from the inertias that they started with."""
+        """Of the walkers. If they differ, they get longer to drift from their first inertias."""
         sweeper, parameters = self._sweeper, self._sweeper.parameters
         for number in range(SWEEPS):
             if np.ptp(parameters.timing[sweeper.now.point]):
@@ -65,8 +70,8 @@ class _Trial:
         counts = np.bincount(parameters.timing[sweeper.now.point], minlength=len(parameters.timings))
         return dict(zip(parameters.timings, (counts / LANES).tolist(), strict=True))
 
-    def refit(self, given: BooleanModel, alike: bool) -> None:
-        """Monte Carlo EM for the measurement parameters that `given` leaves out."""
+    def refit(self, given: BooleanModel, alike: bool) -> float:
+        """Monte Carlo EM for the measurement parameters that `given` leaves out. Returns the log evidence."""
         layout = self._sweeper.layout
         for _ in range(ROUNDS):
             on = np.zeros(layout.data.values.shape)
@@ -75,32 +80,66 @@ class _Trial:
                 on += shares_on(self._sweeper.now.states[:, layout.sampled]).T / SWEEPS_PER_ROUND
             self.problem = given.with_parameters({}, given.observation.fit(layout.data, on, alike))
             layout.read(self.problem)
-            self._sweeper = Sweeper(layout, self._sweeper.parameters, self._sweeper.now)
+        return max(self.log_evidence().values())
+
+
+class Pilot(NamedTuple):
+    problem: BooleanModel  # with measurement parameters to start from
+    chances: dict[Timing, float]  # of the timings to start from
+    levels: LevelSampler | None = None
 
 
 def pilot(
     given: BooleanModel, job: Job, prior: Mapping[Timing, float], threads: int, budget: Budget, tick: Tick
-) -> tuple[BooleanModel, dict[Timing, float]]:
-    """The problem with its measurement parameters filled in, and the chances of the timings to start from."""
+) -> Pilot:
     data, budget = job.data, budget.share(0.3, 0.3)
     first, chances = given.with_parameters({}, given.observation.fit(data)), dict(prior)
     if len(prior) > 1:
         chances = _timing_chances(first, job, prior, threads, min(USUAL_SECONDS, budget.left / 2))
     tick(0.5)
-    best = max(chances, key=chances.__getitem__)
+    if given.observation.complete:
+        return Pilot(first, chances)
+    best, alike = max(chances, key=chances.__getitem__), False
     seconds = (SWEEPS + ROUNDS * SWEEPS_PER_ROUND) * walk_seconds(given, len(data) * best.substeps)
-    if given.observation.complete or seconds > budget.left:
-        return first, chances
-    trial = _Trial(first, data, {best: 1.0}, best.substeps, job.seed)
-    trial.refit(given, alike=False)
+    flat = _with_one_level(given, data)
+    # The readings' own mixture fits how often each component is on, which gains a little by chance.
+    is_plain = flat is None or _gain(first, _mixture_evidence(first, data), flat, data) > len(
+        given.components
+    )
+    if (is_plain and not first.observation.flat) or 2 * seconds > budget.left:
+        return Pilot(first, chances, LevelSampler(given.observation, alike))
     # Levels that overlap, or of which one is rare, may show only through the network.
-    if first.observation.flat and seconds < budget.left:
-        alike = given.with_parameters({}, given.observation.fit(data, alike=True))
-        if alike.observation.flat != first.observation.flat:
-            other = _Trial(alike, data, {best: 1.0}, best.substeps, job.seed)
-            other.refit(given, alike=True)
-            trial = other if other.log_evidence()[best] > trial.log_evidence()[best] + CONVINCING else trial
-    return trial.problem, chances
+    trial = _Trial(first, data, {best: 1.0}, best.substeps, job.seed)
+    log_evidence = trial.refit(given, alike=False)
+    shared = given.with_parameters({}, given.observation.fit(data, alike=True))
+    if shared.observation.flat != first.observation.flat:
+        other = _Trial(shared, data, {best: 1.0}, best.substeps, job.seed)
+        if (found := other.refit(given, alike=True)) > log_evidence + CONVINCING:
+            trial, log_evidence, alike = other, found, True
+    if flat is not None and not is_plain and _gain(trial.problem, log_evidence, flat, data) < 0:
+        return Pilot(flat, _normalised(prior))
+    return Pilot(trial.problem, chances, LevelSampler(given.observation, alike))
+
+
+def _with_one_level(given: BooleanModel, data: Data) -> BooleanModel | None:
+    """With every component flat; None if the problem says that some are not."""
+    if not np.isnan(given.observation.values.get("shift", 0.0)).all() or data.labels is not None:
+        return None
+    measured = np.compress(~np.isnan(data.values).all(0), given.components).tolist()
+    fitted = given.observation.fit(data, np.full(data.values.shape, 0.5))
+    return given.with_parameters({}, replace(fitted, flat=tuple(measured)))
+
+
+def _mixture_evidence(problem: BooleanModel, data: Data) -> float:
+    return float(mixture_log_densities(problem.observation, data, ~np.isnan(data.values)).sum())
+
+
+def _gain(problem: BooleanModel, log_evidence: float, flat: BooleanModel, data: Data) -> float:
+    """Over one level for each component, less what noise alone would give to a search for two."""
+    shifts = problem.observation.values["shift"]
+    return (
+        log_evidence - _mixture_evidence(flat, data) - BY_CHANCE - CONVINCING * len(set(shifts[shifts > 0]))
+    )
 
 
 def _timing_chances(

@@ -1,7 +1,7 @@
 """Chains of walkers on hidden paths, and the posterior that they agree on."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,19 +12,18 @@ from fasteeinfer.core.job import Job, SamplingOptions
 from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Summary
 from fasteeinfer.core.protocols import Engine
 from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.paths.annealing import sound_parents, warm
+from fasteeinfer.engines.paths.chain import PathChain, PathState, PathTarget
 from fasteeinfer.engines.paths.choices import ExpertChoices
 from fasteeinfer.engines.paths.cost import pace, sweep_seconds
-from fasteeinfer.engines.paths.focus import Focus, focus_from
 from fasteeinfer.engines.paths.layout import Layout
+from fasteeinfer.engines.paths.levels import LevelSampler, with_levels
 from fasteeinfer.engines.paths.parameters import Parameters, likely_options, timing_prior
 from fasteeinfer.engines.paths.pilot import by_substeps
-from fasteeinfer.engines.paths.walkers import Sweeper, Walkers
 from fasteeinfer.inference.attribution import no_experimenter_tables
 from fasteeinfer.inference.lookahead import AccountSampler
 from fasteeinfer.inference.resampling import thinned
 from fasteeinfer.inference.sampling import trace
-from fasteeinfer.inference.sampling.chains import ChainSearch, RunState
+from fasteeinfer.inference.sampling.chains import ChainSearch
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.rule_arrays import LANES
 from fasteeinfer.models.boolean.timing import Timing
@@ -37,40 +36,27 @@ COUNTED = (
 )
 
 
-@dataclass(frozen=True)
-class PathState(RunState):
-    walkers: dict[str, Walkers]  # by `PathTarget.key`
-
-
-@dataclass(frozen=True, eq=False)
-class PathTarget:
-    """What one set of walkers samples: under one likelihood, with one number of substeps."""
-
-    name: str
-    weight: float  # among those of its name
-    layout: Layout
-    parameters: Parameters
-    choices: ExpertChoices | None
-
-    @property
-    def key(self) -> str:
-        return f"{self.name} {self.layout.substeps}"
-
-
 class PathSearch(ChainSearch[PathState]):
     """After the unknowns' values, traces hold the `timings`; and draws hold a timing and a level of noise."""
 
     state_type = PathState
 
     def __init__(
-        self, engine: Engine, job: Job, sampling: SamplingOptions, chances: Mapping[Timing, float]
+        self,
+        engine: Engine,
+        job: Job,
+        sampling: SamplingOptions,
+        chances: Mapping[Timing, float],
+        levels: LevelSampler | None,
     ) -> None:
+        self.levels = levels
         self.problem, self.chances, self.timings = require_network(job.problem), chances, list(chances)
         self._seconds = sum(sweep_seconds(job, substeps) for substeps in by_substeps(chances))
         super().__init__(engine, job, pace(job, self._seconds), sampling)
 
     def options(self) -> dict[str, Any]:
-        return super().options() | {"timings": [[*timing, chance] for timing, chance in self.chances.items()]}
+        timings = [[*timing, chance] for timing, chance in self.chances.items()]
+        return super().options() | {"timings": timings, "levels": self.levels and self.levels.to_dict()}
 
     def iteration_seconds(self, warmth: float) -> float:
         return self._seconds
@@ -92,8 +78,9 @@ class PathSearch(ChainSearch[PathState]):
                 populations.append(PathTarget(name, weight, layout, parameters, scored))
         return populations
 
-    def chain(self, part: int, threads: int, tick: Tick) -> "_Chain":
-        return _Chain(self, part)
+    def chain(self, part: int, threads: int, tick: Tick) -> PathChain:
+        stream = self.job.seed % 2**64, part
+        return PathChain(self.populations, self.timings, self.levels, stream)
 
     def conclude(self, states: Sequence[PathState], threads: int) -> Posterior:
         agreements, problem = self.agreements(states), self.problem
@@ -124,6 +111,9 @@ class PathSearch(ChainSearch[PathState]):
             options = likely_options(problem, chances)
             tables["timing"] = [option | {"probability": chance} for option, chance in options]
             network |= options[0][0]
+        if self.levels is not None:
+            means = trace.Agreement.of([state.traces["levels"] for state in states], 1).chances
+            problem = with_levels(problem, means.reshape(-1, len(problem.components)))
         kept = thinned(len(drawn), KEPT_DRAWS)
         draws = {"settings": trace.compact(settings[kept]), "noise": noise[kept], "timing": timings[kept]}
         diagnostics = self.diagnostics(states, COUNTED)
@@ -150,78 +140,6 @@ class PathSearch(ChainSearch[PathState]):
                 f"{data.where(int(row))}: no sampled network can give {data.columns[column]} the value "
                 "that the data make certain. Check its label or reading, and the holds; or allow some noise"
             )
-
-
-class _Chain:
-    def __init__(self, search: PathSearch, part: int) -> None:
-        self._search, self._stream = search, (search.job.seed % 2**64, part)
-        self._sweepers: dict[str, Sweeper] = {}
-        self._foci: dict[tuple[str, int], Focus] = {}
-
-    def _random(self, iteration: int) -> np.random.Generator:
-        """A stream for each iteration, so that a state need not hold one."""
-        return np.random.default_rng([*self._stream, iteration, 1])
-
-    def start(self) -> PathState:
-        search, rng = self._search, self._random(0)
-        for each in search.populations:
-            settings = search.problem.draw_settings(LANES, rng)
-            self._sweepers[each.key] = Sweeper.start(
-                each.layout, each.parameters, settings, rng, each.choices
-            )
-        traces = {name: trace.Trace() for name in (*search.pace.names, "accounts")}
-        return PathState({key: sweeper.now for key, sweeper in self._sweepers.items()}, traces=traces)
-
-    def iterate(self, state: PathState, warmth: float) -> PathState:
-        iteration, sweepers = state.iteration + 1, self._sweepers
-        rng = self._random(iteration)
-        for each in self._search.populations:
-            if each.key not in sweepers:
-                sweepers[each.key] = Sweeper(
-                    each.layout, each.parameters, state.walkers[each.key], each.choices
-                )
-            if state.warmth < 1 == warmth:
-                parents = sound_parents(sweepers[each.key].log_fits(), rng)
-                sweepers[each.key] = Sweeper(
-                    each.layout, each.parameters, sweepers[each.key].now.copied_from(parents), each.choices
-                )
-            focus = self._focus(each, state.traces[each.name])
-            warm(sweepers[each.key], iteration, state.warmth, warmth, rng, focus)
-        walkers = {key: sweeper.now for key, sweeper in sweepers.items()}
-        traces = self._recorded(state.traces, walkers, rng) if warmth == 1 else state.traces
-        return replace(state, iteration=iteration, warmth=warmth, walkers=walkers, traces=traces)
-
-    def _focus(self, population: PathTarget, kept: trace.Trace) -> Focus:
-        key = population.key, max(kept.starts, default=0)
-        if key not in self._foci:
-            self._foci[key] = focus_from(kept, population.layout)
-        return self._foci[key]
-
-    def _recorded(
-        self, traces: dict[str, trace.Trace], walkers: dict[str, Walkers], rng: np.random.Generator
-    ) -> dict[str, trace.Trace]:
-        search, lanes, traces = self._search, np.arange(LANES), dict(traces)
-        firsts = search.problem.rule_arrays.first_value
-        for name in search.pace.names:
-            own, draws = [each for each in search.populations if each.name == name], []
-            shares = np.zeros((LANES, firsts[-1] + len(search.timings)))
-            for each in own:
-                now, parameters = walkers[each.key], each.parameters
-                timing = search.timings.index(parameters.timings[0]) + parameters.timing[now.point]
-                draws.append(np.column_stack([now.settings, timing, parameters.level[now.point]]))
-                shares[lanes[:, None], firsts + draws[-1][:, :-1]] += each.weight
-            picked = np.cumsum([each.weight for each in own[:-1]]).searchsorted(rng.random(LANES))
-            traces[name] = trace.extended(traces[name], np.array(draws)[picked, lanes], shares)
-        if search.accounts is not None:
-            chances = sum(
-                each.weight * found
-                for each in search.populations
-                if (found := walkers[each.key].explanations) is not None
-            )
-            traces["accounts"] = trace.extended(
-                traces["accounts"], np.zeros((1, 0), np.int32), np.atleast_2d(chances)
-            )
-        return traces
 
 
 def _leaders(problem: BooleanModel, settings: Settings) -> tuple[Ranked, Ranked]:

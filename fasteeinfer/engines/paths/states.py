@@ -44,7 +44,7 @@ class PathEstimator(StateEstimator):
     @cached_property
     def sweeper(self) -> Sweeper:
         job, timing = self._posterior.job, timing_of(self._network, self.settings[0].tolist())
-        layout = Layout(self._network, self.data, timing.substeps)
+        layout = Layout(self._network, self.data, timing.substeps, whole=True)
         parameters, choices = Parameters(layout, {timing: 1.0}, {timing: 1.0}), None
         if "expert" in self.accounts.values():
             choices = ExpertChoices(layout, AccountSampler(job), parameters.inert)

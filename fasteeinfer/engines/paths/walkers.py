@@ -150,13 +150,14 @@ class Sweeper:
             self._refresh_expert(power, rng, draw=self._now.goal is None, experts_only=True)
         free = misses[layout.last_laws, 0].min(1) >= LEAST_MISS
         focus = Focus(*(layout.passes * rates for rates in focus or Focus.even(layout.tries)))
+        focus.paths[layout.idle] = 0
         self._redraw_blocks(focus, free, rng)
         if heat <= COOL:
             # Where a rule's path can be summed out, one of its cascades a pass is enough.
             rates = np.where(free & (layout.substeps == 1), focus.rules.clip(0, layout.passes), focus.rules)
             self._cascades.run(
                 self._cascade_starts(focus.paths + focus.rules, free, rng),
-                rng.permutation(_repeated(rates * (self._tries > 0), rng)),
+                rng.permutation(_repeated(rates * (self._tries > 0) * ~layout.idle, rng)),
                 np.tile(layout.unrecorded, layout.passes),
                 GIVE_UP,
                 1 / GIVE_UP if warmth == 1 else np.inf,

@@ -91,7 +91,7 @@ def _constants(
     # Between substeps a held component follows its rule.
     constants = {c: on for c, on in condition.holds.items() if problem.substeps == 1 or c in problem.inputs}
     chances, ruled_out = initial_chances(problem, condition), (densities[rows] == -np.inf).any(0)
-    for component in set(problem.inputs) - constants.keys():
+    for component in set(problem.steady_inputs) - constants.keys():
         if any(component in action.flip for action in actions):
             continue
         held = {action.holds[component] for action in actions if component in action.holds}

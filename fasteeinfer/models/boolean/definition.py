@@ -43,6 +43,11 @@ class NetworkDefinition(NetworkTables):
         self.initial = np.array([initial.get(index, 0.5) for index in range(len(self.components))])
 
     @property
+    def steady_inputs(self) -> list[int]:
+        """Those that only an action can change."""
+        return [index for index in self.inputs if index not in self._driver_flips]
+
+    @property
     def inertia(self) -> float:
         """The largest, if candidates differ; 0 if it is left out."""
         return max(timing.inertia for timing in self.timings)
@@ -53,8 +58,8 @@ class NetworkDefinition(NetworkTables):
         return max(timing.substeps for timing in self.timings)
 
     def flip_probabilities(self, level: float, inertia: float = 0.0) -> NDArray[np.float64]:
-        """Each component's noise. Inputs have none, and a driver's is its chance of being on,
-        or of switching if it persists.
+        """Each component's noise. An input's is its `switching`, if it has one. A driver's is its chance of
+        being on, or of switching if it persists.
 
         With inertia a second set follows, for the steps at which a component's rule asks for a change.
         """

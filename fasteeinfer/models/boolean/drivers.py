@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.core.data import Data
+from fasteeinfer.core.data import UNRECORDED, Data
 from fasteeinfer.models.boolean.definition import NetworkDefinition
+from fasteeinfer.models.boolean.switching import likeliest_rate
 from fasteeinfer.utils.logspace import Floats
 
 CONVINCING = 4.0  # the gain in log-likelihood at which a driver is no longer a fair coin
 EVER_ON = 1.35  # the gain over "always off" that noise passes about one time in twenty
 MOST_GAPS = 0.1  # the share of its readings that a driver may lack and still be drawn afresh
-SWITCHING = np.geomspace(0.002, 0.5, 25)  # the chances a step that are tried
-USUAL_SWITCHING = 0.05  # the centre of a wide log-normal prior
 FRESH = 0.35  # a driver that switches more often than this might as well be drawn afresh
-CLEAR = 30.0  # log-odds
+CLEAR, TRUSTED = 30.0, 4.0  # log-odds; and the most that one reading of an input, perhaps wild, counts for
+PLAINLY_CHANGES = 12.0  # the gain in log-likelihood at which inputs no longer keep their values
 ITERATIONS = 20
 
 
@@ -33,6 +33,7 @@ class DriverRoles:
     prevalence: dict[str, float] = field(default_factory=dict)
     silent: list[str] = field(default_factory=list)
     switching: dict[str, float] = field(default_factory=dict)
+    changing: dict[str, float] = field(default_factory=dict)  # the `switching` of inputs
 
     def merged_into(self, table: dict[str, Any]) -> dict[str, Any]:
         """The keys that change."""
@@ -43,7 +44,7 @@ class DriverRoles:
         biases = dict.fromkeys(self.off_by_default, 0.0)
         for key, numbers in (
             ("prevalence", self.prevalence),
-            ("switching", self.switching),
+            ("switching", self.switching | self.changing),
             ("bias", biases),
         ):
             if numbers:
@@ -55,18 +56,25 @@ class DriverRoles:
             (self.added, "With no rule of their own, these are drivers, known only by their readings"),
             (self.silent, "These drivers were never measured or never seen, so their edges keep the prior"),
             (list(self.switching), "These drivers lack many readings, and tend to persist through the gaps"),
+            (list(self.changing), "The readings show inputs changing with no action, so these may switch"),
         )
         return tuple(f"{sentence}: {', '.join(names)}." for names, sentence in groups if names)
 
 
-def driver_roles(problem: NetworkDefinition, data: Data, table: dict[str, Any]) -> DriverRoles:
-    """Of the drivers and ruleless components for which the `[network]` table settles none."""
+def driver_roles(
+    problem: NetworkDefinition, data: Data, table: dict[str, Any], inputs: list[int]
+) -> DriverRoles:
+    """Of these inputs, and of the drivers and ruleless components that the `[network]` table leaves open."""
     observation, roles = problem.observation.fit(data), DriverRoles()
     log_odds = np.diff(np.maximum(observation.log_density(data, 0, len(data)), -1e100))[..., 0]
     seen = ~np.isnan(data.values) & ~problem.observation.doubtful_levels(data)
     if data.labels is not None:
         log_odds = np.where(data.labels < 0, log_odds, CLEAR * (2 * data.labels - 1))
         seen |= data.labels >= 0
+    if read := [index for index in inputs if seen[:, index].any()]:
+        rate, gain = _switching(problem, data, np.where(seen, log_odds.clip(-TRUSTED, TRUSTED), 0), read)
+        if gain > PLAINLY_CHANGES:
+            roles.changing = {problem.components[index]: rate for index in inputs}
     settled = {*table.get("prevalence", ()), *table.get("silent", ())}
     for index in sorted(problem.drivers + problem.ruleless):
         name, free = problem.components[index], ~_held(problem, data, index)
@@ -90,9 +98,11 @@ def driver_roles(problem: NetworkDefinition, data: Data, table: dict[str, Any]) 
         is_biased = gain - np.log((1 + odds[shown]) / 2).sum() > CONVINCING
         if is_biased and gain < EVER_ON and free.all():
             roles.silent.append(name)
-        elif _has_gaps(data, seen[:, index] | ~free) and (rate := _switching(data, odds, shown)) < FRESH:
-            roles.switching[name] = float(f"{rate:.2g}")
-            continue
+        elif _has_gaps(data, seen[:, index] | ~free):
+            rate, _ = _switching(problem, data, np.where(seen, log_odds.clip(-CLEAR, CLEAR), 0), [index])
+            if rate < FRESH:
+                roles.switching[name] = rate
+                continue
         if is_biased:
             roles.prevalence[name] = float(f"{share:.3g}")
     return roles
@@ -129,11 +139,15 @@ def _has_gaps(data: Data, known: NDArray[np.bool_]) -> bool:
     return bool((inner & ~known).sum() > MOST_GAPS * inner.sum())
 
 
-def _switching(data: Data, odds: Floats, shown: NDArray[np.bool_]) -> float:
-    """The chance a step, from the likelihoods of each reading and the next in its trajectory."""
-    rows = np.flatnonzero(shown)
-    signs = (odds[rows] - 1) / (odds[rows] + 1)
-    paired = np.diff(np.searchsorted(data.starts, rows, side="right")) == 0
-    agreement, gaps = (signs[:-1] * signs[1:])[paired], np.diff(rows)[paired]
-    fits = np.array([np.log1p((1 - 2 * rate) ** gaps * agreement).sum() for rate in SWITCHING])
-    return float(SWITCHING[np.argmax(fits - np.log(SWITCHING / USUAL_SWITCHING) ** 2 / 8)])
+def _switching(
+    problem: NetworkDefinition, data: Data, log_odds: Floats, indices: list[int]
+) -> tuple[float, float]:
+    """`likeliest_rate`, in the steps where no action or condition may have set them."""
+    fresh = []
+    for index in indices:
+        setting = [
+            number for number, action in enumerate(problem.actions) if index in (*action.flip, *action.holds)
+        ]
+        is_set = np.isin(data.actions, [*setting, UNRECORDED] if setting else [])
+        fresh.append(np.roll(is_set | ~data.followed(), 1) | _held(problem, data, index))
+    return likeliest_rate(log_odds.T[indices], np.array(fresh))

@@ -136,13 +136,14 @@ class BooleanModel(NetworkDefinition):
     def suspects(self, data: Data) -> Suspects:
         return Suspects(data, self.observation.suspect_cells(data), self.observation.tail_shares > 0)
 
-    def adapted_to(self, data: Data) -> tuple[Self, tuple[str, ...]]:
+    def adapted_to(self, data: Data, literal: bool = False) -> tuple[Self, tuple[str, ...]]:
         if not self._tables.get("observation") and needs_logs(self.observation, data):
-            problem, notes = self.replace(observation={"model": "lognormal"}).adapted_to(data)
+            problem, notes = self.replace(observation={"model": "lognormal"}).adapted_to(data, literal)
             return problem, (LOG_SCALE, *notes)
-        if not (self.drivers or self.ruleless):
+        inputs = [] if literal else self.steady_inputs
+        if not (self.drivers or self.ruleless or (inputs and not np.isnan(data.values[:, inputs]).all())):
             return self, ()
-        roles = driver_roles(self, data, self._network_table)
+        roles = driver_roles(self, data, self._network_table, inputs)
         changes = roles.merged_into(self._network_table)
         return self.replace(network=changes) if changes else self, roles.notes()
 

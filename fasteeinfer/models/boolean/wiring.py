@@ -37,7 +37,8 @@ class Wiring:
         drivers = indices_of(table.drivers, components, "[network] drivers")
         require_distinct([*table.inputs, *table.drivers], "[network] inputs and drivers")
         for key in ("prevalence", "switching", "silent"):
-            if others := [name for name in getattr(table, key) if name not in table.drivers]:
+            allowed = table.drivers + (table.inputs if key == "switching" else [])
+            if others := [name for name in getattr(table, key) if name not in allowed]:
                 raise InputError(f"[network] {key}: {others[0]} is not among the `drivers`")
         for key in ("weights", "bias", "tie", "rules"):
             if isinstance(entries := getattr(table, key), dict):

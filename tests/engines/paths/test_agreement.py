@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import fasteeinfer as fe
+from fasteeinfer.engines.paths import chain
+from fasteeinfer.engines.paths.focus import Focus
 
 pytestmark = pytest.mark.filterwarnings("ignore::fasteeinfer.ConvergenceWarning")  # the runs are kept short
 
@@ -49,6 +51,14 @@ CASES = {
     "inertia and substeps": {"network": {"inertia": 0.4, "substeps": 2}},
     "a driver": {"network": {"inputs": [], "drivers": ["U"]}},
     "an open rule": {"network": OPEN | {"weights": {"D": {"C": 1}}, "max_in_degree": 2}},
+    "an input that switches": {"network": {"switching": {"U": 0.2}}},
+    "a rule that reaches no reading": {
+        "data": {"unmeasured": ["A", "D", "E"]},
+        "network": {
+            "edges": TABLES["network"]["edges"][2:],
+            "rules": TABLES["network"]["rules"] | {"A": "U"},
+        },
+    },
     "an expert": {"expert": EXPERT},
     "a softmax expert": {"expert": EXPERT | {"policy": "softmax", "confidence": 3}},
     "an expert of unknown mind": {"expert": EXPERT | {"horizon": [1, 3], "confidence": None}},
@@ -95,3 +105,38 @@ def test_smoothed_states_are_the_exact_ones():
     problem, data = simulated({})
     exact, paths = (result.states([7]) for result in both(problem, data, "conventional"))
     assert paths.smoothed.to_numpy() == pytest.approx(exact.smoothed.to_numpy(), abs=0.05)
+
+
+@pytest.mark.parametrize("case", ["a hidden chain", "inertia", "a softmax expert"])
+def test_rules_that_move_only_in_pairs_have_the_exact_posterior(case, monkeypatch):
+    def pairs_only(_, layout):
+        everyone = np.ones(len(layout.tries))
+        return Focus(0.2 * everyone, 0 * everyone, np.full(len(layout.pairs), 0.3))
+
+    monkeypatch.setattr(chain, "focus_from", pairs_only)
+    problem, data = simulated(CASES[case])
+    assert_agree(*both(problem, data, "exact" if problem.expert else "conventional"))
+
+
+def test_a_level_that_is_left_out_is_averaged_over():
+    """Against a sum over a grid of shifts. The best single shift gives another answer."""
+    problem = fe.Problem(**TABLES).replace(observation={"sd": 1.3, "contamination": 0})
+    data = fe.simulate(problem, 12, 4, 3, conditions=["wild"] * 4)
+    shifts = np.arange(0.05, 3, 0.1)
+    results = [
+        fe.infer(
+            problem.replace(observation={"shift": dict.fromkeys("UABCE", 1) | {"D": shift}}), data, threads=1
+        )
+        for shift in shifts
+    ]
+    evidence = np.array([result.log_evidence for result in results])
+    weights = np.exp(evidence - evidence.max())
+    chances = np.array([result.unknowns.probability for result in results])
+    expected = weights @ chances / weights.sum()
+    opened = problem.replace(observation={"shift": dict.fromkeys("UABCE", 1)})
+    paths = fe.infer(opened, data, engine="paths", iterations=1200, chains=2, threads=1)
+    assert np.abs(chances[weights.argmax()] - expected).max() > 0.1
+    assert paths.unknowns.probability.to_numpy() == pytest.approx(expected, abs=0.05)
+    assert paths.problem.observation.values["shift"][4] == pytest.approx(
+        weights @ shifts / weights.sum(), abs=0.08
+    )

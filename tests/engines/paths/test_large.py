@@ -96,3 +96,14 @@ def test_what_paths_cannot_do_is_refused():
     with pytest.raises(fe.TooLargeError, match="too many rules"):
         fe.infer(opened, data, "exact", engine="paths")
     assert fe.infer(opened, data, iterations=2, chains=2).likelihood == "conventional"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_alone_leaves_the_prior(seed):
+    problem = ring(inertia=0)
+    data = fe.simulate(problem, 25, 4)
+    noise = np.random.default_rng(seed).normal(size=data.values.shape)
+    data = replace(data, values=np.where(np.isnan(data.values), np.nan, noise))
+    result = fe.infer(problem.replace(observation=None), data, engine="paths", **QUICK)
+    for marginal, unknown in zip(result.summary.log_marginals, problem.unknowns, strict=True):
+        assert np.exp(marginal) == pytest.approx(unknown.prior, abs=0.1)
