@@ -17,6 +17,7 @@ cdef class ExpertTerm:
     cdef const double[:, ::1] confidence  # [person, lane]
     cdef const double[:, ::1] dynamics  # [noise or inertia, lane]
     cdef Word[::1] deciding  # [person]: the lanes in which they are an expert
+    cdef Word[:, ::1] pursuing  # [goal, person]: those in which they have that goal
     cdef double[:, ::1] places, current, trial  # the last two are [row, lane]
     cdef double[:, :, :, ::1] values  # [goal, action, row, lane]: Q, as `refresh` found it
     cdef Word[::1] stale  # [row]
@@ -27,7 +28,7 @@ cdef class ExpertTerm:
         self.paths, self.inputs, self.gates, self.outputs = paths, choices.inputs, choices.gates, choices.outputs
         self.constants, self.person, self.ties, self.smooth = choices.constants, choices.person, choices.ties, choices.smooth
         self.reads_state, self.reads_rule, self.needs = choices.reads_state, choices.reads_rule, choices.needs
-        self.places = np.zeros((2 + len(self.inputs) + len(self.gates), LANES))
+        self.places = aligned_zeros(2 + len(self.inputs) + len(self.gates), LANES)
         self.places[1, :] = 1
         self.current, self.trial = np.zeros((2, paths.rows, LANES))
         self.values = np.zeros((*choices.outputs.shape, paths.rows, LANES))
@@ -36,13 +37,15 @@ cdef class ExpertTerm:
     def refresh(self, dynamics):
         """Q[goal, action, row, lane] on the paths as they are, up to a constant in each row."""
         cdef int row, lane, goal, action
+        cdef int rows[LANES]
+        cdef int lanes[LANES]
         self.dynamics = dynamics
         with nogil:
             for row in range(self.paths.rows):
                 if self.person[row] >= 0:
                     for lane in range(LANES):
-                        self.load(row, lane, lane, self.inputs.shape[0])
-                    run_gates(self.gates, self.gates.shape[0], &self.places[0, 0], 2 + self.inputs.shape[0], LANES)
+                        rows[lane], lanes[lane] = row, lane
+                    look_ahead(self, rows, lanes, LANES, self.inputs.shape[0], self.gates.shape[0])
                     for goal in range(self.outputs.shape[0]):
                         for action in range(self.outputs.shape[1]):
                             for lane in range(LANES):
@@ -53,7 +56,8 @@ cdef class ExpertTerm:
         """Sets each lane's account of each person. It follows `refresh`."""
         cdef int row, lane, action, mine
         self.goal, self.confidence, self.power = goal, confidence, power
-        self.deciding = ((goal >= 0) @ (1 << np.arange(LANES))).astype(np.uint32)
+        pursuing = (goal == np.arange(self.outputs.shape[0])[:, None, None]) @ (1 << np.arange(LANES))
+        self.pursuing, self.deciding = pursuing.astype(np.uint32), pursuing.sum(0).astype(np.uint32)
         with nogil:
             for row in range(self.paths.rows):
                 for lane in range(LANES if self.person[row] >= 0 else 0):
@@ -62,19 +66,6 @@ cdef class ExpertTerm:
                         for action in range(self.outputs.shape[1]):
                             self.places[self.outputs[mine, action], 0] = self.values[mine, action, row, lane]
                         self.current[row, lane] = self.log_choice(row, lane, 0)
-
-    cdef inline void load(self, int row, int lane, int case, int inputs) noexcept nogil:
-        cdef int place, kind, index
-        for place in range(inputs):
-            kind, index = self.inputs[place, 0], self.inputs[place, 1]
-            if kind == STATE:
-                self.places[2 + place, case] = <int>(self.paths.states[index, row] >> lane & 1)
-            elif kind == SETTING:
-                self.places[2 + place, case] = self.paths.rules.settings[lane, index] == self.inputs[place, 2]
-            elif kind == NOISE or kind == INERTIA:
-                self.places[2 + place, case] = self.dynamics[kind - NOISE, lane]
-            else:
-                self.places[2 + place, case] = self.constants[self.paths.design[row], place]
 
     cdef double log_choice(self, int row, int lane, int case) noexcept nogil:
         """Equations (6) and (7)."""
@@ -102,27 +93,26 @@ cdef class ExpertTerm:
         """Fills `trial` where it was touched in these lanes, and each lane's total `change`."""
         cdef int rows[LANES]
         cdef int lanes[LANES]
-        cdef int row, count = 0
+        cdef int row, goal, count = 0
         cdef Word left
         for row in range(LANES):
             self.change[row] = 0
-        for row in self.stale_rows:
-            left = self.stale[row] & among
-            while left:
-                rows[count], lanes[count], left = row, lowest(left), left & (left - 1)
-                self.load(row, lanes[count], count, self.needs[self.goal[self.person[row], lanes[count]], 0])
-                count += 1
-                if count == LANES:
-                    self.score_cases(rows, lanes, count)
-                    count = 0
-        if count:
-            self.score_cases(rows, lanes, count)
+        for goal in range(self.outputs.shape[0]):  # a short horizon needs far fewer gates
+            for row in self.stale_rows:
+                left = self.stale[row] & among & self.pursuing[goal, self.person[row]]
+                while left:
+                    rows[count], lanes[count], left = row, lowest(left), left & (left - 1)
+                    count += 1
+                    if count == LANES:
+                        self.score_cases(goal, rows, lanes, count)
+                        count = 0
+            if count:
+                self.score_cases(goal, rows, lanes, count)
+                count = 0
 
-    cdef void score_cases(self, const int* rows, const int* lanes, int count) noexcept nogil:
-        cdef int case, gates = 0
-        for case in range(count):
-            gates = max(gates, self.needs[self.goal[self.person[rows[case]], lanes[case]], 1])
-        run_gates(self.gates, gates, &self.places[0, 0], 2 + self.inputs.shape[0], count)
+    cdef void score_cases(self, int goal, const int* rows, const int* lanes, int count) noexcept nogil:
+        cdef int case
+        look_ahead(self, rows, lanes, count, self.needs[goal, 0], self.needs[goal, 1])
         for case in range(count):
             self.trial[rows[case], lanes[case]] = self.log_choice(rows[case], lanes[case], case)
             self.change[lanes[case]] += self.gain(rows[case], lanes[case])
@@ -139,3 +129,30 @@ cdef class ExpertTerm:
                 lane, left = lowest(left), left & (left - 1)
                 self.current[row, lane] = self.trial[row, lane]
         self.stale_rows.clear()
+
+
+cdef Vectorised look_ahead(ExpertTerm self, const int* rows, const int* lanes, int count, int inputs, int gates) noexcept nogil:
+    """Runs the first so many of the circuit's inputs and gates, for these cases."""
+    cdef int place, kind, index, value, case
+    cdef double* loaded
+    cdef const Word* states
+    for place in range(inputs):
+        kind, index, value = self.inputs[place, 0], self.inputs[place, 1], self.inputs[place, 2]
+        loaded = &self.places[2 + place, 0]
+        if kind == STATE:
+            states = &self.paths.states[index, 0]
+            for case in range(count):
+                loaded[case] = <int>(states[rows[case]] >> lanes[case] & 1)
+        elif kind == SETTING:
+            for case in range(count):
+                loaded[case] = self.paths.rules.settings[lanes[case], index] == value
+        elif kind == NOISE or kind == INERTIA:
+            for case in range(count):
+                loaded[case] = self.dynamics[kind - NOISE, lanes[case]]
+        else:
+            for case in range(count):
+                loaded[case] = self.constants[self.paths.design[rows[case]], place]
+    if count > 8:  # a width that is known unrolls the loops; the other cases hold old values, which do no harm
+        run_gates(self.gates, gates, &self.places[0, 0], 2 + self.inputs.shape[0], LANES)
+    else:
+        run_gates(self.gates, gates, &self.places[0, 0], 2 + self.inputs.shape[0], 8)

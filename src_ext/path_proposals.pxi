@@ -1,5 +1,9 @@
 # Changes to one target's rule, a lane at a time.
 
+cdef int FEW_SLOTS = 3  # a rule with no more is often redrawn whole
+cdef double POOLED_SHARE = 0.3  # of the other rules' proposals
+
+
 @cython.final
 cdef class RuleProposals:
     cdef Paths paths
@@ -72,14 +76,42 @@ cdef class RuleProposals:
         self.setting(lane, slot)[0] = setting
         return setting != self.kept[lane, slot]
 
+    cdef bint follow_pool(self, int lane) noexcept nogil:
+        """Where two earlier walkers differed, goes from the first's settings to the second's, if it has the first's.
+
+        This crosses between rules that differ in too many places for the other steps. The pair in the other order undoes it.
+        """
+        cdef const int32_t* start = &self.paths.pool[<int>(self.paths.uniform() * self.paths.pool.shape[0]), 0]
+        cdef const int32_t* end = &self.paths.pool[<int>(self.paths.uniform() * self.paths.pool.shape[0]), 0]
+        cdef const int32_t* slots = &self.rules.slots[self.first]
+        cdef int slot, unknown, differences = 0
+        cdef double odds = 1
+        for slot in range(self.count):
+            unknown = slots[slot]
+            if start[unknown] != end[unknown]:
+                if start[unknown] != self.kept[lane, slot]:
+                    return False
+                differences += 1
+                odds *= self.rules.prior[self.value(slot, end[unknown])] / self.rules.prior[self.value(slot, start[unknown])]
+        if not differences or self.paths.uniform() >= odds:
+            return False
+        for slot in range(self.count):
+            if start[slots[slot]] != end[slots[slot]]:
+                self.setting(lane, slot)[0] = end[slots[slot]]
+        return True
+
     cdef bint vary(self, int lane) noexcept nogil:
         """A step that is reversible under the prior. Returns whether it changed the lane's settings."""
         cdef int one = <int>(self.paths.uniform() * self.count), two = <int>(self.paths.uniform() * self.count)
         cdef int slot, mine, theirs, degree = 0, top = self.size(one) - 1, bias = self.count - 1
         cdef double kind = self.paths.uniform()
         cdef const double* prior = &self.rules.prior[0]
-        cdef bint changed = False, whole = self.paths.uniform() < (0.5 if self.count <= 3 else 0.02)
-        if whole:
+        cdef bint changed = False, whole = self.paths.uniform() < (0.5 if self.count <= FEW_SLOTS else 0.02)
+        if self.count > FEW_SLOTS and self.paths.pool.shape[0] and self.paths.uniform() < POOLED_SHARE:
+            changed = whole = self.follow_pool(lane)
+            if not changed:
+                return False
+        elif whole:
             for slot in range(self.count):
                 changed |= self.redraw(lane, slot)
         elif kind < 0.6 or one == two or self.size(two) != top + 1:  # one regulator, or two

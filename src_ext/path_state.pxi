@@ -44,6 +44,7 @@ cdef class Paths:
     cdef const uint8_t[:, :, ::1] effects  # [design, action, component]
     cdef const double[:, ::1] odds  # [component, row]: of the reading, on against off
     cdef const float[:, ::1] log_odds
+    cdef public const int32_t[:, ::1] pool  # [walker, unknown]: earlier settings, which guide proposals
     cdef vector[Site] sites
     cdef vector[Law] laws
 
@@ -56,7 +57,7 @@ cdef class Paths:
         self.cause, self.design, self.acted_on = layout.cause, layout.design, layout.acted_on
         self.first_reader, self.readers, self.effects = layout.first_reader, layout.readers, layout.effects
         self.odds, self.log_odds = layout.odds, layout.log_odds
-        self.outputs = np.zeros_like(states)
+        self.outputs, self.pool = np.zeros_like(states), np.zeros((0, 0), np.int32)
         self.sites.resize(states.size)
         self.laws.resize(len(layout.follows))
         for row, follows in enumerate(layout.follows):

@@ -5,6 +5,8 @@ from libc.math cimport M_LN2, exp, fabsf, log, logf
 from libc.string cimport memcpy
 from libcpp.vector cimport vector
 
+from fasteeinfer.utils.resources import aligned_zeros
+
 include "vectorised.pxi"
 include "rules.pxi"
 include "circuit.pxi"

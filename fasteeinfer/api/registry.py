@@ -3,6 +3,7 @@
 Each is imported on first use, so that a small job loads only what it needs.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
@@ -11,7 +12,7 @@ from typing import Any, cast
 from fasteeinfer.core.job import Request
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.protocols import Engine, Search
-from fasteeinfer.utils.errors import DeclinedError
+from fasteeinfer.utils.errors import DeclinedError, InputError
 from fasteeinfer.utils.progress import Tick
 from fasteeinfer.utils.validation import one_of
 
@@ -43,13 +44,15 @@ def engine_named(name: str) -> Engine:
     return cast(Engine, _load(ENGINES[name][0])())
 
 
-def choose_engine(request: Request) -> Engine:
+def choose_engine(request: Request, declined: Mapping[str, InputError] = {}) -> Engine:
     """The first that is plainly best, or else the one that should be quickest."""
-    able, refusals = [], []
+    able, refusals = [], list(declined.values())
     names = [name for name, (_, kinds) in ENGINES.items() if request.job.problem.kind in kinds]
     if request.engine is not None:
         one_of(request.engine, tuple(names), "engine")
     for engine in map(engine_named, names if request.engine is None else [request.engine]):
+        if engine.name in declined:
+            continue
         if (refusal := engine.refusal(request)) is not None:
             refusals.append(refusal)
         elif engine.is_plainly_best(request):
@@ -66,10 +69,11 @@ def choose_engine(request: Request) -> Engine:
 
 
 def plan_search(request: Request, engine: Engine | None, tick: Tick) -> Search[Any]:
-    """By this engine or the chosen one; and by the hidden-path engine if that declines."""
-    try:
-        return (engine or choose_engine(request)).plan(request, tick)
-    except DeclinedError:
-        if request.engine is not None or (other := engine_named("paths")).refusal(request) is not None:
-            raise
-    return other.plan(request, tick)
+    """By this engine or the chosen one; and by the next best if that declines."""
+    declined: dict[str, InputError] = {}
+    while True:
+        engine = engine or choose_engine(request, declined)
+        try:
+            return engine.plan(request, tick)
+        except DeclinedError as error:
+            declined[engine.name], engine = error, None

@@ -19,6 +19,7 @@ from fasteeinfer.models.boolean.rule_arrays import LANES
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.logspace import Floats
 
+POOLED_EVERY = 4  # snapshots
 NO_SETTINGS = np.zeros((1, 0), np.int32)
 
 
@@ -77,20 +78,22 @@ class PathChain:
         rng = self._random(iteration)
         for each in self._targets:
             key, layout = each.key, self._layouts[each.key]
-            if key not in sweepers:
+            if is_new := key not in sweepers:
                 if key in levels:
                     layout.read(with_levels(layout.problem, levels[key]))
                 sweepers[key] = Sweeper(layout, each.parameters, state.walkers[key], each.choices)
             if state.warmth < 1 == warmth:
                 walkers = sweepers[key].now.copied_from(sound_parents(sweepers[key].log_fits(), rng))
                 sweepers[key] = Sweeper(layout, each.parameters, walkers, each.choices)
+            if (kept := state.traces[each.name]).snapshots and (is_new or trace.ends_stretch(kept)):
+                sweepers[key].paths.pool = np.concatenate(kept.snapshots[::-POOLED_EVERY], dtype=np.int32)
             warm(
                 sweepers[key],
                 iteration,
                 state.warmth,
                 warmth,
                 rng,
-                self._focus(each, state.traces[each.name]),
+                self._focus(each, kept),
             )
             if self._levels is not None and not heat_at(warmth) and iteration % LEVELS_EVERY == 0:
                 levels[key] = self._levels.redraw(layout, sweepers[key].now, iteration, warmth == 1, rng)

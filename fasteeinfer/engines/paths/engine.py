@@ -94,7 +94,7 @@ class PathEngine(Engine):
         if job.method.likelihood == "robust" and not isinstance(job.method.account, str):
             notes.append(lookahead.ACCOUNTS_LEFT_OUT)
         job = replace(job, problem=problem, notes=(*job.notes, *notes))
-        return PathSearch(self, job, request.sampling, chances, levels)
+        return PathSearch(self, job, request.sampling, chances, levels).side_by_side(request)
 
     def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
         sampling = SamplingOptions(options["iterations"], options["seconds"], options["chains"])

@@ -48,7 +48,9 @@ class Layout:
         self.log_odds = np.zeros((d, self.rows), np.float32)
         self.odds = np.ones((d, self.rows))
         self.read(problem)
-        self.idle = np.zeros(d, bool) if whole else ~self._reaching(np.count_nonzero(self.log_odds, axis=1) > 0)
+        self.idle = (
+            np.zeros(d, bool) if whole else ~self._reaching(np.count_nonzero(self.log_odds, axis=1) > 0)
+        )
         self.weak = (np.abs(self.log_odds) < WEAK) & ~self.idle[:, None]
         self._lay_out_laws()
         sources = self.rules.links[:, 0]

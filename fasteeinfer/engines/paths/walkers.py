@@ -151,6 +151,8 @@ class Sweeper:
         free = misses[layout.last_laws, 0].min(1) >= LEAST_MISS
         focus = Focus(*(layout.passes * rates for rates in focus or Focus.even(layout.tries)))
         focus.paths[layout.idle] = 0
+        if warmth < 1 and heat <= COOL:
+            self.paths.pool = self._now.settings.copy()
         self._redraw_blocks(focus, free, rng)
         if heat <= COOL:
             # Where a rule's path can be summed out, one of its cascades a pass is enough.

@@ -4,9 +4,9 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
-from fasteeinfer.core.job import Job, SamplingOptions
+from fasteeinfer.core.job import Job, Request, SamplingOptions
 from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.inference.sampling import trace
 from fasteeinfer.inference.sampling.plan import CHAINS
@@ -59,6 +59,7 @@ class ChainSearch(Search[S]):
         self.iterations, self.seconds = sampling.iterations, sampling.seconds
         self.parts = int(sampling.chains or CHAINS)
         self.wide = self.seconds is not None  # chains divide a time budget, so fill it only by taking turns
+        self._at_once = 1
         self._last = pace.last if sampling.open_ended else self.iterations or math.inf
 
     @abstractmethod
@@ -67,6 +68,12 @@ class ChainSearch(Search[S]):
     @abstractmethod
     def iteration_seconds(self, warmth: float) -> float:
         """Estimated, on one core."""
+
+    def side_by_side(self, request: Request) -> Self:
+        """For chains that cannot use threads within them: they share a time budget among the threads."""
+        if not request.spread:
+            self.wide, self._at_once = False, min(request.threads, self.parts)
+        return self
 
     def options(self) -> dict[str, Any]:
         return dict(as_tables(SamplingOptions(self.iterations, self.seconds, self.parts)))
@@ -93,7 +100,7 @@ class ChainSearch(Search[S]):
     def _seconds_each(self) -> float:
         """Of the time that planning has left."""
         seconds = self.seconds or math.inf
-        return max(seconds - self.planning_seconds, LEAST_SHARE * seconds) / self.parts
+        return max(seconds - self.planning_seconds, LEAST_SHARE * seconds) * self._at_once / self.parts
 
     def _may_stop(self, state: S) -> bool:
         kept = state.traces["full"]

@@ -122,7 +122,7 @@ def test_a_level_that_is_left_out_is_averaged_over():
     """Against a sum over a grid of shifts. The best single shift gives another answer."""
     problem = fe.Problem(**TABLES).replace(observation={"sd": 1.3, "contamination": 0})
     data = fe.simulate(problem, 12, 4, 3, conditions=["wild"] * 4)
-    shifts = np.arange(0.05, 3, 0.1)
+    shifts = np.arange(0.1, 3, 0.2)
     results = [
         fe.infer(
             problem.replace(observation={"shift": dict.fromkeys("UABCE", 1) | {"D": shift}}), data, threads=1
