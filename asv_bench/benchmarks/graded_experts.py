@@ -2,18 +2,32 @@
 
 import sys
 import time
+from typing import NamedTuple
 
 import numpy as np
 
 import fasteeinfer as fe
 
-from .large_networks import truth_chances
+from .large_networks import READINGS, truth_chances
 from .sampling import Once
 
+
+class Shape(NamedTuple):
+    components: int
+    rewarded: int
+    real: int  # edges that are unknown; there are as many decoys
+    sd: float = 15
+    direct: bool = (
+        False  # the unknown edges all end at rewarded components, and an action reaches each of those
+    )
+
+
 SIZES = {
-    "small": (8, 2, 4),
-    "large": (100, 5, 10),
-}  # components, those rewarded, and real edges that are unknown
+    "small": Shape(8, 2, 4),
+    "large": Shape(100, 5, 10),
+    "large-precise": Shape(100, 5, 10, sd=5),
+    "large-direct": Shape(100, 5, 10, direct=True),
+}
 
 
 def steered(size, seed):
@@ -22,7 +36,7 @@ def steered(size, seed):
     The unknown edges, half of them decoys, lie upstream of the reward. A quarter of the components are
     unmeasured, the rewarded ones among them.
     """
-    (count, goals, real), rng = SIZES[size], np.random.default_rng(seed)
+    (count, goals, real, sd, direct), rng = SIZES[size], np.random.default_rng(seed)
     names = [f"g{index}" for index in rng.permutation(count)]
     rewarded, hidden = names[:goals], names[: count // 4]
     weights = {
@@ -31,7 +45,7 @@ def steered(size, seed):
         for source in rng.choice([name for name in names if name != target], 2, replace=False)
     }
     regulators = list(dict.fromkeys(s for s, t in weights if t in rewarded and s not in rewarded))
-    upstream = [(s, t) for t in rewarded + regulators for s in names if s != t]
+    upstream = [(s, t) for t in rewarded + ([] if direct else regulators) for s in names if s != t]
     unknown = [
         edges[index]
         for edges in ([e for e in upstream if e in weights], [e for e in upstream if e not in weights])
@@ -42,11 +56,13 @@ def steered(size, seed):
         for s, t in dict.fromkeys([*weights, *unknown])
     ]
     holds = {
-        f"{name} {way}": {way: [name], "cost": 0.1} for name in regulators[::2][:3] for way in ("on", "off")
+        f"{name} {way}": {way: [name], "cost": 0.1}
+        for name in regulators[::2][: goals if direct else 3]
+        for way in ("on", "off")
     }
     return fe.Problem(
         network={"components": sorted(names), "dynamics": "graded", "edges": edges},
-        observation={"baseline": 20, "shift": 30, "sd": 5},
+        observation=READINGS | {"sd": sd},
         data={"unmeasured": hidden},
         actions={"none": {}} | holds,
         expert={"reward": dict.fromkeys(rewarded, 1), "horizon": 3, "confidence": 0.9},
@@ -84,33 +100,38 @@ def experiment(size, experimenter, seed):
     return told.replace(expert={"horizon": None, "confidence": None}), data
 
 
+class Outcome(NamedTuple):
+    conventional: float  # the mean probability of the unknown edges' true values
+    default: float
+    real_conventional: float  # the same without the decoys
+    real_default: float
+    expert: float  # this and the rest are of the default run
+    seconds: float  # of one core
+    converged: float
+
+
 def gains(size, experimenter, seed):
-    """The truth's mean probability under `conventional` and by default; then, of the default run, the chance
-    of an expert, its seconds of one core, and whether it converged."""
     problem, data = experiment(size, experimenter, seed)
     began = time.process_time()
     result = fe.infer(problem, data, threads=1)
     seconds = time.process_time() - began
     both = result.measured_log_marginals, result.summary.log_marginals
-    means = (truth_chances(marginals, problem.truth).mean() for marginals in both)
-    return (
-        *means,
-        result.summary.tables["accounts"][0]["probability"],
-        seconds,
-        result.diagnostics["converged"],
-    )
+    chances = np.array([truth_chances(marginals, problem.truth) for marginals in both])
+    real = chances[:, problem.edges.stated[problem.edges.places] != 0]
+    expert = result.summary.tables["accounts"][0]["probability"]
+    return Outcome(*chances.mean(1), *real.mean(1), expert, seconds, result.diagnostics["converged"])
 
 
 class Gains(Once):
     params, param_names = (list(SIZES), list(EXPERIMENTERS)), ("size", "experimenter")
 
     def track_gain_over_conventional(self, size, experimenter):
-        conventional, default, *_ = gains(size, experimenter, 0)
-        return float(default - conventional)
+        outcome = gains(size, experimenter, 0)
+        return float(outcome.default - outcome.conventional)
 
 
 def main(size, networks, *experimenters):
-    line = "conventional {:.3f}, default {:.3f}, expert {:.2f}, {:.1f} s, converged {:.2f}"
+    line = ", ".join(f"{name} {{:.3f}}" for name in Outcome._fields)
     for experimenter in experimenters or EXPERIMENTERS:
         rows = []
         for seed in range(int(networks)):

@@ -52,7 +52,7 @@ class Workload:
         sweeps, each_row = sweeps_per_iteration(self.cells), 4e-7 * (size + 2) + 6.4e-9 * candidates
         if self.actions_count:
             sweeps = sweeps_with_expert(sweeps)
-            each_row += 1.7e-7 * (1 + 2 * candidates / size**2) * self._levels_foreseen
+            each_row += 1.2e-7 * (1 + 2 * candidates / size**2) * self._levels_foreseen
         return 1e-3 * (1 + self.actions_count) + sweeps * self.rows * each_row
 
     @property

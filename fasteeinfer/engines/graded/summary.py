@@ -45,9 +45,11 @@ def summarise(
     moments[*silent, POSITIVE] = (edges.present * edges.positive)[silent]
     draws = {name: np.concatenate([each.draws[name] for each in traces]) for name in traces[0].draws}
     marginals = _log_marginals(design, moments, sum(each.count for each in traces))
-    tables = no_experimenter_tables()
+    tables, by_chain = no_experimenter_tables(), []
     if accounts is not None:
-        tables = accounts.tables(np.mean([np.asarray(each.accounts) / each.count for each in traces], 0))
+        chances = [np.asarray(each.accounts) / each.count for each in traces]
+        tables = accounts.tables(np.mean(chances, 0))
+        by_chain = [[row["probability"] for row in accounts.tables(each)["accounts"]] for each in chances]
     tables |= {"effects": _effects(design, windows, moments, draws), "parameters": _parameters(design, draws)}
     # Means over each chain, which are less noisy than the draws
     draws["levels"] = np.array([each.levels / each.count for each in traces], np.float32)
@@ -55,7 +57,7 @@ def summarise(
     draws["strength"] = _strengths(design, moments)
     ranked = _leading(design, marginals, draws["weights"])
     unranked = replace(ranked.only(np.zeros(len(ranked.settings), bool)), tied=0)
-    diagnostics = _diagnostics(design, traces, iterations)
+    diagnostics = _diagnostics(design, traces, iterations, np.array(by_chain))
     diagnostics["notes"] += _findings(design, tables["effects"], moments)
     measured = marginals if accounts is None else None
     return Summary(marginals, measured, ranked, unranked, np.nan, tables, None, diagnostics, draws)
@@ -160,12 +162,17 @@ def _findings(design: GradedDesign, effects: Rows, moments: Floats) -> list[str]
     return notes
 
 
-def _diagnostics(design: GradedDesign, traces: Sequence[MomentTrace], iterations: int) -> dict[str, Any]:
+def _diagnostics(
+    design: GradedDesign, traces: Sequence[MomentTrace], iterations: int, accounts: Floats
+) -> dict[str, Any]:
+    """`accounts` holds their probabilities in each chain, and is empty unless the actions count."""
     agreement, fault = EdgeAgreement.of(traces, design), None
     if min(each.count for each in traces) < SHORTEST:
         fault = "the runs were too short to compare"
     elif agreement.standard_error > ACCEPTABLE:
         fault = f"a likely edge's probability could be out by {agreement.standard_error:.2f} or more"
+    elif accounts.size and accounts.std(0, ddof=1).max() / np.sqrt(len(traces)) > DISPUTED:
+        fault = "the runs disagree on whether an expert chose the actions"
     note = f"Over {len(traces)} independent runs, a likely edge's probability has a standard error of "
     note += f"{agreement.standard_error:.3f}"
     if agreement.disputed:
