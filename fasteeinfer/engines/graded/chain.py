@@ -24,6 +24,7 @@ class GradedChain:
     """Moves a position in place."""
 
     chances: Floats | None = None  # of each explanation of the experimenters, if the actions count
+    misled = False  # it was warmed up for an expert, and its last iteration found none
 
     def __init__(
         self, design: GradedDesign, windows: Windows, position: Position, causes_first: bool = False

@@ -61,11 +61,16 @@ class ExpertChain(GradedChain):
         heat, choices = float(np.interp(self._warmth, HEATED, (0, 1))), self.sweeper.choices
         choices.rounding = min(MOST_ROUNDING, ROUNDING / min(self._warmth, self._warmth**3))
         if heat > 0:
-            rows, people, drawn = self._accounts.rows, self._accounts.people, self._draw_accounts(rng)
+            rows, people, drawn = (
+                self._accounts.rows,
+                self._accounts.people,
+                self._draw_accounts(rng.spawn(1)[0]),
+            )
             goals[rows] = np.where(self._taken < 0, -1, drawn.goal[people, 0])
             confidences[rows] = drawn.confidence[people, 0]
         choices.explain(goals, confidences, heat)
-        if (goals >= 0).any():
+        self.misled = bool((goals < 0).all())
+        if not self.misled:
             self._mirror_some(given, rng)
             sweeps = sweeps_with_expert(sweeps)
         return super()._sweep(given, sweeps, rng)

@@ -11,7 +11,7 @@ from fasteeinfer.core.job import Job, SamplingOptions
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Engine
 from fasteeinfer.engines.graded.chain import GradedChain
-from fasteeinfer.engines.graded.cost import FEW_CELLS, ON_TIME, SHORTEST, STRETCH, Workload
+from fasteeinfer.engines.graded.cost import EXPERT_WARM_UPS, FEW_CELLS, ON_TIME, SHORTEST, STRETCH, Workload
 from fasteeinfer.engines.graded.design import GradedDesign
 from fasteeinfer.engines.graded.expert import ExpertChain
 from fasteeinfer.engines.graded.position import Position
@@ -27,12 +27,14 @@ from fasteeinfer.utils.progress import Tick
 class GradedState(RunState):
     position: Position
     kept: MomentTrace
+    discarded: int = 0  # iterations, which the random streams do not count
 
 
 class _Run:
     def __init__(self, search: "GradedSearch", part: int) -> None:
         self._design, self._windows, self._seed = search.design, search.windows, (search.job.seed, part)
         self._new_chain = GradedChain if search.accounts is None else partial(ExpertChain, search.accounts)
+        self._causes_first = part % 2 == 0  # edges and hidden causes seldom trade places, so try both
         self._warm_up = search.pace.warm_up
         self._chain: GradedChain | None = None
 
@@ -40,13 +42,29 @@ class _Run:
         position = Position.start(self._design, self._windows, np.random.default_rng(self._seed))
         return GradedState(traces={}, position=position, kept=MomentTrace.empty(self._design))
 
+    def _stream(self, iteration: int) -> np.random.Generator:
+        return np.random.default_rng([*self._seed, iteration])
+
+    def _warmed_without_expert(self, state: GradedState) -> GradedState:
+        """A network that was bent to fit a protocol's actions stays bent for long, so the chain starts again.
+
+        Until it finds an expert, it is then the very chain that `conventional` runs.
+        """
+        position, length = self.start().position, max(1, (state.iteration + 1) // EXPERT_WARM_UPS)
+        chain = GradedChain(self._design, self._windows, position, self._causes_first)
+        for iteration in range(1, length):
+            chain.iterate(self._stream(iteration), iteration / length)
+        return replace(state, position=position, warmth=1.0, discarded=state.iteration + 1 - length)
+
     def iterate(self, state: GradedState, warmth: float) -> GradedState:
         if self._chain is None:  # the state that was handed in may be on its way to a checkpoint
             state = deepcopy(state)
-            causes_first = self._seed[1] % 2 == 0  # edges and hidden causes seldom trade places, so try both
-            self._chain = self._new_chain(self._design, self._windows, state.position, causes_first)
-        rng = np.random.default_rng([*self._seed, state.iteration + 1])
+            self._chain = self._new_chain(self._design, self._windows, state.position, self._causes_first)
+        rng = self._stream(state.iteration + 1 - state.discarded)
         moments = self._chain.iterate(rng, warmth + state.kept.count / self._warm_up)
+        if state.warmth < 1 <= warmth and self._chain.misled:
+            self._chain = None
+            return self.iterate(self._warmed_without_expert(state), warmth)
         if warmth >= 1:
             state.kept.add(self._design, state.position, moments, self._chain.chances)
         return replace(state, iteration=state.iteration + 1, warmth=warmth)

@@ -105,3 +105,21 @@ def test_the_expert_term_gives_what_importance_weights_do(policy, confidence):
     found = np.mean([steered._sweep(given, 16, rng)[problem.edges.places][:, :2] for _ in range(400)], 0)
     assert np.abs(expected - outcomes.mean(0)).max() > 0.2
     assert found == pytest.approx(expected, abs=0.05)
+
+
+def test_a_protocol_leaves_the_answer_that_the_measurements_give():
+    problem = fe.Problem(
+        network={
+            "components": ["A", "B"],
+            "dynamics": "graded",
+            "unknown": "all",
+            "weights": {"A": {}, "B": {"A": 1}},
+        },
+        actions={"none": {}, "up": {"on": ["A"]}, "down": {"off": ["A"]}},
+        expert={"reward": {"B": 1}, "horizon": 2},
+    )
+    data = fe.simulate(problem, 24, 2, protocol=["up", "none", "down"])
+    default, conventional = (fe.infer(problem, data, each, chains=2) for each in ("robust", "conventional"))
+    assert default.ranking.probability.to_numpy() == pytest.approx(
+        conventional.ranking.probability.to_numpy()
+    )
