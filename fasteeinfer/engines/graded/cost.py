@@ -39,7 +39,7 @@ class Workload:
     @property
     def chains(self) -> int:
         """The posterior can have several modes, above all from few data. Many chains weigh them best."""
-        return 16 if self.cells < FEW_CELLS and not self.actions_count else 8
+        return 16 if self.cells < FEW_CELLS else 8
 
     @property
     def warm_up(self) -> int:
