@@ -48,7 +48,7 @@ class _Run:
     def _warmed_without_expert(self, state: GradedState) -> GradedState:
         """A network that was bent to fit a protocol's actions stays bent for long, so the chain starts again.
 
-        Until it finds an expert, it is then the very chain that `conventional` runs.
+        Until it finds an expert, it then repeats the `conventional` chain, if their warm-ups are as long.
         """
         position, length = self.start().position, max(1, (state.iteration + 1) // EXPERT_WARM_UPS)
         chain = GradedChain(self._design, self._windows, position, self._causes_first)
