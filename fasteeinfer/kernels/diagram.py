@@ -9,9 +9,10 @@ structure to find, that is the d 2^d butterflies of a Kronecker product; most ne
 
 from typing import Any
 
+from fasteeinfer.kernels.lanes import stored
 from fasteeinfer.kernels.launch import inline, inner
 from fasteeinfer.kernels.layout import Workspace
-from fasteeinfer.kernels.memory import at
+from fasteeinfer.kernels.memory import at, doubles_of
 
 # A column is four cells of the parent row, and a node is that row and its four children, or -1 for none.
 FIRST, SECOND, CELLS, WIDTH, PARENT_WIDTH, REPEATS, NODES, NODE_COUNT, PARENTS, CHILDREN, STAGE = range(11)
@@ -34,8 +35,14 @@ def _rows(table: Any, node: Any, absent: Any) -> Any:
 
 
 @inline
+def _weight(weights: Any, cell: int) -> Any:
+    """It is the same in every lane. Told so, LLVM keeps it in one register where the lanes take several."""
+    return stored(weights, doubles_of(at(weights, cell))[0])
+
+
+@inline
 def matrix_of(weights: Any, transposed: bool) -> Any:
-    return weights[0], weights[1 + transposed], weights[2 - transposed], weights[3]
+    return _weight(weights, 0), _weight(weights, 1 + transposed), _weight(weights, 2 - transposed), _weight(weights, 3)
 
 
 @inline
