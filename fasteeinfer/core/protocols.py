@@ -14,7 +14,7 @@ from fasteeinfer.core.estimators import Controller, Planner, StateEstimator
 from fasteeinfer.core.job import Cost, Job, Request
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior, Rows
-from fasteeinfer.core.scores import Attribution, Scores
+from fasteeinfer.core.scores import Attribution, Scan, Scores
 from fasteeinfer.core.space import Settings
 from fasteeinfer.core.suspects import Suspects
 from fasteeinfer.utils.errors import InputError, TooLargeError
@@ -35,6 +35,7 @@ class Likelihood(ABC):
     threads: int
     batch_size: int  # how many candidates it scores at a time
     measures: bool  # whether the transition term is the conventional likelihood
+    scan: Scan | None = None  # what planning has found out already, for screening to start from
 
     @property
     def problem(self) -> Model:

@@ -9,6 +9,7 @@ from fasteeinfer.core.job import Believed, Job
 from fasteeinfer.core.method import Method
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.protocols import Engine, Likelihood
+from fasteeinfer.core.scores import Scan
 from fasteeinfer.core.space import Space
 from fasteeinfer.inference.climbing import HillClimber
 from fasteeinfer.utils.progress import Tick, silent
@@ -30,33 +31,53 @@ def every_belief(problem: Model) -> Believed | None:
 def with_beliefs(
     engine: Engine, job: Job, threads: int | None, tick: Tick = silent, seconds: float = math.inf
 ) -> Job:
+    return choose_beliefs(engine, job, threads, tick, seconds)[0]
+
+
+def choose_beliefs(
+    engine: Engine, job: Job, threads: int | None, tick: Tick = silent, seconds: float = math.inf
+) -> tuple[Job, Scan | None]:
     """Every class if that is cheap. Otherwise those that a faithful expert's actions would point to most:
-    they are the ones that a biased expert could mislead us into."""
+    they are the ones that a biased expert could mislead us into.
+
+    If that takes a pass over every class, its scores are returned too.
+    """
     problem, expert = job.problem, job.problem.expert
     if expert is None or not any(
         "biased" in job.method.accounts(name) for name in set(job.data.experimenters or [None])
     ):
-        return job
+        return job, None
     if (believed := every_belief(problem)) is not None:
-        return replace(job, believed=believed)
+        return replace(job, believed=believed), None
     typical = 0.75 if expert.policy == "epsilon-greedy" else 10 / (expert.goals[0].reward_range or 1)
     faithful = Method("exact", confidence=typical if expert.confidence is None else None)
-    believed = _likeliest(engine.likelihood(replace(job, method=faithful), threads), tick, seconds)
+    likelihood, scan = engine.likelihood(replace(job, method=faithful), threads), None
+    affordable = seconds / likelihood.cost()
+    space = problem.space if problem.n_candidates <= MOST_LISTED else None
+    if space is None or space.size > min(SCANNED, max(affordable, KEPT_BELIEFS)):
+        believed = _climbed_to(likelihood, space, affordable, tick)
+    else:
+        if (
+            is_kept := job.timings is None and job.method.account is None
+        ):  # this form scores the measurements too
+            likelihood = engine.likelihood(
+                replace(job, method=Method("robust", "expert", faithful.confidence)), threads
+            )
+        scores = likelihood.score(classes := np.arange(space.size), tick)
+        found = scores.log_likelihood + space.log_mass_of(classes)
+        order = np.argsort(-found.round(6), kind="stable")  # rounded, so that every processor picks the same
+        believed = _classes(space, order[:KEPT_BELIEFS], complete=False)
+        if is_kept:
+            scan = Scan(scores.transitions[:, 0], scores.by_experimenter[:, 0], faithful.confidence)
     note = (
         f"A biased expert's belief was restricted to the {len(believed.settings)} models "
         "that a faithful expert's actions would point to most."
     )
-    return replace(job, believed=believed, notes=(*job.notes, note))
+    return replace(job, believed=believed, notes=(*job.notes, note)), scan
 
 
-def _likeliest(likelihood: Likelihood, tick: Tick, seconds: float) -> Believed:
-    problem, affordable = likelihood.problem, seconds / likelihood.cost()
-    space = problem.space if problem.n_candidates <= MOST_LISTED else None
-    if space is not None and space.size <= min(SCANNED, max(affordable, KEPT_BELIEFS)):
-        classes = np.arange(space.size)
-        found = likelihood.score(classes, tick).log_likelihood + space.log_mass_of(classes)
-        order = np.argsort(-found.round(6), kind="stable")  # rounded, so that every processor picks the same
-        return _classes(space, order[:KEPT_BELIEFS], complete=False)
+def _climbed_to(likelihood: Likelihood, space: Space | None, affordable: float, tick: Tick) -> Believed:
+    problem = likelihood.problem
     settings = HillClimber(likelihood, max(affordable, len(problem.unknowns) * 4)).explore(tick)[0]
     if not len(settings):  # a faithful expert explains nothing
         settings = problem.draw_settings(1, np.random.default_rng(0))

@@ -53,12 +53,16 @@ class HillClimber:
         return here
 
     def explore(self, tick: Tick = silent) -> tuple[Settings, Floats]:
-        """The possible candidates met on climbs from several starts, best first, and their log posteriors."""
+        """What is `met` on climbs from several starts."""
         problem = self.likelihood.problem
         starts = problem.draw_settings(RESTARTS, np.random.default_rng(0))
         starts[0] = [np.argmax(unknown.prior) for unknown in problem.unknowns]
         for attempt, start in enumerate(starts):
             self.climb(start[None], part_of(tick, attempt, RESTARTS))
+        return self.met()
+
+    def met(self) -> tuple[Settings, Floats]:
+        """The possible candidates that were scored, best first, and their log posteriors."""
         settings = np.frombuffer(b"".join(self._seen), np.int32).reshape(len(self._seen), -1)
         found = np.array(list(self._seen.values()))
         order = np.argsort(-found, kind="stable")[: np.isfinite(found).sum()]

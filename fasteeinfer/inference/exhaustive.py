@@ -13,6 +13,7 @@ from fasteeinfer.core.job import Job
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior, Summary
 from fasteeinfer.core.protocols import Engine, Likelihood, Search
+from fasteeinfer.core.scores import Scan
 from fasteeinfer.core.space import Space
 from fasteeinfer.inference.accumulator import ScoreAccumulator, weigh
 from fasteeinfer.inference.course import refuse_impossible
@@ -21,6 +22,7 @@ from fasteeinfer.inference.screening import without_rough_parts
 from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.logspace import Floats, log_sum
 from fasteeinfer.utils.progress import Tick, silent
+from fasteeinfer.utils.records import as_tables
 
 MOST_KEPT = 10_000_000  # candidates whose scores a result holds one by one
 MOST_CLASSES = 10**12
@@ -92,9 +94,10 @@ class Exhaustive(Search[RangeState]):
         measure: bool = True,
         floor: float | None = None,
         spared: Sequence[int] = (),
+        scan: Scan | None = None,
     ) -> None:
         self.engine, self.job, self._space = engine, job, job.problem.space
-        self.measure, self.floor, self.spared = measure, floor, list(spared)
+        self.measure, self.floor, self.spared, self.scan = measure, floor, list(spared), scan
         self._span = self._space.size
         if batch_size is not None:
             worthwhile = PARTS[0] * self._space.size // batch_size
@@ -105,11 +108,17 @@ class Exhaustive(Search[RangeState]):
         self._likelihoods: dict[int, Likelihood] = {}
 
     def options(self) -> dict[str, Any]:
-        return {"measure": self.measure, "floor": self.floor, "spared": self.spared}
+        return {
+            "measure": self.measure,
+            "floor": self.floor,
+            "spared": self.spared,
+            "scan": as_tables(self.scan),
+        }
 
     def _likelihood(self, threads: int) -> Likelihood:
         if threads not in self._likelihoods:
-            self._likelihoods[threads] = self.engine.likelihood(self.job, threads)
+            likelihood = self.engine.likelihood(self.job, threads)
+            likelihood.scan, self._likelihoods[threads] = self.scan, likelihood
         return self._likelihoods[threads]
 
     def advance(self, part: int, state: RangeState | None, threads: int, tick: Tick = silent) -> RangeState:

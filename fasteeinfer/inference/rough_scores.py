@@ -12,6 +12,10 @@ from fasteeinfer.utils.logspace import Floats, log_sum
 SPREAD = 1.5  # nats that averaging over the confidence costs at most, beyond the log of its posterior's width
 
 
+def averaging_cost(choices: int) -> float:
+    return SPREAD + math.log1p(choices) / 2
+
+
 class RoughScores:
     """Each score is a log-likelihood plus its account's log prior, as [expert, experimenter, class].
 
@@ -56,7 +60,7 @@ class RoughScores:
         cells = np.ix_(np.flatnonzero(experts), np.arange(len(self._measured)), classes)
         found, inferred = self._totals(terms, 1, experts)[0], len(self.coarse.grid) > 1
         before, self.likely[cells] = self.likely[cells], found + self._gain[experts]
-        averaging = SPREAD + math.log1p(self._choices) / 2 if inferred else 0.0
+        averaging = averaging_cost(self._choices) if inferred else 0.0
         self.sure[cells] = np.maximum(self.sure[cells], found - averaging)
         possible = before > -np.inf
         return float(np.max(self.likely[cells][possible] - before[possible], initial=0))
@@ -66,6 +70,13 @@ class RoughScores:
         log_prior = self._log_prior[experts]
         totals = terms[:, self.group.members].sum(2).reshape(nodes, *log_prior.shape[:2], terms.shape[-1])
         return np.asarray(totals + log_prior)
+
+    def as_terms(self, classes: NDArray[np.intp]) -> Floats:
+        """`likely` for these, less the priors. With the confidence given, what was tried is exact."""
+        with np.errstate(invalid="ignore"):
+            return np.asarray(
+                np.nan_to_num(self.likely[..., classes] - self._log_prior, nan=-np.inf, neginf=-np.inf)
+            )
 
     def total(self, by_expert: Floats) -> Floats:
         """[experimenter, class], with the protocol account."""

@@ -19,6 +19,8 @@ from fasteeinfer.core.job import Job
 from fasteeinfer.core.posterior import Summary
 from fasteeinfer.core.scores import Scores
 from fasteeinfer.inference.accounts import ExperimenterGroup, FilterRun, Mixed
+from fasteeinfer.inference.confidence import Given
+from fasteeinfer.inference.contenders import contenders
 from fasteeinfer.inference.mixture import MixtureLikelihood
 from fasteeinfer.inference.rough_scores import RoughScores
 from fasteeinfer.utils.logspace import Floats, log_sum, shares
@@ -42,17 +44,30 @@ class Screen:
         space, groups = likelihood.problem.space, likelihood.groups
         self._likelihood, self._classes, self._tick = likelihood, classes, tick
         self._log_mass = space.log_mass_of(classes)
-        self._conventional = likelihood.filter(classes, part_of(tick, 0, 3), [[FilterRun()]] * len(groups))
-        self.measured = np.sum(self._conventional, (0, 1, 3))  # [experimenter, class]
+        self._contends, self._hopeless = np.ones(len(classes), bool), None
+        if likelihood.scan is None:
+            found = likelihood.filter(classes, part_of(tick, 0, 3), [[FilterRun()]] * len(groups))
+            self.measured = np.sum(found, (0, 1, 3))  # [experimenter, class]
+        else:
+            self.measured = likelihood.scan.measured[:, classes]
+            self._contends, self._hopeless = (
+                each[..., classes] for each in contenders(likelihood.scan, likelihood)
+            )
         self._leader = int((self.measured.sum(0) + self._log_mass).round(6).argmax())
         choices = int(likelihood.data.chosen.sum())
         self._rough = [RoughScores(group, self.measured, likelihood.unrelated, choices) for group in groups]
+
+    @property
+    def _is_given(self) -> bool:
+        return all(isinstance(group.confidence, Given) for group in self._likelihood.groups)
 
     @property
     def possible(self) -> bool:
         return bool(np.isfinite(self.measured[:, self._leader].sum() + self._log_mass[self._leader]))
 
     def scores(self, weigh: Callable[[Floats], Floats] | None) -> Scores:
+        if self._hopeless is not None and not self._contends.any():
+            return Scores(self._hopeless[:, None], self.measured[:, None])
         self._explore()
         tasks = self._choose()
         kept = np.union1d(*(rows for rows, _ in tasks))
@@ -88,9 +103,8 @@ class Screen:
             rough.learn(self._leader, some, terms)
         # An expert who knows the candidate can favour it strongly, so only a bound excuses a class from that.
         ceiling = self.measured.sum(0) + self._likelihood.action_bound()
-        self._try(
-            self._leads(ceiling) > -MARGIN, [rough.own for rough in self._rough], part_of(self._tick, 1, 3)
-        )
+        wanted = self._contends & (self._leads(ceiling) > -MARGIN)
+        self._try(wanted, [rough.own for rough in self._rough], part_of(self._tick, 1, 3))
         self._try_biased()
 
     def _try_biased(self) -> None:
@@ -138,12 +152,12 @@ class Screen:
     def _try(self, classes: NDArray[np.bool_], experts: ExpertMasks, tick: Tick) -> float:
         """Returns the most that an estimate rose."""
         rows = np.flatnonzero(classes)
+        rows = rows[rows != self._leader] if self._is_given else rows
         if (rows == self._leader).all():
             return 0.0
         runs = [rough.runs(some) for rough, some in zip(self._rough, experts, strict=True)]
-        found = zip(
-            self._rough, experts, self._likelihood.filter(self._classes[rows], tick, runs), strict=True
-        )
+        likelihood = self._likelihood if self._is_given else self._likelihood.roughly()
+        found = zip(self._rough, experts, likelihood.filter(self._classes[rows], tick, runs), strict=True)
         return max(rough.record(some, rows, terms) for rough, some, terms in found)
 
     def _choose(self) -> list[Task]:
@@ -167,11 +181,14 @@ class Screen:
     ) -> list[Floats]:
         """What `filter` gives for these classes, with the pairs that were dropped as impossible."""
         groups, found = likelihood.groups, []
-        for group, first in zip(groups, self._conventional, strict=True):
+        for group, rough in zip(groups, self._rough, strict=True):
             count = 1 + len(group.confidence.nodes) * len(group.experts)
-            found.append(np.full((count, *first.shape[1:3], len(kept)), -np.inf))
-            found[-1][0] = first[0][..., kept]
-        for rows, experts in tasks:
+            terms = np.zeros((count, len(self.measured), 2, len(kept)))
+            terms[0, :, 0], terms[1:, :, 0] = self.measured[:, kept], -np.inf
+            if self._is_given:
+                terms[1:, group.members, 0] = rough.as_terms(kept)
+            found.append(terms)
+        for rows, experts in () if self._is_given else tasks:
             runs = [
                 g.runs_at(g.confidence.nodes, np.flatnonzero(some))
                 for g, some in zip(groups, experts, strict=True)

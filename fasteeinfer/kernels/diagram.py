@@ -42,7 +42,12 @@ def _weight(weights: Any, cell: int) -> Any:
 
 @inline
 def matrix_of(weights: Any, transposed: bool) -> Any:
-    return _weight(weights, 0), _weight(weights, 1 + transposed), _weight(weights, 2 - transposed), _weight(weights, 3)
+    return (
+        _weight(weights, 0),
+        _weight(weights, 1 + transposed),
+        _weight(weights, 2 - transposed),
+        _weight(weights, 3),
+    )
 
 
 @inline

@@ -38,11 +38,9 @@ RUN = np.dtype(
         ("goal", np.int32),
         ("belief", np.int32),
         ("confidence", np.float64),
-        (
-            "offsets",
-            np.float64,
-            WIDTH,
-        ),  # added to the confidence, for lanes that hold one candidate at several
+        # What each lane adds to those two, where the lanes hold one candidate under several experts.
+        ("more_confidence", np.float64, WIDTH),
+        ("more_belief", np.int32, WIDTH),
     ],
     align=True,
 )
@@ -91,7 +89,7 @@ class Tracks(NamedTuple):
 
 @inline
 def _confidence(run: Any) -> Any:
-    return load_lanes(at(run.offsets, 0), 0) + run.confidence
+    return load_lanes(at(run.more_confidence, 0), 0) + run.confidence
 
 
 @inner
@@ -101,18 +99,17 @@ def tabulate_policy(workspace: Workspace, block: Any, experts: Experts, run: Any
     q = at(experts.q, run.goal * experts.q.shape[1] + block.first_state * actions)
     if run.belief != OWN:
         q = plain_of(out)
-        believed = at(experts.believed_q, run.belief * experts.believed_q.shape[1] * actions)
-        if is_folded(workspace):
-            for state in range(WIDTH * states):
+        for state in range(states):
+            for lane in range(WIDTH):
+                label = experts.labels[
+                    WIDTH * state + lane if is_folded(workspace) else block.first_state + state
+                ]
+                believed = at(
+                    experts.believed_q,
+                    ((run.belief + run.more_belief[lane]) * experts.believed_q.shape[1] + label) * actions,
+                )
                 for action in range(actions):
-                    doubles_of(at(q, action * states))[state] = believed[
-                        experts.labels[state] * actions + action
-                    ]
-        else:
-            for state in range(states):
-                label = experts.labels[block.first_state + state]
-                for action in range(actions):
-                    q[action * states + state] = splat(believed[label * actions + action])
+                    doubles_of(at(q, action * states + state))[lane] = believed[action]
     least, tie, confidence = splat(0.0), experts.ties[run.goal], _confidence(run)
     for state in range(states):
         found = choose(at(q, state), states, actions, experts.policy, confidence, tie, at(out, state))

@@ -40,6 +40,7 @@ MAX_INERT = 14  # components: with inertia no states lump, and a step takes abou
 INERT_GROWTH = 2.9  # of the work with each component, when no states lump
 FOLDED_FROM = 18  # components: with fewer, the diagrams of eight candidates stay in the caches
 FOLDED_SHARE = 0.2  # of the states: where more stay distinct, folding takes less time and memory
+FOLDED_AT_ONCE = 1 << 23  # candidates x hidden states: threads do better with a candidate each
 _NO_ENTRIES = allocate(0)
 
 
@@ -148,7 +149,10 @@ class BooleanCompiler(ModelCompiler):
                 settings[axis] = value
             alike = np.flatnonzero((shared == values).all(1)) if self._shared else np.arange(len(shared))
             noise, timing = noise_level(problem, settings), timing_of(problem, settings)
-            for members in alike[:, None] if self.folds and timing == PAPER else [alike]:
+            size = (
+                max(1, FOLDED_AT_ONCE // problem.n_states) if self.folds and timing == PAPER else len(alike)
+            )
+            for members in (alike[first : first + size] for first in range(0, len(alike), size)):
                 own = None if whole is None else whole[members]
                 yield members, Networks(joined, starts[members], noise, timing, own)
 
@@ -172,11 +176,12 @@ class BooleanCompiler(ModelCompiler):
         return BooleanBatch(dynamics, len(models.starts), width, examples, state_of, *own, values)
 
     def _folded(self, models: Networks, actions: Masks, threads: int, index: bool) -> BatchLayout:
-        require_memory(8 * self.problem.n_states, f"A network of {self._d} components")
-        block, program = folded_program(self._sources, models.tables, models.starts[0], actions, threads)
-        dynamics = Dynamics(DIAGRAM, len(actions), self._d, block, program, _NO_ENTRIES, folded=True)
-        states = np.arange(self.problem.n_states, dtype=np.int32)
-        return BatchLayout(dynamics, states, states[None] if index else None, states)
+        count, states = len(models.starts), np.arange(self.problem.n_states, dtype=np.int32)
+        require_memory(8 * count * len(states), f"A network of {self._d} components")
+        blocks, program = folded_program(self._sources, models.tables, models.starts, actions, threads)
+        dynamics = Dynamics(DIAGRAM, len(actions), self._d, blocks, program, _NO_ENTRIES, folded=True)
+        examples = states if count == 1 else np.tile(states, count)
+        return BatchLayout(dynamics, examples, examples.reshape(count, -1) if index else None, states)
 
     def _diagrams(
         self, models: Networks, actions: Masks, threads: int, apart: NDArray[np.int32] | None, index: bool

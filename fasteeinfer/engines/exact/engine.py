@@ -15,19 +15,20 @@ from fasteeinfer.core.job import Cost, Job, Request, SamplingOptions
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Engine, Likelihood, Search
+from fasteeinfer.core.scores import Scan
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.exact import cost
 from fasteeinfer.engines.exact.cache import ModelCache, compiler_of
 from fasteeinfer.engines.exact.experts import ExactPlanner
 from fasteeinfer.engines.exact.scorer import Scorer
 from fasteeinfer.inference import exhaustive
-from fasteeinfer.inference.belief_choice import with_beliefs
+from fasteeinfer.inference.belief_choice import choose_beliefs, with_beliefs
 from fasteeinfer.inference.exhaustive import Exhaustive
 from fasteeinfer.inference.pruning import plan_pruning
 from fasteeinfer.inference.timing_average import TimingAverage
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.progress import Tick, part_of, silent
-from fasteeinfer.utils.records import as_tables
+from fasteeinfer.utils.records import as_tables, from_tables
 from fasteeinfer.utils.resources import thread_count
 
 UNSOLVABLE = 3000.0  # estimated seconds, before screening, that an expert under an inferred timing may cost
@@ -150,23 +151,28 @@ class ExactEngine(Engine):
             quick = estimate.exhaustive_seconds < QUICK and not request.spread
             if search == "auto":
                 search, notes = estimate.cost.search, [estimate.cost.reason]
-        job = with_beliefs(self, job, request.threads, part_of(tick, 1, 3))
+        job, scan = choose_beliefs(self, job, request.threads, part_of(tick, 1, 3))
         job = replace(job, notes=(*job.notes, *notes)) if notes else job
         if search == "sample":
             return self.restore(job, search, as_tables(request.sampling))
         job = replace(job, screened=cost.is_worth_screening(job))
-        streams, options = exhaustive.streams(job.problem), {}
+        streams, options = (
+            exhaustive.streams(job.problem),
+            {"scan": as_tables(scan if job.screened else None)},
+        )
         if small and not (streams or request.spread or job.screened):
             return Exhaustive(self, job, measure=False)
         if streams and job.method.likelihood != "conventional":
-            options = plan_pruning(self.likelihood(job, request.threads), part_of(tick, 2, 3))
+            options |= plan_pruning(self.likelihood(job, request.threads), part_of(tick, 2, 3))
         return self.restore(job, "exhaustive", {"measure": streams or not (quick or job.screened), **options})
 
     def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
         made: Search[Any]
         if search == "exhaustive":
             whole = job.screened and cost.is_screened_whole(job)
-            made = Exhaustive(self, job, None if whole else compiler_of(job.problem).batch_size, **options)
+            scan = from_tables(Scan, options["scan"]) if options.get("scan") else None
+            size = None if whole else compiler_of(job.problem).batch_size
+            made = Exhaustive(self, job, size, **{**options, "scan": scan})
         else:
             from fasteeinfer.inference.sampling.sampler import Sampler
 

@@ -38,7 +38,7 @@ AGREEMENT = 1e-12  # of scores, relative to the whole
 
 def actions_as_given(q: NDArray[np.void]) -> Experts:
     """One conventional run, which follows the hidden state and scores no choice."""
-    run = np.array([(CONVENTIONAL, 0, OWN, 0.0, 0.0)], RUN)
+    run = np.array([(CONVENTIONAL, 0, OWN, 0.0, 0.0, 0)], RUN)
     return Experts(run, 0, np.zeros(1), q, np.zeros((0, 0, 0)), np.zeros(0, np.int32))
 
 

@@ -14,7 +14,13 @@ from fasteeinfer.engines.exact.boolean_compiler import BooleanCompiler
 from fasteeinfer.engines.exact.cache import ModelCache
 from fasteeinfer.engines.exact.particle_filter import ParticleFilter
 from fasteeinfer.engines.exact.scorer import Scorer
-from fasteeinfer.engines.exact.shortlist import FEW_CLASSES, SECONDS_PER_STATE, BestModels, Shortlist
+from fasteeinfer.engines.exact.shortlist import (
+    FEW_CLASSES,
+    SECONDS_PER_STATE,
+    BestModels,
+    Shortlist,
+    is_mostly_known,
+)
 from fasteeinfer.models.boolean.dynamics import USUAL_NOISE
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.utils.budget import Budget
@@ -99,8 +105,7 @@ class Fitter:
         for done in range(SCANS if self.fits_noise or self._fits_levels else 0):
             tick(done / SCANS)
             problem, best = self._refined(problem, leaders), leaders.settings[0]
-            is_mostly_known = 2 * len(problem.unknowns) < 3 * len(problem.components)
-            if is_mostly_known or not self.budget.left:
+            if is_mostly_known(problem) or not self.budget.left:
                 break
             leaders = shortlist.leaders(self._scorer(problem))
             if (leaders.settings[0] == best).all():

@@ -105,18 +105,22 @@ def folded_program(
     actions: Masks,
     threads: int,
 ) -> tuple[NDArray[np.void], NDArray[np.int32]]:
-    """The block and its program, from the same arrays as `_diagrams.build`."""
-    states = 1 << len(sources)
+    """A block for each candidate, and their program, from the same arrays as `_diagrams.build`.
+
+    All have the same points, and so share their rewards.
+    """
+    states, count = 1 << len(sources), len(starts)
     block, plans = _plans(len(sources), tuple(map(tuple, actions.tolist())))
-    program, piece = np.empty(len(plans) + states, np.int32), min(PIECE, states)
-    program[: len(plans)] = plans
-    pieces = program[len(plans) :].reshape(-1, piece)
+    program, piece = np.empty((count, len(plans) + states), np.int32), min(PIECE, states)
+    program[:, : len(plans)], blocks = plans, block.repeat(count)
+    blocks["base"], blocks["first_state"] = np.outer([program.shape[1], states // WIDTH], range(count))
 
     def fill(first: int, last: int) -> None:
         found = np.empty(piece, np.int64)
         for index in range(first, last):
-            _transitions.successors(sources, tables, starts, index * piece, found)
-            pieces[index] = found
+            candidate, state = divmod(index * piece, states)
+            _transitions.successors(sources, tables, starts[candidate], state, found)
+            program[candidate, len(plans) + state :][:piece] = found
 
-    over_ranges(fill, len(pieces), threads)
-    return block, program
+    over_ranges(fill, count * states // piece, threads)
+    return blocks, program.ravel()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 
@@ -17,9 +18,9 @@ from fasteeinfer.core.scores import Scores
 from fasteeinfer.engines.exact.beliefs import Beliefs
 from fasteeinfer.engines.exact.cache import BEST_ACTIONS, FULL_PRECISION, Batch, ModelCache
 from fasteeinfer.engines.exact.compiler import CompiledBatch
-from fasteeinfer.engines.exact.confidence_lanes import ConfidenceLanes
 from fasteeinfer.engines.exact.filtering import filter_series
 from fasteeinfer.engines.exact.planning import POLICIES, solve_batch
+from fasteeinfer.engines.exact.run_lanes import RunLanes
 from fasteeinfer.engines.exact.series import Series
 from fasteeinfer.inference.accounts import FilterRun
 from fasteeinfer.inference.mixture import MixtureLikelihood
@@ -31,8 +32,11 @@ from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.resources import require_memory
 
-AVERAGED_Q = 1e-10  # the accuracy that an observer's ties need: far inside their tolerance
+AVERAGED_Q, ROUGH_Q = 1e-10, 1e-5  # the accuracy that an observer's ties need: far inside their tolerance
 BUILDING, SOLVING = 100, 200  # a candidate's dynamics and its policy cost as much as filtering this many rows
+# Up to so few candidates may each get a block, with their runs in its lanes. Such a block lumps more states,
+# so costs this share of another; and setting a block up costs as much as filtering so many rows.
+FEW, ALONE, SETTING_UP = 64, 0.7, 90
 SAMPLED_ROWS = 800  # on which screening first tries the experts, if the data are much longer
 MODES = {"conventional": CONVENTIONAL, "exact": EXACT, "paper": PAPER, "observer": OBSERVER}
 _NO_BELIEFS = np.zeros((0, 0, 0)), np.zeros(0, np.int32)
@@ -45,7 +49,7 @@ class Scorer(MixtureLikelihood):
         self, engine: Engine, cache: ModelCache, job: Job, stages: NDArray[np.integer] | None = None
     ) -> None:
         self.engine, self.cache, self.threads = engine, cache, cache.threads
-        self._regimes = _by_regime(job)
+        self._regimes, self._averaged_q = _by_regime(job), AVERAGED_Q
         self.beliefs: Beliefs | None = None
         if (believed := job.believed) is not None:
             key = "beliefs", believed.settings.tobytes(), tuple(self._regimes)
@@ -61,7 +65,7 @@ class Scorer(MixtureLikelihood):
             return None
         if self.expert.policy != "epsilon-greedy":
             return FULL_PRECISION
-        return AVERAGED_Q if "observer" in modes else BEST_ACTIONS
+        return self._averaged_q if "observer" in modes else BEST_ACTIONS
 
     @cached_property
     def series(self) -> dict[Holds, list[tuple[int, Series]]]:
@@ -82,7 +86,7 @@ class Scorer(MixtureLikelihood):
         """As the kernels have them."""
         count = 0 if self.beliefs is None else len(self.beliefs.log_prior)
         rows = [
-            (MODES[mode], goal, OWN if belief is None else goal * count + belief, confidence, 0.0)
+            (MODES[mode], goal, OWN if belief is None else goal * count + belief, confidence, 0.0, 0)
             for mode, goal, belief, confidence in runs
         ]
         return np.array(rows, RUN)
@@ -140,6 +144,11 @@ class Scorer(MixtureLikelihood):
                 return screen.scores(weigh)
         return super().score_batch(candidates, tick, weigh)
 
+    def roughly(self) -> "Scorer":
+        twin = copy(self)
+        twin._averaged_q = ROUGH_Q
+        return twin
+
     def sampled(self) -> "Scorer | None":
         if len(self.data) < 3 * SAMPLED_ROWS or len(self.names) > 1:
             return None
@@ -153,26 +162,28 @@ class Scorer(MixtureLikelihood):
     ) -> list[Floats]:
         runs, count = [group.runs for group in self.groups] if runs is None else runs, len(candidates)
         if (
-            count < WIDTH
+            count <= FEW
             and self.cache.compiler.lanes_are_alike
             and self.expert
             and self.expert.policy != "logit"
         ):
-            packed = [ConfidenceLanes.of(some) for some in runs]
-            if count * sum(len(lanes.runs) for lanes in packed) < sum(map(len, runs)):
-                copies = np.repeat(candidates, WIDTH, 0)
+            packed, setting_up = [RunLanes.of(some) for some in runs], SETTING_UP / len(self.data)
+            alone = (
+                count * (sum(len(lanes.runs) for lanes in packed) + setting_up) * (1 if count == 1 else ALONE)
+            )
+            if alone < -(-count // WIDTH) * (sum(map(len, runs)) + setting_up):
                 found = self._filter(
-                    copies, tick, [lanes.runs for lanes in packed], [lanes.offsets for lanes in packed]
+                    np.repeat(candidates, WIDTH, 0), tick, [lanes.runs for lanes in packed], packed
                 )
                 return [lanes.unpacked(terms) for lanes, terms in zip(packed, found, strict=True)]
-        return self._filter(candidates, tick, runs, [0.0] * len(runs))
+        return self._filter(candidates, tick, runs)
 
     def _filter(
         self,
         candidates: Candidates,
         tick: Tick,
         runs: Sequence[Sequence[FilterRun]],
-        offsets: Sequence[Floats | float],
+        packed: Sequence[RunLanes] = (),
     ) -> list[Floats]:
         count = len(candidates)
         terms = [np.zeros((len(some), math.prod(self.shape), 2, count)) for some in runs]
@@ -185,7 +196,8 @@ class Scorer(MixtureLikelihood):
                 )
                 compiled, experts = self.prepared(batch, holds, solving, runs)
                 for group, series in (part for part in parts if runs[part[0]]):
-                    experts[group].runs["offsets"] = offsets[group]
+                    if packed:
+                        packed[group].write(experts[group].runs)
                     terms[group][..., rows] += filter_series(
                         compiled, experts[group], series, self.threads, filtering
                     )

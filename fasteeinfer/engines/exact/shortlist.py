@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fasteeinfer.core.model import Model
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.exact.cost import is_slow_to_list
 from fasteeinfer.engines.exact.scorer import Scorer
@@ -17,6 +18,10 @@ MOST_SCANNED = 10**7  # candidates whose classes are worth listing
 FEW_CLASSES = 256  # a climb would score nearly as many
 SECONDS_PER_STATE = 1e-10  # of one class's filter, for one row
 SCAN_SHARE, CLIMB_SHARE = 0.3, 0.5  # of the shortlist's seconds; annealing may take them all
+QUICK_SCAN, CLIMBS = (
+    0.003,
+    4,
+)  # seconds that are not worth saving; and the most rounds that a climb should take
 SWEEPS = 3, 40  # of annealing: the least and the most
 
 
@@ -25,6 +30,11 @@ class BestModels(NamedTuple):
 
     settings: Settings
     log_prior: Floats  # of its whole class, if the classes were listed
+
+
+def is_mostly_known(problem: Model) -> bool:
+    """So that the best model hardly depends on the parameters, or they on it."""
+    return 2 * len(problem.unknowns) < 3 * len(problem.components)
 
 
 class Shortlist:
@@ -49,6 +59,13 @@ class Shortlist:
             self._here = climber.climb(self._annealed(climber) if self._here is None else self._here)
             self._climbing_left = climber.budget * each
             return BestModels(self._here, problem.log_prior(self._here))
+        moves = sum(len(unknown.values) - 1 for unknown in problem.unknowns)
+        if is_mostly_known(problem) and problem.space.size > max(CLIMBS * moves, QUICK_SCAN / each):
+            climber = HillClimber(scorer)
+            climber.climb(np.array([[np.argmax(unknown.prior) for unknown in problem.unknowns]], np.int32))
+            settings, found = (each[:LEADERS] for each in climber.met())
+            settings = settings[found >= found[0] - FAR_BEHIND]
+            return BestModels(settings, problem.log_prior(settings))
         classes = np.arange(problem.space.size)
         choices = problem.space.choices(classes)
         log_prior = problem.space.log_mass(choices)

@@ -6,8 +6,9 @@ from typing import Any
 
 from fasteeinfer.core.job import Job, Request
 from fasteeinfer.core.protocols import Engine, Search
+from fasteeinfer.core.scores import Scan
 from fasteeinfer.engines.exact import cost
-from fasteeinfer.inference.belief_choice import with_beliefs
+from fasteeinfer.inference.belief_choice import choose_beliefs, with_beliefs
 from fasteeinfer.inference.exhaustive import Exhaustive, RangeState, streams
 from fasteeinfer.inference.sampling.plan import CHAINS
 from fasteeinfer.utils.budget import OutOfTime
@@ -27,8 +28,8 @@ NO_TIME = "The actions were taken as given: the `seconds` allowed were too few t
 class _Finished(Exhaustive):
     """A search of one part, which has been made already."""
 
-    def __init__(self, engine: Engine, job: Job, threads: int, tick: Tick) -> None:
-        super().__init__(engine, job, measure=False)
+    def __init__(self, engine: Engine, job: Job, scan: Scan | None, threads: int, tick: Tick) -> None:
+        super().__init__(engine, job, measure=False, scan=scan)
         self._state = super().advance(0, None, threads, tick)
 
     def advance(self, part: int, state: RangeState | None, threads: int, tick: Tick = silent) -> RangeState:
@@ -72,8 +73,8 @@ def _exhaustive(engine: Engine, request: Request, seconds: float, tick: Tick) ->
         fits = seconds / gain / request.threads <= allowed.seconds
     if not fits:
         return None
-    job = with_beliefs(engine, job, request.threads, allowed.enforced(tick))
+    job, scan = choose_beliefs(engine, job, request.threads, allowed.enforced(tick))
     job = replace(job, screened=cost.is_worth_screening(job))
     if request.spread:
-        return engine.restore(job, "exhaustive", {})
-    return _Finished(engine, job, request.threads, allowed.enforced(tick))
+        return engine.restore(job, "exhaustive", {"scan": as_tables(scan)})
+    return _Finished(engine, job, scan, request.threads, allowed.enforced(tick))
