@@ -81,6 +81,8 @@ class GradedSearch(ChainSearch[GradedState]):
         self._work = work = Workload(design.problem, len(job.data), self.accounts is not None)
         pace = Pace((), 1, work.warm_up, SHORTEST, work.most_iterations)
         super().__init__(engine, job, pace, replace(sampling, chains=sampling.chains or work.chains))
+        if sampling.open_ended:  # its last iteration allows for the whole warm-up
+            self.warm_up_share = 1.0
         # Such chains are mostly in Python, so threads would only wait for each other.
         self.wide |= work.cells < FEW_CELLS / 3
 

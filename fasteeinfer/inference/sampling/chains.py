@@ -15,7 +15,6 @@ from fasteeinfer.utils.logspace import Floats, log
 from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.records import as_tables
 
-WARM_UP_SHARE = 0.25  # the most of a budget that it may take
 LEAST_SHARE = 0.2  # of a budget that the chains get, however long planning took
 SECONDS_PER_CALL = 0.3  # as estimated, on one core
 
@@ -53,6 +52,7 @@ class ChainSearch(Search[S]):
     """Its parts are independent chains. Their traces start with each value of each unknown."""
 
     name, label = "sample", "Sampling"
+    warm_up_share = 0.25  # the most of the iterations or seconds that it may take
 
     def __init__(self, engine: Engine, job: Job, pace: Pace, sampling: SamplingOptions) -> None:
         self.engine, self.job, self.pace, self.in_rounds = engine, job, pace, sampling.open_ended
@@ -88,7 +88,7 @@ class ChainSearch(Search[S]):
             used = max(iteration / self._last, (now.seconds + before - began + latest) / allowed)
             if now.warmth == 1 and (now.seconds + before - began + latest / 2) > allowed:
                 return replace(now, progress=1.0)
-            warmth = min(1.0, max(iteration / self.pace.warm_up, used / WARM_UP_SHARE))
+            warmth = min(1.0, max(iteration / self.pace.warm_up, used / self.warm_up_share))
             now = replace(chain.iterate(now, warmth), progress=min(1.0, used))
             latest = working_time() - before
             tick(now.progress)
