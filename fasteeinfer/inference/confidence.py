@@ -37,7 +37,9 @@ class Given:
 
     grid = nodes
     log_weights = np.zeros(1)
-    telling = 0, 0
+
+    def telling(self, choices: int) -> tuple[int, int]:
+        return 0, 0
 
     def on_grid(self, at_nodes: Floats) -> Floats:
         return at_nodes
@@ -91,12 +93,12 @@ class Inferred:
         reach, count = 2 * math.pi / (self._top * (self.window[1] - self.window[0]) / 2), len(self.nodes)
         return float(2 * choices / count * (reach + math.hypot(1, reach)) ** -count)
 
-    @property
-    def telling(self) -> tuple[int, int]:
+    def telling(self, choices: int) -> tuple[int, int]:
         """The points of the grid between which one score is a fair guide to the rest. Below them an expert's
         actions hardly show what they believe, and above them a single slip costs too much."""
-        low, high = self.grid.searchsorted(self.spread(np.array([-0.4, 0.7])))
-        return int(low), int(high)
+        surest = 0.7 if self.softmax else max(0.7, 1 - 6 / (choices + 1))
+        low, high = self.grid.searchsorted(self.spread(np.array([-0.4, surest])))
+        return int(low), min(int(high), self.size - 1)
 
     def coarse(self) -> "Inferred":
         """With only enough nodes to find where the posterior is."""

@@ -2,6 +2,7 @@
 
 import math
 from copy import copy
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from fasteeinfer.inference.accounts import ExperimenterGroup, FilterRun
 from fasteeinfer.utils.logspace import Floats, log_sum
 
+ALIKE = 3.0  # nats in the actions' score, within which two classes have about the same best confidence
 SPREAD = 1.5  # nats that averaging over the confidence costs at most, beyond the log of its posterior's width
 
 
@@ -16,11 +18,16 @@ def averaging_cost(choices: int) -> float:
     return SPREAD + math.log1p(choices) / 2
 
 
+def _difference(one: Floats, other: Floats) -> Floats:
+    """0 where either is impossible."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.nan_to_num(one - other, neginf=0.0, posinf=0.0))
+
+
 class RoughScores:
     """Each score is a log-likelihood plus its account's log prior, as [expert, experimenter, class].
 
-    `likely` is the estimate, which errs high for a class that suits an expert better than the leader does.
-    `sure` is a lower bound.
+    `likely` is the estimate, and `sure` is a lower bound.
     """
 
     def __init__(
@@ -42,28 +49,80 @@ class RoughScores:
         self._curves[:, experts] = coarse.on_grid(self._totals(terms, len(coarse.nodes), experts))[..., 0]
         averaged = log_sum(self._curves + coarse.log_weights[:, None, None])
         best = self._curves.max(1, initial=-np.inf).sum(1)
-        self._point = int(np.clip(best.argmax(), *coarse.telling))
-        with np.errstate(invalid="ignore"):
-            self._gain = np.nan_to_num(averaged - self._curves[self._point], neginf=0.0, posinf=0.0)[
-                ..., None
-            ]
+        self._point = int(np.clip(best.argmax(), *coarse.telling(self._choices)))
+        self._learned = experts
+        self._leader, self._gain = leader, _difference(averaged, self._curves[self._point])[..., None]
+        # What the actions add at that point, where that was tried; and the anchors' with their gains.
+        self._actions = np.full((*averaged.shape, self._measured.shape[1]), np.nan)
+        self._actions[..., leader] = self._less_others(
+            self._curves[self._point, ..., None], slice(None), [leader]
+        )[..., 0]
+        self._anchors = np.array([self._actions[..., leader].T, self._gain[..., 0].T])
         self.likely = averaged[..., None] + (self._measured - self._measured[:, [leader]])
         self.sure = np.full_like(self.likely, -np.inf)
         self.sure[..., leader] = averaged - error
+
+    def _less_others(self, totals: Floats, experts: Any, classes: Any) -> Floats:
+        with np.errstate(invalid="ignore"):
+            return np.asarray(totals - self._log_prior[experts] - self._measured[:, classes])
+
+    def knows(self, experts: NDArray[np.bool_]) -> bool:
+        """Whether these were scored on the leader."""
+        return bool(self._learned[experts].all())
 
     def runs(self, experts: NDArray[np.bool_]) -> list[FilterRun]:
         """At the one confidence that other classes are tried at."""
         return self.group.runs_at(self.coarse.grid[[self._point]], np.flatnonzero(experts))
 
     def record(self, experts: NDArray[np.bool_], classes: NDArray[np.intp], terms: Floats) -> float:
-        """The scores of `runs` on these classes. Returns the most that an estimate rose."""
+        """The scores of `runs` on these classes. Returns the most that an estimate changed."""
         cells = np.ix_(np.flatnonzero(experts), np.arange(len(self._measured)), classes)
         found, inferred = self._totals(terms, 1, experts)[0], len(self.coarse.grid) > 1
-        before, self.likely[cells] = self.likely[cells], found + self._gain[experts]
+        self._actions[cells], before = self._less_others(found, experts, classes), self.likely[cells]
+        self.likely[cells] = found + self._gain[experts]
+        if inferred:
+            self._follow_anchors()
         averaging = averaging_cost(self._choices) if inferred else 0.0
         self.sure[cells] = np.maximum(self.sure[cells], found - averaging)
-        possible = before > -np.inf
-        return float(np.max(self.likely[cells][possible] - before[possible], initial=0))
+        return float(np.abs(_difference(self.likely[cells], before)).max(initial=0))
+
+    def best_biased(self, count: int) -> NDArray[np.bool_]:
+        """[expert]: so many of those, by their scores on the leader."""
+        scores = np.where(self.own, -np.inf, self.likely[..., self._leader].max(1)).round(6)
+        return np.isin(np.arange(len(scores)), np.argsort(-scores, kind="stable")[:count]) & (
+            scores > -np.inf
+        )
+
+    def suitability(self) -> Floats:
+        """[class]: how much better than the leader it suits the experts who know it; NaN if it was not tried."""
+        best = self._actions[self.own].max(0, initial=-np.inf).sum(0)
+        with np.errstate(invalid="ignore"):
+            return np.asarray(best - best[self._leader])
+
+    def anchor(self, classes: NDArray[np.intp], terms: Floats) -> None:
+        """From the own experts' scores on a few more classes, at the coarse nodes."""
+        coarse, own = self.coarse, np.flatnonzero(self.own)
+        curves = coarse.on_grid(self._totals(terms, len(coarse.nodes), self.own))
+        averaged = log_sum(curves + coarse.log_weights[:, None, None, None])
+        pairs = np.array(
+            [self._less_others(curves[self._point], own, classes), _difference(averaged, curves[self._point])]
+        )
+        self._anchors = np.dstack([self._anchors, pairs.swapaxes(1, 2).reshape(2, len(self._measured), -1)])
+        self._curves[:, own] = np.maximum(self._curves[:, own], curves.max(3))
+        cells = np.ix_(own, np.arange(len(self._measured)), classes)
+        self.sure[cells] = np.maximum(self.sure[cells], averaged - coarse.error(self._choices))
+        self._follow_anchors()
+
+    def _follow_anchors(self) -> None:
+        """What averaging over the confidence gains is convex in the actions' score, so chords err high."""
+        for member, (known, gains) in enumerate(self._anchors.swapaxes(0, 1)):
+            actions, order = self._actions[:, member], np.flatnonzero(np.isfinite(known))
+            order = order[np.argsort(known[order])]
+            moved = np.abs(_difference(actions, actions[:, [self._leader]])) > ALIKE
+            if moved.any():
+                others = self._measured[member] + self._log_prior[:, member]
+                gain = np.interp(actions[moved], known[order], gains[order])
+                self.likely[:, member][moved] = (others + actions)[moved] + gain
 
     def _totals(self, terms: Floats, nodes: int, experts: NDArray[np.bool_]) -> Floats:
         """[node, expert, experimenter, class], from what the filter gave."""

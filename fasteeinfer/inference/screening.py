@@ -20,9 +20,9 @@ from fasteeinfer.core.posterior import Summary
 from fasteeinfer.core.scores import Scores
 from fasteeinfer.inference.accounts import ExperimenterGroup, FilterRun, Mixed
 from fasteeinfer.inference.confidence import Given
-from fasteeinfer.inference.contenders import contenders
+from fasteeinfer.inference.contenders import IMPLAUSIBLE, contenders
 from fasteeinfer.inference.mixture import MixtureLikelihood
-from fasteeinfer.inference.rough_scores import RoughScores
+from fasteeinfer.inference.rough_scores import ALIKE, RoughScores
 from fasteeinfer.utils.logspace import Floats, log_sum, shares
 from fasteeinfer.utils.progress import Tick, part_of, silent
 
@@ -30,6 +30,7 @@ DROPPED = 3e-4  # of the posterior, by the rough scores
 MARGIN = 12.0  # nats behind the best, from which a class or a confidence is not worth trying
 LEAST_SLACK = 2.0  # nats added to MARGIN for a biased expert, whose rough score is only an estimate
 SLACK = 12.0  # and added again for the experts to try on a class that is being tried anyway
+PROBED_CLASSES, PROBED_EXPERTS = 8, 2
 LIKELIHOOD_SHARE = 0.1  # the weight of a flat prior in the choice, so that the likeliest classes are kept too
 RANKED_WITHIN = 6.0  # nats behind the best model, from which a summary lists no more
 UNLIKELY = 0.1  # an account's probability, below which what holds only under it is not worked out
@@ -93,6 +94,8 @@ class Screen:
 
     def _explore(self) -> None:
         leader, experts = self._classes[[self._leader]], self._plausible_experts()
+        if self._is_given and self._likelihood.scan is not None:  # the others wait, and share one solve
+            experts = [some & ~rough.own for rough, some in zip(self._rough, experts, strict=True)]
         runs = [
             r.group.runs_at(r.coarse.nodes, np.flatnonzero(some))
             for r, some in zip(self._rough, experts, strict=True)
@@ -105,7 +108,24 @@ class Screen:
         ceiling = self.measured.sum(0) + self._likelihood.action_bound()
         wanted = self._contends & (self._leads(ceiling) > -MARGIN)
         self._try(wanted, [rough.own for rough in self._rough], part_of(self._tick, 1, 3))
+        if not self._is_given:
+            self._anchor()
         self._try_biased()
+
+    def _anchor(self) -> None:
+        """A class that suits the expert better than the leader does has a higher best confidence, and gains more
+        from it. So the class that suits best, and the worst that still matters, are scored at every one."""
+        suits = np.sum([rough.suitability() for rough in self._rough], 0)
+        better = np.flatnonzero(suits > ALIKE)
+        worse = np.flatnonzero((suits < -ALIKE) & (self._leads() > -MARGIN))
+        rows = np.array(
+            [some[np.abs(suits[some]).argmax()] for some in (better, worse) if some.size], np.intp
+        )
+        if rows.size:
+            runs = [r.group.runs_at(r.coarse.nodes, np.flatnonzero(r.own)) for r in self._rough]
+            found = self._likelihood.roughly().filter(self._classes[rows], silent, runs)
+            for rough, terms in zip(self._rough, found, strict=True):
+                rough.anchor(rows, terms)
 
     def _try_biased(self) -> None:
         """A biased expert is first taken to suit every class as they do the leader. The further that proves
@@ -113,7 +133,7 @@ class Screen:
         tried = [
             rough.own[:, None] | (np.arange(len(self._classes)) == self._leader) for rough in self._rough
         ]
-        slack = LEAST_SLACK
+        slack = max(LEAST_SLACK, 3 * self._probe(tried))
         while True:
             lead = np.minimum(self._leads(), 0)
             cells = [
@@ -127,6 +147,18 @@ class Screen:
             slack = max(slack, 2 * self._try(wanted, experts, silent))
             for done, some in zip(tried, experts, strict=True):
                 done[np.ix_(some, wanted)] = True
+
+    def _probe(self, tried: ExpertMasks) -> float:
+        """How far off that is, for the best biased experts on some classes that the measurements allow."""
+        behind = self.measured.sum(0) + self._log_mass
+        behind = (behind[self._leader] - behind).round(6)
+        near = np.argsort(behind, kind="stable")[1 : (behind < IMPLAUSIBLE).sum()]
+        classes = np.zeros(len(behind), bool)
+        classes[near[:: -(-len(near) // PROBED_CLASSES) or 1]] = True
+        experts = [rough.best_biased(PROBED_EXPERTS) for rough in self._rough]
+        for done, some in zip(tried, experts, strict=True):
+            done[np.ix_(some, classes)] = True
+        return self._try(classes, experts, silent) if np.concatenate(experts).any() else 0.0
 
     def _plausible_experts(self) -> ExpertMasks:
         """All of them; but on long data, not the biased experts whom a fair sample puts far behind."""
@@ -150,10 +182,12 @@ class Screen:
             return np.fmax(by_posterior, likely - log_sum(sure) + math.log(LIKELIHOOD_SHARE))
 
     def _try(self, classes: NDArray[np.bool_], experts: ExpertMasks, tick: Tick) -> float:
-        """Returns the most that an estimate rose."""
+        """Returns the most that an estimate changed."""
         rows = np.flatnonzero(classes)
-        rows = rows[rows != self._leader] if self._is_given else rows
-        if (rows == self._leader).all():
+        if not rows.size or (
+            (rows == self._leader).all()
+            and all(r.knows(some) for r, some in zip(self._rough, experts, strict=True))
+        ):
             return 0.0
         runs = [rough.runs(some) for rough, some in zip(self._rough, experts, strict=True)]
         likelihood = self._likelihood if self._is_given else self._likelihood.roughly()

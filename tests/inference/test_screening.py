@@ -5,7 +5,7 @@ import pytest
 
 import fasteeinfer as fe
 from fasteeinfer.engines.exact import cost
-from fasteeinfer.inference import exhaustive
+from fasteeinfer.inference import belief_choice, exhaustive
 from helpers.reference import as_data, random_spec, untidy_runs
 from helpers.searching import open_p53
 
@@ -66,6 +66,30 @@ def test_every_kind_of_expert_is_screened_on_untidy_data(monkeypatch, expert, li
     problem = spec.problem().replace(expert=expert)
     data = as_data(problem, untidy_runs(spec, np.random.default_rng(3)), experimenters=["ann", "bo", "ann"])
     assert_agree(*both(monkeypatch, problem, data, likelihood))
+
+
+@pytest.mark.parametrize("seed", range(len(EXPERIMENTERS)), ids=EXPERIMENTERS)
+def test_the_pass_that_chooses_the_beliefs_rules_out_only_what_cannot_matter(monkeypatch, seed):
+    monkeypatch.setattr(belief_choice, "ALL_BELIEFS", (0, 0))
+    data = fe.simulate(P53, steps=80, seed=seed, **[*EXPERIMENTERS.values()][seed])
+    assert_agree(*both(monkeypatch, P53.replace(expert={"confidence": None if seed % 4 else 0.75}), data))
+
+
+@pytest.mark.parametrize(
+    ("account", "confidence", "sd", "steps", "candidate", "seed"),
+    [
+        ("expert", 0.99, 60, 500, 205, 4),
+        ("biased", 0.99, 120, 500, 240, 246),
+        ("observer", 0.6, 60, 200, 209, 268),
+    ],
+)
+def test_the_actions_may_favour_another_class_than_poor_readings_do(
+    monkeypatch, account, confidence, sd, steps, candidate, seed
+):
+    monkeypatch.setattr(belief_choice, "ALL_BELIEFS", (0, 0))
+    problem = P53.replace(observation={"sd": sd})
+    data = fe.simulate(problem, steps, seed=seed, account=account, confidence=confidence, candidate=candidate)
+    assert_agree(*both(monkeypatch, problem.replace(expert={"confidence": None}), data))
 
 
 def test_long_data_are_screened_on_a_sample_first(monkeypatch):
