@@ -39,7 +39,7 @@ class MixtureLikelihood(Likelihood):
         self.groups = self._group_by_confidence(owner_of, log_beliefs)
         self.measures = all(group.measures for group in self.groups)
         each = sum((math.prod(group.shape) + 1) * math.prod(self.shape) for group in self.groups)
-        self.batch_size = max(1, MIXED_AT_ONCE // each)
+        self.batch_size = self._mixed_at_once = max(1, MIXED_AT_ONCE // each)
 
     def _group_by_confidence(
         self, owner_of: NDArray[np.integer], log_beliefs: Sequence[float]
@@ -82,7 +82,11 @@ class MixtureLikelihood(Likelihood):
         """
 
     def score(self, candidates: Candidates, tick: Tick = silent, weigh: Weigh | None = None) -> Scores:
-        count, size, parts = len(candidates), self.batch_size, []
+        count, size, parts = (
+            len(candidates),
+            self.batch_size if self.scan is None else self._mixed_at_once,
+            [],
+        )
         each = sum(2 * group.n_runs + 3 * math.prod(group.shape) for group in self.groups)
         slots = math.prod(self.shape)
         require_memory(

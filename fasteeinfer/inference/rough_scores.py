@@ -94,7 +94,7 @@ class RoughScores:
         )
 
     def suitability(self) -> Floats:
-        """[class]: how much better than the leader it suits the experts who know it; NaN if it was not tried."""
+        """[class]: how much better than the leader it suits its own experts; NaN if it was not tried."""
         best = self._actions[self.own].max(0, initial=-np.inf).sum(0)
         with np.errstate(invalid="ignore"):
             return np.asarray(best - best[self._leader])

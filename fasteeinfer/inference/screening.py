@@ -113,8 +113,8 @@ class Screen:
         self._try_biased()
 
     def _anchor(self) -> None:
-        """A class that suits the expert better than the leader does has a higher best confidence, and gains more
-        from it. So the class that suits best, and the worst that still matters, are scored at every one."""
+        """A class that suits the expert better than the leader does has a higher best confidence, and gains
+        more from it. So the best suited, and the worst that still matters, are scored at every one."""
         suits = np.sum([rough.suitability() for rough in self._rough], 0)
         better = np.flatnonzero(suits > ALIKE)
         worse = np.flatnonzero((suits < -ALIKE) & (self._leads() > -MARGIN))

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 FEW = 1000  # classes: a sampler would score as many
 SMALL = 20_000, 2 * 10**9  # classes, and classes x hidden states x rows, that are not worth an estimate
-SCREENED = 8, 3 * 10**7  # the fewest runs, and runs x classes x operations x rows, that are worth screening
+SCREENED = 3, 3 * 10**7  # the fewest runs, and runs x classes x operations x rows, that are worth screening
 LISTABLE = 10**24  # candidates: beyond this the classes are not even counted
 AFFORDABLE = 1500.0  # estimated seconds on one core that an exact answer is worth
 UNHURRIED = 100.0  # seconds of a budget from which classes are listed however long that takes

@@ -169,8 +169,8 @@ class ExactEngine(Engine):
     def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
         made: Search[Any]
         if search == "exhaustive":
-            whole = job.screened and cost.is_screened_whole(job)
             scan = from_tables(Scan, options["scan"]) if options.get("scan") else None
+            whole = job.screened and (scan is not None or cost.is_screened_whole(job))  # a scan leaves little
             size = None if whole else compiler_of(job.problem).batch_size
             made = Exhaustive(self, job, size, **{**options, "scan": scan})
         else:

@@ -75,6 +75,7 @@ def _exhaustive(engine: Engine, request: Request, seconds: float, tick: Tick) ->
         return None
     job, scan = choose_beliefs(engine, job, request.threads, allowed.enforced(tick))
     job = replace(job, screened=cost.is_worth_screening(job))
+    scan = scan if job.screened else None
     if request.spread:
         return engine.restore(job, "exhaustive", {"scan": as_tables(scan)})
     return _Finished(engine, job, scan, request.threads, allowed.enforced(tick))
