@@ -1,3 +1,3 @@
-from fasteeinfer.cli import main
+from fasteeinfer.cli import run
 
-main(prog_name="fasteeinfer")
+run()

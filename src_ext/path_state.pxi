@@ -75,6 +75,9 @@ cdef class Paths:
             for component in layout.acted_on:
                 self.apply_actions(component, row)
 
+    def set_prior(self, prior):
+        self.rules.prior = prior
+
     def set_laws(self, const double[:, :, ::1] miss, uint64_t seed):
         """miss: [law, does the rule ask for a change, lane]."""
         cdef int number, change, lane

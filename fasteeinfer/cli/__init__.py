@@ -1,5 +1,6 @@
 """The command line. A command imports what it needs when it runs, so that `--help` is instant."""
 
+import gc
 import sys
 from typing import Any
 
@@ -42,6 +43,15 @@ def main() -> None:
 
     PROBLEM is a problem file, or the name of a bundled example such as p53 or gut.
     """
+
+
+def run() -> None:
+    """As a process of its own. Imports make many objects that last, so collecting is mostly wasted."""
+    gc.set_threshold(200_000)
+    try:
+        main(prog_name="fasteeinfer")
+    finally:
+        gc.freeze()  # spares the collection at exit
 
 
 main.add_command(check)

@@ -15,14 +15,9 @@ from fasteeinfer.cli import options
 def check(problem: str, data: str | None, likelihood: str | None, threads: int | None) -> None:
     """Show how PROBLEM and DATA are read, and the time and memory that `infer` should take."""
     import fasteeinfer as fe
-    from fasteeinfer.api.dynamics import with_dynamics
-    from fasteeinfer.api.registry import choose_engine
-    from fasteeinfer.core.designs import with_settling
-    from fasteeinfer.core.job import Job, Request
-    from fasteeinfer.core.method import Method
+    from fasteeinfer.api.estimate import estimate_cost
     from fasteeinfer.report import inputs
     from fasteeinfer.report.text import as_text
-    from fasteeinfer.utils.resources import thread_count
 
     loaded = fe.load_problem(problem)
     click.echo(as_text([inputs.problem_section(loaded)]) + "\n")  # first, to help with an error in the data
@@ -32,8 +27,5 @@ def check(problem: str, data: str | None, likelihood: str | None, threads: int |
     else:
         blank = [[math.nan] * len(loaded.components)] * inputs.USUAL_STEPS
         table = fe.Data.from_arrays(loaded, blank, [0] * len(blank) if loaded.has_actions else None)
-    request = Request(
-        Job(loaded, with_settling(loaded, table), Method.of(loaded, likelihood)), thread_count(threads)
-    )
-    request = request if data is None else with_dynamics(request).adapted()
-    click.echo(as_text([inputs.cost_section(request, choose_engine(request).cost(request), data is None)]))
+    estimate = estimate_cost(loaded, table, likelihood, threads, data is None)
+    click.echo(as_text([inputs.cost_section(*estimate, data is None)]))

@@ -35,7 +35,9 @@ class Likelihood(ABC):
     threads: int
     batch_size: int  # how many candidates it scores at a time
     measures: bool  # whether the transition term is the conventional likelihood
-    scan: Scan | None = None  # what planning has found out already, for screening to start from
+    # What planning has found out already, for screening to start from.
+    scan: Scan | None = None
+    least_log_evidence = -math.inf
 
     @property
     def problem(self) -> Model:

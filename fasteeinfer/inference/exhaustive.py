@@ -17,7 +17,7 @@ from fasteeinfer.core.scores import Scan
 from fasteeinfer.core.space import Space
 from fasteeinfer.inference.accumulator import ScoreAccumulator, weigh
 from fasteeinfer.inference.course import refuse_impossible
-from fasteeinfer.inference.pruning import highest_log_prior
+from fasteeinfer.inference.pruning import MOST_DROPPED, highest_log_prior
 from fasteeinfer.inference.screening import without_rough_parts
 from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.logspace import Floats, log_sum
@@ -118,6 +118,8 @@ class Exhaustive(Search[RangeState]):
     def _likelihood(self, threads: int) -> Likelihood:
         if threads not in self._likelihoods:
             likelihood = self.engine.likelihood(self.job, threads)
+            if self.floor is not None:
+                likelihood.least_log_evidence = self.floor - math.log(MOST_DROPPED)
             likelihood.scan, self._likelihoods[threads] = self.scan, likelihood
         return self._likelihoods[threads]
 

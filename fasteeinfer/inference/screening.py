@@ -22,6 +22,7 @@ from fasteeinfer.inference.accounts import ExperimenterGroup, FilterRun, Mixed
 from fasteeinfer.inference.confidence import Given
 from fasteeinfer.inference.contenders import IMPLAUSIBLE, contenders
 from fasteeinfer.inference.mixture import MixtureLikelihood
+from fasteeinfer.inference.pruning import highest_log_prior
 from fasteeinfer.inference.rough_scores import ALIKE, RoughScores
 from fasteeinfer.utils.logspace import Floats, log_sum, shares
 from fasteeinfer.utils.progress import Tick, part_of, silent
@@ -45,6 +46,9 @@ class Screen:
         space, groups = likelihood.problem.space, likelihood.groups
         self._likelihood, self._classes, self._tick = likelihood, classes, tick
         self._log_mass = space.log_mass_of(classes)
+        # This batch's share of the evidence that is known to lie in the whole space.
+        self._elsewhere = likelihood.least_log_evidence + math.log(len(classes) / space.size / 2)
+        self._highest_prior = highest_log_prior(space) if self._elsewhere > -np.inf else 0.0
         self._contends, self._hopeless = np.ones(len(classes), bool), None
         if likelihood.scan is None:
             found = likelihood.filter(classes, part_of(tick, 0, 3), [[FilterRun()]] * len(groups))
@@ -72,16 +76,17 @@ class Screen:
         self._explore()
         tasks = self._choose()
         kept = np.union1d(*(rows for rows, _ in tasks))
+        totals = np.empty((len(self.measured), 1, len(self._classes)))
+        for rough in self._rough:
+            totals[rough.group.members, 0] = rough.total(rough.likely)
+        if not kept.size:
+            return Scores(totals, self.measured[:, None])
         focused = copy(self._likelihood)
         focused.groups = [rough.focused(MARGIN + 3) for rough in self._rough]
         mixtures = focused.mix(self._in_full(focused, kept, tasks))
         if _spills(focused.groups, mixtures, self._log_mass[kept]):
             focused = self._likelihood
             mixtures = focused.mix(self._in_full(focused, kept, tasks))
-
-        totals = np.empty((len(self.measured), 1, len(self._classes)))
-        for rough in self._rough:
-            totals[rough.group.members, 0] = rough.total(rough.likely)
 
         def weigh_kept(exact: Floats) -> Floats:
             every = totals.sum((0, 1))
@@ -178,8 +183,9 @@ class Screen:
         sure, likely = np.sum([[r.total(r.sure).sum(0), r.total(r.likely).sum(0)] for r in self._rough], 0)
         likely = likely if bound is None else bound
         with np.errstate(invalid="ignore"):
-            by_posterior = likely + self._log_mass - log_sum(sure + self._log_mass)
-            return np.fmax(by_posterior, likely - log_sum(sure) + math.log(LIKELIHOOD_SHARE))
+            by_posterior = likely + self._log_mass - max(log_sum(sure + self._log_mass), self._elsewhere)
+            by_likelihood = likely - max(log_sum(sure), self._elsewhere - self._highest_prior)
+            return np.fmax(by_posterior, by_likelihood + math.log(LIKELIHOOD_SHARE))
 
     def _try(self, classes: NDArray[np.bool_], experts: ExpertMasks, tick: Tick) -> float:
         """Returns the most that an estimate changed."""
@@ -199,7 +205,7 @@ class Screen:
         lead = self._leads()
         cells = [rough.log_shares(lead) for rough in self._rough]
         ascending = np.sort(np.concatenate([lead, *cells], None).clip(max=0))
-        least = ascending[min(np.exp(ascending).cumsum().searchsorted(DROPPED), len(ascending) - 1)]
+        least = np.append(ascending, np.inf)[np.exp(ascending).cumsum().searchsorted(DROPPED)]
         tasks = []
         for own in (True, False):
             wanted = [

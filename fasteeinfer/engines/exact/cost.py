@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 FEW = 1000  # classes: a sampler would score as many
 SMALL = 20_000, 2 * 10**9  # classes, and classes x hidden states x rows, that are not worth an estimate
 SCREENED = 3, 3 * 10**7  # the fewest runs, and runs x classes x operations x rows, that are worth screening
+# What screening leaves: so many runs for every class; and so many runs and solves in all for the leading ones.
+EVERY_CLASS, LEADING_RUNS, LEADING_SOLVES = 2.5, 100, 24
 LISTABLE = 10**24  # candidates: beyond this the classes are not even counted
 AFFORDABLE = 1500.0  # estimated seconds on one core that an exact answer is worth
 UNHURRIED = 100.0  # seconds of a budget from which classes are listed however long that takes
@@ -91,7 +93,7 @@ def _costed(problem: Model) -> Model:
 def estimate(engine: Engine, request: Request) -> Estimate:
     """Good to a factor of a few.
 
-    It leaves out the first compile, estimating parameters, and any pruning.
+    It leaves out the first compile, and estimating parameters.
     """
     data, budget = request.job.data, request.sampling.seconds
     classes, problem = count_classes(request.job.problem, is_hurried(request)), _costed(request.job.problem)
@@ -99,11 +101,21 @@ def estimate(engine: Engine, request: Request) -> Estimate:
     scorer, batches = Scorer(engine, cache, job), _sample(cache, classes)
     runs, goals = _runs(scorer), len(cache.expert.goals) if scorer.accuracy is not None else 0
     count = sum(compiled.count for compiled in batches)
-    operations = sum(c.work("step") * len(data) * runs + c.work("sweep") * SWEEPS * goals for c in batches)
     slowing = max(4, math.log2(cache.problem.n_states))  # as the tables outgrow each cache
-    each = SECONDS_PER_OPERATION * slowing * operations / count + SECONDS_PER_STATE * cache.problem.n_states
-    each = (each + SECONDS_PER_CLASS) * len(job.timed())
-    whole = math.inf if classes is None else -(-classes // batches[0].width) * batches[0].width * each
+    step, sweep = (
+        SECONDS_PER_OPERATION * slowing * sum(c.work(kind) for c in batches) / count
+        for kind in ("step", "sweep")
+    )
+
+    def seconds_for(runs: float, solves: float) -> float:
+        building = (SECONDS_PER_STATE * cache.problem.n_states + SECONDS_PER_CLASS) * max(solves, 1)
+        return (step * len(data) * runs + sweep * SWEEPS * goals * solves + building) * len(job.timed())
+
+    each, whole = seconds_for(runs, 1), math.inf
+    if classes is not None:
+        lanes = -(-classes // batches[0].width) * batches[0].width
+        screened = seconds_for(min(runs, EVERY_CLASS + LEADING_RUNS / lanes), 1 + LEADING_SOLVES / lanes)
+        whole = lanes * (screened if runs > SCREENED[0] else each)
     small = classes is not None and is_small(request.job)
     exact = (small or whole <= AFFORDABLE) if budget is None else whole <= budget + 1
     if exact:
@@ -126,7 +138,7 @@ def estimate(engine: Engine, request: Request) -> Estimate:
     if classes is None:
         reason += "there are too many classes of candidates to score each."
     else:
-        reason += f"scoring all {classes:,} classes in full was estimated at {duration(whole)} on one core."
+        reason += f"scoring all {classes:,} classes was estimated at {duration(whole)} on one core."
     return Estimate(Cost("exhaustive" if exact else "sample", seconds, most, memory, reason), whole, each)
 
 

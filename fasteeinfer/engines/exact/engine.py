@@ -31,7 +31,7 @@ from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.records import as_tables, from_tables
 from fasteeinfer.utils.resources import thread_count
 
-UNSOLVABLE = 3000.0  # estimated seconds, before screening, that an expert under an inferred timing may cost
+UNSOLVABLE = 300.0  # estimated seconds that an expert under an inferred timing may cost
 CANNOT_PLAN = (
     "The actions were taken as given: solving the expert's problem under the timing that the data ask for "
     "would take too long. To insist, state that timing."
@@ -162,7 +162,8 @@ class ExactEngine(Engine):
         )
         if small and not (streams or request.spread or job.screened):
             return Exhaustive(self, job, measure=False)
-        if streams and job.method.likelihood != "conventional":
+        is_long = job.screened and scan is None and not cost.is_screened_whole(job)
+        if is_long or (streams and job.method.likelihood != "conventional"):
             options |= plan_pruning(self.likelihood(job, request.threads), part_of(tick, 2, 3))
         return self.restore(job, "exhaustive", {"measure": streams or not (quick or job.screened), **options})
 

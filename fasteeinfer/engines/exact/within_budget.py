@@ -20,7 +20,7 @@ from fasteeinfer.utils.records import as_tables
 GRACE = 0.3  # seconds that any budget may be overrun by, for each of preparing and searching
 # Of the time that is left. A robust search leaves enough to fall back on the measurements alone.
 EXHAUSTIVE_SHARE, ROBUST_SHARE, BELIEFS_SHARE = 0.85, 0.6, 0.1
-USUAL_GAIN, SCREENING_GAIN = 2, 20  # how much quicker a search may be than its estimate
+USUAL_GAIN = 2  # how much quicker a search may be than its estimate
 LEAST_ITERATIONS, USEFUL_ITERATIONS = 2, 30  # of each chain
 NO_TIME = "The actions were taken as given: the `seconds` allowed were too few to model the experimenter."
 
@@ -69,8 +69,7 @@ def _exhaustive(engine: Engine, request: Request, seconds: float, tick: Tick) ->
     if request.spread:
         fits = seconds <= allowed.seconds
     else:
-        gain = SCREENING_GAIN if cost.is_worth_screening(job) else USUAL_GAIN
-        fits = seconds / gain / request.threads <= allowed.seconds
+        fits = seconds / USUAL_GAIN / request.threads <= allowed.seconds
     if not fits:
         return None
     job, scan = choose_beliefs(engine, job, request.threads, allowed.enforced(tick))

@@ -8,11 +8,11 @@ from numpy.random import Generator
 
 from fasteeinfer.engines.paths.annealing import heat_at, sound_parents, warm
 from fasteeinfer.engines.paths.choices import ExpertChoices
-from fasteeinfer.engines.paths.focus import Focus, focus_from
+from fasteeinfer.engines.paths.focus import WHILE_COOLING, Focus, focus_from
 from fasteeinfer.engines.paths.layout import Layout
 from fasteeinfer.engines.paths.levels import LEVELS_EVERY, LevelSampler, table_of, with_levels
 from fasteeinfer.engines.paths.parameters import Parameters
-from fasteeinfer.engines.paths.walkers import Sweeper, Walkers
+from fasteeinfer.engines.paths.walkers import COOL, Sweeper, Walkers
 from fasteeinfer.inference.sampling import trace
 from fasteeinfer.inference.sampling.chains import RunState
 from fasteeinfer.models.boolean.rule_arrays import LANES
@@ -93,7 +93,7 @@ class PathChain:
                 state.warmth,
                 warmth,
                 rng,
-                self._focus(each, kept),
+                self._focus(each, kept, warmth),
             )
             if self._levels is not None and not heat_at(warmth) and iteration % LEVELS_EVERY == 0:
                 levels[key] = self._levels.redraw(layout, sweepers[key].now, iteration, warmth == 1, rng)
@@ -102,7 +102,9 @@ class PathChain:
         state = replace(state, iteration=iteration, warmth=warmth, walkers=now, levels=levels)
         return replace(state, traces=self._recorded(state, rng)) if warmth == 1 else state
 
-    def _focus(self, target: PathTarget, kept: trace.Trace) -> Focus:
+    def _focus(self, target: PathTarget, kept: trace.Trace, warmth: float) -> Focus:
+        if warmth < 1:
+            return Focus.even(target.layout, exploring=WHILE_COOLING if heat_at(warmth) < 2 * COOL else 0.0)
         key = target.key, max(kept.starts, default=0)
         if key not in self._foci:
             self._foci[key] = focus_from(kept, target.layout)

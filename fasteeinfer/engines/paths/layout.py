@@ -52,6 +52,7 @@ class Layout:
             np.zeros(d, bool) if whole else ~self._reaching(np.count_nonzero(self.log_odds, axis=1) > 0)
         )
         self.weak = (np.abs(self.log_odds) < WEAK) & ~self.idle[:, None]
+        self.hidden = self.weak[:, self.sampled].mean(1)
         self._lay_out_laws()
         sources = self.rules.links[:, 0]
         self.readers = np.argsort(sources, kind="stable").astype(np.int32)
@@ -68,6 +69,25 @@ class Layout:
         pairs = np.r_[np.insert(links[:, ::-1], 2, 1, axis=1), np.insert(links, 2, 0, axis=1)]
         has_unknowns = (self.tries > 0) & (self.rules.output >= 0)
         return np.asarray(pairs[has_unknowns[pairs[:, 0]] & ~self.idle[pairs[:, :2]].any(1)])
+
+    @cached_property
+    def hot_prior(self) -> Floats:
+        """`RuleArrays.prior`, but a hidden regulator that may be kept or dropped is kept.
+
+        Once cool, walkers drop a needless one easily. But a hidden path that has set without its edge seldom
+        comes to suit it again.
+        """
+        prior, names = self.rules.prior.copy(), self.problem.components
+        hidden = {name for name, share in zip(names, self.hidden, strict=True) if share > 0.5}
+        for unknown, first in zip(self.problem.unknowns, self.rules.first_value, strict=False):
+            if (
+                unknown.source in hidden
+                and len(unknown.values) == 2
+                and 0 in unknown.values
+                and all(unknown.prior)
+            ):
+                prior[first : first + 2] = np.where(unknown.values, 1, 1e-9)
+        return prior
 
     def read(self, problem: BooleanModel) -> None:
         """Takes in the readings, under this problem's measurement model."""

@@ -21,6 +21,7 @@ from fasteeinfer.utils.logspace import Floats
 LEAST_MISS = 1e-5  # with less noise a component's path is fixed by the others', and only cascades move it
 GIVE_UP = 1e-8  # a cascade is abandoned once its ratio is this far from 1
 COOL = 0.1  # the heat below which cascades are tried
+SET = 0.015  # and that below which the paths have set, and rules follow their true prior
 SITE_SHARE = 0.01  # of the weakly read sites: so many start a cascade in each sweep
 FEWEST_SITES = 10
 FIRST_STATE_SHARES = 0.02, 0.2  # with noise, and without
@@ -149,7 +150,9 @@ class Sweeper:
         if self._expert is not None and power != self._power:
             self._refresh_expert(power, rng, draw=self._now.goal is None, experts_only=True)
         free = misses[layout.last_laws, 0].min(1) >= LEAST_MISS
-        focus = Focus(*(layout.passes * rates for rates in focus or Focus.even(layout.tries)))
+        self.paths.set_prior(layout.hot_prior if heat > SET else layout.rules.prior)
+        focus = focus or Focus.even(layout, exploring=0.0)
+        focus = Focus(*(layout.passes * rates for rates in focus))
         focus.paths[layout.idle] = 0
         if warmth < 1 and heat <= COOL:
             self.paths.pool = self._now.settings.copy()

@@ -27,6 +27,7 @@ from fasteeinfer.utils.errors import DeclinedError, InputError, TooLargeError
 from fasteeinfer.utils.progress import Tick, silent
 
 MOST_SETTINGS = 1 << 21  # of unknowns that depend on one another
+SECONDS_PER_PIECE = 3e-3
 FILTERED_STATES = 1 << 22
 DECISIVE = 0.98  # the chance of one timing, for the others to be left out
 
@@ -75,7 +76,8 @@ class ReducedEngine(PathEngine):
     def cost(self, request: Request) -> Cost:
         reduction = self._reduction(request.job)
         seconds = sum(
-            self._exact.likelihood(job, 1).cost() * job.problem.n_candidates for job in reduction.jobs
+            self._exact.likelihood(job, 1).cost() * job.problem.n_candidates + SECONDS_PER_PIECE
+            for job in reduction.jobs
         )
         states = max((job.problem.n_states for job in reduction.jobs), default=1)
         seconds /= request.threads
