@@ -133,7 +133,7 @@ class Inferred:
         x, nodes, width = x[inside], chebyshev.chebpts1(count), min(count, NODES[self.softmax][1])
         if width == count:  # by the orthogonality of Chebyshev polynomials
             at_nodes = chebyshev.chebvander(nodes, count - 1) * np.where(np.arange(count), 2, 1) / count
-            return inside, np.einsum("gk,nk->gn", np.cos(np.arccos(x)[:, None] * np.arange(count)), at_nodes)
+            return inside, np.einsum("gk,nk->gn", chebyshev.chebvander(x, count - 1), at_nodes)
         matrix = np.zeros((len(x), count))
         near = np.clip(np.searchsorted(nodes, x) - width // 2, 0, count - width)[:, None] + np.arange(width)
         for place, column in enumerate(near.T):  # Lagrange's formula

@@ -1,7 +1,7 @@
 """The rewards, transitions and update vectors of some Boolean networks, component by component."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,6 +64,10 @@ class BooleanBatch(CompiledBatch):
         )
         table = tables[0] if len(tables) == 1 else np.array(tables)
         return Moves(table.ravel(), least, rarest if all(flips) else -math.inf)
+
+    @property
+    def evidence_source(self) -> Hashable:
+        return self.problem
 
     def evidence(self, readings: Readings, logs: bool) -> Evidence:
         table, removed = self.problem.log_densities(readings), np.zeros(len(readings.values))

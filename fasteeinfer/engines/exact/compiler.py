@@ -1,7 +1,7 @@
 """What the engine needs from a kind of model. `boolean_compiler` and `tabular_compiler` supply it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -68,6 +68,11 @@ class CompiledBatch(ABC):
     @abstractmethod
     def evidence(self, readings: Readings, logs: bool) -> Evidence:
         """As logarithms, if `logs`."""
+
+    @property
+    def evidence_source(self) -> Hashable:
+        """All that `evidence` depends on, if that is not the candidates; otherwise None."""
+        return None
 
     def score_directly(self, series: "Series", experts: "Experts") -> Floats | None:
         """What `filtering.filter_series` would return, if the states were seen and no filter is needed."""

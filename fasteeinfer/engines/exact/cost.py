@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 FEW = 1000  # classes: a sampler would score as many
 SMALL = 20_000, 2 * 10**9  # classes, and classes x hidden states x rows, that are not worth an estimate
 SCREENED = 3, 3 * 10**7  # the fewest runs, and runs x classes x operations x rows, that are worth screening
-# What screening leaves: so many runs for every class; and so many runs and solves in all for the leading ones.
+# What screening leaves: runs for every class; and runs and solves in all for the leading ones.
 EVERY_CLASS, LEADING_RUNS, LEADING_SOLVES = 2.5, 100, 24
 LISTABLE = 10**24  # candidates: beyond this the classes are not even counted
 AFFORDABLE = 1500.0  # estimated seconds on one core that an exact answer is worth

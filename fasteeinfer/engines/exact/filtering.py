@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 import fasteeinfer._evidence as _evidence
 from fasteeinfer.core.data import Readings
-from fasteeinfer.engines.exact.compiler import WORK_PER_CALL, WORK_PER_THREAD, CompiledBatch
+from fasteeinfer.engines.exact.compiler import WORK_PER_CALL, WORK_PER_THREAD, CompiledBatch, Evidence
 from fasteeinfer.engines.exact.series import Series
 from fasteeinfer.kernels.filter import (
     CARRIED,
@@ -31,6 +31,7 @@ from fasteeinfer.utils.resources import require_memory
 
 BELIEF_BYTES = 1 << 28  # runs are taken a batch at a time, within this
 EVIDENCE_ENTRIES = 1 << 17  # update vectors are made a stretch at a time, within this
+KEPT_STRETCHES = 16
 HEADROOM = 2.0**940  # see `Steps`
 FLOOR = 1e-280  # far more than underflow can take from a state in one step
 AGREEMENT = 1e-12  # of scores, relative to the whole
@@ -77,7 +78,10 @@ class Filters:
 
     def advance(self, table: NDArray[np.int32], readings: Readings) -> int:
         """Take these steps. Returns how many more to take at a time."""
-        evidence, moves = self.compiled.evidence(readings, self._logs), self._moves
+        return self._advance(table, self.compiled.evidence(readings, self._logs))
+
+    def _advance(self, table: NDArray[np.int32], evidence: Evidence) -> int:
+        moves = self._moves
         steps = Steps(
             table,
             self._move_table,
@@ -107,7 +111,20 @@ class Filters:
         while first < len(series.table):
             tick(first / len(series.table))
             last = first + min(stretch, affordable)
-            stretch, first = self.advance(series.table[first:last], series.readings(first, last)), last
+            stretch, first = (
+                self._advance(series.table[first:last], self._evidence(series, first, last)),
+                last,
+            )
+
+    def _evidence(self, series: Series, first: int, last: int) -> Evidence:
+        """Screening filters the same steps many times, so those that serve every candidate are kept."""
+        key = self.compiled.evidence_source, self._logs, first, last
+        if key in series.kept:
+            return series.kept[key]
+        evidence = self.compiled.evidence(series.readings(first, last), self._logs)
+        if key[0] is not None and len(series.kept) < KEPT_STRETCHES:
+            series.kept[key] = evidence
+        return evidence
 
     def any_underflowed(self) -> bool:
         """Whether the plain arithmetic may have lost a state that mattered."""

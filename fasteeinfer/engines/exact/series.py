@@ -1,12 +1,14 @@
 """Data as the filter's steps: each an action, and the measurement that follows it."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 import fasteeinfer._steps as _steps
 from fasteeinfer.core.data import Data, Readings
+from fasteeinfer.engines.exact.compiler import Evidence
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +18,7 @@ class Series:
     rows: NDArray[np.int64]  # [step]: the row that it measures; -1 for an action in a trajectory's last row
     conditions: tuple[str | None, ...]  # by design
     slots: int
+    kept: dict[Hashable, Evidence] = field(default_factory=dict)  # of some stretches
 
     @classmethod
     def of(

@@ -13,7 +13,7 @@ from fasteeinfer.models.boolean.rule_arrays import LANES
 SECONDS_PER_SITE, SECONDS_PER_TRY, SECONDS_OF_PYTHON = 1.2e-7, 3e-8, 4e-4
 SECONDS_PER_GATE = 1e-7  # of the expert's look ahead, in each row
 MOST_PASSES = 8
-BRIEF = 2.0  # seconds: small problems get at least so many, since accuracy is then cheap
+BRIEF = 1.0  # seconds: small problems get at least so many, since accuracy is then cheap
 FEW_UNKNOWNS = 6  # in one rule
 WARM_UP, LONG_WARM_UP, SHORTEST = 120, 300, 130
 PATIENT_SWEEPS = 3000  # before chains that disagree are given up

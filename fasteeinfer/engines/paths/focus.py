@@ -13,7 +13,7 @@ from fasteeinfer.inference.sampling.trace import Trace
 from fasteeinfer.utils.logspace import Floats
 
 LEAST_SWEEPS = 8  # that slowness is judged from
-QUICK, SLOW = 0.15, 1.0  # sweeps times the variance of a team's mean; independent draws give at most 1/8
+QUICK, SLOW = 0.3, 1.5  # sweeps times the variance of a team's mean; independent draws give at most 1/8
 EVERYWHERE, MOST_FOCUSED = 0.5, 2.0  # in the time of a plain sweep
 TO_HIDDEN, TO_READ = 0.6, 0.2  # what is left of the attention after a link to such a component
 REACH = 4  # links
@@ -57,7 +57,7 @@ def focus_from(trace: Trace, layout: Layout) -> Focus:
     targets, neighbours, regulates = layout.pairs.T
     pairs = (0.1 + layout.hidden[neighbours]) * (1 + regulates)
     pairs *= shares[targets] / np.bincount(targets, pairs)[targets]
-    visits = MOST_FOCUSED * min(1.0, slowness.max() / SLOW) * each.sum()
+    visits = MOST_FOCUSED * np.interp(slowness.max(), (QUICK, SLOW), (0.15, 1)) * each.sum()
     single = (1 - PAIRED) * visits / (attention.sum() + shares @ each)
     paired = PAIRED * visits / max(VISITS_PER_PAIR * pairs @ each[targets], 1.0)
     return Focus(base.paths + single * attention, base.rules + single * shares, base.pairs + paired * pairs)
