@@ -42,7 +42,7 @@ def contenders(scan: Scan, likelihood: MixtureLikelihood) -> tuple[NDArray[np.bo
         return found, np.fmin(most, measured + least[:, best] - measured[:, best])
 
 
-def _most_for_actions(scan: Scan, likelihood: MixtureLikelihood, choices: Floats) -> Floats:
+def _most_for_actions(scan: Scan, likelihood: MixtureLikelihood, choices: NDArray[np.intp]) -> Floats:
     """[experimenter, class]: the most that a faithful expert can add to the measurements' log-likelihood.
 
     An action's log chance at one confidence is at most a line in its log chance at another. By Jensen's

@@ -55,9 +55,8 @@ class Screen:
             self.measured = np.sum(found, (0, 1, 3))  # [experimenter, class]
         else:
             self.measured = likelihood.scan.measured[:, classes]
-            self._contends, self._hopeless = (
-                each[..., classes] for each in contenders(likelihood.scan, likelihood)
-            )
+            contends, hopeless = contenders(likelihood.scan, likelihood)
+            self._contends, self._hopeless = contends[classes], hopeless[:, classes]
         self._leader = int((self.measured.sum(0) + self._log_mass).round(6).argmax())
         choices = int(likelihood.data.chosen.sum())
         self._rough = [RoughScores(group, self.measured, likelihood.unrelated, choices) for group in groups]

@@ -140,7 +140,8 @@ class BooleanModel(NetworkDefinition):
         if not self._tables.get("observation") and needs_logs(self.observation, data):
             problem, notes = self.replace(observation={"model": "lognormal"}).adapted_to(data, literal)
             return problem, (LOG_SCALE, *notes)
-        inputs = [] if literal else self.steady_inputs
+        is_stated_in_full = literal or (self.complete and not self.open_timings)
+        inputs = [] if is_stated_in_full else self.steady_inputs
         if not (self.drivers or self.ruleless or (inputs and not np.isnan(data.values[:, inputs]).all())):
             return self, ()
         roles = driver_roles(self, data, self._network_table, inputs)

@@ -16,7 +16,6 @@ PROBLEM = fe.Problem(
         "rules": {"A": "U", "B": "V & !A"},
         "edges": [{"source": "U", "target": "A", "weight": 1, "unknown": True}],
         "noise": 0.02,
-        "inertia": 0,
     },
     actions={"none": {}, "turn": {"flip": ["U"]}},
     observation={"baseline": 0, "shift": 1, "sd": 0.3},
@@ -44,3 +43,9 @@ def test_actions_and_wild_readings_are_no_sign_of_that():
     values = data.values.copy()
     values[[5, 77], 0] = 9
     assert not fe.infer(PROBLEM, replace(data, values=values)).problem.flip_probabilities(0.0).any()
+
+
+def test_a_problem_that_states_everything_is_taken_at_its_word():
+    truth = PROBLEM.replace(network={"switching": {"U": 0.05}})
+    data = fe.simulate(truth, 50, 6, account="protocol", protocol=[0])
+    assert not fe.infer(PROBLEM.replace(network={"inertia": 0}), data).problem.flip_probabilities(0.0).any()
