@@ -14,6 +14,7 @@ from fasteeinfer.core.protocols import Candidates
 from fasteeinfer.engines.exact.boolean_compiler import BooleanCompiler
 from fasteeinfer.engines.exact.compiler import CompiledBatch, ModelCompiler
 from fasteeinfer.engines.exact.planning import block_of, solve_batch
+from fasteeinfer.engines.exact.switched import SwitchedCompiler
 from fasteeinfer.kernels.memory import allocate
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.utils.errors import InputError
@@ -40,7 +41,7 @@ class Solved(NamedTuple):
 
 def compiler_of(problem: Model) -> ModelCompiler:
     if isinstance(problem, BooleanModel):
-        return BooleanCompiler(problem)
+        return SwitchedCompiler(problem) if problem.variants else BooleanCompiler(problem)
     from fasteeinfer.engines.exact.tabular_compiler import TabularCompiler
     from fasteeinfer.models.tabular.problem import TabularProblem
 

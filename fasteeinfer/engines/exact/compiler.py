@@ -102,6 +102,10 @@ class CompiledBatch(ABC):
         entries[arithmetic] = log(self.dynamics.entries["plain"])
         return self.dynamics._replace(entries=entries)
 
+    def stretches(self, series: "Series", usual: Dynamics) -> Iterator[tuple[int, Dynamics]]:
+        """Where each stretch of steps ends, and its dynamics. `usual` came from `dynamics_in`."""
+        yield len(series.table), usual
+
     def by_candidate(self, by_lane: Floats) -> Floats:
         """[..., block, lane] as [..., candidate]."""
         return by_lane[..., : self.width].reshape(*by_lane.shape[:-2], -1)[..., : self.count]

@@ -108,13 +108,15 @@ class Filters:
     def run(self, series: Series, tick: Tick = silent) -> None:
         affordable = max(1, WORK_PER_CALL // (self.step_work * (20 if self._logs else 1)))
         first, stretch = 0, 128
-        while first < len(series.table):
-            tick(first / len(series.table))
-            last = first + min(stretch, affordable)
-            stretch, first = (
-                self._advance(series.table[first:last], self._evidence(series, first, last)),
-                last,
-            )
+        for end, dynamics in self.compiled.stretches(series, self._dynamics):
+            self._dynamics = dynamics
+            while first < end:
+                tick(first / len(series.table))
+                last = min(first + min(stretch, affordable), end)
+                stretch, first = (
+                    self._advance(series.table[first:last], self._evidence(series, first, last)),
+                    last,
+                )
 
     def _evidence(self, series: Series, first: int, last: int) -> Evidence:
         """Screening filters the same steps many times, so those that serve every candidate are kept."""

@@ -75,13 +75,20 @@ class ReducedEngine(PathEngine):
 
     def cost(self, request: Request) -> Cost:
         reduction = self._reduction(request.job)
-        seconds = sum(
-            self._exact.likelihood(job, 1).cost() * job.problem.n_candidates + SECONDS_PER_PIECE
-            for job in reduction.jobs
-        )
+        seconds = sum(map(self._seconds, reduction.jobs))
         states = max((job.problem.n_states for job in reduction.jobs), default=1)
         seconds /= request.threads
         return Cost("exhaustive", seconds, seconds, BASE_BYTES + 100 * states, _reason(reduction))
+
+    def _seconds(self, job: Job) -> float:
+        """Of a piece. Each variant of its rules is built, and each change of them takes a call."""
+        piece = require_network(job.problem)
+        likelihood, variants = self._exact.likelihood(job, 1), len(piece.variants)
+        changes = np.count_nonzero(np.diff(piece.variant_after)) if variants else 0
+        calls = (variants + changes / 4) * math.ceil(piece.n_candidates / likelihood.batch_size)
+        return likelihood.cost() * piece.n_candidates * (1 + variants / 2) + SECONDS_PER_PIECE * (
+            1 + calls / 8
+        )
 
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:
         job, problem = request.job, require_network(request.job.problem)

@@ -69,7 +69,7 @@ class Piece(BooleanModel):
         constants: Mapping[int, bool],
         expert: Expert | None,
     ) -> None:
-        self.whole, self.members = whole, list(members)
+        self.whole, self.members, self._constants = whole, list(members), constants
         places = {member: place for place, member in enumerate(members)}
         self.axes = sorted(
             {axis for member in members for axis in whole.rules[member].unknowns} | {*shared_axes(whole)}
@@ -112,6 +112,22 @@ class Piece(BooleanModel):
                 for goal in expert.goals
             ),
         )
+
+    def behind(self, paths: Mapping[int, NDArray[np.bool_]]) -> "Piece":
+        """With the regulators whose values are known in every row filled in, row by row."""
+        read = sorted(
+            paths.keys() & {source for member in self.members for source in self.whole.rules[member].sources}
+        )
+        if read:
+            patterns, self.variant_after = np.unique(
+                [paths[source] for source in read], axis=1, return_inverse=True
+            )
+            filled_in = (
+                {**self._constants, **dict(zip(read, pattern, strict=True))}
+                for pattern in patterns.T.tolist()
+            )
+            self.variants = [Piece(self.whole, self.members, constants, None) for constants in filled_in]
+        return self
 
     def check_data(self, data: Data) -> None:
         self.whole.check_data(data)

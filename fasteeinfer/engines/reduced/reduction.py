@@ -1,11 +1,12 @@
 """Splits a job into independent pieces, with no approximation.
 
-Components whose value is known throughout a trajectory become constants of the rules that read them. Those
-that can reach no reading and no reward are dropped. What is left falls into its connected parts.
+Components whose value is known throughout a trajectory become constants of the rules that read them, and
+inputs and drivers that are known in every row are filled in row by row. Components that can reach no reading
+and no reward are dropped. What is left falls into its connected parts.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from fasteeinfer.core.conditions import Condition
 from fasteeinfer.core.data import UNRECORDED, Data, Readings
 from fasteeinfer.core.job import Job
 from fasteeinfer.core.method import Method
+from fasteeinfer.engines.reduced.known_inputs import known_paths
 from fasteeinfer.engines.reduced.pieces import Piece
 from fasteeinfer.models.boolean.circuit import Circuit, Kind
 from fasteeinfer.models.boolean.dynamics import initial_chances
@@ -53,8 +55,11 @@ def reduce_job(job: Job, largest: int) -> Reduction:
     for pairs, indices in groups.items():
         constants, some = dict(pairs), data.select(indices) if len(groups) > 1 else data
         own = np.concatenate([densities[data.starts[index] : data.starts[index + 1]] for index in indices])
-        read = {*np.flatnonzero((own[..., 0] != own[..., 1]).any(0)).tolist(), *rewarded} - constants.keys()
-        sources = _regulators(problem, read, constants)
+        paths, log_paths = dict[int, NDArray[np.bool_]](), 0.0
+        if expert is None and (unmodelled := sorted(problem.unmodelled - constants.keys())):
+            paths, log_paths = known_paths(problem, some, own, unmodelled)
+        read = {*np.flatnonzero((own[..., 0] != own[..., 1]).any(0)).tolist(), *rewarded}
+        sources = _regulators(problem, read - constants.keys() - paths.keys(), constants, paths.keys())
         acted_on = {c for action in problem.actions for c in (*action.flip, *action.holds)}
         # An unrecorded action ties together all that it may touch, and an expert all of the reward.
         tied = rewarded | (acted_on & sources.keys() if (some.actions == UNRECORDED).any() else set())
@@ -64,8 +69,11 @@ def reduce_job(job: Job, largest: int) -> Reduction:
             if expert is not None and not rewarded.isdisjoint(members):
                 jobs.insert(0, replace(job, problem=Piece(problem, members, constants, expert), data=some))
             else:
-                jobs.append(Job(Piece(problem, members, constants, None), some, Method("conventional")))
-        for component in set(range(len(problem.components))) - sources.keys():
+                jobs.append(
+                    Job(Piece(problem, members, constants, None).behind(paths), some, Method("conventional"))
+                )
+        log_constant += log_paths
+        for component in set(range(len(problem.components))) - sources.keys() - paths.keys():
             log_constant += own[:, component, int(constants.get(component, False))].sum()
         log_constant += sum(
             _log_start(problem, _condition(problem, data, index), constants) for index in indices
@@ -107,8 +115,10 @@ def _log_start(problem: BooleanModel, condition: Condition, constants: Constants
     return float(log(np.where(list(constants.values()), on, 1 - on)).sum())
 
 
-def _regulators(problem: BooleanModel, read: Iterable[int], constants: Constants) -> dict[int, list[int]]:
-    """Of these components and of all that can reach them, once the constants are filled in."""
+def _regulators(
+    problem: BooleanModel, read: Iterable[int], constants: Constants, known: Set[int]
+) -> dict[int, list[int]]:
+    """Of these components and all that can reach them, once the constants and the `known` are filled in."""
     found: dict[int, list[int]] = {}
     waiting = list(read)
     while waiting:
@@ -116,6 +126,7 @@ def _regulators(problem: BooleanModel, read: Iterable[int], constants: Constants
             found[target] = list(problem.rules[target].sources)
             if not constants.keys().isdisjoint(found[target]):
                 found[target] = _live_sources(problem, target, constants)
+            found[target] = [source for source in found[target] if source not in known]
             waiting += found[target]
     return found
 

@@ -43,6 +43,11 @@ class NetworkDefinition(NetworkTables):
         self.initial = np.array([initial.get(index, 0.5) for index in range(len(self.components))])
 
     @property
+    def unmodelled(self) -> set[int]:
+        """The inputs, and the drivers of every kind."""
+        return {*self.inputs, *self._driver_flips}
+
+    @property
     def steady_inputs(self) -> list[int]:
         """Those that only an action can change."""
         return [index for index in self.inputs if index not in self._driver_flips]

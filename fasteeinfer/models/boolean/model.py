@@ -34,6 +34,9 @@ LOG_SCALE = "The readings span orders of magnitude, and no model was named for t
 
 class BooleanModel(NetworkDefinition):
     by_component = True
+    # If its rules change with the data's rows: the problem under each set of them, and which is used when.
+    variants: Sequence["BooleanModel"] = ()
+    variant_after: NDArray[np.intp]
 
     @property
     def description(self) -> BooleanDescription:

@@ -82,3 +82,51 @@ def test_many_small_loops_behind_known_inputs_are_searched_exhaustively(tmp_path
     result.save(tmp_path / "result.json")
     assert "20 independent pieces" in " ".join(repr(fe.load_result(tmp_path / "result.json")).split())
     result.report(tmp_path / "report.html")
+
+
+SWITCHED = {
+    "actions": {
+        "none": {},
+        "push": {"flip": ["A", "U"]},
+        "dose": {"on": ["V"], "off": ["W"]},
+        "wash": {"off": ["V"]},
+    },
+    "network": {"initial": {"U": 1, "V": 0}},
+}
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        {},
+        {"inertia": 0.3, "substeps": 2},
+        {"noise": 0.0},
+        {"inputs": ["U", "V"], "drivers": ["W"], "prevalence": {"W": 0.3}},
+        {"switching": {"W": 0.2}, "noise": {"values": [0.05, 0.2], "truth": 0.05}},
+    ],
+)
+@pytest.mark.parametrize("unrecorded", [False, True])
+def test_inputs_and_drivers_that_are_known_in_every_row_add_no_states(network, unrecorded):
+    problem = fe.Problem(**TABLES).replace(**SWITCHED).replace(network=network)
+    data, states = fe.simulate(
+        problem, 12, 3, conditions=["fed", None, None], protocol="coin", return_states=True
+    )
+    labels, actions = np.full(data.values.shape, -1, np.int32), data.actions.copy()
+    labels[:, 2], actions[20] = states[:, 2], -1 if unrecorded else actions[20]
+    data = replace(data, labels=labels, actions=actions)
+    exact, reduced = (fe.infer(problem, data, engine=name) for name in ("exact", "reduced"))
+    assert reduced.diagnostics["largest_piece"] == (7 if unrecorded else 4)
+    assert reduced.log_likelihood == pytest.approx(exact.log_likelihood, abs=1e-6)
+
+
+def test_thirty_known_drivers_leave_a_small_network_exact():
+    drivers, rng = [f"u{i}" for i in range(30)], np.random.default_rng(0)
+    rules = {f"a{i}": f"a{(i + 1) % 5} ^ ({' & '.join(rng.choice(drivers, 2, False))})" for i in range(5)}
+    edges = [unknown("a1", "a0", 1), unknown("u3", "a2", 0), unknown("u4", "a3", -1)]
+    network = {"components": [*drivers, *rules], "drivers": drivers, "rules": rules, "edges": edges}
+    problem = fe.Problem(network=network | {"noise": 0.02, "inertia": 0}, observation=READINGS | {"sd": 0.3})
+    data, states = fe.simulate(problem, 60, return_states=True)
+    labels = np.where(np.arange(35) < 30, states, -1).astype(np.int32)
+    result = fe.infer(problem, replace(data, labels=labels))
+    assert (result.search, result.diagnostics["largest_piece"]) == ("exhaustive", 5)
+    assert result.summary.by_posterior.settings[0].tolist() == list(problem.truth)
