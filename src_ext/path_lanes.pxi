@@ -23,9 +23,9 @@ cdef inline int32_t exponent_of(float value) noexcept nogil:
 
 
 cdef inline float quick_exp(float x) noexcept nogil:
-    """Within 3e-6, for x within SUREST."""
+    """Within 3e-6, for x within twice SUREST."""
     cdef float y = x * <float>1.442695041
-    cdef int32_t whole = <int32_t>(y + <float>64.5) - 64
+    cdef int32_t whole = <int32_t>(y + <float>128.5) - 128
     cdef float z = (y - whole) * <float>0.693147181
     cdef float cubic = <float>0.5 + z * (<float>0.16666667 + z * (<float>0.04191 + z * <float>0.008374))
     return power_of_two(whole) * (<float>1 + z * (<float>1 + z * cubic))

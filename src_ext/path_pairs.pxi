@@ -137,11 +137,14 @@ cdef class PairSampler:
 
 cdef Vectorised weigh_pair(PairSampler self) noexcept nogil:
     cdef float total[4][LANES]
-    cdef float top[LANES]
+    cdef float top[2][LANES]
+    cdef float own[LANES]
+    cdef float other[LANES]
+    cdef const Site* site
     cdef float gain
     cdef int row, joint, lane, reader, rows = self.paths.rows
     cdef size_t place
-    cdef Word output
+    cdef Word output, held, wanted
     for row in range(rows):
         for joint in range(4):
             gain = (joint & 1) * self.paths.log_odds[self.affected[0], row] + (joint >> 1) * self.paths.log_odds[self.affected[1], row]
@@ -150,13 +153,22 @@ cdef Vectorised weigh_pair(PairSampler self) noexcept nogil:
             for place in range(2, self.affected.size() if joint and row + 1 < rows else 2):
                 reader, output = self.affected[place], self.outputs(place, joint)[row + 1]
                 add_gains(self.paths, reader, row + 1, output, (output ^ self.outputs(place, 0)[row + 1]) & self.reading[place], total[joint])
-        for lane in range(LANES):
-            top[lane] = larger(larger(total[0][lane], total[1][lane]), larger(total[2][lane], total[3][lane]))
+        # Odds are cut off, so a value that cannot be must not set the scale for those that can. The target
+        # has noise unless it is held, but the neighbour may have none.
+        site = self.paths.site(self.affected[0], row)
+        held, wanted = site.held, site.inverted
+        for joint in range(0, 4, 2):
+            for lane in range(LANES if held else 0):
+                if held >> lane & 1:
+                    total[joint][lane] = total[joint + 1][lane] = total[joint + (wanted >> lane & 1)][lane]
+            for lane in range(LANES):
+                top[joint >> 1][lane] = larger(total[joint][lane], total[joint + 1][lane])
         for joint in range(4):
             for lane in range(LANES):
-                total[joint][lane] = larger(total[joint][lane] - top[lane], -SUREST)
+                own[lane] = larger(total[joint][lane] - top[joint >> 1][lane], -SUREST)
+                other[lane] = larger(top[joint >> 1][lane] - larger(top[0][lane], top[1][lane]), -SUREST)
             for lane in range(LANES):
-                self.chain[row].odds[joint][lane] = quick_exp(total[joint][lane])
+                self.chain[row].odds[joint][lane] = quick_exp(own[lane] + other[lane])
 
 
 cdef Vectorised filter_pair(PairSampler self, double* scores) noexcept nogil:

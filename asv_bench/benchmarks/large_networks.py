@@ -168,7 +168,7 @@ def main(which):
             print("converged" if result.diagnostics["converged"] else "NOT converged")
         return
     rows = []
-    for seed in range(8 if "look-ahead" in which else 4):
+    for seed in range(8):
         rows.append(gains(which, seed))
         print("conventional {:.3f}, default {:.3f}, expert {:.2f}".format(*rows[-1]), flush=True)
     print("mean", np.mean(rows, 0).round(3))

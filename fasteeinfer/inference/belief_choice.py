@@ -57,9 +57,8 @@ def choose_beliefs(
     if space is None or space.size > min(SCANNED, max(affordable, KEPT_BELIEFS)):
         believed = _climbed_to(likelihood, space, affordable, tick)
     else:
-        if (
-            is_kept := job.timings is None and job.method.account is None
-        ):  # this form scores the measurements too
+        is_kept = job.timings is None and job.method.account is None
+        if is_kept:  # in this form it scores the measurements too
             likelihood = engine.likelihood(
                 replace(job, method=Method("robust", "expert", faithful.confidence)), threads
             )

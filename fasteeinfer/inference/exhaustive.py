@@ -81,7 +81,7 @@ class Exhaustive(Search[RangeState]):
 
     A part takes `batch_size` classes at a time; with none, there is one part. `measure` adds up the
     conventional likelihood too, where it does not come free. Classes whose log-likelihood cannot reach
-    `floor` get only that conventional pass, unless they are `spared`.
+    `floor` get only that conventional pass, unless they are `spared`. Screening starts from any `scan`.
     """
 
     name, label, state_type = "exhaustive", "Scoring candidates", RangeState

@@ -15,6 +15,7 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
+from fasteeinfer.core.data import UNRECORDED
 from fasteeinfer.core.job import Job
 from fasteeinfer.core.posterior import Summary
 from fasteeinfer.core.scores import Scores
@@ -81,7 +82,8 @@ class Screen:
         if not kept.size:
             return Scores(totals, self.measured[:, None])
         focused = copy(self._likelihood)
-        focused.groups = [rough.focused(MARGIN + 3) for rough in self._rough]
+        if not (focused.data.actions == UNRECORDED).any():  # which make an observer's curve jump
+            focused.groups = [rough.focused(MARGIN + 3) for rough in self._rough]
         mixtures = focused.mix(self._in_full(focused, kept, tasks))
         if _spills(focused.groups, mixtures, self._log_mass[kept]):
             focused = self._likelihood

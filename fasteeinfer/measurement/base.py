@@ -90,17 +90,11 @@ class Measurement(ABC):
         """
         return self if self.complete else self._fit(data, None if on is None else np.clip(on, 0, 1), alike)
 
+    @abstractmethod
     def redrawn(
         self, data: Data, states: NDArray[np.uint8], alike: bool, rng: np.random.Generator
     ) -> "Measurement":
-        """`fit` to known states [row, component], with the error that such a fit has drawn at random.
-
-        It fits readings drawn from the fit itself, which is a draw from the parameters' posterior when the
-        readings are many and the prior is flat.
-        """
-        on = states.astype(np.float64)
-        drawn = self._fit(data, on, alike).draw(states, rng, data.depth)[0]
-        return self._fit(data, on, alike, np.where(np.isnan(data.values), np.nan, drawn))
+        """As `fit`, but about a draw from the parameters' posterior, given the states [row, component]."""
 
     def filled_in(self, values: Values) -> "Measurement":
         """With these values, of which those that were left out are marked as estimated."""
@@ -193,8 +187,7 @@ class Measurement(ABC):
             )
 
     @abstractmethod
-    def _fit(self, data: Data, on: Floats | None, alike: bool, values: Floats | None = None) -> "Measurement":
-        """With `values`, the M-step takes those in place of the data's readings."""
+    def _fit(self, data: Data, on: Floats | None, alike: bool) -> "Measurement": ...
 
     @abstractmethod
     def _log_density(self, doubled: Floats, depth: Floats | None) -> Floats:

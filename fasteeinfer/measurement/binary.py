@@ -44,20 +44,27 @@ class Bernoulli(Measurement):
     def _residuals(self, values: Floats, depth: Floats | None, level: int) -> Floats:
         return np.zeros_like(values)  # a reading is always one of the levels
 
-    def _fit(self, data: Data, on: Floats | None, alike: bool, values: Floats | None = None) -> Measurement:
+    def _fit(self, data: Data, on: Floats | None, alike: bool) -> Measurement:
         """0 and 1 are the two levels, and only the network can tell the error rates."""
-        return self.filled_in(self._error_rates(data.values if values is None else values, on))
-
-    def _error_rates(self, values: Floats, on: Floats | None) -> Values:
-        """The rates that are best for these probabilities of being on; with none, typical rates."""
         if on is None:
-            return self._with_rates(np.full((2, values.shape[1]), TYPICAL_ERROR))
+            return self.filled_in(self._with_rates(np.full((2, data.values.shape[1]), TYPICAL_ERROR)))
+        errors, right = self._tallies(data.values, on)
+        return self.filled_in(self._with_rates(errors / (errors + right)))
+
+    def redrawn(
+        self, data: Data, states: NDArray[np.uint8], alike: bool, rng: np.random.Generator
+    ) -> Measurement:
+        return self.filled_in(
+            self._with_rates(rng.beta(*self._tallies(data.values, states.astype(np.float64))))
+        )
+
+    def _tallies(self, values: Floats, on: Floats) -> tuple[Floats, Floats]:
+        """The wrong and the right readings [level, component], with those that are imagined."""
         ones, zeros = values == 1, values == 0
         errors = np.array([((1 - on) * ones).sum(axis=0), (on * zeros).sum(axis=0)])
         right = np.array([zeros.sum(axis=0), ones.sum(axis=0)]) - errors[::-1]
-        counts = errors + right
-        overall = (errors.sum() + TYPICAL_ERROR * TYPICAL_WEIGHT) / (counts.sum() + TYPICAL_WEIGHT)
-        return self._with_rates((errors + overall * SHARED_WEIGHT) / (counts + SHARED_WEIGHT))
+        overall = (errors.sum() + TYPICAL_ERROR * TYPICAL_WEIGHT) / ((errors + right).sum() + TYPICAL_WEIGHT)
+        return errors + overall * SHARED_WEIGHT, right + (1 - overall) * SHARED_WEIGHT
 
     def _with_rates(self, rates: Floats) -> Values:
         """These error rates [2, component] where none was given, capped so that on is the higher level."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data
 from fasteeinfer.measurement.base import Measurement
@@ -37,6 +38,7 @@ class TwoLevels(Measurement):
     """A model with a baseline and a shift, which the readings alone can show."""
 
     def _fit(self, data: Data, on: Floats | None, alike: bool, values: Floats | None = None) -> Measurement:
+        """With `values`, the M-step takes those in place of the data's readings."""
         first = _remembered_fit(self, data, alike)
         sample, depth = first.sample, self.depth
         if values is not None:
@@ -51,6 +53,13 @@ class TwoLevels(Measurement):
             depth=depth,
             contamination=self.tail_shares,
         )
+
+    def redrawn(
+        self, data: Data, states: NDArray[np.uint8], alike: bool, rng: np.random.Generator
+    ) -> Measurement:
+        """It fits readings that are drawn from the fit itself, as suits many readings and a flat prior."""
+        on = states.astype(np.float64)
+        return self._fit(data, on, alike, self._fit(data, on, alike).draw(states, rng, data.depth)[0])
 
     def doubtful_levels(self, data: Data) -> Mask:
         if self.complete:

@@ -120,3 +120,21 @@ def test_shards_screen_as_one_process_does(monkeypatch, tmp_path, unknown):
     for number in range(2):
         fe.infer_shard(problem, data, (number, 2)).save(tmp_path / f"{number}.shard")
     assert fe.merge(tmp_path.glob("*.shard")).edges.equals(fe.infer(problem, data).edges)
+
+
+def test_the_first_fit_climbs_from_a_candidate_that_the_prior_allows():
+    names = [f"g{index}" for index in range(10)]
+    edges = [
+        {
+            "source": names[target - back],
+            "target": names[target],
+            "weight": int(back == 1),
+            "unknown": target % 5 == 0,
+        }
+        for target in range(10)
+        for back in ((1,) if target % 5 else (1, 2, 3, 4))
+    ]
+    network = {"components": names, "edges": edges, "max_in_degree": 2}
+    truth = fe.Problem(network=network | {"noise": 0.05}, observation={"baseline": 0, "shift": 1, "sd": 0.3})
+    result = fe.infer(fe.Problem(network=network), fe.simulate(truth, 100, 5, 1))
+    assert result.ranking.source[:2].sort_values().tolist() == ["g4", "g9"]

@@ -32,7 +32,8 @@ from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.resources import require_memory
 
-AVERAGED_Q, ROUGH_Q = 1e-10, 1e-5  # the accuracy that an observer's ties need: far inside their tolerance
+AVERAGED_Q = 1e-10  # the accuracy that an observer's ties need: far inside their tolerance
+ROUGH_Q = 1e-5  # and that which serves their rough scores
 BUILDING, SOLVING = 100, 200  # a candidate's dynamics and its policy cost as much as filtering this many rows
 # Up to so few candidates may each get a block, with their runs in its lanes. Such a block lumps more states,
 # so costs this share of another; and setting a block up costs as much as filtering so many rows.

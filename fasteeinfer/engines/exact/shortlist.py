@@ -18,10 +18,8 @@ MOST_SCANNED = 10**7  # candidates whose classes are worth listing
 FEW_CLASSES = 256  # a climb would score nearly as many
 SECONDS_PER_STATE = 1e-10  # of one class's filter, for one row
 SCAN_SHARE, CLIMB_SHARE = 0.3, 0.5  # of the shortlist's seconds; annealing may take them all
-QUICK_SCAN, CLIMBS = (
-    0.003,
-    4,
-)  # seconds that are not worth saving; and the most rounds that a climb should take
+QUICK_SCAN = 0.003  # seconds that are not worth saving
+CLIMBS = 4  # the rounds that a climb is expected to take
 SWEEPS = 3, 40  # of annealing: the least and the most
 
 
@@ -61,11 +59,15 @@ class Shortlist:
             return BestModels(self._here, problem.log_prior(self._here))
         moves = sum(len(unknown.values) - 1 for unknown in problem.unknowns)
         if is_mostly_known(problem) and problem.space.size > max(CLIMBS * moves, QUICK_SCAN / each):
-            climber = HillClimber(scorer)
-            climber.climb(np.array([[np.argmax(unknown.prior) for unknown in problem.unknowns]], np.int32))
+            climber, likeliest = (
+                HillClimber(scorer),
+                [[factor.log_mass.argmax() for factor in problem.space.factors]],
+            )
+            climber.climb(problem.space.settings(np.array(likeliest)))
             settings, found = (each[:LEADERS] for each in climber.met())
-            settings = settings[found >= found[0] - FAR_BEHIND]
-            return BestModels(settings, problem.log_prior(settings))
+            if len(settings):  # otherwise the data rule out all that it met
+                settings = settings[found >= found[0] - FAR_BEHIND]
+                return BestModels(settings, problem.log_prior(settings))
         classes = np.arange(problem.space.size)
         choices = problem.space.choices(classes)
         log_prior = problem.space.log_mass(choices)

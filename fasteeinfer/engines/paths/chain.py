@@ -85,8 +85,17 @@ class PathChain:
             if state.warmth < 1 == warmth:
                 walkers = sweepers[key].now.copied_from(sound_parents(sweepers[key].log_fits(), rng))
                 sweepers[key] = Sweeper(layout, each.parameters, walkers, each.choices)
-            if (kept := state.traces[each.name]).snapshots and (is_new or trace.ends_stretch(kept)):
-                sweepers[key].paths.pool = np.concatenate(kept.snapshots[::-POOLED_EVERY], dtype=np.int32)
+            kept = state.traces[each.name]
+            if kept.count and (
+                is_new or kept.count == kept.starts[-1] + 1
+            ):  # only the stretches that are over
+                over = [
+                    drawn
+                    for at, drawn in zip(kept.taken, kept.snapshots, strict=True)
+                    if at < kept.starts[-1]
+                ]
+                if over:
+                    sweepers[key].paths.pool = np.concatenate(over[::-POOLED_EVERY], dtype=np.int32)
             warm(
                 sweepers[key],
                 iteration,

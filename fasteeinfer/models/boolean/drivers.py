@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.data import UNRECORDED, Data
 from fasteeinfer.models.boolean.definition import NetworkDefinition
-from fasteeinfer.models.boolean.switching import likeliest_rate
+from fasteeinfer.models.boolean.switching import likeliest_rate, plain_rate
 from fasteeinfer.utils.logspace import Floats
 
 CONVINCING = 4.0  # the gain in log-likelihood at which a driver is no longer a fair coin
@@ -20,7 +20,6 @@ EVER_ON = 1.35  # the gain over "always off" that noise passes about one time in
 MOST_GAPS = 0.1  # the share of its readings that a driver may lack and still be drawn afresh
 FRESH = 0.35  # a driver that switches more often than this might as well be drawn afresh
 CLEAR, TRUSTED = 30.0, 4.0  # log-odds; and the most that one reading of an input, perhaps wild, counts for
-PLAINLY_CHANGES = 12.0  # the gain in log-likelihood at which inputs no longer keep their values
 ITERATIONS = 20
 
 
@@ -72,8 +71,8 @@ def driver_roles(
         log_odds = np.where(data.labels < 0, log_odds, CLEAR * (2 * data.labels - 1))
         seen |= data.labels >= 0
     if read := [index for index in inputs if seen[:, index].any()]:
-        rate, gain = _switching(problem, data, np.where(seen, log_odds.clip(-TRUSTED, TRUSTED), 0), read)
-        if gain > PLAINLY_CHANGES:
+        trusted = np.where(seen, log_odds.clip(-TRUSTED, TRUSTED), 0).T[read]
+        if rate := plain_rate(trusted, _fresh(problem, data, read)):
             roles.changing = {problem.components[index]: rate for index in inputs}
     settled = {*table.get("prevalence", ()), *table.get("silent", ())}
     for index in sorted(problem.drivers + problem.ruleless):
@@ -99,7 +98,8 @@ def driver_roles(
         if is_biased and gain < EVER_ON and free.all():
             roles.silent.append(name)
         elif _has_gaps(data, seen[:, index] | ~free):
-            rate, _ = _switching(problem, data, np.where(seen, log_odds.clip(-CLEAR, CLEAR), 0), [index])
+            own = np.where(seen[:, index], np.log(odds), 0)
+            rate = likeliest_rate(own, _fresh(problem, data, [index]))[0]
             if rate < FRESH:
                 roles.switching[name] = rate
                 continue
@@ -139,10 +139,8 @@ def _has_gaps(data: Data, known: NDArray[np.bool_]) -> bool:
     return bool((inner & ~known).sum() > MOST_GAPS * inner.sum())
 
 
-def _switching(
-    problem: NetworkDefinition, data: Data, log_odds: Floats, indices: list[int]
-) -> tuple[float, float]:
-    """`likeliest_rate`, in the steps where no action or condition may have set them."""
+def _fresh(problem: NetworkDefinition, data: Data, indices: list[int]) -> NDArray[np.bool_]:
+    """[component, row]: whether a trajectory starts there, or an action or condition may have set it."""
     fresh = []
     for index in indices:
         setting = [
@@ -150,4 +148,4 @@ def _switching(
         ]
         is_set = np.isin(data.actions, [*setting, UNRECORDED] if setting else [])
         fresh.append(np.roll(is_set | ~data.followed(), 1) | _held(problem, data, index))
-    return likeliest_rate(log_odds.T[indices], np.array(fresh))
+    return np.array(fresh)

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from fasteeinfer.utils.logspace import Floats
 
 RATES = np.geomspace(0.002, 0.5, 17)  # the chances a step that are tried
+PLAINLY, SHUFFLES = 12.0, 12  # a gain in log-likelihood; and the orders that it is compared with
 USUAL_RATE, RATE_SPREAD = 0.05, 2.0  # a wide log-normal prior
 
 
@@ -17,6 +18,20 @@ def likeliest_rate(log_odds: Floats, fresh: NDArray[np.bool_]) -> tuple[float, f
     fits = log_likelihoods(log_odds.ravel(), fresh.ravel(), np.append(0.0, RATES))
     best = np.argmax(fits[1:] - 0.5 * (np.log(RATES / USUAL_RATE) / RATE_SPREAD) ** 2)
     return float(f"{RATES[best]:.2g}"), float(fits[1 + best] - fits[0])
+
+
+def plain_rate(log_odds: Floats, fresh: NDArray[np.bool_]) -> float:
+    """`likeliest_rate`, or 0 unless the readings plainly come in runs.
+
+    Readings that are trusted too much also seem to change, but they do so in any order.
+    """
+    rate, gain = likeliest_rate(log_odds, fresh)
+    if gain < PLAINLY:
+        return 0.0
+    rng, stretches = np.random.default_rng(0), fresh.cumsum()
+    orders = (np.argsort(stretches + rng.random(fresh.size)) for _ in range(SHUFFLES))
+    by_chance = [likeliest_rate(log_odds.take(order), fresh)[1] for order in orders]
+    return rate if gain > np.mean(by_chance) + max(PLAINLY, 5 * float(np.std(by_chance))) else 0.0
 
 
 def log_likelihoods(log_odds: Floats, fresh: NDArray[np.bool_], rates: Floats) -> Floats:

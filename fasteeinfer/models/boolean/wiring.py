@@ -39,7 +39,8 @@ class Wiring:
         for key in ("prevalence", "switching", "silent"):
             allowed = table.drivers + (table.inputs if key == "switching" else [])
             if others := [name for name in getattr(table, key) if name not in allowed]:
-                raise InputError(f"[network] {key}: {others[0]} is not among the `drivers`")
+                inputs_too = " or `inputs`" if key == "switching" else ""
+                raise InputError(f"[network] {key}: {others[0]} is not among the `drivers`{inputs_too}")
         for key in ("weights", "bias", "tie", "rules"):
             if isinstance(entries := getattr(table, key), dict):
                 by_index(entries, components, f"[network] {key}")

@@ -140,3 +140,17 @@ def test_a_level_that_is_left_out_is_averaged_over():
     assert paths.problem.observation.values["shift"][4] == pytest.approx(
         weights @ shifts / weights.sum(), abs=0.08
     )
+
+
+def test_a_reading_that_contradicts_a_hold_says_nothing_of_the_neighbours():
+    edges = [{"source": "H", "target": target, "weight": 1, "unknown": True} for target in "TR"]
+    network = {"components": list("HTRQ"), "rules": dict.fromkeys("HTRQ", "H"), "edges": edges, "inertia": 0}
+    problem = fe.Problem(
+        network=network | {"noise": {"values": [0.05, 0.1, 0.2], "truth": 0.1}},
+        conditions={"drug": {"off": ["T"]}},
+        observation={"baseline": 0, "shift": 1, "sd": 0.1},
+        data={"unmeasured": ["H"]},
+    )
+    assert_agree(
+        *both(problem, replace(fe.simulate(problem, 40, 2, 1), conditions=("drug", "drug")), "conventional")
+    )

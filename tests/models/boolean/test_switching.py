@@ -49,3 +49,11 @@ def test_a_problem_that_states_everything_is_taken_at_its_word():
     truth = PROBLEM.replace(network={"switching": {"U": 0.05}})
     data = fe.simulate(truth, 50, 6, account="protocol", protocol=[0])
     assert not fe.infer(PROBLEM.replace(network={"inertia": 0}), data).problem.flip_probabilities(0.0).any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_readings_that_are_noisier_than_they_seem_are_no_sign_of_that(seed):
+    errors = {"model": "bernoulli", "false_positive": 0.27, "false_negative": 0.27}
+    problem = PROBLEM.replace(observation=None).replace(observation={"model": "bernoulli"})
+    data = fe.simulate(problem.replace(observation=errors), 50, 10, seed, account="protocol", protocol=[0])
+    assert problem.adapted_to(data)[0] is problem
