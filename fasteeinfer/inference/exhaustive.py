@@ -15,10 +15,10 @@ from fasteeinfer.core.posterior import Posterior, Summary
 from fasteeinfer.core.protocols import Engine, Likelihood, Search
 from fasteeinfer.core.scores import Scan
 from fasteeinfer.core.space import Space
+from fasteeinfer.inference.abridging import without_rough_parts
 from fasteeinfer.inference.accumulator import ScoreAccumulator, weigh
 from fasteeinfer.inference.course import refuse_impossible
 from fasteeinfer.inference.pruning import MOST_DROPPED, highest_log_prior
-from fasteeinfer.inference.screening import without_rough_parts
 from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.logspace import Floats, log_sum
 from fasteeinfer.utils.progress import Tick, silent

@@ -8,9 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.inference.accounts import ExperimenterGroup, FilterRun
+from fasteeinfer.inference.confidence import Inferred
 from fasteeinfer.utils.logspace import Floats, log_sum
 
 ALIKE = 3.0  # nats in the actions' score, within which two classes have about the same best confidence
+BEND, LEAST_BEND = 0.2, 0.02  # the error of an offset: as a share of its size, and in nats
+LARGEST_OFFSET = 0.5
 SPREAD = 1.5  # nats that averaging over the confidence costs at most, beyond the log of its posterior's width
 
 
@@ -129,6 +132,35 @@ class RoughScores:
         log_prior = self._log_prior[experts]
         totals = terms[:, self.group.members].sum(2).reshape(nodes, *log_prior.shape[:2], terms.shape[-1])
         return np.asarray(totals + log_prior)
+
+    def _departures(self, experts: NDArray[np.bool_]) -> Floats:
+        with np.errstate(invalid="ignore"):
+            return np.asarray(self._actions[experts] - self._actions[experts][..., [self._leader]])
+
+    def offsets(self, experts: NDArray[np.bool_], classes: NDArray[np.intp], confidences: Floats) -> Floats:
+        """[confidence and expert, experimenter, class]: about how far these classes are from the leader.
+
+        What the actions add starts from 0 with no confidence, and grows as one choice's log-odds do.
+        """
+        measured = self._measured[:, classes] - self._measured[:, [self._leader]]
+        growth = self.coarse.log_odds(confidences) / self.coarse.log_odds(self.coarse.grid[self._point])
+        found = measured + np.multiply.outer(growth, np.nan_to_num(self._departures(experts)[..., classes]))
+        return np.asarray(found.reshape(-1, *measured.shape))
+
+    def within(self, experts: NDArray[np.bool_]) -> Floats:
+        """[expert, experimenter, class]: about each one's share of the class's likelihood."""
+        with np.errstate(invalid="ignore"):
+            return np.nan_to_num(np.exp(self.likely[experts] - self.total(self.likely)))
+
+    def offset_errors(self, experts: NDArray[np.bool_]) -> Floats:
+        """[class]: what `offsets` may get wrong, as a share of the class's likelihood."""
+        if isinstance(self.coarse, Inferred) and self.coarse.softmax:
+            return np.full(self._measured.shape[1], np.inf)
+        sizes = np.abs(self._departures(experts))
+        errors = (self.within(experts) * np.nan_to_num(BEND * sizes + LEAST_BEND, nan=1.0, posinf=0.0)).sum(
+            (0, 1)
+        )
+        return np.where((sizes > LARGEST_OFFSET).any((0, 1)), np.inf, errors)
 
     def as_terms(self, classes: NDArray[np.intp]) -> Floats:
         """`likely` for these, less the priors. With the confidence given, what was tried is exact."""

@@ -6,18 +6,15 @@ posterior are scored at nodes where the confidence's posterior is. The other cla
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import replace
+from functools import cached_property
 from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.core.data import UNRECORDED
-from fasteeinfer.core.job import Job
-from fasteeinfer.core.posterior import Summary
 from fasteeinfer.core.scores import Scores
 from fasteeinfer.inference.accounts import ExperimenterGroup, FilterRun, Mixed
 from fasteeinfer.inference.confidence import Given
@@ -29,13 +26,13 @@ from fasteeinfer.utils.logspace import Floats, log_sum, shares
 from fasteeinfer.utils.progress import Tick, part_of, silent
 
 DROPPED = 3e-4  # of the posterior, by the rough scores
+DERIVED = 2e-4  # and the error that may come of deriving curves from the leader's, or from fewer nodes
+WORTH_DERIVING = 0.03  # estimated seconds for a class in full
 MARGIN = 12.0  # nats behind the best, from which a class or a confidence is not worth trying
 LEAST_SLACK = 2.0  # nats added to MARGIN for a biased expert, whose rough score is only an estimate
 SLACK = 12.0  # and added again for the experts to try on a class that is being tried anyway
 PROBED_CLASSES, PROBED_EXPERTS = 8, 2
 LIKELIHOOD_SHARE = 0.1  # the weight of a flat prior in the choice, so that the likeliest classes are kept too
-RANKED_WITHIN = 6.0  # nats behind the best model, from which a summary lists no more
-UNLIKELY = 0.1  # an account's probability, below which what holds only under it is not worked out
 ExpertMasks = list[NDArray[np.bool_]]  # [group][expert]
 Task = tuple[NDArray[np.intp], ExpertMasks]  # some of the classes, and the experts to score on them
 
@@ -59,12 +56,22 @@ class Screen:
             contends, hopeless = contenders(likelihood.scan, likelihood)
             self._contends, self._hopeless = contends[classes], hopeless[:, classes]
         self._leader = int((self.measured.sum(0) + self._log_mass).round(6).argmax())
-        choices = int(likelihood.data.chosen.sum())
+        self._choices = choices = int(likelihood.data.chosen.sum())
         self._rough = [RoughScores(group, self.measured, likelihood.unrelated, choices) for group in groups]
 
     @property
     def _is_given(self) -> bool:
         return all(isinstance(group.confidence, Given) for group in self._likelihood.groups)
+
+    @property
+    def _is_smooth(self) -> bool:
+        """Whether the scores are, in the confidence. An unrecorded action makes an observer's jump."""
+        return not (self._likelihood.data.actions == UNRECORDED).any()
+
+    @cached_property
+    def _economises(self) -> bool:
+        """Whether to derive some curves from others. Where filters are quick, deciding which takes longer."""
+        return not self._is_given and self._is_smooth and self._likelihood.cost() > WORTH_DERIVING
 
     @property
     def possible(self) -> bool:
@@ -82,7 +89,7 @@ class Screen:
         if not kept.size:
             return Scores(totals, self.measured[:, None])
         focused = copy(self._likelihood)
-        if not (focused.data.actions == UNRECORDED).any():  # which make an observer's curve jump
+        if self._is_smooth:
             focused.groups = [rough.focused(MARGIN + 3) for rough in self._rough]
         mixtures = focused.mix(self._in_full(focused, kept, tasks))
         if _spills(focused.groups, mixtures, self._log_mass[kept]):
@@ -196,6 +203,8 @@ class Screen:
             and all(r.knows(some) for r, some in zip(self._rough, experts, strict=True))
         ):
             return 0.0
+        if self._economises:  # so that the others' scores can be set against the leader's own
+            rows = np.union1d(rows, [self._leader])
         runs = [rough.runs(some) for rough, some in zip(self._rough, experts, strict=True)]
         likelihood = self._likelihood if self._is_given else self._likelihood.roughly()
         found = zip(self._rough, experts, likelihood.filter(self._classes[rows], tick, runs), strict=True)
@@ -229,16 +238,50 @@ class Screen:
             if self._is_given:
                 terms[1:, group.members, 0] = rough.as_terms(kept)
             found.append(terms)
-        for rows, experts in () if self._is_given else tasks:
+        for wanted, experts in () if self._is_given else tasks:
+            derived = wanted[self._follow_leader(wanted, experts)]
+            rows = np.setdiff1d(wanted, derived)
+            # Experts who hold little of the posterior need fewer nodes.
+            mass = max(self._shares(experts).sum(), DROPPED) if self._economises else np.inf
+            sparser = [g.confidence.sparser(DERIVED / mass, self._choices) for g in groups]
             runs = [
-                g.runs_at(g.confidence.nodes, np.flatnonzero(some))
-                for g, some in zip(groups, experts, strict=True)
+                g.runs_at(c.nodes, np.flatnonzero(some))
+                for g, c, some in zip(groups, sparser, experts, strict=True)
             ]
             scored = likelihood.filter(self._classes[rows], part_of(self._tick, 2, 3), runs)
-            for group, some, every, terms in zip(groups, experts, found, scored, strict=True):
-                places = 1 + np.flatnonzero(np.tile(some, len(group.confidence.nodes)))
-                every[places[:, None], ..., kept.searchsorted(rows)] = np.moveaxis(terms, 3, 1)
+            scored = [
+                g.confidence.from_nodes_of(c, terms)
+                for g, c, terms in zip(groups, sparser, scored, strict=True)
+            ]
+            for group, rough, some, every, terms in zip(
+                groups, self._rough, experts, found, scored, strict=True
+            ):
+                places = 1 + np.flatnonzero(np.tile(some, len(group.confidence.nodes)))[:, None]
+                every[places, ..., kept.searchsorted(rows)] = np.moveaxis(terms, 3, 1)
+                if derived.size:
+                    shifted = terms[..., rows == self._leader].repeat(len(derived), 3)
+                    shifted[:, group.members, 0] += rough.offsets(some, derived, group.confidence.nodes)
+                    every[places, ..., kept.searchsorted(derived)] = np.moveaxis(shifted, 3, 1)
         return found
+
+    def _chances(self) -> Floats:
+        """[class]: about its posterior, or that under a flat prior if it is more."""
+        totals = np.sum([rough.total(rough.likely).sum(0) for rough in self._rough], 0)
+        return np.maximum(shares(totals + self._log_mass)[0], shares(totals)[0]).clip(1e-300)
+
+    def _shares(self, experts: ExpertMasks) -> Floats:
+        """[class]: the part of that which lies with these experts, added up over the experimenters."""
+        within = sum(rough.within(some).sum((0, 1)) for rough, some in zip(self._rough, experts, strict=True))
+        return np.asarray(within * self._chances())
+
+    def _follow_leader(self, rows: NDArray[np.intp], experts: ExpertMasks) -> NDArray[np.intp]:
+        """Which of these are so like the leader that their curves can be derived from its own."""
+        if self._leader not in rows or not self._economises:
+            return rows[:0]
+        errors = sum(rough.offset_errors(some) for rough, some in zip(self._rough, experts, strict=True))
+        errors = np.where(rows == self._leader, np.inf, (errors * self._chances())[rows])
+        order = np.argsort(errors.round(12), kind="stable")
+        return order[errors[order].cumsum() < DERIVED]
 
 
 def _spills(groups: Sequence[ExperimenterGroup], mixtures: Sequence[Mixed], log_mass: Floats) -> bool:
@@ -250,25 +293,3 @@ def _spills(groups: Sequence[ExperimenterGroup], mixtures: Sequence[Mixed], log_
         if (by_point * weights).sum() > DROPPED / 4:
             return True
     return False
-
-
-def without_rough_parts(found: Summary, job: Job) -> Summary:
-    """Without the models whose scores may be rough, or what holds only under an account that is unlikely."""
-    expert, tables, abridged = job.problem.expert, dict(found.tables), []
-    assert expert is not None
-    inferred = ["confidence", "confidence_posterior"] if expert.confidence is None else []
-    for accounts, names in (
-        (["biased"], ["believed"]),
-        (["expert", "observer", "biased"], ["goals", *inferred]),
-    ):
-        chances = defaultdict[str | None, float](float)
-        for row in found.tables["accounts"]:
-            if row["account"] in accounts:
-                chances[row["experimenter"]] += row["probability"]
-        for name in names if min(chances.values(), default=1) < UNLIKELY else ():
-            tables[name] = [row for row in tables[name] if chances[row["experimenter"]] >= UNLIKELY]
-            abridged.append(name)
-    first, second = found.by_posterior, found.by_likelihood
-    first = first.only(first.log_posterior >= first.log_posterior[0] - RANKED_WITHIN)
-    second = second.only(second.log_likelihood >= second.log_likelihood[0] - RANKED_WITHIN)
-    return replace(found, by_posterior=first, by_likelihood=second, tables=tables, abridged=tuple(abridged))
