@@ -116,7 +116,7 @@ def cost_section(request: Request, found: Cost, assumed: bool) -> Section:
     blocks += [
         f"The {method.likelihood} likelihood. {found.reason}",
         f"Expected time: {time}. Memory: {found.memory / 1e9:.1f} GB.",
-        "That is good to a factor of a few, and leaves out the first compile and estimating parameters.",
+        "That is good to a factor of about three, and leaves out starting up and the first compile.",
     ]
     if found.memory > (free := available_memory()):
         blocks.append(Alert(f"Only {free / 1e9:.1f} GB of memory is free."))

@@ -36,6 +36,7 @@ AFFORDABLE = 1500.0  # estimated seconds on one core that an exact answer is wor
 UNHURRIED = 100.0  # seconds of a budget from which classes are listed however long that takes
 SWEEPS = 20  # that it usually takes to be sure of the best actions
 SECONDS_PER_OPERATION, SECONDS_PER_STATE, SECONDS_PER_CLASS = 1.2e-10, 2e-9, 8e-7
+ESTIMATING = 0.025, 1e-6  # seconds for the parameters that were left out, and for each reading
 BASE_BYTES = 200e6  # the interpreter, its libraries and the kernels
 SAMPLE_STATES = 1 << 16  # blocks x hidden states that are built to count operations
 WIDE_STATES = 1 << 16  # from which one part takes so much memory that parts take turns
@@ -91,10 +92,7 @@ def _costed(problem: Model) -> Model:
 
 
 def estimate(engine: Engine, request: Request) -> Estimate:
-    """Good to a factor of a few.
-
-    It leaves out the first compile, and estimating parameters.
-    """
+    """Good to a factor of about three, leaving out the first compile."""
     data, budget = request.job.data, request.sampling.seconds
     classes, problem = count_classes(request.job.problem, is_hurried(request)), _costed(request.job.problem)
     cache, job = ModelCache(problem, request.threads), replace(request.job, problem=problem)
@@ -119,7 +117,8 @@ def estimate(engine: Engine, request: Request) -> Estimate:
     small = classes is not None and is_small(request.job)
     exact = (small or whole <= AFFORDABLE) if budget is None else whole <= budget + 1
     if exact:
-        seconds = most = whole / cache.threads
+        estimating = 0 if request.job.problem.complete else ESTIMATING[0] + ESTIMATING[1] * data.values.size
+        seconds = most = whole / cache.threads + estimating
     elif budget is not None:
         seconds = most = budget
     else:
