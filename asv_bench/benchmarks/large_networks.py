@@ -158,10 +158,10 @@ def gains(experimenter, seed):
     return *means, result.summary.tables["accounts"][0]["probability"]
 
 
-def main(which):
+def main(which, seed=0, *names):
     if which == "published":
-        for name in PUBLISHED:
-            (case := Published()).setup(name)
+        for name in names or PUBLISHED:
+            (case := Published()).setup(name, int(seed))
             result, seconds = timed(case.problem, case.data)
             chances = truth_chances(result.summary.log_marginals, case.problem.truth)
             print(name, f"{seconds:.1f} s, truth {chances.mean():.2f}, least {chances.min():.2f}", end=", ")
@@ -175,4 +175,4 @@ def main(which):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
