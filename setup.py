@@ -18,6 +18,7 @@ setup(
         ],
         include_path=["src_ext"],
         build_dir="build/cython",
+        nthreads=2 if sys.platform == "linux" else 0,  # elsewhere, new processes would run this file again
         compiler_directives={
             "language_level": 3,
             "boundscheck": False,

@@ -12,6 +12,7 @@ from fasteeinfer.core.job import Job, Request, SamplingOptions
 from fasteeinfer.core.method import Method
 from fasteeinfer.engines.exact.engine import ExactEngine
 from fasteeinfer.inference.sampling import chains, plan, trace
+from fasteeinfer.inference.sampling.chain import Chain
 from fasteeinfer.io.stored import store
 from fasteeinfer.utils.records import as_tables, from_tables
 from helpers.searching import compare
@@ -216,3 +217,20 @@ def test_a_problem_with_nothing_unknown():
 def test_bad_budgets_are_refused(p53, options):
     with pytest.raises(fe.InputError, match=next(iter(options))):
         fe.infer(*p53, search="sample", **options)
+
+
+@pytest.mark.filterwarnings("ignore::fasteeinfer.ConvergenceWarning")
+def test_one_slow_iteration_does_not_set_the_warm_up_back(monkeypatch):
+    clock, warmths, iterate = [0.0], [], Chain.iterate
+
+    def timed(chain, state, warmth):
+        clock[0] += 1.0 if state.iteration == 2 else 0.05
+        warmths.append((state.warmth, warmth))
+        return iterate(chain, state, warmth)
+
+    monkeypatch.setattr(chains, "working_time", lambda: clock[0])
+    monkeypatch.setattr(Chain, "iterate", timed)
+    p53 = fe.load_problem("p53")
+    problem = p53.replace(network={"edges": [], "bias": {}, "unknown": "all"})
+    fe.infer(problem, fe.simulate(p53, 20), "conventional", seconds=20, chains=2, threads=1)
+    assert len(warmths) > 100 and all(before <= after for before, after in warmths)

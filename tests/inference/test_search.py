@@ -160,7 +160,7 @@ def test_the_estimate_grows_with_the_work_and_needs_no_parameters(case):
     assert found.seconds < cost.estimate(ENGINE, Request(Job(problem, data, Method("robust")), 1))[1]
     assert found.seconds > 100 * estimate(*case, exact, 1).seconds
     vague = problem.replace(network={"noise": None}, observation={"sd": None})
-    assert estimate(vague, data, exact, 1) == found
+    assert 0 < estimate(vague, data, exact, 1).seconds - found.seconds < 0.1  # for estimating them
     gut = fe.load_problem("gut")
     everything = gut.replace(network={"edges": [], "unknown": "all"})
     huge = estimate(everything, fe.simulate(gut, steps=20), exact, 1)

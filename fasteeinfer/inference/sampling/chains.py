@@ -88,7 +88,8 @@ class ChainSearch(Search[S]):
             used = max(iteration / self._last, (now.seconds + before - began + latest) / allowed)
             if now.warmth == 1 and (now.seconds + before - began + latest / 2) > allowed:
                 return replace(now, progress=1.0)
-            warmth = min(1.0, max(iteration / self.pace.warm_up, used / self.warm_up_share))
+            # `used` falls back after one slow iteration, but a warm-up cannot.
+            warmth = min(1.0, max(now.warmth, iteration / self.pace.warm_up, used / self.warm_up_share))
             now = replace(chain.iterate(now, warmth), progress=min(1.0, used))
             latest = working_time() - before
             tick(now.progress)
