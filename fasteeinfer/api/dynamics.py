@@ -2,8 +2,12 @@
 
 from dataclasses import replace
 
+import numpy as np
+
+from fasteeinfer.core.data import Data
+from fasteeinfer.core.designs import with_settling
 from fasteeinfer.core.job import Request
-from fasteeinfer.models.network_tables import NetworkTables
+from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.utils.errors import InputError
 
 
@@ -12,21 +16,34 @@ def with_dynamics(request: Request) -> Request:
     job = request.job
     if not job.problem.leaves_dynamics_open:
         return request
+    problem = require_network(job.problem)
+    data = job.data.as_recorded()
+    labelled = data.labels is not None and bool((data.labels >= 0).any())
+    if labelled or request.search == "exhaustive" or job.method.is_literal:
+        problem.require_boolean()
+        if not data.evenly_spaced:
+            raise InputError(f"{data.source}: a Boolean network needs even steps, so set [data] step")
+        return request
+    if why := _why_graded(problem, data):
+        problem = problem.replace(network={"dynamics": "graded"})
+        job = replace(job, problem=problem, data=with_settling(problem, data))
+        note = f'graded, since {why}. [network] dynamics = "boolean"'
+    else:
+        problem.require_boolean()
+        note = 'Boolean, since gradual change predicts the readings no better. [network] dynamics = "graded"'
+    notes = *job.notes, f"The network is taken to be {note} overrules this."
+    return replace(request, job=replace(job, notes=notes))
+
+
+def _why_graded(problem: BooleanModel, data: Data) -> str | None:
     from fasteeinfer.models.graded.choice import reason_for_levels
 
-    labelled = job.data.labels is not None and bool((job.data.labels >= 0).any())
-    if labelled or request.search == "exhaustive" or job.method.is_literal:
-        if not job.data.evenly_spaced:
-            raise InputError(f"{job.data.source}: a Boolean network needs even steps, so set [data] step")
-        return request
-    assert isinstance(job.problem, NetworkTables)
-    even = job.data.evenly_spaced
-    why = reason_for_levels(job.problem.observation, job.data) if even else "the times are uneven"
-    problem = job.problem
-    verdict = "Boolean, since gradual change predicts the readings no better"
-    other = "graded"
-    if why is not None:
-        problem = job.problem.replace(network={"dynamics": "graded"})
-        verdict, other = f"graded, since {why}", "boolean"
-    note = f'The network is taken to be {verdict}. [network] dynamics = "{other}" overrules this.'
-    return replace(request, job=replace(job, problem=problem, notes=(*job.notes, note)))
+    if problem.said_graded():
+        return "an input has levels other than 0 and 1"
+    if getattr(data, "load", None) is not None:
+        return "the samples have loads"
+    if (np.diff(data.times)[data.followed()[:-1]] == 0).any():
+        return "some times were sampled more than once"
+    if not data.evenly_spaced:
+        return "the times are uneven"
+    return reason_for_levels(problem.observation, data)

@@ -94,19 +94,18 @@ class Problem(_Base):
 class BooleanProblem(Problem, BooleanModel):
     def __init__(self, /, **tables: Any) -> None:
         super().__init__(**tables)
-        for action in (action for action in self.actions if action.push):
-            raise InputError(
-                f"[actions.{action.name}] affects: it is for graded networks, and this one is Boolean"
-            )
+        if not self.leaves_dynamics_open:
+            self.require_boolean()
 
 
 def _says_graded(tables: Mapping[str, Any]) -> bool:
     """Before the tables are validated."""
-    network, actions = tables.get("network"), tables.get("actions")
+    network = tables.get("network")
     if isinstance(network, Mapping) and network.get("dynamics") is not None:
         return bool(network["dynamics"] == "graded")
-    given = actions.values() if isinstance(actions, Mapping) else ()
-    return any(isinstance(action, Mapping) and action.get("affects") is not None for action in given)
+    groups = [group for key in ("actions", "conditions") if isinstance(group := tables.get(key), Mapping)]
+    designs = [design for group in groups for design in group.values() if isinstance(design, Mapping)]
+    return any(design.get("affects") is not None or design.get("scale") for design in designs)
 
 
 @overload

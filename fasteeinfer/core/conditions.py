@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 Holds = tuple[tuple[int, bool], ...]  # components that a trajectory's design fixes
+Settling = int | Literal["steady"]  # steps before a trajectory's first row, or as many as it takes
 
 
 @dataclass(frozen=True)
@@ -13,4 +15,7 @@ class Condition:
     holds: Mapping[int, bool] = field(default_factory=dict)
     initial: Mapping[int, float] = field(default_factory=dict)  # overrides the network's
     schedule: Mapping[float, str] = field(default_factory=dict)  # time -> action; the data reader applies it
-    settle: int | None = None  # overrides the network's
+    settle: Settling | None = None  # overrides the network's
+    scale: Mapping[int, float | None] = field(default_factory=dict)  # of production; None if it is inferred
+    inhibit: tuple[int, ...] = ()  # their targets see them as off
+    inputs: Mapping[int, float] = field(default_factory=dict)  # levels

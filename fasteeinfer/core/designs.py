@@ -25,7 +25,8 @@ def component_indices(components: Sequence[str], names: Names) -> list[int]:
 
 
 def holds_of(components: Sequence[str], off: Names, on: Names) -> dict[int, bool]:
-    lows, highs = component_indices(components, off), component_indices(components, on)
+    lows = component_indices(components, off)
+    highs = component_indices(components, on)
     if both := set(lows) & set(highs):
         raise InputError(f"{components[min(both)]} cannot be held both on and off")
     return dict.fromkeys(lows, False) | dict.fromkeys(highs, True)
@@ -39,9 +40,11 @@ def idle_action(problem: Model) -> int:
 
 def schedule(problem: Model, condition: str | None, rows: int, began: float = 0.0) -> Actions:
     """[row]: what the condition does, at the nearest step, as the data reader has it; OPEN elsewhere."""
-    actions, interval = np.full(rows, OPEN, np.int32), problem.data_settings.step or 1.0
+    actions = np.full(rows, OPEN, np.int32)
+    interval = problem.data_settings.step or 1.0
     for time, action in problem.conditions[condition].schedule.items() if condition else ():
-        if 0 <= (row := int(np.floor((time - began) / interval + 0.5))) < rows:
+        row = int(np.floor((time - began) / interval + 0.5))
+        if 0 <= row < rows:
             if actions[row] != OPEN:
                 raise InputError(f"[conditions.{condition}] schedule: two actions share step {row}")
             actions[row] = problem.action_names.index(action)
@@ -53,8 +56,9 @@ def settles(problem: Model) -> bool:
 
 
 def _settling_steps(problem: Model, condition: str | None) -> int:
-    own = None if condition is None else problem.conditions[condition].settle
-    return problem.settle if own is None else own
+    own = problem.condition(condition).settle
+    steps = problem.settle if own is None else own
+    return problem.steps_to_steady if steps == "steady" else steps
 
 
 def settling(problem: Model, condition: str | None) -> Actions:
@@ -65,12 +69,16 @@ def settling(problem: Model, condition: str | None) -> Actions:
 
 def with_settling(problem: Model, data: Data) -> Data:
     """With a blank row for each of those steps, so that no engine needs to know of them."""
+    data = data.as_recorded()
     if not settles(problem):
-        return data.as_recorded()
-    data, names = data.as_recorded(), data.conditions or [None] * len(data.trajectories)
+        return data
+    names = data.conditions or [None] * len(data.trajectories)
     counts = np.array([_settling_steps(problem, name) for name in names])
+    if not counts.any():
+        return data
     require_memory(64.0 * counts.sum() * len(data.columns), f"Settling for {counts.sum():,} steps in all")
-    before, added = data.starts[:-1].repeat(counts), np.append(0, counts.cumsum())
+    before = data.starts[:-1].repeat(counts)
+    added = np.append(0, counts.cumsum())
     steps_left = added[1:].repeat(counts) - np.arange(len(before))
     gaps = np.diff(data.times)[data.followed()[:-1]]
     interval = problem.data_settings.step or (float(np.median(gaps)) if len(gaps) else 1.0)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.attractors import Attractors
 from fasteeinfer.core.candidates import Candidate, CandidateGrid
-from fasteeinfer.core.conditions import Condition, Holds
+from fasteeinfer.core.conditions import Condition, Holds, Settling
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.core.data_settings import DataSettings
 from fasteeinfer.core.description import Description
@@ -46,7 +46,7 @@ class Model(CandidateGrid, ABC):
     expert: Expert | None
     data_settings: DataSettings
     symbols: tuple[str, ...] | None = None  # of categorical readings
-    settle: int = 0  # steps that run before each trajectory's first row
+    settle: Settling = 0
     parameters: tuple[Parameter, ...] = ()  # the continuous unknowns, which `unknowns` leaves out
     drivers: tuple[int, ...] = ()  # components that are measured, and not modelled
     ruleless: tuple[int, ...] = ()  # those that `adapted_to` makes drivers, if they are measured
@@ -212,6 +212,16 @@ class Model(CandidateGrid, ABC):
     def condition(self, name: str | None) -> Condition:
         """An empty one for None."""
         return Condition() if name is None else self.conditions[name]
+
+    def steady(self, condition: str | None) -> bool:
+        """Whether its trajectories start at a steady state."""
+        own = self.condition(condition).settle
+        return (self.settle if own is None else own) == "steady"
+
+    @property
+    def steps_to_steady(self) -> int:
+        """The steps that stand for `settle = "steady"`: none, in a model that solves for that state."""
+        return 0
 
     def holds(self, condition: str | None) -> Holds:
         return () if condition is None else tuple(sorted(self.conditions[condition].holds.items()))

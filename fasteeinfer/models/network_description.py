@@ -1,11 +1,11 @@
 """What Boolean and graded problems tell a reader alike: what was done to the network."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TypeVar
 
 import numpy as np
 
-from fasteeinfer.core.conditions import Condition
+from fasteeinfer.core.conditions import Condition, Settling
 from fasteeinfer.core.description import Description
 from fasteeinfer.models.boolean.parts import Action
 from fasteeinfer.models.network_tables import NetworkTables
@@ -21,7 +21,7 @@ class NetworkDescription(Description[N]):
     def experiment(self) -> Iterator[Block]:
         problem = self.problem
         if problem.settle:
-            yield f"Each trajectory settles for {counted(problem.settle, 'step')} before its first row."
+            yield f"Each trajectory {_settles(problem.settle)} before its first row."
         if problem.has_actions:
             rows = ([a.name, self._does(a) or "nothing", f"{a.cost:g}"] for a in problem.actions)
             yield table(["action", "does", "cost"], rows, left=2)
@@ -30,24 +30,33 @@ class NetworkDescription(Description[N]):
             yield table(["condition", "does"], rows, left=2)
 
     def _does(self, action: Action) -> str:
-        parts = [self._effect(action.holds, action.flip)]
+        parts = [self._effect(action, action.flip)]
         if push := action.push:
             names = listed([self.problem.components[index] for index in push.targets or ()])
             how = ", differently in each trajectory" if push.per_trajectory else ""
             parts.append(f"pushes {names or 'components that are to be inferred'}{how}")
         return "; ".join(filter(None, parts))
 
-    def _effect(self, holds: Mapping[int, bool], flips: tuple[int, ...] = ()) -> str:
+    def _effect(self, design: Action | Condition, flips: tuple[int, ...] = ()) -> str:
         names = self.problem.components
-        held = [f"holds {names[index]} {'on' if on else 'off'}" for index, on in holds.items()]
-        return listed([f"flips {names[index]}" for index in flips] + held)
+        parts = [f"flips {names[index]}" for index in flips]
+        parts += [f"holds {names[index]} {'on' if on else 'off'}" for index, on in design.holds.items()]
+        for index, factor in design.scale.items():
+            parts.append(
+                f"scales {names[index]} by {'an unknown factor' if factor is None else f'{factor:g}'}"
+            )
+        parts += [f"inhibits {names[index]}" for index in design.inhibit]
+        parts += [f"sets {names[index]} to {level:g}" for index, level in design.inputs.items()]
+        return listed(parts)
 
     def _design(self, condition: Condition) -> str:
-        names, parts = self.problem.components, [self._effect(condition.holds)]
-        parts += [f"{names[index]} starts on with chance {p:g}" for index, p in condition.initial.items()]
+        parts = [self._effect(condition)]
+        for index, value in condition.initial.items():
+            how = "at" if self.has_levels and index in self.problem.inputs else "on with chance"
+            parts.append(f"{self.problem.components[index]} starts {how} {value:g}")
         parts += [f"{action} at time {time:g}" for time, action in condition.schedule.items()]
         if condition.settle is not None:
-            parts.append(f"settles for {counted(condition.settle, 'step')}")
+            parts.append(_settles(condition.settle))
         return listed(list(filter(None, parts))) or "nothing"
 
     @property
@@ -65,5 +74,11 @@ class NetworkDescription(Description[N]):
         return [
             index
             for index, action in enumerate(self.problem.actions)
-            if not (action.flip or action.holds or action.push)
+            if not (
+                action.flip or action.holds or action.push or action.scale or action.inhibit or action.inputs
+            )
         ]
+
+
+def _settles(steps: Settling) -> str:
+    return "settles to a steady state" if steps == "steady" else f"settles for {counted(steps, 'step')}"

@@ -5,13 +5,14 @@ import math
 import os
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from itertools import starmap
 from pathlib import Path
 from typing import Any, Self
 
 from fasteeinfer.core.candidates import Candidate
+from fasteeinfer.core.conditions import Condition
 from fasteeinfer.core.data_settings import DataSettings
 from fasteeinfer.core.model import Model
 from fasteeinfer.measurement import build_measurement
@@ -48,7 +49,8 @@ class NetworkTables(Model):
         self.components = NameIndex(table.components)
         self.n_states = 1 << len(self.components)
         require_distinct(self.components, "[network] components")
-        self.max_in_degree, self.settle = table.max_in_degree, table.settle
+        self.max_in_degree = table.max_in_degree
+        self.settle = table.settle
         self._build_network(table)
         self.n_candidates = math.prod(
             starmap(pow, Counter(len(each.values) for each in self.unknowns).items())
@@ -62,6 +64,7 @@ class NetworkTables(Model):
             name: build_condition(name, table, self.components, self.action_names)
             for name, table in given.conditions.items()
         }
+        self._check_levels()
         self.expert = None if given.expert is None else build_expert(given.expert, self.components, actions)
         self.observation = build_measurement(given.observation, self.components)
         folder = None if given.folder is None else Path(given.folder)
@@ -95,6 +98,43 @@ class NetworkTables(Model):
     @abstractmethod
     def _build_network(self, table: NetworkTable) -> None:
         """Sets `unknowns`, `inputs`, `drivers` and `initial`."""
+
+    def _designs(self) -> dict[str, Action | Condition]:
+        """The actions and the conditions, by their headings."""
+        actions = {f"[actions.{action.name}]": action for action in self.actions}
+        return actions | {f"[conditions.{name}]": each for name, each in self.conditions.items()}
+
+    def _starts(self) -> Iterator[tuple[str, int, float]]:
+        """Each `initial`: where it is written, its component and its value."""
+        for name, value in self._network_table.get("initial", {}).items():
+            yield f"[network] initial.{name}", self.components.index(name), value
+        for name, condition in self.conditions.items():
+            for index, value in condition.initial.items():
+                yield f"[conditions.{name}] initial.{self.components[index]}", index, value
+
+    def _check_levels(self) -> None:
+        """Only an input has a level that can be set, and it has no production."""
+        for where, index, value in self._starts():
+            if index not in self.inputs and not 0 <= value <= 1:
+                raise InputError(f"{where}: the chance of starting on is from 0 to 1, not {value:g}")
+        for where, design in self._designs().items():
+            for index in design.inputs.keys() - self.inputs:
+                raise InputError(f"{where} inputs: {self.components[index]} is not among [network] inputs")
+            for index in design.scale.keys() & self.inputs:
+                raise InputError(f"{where} scale: {self.components[index]} is an input, so use `inputs`")
+
+    def said_graded(self) -> list[str]:
+        """The keys that mean nothing in a Boolean network."""
+        said = [f"[actions.{action.name}] affects" for action in self.actions if action.push]
+        for where, design in self._designs().items():
+            if design.scale:
+                said.append(f"{where} scale")
+            if set(design.inputs.values()) - {0, 1}:
+                said.append(f"{where} inputs: a level other than 0 or 1")
+        said += [
+            f"{where}: a level outside 0 to 1" for where, _, value in self._starts() if not 0 <= value <= 1
+        ]
+        return said
 
     def _said_boolean(self) -> list[str]:
         """The keys that mean nothing in a graded network."""

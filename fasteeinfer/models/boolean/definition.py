@@ -1,5 +1,6 @@
 """A Boolean network with unknown parts, the experiment done on it, and how it was measured."""
 
+import math
 from collections.abc import Mapping
 from copy import copy
 from functools import cached_property
@@ -17,6 +18,9 @@ from fasteeinfer.models.boolean.schema import NetworkTable
 from fasteeinfer.models.boolean.timing import Timing, open_timings, stated_timings
 from fasteeinfer.models.boolean.wiring import Wiring
 from fasteeinfer.models.network_tables import NetworkTables
+from fasteeinfer.utils.errors import InputError
+
+LONGEST_CASCADE = 30
 
 
 class NetworkDefinition(NetworkTables):
@@ -41,6 +45,21 @@ class NetworkDefinition(NetworkTables):
         self.timings, self.open_timings = stated_timings(table), open_timings(table)
         initial = by_index(chances | table.initial, self.components, "[network] initial")
         self.initial = np.array([initial.get(index, 0.5) for index in range(len(self.components))])
+
+    def require_boolean(self) -> None:
+        """A problem that leaves its dynamics open may say what only a graded network can do."""
+        for said in self.said_graded():
+            raise InputError(f"{said}: it is for graded networks, and this one is Boolean")
+        for where, design in self._designs().items():
+            if design.inhibit or design.inputs:
+                raise InputError(
+                    f"{where}: a Boolean network takes `on` and `off`, not `inhibit` or `inputs`"
+                )
+
+    @property
+    def steps_to_steady(self) -> int:
+        """Enough for a change to pass down a cascade of all the components, and ten more."""
+        return math.ceil((min(len(self.components), LONGEST_CASCADE) + 10) / (1 - self.inertia))
 
     @property
     def unmodelled(self) -> set[int]:

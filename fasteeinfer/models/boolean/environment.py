@@ -41,6 +41,7 @@ class NetworkEnvironment(Environment):
         parameters: tuple[float, Timing] | None = None,
     ) -> None:
         """`parameters` are a noise and a timing, in place of the problem's."""
+        problem.require_boolean()
         self._condition = problem.condition(condition)
         self._problem, self._settings = problem, np.array([settings], np.int32)
         self._noise, self._timing = parameters or (

@@ -32,7 +32,7 @@ def build_action(name: str, given: Any, components: tuple[str, ...]) -> Action:
         push = Push(targets, table.per_trajectory)
     elif table.per_trajectory:
         raise InputError(f"{where} per_trajectory: it goes with `affects`")
-    return Action(name, flip, _holds(table, components, where), table.cost, push)
+    return Action(name, flip, cost=table.cost, push=push, **_interventions(table, components, where))
 
 
 def build_condition(
@@ -43,7 +43,8 @@ def build_condition(
     require_distinct(map(float, given.get("schedule", ())), f"{where} schedule")
     require_among(table.schedule.values(), actions, f"{where} schedule", "in [actions]")
     initial = by_index(table.initial, components, f"{where} initial")
-    return Condition(_holds(table, components, where), initial, table.schedule, table.settle)
+    interventions = _interventions(table, components, where)
+    return Condition(initial=initial, schedule=table.schedule, settle=table.settle, **interventions)
 
 
 def build_expert(
@@ -63,11 +64,20 @@ def expert_with(table: ExpertTable, goals: tuple[Goal, ...]) -> Expert:
     return Expert(goals, table.policy, shared, by_name, table.tolerance)
 
 
-def _holds(table: HoldsTable, components: tuple[str, ...], where: str) -> dict[int, bool]:
+def _interventions(table: HoldsTable, components: tuple[str, ...], where: str) -> dict[str, Any]:
+    """The fields that actions and conditions share."""
     on = indices_of(table.on, components, f"{where} on")
     off = indices_of(table.off, components, f"{where} off")
     require_distinct([*table.on, *table.off], f"{where} on and off")
-    return dict.fromkeys(on, True) | dict.fromkeys(off, False)
+    for key, names in (("scale", table.scale), ("inputs", table.inputs)):
+        require_distinct([*table.on, *table.off, *names], f"{where} on, off and {key}")
+    factors = {name: None if factor == "unknown" else factor for name, factor in table.scale.items()}
+    return {
+        "holds": dict.fromkeys(on, True) | dict.fromkeys(off, False),
+        "scale": by_index(factors, components, f"{where} scale"),
+        "inhibit": indices_of(table.inhibit, components, f"{where} inhibit"),
+        "inputs": by_index(table.inputs, components, f"{where} inputs"),
+    }
 
 
 def _goals(table: ExpertTable, components: tuple[str, ...], actions: tuple[Action, ...]) -> tuple[Goal, ...]:

@@ -42,6 +42,9 @@ class Action:
     holds: Mapping[int, bool] = field(default_factory=dict)
     cost: float = 0.0
     push: Push | None = None
+    scale: Mapping[int, float | None] = field(default_factory=dict)  # these three are as in a `Condition`
+    inhibit: tuple[int, ...] = ()
+    inputs: Mapping[int, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,7 +19,8 @@ NonNegative = Annotated[float, Field(strict=True, ge=0, le=1e100)]
 Probability = Annotated[float, Field(ge=0, le=1)]
 Noise = Annotated[float, Field(strict=True, ge=0, le=0.5)]
 Inertia = Annotated[float, Field(strict=True, ge=0, lt=1)]
-Settle = Annotated[int, Field(strict=True, ge=0, le=100_000)]
+Settle = Annotated[int, Field(strict=True, ge=0, le=100_000)] | Literal["steady"]
+Factor = Annotated[float, Field(strict=True, gt=0, le=1e100)] | Literal["unknown"]
 Substeps = Annotated[int, Field(strict=True, ge=1, le=50)]
 Discount = Annotated[float, Field(strict=True, ge=0, lt=1)]
 Horizon = Annotated[int, Field(strict=True, ge=1, le=100)]
@@ -100,13 +101,16 @@ class NetworkTable(Table):
     noise: Noise | Several[Noise] | NoiseChoice | None = None
     inertia: Inertia | Several[Inertia] | InertiaChoice | None = None
     substeps: Substeps | Several[Substeps] | SubstepsChoice | None = None
-    initial: dict[str, Probability] = Field(default={})
+    initial: dict[str, Number] = Field(default={})
     settle: Settle = 0
 
 
 class HoldsTable(Table):
     on: list[str] = Field(default=[])
     off: list[str] = Field(default=[])
+    scale: dict[str, Factor] = Field(default={})
+    inhibit: list[str] = Field(default=[])
+    inputs: dict[str, Number] = Field(default={})
 
 
 class ActionTable(HoldsTable):
@@ -117,7 +121,7 @@ class ActionTable(HoldsTable):
 
 
 class ConditionTable(HoldsTable):
-    initial: dict[str, Probability] = Field(default={})
+    initial: dict[str, Number] = Field(default={})
     schedule: dict[float, str] = Field(default={})
     settle: Settle | None = None
 

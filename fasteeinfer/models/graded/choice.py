@@ -28,6 +28,8 @@ def reason_for_levels(observation: Measurement, data: Data) -> str | None:
         ignored = ignored | (data.values == 0)
     levels = np.where(ignored, np.nan, Scale.of(observation, data).levels(data))
     rows = np.flatnonzero(data.followed())
+    if not rows.size:
+        return None if _two_levels(levels) else "the snapshots' readings do not fall into two levels"
     pairs = np.array([levels[rows], levels[rows + 1]])
     seen = ~np.isnan(pairs).any(0)
     products = _residual_products(np.where(seen, pairs, 0), seen).sum(1)
@@ -37,6 +39,15 @@ def reason_for_levels(observation: Measurement, data: Data) -> str | None:
     if _move_together(levels, rows, data.actions):
         return "a hidden common cause predicts the readings better than independent noise does"
     return None
+
+
+def _two_levels(levels: Floats) -> bool:
+    """Sarle's bimodality coefficient is 1/3 for a normal spread, 5/9 for a uniform one and at most 1."""
+    centred = levels - column_means(levels)
+    second, third, fourth = (column_means(centred**power) for power in (2, 3, 4))
+    varied = second > 0
+    bimodality = (third**2 + second**3)[varied] / (fourth * second)[varied]
+    return not varied.any() or bool(bimodality.mean() > 5 / 9)
 
 
 def _move_together(levels: Floats, rows: NDArray[np.intp], actions: NDArray[np.int32]) -> bool:
