@@ -32,6 +32,7 @@ class Data(core.Data):
         *,
         times: Any = None,
         depth: Any = None,
+        load: Any = None,
         labels: Any = None,
         trajectories: Sequence[str] | None = None,
         experimenters: Sequence[str] | None = None,
@@ -39,12 +40,12 @@ class Data(core.Data):
     ) -> Self:
         """Data from readings [row, component], or from a list of them with one for each trajectory.
 
-        `actions` (names or indices; the last may be left off), `times`, `depth` and `labels` (-1 where
-        unknown) have an entry for each row, and are listed by trajectory when `values` is.
+        `actions` (names or indices; the last may be left off), `times`, `depth`, `load` and `labels`
+        (-1 where unknown) have an entry for each row, and are listed by trajectory when `values` is.
         """
         from fasteeinfer.io.tables.arrays import read_arrays
 
-        by_row = {"action": actions, "time": times, "depth": depth, "labels": labels}
+        by_row = {"action": actions, "time": times, "depth": depth, "load": load, "labels": labels}
         by_trajectory = {"trajectory": trajectories, "experimenter": experimenters, "condition": conditions}
         return cls.of(read_arrays(problem, values, by_row, by_trajectory))
 

@@ -14,12 +14,15 @@ from fasteeinfer.utils.validation import one_of
 UNRECORDED = -1  # an action was taken, and nobody wrote down which
 NO_ACTION = -2  # only in a trajectory's last row
 STRETCHES, LEAST_STRETCH = 50, 15  # in a sample of the data: how many if it is large, and their rows if not
-_BY_ROW = "values", "actions", "chosen", "times", "depth", "labels", "lines", "settling"
+_BY_ROW = "values", "actions", "chosen", "times", "depth", "labels", "lines", "settling", "load", "below"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Data:
-    """Trajectories laid end to end, one row a step. A row's action is taken after its measurement."""
+    """Trajectories laid end to end, one row a step. A row's action is taken after its measurement.
+
+    Replicates are consecutive rows with equal times. The last has the action, and the others an idle one.
+    """
 
     columns: tuple[str, ...]  # the problem's components, in its order
     action_names: tuple[str, ...]  # the problem's actions, in its order
@@ -40,6 +43,8 @@ class Data:
     line_word: str = "line"  # what `lines` counts: a file's lines, or a sheet's rows or columns
     symbols: tuple[str, ...] | None = None  # of categorical readings, which `values` holds as indices
     settling: NDArray[np.bool_] | None = None  # [row]: a blank row that stands for one of `settle`'s steps
+    load: NDArray[np.float64] | None = None  # [row]: the sample's total abundance; NaN if not measured
+    below: NDArray[np.bool_] | None = None  # [row, column]: the reading is below the limit in `values`
 
     def __len__(self) -> int:
         return len(self.values)
@@ -52,6 +57,10 @@ class Data:
             f"rows of {', '.join(self.columns)}; {missing:.0%} of readings missing>"
         )
 
+    @property
+    def readings(self) -> "Readings":
+        return Readings(self.values, self.depth, self.labels, self.below)
+
     def followed(self) -> NDArray[np.bool_]:
         """[row]: whether its trajectory has another row after it."""
         followed = np.ones(len(self), bool)
@@ -60,9 +69,9 @@ class Data:
 
     @property
     def evenly_spaced(self) -> bool:
-        """Apart from the rounding of times that were typed."""
+        """Apart from the rounding of times that were typed. Replicates, which share a time, are not."""
         gaps = np.diff(self.times)[self.followed()[:-1]]
-        return not gaps.size or bool(np.ptp(gaps) <= 0.1 * gaps.max())
+        return not gaps.size or bool(np.ptp(gaps) < 0.1 * gaps.max())
 
     def recorded(self) -> NDArray[np.bool_]:
         """[row]: whether it is the user's, and not a step in which its trajectory settles first."""
@@ -159,3 +168,4 @@ class Readings(NamedTuple):
     values: Floats  # [step, column]; NaN is missing
     depth: Floats | None = None
     labels: NDArray[np.int32] | None = None
+    below: NDArray[np.bool_] | None = None

@@ -47,6 +47,7 @@ class DataSettings(Table):
     experimenter: str | None = None
     condition: str | None = None
     depth: str | None = None
+    load: NameList = ()
     name: str | None = None
     value: str | None = None
     columns: dict[str, Annotated[NameList, Field(min_length=1)]] = Field(default_factory=dict)
@@ -61,7 +62,7 @@ class DataSettings(Table):
     date_format: str | None = None
     time_unit: Literal["days", "hours", "minutes", "seconds"] = "days"
     step: Annotated[float, Field(gt=0, strict=True)] | None = None
-    repeats: Literal["mean", "first", "last"] | None = None
+    repeats: Literal["each", "mean", "first", "last"] | None = None
     missing_action: str | None = None
 
     @classmethod
@@ -93,9 +94,9 @@ class DataSettings(Table):
         """The fields that these settings ask for, besides the readings."""
         single = self.sample, self.time, self.action, self.experimenter, self.condition, self.name, self.value
         depth = None if self.depth == "total" else self.depth
-        several = *(self.trajectory or ()), *self.labels.values(), *self.signals.values()
+        several = *(self.trajectory or ()), *self.load, *self.labels.values(), *self.signals.values()
         return [*filter(None, (*single, depth)), *several, *self.keep, *self.drop]
 
     def for_plain_table(self) -> "DataSettings":
         """Without all that describes one particular file."""
-        return DataSettings(step=self.step, missing_action=self.missing_action, unmeasured=self.unmeasured)
+        return DataSettings(**self.model_dump(include={"step", "repeats", "missing_action", "unmeasured"}))

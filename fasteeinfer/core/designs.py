@@ -90,6 +90,8 @@ def with_settling(problem: Model, data: Data) -> Data:
         "depth": None if data.depth is None else data.depth[before],
         "labels": -1,
         "lines": 0,
+        "load": np.nan,
+        "below": False,
     }
     columns = {
         name: np.insert(column, before, blank, 0)

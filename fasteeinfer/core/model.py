@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -48,6 +49,7 @@ class Model(CandidateGrid, ABC):
     symbols: tuple[str, ...] | None = None  # of categorical readings
     settle: Settling = 0
     parameters: tuple[Parameter, ...] = ()  # the continuous unknowns, which `unknowns` leaves out
+    inputs: tuple[int, ...] = ()  # components that are set from outside
     drivers: tuple[int, ...] = ()  # components that are measured, and not modelled
     ruleless: tuple[int, ...] = ()  # those that `adapted_to` makes drivers, if they are measured
 
@@ -252,6 +254,17 @@ class Model(CandidateGrid, ABC):
             raise InputError(
                 f"{data.source} has the condition {min(map(str, strange))!r}, and {self.name} does not"
             )
+        self.check_readings(data)
+
+    @property
+    def exact_inputs(self) -> list[int]:
+        """The components whose readings are levels, such as doses, and not measurements."""
+        return list(self.inputs) if self.takes_uneven_times else []
+
+    def check_readings(self, data: Data) -> None:
+        if self.exact_inputs:
+            data = replace(data, values=data.values.copy())
+            data.values[:, self.exact_inputs] = np.nan
         self.observation.check(data)
 
 

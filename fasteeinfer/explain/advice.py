@@ -110,7 +110,7 @@ def _futures(
         for first, plans in enumerate(actions):
             rng.bit_generator.state = luck
             environment.walk(path, plans[own], NO_POLICY, rng)
-            found, depth, _ = environment.measure_after(plans[own].ravel(), by_row(path[:, 1:]), rng)
+            found, depth, *_ = environment.measure_after(plans[own].ravel(), by_row(path[:, 1:]), rng)
             values[first, own] = found.reshape(len(own), horizon, -1)
     values[..., np.isin(problem.components, problem.data_settings.unmeasured)] = np.nan
     return Readings(

@@ -54,22 +54,28 @@ class Measurement(ABC):
     def log_density(self, data: Data, start: int, stop: int) -> Floats:
         """log p(reading | off, on) for these rows, as [row, component, 2]; 0 for a missing cell."""
         depth = None if data.depth is None else data.depth[start:stop]
-        return self.log_density_of(data.values[start:stop], depth)
+        below = None if data.below is None else data.below[start:stop]
+        return self.log_density_of(data.values[start:stop], depth, below)
 
-    def log_density_of(self, values: Floats, depth: Floats | None = None) -> Floats:
-        """`log_density` for bare readings [row, component] and their depths [row]."""
+    def log_density_of(
+        self, values: Floats, depth: Floats | None = None, below: NDArray[np.bool_] | None = None
+    ) -> Floats:
+        """`log_density` for bare readings [row, component], their depths [row], and which are limits."""
         self._require_complete()
         # NumPy is slow along an axis of length 2, so the two levels lie side by side in one long axis.
         doubled = np.asarray(values, dtype=np.float64).repeat(2, axis=1)
         missing = np.isnan(doubled)
         with np.errstate(all="ignore"):  # a density of zero is -inf, and no cause for a warning
+            censored = None if below is None else self._chance_below(doubled, depth)
             density = self._log_density(doubled, depth)
+            if below is not None and censored is not None:
+                density = np.where(below.repeat(2, axis=1), np.log(censored.clip(1e-300)), density)
         density[missing] = 0.0
         return density.reshape(len(doubled), len(self.components), 2)
 
     def log_odds(self, readings: Readings) -> Floats:
         """[row, component]: of on against off; NaN for a missing cell."""
-        densities = self.log_density_of(readings.values, readings.depth)
+        densities = self.log_density_of(readings.values, readings.depth, readings.below)
         with np.errstate(invalid="ignore"):
             return np.where(np.isnan(readings.values), np.nan, densities[..., 1] - densities[..., 0])
 
@@ -108,7 +114,8 @@ class Measurement(ABC):
     def suspect_cells(self, data: Data) -> NDArray[np.bool_]:
         """[row, component]: the few readings that are far from both levels."""
         self._require_complete()
-        return suspect_cells(data.values, self.residuals(data.values, data.depth))
+        values = data.values if data.below is None else np.where(data.below, np.nan, data.values)
+        return suspect_cells(values, self.residuals(values, data.depth))
 
     def residuals(self, values: Floats, depth: Floats | None) -> Floats:
         """How far readings [row, component] are from the nearer level, in standard deviations."""
@@ -192,6 +199,10 @@ class Measurement(ABC):
     @abstractmethod
     def _log_density(self, doubled: Floats, depth: Floats | None) -> Floats:
         """Log densities [row, 2 * component] of readings that are each given twice; may overwrite them."""
+
+    def _chance_below(self, doubled: Floats, depth: Floats | None) -> Floats:
+        """As `_log_density`, but the probability of a reading below each of these limits."""
+        raise InputError(f"a reading under the {self.name} model cannot be given as below a limit")
 
     @abstractmethod
     def _draw(

@@ -44,6 +44,14 @@ class Normal(TwoLevels):
         density = self._normal[1].log(doubled)
         return density if tail is None else self._contaminated(density, tail)
 
+    def _chance_below(self, doubled: Floats, depth: Floats | None) -> Floats:
+        from scipy.special import ndtr, stdtr
+
+        apart = doubled - self._normal[0]
+        usual = ndtr(apart / self.values["sd"].repeat(2))
+        wild = stdtr(3, apart / (self.values["sd"] + self.values["shift"] / 8).repeat(2))
+        return usual + self.tail_shares.repeat(2) * (wild - usual)
+
     def _tail(self, apart: Floats) -> Floats:
         """Student's t with 3 degrees of freedom.
 
@@ -85,6 +93,9 @@ class LogNormal(Normal):
         positive = np.log1p(-self._zero) - logs
         positive += super()._log_density(logs, depth)
         return np.where(doubled == 0, np.log(self._zero), positive)
+
+    def _chance_below(self, doubled: Floats, depth: Floats | None) -> Floats:
+        return self._zero + (1 - self._zero) * super()._chance_below(np.log(doubled), depth)
 
     def _draw(self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None) -> Floats:
         positive = np.exp(super()._draw(on, rng, depth))

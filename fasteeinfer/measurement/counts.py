@@ -45,6 +45,16 @@ class Poisson(TwoLevels):
 
         return doubled * log_mean - np.exp(log_mean) - gammaln(doubled[:, ::2] + 1).repeat(2, axis=1)
 
+    def _chance_below(self, doubled: Floats, depth: Floats | None) -> Floats:
+        mean = np.exp(self._log_mean(depth))
+        usual = self._chance_of_fewer(doubled, mean)
+        return usual + self.tail_shares.repeat(2) * (doubled / (doubled + mean) - usual)
+
+    def _chance_of_fewer(self, counts: Floats, mean: Floats) -> Floats:
+        from scipy.special import gammaincc
+
+        return gammaincc(counts, mean)
+
     def _means_of(self, on: NDArray[np.bool_], depth: Floats | None) -> Floats:
         log_mean = self._log_mean(depth)
         if log_mean.max(initial=0) > np.log(LARGEST_COUNT):
@@ -86,6 +96,12 @@ class NegativeBinomial(Poisson):
         size = size.repeat(2)
         log_odds = log_mean - np.log(size)
         return ways + doubled * log_odds - (doubled + size) * np.logaddexp(0, log_odds)
+
+    def _chance_of_fewer(self, counts: Floats, mean: Floats) -> Floats:
+        from scipy.special import betainc
+
+        size = 1 / self.values["dispersion"].repeat(2)
+        return betainc(size, counts, size / (size + mean))
 
     def _draw(
         self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None

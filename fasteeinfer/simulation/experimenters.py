@@ -29,7 +29,7 @@ class Record(NamedTuple):
     def measure(self, environment: Environment, rows: slice, rng: Generator) -> None:
         states = self.states[:, rows]
         before = self.actions[:, rows.start - 1 :][:, : states.shape[1]]
-        values, depth, _ = environment.measure_after(before.ravel(), by_row(states), rng)
+        values, depth, *_ = environment.measure_after(before.ravel(), by_row(states), rng)
         if self.blank:
             values[:, self.blank] = np.nan
         self.values[:, rows] = values.reshape(*states.shape[:2], -1)

@@ -47,9 +47,9 @@ class Series:
     def readings(self, first: int, last: int) -> Readings:
         data, rows = self.data, self.rows[first:last]
         depth = None if data.depth is None else data.depth[rows]
-        readings = Readings(
-            data.values.take(rows, 0), depth, None if data.labels is None else data.labels[rows]
-        )
+        labels = None if data.labels is None else data.labels[rows]
+        below = None if data.below is None else data.below[rows]
+        readings = Readings(data.values.take(rows, 0), depth, labels, below)
         unmeasured = rows < 0
         readings.values[unmeasured] = np.nan
         if readings.labels is not None:

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.core.data import Data, Readings
+from fasteeinfer.core.data import Data
 from fasteeinfer.engines.paths.cost import passes, tries
 from fasteeinfer.models.boolean.dynamics import FLIPS, HOLDS, action_effects, initial_chances, noisy
 from fasteeinfer.models.boolean.model import BooleanModel
@@ -92,7 +92,7 @@ class Layout:
     def read(self, problem: BooleanModel) -> None:
         """Takes in the readings, under this problem's measurement model."""
         data = self.data
-        densities = problem.log_densities(Readings(data.values, data.depth, data.labels))
+        densities = problem.log_densities(data.readings)
         with np.errstate(invalid="ignore"):
             log_odds = np.nan_to_num(densities[..., 1] - densities[..., 0]).clip(-SHARPEST, SHARPEST)
         self.log_density_off = float((densities.max(2) - np.maximum(log_odds, 0)).sum())

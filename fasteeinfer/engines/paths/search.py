@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from fasteeinfer.core.data import Readings
 from fasteeinfer.core.job import Job, SamplingOptions
 from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Summary
 from fasteeinfer.core.protocols import Engine
@@ -132,7 +131,7 @@ class PathSearch(ChainSearch[PathState]):
             [state.walkers[population.key].states[:, population.layout.sampled] for state in states]
         )
         never = np.stack([(paths == EVERY_LANE).all(0), (paths == 0).all(0)], -1)
-        ruled_out = self.problem.log_densities(Readings(data.values, data.depth, data.labels)) == -np.inf
+        ruled_out = self.problem.log_densities(data.readings) == -np.inf
         unmet = (never.swapaxes(0, 1) | ruled_out).all(2)
         if unmet.any() and all(state.warmth == 1 for state in states):
             row, column = np.argwhere(unmet)[0]

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.core.conditions import Condition
-from fasteeinfer.core.data import UNRECORDED, Data, Readings
+from fasteeinfer.core.data import UNRECORDED, Data
 from fasteeinfer.core.job import Job
 from fasteeinfer.core.method import Method
 from fasteeinfer.engines.reduced.known_inputs import known_paths
@@ -38,7 +38,7 @@ def reduce_job(job: Job, largest: int) -> Reduction:
     problem, data = require_network(job.problem), job.data
     expert = None if job.method.likelihood == "conventional" else problem.expert
     rewarded = {s for goal in (expert.goals if expert else ()) for term in goal.reward for s in term.sources}
-    densities = problem.log_densities(Readings(data.values, data.depth, data.labels))
+    densities = problem.log_densities(data.readings)
     known = [
         _constants(problem, data, index, densities, expert is not None)
         for index in range(len(data.trajectories))

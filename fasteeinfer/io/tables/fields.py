@@ -25,10 +25,13 @@ class Fields:
     experimenter: int | None
     condition: int | None
     depth: int | None
+    load: list[int]
 
     def used(self) -> set[int | None]:
         single = {self.time, self.action, self.chosen, self.experimenter, self.condition, self.depth}
-        return single.union(self.trajectory, self.labels.values(), self.signals.values(), *self.readings)
+        return single.union(
+            self.trajectory, self.labels.values(), self.signals.values(), self.load, *self.readings
+        )
 
 
 def wanted_names(problem: Model, plain: bool = False) -> Wanted:
@@ -56,7 +59,9 @@ def find_fields(sheet: Sheet, problem: Model) -> Fields:
             labels[position] = sheet.require(settings.labels[name], "labels")
         elif (index := sheet.find(name + LABEL_SUFFIX)) is not None and index not in taken:
             labels[position] = index
+    load = [index for name in settings.load for index in sheet.matching(name, "load")]
     return Fields(
+        load=load or [index for index in sheet.named("load") if index not in taken],
         readings=readings,
         labels=labels,
         signals={action: sheet.require(name, "signals") for action, name in settings.signals.items()},

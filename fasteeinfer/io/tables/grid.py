@@ -39,6 +39,14 @@ class StepGrid:
     def one_each(self) -> bool:
         return bool((self.rows[1:] > self.rows[:-1]).all())
 
+    def with_each_sample(self) -> "StepGrid":
+        """With a row for each of the samples that share a step."""
+        counts = np.bincount(self.rows, minlength=len(self.times))
+        sizes = np.maximum(counts, 1)
+        rows = np.flatnonzero(counts.repeat(sizes))
+        starts = np.append(0, sizes.cumsum())[self.starts]
+        return replace(self, rows=rows, starts=starts, times=self.times.repeat(sizes))
+
     def trajectory_of(self, rows: Any) -> Any:
         return np.searchsorted(self.starts, rows, side="right") - 1
 
@@ -84,6 +92,11 @@ def lay_on_steps(sheet: Sheet, fields: Fields, uneven: bool, settles: bool) -> S
     if (again := np.diff(grid.rows) == 0).any():
         if sheet.settings.repeats is None:
             raise _repeat_error(sheet, times, int(again.argmax()), step)
+        if sheet.settings.repeats == "each" and not uneven:
+            cause = (
+                'only a graded network takes "each"; set [network] dynamics = "graded", or repeats = "mean"'
+            )
+            raise sheet.error(None, f"[data] repeats: {cause}")
         sheet.note(f"{again.sum():,} samples share a step with another; see [data] repeats")
     return grid
 
@@ -179,4 +192,4 @@ def _repeat_error(sheet: Sheet, times: Floats, row: int, step: float | None) -> 
     if times[row] != times[row + 1]:
         cause = f"time {times[row + 1]:g} falls on the same step as {times[row]:g} ({sheet.place(row)})"
         cause += f"; shorten [data] step from {step:g}"
-    return sheet.error(row + 1, f'{cause}, or set [data] repeats to "mean", "first" or "last"')
+    return sheet.error(row + 1, f'{cause}, or set [data] repeats to "each", "mean", "first" or "last"')

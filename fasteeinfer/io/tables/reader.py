@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fasteeinfer.core.data import Data
+from fasteeinfer.core.data import UNRECORDED, Data
 from fasteeinfer.core.designs import settles
+from fasteeinfer.core.environment import Actions
 from fasteeinfer.core.model import Model
-from fasteeinfer.io.tables.actions import per_trajectory, read_actions, read_conditions
+from fasteeinfer.io.tables.actions import Flags, per_trajectory, read_actions, read_conditions
 from fasteeinfer.io.tables.fields import Fields, find_fields, wanted_names
 from fasteeinfer.io.tables.grid import StepGrid, lay_on_steps
 from fasteeinfer.io.tables.names import Lookup, is_missing, listing, shorten
@@ -51,13 +52,17 @@ def read_sheet(sheet: Sheet, problem: Model) -> Data:
     if grid.step is None and conditions:
         schedules = [problem.conditions[name].schedule if name else {} for name in conditions]
         grid = grid.with_steps_at([(i, time) for i, times in enumerate(schedules) for time in times])
-    values = np.stack([_readings(sheet, fields, problem, i) for i in range(len(problem.components))], axis=1)
-    depth = _depth(sheet, fields, values)
-    values, depth = _by_step(grid, values, problem), None if depth is None else _by_step(grid, depth, problem)
+    actions, chosen = read_actions(grid, fields, conditions, problem)
+    if sheet.settings.repeats == "each":
+        grid, actions, chosen = _with_replicates(grid, actions, chosen, problem)
+    values, below = _all_readings(sheet, fields, problem)
+    values, below, depth = _by_step(grid, values, below, _depth(sheet, fields, values, problem), problem)
     if drivers := list(problem.drivers + problem.ruleless):
         last = _carry_drivers(grid, values, drivers)
+        below[:, drivers] = below[:, drivers][last]
         depth = None if depth is None else depth[last]
-    actions, chosen = read_actions(grid, fields, conditions, problem)
+    if censored := np.count_nonzero(below := below & ~np.isnan(values)):
+        sheet.note(f"{censored:,} readings are known only to lie below a limit")
     _note_unused(sheet, fields, problem)
     data = Data(
         columns=tuple(problem.components),
@@ -77,9 +82,49 @@ def read_sheet(sheet: Sheet, problem: Model) -> Data:
         notes=tuple(dict.fromkeys(sheet.wanted.notes)),
         line_word=sheet.origin.line_word,
         symbols=problem.symbols,
+        load=_load(grid, fields.load) if fields.load else None,
+        below=below if censored else None,
     )
-    problem.observation.check(data)
+    problem.check_readings(data)
     return data
+
+
+def _with_replicates(
+    steps: StepGrid, actions: Actions, chosen: Flags, problem: Model
+) -> tuple[StepGrid, Actions, Flags]:
+    """A step's action goes to the last of its samples."""
+    grid = steps.with_each_sample()
+    last = np.diff(grid.times, append=np.nan) != 0
+    last[grid.starts[1:] - 1] = True
+    idle = [*problem.description.idle_actions, UNRECORDED][0] if problem.has_actions else 0
+    step = last.cumsum() - last
+    return grid, np.where(last, actions[step], np.int32(idle)), last & chosen[step]
+
+
+def _all_readings(sheet: Sheet, fields: Fields, problem: Model) -> tuple[Floats, Flags]:
+    """[sample, component], and which are limits. In a pool that has real readings, a limit counts half."""
+    values = np.stack([_readings(sheet, fields, problem, i) for i in range(len(problem.components))], axis=1)
+    below = np.zeros(values.shape, bool)
+    for column, pool in enumerate(fields.readings):
+        limits = [] if problem.symbols else [sheet.below(index) for index in pool]
+        if np.any(limits):
+            below[:, column] = np.all(limits, axis=0)
+            parts = np.array([sheet.numbers(index, limits=True) for index in pool])
+            values[:, column] -= np.sum(parts / 2, axis=0, where=np.array(limits) & ~below[:, column])
+    return values, below
+
+
+def _load(grid: StepGrid, indices: list[int]) -> Floats:
+    """The geometric mean of each sample's readings of its total abundance."""
+    sheet = grid.sheet
+    loads = np.array([sheet.numbers(index) for index in indices])
+    for index, load in zip(indices, loads, strict=True):
+        if (bad := load <= 0).any():
+            cause = "a load must be above 0; if that means 'not measured', leave it blank"
+            raise sheet.error(bad, f"{sheet.names[index]} is {load[bad][0]:g}, but {cause}", index)
+    if len(indices) == 1 and grid.one_each:
+        return grid.spread(loads[0], np.nan)
+    return np.exp(_merged(grid, pd.DataFrame(np.log(loads)).mean().to_numpy()))
 
 
 def _readings(sheet: Sheet, fields: Fields, problem: Model, column: int) -> Floats:
@@ -95,7 +140,7 @@ def _readings(sheet: Sheet, fields: Fields, problem: Model, column: int) -> Floa
                 cause = f"{name} is {shorten(text)!r}, which is not a symbol{suggestion(text, symbols)}"
                 raise sheet.error(codes == code, cause, indices[0])
         return np.array(found, dtype=np.float64)[codes]
-    readings = sum(map(sheet.numbers, indices[1:]), start=sheet.numbers(indices[0]))
+    readings = np.sum([sheet.numbers(index, limits=True) for index in indices], axis=0)
     if np.isnan(readings).all():
         sheet.note(f"{name} has no readings")
     if len(indices) > 1:
@@ -103,20 +148,22 @@ def _readings(sheet: Sheet, fields: Fields, problem: Model, column: int) -> Floa
     return readings
 
 
-def _depth(sheet: Sheet, fields: Fields, values: Floats) -> Floats | None:
+def _depth(sheet: Sheet, fields: Fields, values: Floats, problem: Model) -> Floats | None:
     """Each sample's sequencing depth. The readings of a sample with no reads become missing."""
+    counted = np.delete(np.arange(values.shape[1]), problem.exact_inputs)
     if sheet.settings.depth == "total":
+        pools = [fields.readings[column] for column in counted]
         spare = set(sheet.spare()) - fields.used() - ({0} if sheet.joined else set())  # the samples' names
-        taxa = sorted({i for i in spare if not sheet.try_numbers(i)[1].any()}.union(*fields.readings))
+        taxa = sorted({i for i in spare if not sheet.try_numbers(i)[1].any()}.union(*pools))
         sheet.note(f"the depth is the total of {len(taxa):,}: {listing([sheet.names[i] for i in taxa])}")
-        depth = sum((np.nan_to_num(sheet.numbers(index)) for index in taxa), start=np.zeros(len(sheet)))
+        depth = sum((np.nan_to_num(sheet.numbers(index, True)) for index in taxa), start=np.zeros(len(sheet)))
     elif fields.depth is not None:
         depth = sheet.numbers(fields.depth)
     else:
         return None
-    measured = ~np.isnan(values).all(axis=1)
-    if (empty := measured & (depth == 0) & ~(values > 0).any(axis=1)).any():
-        values[empty] = np.nan
+    measured = ~np.isnan(values)[:, counted].all(axis=1)
+    if (empty := measured & (depth == 0) & ~(values > 0)[:, counted].any(axis=1)).any():
+        values[np.ix_(empty, counted)] = np.nan
         sheet.note(f"{empty.sum():,} samples with no reads were read as missing")
     if (bad := measured & ~empty & ~(depth > 0)).any():
         shown = "missing" if np.isnan(depth[bad][0]) else f"{depth[bad][0]:g}"
@@ -124,17 +171,41 @@ def _depth(sheet: Sheet, fields: Fields, values: Floats) -> Floats | None:
     return np.where(depth > 0, depth, np.nan)
 
 
-def _by_step(grid: StepGrid, by_sample: Floats, problem: Model) -> Floats:
-    model, rule = problem.observation, grid.sheet.settings.repeats
-    if grid.one_each or rule == "last":
-        return grid.spread(by_sample, np.nan)
-    if rule == "first":
-        return grid.spread(by_sample[np.searchsorted(grid.rows, grid.rows)], np.nan)
-    if problem.symbols or (isinstance(model, Measurement) and model.outside_support(np.array([0.5])).any()):
-        cause = 'a mean of counts or of categories is neither; use "first" or "last"'
-        raise grid.sheet.error(None, f"[data] repeats: {cause}")
-    means = pd.DataFrame(by_sample).groupby(grid.rows).transform("mean")
-    return grid.spread(means.to_numpy().reshape(by_sample.shape), np.nan)
+def _by_step(
+    grid: StepGrid, values: Floats, below: Flags, depth: Floats | None, problem: Model
+) -> tuple[Floats, Flags, Floats | None]:
+    """Samples that share a step become one. A mean of counts is their sum, at the sum of their depths."""
+    model = problem.observation
+    if grid.one_each:
+        return (
+            grid.spread(values, np.nan),
+            grid.spread(below, False),
+            depth if depth is None else grid.spread(depth, np.nan),
+        )
+    averaged = grid.sheet.settings.repeats == "mean"
+    all_below = _merged(grid, np.where(np.isnan(values), np.nan, below)) == 1
+    merged = _merged(grid, np.where(averaged & below & ~all_below[grid.rows], values / 2, values))
+    if averaged and isinstance(model, Measurement) and model.uses_depth:
+        depth = np.full(len(values), model.depth or 1.0) if depth is None else depth
+        counted = np.delete(np.arange(values.shape[1]), problem.exact_inputs)
+        depths = np.where(np.isnan(values[:, counted]), np.nan, depth[:, None])
+        rates = merged[:, counted] / _merged(grid, depths)
+        total = np.bincount(grid.rows, np.nan_to_num(np.fmax.reduce(depths, axis=1)), len(grid.times))
+        merged[:, counted] = np.round(rates * total[:, None])
+        return merged, all_below, np.where(total > 0, total, np.nan)
+    if averaged and (problem.symbols or (isinstance(model, Measurement) and model.name == "bernoulli")):
+        raise grid.sheet.error(None, '[data] repeats: a mean of categories is none; use "first" or "last"')
+    return merged, all_below, None if depth is None else _merged(grid, depth)
+
+
+def _merged(grid: StepGrid, by_sample: Floats) -> Floats:
+    """By step, as `[data] repeats` says."""
+    if grid.sheet.settings.repeats == "first":
+        by_sample = by_sample[np.searchsorted(grid.rows, grid.rows)]
+    elif grid.sheet.settings.repeats == "mean":
+        means = pd.DataFrame(by_sample).groupby(grid.rows).transform("mean")
+        by_sample = means.to_numpy().reshape(by_sample.shape)
+    return grid.spread(by_sample, np.nan)
 
 
 def _carry_drivers(grid: StepGrid, values: Floats, drivers: list[int]) -> NDArray[np.intp]:

@@ -21,6 +21,7 @@ RowIndices = NDArray[np.intp]
 Floats = NDArray[np.float64]
 
 MAX_CELLS = 300_000_000
+BELOW = ("<", "\u2264")
 TRUTH_WORDS = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}
 PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?inf(inity)?", re.IGNORECASE)
 NUMBERS = re.compile(r"-?[0-9]+(\.[0-9]+)?(\x00-?[0-9]+(\.[0-9]+)?)*")
@@ -163,9 +164,19 @@ class Sheet:
             numbers = np.where(np.isin(numbers, codes_for_missing), np.nan, numbers)
         return numbers, bad
 
-    def numbers(self, index: int) -> Floats:
+    def below(self, index: int) -> NDArray[np.bool_]:
+        """Which cells give a limit that the reading lies below, as "<0.5" does."""
+        if self.fields[index].dtype.kind != "O":
+            return np.zeros(len(self), bool)
+        codes, texts = self.texts(index)
+        return np.array([text.startswith(BELOW) for text in texts])[codes] & ~np.isnan(
+            self.try_numbers(index)[0]
+        )
+
+    def numbers(self, index: int, limits: bool = False) -> Floats:
         """A field's finite numbers, with NaN where one is missing. Anything else is refused."""
         numbers, bad = self.try_numbers(index)
+        bad = bad if limits else bad | self.below(index)
         if (bad := bad | np.isinf(numbers)).any():
             row = int(bad.argmax())
             text = self.text(row, index)
@@ -181,6 +192,8 @@ class Sheet:
 def parse_number(text: str, decimal: str | None) -> float | None:
     """NaN for a missing value, and None for text that is no number or could be either of two."""
     text = text.replace("\u2212", "-")
+    if text.startswith(BELOW) and (limit := text.lstrip("<\u2264= "))[-1:].isdigit():
+        text = limit
     if decimal != "," and PLAIN_NUMBER.fullmatch(text):
         return float(text)
     for marks, pattern in GROUPED.items():
@@ -195,7 +208,7 @@ def parse_number(text: str, decimal: str | None) -> float | None:
 
 
 def is_number(cell: Any) -> bool:
-    text = cell_text(cell).replace("\u2212", "-")
+    text = cell_text(cell).replace("\u2212", "-").lstrip("<\u2264 ")
     return bool(PLAIN_NUMBER.fullmatch(text) or COMMA_NUMBER.fullmatch(text))
 
 

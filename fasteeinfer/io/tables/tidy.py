@@ -84,7 +84,11 @@ def _widen(sheet: Sheet) -> Sheet:
     require_few_cells(len(first), int(needed.sum()), sheet.origin.source)
     rows, column = np.flatnonzero(needed[codes]), np.where(needed, np.cumsum(needed) - 1, -1)
     readings = np.full((needed.sum() + 1, len(first)), np.nan)  # the last row stands in for the unused names
-    readings[column[codes[rows]], sample[rows]] = sheet.take(rows).numbers(value)
+    cells = sheet.take(rows).numbers(value, limits=True)
+    if (below := sheet.take(rows).below(value)).any():
+        readings = readings.astype(object)
+        cells = np.where(below, sheet.fields[value].iloc[rows], cells)
+    readings[column[codes[rows]], sample[rows]] = cells
     kept, series = [sheet.names[index] for index in others], list(map(pd.Series, readings))
     sheet = replace(sheet, names=kept, fields=fields, origin=sheet.origin.take(first))
     return sheet.adding(names, [series[index] for index in column])

@@ -11,7 +11,7 @@ from fasteeinfer.io.tables.names import cell_text, fold
 
 # All of these are matched against folded names.
 LABEL_SUFFIX = "_state"
-ROLES = ("trajectory", "time", "action", "chosen", "experimenter", "condition", "depth")
+ROLES = ("trajectory", "time", "action", "chosen", "experimenter", "condition", "depth", "load")
 SERIES_WORDS = ("series", "subject", "mouse", "animal", "patient", "individual", "run")
 SERIES_NAMES = tuple(word + ending for word in SERIES_WORDS for ending in ("", "id", "_id"))
 SAMPLE_NAMES = ("sample", "sampleid", "sample_id", "#sampleid", "#sample_id", "sample_name", "id_ref")
@@ -76,5 +76,5 @@ class Wanted:
         """Whether "01" is not "1" in this field."""
         if self.is_reading(name):
             return self.symbolic
-        numeric = ("time", "chosen", "depth", fold(self.settings.time or ""), fold(self.settings.value or ""))
-        return self.is_field(name) and fold(name) not in numeric
+        numeric = ("time", "chosen", "depth", "load", self.settings.time or "", self.settings.value or "")
+        return self.is_field(name) and fold(name) not in map(fold, (*numeric, *self.settings.load))

@@ -48,17 +48,23 @@ def _columns(data: Data, spell: Callable[[str], str]) -> dict[str, Any]:
 
     owners = np.repeat(np.arange(len(data.trajectories)), np.diff(data.starts))
     whole = (data.times == np.floor(data.times)).all() and np.abs(data.times).max(initial=0) < 2**53
+    replicated = data.followed() & (np.diff(data.times, append=np.nan) == 0)
+    actions = np.where(replicated, NO_ACTION, data.actions)
     columns = [
         ("trajectory", texts(data.trajectories, owners)),
         ("time", data.times.astype(np.int64) if whole else data.times),
-        ("action", texts([*data.action_names, None, "?"], data.actions)),  # NO_ACTION, UNRECORDED
+        ("action", texts([*data.action_names, None, "?"], actions)),  # NO_ACTION, UNRECORDED
     ]
-    if len(data.action_names) > 1 and not data.chosen[data.actions != NO_ACTION].all():
+    if len(data.action_names) > 1 and not data.chosen[actions != NO_ACTION].all():
         columns.append(("chosen", data.chosen.astype(np.int64)))
     listed = {"experimenter": data.experimenters, "condition": data.conditions}
     columns += [(name, texts(names, owners)) for name, names in listed.items() if names is not None]
     columns += [] if data.depth is None else [("depth", data.depth)]
-    for name, values in zip(data.columns, data.values.T, strict=True):
+    columns += [] if data.load is None else [("load", data.load)]
+    for index, (name, values) in enumerate(zip(data.columns, data.values.T, strict=True)):
+        if data.below is not None and data.below[:, index].any():
+            marks = np.where(data.below[:, index], "<", "")
+            values = pd.Categorical(marks.astype(object) + [cell.decode() for cell in _numbers(values)])
         if data.symbols is not None:
             values = texts([*data.symbols, None], np.nan_to_num(values, nan=-1).astype(int))
         columns.append((name, values))

@@ -131,7 +131,7 @@ class BooleanModel(NetworkDefinition):
 
     def log_densities(self, readings: Readings) -> Floats:
         """[step, component, off or on]. A label rules out the other value."""
-        densities = self.observation.log_density_of(readings.values, readings.depth)
+        densities = self.observation.log_density_of(readings.values, readings.depth, readings.below)
         if readings.labels is not None:
             densities[readings.labels[..., None] == (1, 0)] = -np.inf
         return densities
@@ -140,6 +140,8 @@ class BooleanModel(NetworkDefinition):
         return Suspects(data, self.observation.suspect_cells(data), self.observation.tail_shares > 0)
 
     def adapted_to(self, data: Data, literal: bool = False) -> tuple[Self, tuple[str, ...]]:
+        if self.exact_inputs:  # they were let through, in case the network should be graded
+            self.observation.check(data)
         if not self._tables.get("observation") and needs_logs(self.observation, data):
             problem, notes = self.replace(observation={"model": "lognormal"}).adapted_to(data, literal)
             return problem, (LOG_SCALE, *notes)

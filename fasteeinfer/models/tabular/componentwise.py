@@ -104,7 +104,7 @@ class Componentwise(Emissions):
         return replace(self, columns=tuple(self.columns))
 
     def log_density(self, readings: Readings, candidates: Indices) -> Floats:
-        density = self.observation.log_density_of(readings.values, readings.depth)
+        density = self.observation.log_density_of(readings.values, readings.depth, readings.below)
         total = np.zeros((len(density), 1))
         for component in density.transpose(1, 0, 2):
             total = (total[:, :, None] + component[:, None]).reshape(len(density), -1)

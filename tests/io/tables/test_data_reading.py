@@ -416,3 +416,42 @@ def test_a_condition_may_have_no_samples(read):
 def test_rows_taken_as_one_series_for_want_of_times_are_noted(read):
     assert "one trajectory" in " ".join(read(STRAINS.replace("hrs", "age"), None).notes)
     assert not read("A,Bé\n1,2\n3,4\n", None).notes
+
+
+def graded(model="negative-binomial", actions=None, inputs=(), **data):
+    network = {"components": ["A", "B"], "dynamics": "graded", "unknown": "all", "inputs": list(inputs)}
+    return fe.Problem(network=network, actions=actions, observation={"model": model}, data=data)
+
+
+def table(text):
+    return pd.read_csv(io.StringIO(text))
+
+
+def test_replicates_loads_and_limits_survive_saving(tmp_path):
+    actions = {"drug": {"affects": "unknown"}, "none": {}}
+    problem = graded("lognormal", actions, repeats="each", load=["q1", "q2"], missing_action="none")
+    text = "time,action,q1,q2,A,B\n0,drug,1,100,5,<0.5\n0,,4,,6,2\n3,,,,7,3\n3,,2,2,8,< 1\n"
+    data = fe.read_data(table(text), problem)
+    data.save(tmp_path / "plain.csv")
+    for each in (data, fe.read_data(tmp_path / "plain.csv", problem), fe.read_data(data.to_frame(), problem)):
+        assert each.times.tolist() == [0, 0, 3, 3]
+        assert each.actions.tolist() == [1, 0, 1, NO_ACTION]
+        np.testing.assert_allclose(each.select([0]).load, [10, 4, NAN, 2])
+        assert each.values[:, 1].tolist() == [0.5, 2, 3, 1]
+        assert each.below.tolist() == [[False, True], [False, False], [False, False], [False, True]]
+    assert fe.Data.from_arrays(graded(), [[1, 2], [3, 4]], load=[5, 6]).load.tolist() == [5, 6]
+
+
+def test_replicate_counts_add_up_in_a_boolean_network(read):
+    text = "time,depth,A,Bé\n0,10,1,2\n0,30,5,6\n1,20,3,4\n"
+    data = read(text, None, model="poisson", repeats="mean")
+    assert (data.values.tolist(), data.depth.tolist()) == ([[6, 8], [3, 4]], [40, 20])
+    with pytest.raises(fe.InputError, match='dynamics = "graded", or repeats = "mean"'):
+        read(text, None, model="poisson", repeats="each")
+
+
+def test_a_graded_input_is_no_count():
+    frame = table("time,A,B,other\n0,-0.5,2,3\n1,,4,5\n2,0.25,0,0\n")
+    data = fe.read_data(frame, graded(inputs=["A"], depth="total"))
+    np.testing.assert_array_equal(data.values, [[-0.5, 2], [NAN, 4], [0.25, NAN]])
+    np.testing.assert_array_equal(data.depth, [5, 9, NAN])
