@@ -29,5 +29,6 @@ from .utils.errors import FitWarning as FitWarning
 from .utils.errors import ImpossibleDataError as ImpossibleDataError
 from .utils.errors import InputError as InputError
 from .utils.errors import TooLargeError as TooLargeError
+from .utils.errors import UnavailableError as UnavailableError
 
 __version__: str

@@ -16,7 +16,7 @@ from fasteeinfer.explain.parameters import parameter_draws
 from fasteeinfer.explain.ranking import ranking
 from fasteeinfer.explain.timing import timing_rows
 from fasteeinfer.inference.exhaustive import Exhaustive, streams
-from fasteeinfer.utils.errors import TooLargeError
+from fasteeinfer.utils.errors import UnavailableError
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.resources import thread_count
 
@@ -35,8 +35,9 @@ class ResultTables(Interventions):
 
     def _all_scores(self) -> Floats:
         if (scores := self._unscreened.scores) is None:
-            raise TooLargeError(
-                "this search did not keep a score for every candidate: see `models`, `edges` and `unknowns`"
+            raise UnavailableError(
+                "only an exhaustive search of up to 10 million candidates keeps a score for each: "
+                "see `models`, `edges` and `unknowns`"
             )
         return scores
 
@@ -106,7 +107,7 @@ class ResultTables(Interventions):
 
     @property
     def parameter_draws(self) -> dict[str, Any]:
-        """Each continuous or listed unknown's draws as [chain, draw], for `arviz.from_dict`."""
+        """Each continuous or listed unknown's draws as [chain, draw], for `arviz.convert_to_dataset`."""
         self._warn_if_unconverged()
         return parameter_draws(self)
 

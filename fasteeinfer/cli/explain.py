@@ -1,6 +1,7 @@
 """`fasteeinfer explain` and `fasteeinfer identifiability`."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +47,13 @@ def explain(
 
     loaded = fe.load_result(result)
     loaded.threads = threads
-    warning, advice = unconverged(loaded), None
-    if len(loaded.problem.action_names) > 1:
+    warning = unconverged(loaded)
+    advice = None
+    with suppress(fe.UnavailableError):  # it has no actions, or its engine gives no advice
         advice = loaded.next_action(-1 if trajectory is None else trajectory, seed=seed)
-    check, surprises, hidden = loaded.check(seed=seed), loaded.surprises(count), loaded.states()
+    check = loaded.check(seed=seed)
+    surprises = loaded.surprises(count)
+    hidden = loaded.states()
     last = hidden.smoothed.groupby(level="trajectory", sort=False).tail(1).reset_index(allow_duplicates=True)
     if as_json:
         content = {

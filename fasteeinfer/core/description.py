@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.space import Settings
 from fasteeinfer.utils.blocks import Block
-from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.errors import UnavailableError
 from fasteeinfer.utils.formatting import counted, listed
 from fasteeinfer.utils.logspace import Floats
 
@@ -79,4 +79,6 @@ class Description(Generic[M]):
 
     def require_network(self) -> None:
         if not self.is_network:
-            raise InputError(f"{self.problem.name} is a general hidden Markov model, so it has no network")
+            raise UnavailableError(
+                f"{self.problem.name} is a general hidden Markov model, so it has no network"
+            )

@@ -13,8 +13,10 @@ from fasteeinfer.core.environment import Actions, Policy, States
 from fasteeinfer.core.forecast import Forecast
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.space import Settings
-from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.errors import UnavailableError
 from fasteeinfer.utils.logspace import Floats
+
+NEEDS_EXACT = 'That takes a small Boolean network or a general HMM, inferred with engine="exact"'
 
 
 class StateEstimator(ABC):
@@ -62,7 +64,7 @@ class StateEstimator(ABC):
         return np.full(len(self.data), np.nan)
 
     def outlook(self, trajectory: int) -> "Outlook":
-        raise InputError(f"{self.problem.name}: the engine that made this result cannot advise on actions")
+        raise UnavailableError(f"{self.problem.name}: there is no advice on the next action. {NEEDS_EXACT}")
 
 
 class Outlook(ABC):

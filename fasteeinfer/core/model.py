@@ -21,7 +21,7 @@ from fasteeinfer.core.forecast import Forecast
 from fasteeinfer.core.parameters import Parameter
 from fasteeinfer.core.space import Settings, Space
 from fasteeinfer.core.suspects import Suspects
-from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.errors import InputError, UnavailableError
 from fasteeinfer.utils.logspace import Floats, draw_indices
 
 
@@ -201,7 +201,7 @@ class Model(CandidateGrid, ABC):
         self, settings: Sequence[int], holds: Mapping[int, bool], most: int, basins: bool
     ) -> Attractors:
         """One candidate's: with `basins`, its fixed points and cycles; without, its minimal trap spaces."""
-        raise InputError(
+        raise UnavailableError(
             f"{self.name}: only a Boolean network has attractors; `predict` shows where this goes"
         )
 

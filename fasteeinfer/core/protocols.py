@@ -10,14 +10,14 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from fasteeinfer.core.draws import Draw
-from fasteeinfer.core.estimators import Controller, Planner, StateEstimator
+from fasteeinfer.core.estimators import NEEDS_EXACT, Controller, Planner, StateEstimator
 from fasteeinfer.core.job import Cost, Job, Request
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior, Rows
 from fasteeinfer.core.scores import Attribution, Scan, Scores
 from fasteeinfer.core.space import Settings
 from fasteeinfer.core.suspects import Suspects
-from fasteeinfer.utils.errors import InputError, TooLargeError
+from fasteeinfer.utils.errors import InputError, UnavailableError
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, silent
 
@@ -151,11 +151,11 @@ class Engine(ABC):
     ) -> StateEstimator:
         """Under at most so many of the posterior's models, or under these."""
 
+    @abstractmethod
     def draws(
         self, posterior: Posterior, count: int, rng: Generator, trajectory: int | None = None
     ) -> list[Draw]:
         """At most so many, from the whole posterior; with hidden states at the end of `trajectory`."""
-        raise InputError(f"{posterior.problem.name}: the {self.name} engine cannot simulate its results")
 
     def controller(
         self, posterior: Posterior, goal: int, condition: str | None, rng: Generator
@@ -175,7 +175,7 @@ class Engine(ABC):
         self, job: Job, threads: int | None, stages: NDArray[np.integer] | None = None
     ) -> Likelihood:
         """`stages` numbers each row's stage from 0, for scores part of the way through the data."""
-        raise TooLargeError(f"{job.problem.name}: the {self.name} engine cannot score a candidate by itself")
+        raise UnavailableError(f"{job.problem.name}: single candidates have no score here. {NEEDS_EXACT}")
 
     def planner(self, problem: Model, threads: int | None, tick: Tick = silent) -> Planner:
-        raise TooLargeError(f"{problem.name}: the {self.name} engine cannot solve the expert's problem")
+        raise UnavailableError(f"{problem.name}: the expert's problem was not solved. {NEEDS_EXACT}")

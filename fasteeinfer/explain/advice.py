@@ -9,7 +9,7 @@ from fasteeinfer.core.data import Readings
 from fasteeinfer.core.environment import NO_POLICY, Actions, blank_paths, by_row
 from fasteeinfer.core.estimators import Outlook, StateEstimator
 from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.errors import UnavailableError
 from fasteeinfer.utils.formatting import printable
 from fasteeinfer.utils.logspace import Floats, log, shares
 from fasteeinfer.utils.resources import require_memory
@@ -52,7 +52,7 @@ def next_action(result: Posterior, trajectory: int | str, horizon: int, samples:
     problem, index = result.problem, result.data.trajectory_index(trajectory)
     horizon, samples = whole_number(horizon, 1, "horizon"), whole_number(samples, 2, "samples")
     if len(problem.action_names) < 2:
-        raise InputError(f"{problem.name} has no actions to choose among")
+        raise UnavailableError(f"{problem.name} has no actions to choose among")
     estimator = result.engine.state_estimator(result)
     outlook = estimator.outlook(index)
     condition = result.data.conditions[index] if result.data.conditions else None

@@ -5,7 +5,7 @@ import numpy as np
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.space import Settings
 from fasteeinfer.explain.claims import unconverged
-from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.errors import UnavailableError
 from fasteeinfer.utils.formatting import listed
 
 
@@ -20,7 +20,7 @@ def best_settings(result: Posterior) -> tuple[Settings, list[str]]:
     ranked = result.summary.by_posterior
     if (disputed := disputed_rules(result)) or ranked.tied > len(ranked.settings):
         how = f"with different rules for {listed(disputed)}" if disputed else "too many to compare"
-        raise InputError(
+        raise UnavailableError(
             f"no single network is best: {ranked.tied:,} models are tied for first place, {how}. Make one of "
             "their unknowns known in the problem, or in Python pass a row of `result.map_models` to "
             "`result.network`"

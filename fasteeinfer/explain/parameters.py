@@ -7,7 +7,7 @@ import numpy as np
 from fasteeinfer.core.posterior import Posterior, Rows
 from fasteeinfer.core.space import every_setting
 from fasteeinfer.explain.excerpt import spread_excerpt
-from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.errors import UnavailableError
 
 GROUPS, FEW_MODELS, MOST_CELLS = 10, 16, 1 << 24
 
@@ -16,7 +16,7 @@ def parameter_draws(result: Posterior) -> dict[str, Any]:
     """A listed unknown whose values are not all numbers gives their positions in its list."""
     summary, unknowns = result.summary, result.problem.unknowns
     if "parameters" not in summary.tables or "candidates" not in summary.draws:
-        raise InputError("only `infer` on a problem with continuous unknowns keeps draws of them")
+        raise UnavailableError("only `infer` on a problem with continuous unknowns keeps draws of them")
     names = [row["parameter"] for row in summary.tables["parameters"]]
     draws = dict(zip(names, summary.draws["parameters"].T, strict=True))
     settings = every_setting(result.problem.shape)[summary.draws["candidates"]]

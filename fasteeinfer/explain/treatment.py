@@ -19,7 +19,7 @@ from fasteeinfer.explain.decision_rule import DecisionRule, short_rule
 from fasteeinfer.simulation.episodes import EpisodeRunner
 from fasteeinfer.simulation.experimenters import History
 from fasteeinfer.simulation.regression import RegressionController
-from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.errors import InputError, UnavailableError
 from fasteeinfer.utils.formatting import printable
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.validation import one_of, whole_number
@@ -142,7 +142,9 @@ def _aimed(result: Posterior, goal: int | None, reward: Any, discount: float | N
     """With an expert who plans as well as possible, and the index of the goal: by default the likeliest."""
     problem, expert = result.problem, result.problem.expert
     if len(problem.action_names) < 2:
-        raise InputError(f"{problem.name} has no actions to choose among: see `screen` for lasting holds")
+        raise UnavailableError(
+            f"{problem.name} has no actions to choose among: see `screen` for lasting holds"
+        )
     if expert is None and reward is None:
         raise InputError(f"{problem.name} has no [expert] table, so give the `reward` that the policy is for")
     changes = {

@@ -50,8 +50,8 @@ def course(result: Posterior, settings: Settings | None) -> Course:
     problem, recorded = result.problem, result.data.recorded()
     rows = int(recorded.sum())
     count = problem.n_candidates if settings is None else len(settings)
-    require_memory(32 * rows * min(count, 2**64), f"The course of {rows:,} rows for every candidate")
     likelihood = result.engine.likelihood(result.job, result.threads, recorded.cumsum() - recorded)
+    require_memory(32 * rows * min(count, 2**64), f"The course of {rows:,} rows for every candidate")
     if settings is not None:
         return Course(*staged(likelihood, settings), problem.log_prior(settings))
     total, transition = map(problem.space.per_candidate, staged(likelihood, range(problem.space.size)))

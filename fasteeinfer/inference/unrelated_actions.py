@@ -2,6 +2,7 @@
 
 Each *context* sorts the steps into kinds, and gives each kind its own unknown chances of the actions. The
 evidence is the average over contexts of a Dirichlet-multinomial's, and is the same for every candidate.
+Four families share the prior equally: schedules, habits, reactions to high or low readings, and thresholds.
 """
 
 import itertools
@@ -23,6 +24,7 @@ CONCENTRATIONS = np.array([0.02, 0.5, 8.0])  # a strict rule, anything, and near
 PERIODS = np.arange(2, 49)  # longer ones are found as the time since the last change of action
 STRONG = 2.0  # log-odds at which a reading is clearly high or low
 RUNNING = 5  # readings in a running mean
+THRESHOLDS = 256  # the most on one column, evenly spaced among its distinct readings
 AT_ONCE = 1 << 18  # contexts x rows
 
 
@@ -96,6 +98,19 @@ def _reactions(log_odds: Floats, previous: Ints, step: Ints) -> Contexts:
     yield from _reactions_to(running, previous, step, 0.15, lagged=False)
 
 
+def _ranks(data: Data) -> Ints:
+    """[column, row]: each reading's place in its column, or -1 if missing. Counts show as shares too."""
+    values = data.values
+    if data.depth is not None:
+        values = np.hstack([values, values / data.depth[:, None]])
+    ranks = np.full(values.shape[::-1], -1, np.int64)
+    for column, own in zip(values.T, ranks, strict=True):
+        measured = ~np.isnan(column)
+        distinct, places = np.unique(column[measured], return_inverse=True)
+        own[measured] = places * THRESHOLDS // max(len(distinct), 1)
+    return ranks
+
+
 def unrelated_evidence(
     data: Data, log_odds: Floats, slot_of: NDArray[np.integer], shape: tuple[int, int]
 ) -> Floats:
@@ -109,11 +124,23 @@ def unrelated_evidence(
     actions, count = np.ascontiguousarray(data.actions, np.int32), len(data.action_names)
     logs = np.log(np.arange(len(rows) + 1)[:, None, None] + CONCENTRATIONS[:, None] * (1, count))
 
-    groups = _schedules(step), _habits_of(previous, step), _reactions(log_odds, previous, step)
     pending: list[Floats] = []
-    for shares, kinds in itertools.chain(*groups):
-        evidence = _habits.context_evidence(np.asarray(kinds, np.int64), rows, actions, count, stops, logs)
-        pending.append((evidence + np.log(shares)[:, None, None, None]).reshape(-1, *shape))
+
+    def include(evidence: Floats, priors: Any) -> None:
+        pending.append((evidence + np.log(priors).reshape(-1, 1, 1, 1)).reshape(-1, *shape))
         if sum(part.size for part in pending) > AT_ONCE:
-            pending = [log_sum(np.concatenate(pending))[None]]
-    return np.asarray(log_sum(np.concatenate(pending)) - math.log(len(groups) * len(CONCENTRATIONS)))
+            pending[:] = [log_sum(np.concatenate(pending))[None]]
+
+    families = _schedules(step), _habits_of(previous, step), _reactions(log_odds, previous, step)
+    for priors, kinds in itertools.chain(*families):
+        include(
+            _habits.context_evidence(np.asarray(kinds, np.int64), rows, actions, count, stops, logs), priors
+        )
+    # A threshold on the latest reading or the one before. Hysteresis gives each previous action its own.
+    ranks = _ranks(data)
+    rising = logs.cumsum(0) - logs
+    for bins, share in ((ranks + 1, 0.8), (_earlier(ranks, step), 0.2)):
+        for memory in (0 * previous, previous):
+            evidence = _habits.threshold_evidence(bins, memory, rows, actions, count, stops, rising)
+            include(evidence, share / 2 / len(bins))
+    return np.asarray(log_sum(np.concatenate(pending)) - math.log((len(families) + 1) * len(CONCENTRATIONS)))

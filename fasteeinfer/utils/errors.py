@@ -9,6 +9,10 @@ class TooLargeError(InputError):
     """The job is past a stated limit, or would not fit in memory."""
 
 
+class UnavailableError(TooLargeError):
+    """A result cannot give what was asked of it. The message says what would."""
+
+
 class OutOfRangeError(InputError):
     """A number in a model is outside its range, as a negative probability is."""
 

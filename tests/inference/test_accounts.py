@@ -122,3 +122,14 @@ def test_a_fixed_protocol_misleads_exact_but_not_the_default():
     result = fe.infer(problem, data)
     assert result.posterior[truth] > 0.9
     assert result.accounts.set_index("account").probability["protocol"] > 0.99
+
+
+@pytest.mark.parametrize(("start", "stop"), [(14, 14), (58, 58), (15, 52)])
+def test_a_threshold_anywhere_is_a_protocol_even_with_hysteresis(start, stop):
+    problem, rng = fe.load_problem("p53"), np.random.default_rng(0)
+    readings, actions = rng.normal(35, 18, (101, 4)), [0]
+    for reading in readings[:-1, 2]:
+        actions.append(2 * (reading < (stop if actions[-1] else start)))
+    data = fe.Data.from_arrays(problem, readings, actions[1:])
+    # Naming the column, the thresholds and the two actions costs this much. A coin would cost over 35.
+    assert fe.infer(problem, data, account="protocol").expert_term[0] > (-18 if start == stop else -28)
