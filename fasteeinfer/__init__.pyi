@@ -1,5 +1,6 @@
 # The public names. Editors and type checkers read this file, and so does the lazy loader.
 
+from .api.cross_validation import cross_validate as cross_validate
 from .api.data import Data as Data
 from .api.data import read_data as read_data
 from .api.fitting import fit as fit

@@ -40,7 +40,7 @@ def _why_graded(problem: BooleanModel, data: Data) -> str | None:
 
     if problem.said_graded():
         return "an input has levels other than 0 and 1"
-    if getattr(data, "load", None) is not None:
+    if data.load is not None:
         return "the samples have loads"
     if (np.diff(data.times)[data.followed()[:-1]] == 0).any():
         return "some times were sampled more than once"

@@ -12,7 +12,7 @@ from fasteeinfer.api.packing import pack_posterior, unpack_posterior
 from fasteeinfer.api.result_tables import ResultTables
 from fasteeinfer.core import suspects
 from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.explain import tables
+from fasteeinfer.explain import forecasts, tables
 from fasteeinfer.explain.parameters import choices
 from fasteeinfer.inference import course
 from fasteeinfer.io.stored import store
@@ -59,6 +59,25 @@ class Result(ResultTables):
 
         self._warn_if_unconverged()
         return States(self, candidates)
+
+    def forecast(self, data: Data, given: int | None = 1, *, seed: int = 0) -> "pd.DataFrame":
+        """trajectory, time, component, reading, mean, median, low, high: what these trajectories should do.
+
+        They need not have been fitted. Their conditions, actions and inputs are taken as given. `mean` and
+        `median` are those of the hidden level, in the table's units. `low` and `high` hold the reading with
+        probability 0.9.
+
+        Args:
+            data: from `read_data`. Readings may be blank.
+            given: how many of each trajectory's first times are shown. With None, all those before each.
+        """
+        self._warn_if_unconverged()
+        return forecasts.forecast(self, data, given, seed)
+
+    def forecast_draws(self, data: Data, given: int | None = 1, *, seed: int = 0) -> forecasts.ForecastDraws:
+        """The `levels` and `readings` of a forecast. After the given times, a draw is one possible future."""
+        self._warn_if_unconverged()
+        return forecasts.forecast_draws(self, data, given, seed)
 
     def choices(self) -> "pd.DataFrame":
         """For a general HMM: how often each action was chosen in each run of states, and expected."""

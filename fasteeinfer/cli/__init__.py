@@ -11,6 +11,7 @@ from fasteeinfer.cli.check import check
 from fasteeinfer.cli.encoding import print_any_character
 from fasteeinfer.cli.explain import explain, identifiability
 from fasteeinfer.cli.files import guarded
+from fasteeinfer.cli.forecasts import cross_validate, forecast
 from fasteeinfer.cli.infer import infer
 from fasteeinfer.cli.interventions import attractors, policy, predict, screen
 from fasteeinfer.cli.merge import merge
@@ -61,6 +62,8 @@ main.add_command(explain)
 main.add_command(identifiability)
 main.add_command(infer)
 main.add_command(merge)
+main.add_command(forecast)
+main.add_command(cross_validate)
 main.add_command(predict)
 main.add_command(screen)
 main.add_command(policy)

@@ -13,6 +13,27 @@ if TYPE_CHECKING:
     from fasteeinfer.api.result import Result
 
 
+searching = options.together(
+    options.likelihood,
+    click.option(
+        "--account",
+        type=options.ACCOUNT,
+        help="Pin how the actions were chosen.  [default: average over all four]",
+    ),
+    click.option(
+        "--search", type=click.Choice(["auto", "exhaustive", "sample"]), default="auto", show_default=True
+    ),
+    click.option("--engine", metavar="NAME", help="Such as exact or paths.  [default: chosen by cost]"),
+    click.option("--iterations", type=click.IntRange(1), help="Of each chain.  [default: until they agree]"),
+    click.option(
+        "--seconds", type=click.FloatRange(0, min_open=True), help="A sampled search's time budget."
+    ),
+    click.option(
+        "--chains", type=click.IntRange(2), help="Independent runs of a sampled search.  [default: 4 to 16]"
+    ),
+)
+
+
 def deliver(
     result: "Result",
     as_json: bool,
@@ -37,21 +58,7 @@ def deliver(
 @click.command()
 @click.argument("problem")
 @click.argument("data")
-@options.likelihood
-@click.option(
-    "--account",
-    type=options.ACCOUNT,
-    help="Pin how the actions were chosen.  [default: average over all four]",
-)
-@click.option(
-    "--search", type=click.Choice(["auto", "exhaustive", "sample"]), default="auto", show_default=True
-)
-@click.option("--engine", metavar="NAME", help="Such as exact or paths.  [default: chosen by cost]")
-@click.option("--iterations", type=click.IntRange(1), help="Of each chain.  [default: until they agree]")
-@click.option("--seconds", type=click.FloatRange(0, min_open=True), help="A sampled search's time budget.")
-@click.option(
-    "--chains", type=click.IntRange(2), help="Independent runs of a sampled search.  [default: 4 to 16]"
-)
+@searching
 @spread.options
 @options.threads
 @options.seed

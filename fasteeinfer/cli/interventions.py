@@ -44,7 +44,7 @@ usual = options.together(
 )
 
 
-def _load(path: str, threads: int | None) -> "Result":
+def load(path: str, threads: int | None) -> "Result":
     import fasteeinfer as fe
 
     warnings.simplefilter("ignore", ConvergenceWarning)  # it is printed with the answer
@@ -53,7 +53,7 @@ def _load(path: str, threads: int | None) -> "Result":
     return result
 
 
-def _deliver(
+def deliver(
     result: "Result",
     table: "pd.DataFrame",
     blocks: Iterable["Block"],
@@ -74,6 +74,11 @@ def _deliver(
         files.deliver(lambda: as_text([Section("", [*cautions, *blocks])]), *writes)
 
 
+def check_plot(plot: Path | None) -> None:
+    if plot is not None and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"{plot}: a plot is saved as .png, .svg or .pdf")
+
+
 def _csv(out: Path | None, table: "pd.DataFrame") -> files.Write:
     from fasteeinfer.io.tables.writer import save_frame
 
@@ -92,11 +97,10 @@ def predict(
     """Predict what happens under some actions or knock-outs, from a RESULT saved by `infer --out`."""
     from fasteeinfer.report import interventions, pictures
 
-    if plot is not None and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"{plot}: a plot is saved as .png, .svg or .pdf")
-    table = (loaded := _load(result, threads)).predict(**given)
+    check_plot(plot)
+    table = (loaded := load(result, threads)).predict(**given)
     writes = _csv(out, table), (plot, partial(pictures.save_prediction, table))
-    _deliver(loaded, table, interventions.prediction_blocks(table), as_json, *writes)
+    deliver(loaded, table, interventions.prediction_blocks(table), as_json, *writes)
 
 
 @click.command()
@@ -123,10 +127,10 @@ def screen(
     if not (up or down) or set(up) & set(down):
         raise InputError("name the readout: each of its components goes after either --raise or --lower")
     readout = dict.fromkeys(up, 1.0) | dict.fromkeys(down, -1.0 if up else 1.0)
-    table = (loaded := _load(result, threads)).screen(
+    table = (loaded := load(result, threads)).screen(
         readout, "raise" if up else "lower", among=among or None, **given
     )
-    _deliver(loaded, table, screen_blocks(table, PRINTED), as_json, _csv(out, table))
+    deliver(loaded, table, screen_blocks(table, PRINTED), as_json, _csv(out, table))
 
 
 @click.command()
@@ -147,9 +151,9 @@ def policy(
     """Find a treatment that needs only the readings, from a RESULT: its value, and a short rule."""
     from fasteeinfer.report.interventions import treatment_blocks
 
-    found = (loaded := _load(result, threads)).policy(dict(reward) or None, **given)
+    found = (loaded := load(result, threads)).policy(dict(reward) or None, **given)
     more = {"goal": found.goal, "steps": found.steps, "rule": found.rule.sentences()}
-    _deliver(loaded, found.values, treatment_blocks(found), as_json, _csv(out, found.values), **more)
+    deliver(loaded, found.values, treatment_blocks(found), as_json, _csv(out, found.values), **more)
 
 
 @click.command()
@@ -161,5 +165,5 @@ def attractors(result: str, threads: int | None, as_json: bool, out: Path | None
     """List the attractors of a RESULT's network, with the probability that each exists."""
     from fasteeinfer.report.interventions import attractor_blocks
 
-    table = (loaded := _load(result, threads)).attractors(**given)
-    _deliver(loaded, table, attractor_blocks(table, PRINTED), as_json, _csv(out, table), **table.attrs)
+    table = (loaded := load(result, threads)).attractors(**given)
+    deliver(loaded, table, attractor_blocks(table, PRINTED), as_json, _csv(out, table), **table.attrs)

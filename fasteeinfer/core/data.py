@@ -14,7 +14,19 @@ from fasteeinfer.utils.validation import one_of
 UNRECORDED = -1  # an action was taken, and nobody wrote down which
 NO_ACTION = -2  # only in a trajectory's last row
 STRETCHES, LEAST_STRETCH = 50, 15  # in a sample of the data: how many if it is large, and their rows if not
-_BY_ROW = "values", "actions", "chosen", "times", "depth", "labels", "lines", "settling", "load", "below"
+_BY_ROW = (
+    "values",
+    "actions",
+    "chosen",
+    "times",
+    "depth",
+    "labels",
+    "lines",
+    "settling",
+    "load",
+    "below",
+    "sample_times",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +57,7 @@ class Data:
     settling: NDArray[np.bool_] | None = None  # [row]: a blank row that stands for one of `settle`'s steps
     load: NDArray[np.float64] | None = None  # [row]: the sample's total abundance; NaN if not measured
     below: NDArray[np.bool_] | None = None  # [row, column]: the reading is below the limit in `values`
+    sample_times: NDArray[np.float64] | None = None  # [row]: the table's own, if `times` round them to steps
 
     def __len__(self) -> int:
         return len(self.values)
@@ -115,14 +128,14 @@ class Data:
         line = f", {self.line_word} {self.lines[row]}" if self.lines is not None and self.lines[row] else ""
         return f"{self.source}{line} (trajectory {name}, time {self.times[row]:.12g})"
 
-    def select(self, trajectories: Sequence[int] | NDArray[np.integer]) -> Self:
-        """The trajectories with these indices, in this order."""
+    def select(self, trajectories: Sequence[int] | NDArray[np.integer], rows: int | None = None) -> Self:
+        """The trajectories with these indices, in this order; or so many of the first rows of each."""
         picked, count = np.atleast_1d(trajectories), len(self.trajectories)
         if not picked.size or picked.dtype.kind not in "iu" or picked.min() < -count or picked.max() >= count:
             raise InputError(
                 f"{self.source}: select one or more trajectories by index, from 0 to {count - 1}"
             )
-        return self._pieces(picked, self.starts[:-1][picked], np.diff(self.starts)[picked])[0]
+        return self._pieces(picked, self.starts[:-1][picked], np.diff(self.starts)[picked].clip(0, rows))[0]
 
     def stretches(self, count: int) -> tuple[Self, NDArray[np.intp]]:
         """About `count` rows, in stretches spread evenly over the data; and where each of them was.

@@ -91,6 +91,7 @@ def with_settling(problem: Model, data: Data) -> Data:
         "labels": -1,
         "lines": 0,
         "load": np.nan,
+        "sample_times": np.nan,
         "below": False,
     }
     columns = {

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from fasteeinfer.core.data import Data
 from fasteeinfer.utils.logspace import Floats, log_sum
 
 LEVELS, DYNAMICS = range(2)
@@ -42,6 +44,16 @@ def surprise_parts(densities: Floats, log_chances: Floats) -> Floats:
 def stretches(rows: int, each: int) -> Iterator[slice]:
     size = max(1, AT_ONCE // each)
     return (slice(first, first + size) for first in range(0, rows, size))
+
+
+def time_numbers(data: Data) -> NDArray[np.intp]:
+    """[row]: how many distinct times its trajectory has had so far. A step with no sample adds none."""
+    is_new = np.diff(data.times, prepend=np.nan) != 0
+    is_new[data.starts[:-1]] = True
+    if data.lines is not None:
+        is_new &= data.lines > 0
+    counts = np.append(0, is_new.cumsum())
+    return np.asarray(counts[1:] - counts[data.starts[:-1]].repeat(np.diff(data.starts)))
 
 
 def draws_per_row(rows: int) -> int:

@@ -1,7 +1,7 @@
 """What every kind of model answers. Searches, explanations and the report know a problem only by this."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
@@ -15,6 +15,7 @@ from fasteeinfer.core.conditions import Condition, Holds, Settling
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.core.data_settings import DataSettings
 from fasteeinfer.core.description import Description
+from fasteeinfer.core.draws import Draw
 from fasteeinfer.core.environment import Environment
 from fasteeinfer.core.expert import Expert
 from fasteeinfer.core.forecast import Forecast
@@ -189,6 +190,12 @@ class Model(CandidateGrid, ABC):
         self, data: Data, predicted: Floats, best: Sequence[int], rng: Generator
     ) -> Iterator[Forecast]:
         """Stretch by stretch, from the state's distribution [row, state name] before each row's readings."""
+
+    def follow(
+        self, draws: Callable[[int], list[Draw]], data: Data, given: int | None, rng: Generator
+    ) -> tuple[Floats, Floats]:
+        """`Engine.forecast`, from a way to draw at most so many of the posterior's models."""
+        raise InputError(f"{self.name}: this kind of model cannot forecast a table")
 
     def suspects(self, data: Data) -> Suspects:
         return Suspects.none(data)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from fasteeinfer.core.data import Data
 from fasteeinfer.core.draws import Draw
 from fasteeinfer.core.estimators import NEEDS_EXACT, Controller, Planner, StateEstimator
 from fasteeinfer.core.job import Cost, Job, Request
@@ -156,6 +157,16 @@ class Engine(ABC):
         self, posterior: Posterior, count: int, rng: Generator, trajectory: int | None = None
     ) -> list[Draw]:
         """At most so many, from the whole posterior; with hidden states at the end of `trajectory`."""
+
+    def forecast(
+        self, posterior: Posterior, data: Data, given: int | None, rng: Generator
+    ) -> tuple[Floats, Floats]:
+        """Equally likely hidden levels and readings [draw, row, component] of any data, in their units.
+
+        A row's readings are shown if its `time_numbers` is at most `given`, and inputs' always are. With
+        None, each row is forecast from all the earlier times.
+        """
+        return posterior.problem.follow(lambda count: self.draws(posterior, count, rng), data, given, rng)
 
     def controller(
         self, posterior: Posterior, goal: int, condition: str | None, rng: Generator

@@ -1,9 +1,11 @@
 """A predictive check: are the data more surprising than the leading models expect their own data to be?
 
 If a model is right, each step's surprise less its expectation has mean 0 given the past. So their sum has
-known moments, however the actions were chosen, and its tail gives a p-value.
+known moments, however the actions were chosen, and its tail gives a p-value. A model can pass that and still
+forecast badly, so it also fails if it loses to a simple baseline by more than on its own simulations.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
@@ -17,6 +19,7 @@ from fasteeinfer.core.estimators import StateEstimator
 from fasteeinfer.core.forecast import DYNAMICS, LARGEST, LEVELS, moments
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
+from fasteeinfer.explain.forecasts import Comparison, compare_with_baselines
 from fasteeinfer.explain.limits import holds_nothing
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.formatting import printable
@@ -33,6 +36,7 @@ FAULTS = {
     "missing or wrong, or the noise too low.",
     "levels": "The readings of {} are far from the levels that the hidden states should give: check the "
     "measurement parameters, and look for outliers.",
+    "forecast": "Their forecasts lose to a baseline that they expect to beat ({}), so do not rely on them.",
     "actions": "The choices of {} are not those of the modelled expert: check the goal and the "
     "confidence, or leave them open under the robust likelihood.",
 }
@@ -55,6 +59,7 @@ class Check:
         p_value: the least in `tests`, times their number.
         verdict: the same in plain words.
         tests: test, subject, excess (the surprise in nats beyond that expected), sd, p_value, fails.
+            A `forecast` test, in squared errors, is listed for each baseline that was not beaten.
     """
 
     fits: bool
@@ -80,14 +85,18 @@ def check(result: Posterior, level: float, seed: int) -> Check:
     """See `Result.check`."""
     if not isinstance(level, Real) or not 0 < level < 1:
         raise InputError(f"level must be between 0 and 1, not {level!r}")
-    found = check_rows(result, ~result.suspects.discounted, level, whole_number(seed, 0, "seed"))
+    comparisons = compare_with_baselines(result, whole_number(seed, 0, "seed"))
+    found = check_rows(result, ~result.suspects.discounted, comparisons, level, seed)
     nothing = holds_nothing(result)
     return replace(found, verdict=nothing) if nothing and found.fits else found
 
 
-def check_rows(result: Posterior, counted: NDArray[np.bool_], level: float, seed: int) -> Check:
+def check_rows(
+    result: Posterior, counted: NDArray[np.bool_], comparisons: list[Comparison], level: float, seed: int
+) -> Check:
     """Of the cells [row, column] that are `counted`."""
-    estimator, problem = forecaster(result), result.problem
+    estimator = forecaster(result)
+    problem = result.problem
     if result.data.lines is not None:  # a step with no sample holds at most copies of its drivers' readings
         counted = counted & (result.data.lines > 0)[:, None]
     sums: dict[tuple[str, str], Floats] = {}
@@ -100,12 +109,35 @@ def check_rows(result: Posterior, counted: NDArray[np.bool_], level: float, seed
         sums["actions", who or "the experimenter"] = found
     # Any other sum could not have come out differently.
     sums = {key: each for key, each in sums.items() if each[1] > 1e-12 or each[0] > 1e-6}
+    losses = {
+        ("forecast", each.baseline): _loss_moments(each) for each in comparisons if each.ours > each.theirs
+    }
+    count = len(sums) + len(comparisons)
     tests = []
-    for (test, subject), (excess, variance, third_moment) in sums.items():
+    for (test, subject), (excess, variance, third_moment) in (sums | losses).items():
         p_value = _tail(excess, variance, third_moment)
-        tests.append(_Test(test, subject, excess, variance**0.5, p_value, p_value * len(sums) < level))
-    p_value = min([1.0, *(test.p_value * len(tests) for test in tests)])
-    return Check(not any(test.fails for test in tests), p_value, _verdict(tests, p_value), tests)
+        tests.append(_Test(test, subject, excess, variance**0.5, p_value, p_value * count < level))
+    p_value = min([1.0, *(test.p_value * count for test in tests)])
+    verdict = " ".join([_verdict(tests, p_value), *_forecast_verdict(comparisons)])
+    return Check(not any(test.fails for test in tests), p_value, verdict, tests)
+
+
+def _loss_moments(comparison: Comparison) -> Floats:
+    """By how much more the forecasts lost to a baseline than the models expect, and its moments."""
+    expected = comparison.expected
+    return np.array(
+        moments(np.array(comparison.ours - comparison.theirs), expected, np.array(1 / len(expected)), 0)
+    )
+
+
+def _forecast_verdict(comparisons: list[Comparison]) -> Iterator[str]:
+    ratios = [
+        f'{(each.ours / each.theirs) ** 0.5:.2f} times that of "{each.baseline}"' for each in comparisons
+    ]
+    if unbeaten := [f'"{each.baseline}"' for each in comparisons if each.ours >= each.theirs]:
+        yield f"Forecasts of these trajectories do no better than {' or '.join(unbeaten)}."
+    if ratios:
+        yield f"The error of the forecasts is {' and '.join(ratios)}."
 
 
 def forecaster(result: Posterior) -> StateEstimator:

@@ -135,4 +135,5 @@ def predict(
         {"step": np.arange(rows).repeat(len(names)), "component": list(names) * rows, **columns}
     )
     table.attrs = {"probabilities": not problem.description.has_levels, "warning": unconverged(result)}
+    table.attrs["log_scale"] = problem.description.log_scale
     return table

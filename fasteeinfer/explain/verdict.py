@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.explain.excerpt import spread_excerpt
 from fasteeinfer.explain.fit import LEVEL, check_rows
+from fasteeinfer.explain.forecasts import compare_with_baselines
 from fasteeinfer.explain.limits import grid_ends, holds_nothing
 from fasteeinfer.utils.errors import InputError
 
@@ -46,7 +47,8 @@ def _judge(result: Posterior) -> Verdict:
     converged = result.diagnostics.get("converged", True)  # if not, the models that were drawn are to blame
     alerts = tuple(grid_ends(result)) if converged else ()
     try:
-        found = check_rows(part, settled[:, None] & ~result.suspects.discounted[rows], LEVEL, 0)
+        counted = settled[:, None] & ~result.suspects.discounted[rows]
+        found = check_rows(part, counted, compare_with_baselines(result, 0), LEVEL, 0)
     except InputError as error:  # too large, or a stored problem without its functions
         return Verdict(None, math.nan, f"The fit was not checked: {error}.", 0, alerts)
     text = found.verdict

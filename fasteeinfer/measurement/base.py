@@ -205,6 +205,10 @@ class Measurement(ABC):
         raise InputError(f"a reading under the {self.name} model cannot be given as below a limit")
 
     @abstractmethod
+    def means(self, on: NDArray[np.bool_], depth: Floats | None) -> Floats:
+        """The mean readings of hidden states [row, component]."""
+
+    @abstractmethod
     def _draw(
         self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None
     ) -> NDArray[Any]: ...

@@ -39,7 +39,10 @@ class Bernoulli(Measurement):
     def _draw(
         self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None
     ) -> NDArray[np.bool_]:
-        return rng.random(on.shape) < np.where(on, self._one[1::2], self._one[::2])
+        return rng.random(on.shape) < self.means(on, depth)
+
+    def means(self, on: NDArray[np.bool_], depth: Floats | None) -> Floats:
+        return np.where(on, self._one[1::2], self._one[::2])
 
     def _residuals(self, values: Floats, depth: Floats | None, level: int) -> Floats:
         return np.zeros_like(values)  # a reading is always one of the levels

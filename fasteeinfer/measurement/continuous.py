@@ -66,7 +66,10 @@ class Normal(TwoLevels):
 
     def _draw(self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None) -> Floats:
         noise = self.values["sd"] * rng.standard_normal(on.shape)
-        return self.values["baseline"] + self.values["shift"] * on + noise
+        return Normal.means(self, on, depth) + noise
+
+    def means(self, on: NDArray[np.bool_], depth: Floats | None) -> Floats:
+        return self.values["baseline"] + self.values["shift"] * on
 
     def _residuals(self, values: Floats, depth: Floats | None, level: int) -> Floats:
         scaled = self.fitted_scale(values)
@@ -101,6 +104,10 @@ class LogNormal(Normal):
         positive = np.exp(super()._draw(on, rng, depth))
         zero = rng.random(on.shape) < np.where(on, self.values["zero_on"], self.values["zero_off"])
         return np.where(zero, 0.0, positive)
+
+    def means(self, on: NDArray[np.bool_], depth: Floats | None) -> Floats:
+        positive = np.exp(super().means(on, depth) + self.values["sd"] ** 2 / 2)
+        return positive * (1 - np.where(on, self.values["zero_on"], self.values["zero_off"]))
 
     def fitted_scale(self, values: Floats) -> Floats:
         with np.errstate(divide="ignore"):

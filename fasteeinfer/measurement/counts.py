@@ -55,7 +55,7 @@ class Poisson(TwoLevels):
 
         return gammaincc(counts, mean)
 
-    def _means_of(self, on: NDArray[np.bool_], depth: Floats | None) -> Floats:
+    def means(self, on: NDArray[np.bool_], depth: Floats | None) -> Floats:
         log_mean = self._log_mean(depth)
         if log_mean.max(initial=0) > np.log(LARGEST_COUNT):
             raise InputError(
@@ -67,7 +67,7 @@ class Poisson(TwoLevels):
     def _draw(
         self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None
     ) -> NDArray[np.int64]:
-        return rng.poisson(self._means_of(on, depth))
+        return rng.poisson(self.means(on, depth))
 
     def _residuals(self, values: Floats, depth: Floats | None, level: int) -> Floats:
         """The square root of the deviance."""
@@ -107,7 +107,7 @@ class NegativeBinomial(Poisson):
         self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None
     ) -> NDArray[np.int64]:
         dispersion = self.values["dispersion"]
-        return rng.poisson(rng.gamma(1 / dispersion, self._means_of(on, depth) * dispersion))
+        return rng.poisson(rng.gamma(1 / dispersion, self.means(on, depth) * dispersion))
 
     def _excess(self, counts: Floats, mean: Floats) -> Floats:
         size = 1 / self.values["dispersion"]

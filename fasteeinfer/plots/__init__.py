@@ -2,7 +2,7 @@
 
 from fasteeinfer.plots.networks import edges, network
 from fasteeinfer.plots.posteriors import accounts, evidence, models
-from fasteeinfer.plots.predictions import prediction
+from fasteeinfer.plots.predictions import forecast, prediction
 from fasteeinfer.plots.trajectories import trajectory
 
-__all__ = ["accounts", "edges", "evidence", "models", "network", "prediction", "trajectory"]
+__all__ = ["accounts", "edges", "evidence", "forecast", "models", "network", "prediction", "trajectory"]

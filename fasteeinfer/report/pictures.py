@@ -67,7 +67,8 @@ def prediction(result: Posterior) -> Iterator[Block]:
 def save_prediction(table: pd.DataFrame, path: Path) -> None:
     with matplotlib.style.context(["default", STYLE]), replacing(path) as stream:
         figure = Figure((7, 3.5), layout="constrained")
-        plots.prediction(table, figure.subplots())
+        draw = plots.prediction if "step" in table else plots.forecast
+        draw(table, figure.subplots())
         figure.savefig(stream, format=path.suffix[1:].lower())
 
 

@@ -242,9 +242,10 @@ from matplotlib.figure import Figure
 from fasteeinfer import plots
 matplotlib.use("agg")
 result, before = fe.load_result("result.json"), matplotlib.rcParams.copy()
+tables = dict(prediction=result.predict(), forecast=result.forecast(result.data))
 for name in plots.__all__:
     ax = Figure().subplots()
-    assert getattr(plots, name)(result.predict() if name == "prediction" else result, ax) is ax
+    assert getattr(plots, name)(tables.get(name, result), ax) is ax
 result.report("report.html")
 assert "matplotlib.pyplot" not in sys.modules
 assert plots.network(result) is sys.modules["matplotlib.pyplot"].gca() and matplotlib.rcParams == before

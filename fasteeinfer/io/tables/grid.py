@@ -26,6 +26,7 @@ class StepGrid:
     times: Floats  # [step]
     step: float | None  # None where uneven times are used as they are
     names: tuple[str, ...]
+    unrounded: Floats | None = None  # [sample]: its own time, if any was moved to a step
 
     def spread(self, by_sample: NDArray[Any], fill: Any) -> NDArray[Any]:
         """By step, with `fill` where there is no sample; of samples that share a step, the last."""
@@ -141,7 +142,9 @@ def _on_nearest_steps(samples: StepGrid, series: RowIndices, step: float) -> Ste
         sheet.note(f"{moved.sum():,} of {len(times):,} times were rounded to steps of {step:g}; {furthest}")
     if empty := starts[-1] - 1 - np.count_nonzero(np.diff(rows)):
         sheet.note(f"{empty:,} of {starts[-1]:,} steps have no sample, and are predicted through")
-    return replace(samples, rows=rows, starts=starts, times=step_times)
+    return replace(
+        samples, rows=rows, starts=starts, times=step_times, unrounded=times if moved.any() else None
+    )
 
 
 def _named_series(sheet: Sheet, indices: list[int]) -> tuple[RowIndices, tuple[str, ...]]:

@@ -72,6 +72,7 @@ def read_sheet(sheet: Sheet, problem: Model) -> Data:
         chosen=chosen,
         starts=grid.starts,
         times=grid.times,
+        sample_times=None if grid.unrounded is None else grid.spread(grid.unrounded, np.nan),
         trajectories=grid.names,
         experimenters=None if fields.experimenter is None else per_trajectory(grid, fields.experimenter),
         conditions=conditions,

@@ -43,26 +43,27 @@ class NetworkEnvironment(Environment):
         """`parameters` are a noise and a timing, in place of the problem's."""
         problem.require_boolean()
         self._condition = problem.condition(condition)
-        self._problem, self._settings = problem, np.array([settings], np.int32)
-        self._noise, self._timing = parameters or (
+        self.problem = problem
+        self.settings = np.array([settings], np.int32)
+        self._noise, self.timing = parameters or (
             noise_level(problem, settings),
             timing_of(problem, settings),
         )
-        self._flips = problem.flip_probabilities(self._noise)
+        self.flips = problem.flip_probabilities(self._noise)
         self._effects = action_effects(problem, self._condition)
         self._driven = np.zeros(len(problem.components), np.uint8)
         self._driven[list(problem.drivers)] = 1
 
     @cached_property
     def _rules(self) -> _walks.Rules:
-        return _walks.Rules(self._problem.rule_arrays, self._settings.repeat(LANES, 0))
+        return _walks.Rules(self.problem.rule_arrays, self.settings.repeat(LANES, 0))
 
     def start(self, count: int, rng: Generator) -> States:
-        return _toss(initial_chances(self._problem, self._condition), (count,), rng)
+        return _toss(initial_chances(self.problem, self._condition), (count,), rng)
 
     def walk(self, states: States, actions: Actions, policy: Policy, rng: Generator) -> None:
-        noise, dice = _toss(self._flips, actions.shape, rng), rng.random(actions.shape)
-        (inertia, substeps), d = self._timing, len(self._flips)
+        noise, dice = _toss(self.flips, actions.shape, rng), rng.random(actions.shape)
+        (inertia, substeps), d = self.timing, len(self.flips)
         if inertia:
             stuck = _toss(np.full(d, inertia), (*actions.shape, substeps), rng)
         else:
@@ -72,14 +73,14 @@ class NetworkEnvironment(Environment):
         )
 
     def measure(self, states: States, rng: Generator) -> Readings:
-        return Readings(*self._problem.observation.draw(states, rng))
+        return Readings(*self.problem.observation.draw(states, rng))
 
     def mean_levels(
         self, scenarios: Scenarios, count: int, rng: Generator, ends: States | None, chances: Floats | None
     ) -> Floats:
-        problem = self._problem
+        problem = self.problem
         if len(problem.components) <= MOST_SUMMED:
-            candidate = problem.values_of(self._settings[0])
+            candidate = problem.values_of(self.settings[0])
             matrices = {a: transition_matrix(problem, a, candidate) for a in set(scenarios.actions.tolist())}
             first = initial_chances(problem, self._condition) if ends is None else (ends, chances)
             return summed_levels(matrices, first, self._condition.holds, scenarios)[None]
@@ -90,22 +91,22 @@ class NetworkEnvironment(Environment):
         )
         counts = np.zeros((len(scenarios.holds), samples, len(scenarios.actions) + 1, len(scenarios.watched)))
         _projections.count_on(
-            _projections.Rules(problem.rule_arrays, self._settings.repeat(LANES, 0)),
-            *(self._effects, self._driven, self._flips, *self._timing),
+            _projections.Rules(problem.rule_arrays, self.settings.repeat(LANES, 0)),
+            *(self._effects, self._driven, self.flips, *self.timing),
             np.ascontiguousarray(np.packbits(starts, 0).T).view(np.uint32),
             *(*scenarios, ends is None, rng.integers(2**63), counts),
         )
         return counts.swapaxes(0, 1) / each
 
     def rewards(self, goal: Goal, states: States, actions: Actions) -> Floats:
-        total = -np.array([action.cost for action in self._problem.actions])[actions]
+        total = -np.array([action.cost for action in self.problem.actions])[actions]
         for term in goal.reward:
             total += term.table[states[:, 1:, term.sources] @ (1 << np.arange(len(term.sources))[::-1])]
         return np.asarray(total)
 
     def action_values(self, states: States) -> Floats:
-        dynamics = self._noise, self._timing, self._condition.holds
-        values = expert_values(self._problem, *dynamics, states, self._settings)
+        dynamics = self._noise, self.timing, self._condition.holds
+        values = expert_values(self.problem, *dynamics, states, self.settings)
         return values.reshape(-1, len(self._effects), len(states))
 
 

@@ -1,9 +1,9 @@
 """A Boolean problem as searches, engines and explanations see it."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from numpy.random import Generator
@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 from fasteeinfer.core.attractors import Attractors
 from fasteeinfer.core.candidates import Candidate
 from fasteeinfer.core.data import Data, Readings
+from fasteeinfer.core.designs import with_settling
+from fasteeinfer.core.draws import Draw
 from fasteeinfer.core.environment import Environment
-from fasteeinfer.core.forecast import Forecast
+from fasteeinfer.core.forecast import Forecast, time_numbers
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.space import Factor, Settings, Space, every_setting
 from fasteeinfer.core.suspects import Suspects
@@ -25,6 +27,7 @@ from fasteeinfer.models.boolean.description import BooleanDescription
 from fasteeinfer.models.boolean.drivers import driver_roles
 from fasteeinfer.models.boolean.dynamics import shared_axes, transition_matrix
 from fasteeinfer.models.boolean.environment import NetworkEnvironment
+from fasteeinfer.models.boolean.forecast import NETWORKS, draw_paths
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats
 
@@ -168,6 +171,31 @@ class BooleanModel(NetworkDefinition):
         self, data: Data, predicted: Floats, best: Sequence[int], rng: Generator
     ) -> Iterator[Forecast]:
         return forecast_components(self.observation, data, predicted, rng)
+
+    def follow(
+        self, draws: Callable[[int], list[Draw]], data: Data, given: int | None, rng: Generator
+    ) -> tuple[Floats, Floats]:
+        if not data.evenly_spaced:
+            raise InputError(f"{data.source}: a Boolean network needs even steps, so set [data] step")
+        drawn = draws(NETWORKS)
+        sums = np.cumsum([draw.weight for draw in drawn])
+        picked = sums.searchsorted((np.arange(NETWORKS) + rng.random()) * sums[-1] / NETWORKS)
+        networks = [cast(NetworkEnvironment, draw.environment(None)) for draw in drawn]
+
+        steps = with_settling(self, data)
+        log_odds = np.diff(np.maximum(self.log_densities(steps.readings), -1e100))[..., 0]
+        shown = np.zeros(log_odds.shape, bool)
+        shown[:, list(self.inputs)] = True
+        if given:
+            shown[steps.recorded()] |= (time_numbers(data) <= given)[:, None]
+        afterwards = log_odds * ~shown if given is None else np.zeros_like(log_odds)
+        paths = draw_paths([networks[index] for index in picked], steps, log_odds * shown, afterwards, rng)
+
+        on = paths[:, steps.recorded()].view(bool)
+        depth = None if data.depth is None else np.tile(np.nan_to_num(data.depth, nan=1.0), len(on))
+        states = on.reshape(-1, len(self.components))
+        readings = self.observation.draw(states.view(np.uint8), rng, depth)[0]
+        return self.observation.means(states, depth).reshape(on.shape), readings.reshape(on.shape)
 
 
 def require_network(problem: Model) -> BooleanModel:

@@ -1,0 +1,223 @@
+"""Forecasts of whole trajectories, and the two simple baselines that they should beat."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fasteeinfer.core.data import Data
+from fasteeinfer.core.forecast import time_numbers
+from fasteeinfer.core.model import Model
+from fasteeinfer.core.posterior import Posterior
+from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.validation import whole_number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+TAILS = 0.05, 0.95
+CELLS_AT_ONCE = 1 << 14  # with a thousand draws, a few hundred megabytes
+BASELINES = "no change", "mean course"
+CHECKED_CELLS = 4000
+CHECKED_ROWS = 40, 160  # the least and the most
+CHECKED_DRAWS = 256
+
+Flags = NDArray[np.bool_]
+
+
+class ForecastDraws(NamedTuple):
+    """Equally likely draws, each [draw, row of the table that `forecast` gives]."""
+
+    levels: Floats
+    readings: Floats
+
+
+def listed_cells(problem: Model, data: Data) -> Flags:
+    """[row, component]: the table's own times, and the measured components."""
+    sampled = np.ones(len(data), bool) if data.lines is None else data.lines > 0
+    return np.outer(sampled, ~np.isin(problem.components, problem.data_settings.unmeasured))
+
+
+def _checked(result: Posterior, data: Data, given: int | None, seed: int) -> Data:
+    result.problem.description.require_network()
+    result.problem.check_data(data)
+    whole_number(seed, 0, "seed")
+    if given is not None:
+        whole_number(given, 0, "given")
+    return data.as_recorded()
+
+
+def forecast_draws(result: Posterior, data: Data, given: int | None, seed: int) -> ForecastDraws:
+    data = _checked(result, data, given, seed)
+    levels, readings = result.engine.forecast(result, data, given, np.random.default_rng(seed))
+    cells = listed_cells(result.problem, data)
+    return ForecastDraws(levels[:, cells], readings[:, cells])
+
+
+def summaries(result: Posterior, data: Data, given: int | None, seed: int) -> Floats:
+    """[mean, median, low or high, row, component]."""
+    rng = np.random.default_rng(seed)
+    batches = data.starts[:-1] * len(data.columns) // CELLS_AT_ONCE
+    parts = []
+    for batch in np.unique(batches):
+        levels, readings = result.engine.forecast(
+            result, data.select(np.flatnonzero(batches == batch)), given, rng
+        )
+        median = np.quantile(levels, 0.5, axis=0, method="inverted_cdf")
+        parts.append([levels.mean(0), median, *np.quantile(readings, TAILS, axis=0, method="inverted_cdf")])
+    return np.concatenate(parts, axis=1)
+
+
+def forecast(result: Posterior, data: Data, given: int | None, seed: int) -> "pd.DataFrame":
+    """See `Result.forecast`."""
+    data = _checked(result, data, given, seed)
+    table = forecast_table(result.problem, data, summaries(result, data, given, seed))
+    table.attrs = {
+        "log_scale": result.problem.description.log_scale,
+        "warning": result.diagnostics.get("warning"),
+    }
+    return table
+
+
+def forecast_table(problem: Model, data: Data, found: Floats) -> "pd.DataFrame":
+    import pandas as pd
+
+    rows, columns = np.nonzero(listed_cells(problem, data))
+    times = data.times if data.sample_times is None else data.sample_times
+    table = {
+        "trajectory": np.array(data.trajectories, object)[owners(data)[rows]],
+        "time": times[rows],
+        "component": np.array(data.columns, object)[columns],
+        "reading": data.values[rows, columns],
+    }
+    table |= zip(("mean", "median", "low", "high"), found[:, rows, columns], strict=True)
+    return pd.DataFrame(table)
+
+
+def owners(data: Data) -> NDArray[np.intp]:
+    """[row]: its trajectory."""
+    return np.arange(len(data.trajectories)).repeat(np.diff(data.starts))
+
+
+def depths(data: Data) -> Floats:
+    """[row, 1]: what turns a share into a count; 1 if the readings are not counts."""
+    return np.ones((len(data), 1)) if data.depth is None else data.depth[:, None]
+
+
+def no_change(data: Data, values: Floats, given: int | None) -> Floats:
+    """The last of `values` [row, component, draw] that was shown before each row's time; NaN if none was."""
+    numbers = time_numbers(data)
+    rows = np.arange(len(data))
+    usable = ~np.isnan(values[..., 0])
+    if given is not None:
+        usable &= (numbers <= given)[:, None]
+    firsts = data.starts[owners(data)]
+    opens_time = (np.diff(numbers, prepend=-1) != 0) | (rows == firsts)
+    before = np.maximum.accumulate(rows * opens_time)
+    latest = np.maximum.accumulate(np.where(usable, rows[:, None], -1))
+    sources = np.insert(latest, 0, -1, axis=0)[before]
+    found = values[sources, np.arange(values.shape[1])]
+    found[sources < firsts[:, None]] = np.nan
+    return found
+
+
+def mean_course(data: Data, values: Floats, groups: NDArray[np.intp]) -> Floats:
+    """The mean of `values` [row, component, draw] in the other groups of rows, at about each row's time."""
+    grid = np.unique(data.times)
+    longest = np.diff(data.starts).max()
+    if len(grid) > 2 * longest:  # the trajectories do not share their times
+        grid = np.quantile(data.times, (np.arange(longest) + 0.5) / longest)
+    nearest = np.searchsorted((grid[1:] + grid[:-1]) / 2, data.times)
+    seen = 1.0 * ~np.isnan(values[..., :1])
+    values = np.nan_to_num(values)
+    found = np.full(values.shape, np.nan)
+    for bins in (0 * nearest, nearest):  # the mean over all times stands in where no other was read then
+        own = bins * (groups.max() + 1) + groups
+        total = _totals(values, bins) - _totals(values, own)
+        count = _totals(seen, bins) - _totals(seen, own)
+        np.divide(total, count, out=found, where=count > 0)
+    return found
+
+
+def _totals(values: Floats, keys: NDArray[np.intp]) -> Floats:
+    """For each row, the sum over the rows that share its key."""
+    _, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    return np.add.reduceat(values[np.argsort(which)], counts.cumsum() - counts)[which]
+
+
+class Comparison(NamedTuple):
+    """Squared errors, in units of each component's variance, summed over the readings."""
+
+    baseline: str
+    ours: float
+    theirs: float
+    expected: Floats  # [draw]: ours less theirs, on data that the posterior itself simulated
+
+
+def compare_with_baselines(result: Posterior, seed: int) -> list[Comparison]:
+    """Of forecasts from the first readings, on a bounded part of the data."""
+    problem = result.problem
+    if not _is_open_loop(result):
+        return []
+    data = _beginnings(result.data.as_recorded())
+    numbers = time_numbers(data)
+    measured = listed_cells(problem, data) & np.isfinite(data.values / depths(data))
+    measured[:, list(problem.inputs)] = False
+    read = numbers[measured.any(1)]
+    if not read.size:
+        return []
+    given = int(read.min()) if read.max() > read.min() else 0  # snapshots are shown nothing
+    try:
+        drawn = result.engine.forecast(result, data, given, np.random.default_rng(seed))[1]
+    except InputError:  # too large, or stored without its model: the rest of the check still stands
+        return []
+    values = np.dstack([np.where(measured, data.values, np.nan), *drawn[:: -(-len(drawn) // CHECKED_DRAWS)]])
+    values = _standardised(values / depths(data)[..., None], problem.description.log_scale)
+    ours = values[..., 1:].mean(2, keepdims=True)
+    values[numbers <= given] = values[numbers <= given, :, :1]
+    values[~measured] = np.nan
+    baselines = no_change(data, values, given), mean_course(data, values, owners(data))
+    comparisons = []
+    for name, theirs in zip(BASELINES, baselines, strict=True):
+        scored = (numbers > given)[:, None] & np.isfinite(values[..., 0] + theirs[..., 0])
+        our_errors = np.square(values - ours)[scored].sum(0)
+        their_errors = np.square(values - theirs)[scored].sum(0)
+        if their_errors[0] > 0:
+            comparisons.append(
+                Comparison(name, our_errors[0], their_errors[0], (our_errors - their_errors)[1:])
+            )
+    return comparisons
+
+
+def _is_open_loop(result: Posterior) -> bool:
+    """Forecasts take the actions as given and cannot foresee drivers, so even the true model's may be poor.
+
+    An expert's actions answer to the hidden state. Any choice may, which a Boolean state cannot shrug off.
+    """
+    problem = result.problem
+    description = problem.description
+    acted = (
+        result.data.chosen & result.data.followed() & ~np.isin(result.data.actions, description.idle_actions)
+    )
+    steered = acted.any() and (problem.expert is not None or not description.has_levels)
+    return description.is_network and not steered and len(description.unregulated) == len(problem.inputs)
+
+
+def _beginnings(data: Data) -> Data:
+    """The first rows of some trajectories, from all over the data."""
+    rows = int(np.clip(CHECKED_CELLS // len(data.columns), *CHECKED_ROWS))
+    count = len(data.trajectories)
+    longest = rows // 4
+    kept = int(rows / np.minimum(np.diff(data.starts), longest).mean())
+    return data.select(np.sort(np.random.default_rng(0).permutation(count)[:kept]), longest)
+
+
+def _standardised(values: Floats, log_scale: bool) -> Floats:
+    """[row, component, draw], kept within the range of the first draw, so that no runaway hides an error."""
+    real = np.where(values[..., :1] > 0, values[..., :1], np.nan) if log_scale else values[..., :1]
+    lowest = np.fmin.reduce(real) / (2 if log_scale else 1)
+    values = np.clip(values, lowest, np.fmax.reduce(real))
+    values = np.log(values) if log_scale else values
+    spread = np.ma.masked_invalid(values[..., :1]).std(0).filled(0)
+    return np.asarray(values / np.where(spread > 0, spread, np.inf))
