@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import tomli_w
 
 import fasteeinfer as fe
-from fasteeinfer.api.estimate import estimate_cost
+from fasteeinfer.api.planner import estimate_cost
 
 from . import graded_experts, kinetics, large_networks, sampling, search, startup, workloads
 

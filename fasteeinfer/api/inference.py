@@ -4,8 +4,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
-from fasteeinfer.api.dynamics import with_dynamics
-from fasteeinfer.api.registry import plan_search
+from fasteeinfer.api.planner import plan_search
 from fasteeinfer.api.result import Result
 from fasteeinfer.api.solved import SolvedProblem
 from fasteeinfer.core.data import Data
@@ -135,8 +134,7 @@ def _request(
 
     def plan() -> Search[Any]:
         with meter("Preparing", progress) as tick:
-            adapted = (request if solved else with_dynamics(request)).adapted()
-            planned = plan_search(adapted, solved.engine if solved and engine is None else None, tick)
+            planned = plan_search(request, solved.engine if solved else None, tick)
         planned.planning_seconds = working_time() - request.began
         return planned
 

@@ -1,12 +1,16 @@
 """An inference on the driver: on several threads, on a cluster, from a checkpoint or as a shard."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 from fasteeinfer.api.packing import pack_job, unpack_job
-from fasteeinfer.core.job import Job, Request
+from fasteeinfer.core.job import Job, Request, SamplingOptions
+from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Search
-from fasteeinfer.parallel.checkpoint import OPEN_TIMINGS, essence
+from fasteeinfer.inference.sampling.chains import MEASURING_SHARE
+from fasteeinfer.parallel.checkpoint import ENGINE, OPEN_TIMINGS, essence
 from fasteeinfer.parallel.driver import Execution, carry_out
 from fasteeinfer.parallel.work import Portable
 from fasteeinfer.utils.records import as_tables
@@ -19,7 +23,25 @@ class Inference(Portable):
         self.work: Search[Any] = search
 
     def inputs(self) -> dict[str, Any]:
-        return _inputs(self.work.job)
+        return _inputs(self.work.job, self.work.engine.name)
+
+    def conclude(self, states: Sequence[Any], threads: int) -> Posterior:
+        """A finished record. If the search did not weigh the readings alone too, a second one does so now."""
+        search = self.work
+        found = search.conclude(states, threads)
+        if search.measures:
+            return found
+        options = search.options()
+        seconds = options["seconds"] and MEASURING_SHARE * options["seconds"]
+        sampling = SamplingOptions(options["iterations"], seconds, options["chains"])
+        request = Request(search.job.conventional(), threads, search.name, sampling)
+        alone = drive(
+            request, partial(search.engine.plan, request), Execution(threads, progress=False)
+        ).summary
+        summary = replace(found.summarise(), measured_log_marginals=alone.log_marginals)
+        if summary.diagnostics["converged"] and not alone.diagnostics["converged"]:
+            summary.diagnostics.update(converged=False, warning=alone.diagnostics["warning"])
+        return replace(found, summarise=lambda: summary)
 
     def to_dict(self) -> dict[str, Any]:
         search = self.work
@@ -35,11 +57,12 @@ class Inference(Portable):
         return cls(engine.restore(job, packed["search"], packed["options"]))
 
 
-def _inputs(job: Job) -> dict[str, Any]:
+def _inputs(job: Job, engine: str | None) -> dict[str, Any]:
     return {
         "problems": essence(job.problem.to_dict()),
         "data": essence(as_tables(job.data)),
-        "likelihoods": as_tables(job.method),
+        "likelihoods": {name: getattr(job.method, name) for name in ("likelihood", "account", "confidence")},
+        ENGINE: engine,
         "seeds": job.seed,
     }
 
@@ -49,6 +72,6 @@ def drive(request: Request, plan: Callable[[], Search[Any]], execution: Executio
 
     def asked() -> dict[str, Any]:
         job, search = request.job, {"searches": request.search, **as_tables(request.sampling)}
-        return {**_inputs(job), OPEN_TIMINGS: len(job.problem.open_timings), **search}
+        return {**_inputs(job, request.engine), OPEN_TIMINGS: len(job.problem.open_timings), **search}
 
     return carry_out(Inference, lambda: Inference(plan()), asked, execution)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -9,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fasteeinfer.api.interventions import Interventions
-from fasteeinfer.core.posterior import Posterior, Rows
-from fasteeinfer.core.scores import expert_term, normalised_posterior
+from fasteeinfer.core.posterior import Posterior, Rows, guarded_posterior
+from fasteeinfer.core.scores import expert_term
 from fasteeinfer.explain import tables
 from fasteeinfer.explain.parameters import parameter_draws
 from fasteeinfer.explain.ranking import ranking
@@ -36,8 +37,8 @@ class ResultTables(Interventions):
     def _all_scores(self) -> Floats:
         if (scores := self._unscreened.scores) is None:
             raise UnavailableError(
-                "only an exhaustive search of up to 10 million candidates keeps a score for each: "
-                "see `models`, `edges` and `unknowns`"
+                "this search did not keep a score for every candidate, as an exhaustive one of up to "
+                "10 million does: see `models`, `edges` and `unknowns`"
             )
         return scores
 
@@ -59,7 +60,18 @@ class ResultTables(Interventions):
     @cached_property
     def posterior(self) -> Floats:
         """One for each candidate, in candidate order."""
-        return normalised_posterior(self.log_likelihood, self.problem.space.log_prior())
+        return guarded_posterior(self.problem, self.job.method, self._all_scores())
+
+    @property
+    def assumptions(self) -> dict[str, Any]:
+        """The model that was fitted: its dynamics, timing, noise, measurement, expert and accounts.
+
+        Each has a `value`, and a `status` of "given", "inferred" or "set aside". It holds no engine, seed,
+        budget or estimate: results of one problem and its data agree if their assumptions are equal.
+        """
+        if not self.job.assumptions:
+            raise UnavailableError("release 0.2.0 and earlier did not record their assumptions: infer again")
+        return deepcopy(self.job.assumptions)
 
     @property
     def edges(self) -> "pd.DataFrame":
@@ -68,8 +80,9 @@ class ResultTables(Interventions):
 
     @property
     def ranking(self) -> "pd.DataFrame":
-        """source, target, probability, sign: a row for each unknown edge, the likeliest to be present first.
+        """source, target, probability, sign, actions_alone: a row for each unknown edge, the likeliest first.
 
+        `actions_alone` marks an edge that the actions support, and the readings do not.
         A graded edge also has its `strength` if it is present, between `low` and `high` with probability 0.9.
         """
         return self._frame(*ranking(self))

@@ -15,7 +15,7 @@ from fasteeinfer.cli import options
 def check(problem: str, data: str | None, likelihood: str | None, threads: int | None) -> None:
     """Show how PROBLEM and DATA are read, and the time and memory that `infer` should take."""
     import fasteeinfer as fe
-    from fasteeinfer.api.estimate import estimate_cost
+    from fasteeinfer.api.planner import estimate_cost
     from fasteeinfer.report import inputs
     from fasteeinfer.report.text import as_text
 

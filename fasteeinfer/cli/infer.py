@@ -43,7 +43,6 @@ def deliver(
     ranking: Path | None,
 ) -> None:
     def answer() -> str:
-        _ = result.measured_log_marginals  # may run a search, which `repr` never does, to split the evidence
         return json.dumps(result.to_dict(), allow_nan=False) if as_json else repr(result)
 
     files.deliver(

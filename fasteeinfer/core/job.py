@@ -1,16 +1,17 @@
 """What a caller asks of an inference, and what is settled before its work is split."""
 
 import math
+from copy import copy
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.method import Method
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.space import Settings
 from fasteeinfer.utils.budget import Budget, working_time
-from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.errors import DeclinedError, InputError
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.records import as_tables
 from fasteeinfer.utils.validation import one_of, whole_number
@@ -46,6 +47,12 @@ class Job:
     notes: tuple[str, ...] = ()  # what the user should know of how it was set up
     screened: bool = False  # whether classes that cannot matter get only rough scores
     timings: Timings | None = None  # if the data leave several open; `problem` then has the first
+    assumptions: dict[str, Any] = field(default_factory=dict)  # `Result.assumptions`
+
+    @property
+    def wants_optimal_expert(self) -> bool:
+        expert = self.problem.expert
+        return self.method.likelihood != "conventional" and expert is not None and not expert.looks_ahead
 
     def timed(self) -> list[tuple["Job", float]]:
         """A job for each of its timings, and that timing's log prior."""
@@ -60,6 +67,25 @@ class Job:
         """Of a planned job: the same model, timing included, with the actions taken as given."""
         problem = self.problem.with_usual_timing()
         return Job(problem, self.data, Method("conventional"), self.seed, timings=self.timings)
+
+    def as_given(self, why: str) -> "Job":
+        """With the actions set aside as evidence, and nothing else changed."""
+        set_aside = {name: {"status": "set aside", "value": None} for name in ("expert", "accounts")}
+        return replace(
+            self,
+            method=Method("conventional"),
+            notes=(*self.notes, f"The actions were taken as given, since {why}."),
+            assumptions=self.assumptions | set_aside,
+        )
+
+
+class ExpertTooCostly(DeclinedError):
+    """The engine would take this job, as far as it has prepared it, with the actions taken as given."""
+
+    def __init__(self, job: Job, why: str) -> None:
+        super().__init__(f"{job.problem.name}: {why}; use the conventional likelihood")
+        self.job = job
+        self.why = why
 
 
 @dataclass(frozen=True)
@@ -114,12 +140,11 @@ class Request:
         seconds = self.sampling.seconds or math.inf
         return Budget(seconds, math.inf if self.spread else self.began + seconds)
 
-    def adapted(self) -> "Request":
-        """With the problem adapted to its data, which comes before the choice of an engine."""
-        problem, notes = self.job.problem.adapted_to(self.job.data, self.job.method.is_literal)
-        if problem is self.job.problem:
-            return self
-        return replace(self, job=replace(self.job, problem=problem, notes=(*self.job.notes, *notes)))
+    def with_job(self, job: Job) -> "Request":
+        """For a job that was derived from this one's, and so needs no checks."""
+        twin = copy(self)
+        object.__setattr__(twin, "job", job)
+        return twin
 
 
 class Cost(NamedTuple):

@@ -1,5 +1,6 @@
 """What a search found, in a form that does not depend on how it searched."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,12 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data
-from fasteeinfer.core.job import Job, Request
+from fasteeinfer.core.job import Job
+from fasteeinfer.core.method import Method
 from fasteeinfer.core.model import Model
+from fasteeinfer.core.scores import normalised_posterior
 from fasteeinfer.core.space import Settings
 from fasteeinfer.core.suspects import Suspects
-from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.resources import thread_count
+from fasteeinfer.utils.logspace import Floats, log
 
 if TYPE_CHECKING:
     from fasteeinfer.core.protocols import Engine
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 Rows = list[dict[str, Any]]
 RANKED = 1000  # models listed, beyond those tied for first place
 MOST_TIED = 100_000
+WRONG_ODDS = 0.2  # of a wrong expert beforehand. At 0.5, a right one lost first place on p53 in 3% of runs.
+RESOLUTION = 1e-3  # a sampler cannot tell smaller probabilities apart, and every engine must doubt alike
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +38,7 @@ class Ranked:
     log_posterior: Floats  # normalised
     tied: int  # how many candidates share first place; at most MOST_TIED of them are listed
 
-    def only(self, rows: NDArray[np.bool_]) -> "Ranked":
+    def only(self, rows: NDArray[Any]) -> "Ranked":
         return Ranked(
             self.settings[rows],
             self.log_likelihood[rows],
@@ -58,6 +62,72 @@ class Summary:
     diagnostics: dict[str, Any] = field(default_factory=dict)  # of the search; plain values
     draws: dict[str, NDArray[Any]] = field(default_factory=dict)  # of a sampled posterior, each [draw, ...]
     abridged: tuple[str, ...] = ()  # tables from which screening left out rows
+    measured_log_evidence: float = math.nan  # under the conventional likelihood
+    doubt: float | None = None  # the chance with which the actions are set aside; None until `guarded`
+
+
+def _doubt(problem: Model, least: float, full: Floats, measured: Floats) -> Any:
+    """The chance that the expert is wrong about one unknown, from [..., value] with and without the actions.
+
+    Such an expert believes in a value drawn from the prior. The readings can expose that, where the actions
+    point to a value that they rule out. They cannot vouch for the expert, so it never falls below `least`.
+    """
+    prior = np.concatenate([unknown.prior for unknown in problem.unknowns])
+    odds = WRONG_ODDS * (full / (measured + RESOLUTION)) @ prior / len(problem.unknowns)
+    return np.maximum(least, odds / (1 + odds))
+
+
+def doubt_of(job: Job, full: list[Floats], measured: list[Floats]) -> float:
+    """From the log marginals."""
+    if not (job.method.doubt and full):
+        return 0.0
+    return float(
+        _doubt(job.problem, job.method.doubt, *(np.exp(np.concatenate(each)) for each in (full, measured)))
+    )
+
+
+def guarded_posterior(problem: Model, method: Method, scores: Floats) -> Floats:
+    """[..., candidate], from every candidate's scores [log-likelihood or transition term, ..., candidate]."""
+    if not (method.doubt and problem.unknowns):
+        return normalised_posterior(scores[0], problem.space.log_prior())
+    both = normalised_posterior(scores, problem.space.log_prior())
+    grid = both.reshape(*both.shape[:-1], *problem.shape)
+    axes = range(both.ndim - 1, grid.ndim)
+    full, measured = np.concatenate([grid.sum(tuple({*axes} - {axis})) for axis in axes], -1)
+    doubt = _doubt(problem, method.doubt, full, measured)[..., None] * both[0].any(-1, keepdims=True)
+    return np.asarray((1 - doubt) * both[0] + doubt * both[1])
+
+
+def mixed(full: Floats, measured: Floats, doubt: float) -> Floats:
+    """Of log probabilities."""
+    return np.logaddexp(full + log(1 - doubt), measured + log(doubt)) if doubt else full
+
+
+def guarded(found: Summary, job: Job) -> Summary:
+    """Mixed with the posterior from the readings alone, which holds if the expert is wrong."""
+    measured = found.measured_log_marginals
+    if found.doubt is not None:
+        return found
+    if measured is None or not (doubt := doubt_of(job, found.log_marginals, measured)):
+        return replace(found, doubt=0.0)
+
+    def reweighed(ranked: Ranked) -> Ranked:
+        if math.isnan(found.measured_log_evidence):  # a sampler knows only each unknown's own chances
+            alone = np.sum([each[own] for each, own in zip(measured, ranked.settings.T, strict=True)], 0)
+        else:
+            alone = ranked.transition + job.problem.log_prior(ranked.settings) - found.measured_log_evidence
+        return replace(ranked, log_posterior=mixed(ranked.log_posterior, alone, doubt))
+
+    ranked = reweighed(found.by_posterior)
+    ranked = ranked.only(np.argsort(-ranked.log_posterior.round(9), kind="stable"))
+    tied = int((ranked.log_posterior >= ties_with(ranked.log_posterior[0])).sum())
+    return replace(
+        found,
+        log_marginals=[mixed(*pair, doubt) for pair in zip(found.log_marginals, measured, strict=True)],
+        by_posterior=ranked if tied == min(ranked.tied, MOST_TIED) else replace(ranked, tied=tied),
+        by_likelihood=reweighed(found.by_likelihood),
+        doubt=doubt,
+    )
 
 
 @dataclass(eq=False, repr=False)
@@ -91,7 +161,7 @@ class Posterior:
 
     @cached_property
     def summary(self) -> Summary:
-        return self.summarise()
+        return guarded(self.summarise(), self.job)
 
     @cached_property
     def suspects(self) -> Suspects:
@@ -101,7 +171,17 @@ class Posterior:
     def notes(self) -> tuple[str, ...]:
         """What was assumed or estimated on the way."""
         unused = self.job.method.unused(self.problem, self.data)
-        return *self.data.notes, *self.suspects.notes(), *self.job.notes, *unused
+        notes = [*self.data.notes, *self.suspects.notes(), *self.job.notes]
+        if (doubt := self.summary.doubt) and self._actions_matter():
+            notes.append(
+                "An expert who is wrong about an edge acts just like a right one, so the actions were "
+                f'set aside with probability {doubt:.2f}. The account "expert" trusts them in full.'
+            )
+        return *notes, *unused
+
+    def _actions_matter(self) -> bool:
+        full, measured = map(np.concatenate, (self.summary.log_marginals, self.measured_log_marginals))
+        return bool(np.abs(np.exp(full) - np.exp(measured)).max() > 0.01)
 
     @property
     def log_evidence(self) -> float:
@@ -113,15 +193,18 @@ class Posterior:
         """Facts about the search, such as the number of classes or a sampler's convergence."""
         return self.summary.diagnostics
 
-    @property
+    @cached_property
     def measured_log_marginals(self) -> list[Floats]:
-        """Each unknown's log posterior from the measurements alone. If the search did not give them, this
-        runs a conventional one, once."""
-        if (marginals := self.summary.measured_log_marginals) is None:
-            job = self.job.conventional()
-            search = self.engine.plan(Request(job, thread_count(self.threads), self.search))
-            marginals = search.run(thread_count(self.threads)).summary.log_marginals
-            self.summary = replace(self.summary, measured_log_marginals=marginals)
+        """Each unknown's log posterior from the measurements alone. Only a small exhaustive search under a
+        literal likelihood leaves them out, for one more pass of its filter."""
+        if self.likelihood == "conventional":
+            return self.summary.log_marginals
+        marginals = self.summary.measured_log_marginals
+        if marginals is None:
+            space = self.problem.space
+            choices = space.choices(classes := np.arange(space.size))
+            scores = self.engine.likelihood(self.job.conventional(), self.threads).score(classes)
+            marginals = space.log_marginals(space.fold(choices, scores.transition + space.log_mass(choices)))
         return marginals
 
 

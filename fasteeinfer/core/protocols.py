@@ -114,6 +114,7 @@ class Search(Work[S, Posterior]):
 
     job: Job
     engine: "Engine"
+    measures = True  # whether it gives the posterior from the readings alone too, or can at little cost
     planning_seconds = 0.0  # they count against a time budget
     name: str  # "exhaustive" or "sample"
 
@@ -126,6 +127,7 @@ class Engine(ABC):
     """A way of computing posteriors. `api/registry.py` lists them."""
 
     name: ClassVar[str]  # in stored files
+    solves_expert = False  # whether it can follow the optimal expert, who has no horizon
 
     @abstractmethod
     def refusal(self, request: Request) -> InputError | None:
@@ -140,7 +142,8 @@ class Engine(ABC):
 
     @abstractmethod
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:
-        """Settles whatever the parts must agree on, such as estimated parameters."""
+        """Settles whatever the parts must agree on, such as estimated parameters. It never changes the model:
+        where it cannot compute that, it raises `DeclinedError`."""
 
     @abstractmethod
     def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:

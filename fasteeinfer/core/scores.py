@@ -69,3 +69,9 @@ def expert_term(log_likelihood: Floats, transition: Floats) -> Floats:
 
 def normalised_posterior(log_likelihood: Floats, log_prior: Floats) -> Floats:
     return shares(np.where(log_prior > -np.inf, log_likelihood + log_prior, -np.inf), -1)[0]
+
+
+def doubting_posterior(log_likelihood: Floats, transition: Floats, log_prior: Floats, doubt: float) -> Floats:
+    """With the actions set aside with probability `doubt`. The transition term must be conventional."""
+    full = normalised_posterior(log_likelihood, log_prior)
+    return (1 - doubt) * full + doubt * normalised_posterior(transition, log_prior) if doubt else full

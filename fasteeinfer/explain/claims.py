@@ -76,14 +76,11 @@ _made: WeakKeyDictionary[Summary, list[Claim]] = WeakKeyDictionary()
 
 
 def claims(result: Posterior) -> list[Claim]:
-    """The most newsworthy first: what the data showed to be there, then absent, then what they left alone.
-
-    It starts no search: the actions have a share only once `result.measured_log_marginals` is known.
-    """
+    """The most newsworthy first: what the data showed to be there, then absent, then what they left alone."""
     if result.summary in _made:
         return _made[result.summary]
     rows = defaultdict(list)
-    for row in tables.evidence(result, split=result.summary.measured_log_marginals is not None):
+    for row in tables.evidence(result):
         rows[row["unknown"]].append(row)
     found = []
     for position, unknown in enumerate(result.problem.unknowns):

@@ -7,10 +7,10 @@ import numpy as np
 
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Likelihood
-from fasteeinfer.core.scores import normalised_posterior
+from fasteeinfer.core.scores import doubting_posterior
 from fasteeinfer.explain.claims import Claim
 from fasteeinfer.inference.course import staged
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, log
 
 MOST_ROWS = 20_000
 STAGES = 20, 150
@@ -42,35 +42,37 @@ def evidence_curves(result: Posterior, claims: list[Claim]) -> EvidenceCurves:
     ends = np.unique(np.linspace(0, len(data), count + 1).round().astype(int))
     stages = np.searchsorted(ends[1:], np.arange(len(data)), side="right")
     scorer = result.engine.likelihood(replace(result.job, data=data), result.threads, stages)
-    chances = _marginal(scorer, claims) if marginal else _conditional(scorer, claims, result)
+    doubt = result.summary.doubt or 0.0
+    chances = _marginal(scorer, claims, doubt) if marginal else _conditional(scorer, claims, result, doubt)
     return EvidenceCurves(ends, chances, marginal)
 
 
 def _from_the_start(scorer: Likelihood, candidates: np.ndarray) -> Floats:
-    """Log-likelihoods [stage, candidate], with a first stage that has read nothing."""
-    return np.vstack([np.zeros(len(candidates)), staged(scorer, candidates)[0]])
+    """[log-likelihood or transition term, stage, candidate], with a first stage that has read nothing."""
+    return np.pad(staged(scorer, candidates), ((0, 0), (1, 0), (0, 0)))
 
 
-def _marginal(scorer: Likelihood, claims: list[Claim]) -> Floats:
+def _marginal(scorer: Likelihood, claims: list[Claim], doubt: float) -> Floats:
     space = scorer.problem.space
     choices = space.choices(classes := np.arange(space.size))
-    log_posteriors = _from_the_start(scorer, classes) + space.log_mass(choices)
+    total, transition = _from_the_start(scorer, classes)
+    log_posteriors = log(doubting_posterior(total, transition, space.log_mass(choices), doubt))
     marginals = [space.log_marginals(space.fold(choices, stage)) for stage in log_posteriors]
     return np.exp([[stage[claim.position][claim.setting] for stage in marginals] for claim in claims])
 
 
-def _conditional(scorer: Likelihood, claims: list[Claim], result: Posterior) -> Floats:
+def _conditional(scorer: Likelihood, claims: list[Claim], result: Posterior, doubt: float) -> Floats:
     sizes = [len(claim.unknown.values) for claim in claims]
     around = result.summary.by_posterior.settings[:1].repeat(sum(sizes), 0)
     groups = np.split(np.arange(len(around)), np.cumsum(sizes)[:-1])
     for claim, group in zip(claims, groups, strict=True):
         around[group, claim.position] = np.arange(len(group))
     distinct, which = np.unique(around, axis=0, return_inverse=True)
-    scores = _from_the_start(scorer, distinct)[:, which.ravel()]
+    total, transition = _from_the_start(scorer, distinct)[..., which.ravel()]
     priors = scorer.problem.log_prior(around)
     return np.array(
         [
-            normalised_posterior(scores[:, g], priors[g])[:, claim.setting]
+            doubting_posterior(total[:, g], transition[:, g], priors[g], doubt)[:, claim.setting]
             for claim, g in zip(claims, groups, strict=True)
         ]
     )

@@ -3,6 +3,9 @@
 import numpy as np
 
 from fasteeinfer.core.posterior import Posterior, Rows
+from fasteeinfer.core.unknowns import Unknown
+from fasteeinfer.explain.tables import rests_on_actions
+from fasteeinfer.utils.logspace import Floats, log, log_sum
 
 COLUMNS = "source", "target", "probability", "sign"
 STRENGTH = "strength", "low", "high"
@@ -12,8 +15,9 @@ def ranking(result: Posterior) -> tuple[Rows, tuple[str, ...]]:
     """Its rows and their columns. `sign` is the likelier one, were the edge present; 0 if neither is."""
     rows: Rows = []
     strengths = result.summary.draws.get("strength")
-    for index, (unknown, marginal) in enumerate(
-        zip(result.problem.unknowns, result.summary.log_marginals, strict=True)
+    marginals = zip(result.summary.log_marginals, result.measured_log_marginals, strict=True)
+    for index, (unknown, (marginal, measured)) in enumerate(
+        zip(result.problem.unknowns, marginals, strict=True)
     ):
         if unknown.kind != "edge":
             continue
@@ -25,5 +29,13 @@ def ranking(result: Posterior) -> tuple[Rows, tuple[str, ...]]:
         rows.append(dict(zip(COLUMNS, (unknown.source, unknown.target, present, sign), strict=True)))
         if strengths is not None:
             rows[-1] |= zip(STRENGTH, strengths[:, index].tolist(), strict=True)
+        rows[-1]["actions_alone"] = marginal is not measured and _is_unsupported(unknown, marginal, measured)
     rows.sort(key=lambda row: -row["probability"])
-    return rows, COLUMNS if strengths is None else COLUMNS + STRENGTH
+    return rows, (*COLUMNS, *(() if strengths is None else STRENGTH), "actions_alone")
+
+
+def _is_unsupported(unknown: Unknown, full: Floats, measured: Floats) -> bool:
+    """Whether the edge is present on the actions' word alone."""
+    present = np.array(unknown.values) != 0
+    odds = (log_sum(each[present]) - log_sum(each[~present]) for each in (full, measured, log(unknown.prior)))
+    return rests_on_actions(*map(float, odds))

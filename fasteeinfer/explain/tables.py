@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fasteeinfer.core import method
 from fasteeinfer.core.posterior import Posterior, Ranked, Rows, ties_with
 from fasteeinfer.core.scores import expert_term
 from fasteeinfer.explain.timing import timing_rows
@@ -15,7 +16,7 @@ from fasteeinfer.utils.logspace import Floats, log, log_sum
 if TYPE_CHECKING:
     import pandas as pd
 
-SUBSTANTIAL = math.log(3)  # evidence of less than 3 to 1 is hardly any
+SUBSTANTIAL = math.log(method.SUBSTANTIAL)
 MOST_COUNTED = 10**300  # candidates: a reader of JSON cannot take a much larger number
 SHOWN = 10  # models in a summary, beyond those tied for first place
 
@@ -72,16 +73,21 @@ def _log_odds(marginal: Floats, value: int) -> float:
     return float(marginal[value]) - float(log_sum(np.delete(marginal, value)))
 
 
-def evidence(result: Posterior, split: bool = True) -> Rows:
-    """A row for each unknown's likeliest value; several, if they are tied. With no `split`, which may take
-    a search, all the evidence is put down to the measurements."""
-    rows, full_marginals = [], result.summary.log_marginals
-    marginals = zip(full_marginals, result.measured_log_marginals if split else full_marginals, strict=True)
+def rests_on_actions(total: float, measured: float, prior: float) -> bool:
+    """From a claim's log-odds: in all, from the readings with the prior, and from the prior."""
+    unsupported = measured < 0 or measured - min(prior, math.log(2)) < SUBSTANTIAL
+    return bool(total != measured and total - measured >= SUBSTANTIAL and unsupported)
+
+
+def evidence(result: Posterior) -> Rows:
+    """A row for each unknown's likeliest value; several, if they are tied."""
+    rows = []
+    marginals = zip(result.summary.log_marginals, result.measured_log_marginals, strict=True)
     for unknown, (full, measured) in zip(result.problem.unknowns, marginals, strict=True):
         for best in np.flatnonzero(full >= ties_with(full.max())).tolist():
             total, measurements = _log_odds(full, best), _log_odds(measured, best)
             actions = 0.0 if total == measurements else total - measurements
-            learnt = measurements - _log_odds(log(unknown.prior), best)
+            prior = _log_odds(log(unknown.prior), best)
             rows.append(
                 {
                     "unknown": unknown.name,
@@ -92,7 +98,7 @@ def evidence(result: Posterior, split: bool = True) -> Rows:
                     "log_odds": total,
                     "from_measurements": measurements,
                     "from_actions": actions,
-                    "actions_alone": actions >= SUBSTANTIAL and (learnt < SUBSTANTIAL or measurements < 0),
+                    "actions_alone": rests_on_actions(total, measurements, prior),
                 }
             )
     return rows
@@ -113,6 +119,7 @@ def summary(result: Posterior) -> dict[str, Any]:
         "likelihood": result.likelihood,
         "search": result.search,
         "seed": result.seed,
+        "assumptions": result.job.assumptions,
         "candidates": count if count < MOST_COUNTED else None,
         "log_evidence": found.log_evidence,
         "edges": edges(result),

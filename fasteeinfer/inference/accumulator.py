@@ -104,6 +104,7 @@ class ScoreAccumulator:
             self.attribution.peak_settings,
             {"classes": space.size},
             self._sample(space, choices) if self.measured else {},
+            measured_log_evidence=math.nan if measured is None else float(log_sum(measured[0])),
         )
 
     def ranked(self, space: Space, choices: Choices, log_evidence: float, by_posterior: bool) -> Ranked:

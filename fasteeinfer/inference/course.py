@@ -8,7 +8,7 @@ import numpy as np
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Candidates, Likelihood
-from fasteeinfer.core.scores import expert_term, normalised_posterior
+from fasteeinfer.core.scores import doubting_posterior, expert_term
 from fasteeinfer.core.space import Settings
 from fasteeinfer.utils.errors import ImpossibleDataError
 from fasteeinfer.utils.logspace import Floats
@@ -25,6 +25,7 @@ class Course:
     log_likelihood: Floats
     transition_term: Floats
     log_prior: Floats  # [candidate]
+    doubt: float = 0.0  # the result's chance that the actions are set aside
 
     @property
     def expert_term(self) -> Floats:
@@ -33,7 +34,7 @@ class Course:
     @property
     def posterior(self) -> Floats:
         """Among these candidates."""
-        return normalised_posterior(self.log_likelihood, self.log_prior)
+        return doubting_posterior(self.log_likelihood, self.transition_term, self.log_prior, self.doubt)
 
     def __repr__(self) -> str:
         return "<Course: {:,} rows, {:,} candidates>".format(*self.log_likelihood.shape)
@@ -52,10 +53,11 @@ def course(result: Posterior, settings: Settings | None) -> Course:
     count = problem.n_candidates if settings is None else len(settings)
     likelihood = result.engine.likelihood(result.job, result.threads, recorded.cumsum() - recorded)
     require_memory(32 * rows * min(count, 2**64), f"The course of {rows:,} rows for every candidate")
+    doubt = result.summary.doubt or 0.0
     if settings is not None:
-        return Course(*staged(likelihood, settings), problem.log_prior(settings))
+        return Course(*staged(likelihood, settings), problem.log_prior(settings), doubt)
     total, transition = map(problem.space.per_candidate, staged(likelihood, range(problem.space.size)))
-    return Course(total, transition, problem.space.log_prior())
+    return Course(total, transition, problem.space.log_prior(), doubt)
 
 
 def refuse_impossible(likelihood: Likelihood) -> NoReturn:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.job import Job
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior, Summary
+from fasteeinfer.core.posterior import Posterior, Summary, guarded
 from fasteeinfer.core.protocols import Engine, Likelihood, Search
 from fasteeinfer.core.scores import Scan
 from fasteeinfer.core.space import Space
@@ -46,7 +46,7 @@ def streams(problem: Model) -> bool:
 
 
 def _summary(likelihood: Likelihood, scored: ScoreAccumulator) -> Summary:
-    found = scored.summary(likelihood)
+    found = guarded(scored.summary(likelihood), likelihood.job)
     return without_rough_parts(found, likelihood.job) if likelihood.job.screened else found
 
 

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from fasteeinfer.core.data import NO_ACTION, Readings
 from fasteeinfer.core.expert import Goal, tie
 from fasteeinfer.core.job import Job
-from fasteeinfer.core.lookahead import HORIZONS, log_policy
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.lookahead import log_policy
+from fasteeinfer.core.method import OF_LOOK_AHEAD, Method
 from fasteeinfer.core.posterior import Rows
 from fasteeinfer.core.scores import Attribution
 from fasteeinfer.inference.accounts import ExperimenterGroup
@@ -25,12 +25,7 @@ from fasteeinfer.inference.unrelated_actions import unrelated_evidence
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, draw_indices, log, shares
 
-ON_PATHS = "expert", "protocol"  # the observer needs a filter, and the biased expert a second network
 IMPOSSIBLE = -200.0  # the log of 0, kept finite so that a walker who starts there can leave
-LOOKS_AHEAD = (
-    "The network is too large to solve for the optimal expert, so the expert was taken to look "
-    f"{', '.join(map(str, HORIZONS[:-1]))} or {HORIZONS[-1]} steps ahead, averaged over those horizons."
-)
 ACCOUNTS_LEFT_OUT = (
     "The actions were averaged over a look-ahead expert and a protocol. The `observer` and `biased` accounts "
     "were left out, since they cannot be scored on sampled paths."
@@ -42,7 +37,7 @@ def refusal(method: Method) -> InputError | None:
     if method.likelihood == "paper":
         return InputError("the paper likelihood needs the exact engine's filter")
     pinned = method.account.values() if isinstance(method.account, dict) else [method.account]
-    for account in set(pinned) - {None, *ON_PATHS}:
+    for account in set(pinned) - {None, *OF_LOOK_AHEAD}:
         return InputError(f"the account {account!r} needs the exact engine")
     return None
 
@@ -163,5 +158,5 @@ class AccountSampler:
         ]
         attribution = Attribution([log(part)[:, None] for part in parts], 0.0, None, np.array(modes))
         tables = experimenter_tables(attribution, groups, self.names, self._job.method, lambda _: [])
-        tables["accounts"] = [row for row in tables["accounts"] if row["account"] in ON_PATHS]
+        tables["accounts"] = [row for row in tables["accounts"] if row["account"] in OF_LOOK_AHEAD]
         return tables

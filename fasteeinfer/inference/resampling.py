@@ -7,8 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.core.scores import normalised_posterior
+from fasteeinfer.core.posterior import Posterior, guarded_posterior
 from fasteeinfer.core.space import Settings
 from fasteeinfer.utils.logspace import Floats, shares
 
@@ -59,10 +58,11 @@ def _classes(result: Posterior) -> tuple[NDArray[np.int64], Floats]:
     if result.scores is not None:
         classes = np.arange(space.size)
         class_of = np.nan_to_num(space.per_candidate(classes.astype(float))).astype(np.int64)
-        posterior = normalised_posterior(result.scores[0], space.log_prior())
+        posterior = guarded_posterior(result.problem, result.job.method, result.scores)
         return classes, np.asarray(np.bincount(class_of, posterior, space.size), float)
     if "classes" in summary.draws:
         return summary.draws["classes"], shares(summary.draws["log_weights"])[0]
-    ranked = summary.by_posterior  # all that a search of format 1 kept
+    ranked = summary.by_posterior  # all that a screened search keeps
     classes, firsts = np.unique(space.classes_of(ranked.settings), return_index=True)
-    return classes, shares(ranked.log_likelihood[firsts] + space.log_mass_of(classes))[0]
+    per_prior = ranked.log_posterior[firsts] - result.problem.log_prior(ranked.settings[firsts])
+    return classes, shares(per_prior + space.log_mass_of(classes))[0]

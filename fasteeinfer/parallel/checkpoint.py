@@ -20,6 +20,7 @@ VERSION = "fasteeinfer version"
 WHEREABOUTS = ("name", "folder", "read_from", "data", "source", "lines", "line_word", "notes")
 USUAL_TIMING = (("inertia", 0), ("substeps", 1))
 OPEN_TIMINGS = "timings"  # a digest that files of format 1 lack: they knew only the paper's
+ENGINE = "engines"  # one that files of release 0.2.0 lack: they count as naming none
 Filename = str | os.PathLike[str]
 
 
@@ -147,7 +148,8 @@ class Checkpoint:
                 for part, state in content["states"].items()
             }
             shard, waiting = Shard.of(content["shard"]), set(content["waiting"])
-            checkpoint = cls(plan, dict(content["asked"]), shard, states, waiting, "checksum" in content)
+            asked = digests({ENGINE: None}) | content["asked"]
+            checkpoint = cls(plan, asked, shard, states, waiting, "checksum" in content)
             if not (
                 0 <= checkpoint.progress <= 1
                 and all(part in checkpoint.parts for part in {*states, *waiting})

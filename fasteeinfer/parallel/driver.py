@@ -68,7 +68,7 @@ def carry_out(
         while parts := checkpoint.due():
             _run(parts, checkpoint, submit, keep, tick)
     return (
-        checkpoint if execution.shard is not None else checkpoint.work.conclude(checkpoint.ordered(), threads)
+        checkpoint if execution.shard is not None else checkpoint.plan.conclude(checkpoint.ordered(), threads)
     )
 
 

@@ -51,7 +51,7 @@ def merge_shards(shards: Iterable[Filename], kinds: Iterable[type[Portable]], th
             unverified.append(str(path))
     _require_all(owners, first.shard.total)
     try:
-        return first.work.conclude([states[part] for part in sorted(states)], thread_count(threads))
+        return first.plan.conclude([states[part] for part in sorted(states)], thread_count(threads))
     except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
         if not unverified or isinstance(error, InputError):
             raise

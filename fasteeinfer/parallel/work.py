@@ -1,7 +1,7 @@
 """Work whose plan can be stored, and so resumed, split into shards or sent to other nodes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, ClassVar, Self
 
@@ -15,6 +15,9 @@ class Portable(ABC):
     @abstractmethod
     def inputs(self) -> dict[str, Any]:
         """What the answer depends on, as far as the plan holds it, under the names that messages use."""
+
+    def conclude(self, states: Sequence[Any], threads: int) -> Any:
+        return self.work.conclude(states, threads)
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]: ...

@@ -57,7 +57,6 @@ def neighbourhood(result: Posterior, least: float = LEAST, most: int = MOST) -> 
     """The components to draw, in their order round the ring; and the edges, the likeliest last."""
     components, description = result.problem.components, result.problem.description
     description.require_network()
-    _ = result.measured_log_marginals  # to mark the edges that rest on the actions alone
     every = description.given_edges(result.summary.log_marginals) + inferred_edges(result)
     given = [edge for edge in every if edge.probability is None]
     inferred = sorted(

@@ -93,7 +93,7 @@ def _first_place(result: Posterior) -> str:
 
 
 def splits_evidence(result: Posterior) -> bool:
-    return result.likelihood != "conventional" and result.summary.measured_log_marginals is not None
+    return result.likelihood != "conventional"
 
 
 def unknowns(result: Posterior) -> Iterator[Block]:

@@ -47,7 +47,6 @@ def summary(result: Posterior) -> list[Section]:
 def full_report(result: Posterior) -> list[Section]:
     from fasteeinfer.report import caveats, interventions, pictures
 
-    _ = result.measured_log_marginals  # so that the evidence can be split
     uses: Writers = {
         "What to expect": pictures.prediction,
         "Where the network ends up": interventions.attractors,

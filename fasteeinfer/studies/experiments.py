@@ -66,7 +66,9 @@ class Effort:
             method, pieces = Method(likelihood), []
             for some in batches(cache, drawn, method, steps):
                 log_posteriors, confidence = _peaks(staged_scorer(cache, drawn[some], method, steps))
-                outcomes = metrics.metrics(log_posteriors, [problem.truth] * len(log_posteriors))
+                outcomes = metrics.metrics(
+                    log_posteriors[None], [problem.truth] * len(log_posteriors), method
+                )
                 pieces.append((confidence, log_posteriors, *outcomes[:2]))
             names = "confidence", "peaks", *METRICS[:2]
             found[likelihood] = dict(zip(names, map(np.concatenate, zip(*pieces, strict=True)), strict=True))

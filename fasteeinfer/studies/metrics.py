@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fasteeinfer.core.method import Method
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import ties_with
+from fasteeinfer.core.posterior import guarded_posterior, ties_with
 from fasteeinfer.inference.exhaustive import MOST_KEPT
 from fasteeinfer.utils.errors import TooLargeError
-from fasteeinfer.utils.logspace import Floats, shares
+from fasteeinfer.utils.logspace import Floats, log, shares
 
 METRICS = ("true_rate", "error", "max_posterior", "coverage", "dynamics_rate", "impossible")
 CREDIBLE = 0.9
@@ -30,11 +31,13 @@ class Metrics:
         self._log_prior = space.log_prior()
         self._class_of = np.nan_to_num(space.per_candidate(np.arange(float(space.size)))).astype(np.intp)
 
-    def metrics(self, by_class: Floats, truths: Sequence[tuple[int, ...]]) -> Floats:
-        """[metric, run, stage], from log-likelihoods [run, stage, class]."""
+    def metrics(self, by_class: Floats, truths: Sequence[tuple[int, ...]], method: Method) -> Floats:
+        """[metric, run, stage], from scores [log-likelihood or transition term, run, stage, class]."""
         distances = {truth: self.problem.distances(truth) for truth in set(truths)}
         indices = np.array([self.problem.position(truth) for truth in truths])
-        log_posteriors = by_class.take(self._class_of, 2) + self._log_prior
+        log_posteriors = by_class[0].take(self._class_of, 2) + self._log_prior
+        if method.doubt:
+            log_posteriors = log(guarded_posterior(self.problem, method, by_class.take(self._class_of, 3)))
         impossible = log_posteriors.max(2) == -np.inf
         log_posteriors[impossible] = self._log_prior  # nothing was learnt
         posterior = shares(log_posteriors, 2)[0]

@@ -183,10 +183,10 @@ class StudyPlan:
         for index, some in enumerate(together):
             ticks = part_of(tick, index, len(together))
             if name == "constrained":
-                scores = score_constrained(cache, data[some], self.steps, ticks)
+                scores = score_constrained(cache, data[some], self.steps, ticks)[None]
             else:
-                scores = score_runs(cache, data[some], analysis.method, self.steps, ticks)[0]
-            outcomes.append(metrics.metrics(scores, truths[some]))
+                scores = score_runs(cache, data[some], analysis.method, self.steps, ticks)
+            outcomes.append(metrics.metrics(scores, truths[some], analysis.method))
         return np.concatenate(outcomes, 1)
 
     def conclude(self, results: Sequence[Mapping[str, Any]]) -> "pd.DataFrame":

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 
 import grimp
@@ -15,6 +16,7 @@ from scipy.sparse.csgraph import connected_components
 import fasteeinfer as fe
 from fasteeinfer.api import registry
 from fasteeinfer.api.packing import pack_problem, unpack_problem
+from fasteeinfer.api.planner import plan_search
 from fasteeinfer.core.job import Job, Request, SamplingOptions
 from fasteeinfer.core.method import Method
 from fasteeinfer.io.stored import store
@@ -123,7 +125,7 @@ def test_a_search_goes_on_the_same_from_a_stored_plan_and_state_on_other_threads
     request = Request(Job(problem, data, Method.of(problem)), 1, case[2], sampling, spread=True)
     assert engine.refusal(request) is None
     assert 0 < engine.cost(request).seconds < 60
-    search = engine.plan(request)
+    search = plan_search(replace(request, engine=case[0]))
     twin, first = (
         engine.restore(search.job, search.name, stored(search.options())),
         search.advance(0, None, 1),

@@ -69,11 +69,6 @@ def is_hurried(request: Request) -> bool:
     return request.budget.seconds < UNHURRIED
 
 
-def as_given(job: Job, why: str) -> Job:
-    """With its actions taken as given."""
-    return replace(job.conventional(), notes=(*job.notes, why))
-
-
 def is_small(job: Job, hurried: bool = False) -> bool:
     """Whether scoring every class is plainly the right choice."""
     problem, data = job.problem, job.data

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.draws import Draw
 from fasteeinfer.core.estimators import Controller, Planner, StateEstimator
-from fasteeinfer.core.job import Cost, Job, Request, SamplingOptions
+from fasteeinfer.core.job import Cost, ExpertTooCostly, Job, Request, SamplingOptions
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Engine, Likelihood, Search
@@ -32,11 +32,7 @@ from fasteeinfer.utils.records import as_tables, from_tables
 from fasteeinfer.utils.resources import thread_count
 
 UNSOLVABLE = 300.0  # estimated seconds that an expert under an inferred timing may cost
-CANNOT_PLAN = (
-    "The actions were taken as given: solving the expert's problem under the timing that the data ask for "
-    "would take too long. To insist, state that timing."
-)
-QUICK = 10.0  # estimated seconds: a conventional search this short can wait until it is asked for
+CANNOT_PLAN = "solving the expert's problem under the timing that the data ask for would take too long"
 EXPLAINED_ROWS = 30, 5_000  # the least and the most
 EXPLAINED_WORK = 1 << 25  # rows x hidden states
 
@@ -45,12 +41,13 @@ class ExactEngine(Engine):
     """`solved` is a `Solution`'s cache, which serves its problem without solving again."""
 
     name = "exact"
+    solves_expert = True
 
     def __init__(self, solved: ModelCache | None = None) -> None:
         self._solved = solved
 
     def cache(self, problem: Model, threads: int | None) -> ModelCache:
-        if self._solved is None or self._solved.problem is not problem:
+        if self._solved is None or not _is_same(self._solved.problem, problem):
             return ModelCache(problem, threads)
         cache = copy(self._solved)
         cache.threads = cache.threads if threads is None else thread_count(threads)
@@ -115,9 +112,7 @@ class ExactEngine(Engine):
 
     def _estimated(self, request: Request, tick: Tick) -> Job:
         job = request.job
-        solved = self._solved is not None and self._solved.problem is job.problem
-        is_papers = solved or job.method.is_literal
-        infers_timing = bool(job.problem.open_timings) and not is_papers
+        infers_timing = bool(job.problem.open_timings) and not job.method.is_literal
         if job.problem.complete and not infers_timing:
             return job
         from fasteeinfer.engines.exact.estimation import estimate
@@ -129,7 +124,7 @@ class ExactEngine(Engine):
         if request.search == "exhaustive":
             exhaustive.check_size(given.problem)
         if (job := self._estimated(request, part_of(tick, 0, 3))) is not given:
-            request = replace(request, job=job)
+            request = request.with_job(job)
         if request.sampling.seconds is not None:
             from fasteeinfer.engines.exact.within_budget import plan_within
 
@@ -140,17 +135,16 @@ class ExactEngine(Engine):
             and job.method.likelihood == "robust"
             and self.cost(replace(request, threads=1)).seconds > UNSOLVABLE
         ):
-            request = replace(request, job=cost.as_given(job, CANNOT_PLAN))
+            raise ExpertTooCostly(job, CANNOT_PLAN)
         return self._plan_search(request, tick)
 
     def _plan_search(self, request: Request, tick: Tick) -> Search[Any]:
-        job, search, notes, quick = request.job, request.search, [], False
+        job, search, notes = request.job, request.search, []
         small = search != "sample" and cost.is_small(job)
-        if search != "sample" and not small:
-            estimate = cost.estimate(self, replace(request, threads=1))
-            quick = estimate.exhaustive_seconds < QUICK and not request.spread
-            if search == "auto":
-                search, notes = estimate.cost.search, [estimate.cost.reason]
+        if search == "auto" and not small:
+            estimate = self.cost(replace(request, threads=1))
+            search = estimate.search
+            notes.append(estimate.reason)
         job, scan = choose_beliefs(self, job, request.threads, part_of(tick, 1, 3))
         job = replace(job, notes=(*job.notes, *notes)) if notes else job
         if search == "sample":
@@ -165,7 +159,7 @@ class ExactEngine(Engine):
         is_long = job.screened and scan is None and not cost.is_screened_whole(job)
         if is_long or (streams and job.method.likelihood != "conventional"):
             options |= plan_pruning(self.likelihood(job, request.threads), part_of(tick, 2, 3))
-        return self.restore(job, "exhaustive", {"measure": streams or not (quick or job.screened), **options})
+        return self.restore(job, "exhaustive", {"measure": streams or not job.screened, **options})
 
     def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
         made: Search[Any]
@@ -178,8 +172,13 @@ class ExactEngine(Engine):
             from fasteeinfer.inference.sampling.sampler import Sampler
 
             plan = cost.sampling_plan(self, job, options.get("seconds"))
-            if plan.scored != plan.names:  # its hidden paths follow one timing
-                job = replace(job, timings=None)
             made = Sampler(self, job, plan, SamplingOptions(**options))
         made.wide |= job.problem.n_states >= cost.WIDE_STATES
         return made
+
+
+def _is_same(solved: Model, problem: Model) -> bool:
+    """A timing that is left out was solved as the paper's."""
+    if solved is problem or not solved.open_timings:
+        return solved is problem
+    return solved.with_usual_timing().to_dict() == problem.to_dict()

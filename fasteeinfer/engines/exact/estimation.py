@@ -16,36 +16,27 @@ from fasteeinfer.engines.exact.timing_choice import TimedFit, TimingChoice
 from fasteeinfer.engines.exact.timing_screen import Option
 from fasteeinfer.measurement.base import Measurement
 from fasteeinfer.models.boolean.model import BooleanModel
-from fasteeinfer.utils.errors import DeclinedError
 from fasteeinfer.utils.logspace import log_sum
 from fasteeinfer.utils.progress import Tick, part_of, silent
 
 BUDGET_SHARE, GRACE = 0.3, 0.3  # of a time budget, and seconds more
-NEEDS_INERTIA = (
-    "the data ask for inertia, which the exact engine cannot afford here: "
-    'use engine="paths", allow more `seconds`, or state the timing'
-)
 
 
 def estimate(engine: Engine, request: Request, infers_timing: bool, tick: Tick = silent) -> Job:
     """The job with everything filled in, and notes that say what was."""
-    job, notes = request.job, []
+    job = request.job
     fitter = Fitter(engine, job, request.threads, request.budget.share(BUDGET_SHARE, GRACE))
     options = [Option(network, math.log(prior)) for network, prior in fitter.given.open_timings]
     usual = options[0] if options else Option({}, 0.0)
     kept = [TimedFit(fitter.first_fit(usual.network, part_of(tick, 0, 2)), usual)]
     if infers_timing:
-        choice = TimingChoice(fitter, options)
-        kept = choice.likely(kept[0].fit, part_of(tick, 1, 2)) or kept
-        if choice.too_costly and request.search != "exhaustive":
-            raise DeclinedError(f"{job.problem.name}: {NEEDS_INERTIA}")
-        notes += [f"Beware: {NEEDS_INERTIA}."] if choice.too_costly else []
+        kept = TimingChoice(fitter, options).likely(kept[0].fit, part_of(tick, 1, 2)) or kept
     networks = [dict(each.option.network) for each in kept]
     for network, each in zip(networks, kept, strict=True):
         if fitter.fits_noise:
             network["noise"] = each.fit.problem.noise_levels[0]
     problem = fitter.given.with_parameters(networks[0], kept[0].fit.problem.observation)
-    job = replace(job, problem=problem, notes=(*job.notes, *_notes(fitter, problem), *notes))
+    job = replace(job, problem=problem, notes=(*job.notes, *_notes(fitter, problem)))
     if len(kept) == 1:
         return job
     log_prior = np.array([each.option.log_prior for each in kept])

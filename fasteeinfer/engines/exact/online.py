@@ -13,7 +13,7 @@ from fasteeinfer.core.job import Job
 from fasteeinfer.core.method import Method, Pinned
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.core.scores import Scores, normalised_posterior
+from fasteeinfer.core.scores import Scores
 from fasteeinfer.engines.exact.engine import ExactEngine
 from fasteeinfer.engines.exact.filtering import Filters
 from fasteeinfer.engines.exact.scorer import Scorer
@@ -190,15 +190,10 @@ class OnlineFilter:
             scorer, ScoreAccumulator(classes, scores.log_likelihood, scores.transition, scores.attribution)
         )
 
-    @property
-    def log_likelihood(self) -> Floats:
-        """One for each candidate, in candidate order."""
-        return self._cache.problem.space.per_candidate(self._scores(False)[1].log_likelihood)
-
-    @property
-    def posterior(self) -> Floats:
-        """One for each candidate, in candidate order; all 0 if the data are impossible."""
-        return normalised_posterior(self.log_likelihood, self._cache.problem.space.log_prior())
+    def running_scores(self) -> Floats:
+        """[log-likelihood or transition term, candidate]."""
+        scores = self._scores(False)[1]
+        return self._cache.problem.space.per_candidate(np.array([scores.log_likelihood, scores.transition]))
 
     def __repr__(self) -> str:
         what = f"{self._method.likelihood} inference on {self._cache.problem.name}"

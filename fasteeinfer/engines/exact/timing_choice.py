@@ -7,9 +7,10 @@ from fasteeinfer.engines.exact.fitter import Fit, Fitter
 from fasteeinfer.engines.exact.timing_screen import Option, screen
 from fasteeinfer.models.boolean.dynamics import USUAL_NOISE
 from fasteeinfer.models.boolean.model import BooleanModel
+from fasteeinfer.utils.errors import DeclinedError
 from fasteeinfer.utils.progress import Tick, part_of
 
-PLAINLY, WORTH_FITTING, WORTH_WEIGHING, WORTH_KEEPING = 3.0, -1.0, -8.0, -3.5  # a timing's log-odds
+WORTH_FITTING, WORTH_WEIGHING, WORTH_KEEPING = -1.0, -8.0, -3.5  # a timing's log-odds
 MOST_TIMINGS = 4
 SLOWEST_SCREENED = 0.6  # at first: data that ask for more inertia also prefer this much to none
 SLOW = 0.4  # an inertia to try where the best models could be imitating one
@@ -26,7 +27,6 @@ class TimingChoice:
     def __init__(self, fitter: Fitter, options: list[Option]) -> None:
         """The first option is the paper's timing."""
         self._fitter, self._options = fitter, options
-        self.too_costly = False  # the data plainly ask for a timing that could not be fitted
 
     def likely(self, usual: Fit, tick: Tick) -> list[TimedFit]:
         """The best first; none if the data ask for no other timing than `usual` was fitted under."""
@@ -36,9 +36,7 @@ class TimingChoice:
         fitter.afford(self._under(usual, max(trials, key=lambda trial: trial.network["inertia"])))
         tried = [self._weighed(usual, self._options[0])]
         for done, trial in enumerate(trials):
-            is_asked_for = trial in others[:1]
-            if not is_asked_for and fitter.budget.left < fitter.budget.seconds / 2:
-                break
+            self._require_affordable(usual, trial)
             fit = fitter.fit(self._under(usual, trial), part_of(tick, done, len(trials)), usual.leaders)
             tried.append(self._weighed(fit, trial))
         best = max(tried, key=lambda each: each.log_posterior)
@@ -47,7 +45,8 @@ class TimingChoice:
         level = max([0.0, *(other.log_odds for other in others)]) + WORTH_WEIGHING
         for other in others[:MOST_TIMINGS]:
             is_new = all(other.network != each.option.network for each in tried)
-            if is_new and other.log_odds > level and self._is_affordable(best.fit, other):
+            if is_new and other.log_odds > level:
+                self._require_affordable(best.fit, other)
                 fit = fitter.fit_noise(self._under(best.fit, other), best.fit.leaders)
                 tried.append(self._weighed(fit, other))
         if all(each.log_posterior < tried[0].log_posterior + WORTH_FITTING for each in tried[1:]):
@@ -70,10 +69,8 @@ class TimingChoice:
             trials += [option for option in rest if not option.network["inertia"]]
         if is_open and not any(trial.network["inertia"] for trial in trials):
             trials += [option for option in rest if option.network["inertia"] == SLOW]
-        self.too_costly = (
-            bool(others) and others[0].log_odds > PLAINLY and not self._is_affordable(usual, others[0])
-        )
-        trials = [trial for trial in trials if self._is_affordable(usual, trial)]
+        for trial in trials:
+            self._require_affordable(usual, trial)
         return [
             trial for index, trial in enumerate(trials) if not index or trial.network != trials[0].network
         ]
@@ -84,10 +81,14 @@ class TimingChoice:
         options = [option for option in options if option.network["inertia"] <= slowest]
         return screen(fit.problem, fit.leaders, options, fitter.ranking_particles, fitter.fits_noise)
 
-    def _is_affordable(self, fit: Fit, option: Option) -> bool:
-        if option.network["inertia"] and len(fit.problem.components) > MAX_INERT:
-            return False
-        return self._fitter.can_afford(self._under(fit, option))
+    def _require_affordable(self, fit: Fit, option: Option) -> None:
+        """To pass over a timing that the data allow would be to assume it away."""
+        is_too_wide = option.network["inertia"] and len(fit.problem.components) > MAX_INERT
+        if is_too_wide or not self._fitter.can_afford(self._under(fit, option)):
+            raise DeclinedError(
+                f"{fit.problem.name}: the data allow a timing that the exact engine cannot afford here: "
+                'use engine="paths", allow more `seconds`, or state the timing'
+            )
 
     def _under(self, fit: Fit, option: Option) -> BooleanModel:
         network = {**option.network, "noise": option.noise} if self._fitter.fits_noise else option.network

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from fasteeinfer.core.job import Job, Request
+from fasteeinfer.core.job import ExpertTooCostly, Job, Request
 from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.core.scores import Scan
 from fasteeinfer.engines.exact import cost
@@ -12,7 +12,7 @@ from fasteeinfer.inference.belief_choice import choose_beliefs, with_beliefs
 from fasteeinfer.inference.exhaustive import Exhaustive, RangeState, streams
 from fasteeinfer.inference.sampling.plan import CHAINS
 from fasteeinfer.utils.budget import OutOfTime
-from fasteeinfer.utils.errors import DeclinedError, TooLargeError
+from fasteeinfer.utils.errors import DeclinedError
 from fasteeinfer.utils.formatting import duration
 from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.records import as_tables
@@ -22,14 +22,14 @@ GRACE = 0.3  # seconds that any budget may be overrun by, for each of preparing 
 EXHAUSTIVE_SHARE, ROBUST_SHARE, BELIEFS_SHARE = 0.85, 0.6, 0.1
 USUAL_GAIN = 2  # how much quicker a search may be than its estimate
 LEAST_ITERATIONS, USEFUL_ITERATIONS = 2, 30  # of each chain
-NO_TIME = "The actions were taken as given: the `seconds` allowed were too few to model the experimenter."
+NO_TIME = "the `seconds` allowed were too few to model the experimenter"
 
 
 class _Finished(Exhaustive):
     """A search of one part, which has been made already."""
 
     def __init__(self, engine: Engine, job: Job, scan: Scan | None, threads: int, tick: Tick) -> None:
-        super().__init__(engine, job, measure=False, scan=scan)
+        super().__init__(engine, job, measure=not job.screened, scan=scan)
         self._state = super().advance(0, None, threads, tick)
 
     def advance(self, part: int, state: RangeState | None, threads: int, tick: Tick = silent) -> RangeState:
@@ -37,7 +37,7 @@ class _Finished(Exhaustive):
 
 
 def plan_within(engine: Engine, request: Request, tick: Tick) -> Search[Any]:
-    """Exhaustive if that fits, or else sampled; and failing both, without the account of the experimenter."""
+    """Exhaustive if that fits, or else sampled."""
     job, budget = request.job, request.budget
     estimate = cost.estimate(engine, replace(request, threads=1))
     if request.search == "auto" and not streams(job.problem):
@@ -49,10 +49,9 @@ def plan_within(engine: Engine, request: Request, tick: Tick) -> Search[Any]:
         estimate.candidate_seconds
     )
     if job.method.likelihood == "robust" and USEFUL_ITERATIONS * each > budget.left + GRACE:
-        return plan_within(engine, replace(request, job=cost.as_given(job, NO_TIME)), tick)
+        raise ExpertTooCostly(job, NO_TIME)
     if LEAST_ITERATIONS * each > 2 * (budget.seconds + GRACE):
-        refusal = DeclinedError if job.method.likelihood == "conventional" else TooLargeError
-        raise refusal(
+        raise DeclinedError(
             f"{job.problem.name}: the shortest search would take {duration(LEAST_ITERATIONS * each)}: "
             "allow more `seconds`"
         )

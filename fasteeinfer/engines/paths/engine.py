@@ -9,8 +9,7 @@ from numpy.random import Generator
 
 from fasteeinfer.core.draws import Draw
 from fasteeinfer.core.estimators import StateEstimator
-from fasteeinfer.core.job import Cost, Job, Request, SamplingOptions
-from fasteeinfer.core.lookahead import looking_ahead
+from fasteeinfer.core.job import Cost, ExpertTooCostly, Job, Request, SamplingOptions
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.core.space import Settings
@@ -61,7 +60,7 @@ class PathEngine(Engine):
     def is_plainly_best(self, request: Request) -> bool:
         problem = request.job.problem
         many = problem.n_states >= MANY_STATES and problem.n_states * problem.n_candidates >= MANY_SCORES
-        return many and not _wants_optimal_expert(request.job)
+        return many and not request.job.wants_optimal_expert
 
     def cost(self, request: Request) -> Cost:
         job, problem = request.job, require_network(request.job.problem)
@@ -72,14 +71,13 @@ class PathEngine(Engine):
             for sweeps in (pace.warm_up + trace.stretch_end(pace.shortest), pace.last)
         )
         needed = memory(len(problem.components), len(job.data) * problem.substeps) * len(pace.names) * at_once
-        worth = WORTH_OPTIMAL if _wants_optimal_expert(job) else WORTH_EXACT
+        worth = WORTH_OPTIMAL if job.wants_optimal_expert else WORTH_EXACT
         return Cost("sample", least, most, BASE_BYTES + needed, REASON, max(worth, 2 * least))
 
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:
         job, notes = request.job, [REASON]
         if why := _unaffordable(request):
-            job = job.conventional()
-            notes.append(f"The actions were taken as given, since {why}.")
+            raise ExpertTooCostly(job, why)
         given = require_network(job.problem)
         problem, chances, levels = pilot(
             given, job, timing_prior(given, job.method), request.threads, request.budget, tick
@@ -88,11 +86,6 @@ class PathEngine(Engine):
             notes.append("The measurement parameters that were left out are the means of those sampled.")
         if len({timing.substeps for timing in chances}) > 1:
             notes.append("The odds between numbers of substeps come from an approximate filter.")
-        if _wants_optimal_expert(job):
-            problem = looking_ahead(problem)
-            notes.append(lookahead.LOOKS_AHEAD)
-        if job.method.likelihood == "robust" and not isinstance(job.method.account, str):
-            notes.append(lookahead.ACCOUNTS_LEFT_OUT)
         job = replace(job, problem=problem, notes=(*job.notes, *notes))
         return PathSearch(self, job, request.sampling, chances, levels).side_by_side(request)
 
@@ -127,8 +120,3 @@ def _unaffordable(request: Request) -> str | None:
     if sweeps * cost.sweep_seconds(job, problem.substeps) > (request.sampling.seconds or math.inf):
         return "following the expert's look ahead would take more `seconds`"
     return None
-
-
-def _wants_optimal_expert(job: Job) -> bool:
-    expert = job.problem.expert
-    return job.method.likelihood != "conventional" and expert is not None and not expert.looks_ahead

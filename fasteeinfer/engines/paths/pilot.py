@@ -23,6 +23,8 @@ from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.models.boolean.rule_arrays import LANES
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.budget import Budget
+from fasteeinfer.utils.errors import DeclinedError
+from fasteeinfer.utils.formatting import duration
 from fasteeinfer.utils.logspace import log_sum, shares
 from fasteeinfer.utils.progress import Tick
 from fasteeinfer.utils.resources import over_ranges
@@ -92,10 +94,14 @@ class Pilot(NamedTuple):
 def pilot(
     given: BooleanModel, job: Job, prior: Mapping[Timing, float], threads: int, budget: Budget, tick: Tick
 ) -> Pilot:
-    data, budget = job.data, budget.share(0.3, 0.3)
+    data = job.data
+    most_seconds = budget.share(0.6, 0.5).left
+    budget = budget.share(0.3, 0.3)
     first, chances = given.with_parameters({}, given.observation.fit(data)), dict(prior)
     if len(prior) > 1:
-        chances = _timing_chances(first, job, prior, threads, min(USUAL_SECONDS, budget.left / 2))
+        chances = _timing_chances(
+            first, job, prior, threads, min(USUAL_SECONDS, budget.left / 2), most_seconds
+        )
     tick(0.5)
     if given.observation.complete:
         return Pilot(first, chances)
@@ -143,12 +149,21 @@ def _gain(problem: BooleanModel, log_evidence: float, flat: BooleanModel, data: 
 
 
 def _timing_chances(
-    problem: BooleanModel, job: Job, prior: Mapping[Timing, float], threads: int, seconds: float
+    problem: BooleanModel,
+    job: Job,
+    prior: Mapping[Timing, float],
+    threads: int,
+    seconds: float,
+    most_seconds: float,
 ) -> dict[Timing, float]:
+    """From as many rows as fit in `seconds`."""
     counts = sorted({timing.substeps for timing in prior})
     per_row = SWEEPS * sum(counts) * walk_seconds(problem, MOST_ROWS) / MOST_ROWS
-    if seconds < FEWEST_ROWS * per_row and seconds < USUAL_SECONDS:  # in a hurry: sample the inertia alone
-        return _normalised({timing: p for timing, p in prior.items() if timing.substeps == counts[0]})
+    if FEWEST_ROWS * per_row > most_seconds:
+        raise DeclinedError(
+            f"{problem.name}: comparing its timings would take {duration(FEWEST_ROWS * per_row)}: "
+            "allow more `seconds`, or state the timing, as with [network] inertia = 0"
+        )
     some = job.data.stretches(int(np.clip(seconds / per_row, FEWEST_ROWS, MOST_ROWS)))[0]
     problem = problem if some is job.data else problem.with_any_start()
     counts = counts[::3] + [count for count in counts if count not in counts[::3]]  # halves of equal work

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fasteeinfer.core.job import Job, SamplingOptions
-from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Summary
+from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Summary, doubt_of, mixed
 from fasteeinfer.core.protocols import Engine
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.paths.chain import PathChain, PathState, PathTarget
@@ -85,7 +85,14 @@ class PathSearch(ChainSearch[PathState]):
         agreements, problem = self.agreements(states), self.problem
         full, measured = (self.log_marginals(each) for each in (agreements[0], agreements[-1]))
         self._refuse_impossible(states)
-        drawn = np.concatenate([trace.draws(state.traces["full"]) for state in states])
+        doubt = doubt_of(self.job, full, measured)
+        full = [mixed(*pair, doubt) for pair in zip(full, measured, strict=True)]
+        drawn, alone = (
+            np.concatenate([trace.draws(state.traces[name]) for state in states])
+            for name in (self.pace.names[0], self.pace.names[-1])
+        )
+        set_aside = thinned(len(drawn), round(doubt * len(drawn)))
+        drawn[set_aside] = alone[set_aside]
         settings, timings = drawn[:, :-2], np.array(self.timings)[drawn[:, -2]]
         noise = self.populations[0].parameters.levels[drawn[:, -1]]
         tables = no_experimenter_tables()
@@ -117,7 +124,15 @@ class PathSearch(ChainSearch[PathState]):
         draws = {"settings": trace.compact(settings[kept]), "noise": noise[kept], "timing": timings[kept]}
         diagnostics = self.diagnostics(states, COUNTED)
         summary = Summary(
-            full, measured, *_leaders(problem, settings), np.nan, tables, None, diagnostics, draws
+            full,
+            measured,
+            *_leaders(problem, settings),
+            np.nan,
+            tables,
+            None,
+            diagnostics,
+            draws,
+            doubt=doubt,
         )
         job = replace(
             self.job, problem=problem.with_parameters(network) if network else problem, notes=tuple(notes)

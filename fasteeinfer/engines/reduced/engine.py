@@ -36,6 +36,7 @@ class ReducedEngine(PathEngine):
     """Draws come from sampled paths, as do hidden states if the whole network is too large to filter."""
 
     name, _exact = "reduced", ExactEngine()
+    solves_expert = True
 
     def refusal(self, request: Request) -> InputError | None:
         job, problem = request.job, request.job.problem
@@ -96,11 +97,13 @@ class ReducedEngine(PathEngine):
             chances = pilot(problem, job, prior, request.threads, request.budget, tick)[1]
             option, chance = likely_options(problem, chances)[0]
             job = replace(job, problem=problem.with_parameters(option))
-            unsure = chance < DECISIVE or self.refusal(replace(request, job=job)) is not None
-            if unsure and request.search != "exhaustive" and request.engine is None:
-                raise DeclinedError(f"{problem.name}: the data leave its timing open")
+            if chance < DECISIVE or self.refusal(replace(request, job=job)) is not None:
+                raise DeclinedError(
+                    f"{problem.name}: a reduced network has one timing, and the data leave it open: "
+                    'state it, or use engine="paths"'
+                )
             stated = ", ".join(f"{key} = {value:g}" for key, value in option.items())
-            note = f"The timing was fixed at its likeliest, {stated}, of probability about {chance:.2f}."
+            note = f"The data settle the timing: {stated}, with probability about {chance:.2f}."
             job = replace(job, notes=(*job.notes, note))
         if (refusal := self.refusal(replace(request, job=job))) is not None:
             raise refusal

@@ -1,7 +1,7 @@
 """Every candidate of every piece, scored exactly; and the posterior that is the product of the pieces'."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -122,6 +122,8 @@ class ReducedSearch(Search[PieceScores]):
         summary = Summary(
             full, measured, first, second, log_evidence, tables, None, diagnostics, self._draws(clusters)
         )
+        measured_evidence = sum(float(log_sum(each.log_prior + each.scores[MEASURED])) for each in clusters)
+        summary = replace(summary, measured_log_evidence=measured_evidence)
         scores = None if exhaustive.streams(problem) else _all_scores(clusters, problem)
         return Posterior(self.job, self.engine, self.name, lambda: summary, scores, threads)
 

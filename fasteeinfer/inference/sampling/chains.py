@@ -16,6 +16,7 @@ from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.records import as_tables
 
 LEAST_SHARE = 0.2  # of a budget that the chains get, however long planning took
+MEASURING_SHARE = 0.25  # of a budget, for a second search where the chains do not weigh the readings alone
 SECONDS_PER_CALL = 0.3  # as estimated, on one core
 
 
@@ -59,6 +60,7 @@ class ChainSearch(Search[S]):
         self.iterations, self.seconds = sampling.iterations, sampling.seconds
         self.parts = int(sampling.chains or CHAINS)
         self.wide = self.seconds is not None  # chains divide a time budget, so fill it only by taking turns
+        self.measures = job.method.likelihood == "conventional" or "measured" in pace.names
         self._at_once = 1
         self._last = pace.last if sampling.open_ended else self.iterations or math.inf
 
@@ -100,7 +102,7 @@ class ChainSearch(Search[S]):
 
     def _seconds_each(self) -> float:
         """Of the time that planning has left."""
-        seconds = self.seconds or math.inf
+        seconds = (self.seconds or math.inf) * (1 if self.measures else 1 - MEASURING_SHARE)
         return max(seconds - self.planning_seconds, LEAST_SHARE * seconds) * self._at_once / self.parts
 
     def _may_stop(self, state: S) -> bool:

@@ -28,7 +28,10 @@ class SamplingPlan:
         self.names = ("full", "measured")[: 1 + acts]
         self.paths = paths if likelihood.problem.n_candidates > FEW_CANDIDATES else None
         # Those that take the exact score. The other follows the hidden paths throughout.
-        self.scored = self.names[: int(acts)] if self.paths and states > MOST_STATES else self.names
+        follows_paths = (
+            self.paths and states > MOST_STATES and likelihood.job.timings is None
+        )  # they have one timing
+        self.scored = self.names[: int(acts)] if follows_paths else self.names
         self.warm_up = 400 if self.paths else 150
         self.handover = 0.0 if not self.paths else 0.25 if self.scored else 1.0  # of the warm-up
 

@@ -155,7 +155,7 @@ def test_an_expert_who_cannot_be_solved_under_the_timing_is_left_out(monkeypatch
     problem = spec.but(inertia=None).problem()
     result = fe.infer(problem, as_data(problem, [spec.run(60, np.random.default_rng(0))]))
     assert result.likelihood == "conventional"
-    assert engine.CANNOT_PLAN in result.notes
+    assert engine.CANNOT_PLAN in " ".join(result.notes)
 
 
 def test_inertia_beyond_the_exact_engine_goes_to_the_hidden_paths(monkeypatch):
@@ -163,4 +163,5 @@ def test_inertia_beyond_the_exact_engine_goes_to_the_hidden_paths(monkeypatch):
     result = fe.infer(OPEN, ring_series(half), iterations=40, chains=2)
     assert result.engine.name == "paths"
     assert timing_rows(result)[0]["inertia"] == 0.6
-    assert any("ask for inertia" in note for note in fe.infer(OPEN, result.data, search="exhaustive").notes)
+    with pytest.raises(fe.TooLargeError, match="state the timing"):
+        fe.infer(OPEN, result.data, search="exhaustive")

@@ -49,7 +49,8 @@ def test_an_experimenter_who_is_too_costly_to_model_is_left_out(clock):
     clock(0.01)
     result = fe.infer(problem, random_data(problem, 300), seconds=1)
     assert result.likelihood == "conventional"
-    assert within_budget.NO_TIME in result.notes
+    assert within_budget.NO_TIME in " ".join(result.notes)
+    assert result.assumptions["accounts"]["status"] == "set aside"
 
 
 def test_chains_share_what_planning_has_left(clock):

@@ -1,0 +1,164 @@
+"""From a request to a search: settle the model, then find an engine that computes it.
+
+Every fallback is here. An engine computes the model that it is handed, or declines. Then another is tried, or
+the actions are set aside. Neither changes what is assumed of the system.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from fasteeinfer.api.dynamics import with_dynamics
+from fasteeinfer.api.registry import ENGINES, engine_named
+from fasteeinfer.core.data import Data
+from fasteeinfer.core.designs import with_settling
+from fasteeinfer.core.job import Cost, ExpertTooCostly, Job, Request
+from fasteeinfer.core.lookahead import HORIZONS, looking_ahead
+from fasteeinfer.core.method import Method
+from fasteeinfer.core.model import Model
+from fasteeinfer.core.protocols import Engine, Search
+from fasteeinfer.models.boolean.model import BooleanModel
+from fasteeinfer.utils.errors import DeclinedError, InputError
+from fasteeinfer.utils.progress import Tick, silent
+from fasteeinfer.utils.resources import thread_count
+from fasteeinfer.utils.validation import one_of
+
+LOOKS_AHEAD = (
+    "The optimal expert cannot be solved here, so the expert was taken to look "
+    f"{HORIZONS[0]} to {HORIZONS[-1]} steps ahead, averaged over those horizons."
+)
+
+
+def settled(request: Request) -> Request:
+    """With what the problem leaves to the data decided, and recorded. No engine or budget has a say."""
+    asked = request.job.problem
+    request = with_dynamics(request)
+    job = request.job
+    problem, notes = job.problem.adapted_to(job.data, job.method.is_literal)
+    job = replace(job, problem=problem, notes=(*job.notes, *notes))
+    return request.with_job(replace(job, assumptions=_of_system(job, asked) | _of_experimenter(job)))
+
+
+def _entry(is_given: bool, value: Any) -> dict[str, Any]:
+    return {"status": "given" if is_given else "inferred", "value": value}
+
+
+def _of_system(job: Job, asked: Model) -> dict[str, Any]:
+    """A value is what the problem states. Estimates are left out, so that two runs can be compared."""
+    problem = job.problem
+    is_graded = problem.kind == "graded"
+    record = {
+        "dynamics": _entry(not asked.leaves_dynamics_open, problem.kind),
+        "timing": _entry(True, None),
+        "noise": _entry(not is_graded, None),
+        "measurement": _entry(not is_graded, problem.observation.to_table() if is_graded else None),
+    }
+    if isinstance(problem, BooleanModel):
+        is_timed = job.method.is_literal or not problem.open_timings
+        timings = [timing._asdict() for timing in problem.timings]
+        options = [{}] if is_timed else [option for option, _ in problem.open_timings]
+        record["timing"] = _entry(is_timed, [timing | option for timing in timings for option in options])
+        record["noise"] = _entry(bool(problem.noise_levels), list(problem.noise_levels))
+        record["measurement"] = _entry(problem.observation.complete, problem.observation.to_table())
+    return record
+
+
+def _of_experimenter(job: Job, horizon_given: bool = True) -> dict[str, Any]:
+    method = job.method
+    expert = job.problem.expert
+    if expert is None or method.likelihood == "conventional":
+        return {"expert": _entry(True, None), "accounts": _entry(True, None)}
+    described = {
+        "policy": expert.policy,
+        "confidence": dict(expert.confidence_by_name) or expert.confidence,
+        "goals": [
+            {"name": goal.name, "discount": goal.discount, "horizon": goal.horizon} for goal in expert.goals
+        ],
+    }
+    people = dict.fromkeys(job.data.experimenters or [""])
+    accounts = {
+        "likelihood": method.likelihood,
+        "open": {name: list(method.accounts(name)) for name in people},
+        "doubt": method.doubt,
+    }
+    return {
+        "expert": _entry(horizon_given and described["confidence"] is not None, described),
+        "accounts": _entry(all(len(method.accounts(name)) == 1 for name in people), accounts),
+    }
+
+
+def choose_engine(request: Request, declined: Mapping[str, InputError] = {}) -> Engine:
+    """The first that is plainly best, or else the one that should be quickest."""
+    names = [name for name, (_, kinds) in ENGINES.items() if request.job.problem.kind in kinds]
+    if request.engine is not None:
+        one_of(request.engine, tuple(names), "engine")
+        names = [request.engine]
+    able = []
+    refusals = list(declined.values())
+    for engine in (engine_named(name) for name in names if name not in declined):
+        if (refusal := engine.refusal(request)) is not None:
+            refusals.append(refusal)
+        elif engine.is_plainly_best(request):
+            return engine
+        else:
+            able.append(engine)
+    if not able:
+        raise refusals[0]
+    if len(able) == 1:
+        return able[0]
+    costs = [engine.cost(replace(request, threads=1)) for engine in able]  # the same on every machine
+    seconds = [max(cost.seconds, cost.yields_within) for cost in costs]
+    return able[seconds.index(min(seconds))]
+
+
+def plan_search(request: Request, solved: Engine | None = None, tick: Tick = silent) -> Search[Any]:
+    """A `solved` engine has done the expert's planning already, so it is asked first."""
+    request = settled(request)
+    declined: dict[str, InputError] = {}
+    engine = solved if request.engine in (None, "exact") and request.job.problem.kind != "graded" else None
+    while True:
+        engine = engine or choose_engine(request, declined)
+        try:
+            return _plan_on(engine, _with_horizon(engine, request), tick)
+        except DeclinedError as error:
+            declined[engine.name] = error
+            engine = None
+
+
+def _with_horizon(engine: Engine, request: Request) -> Request:
+    """An expert with no horizon is the optimal one wherever that can be solved, however few the `seconds`."""
+    job = request.job
+    if engine.solves_expert or not job.wants_optimal_expert:
+        return request
+    unhurried = replace(request, sampling=replace(request.sampling, seconds=None))
+    if request.sampling.seconds and choose_engine(unhurried).solves_expert:
+        if job.method.is_literal:
+            raise DeclinedError(f"{job.problem.name}: solving for the optimal expert needs more `seconds`")
+        return request.with_job(job.as_given("the `seconds` allowed were too few to solve for the expert"))
+    problem = looking_ahead(job.problem)
+    method = Method.of(problem, job.method.likelihood, job.method.account)
+    job = replace(job, problem=problem, method=method, notes=(*job.notes, LOOKS_AHEAD))
+    return request.with_job(replace(job, assumptions=job.assumptions | _of_experimenter(job, False)))
+
+
+def _plan_on(engine: Engine, request: Request, tick: Tick) -> Search[Any]:
+    try:
+        return engine.plan(request, tick)
+    except ExpertTooCostly as error:
+        if request.job.method.is_literal:
+            raise
+        return engine.plan(request.with_job(error.job.as_given(error.why)), tick)
+
+
+def estimate_cost(
+    problem: Model,
+    data: Data,
+    likelihood: str | None = None,
+    threads: int | None = None,
+    is_blank: bool = False,
+) -> tuple[Request, Cost]:
+    """What `infer` should take. Data that are blank give only their shape, so nothing is adapted to them."""
+    job = Job(problem, with_settling(problem, data), Method.of(problem, likelihood))
+    request = Request(job, thread_count(threads))
+    request = request if is_blank else settled(request)
+    return request, choose_engine(request).cost(request)
