@@ -7,6 +7,7 @@ import numpy as np
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.designs import with_settling
 from fasteeinfer.core.job import Request
+from fasteeinfer.models.boolean.drivers import held_rows
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.utils.errors import InputError
 
@@ -46,4 +47,8 @@ def _why_graded(problem: BooleanModel, data: Data) -> str | None:
         return "some times were sampled more than once"
     if not data.evenly_spaced:
         return "the times are uneven"
-    return reason_for_levels(problem.observation, data)
+    imposed = np.transpose([held_rows(problem, data, index) for index in range(len(problem.components))])
+    imposed[:, list(problem.inputs)] = True  # these have two levels in either kind of network
+    return reason_for_levels(
+        problem.observation, replace(data, values=np.where(imposed, np.nan, data.values))
+    )

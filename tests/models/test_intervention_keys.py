@@ -62,6 +62,27 @@ def test_snapshots_are_boolean_if_they_fall_into_two_levels(gap, kind):
     assert (len(job.data) == 60) == (kind == "graded")  # only a Boolean network is run in
 
 
+@pytest.mark.parametrize("kind", ["boolean", "graded"])
+def test_short_series_get_the_right_dynamics(kind):
+    """A ring of four, in three series of twelve rows. A dose that is off or on must not sway the choice."""
+    rng = np.random.default_rng(0)
+    problem = fe.Problem(network=OPEN | {"components": ["dose", *"ABCD"]})
+    right = 0
+    for _ in range(20):
+        levels = rng.normal(size=(12, 3, 4))
+        for row in range(11):
+            pull = np.roll(levels[row], 1, axis=1)
+            if kind == "graded":
+                levels[row + 1] += 0.4 * levels[row] + 0.4 * pull
+            else:
+                levels[row + 1] = np.sign(pull + 0.5 * levels[row + 1])
+        levels = (levels if kind == "graded" else np.sign(levels)) + rng.normal(0, 0.5, levels.shape)
+        table = dict(zip("ABCD", levels.T.reshape(4, -1), strict=True))
+        table |= {"dose": rng.integers(2, size=36), "time": np.tile(range(12), 3)}
+        right += chosen(problem, table).problem.kind == kind
+    assert right >= 18
+
+
 def test_a_dose_between_off_and_on_leaves_only_graded_dynamics():
     problem = fe.Problem(network=OPEN | {"initial": {"dose": 7}}, data={"unmeasured": ["dose"]})
     job = chosen(problem, {"time": range(8), "A": [0, 5] * 4, "B": [5, 0] * 4})

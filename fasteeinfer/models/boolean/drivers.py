@@ -76,7 +76,7 @@ def driver_roles(
             roles.changing = {problem.components[index]: rate for index in inputs}
     settled = {*table.get("prevalence", ()), *table.get("silent", ())}
     for index in sorted(problem.drivers + problem.ruleless):
-        name, free = problem.components[index], ~_held(problem, data, index)
+        name, free = problem.components[index], ~held_rows(problem, data, index)
         shown = seen[:, index] & free
         if name in settled:
             continue
@@ -108,7 +108,7 @@ def driver_roles(
     return roles
 
 
-def _held(problem: NetworkDefinition, data: Data, index: int) -> NDArray[np.bool_]:
+def held_rows(problem: NetworkDefinition, data: Data, index: int) -> NDArray[np.bool_]:
     """[row]: whether a condition, or the action before it, sets this component."""
     holding = [number for number, action in enumerate(problem.actions) if index in action.holds]
     held = np.roll(np.isin(data.actions, holding) & data.followed(), 1)
@@ -147,5 +147,5 @@ def _fresh(problem: NetworkDefinition, data: Data, indices: list[int]) -> NDArra
             number for number, action in enumerate(problem.actions) if index in (*action.flip, *action.holds)
         ]
         is_set = np.isin(data.actions, [*setting, UNRECORDED] if setting else [])
-        fresh.append(np.roll(is_set | ~data.followed(), 1) | _held(problem, data, index))
+        fresh.append(np.roll(is_set | ~data.followed(), 1) | held_rows(problem, data, index))
     return np.array(fresh)
