@@ -41,18 +41,18 @@ def init(data: str, out: Path | None, layout: str | None, lines: tuple[str, ...]
     import tomllib
 
     from fasteeinfer import Problem
-    from fasteeinfer.io.tables.starter import starter_problem
+    from fasteeinfer.io.tables.draft import Draft
 
     try:
         given = tomllib.loads("\n".join(lines)) | ({"layout": layout} if layout else {})
     except ValueError as error:
         raise InputError(f"--set takes a line of TOML, such as 'time = \"day\"': {error}") from None
     try:
-        draft = starter_problem(Path(data), Problem, given, None if out is None else out.parent)
+        draft = Draft(Path(data), given).text(Problem, None if out is None else out.parent)
     except InputError as error:
         if "[data]" not in str(error):
             raise
-        raise InputError(f"{error}. Give `init` a line of [data] as --set 'LINE'.") from None
+        raise InputError(f"{error}\nGive `init` a line of [data] as --set 'LINE'.") from None
     _deliver(draft, out)
     if out is not None:
         click.echo(f"Wrote {out}. Edit it, then try it with `fasteeinfer check`.", err=True)

@@ -38,16 +38,16 @@ class DataSettings(Table):
     decimal: Literal[".", ","] | None = None
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     missing: Cells = ()
-    metadata: Path | None = None
+    metadata: Annotated[tuple[Path, ...], BeforeValidator(_listed)] = ()
     # Which field holds what
     sample: str | None = None
     trajectory: NameList | None = None
     time: str | None = None
     action: str | None = None
     experimenter: str | None = None
-    condition: str | None = None
+    condition: NameList | None = None
     depth: str | None = None
-    load: NameList = ()
+    load: NameList | None = None
     name: str | None = None
     value: str | None = None
     columns: dict[str, Annotated[NameList, Field(min_length=1)]] = Field(default_factory=dict)
@@ -86,15 +86,15 @@ class DataSettings(Table):
             raise InputError("[data] signals: give either this or [data] action, not both")
         if settings.signals and settings.missing_action not in action_names:
             raise InputError("[data] signals: set missing_action to the action taken when no signal is on")
-        if settings.metadata is not None and folder is not None:
-            return settings.model_copy(update={"metadata": Path(folder) / settings.metadata})
-        return settings
+        paths = tuple(Path(folder or "") / path for path in settings.metadata)
+        return settings.model_copy(update={"metadata": paths})
 
     def named_fields(self) -> list[str]:
         """The fields that these settings ask for, besides the readings."""
-        single = self.sample, self.time, self.action, self.experimenter, self.condition, self.name, self.value
+        single = self.sample, self.time, self.action, self.experimenter, self.name, self.value
         depth = None if self.depth == "total" else self.depth
-        several = *(self.trajectory or ()), *self.load, *self.labels.values(), *self.signals.values()
+        lists = self.trajectory, self.condition, self.load, self.labels.values(), self.signals.values()
+        several = [name for names in lists for name in names or ()]
         return [*filter(None, (*single, depth)), *several, *self.keep, *self.drop]
 
     def for_plain_table(self) -> "DataSettings":

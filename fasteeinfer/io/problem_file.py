@@ -34,6 +34,7 @@ def problem_files(problem: str | os.PathLike[str]) -> list[Path]:
         return []
     tables = read_tables(problem)
     named = [tables[table].get(key) for table, key in PATH_KEYS if isinstance(tables.get(table), dict)]
+    named = [name for each in named for name in (each if isinstance(each, list) else [each])]
     return [problem_path(problem), *(tables["folder"] / name for name in named if isinstance(name, str))]
 
 

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.data import NO_ACTION, UNRECORDED, Data
 from fasteeinfer.core.model import Model
-from fasteeinfer.io.tables.fields import wanted_names
-from fasteeinfer.io.tables.reader import read_sheet
-from fasteeinfer.io.tables.sheet import Origin, Sheet
-from fasteeinfer.io.tables.vocabulary import LABEL_SUFFIX
+from fasteeinfer.io.tables.names import LABEL_SUFFIX
+from fasteeinfer.io.tables.reader import read_sheet, wanted_names
+from fasteeinfer.io.tables.sheet import Sheet
 from fasteeinfer.utils.errors import InputError
 
 
@@ -36,10 +35,10 @@ def read_arrays(problem: Model, values: Any, by_row: Mapping[str, Any], by_serie
             listed = [listed] if isinstance(listed, str) else list(listed)
             if len(listed) != len(lengths) or (name == "trajectory" and len(set(listed)) < len(listed)):
                 raise InputError(f"arrays: each of the {len(lengths)} trajectories needs its own {name} name")
-            columns.append((name, pd.Categorical(listed)[owners]))
-    origin = Origin("arrays", np.arange(len(owners)) + 1, "row")
-    names, fields = [name for name, _ in columns], [pd.Series(cells) for _, cells in columns]
-    return read_sheet(Sheet(names, fields, origin, wanted_names(problem, plain=True)), problem)
+            columns.append((name, np.array(listed)[owners]))
+    names, fields = map(list, zip(*columns, strict=True))
+    lines = np.arange(len(owners)) + 1
+    return read_sheet(Sheet(names, fields, lines, "arrays", wanted_names(problem, plain=True)), problem)
 
 
 def _is_several(values: Any, width: int) -> bool:
@@ -51,7 +50,8 @@ def _is_several(values: Any, width: int) -> bool:
 
 def _array(given: Any, name: str) -> NDArray[Any]:
     try:
-        return np.asarray(given)
+        array = np.asarray(given)
+        return array if array.dtype.kind not in "Mm" else pd.Series(array).to_numpy(object)
     except ValueError:
         raise InputError(f"arrays: the rows of {name} differ in length") from None
 

@@ -1,156 +1,333 @@
-"""Finds the table in a grid of cells: which way its samples run, where it starts and where it ends."""
+"""Finds the table in a sheet, and turns it so that it has a row for each sample."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from itertools import pairwise
-from typing import Any
+from dataclasses import replace
+from itertools import pairwise, zip_longest
 
-from fasteeinfer.io.tables.names import cell_text, fold, has_digit, listing, mostly
-from fasteeinfer.io.tables.sheet import Origin, is_number
+import numpy as np
+import pandas as pd
+
+from fasteeinfer.io.tables import names as words
+from fasteeinfer.io.tables.names import fold, has_digit, hints_at_time, is_missing, listing, mostly
+from fasteeinfer.io.tables.sheet import Sheet, is_number, parse_number
 from fasteeinfer.io.tables.times import states_time, time_in_name
-from fasteeinfer.io.tables.vocabulary import FEATURE_NAME, SAMPLE_NAMES, Wanted, hints_at_time
-from fasteeinfer.utils.errors import InputError
 
-CellGrid = Sequence[Sequence[Any]]
-HEAD_ROWS = 200  # the header must be among these
-NAME_COLUMNS = 12  # and names that run down the table must be among these
-SAMPLE_FILE = re.compile(r"^(GSM|[SED]RR)\d+|\.(bam|sam|cel|fastq)\b", re.IGNORECASE)
+is_sample_file = re.compile(r"^(GSM|[SED]RR)\d+|\.(bam|sam|cel|fastq)\b", re.IGNORECASE).search
+is_numbered_sample = words.like(r"s(ample)?_?\d+")
 
 
-class UnknownLayoutError(InputError):
-    """Nothing in the file shows which way its samples run."""
+def arranged(sheet: Sheet) -> Sheet:
+    """One table, with no remarks, and a row for each sample; or for each reading, in long form."""
+    layout = layout_of(sheet)
+    if layout is None:
+        labels = sheet.texts(0)[1]
+        raise sheet.question(
+            "cannot tell which are the samples",
+            f'layout = "rows"     # if they are {listing(labels, 3)}',
+            f'layout = "columns"  # if they are {listing(sheet.names[1:], 3)}',
+        )
+    sheet = _chosen_block(replace(sheet, layout=layout))
+    sheet = _transposed(sheet) if layout == "columns" else _without_remarks(_without_footer(sheet))
+    if not len(sheet):
+        raise sheet.error("there are no samples")
+    return sheet
 
 
-def filled(row: Sequence[Any]) -> list[str]:
-    return [text for text in map(cell_text, row[:50]) if text]
-
-
-def full_rows(grid: CellGrid) -> list[bool]:
-    """Which of the first rows are about as full as those that hold most of the cells."""
-    counts = [len(filled(row)) for row in grid[:HEAD_ROWS]]
-    usual = max(Counter(counts).items(), key=lambda item: item[0] ** 2 * item[1])[0]
-    # A header may have no corner. Over two columns, only the numbers below tell it from a title.
-    above_numbers = [any(map(is_number, row[:3])) for row in grid[1 : HEAD_ROWS + 1]] + [False]
-    least = [max(usual - 1, min(usual, 1 if numbers else 2)) for numbers in above_numbers]
-    return [count >= enough for count, enough in zip(counts, least, strict=False)]
-
-
-def header_row(grid: CellGrid, wanted: Wanted) -> int:
-    """The row that names the most readings; or else the widest to name a time, or the first full one."""
-
-    def merit(index: int, full: bool) -> tuple[int, int, bool, int]:
-        row, words = grid[index], {cell for cell in filled(grid[index]) if not is_number(cell)}
-        readings = len(set(filter(wanted.is_reading, row[:2000]))) if words else 0
-        if readings < 2 and any(map(is_number, row[:50])):  # so it is a component's row, or a time's
-            return 0, 0, full, 0
-        below = [cell for other in grid[index + 1 : index + 3] for cell in other[:50]]
-        timed = len(words) > 1 and any(map(hints_at_time, words)) and any(map(is_number, below))
-        timed = timed and (full or not any(map(time_in_name, words)))
-        return readings, len(words) if timed else 0, full, sum(map(wanted.is_field, words))
-
-    merits = [merit(index, full) for index, full in enumerate(full_rows(grid))]
-    return merits.index(max(merits))
-
-
-def names_down(grid: CellGrid, wanted: Wanted) -> tuple[int, list[str]]:
+def name_column(sheet: Sheet) -> tuple[int, list[str]]:
     """The column that names the components, and the wanted names in it."""
-
-    def merit(index: int) -> tuple[int, bool, bool, int, list[str]]:
-        cells = [row[index] for row in grid if len(row) > index]
-        names, head = list(map(cell_text, filter(wanted.is_reading, cells))), filled(cells)
-        headed = any(FEATURE_NAME.fullmatch(fold(text)) for text in head)
-        return len(set(names)), headed, len(head) > 1, -index, names
-
-    *_, index, names = max(map(merit, range(NAME_COLUMNS)))
-    return -index, names
+    worded = [index for index in range(len(sheet.names)) if sheet.holds_text(index)]
+    found = {
+        i: list(filter(sheet.wanted.is_reading, sheet.texts(i)[1])) for i in (0, *worded[:12], *worded[-1:])
+    }
+    index = max(found, key=lambda i: (len(found[i]), words.is_feature(sheet.names[i]), i in worded))
+    return index, found[index]
 
 
-def layout_of(grid: CellGrid, wanted: Wanted, source: str) -> str | None:
-    """The layout, by where the readings are named; None if they are named nowhere."""
-    header, given = grid[header_row(grid, wanted)], wanted.settings.layout
-    if given == "columns" and list(header[:3]) == ["trajectory", "time", "action"]:
-        return "rows"  # we saved this table, whatever layout the lab's own file has
-    if given or not wanted.readings:
-        return given or _layout_by_labels(grid[:HEAD_ROWS], wanted, source)
+def layout_of(sheet: Sheet) -> str | None:
+    """As given, or by where the readings are named, or by the marks of a kind of file; or else None."""
+    wanted = sheet.wanted
+    header = sheet.names
+    given = wanted.settings.layout
+    if sheet.metadata or (given == "columns" and header[:3] == ["trajectory", "time", "action"]):
+        return "rows"  # whatever layout the lab's own file has
     across = len(set(filter(wanted.is_reading, header)))
-    if across > 1:
-        return "rows"
-    down, numbers = names_down(grid, wanted)[1], sum(map(is_number, header))
-    keyed = not numbers and any(wanted.is_field(cell) or hints_at_time(cell) for cell in filled(header))
-    if keyed and not across and down and len(down) >= 1.5 * len(set(map(fold, down))):
-        return "long"
-    if len(set(down)) > across or (across and numbers > max(len(header) / 2, 1)):
+    if given or across > 1:
+        return given or "rows"
+    column, down = name_column(sheet)
+    numbers = sum(map(is_number, header))
+    keys = [not numbers and (wanted.is_field(name) or hints_at_time(name)) for name in header]
+    if wanted.readings:
+        if (
+            any(keys)
+            and down
+            and not across
+            and sheet.map(column, wanted.is_reading).sum() >= 1.5 * len(down)
+        ):
+            return "long"
+        return "columns" if len(down) > across or (across and 2 * numbers > max(len(header), 2)) else "rows"
+    labels = [text for text in sheet.take(slice(200)).texts(column)[1] if text]
+    if header[0] == "ID_REF" or mostly(lambda name: states_time(name) or is_sample_file(name), header[1:]):
         return "columns"
-    return "rows" if across else None
+    if any(keys[1:]) or hints_at_time(header[0]) or any(map(words.is_taxon, header[1:])):
+        return "columns" if numbers else "rows"
+    if any(map(hints_at_time, labels[:6])) or mostly(words.is_taxon, labels):
+        return "columns"
+    if keys[0] and not mostly(is_numbered_sample, header):
+        return "rows"
+    if words.is_feature(header[column]):  # if its cells head the columns too, they may be knock-outs
+        if not any(map(sheet.named, labels)):
+            return "columns"
+        return "rows" if any(map(words.is_control, labels)) else None
+    if not numbers and (mostly(_names_a_sample, labels) or any(map(words.is_design, header[1:]))):
+        return "rows"
+    if mostly(time_in_name, header[1:]) or any(map(words.is_design, labels[:6])):
+        return "columns"
+    return "rows" if not labels or (words.is_design(header[0]) and fold(header[0]) != "id") else None
 
 
-def _layout_by_labels(head: CellGrid, wanted: Wanted, source: str) -> str:
-    """With no components to look for, only the header and the rows' first cells can tell."""
-    top, full = header_row(head, wanted), full_rows(head)
-    header, rows = filled(head[top]), [filled(row) for row, kept in zip(head, full, strict=True) if kept]
-    labels = [row[0] for row in rows[sum(full[: top + 1]) :] if row]
-    timed = [row for row in rows if any(map(hints_at_time, row[:2])) and mostly(has_digit, row[1:])]
-    if "ID_REF" in labels or mostly(states_time, header[1:]):
-        return "columns"  # a GEO series matrix, or a header of times
-    described = [cell for cell in header if wanted.is_field(cell) or hints_at_time(cell)]
-    if any(fold(cell) not in SAMPLE_NAMES for cell in described) and not any(map(is_number, header)):
-        only_corner = described == header[:1] and not hints_at_time(header[0])
-        return "columns" if only_corner and any(hints_at_time(row[0]) for row in timed) else "rows"
-    named = any(FEATURE_NAME.fullmatch(fold(cell)) or cell[1:3] == "__" for cell in header + labels)
-    if timed or named or mostly(names_a_sample, header[1:]):
-        return "columns"
-    numbered = described and mostly(has_digit, labels) and not mostly(has_digit, header[1:])
-    if not labels or numbered or mostly(names_a_sample, labels):
-        return "rows"
-    raise UnknownLayoutError(
-        f'{source}: cannot tell which are the samples; set [data] layout = "rows" if they are '
-        f'{listing(labels, 3)}, or layout = "columns" if they are {listing(header[1 - len(rows[-1]) :], 3)}'
+def _names_a_sample(text: str) -> bool:
+    return bool(time_in_name(text) or is_sample_file(text))
+
+
+def _chosen_block(sheet: Sheet) -> Sheet:
+    """The header may recur, on each page or above each of a plate reader's reads."""
+    header = list(filter(None, sheet.names))
+    first = sheet.names.index(header[0]) if header else 0
+    worded = sheet.holds_text(first) and not is_number(sheet.names[first])
+    again = np.flatnonzero(sheet.map(first, sheet.names[first].__eq__)).tolist() if worded else []
+    starts = [row for row in again if 2 * len(set(header).intersection(sheet.row(row))) > len(set(header))]
+    if not starts:
+        return sheet
+    above = [sheet.preamble[-5:], *([sheet.row(row) for row in range(max(at - 5, 0), at)] for at in starts)]
+    titles = []
+    for rows in above:
+        cells = next((cells for row in reversed(rows) if (cells := list(filter(None, row)))), [""])
+        titles.append(cells[0] if len(cells) == 1 < len(header) or not any(map(is_number, cells)) else "")
+    block = sheet.settings.block
+    alike = sheet.layout != "columns" and all(sheet.row(row) == sheet.names for row in starts)
+    continued = sheet.settings.trajectory or sheet.named("trajectory") or not any(titles[1:])
+    if alike and (block == "all" or (block is None and continued)):
+        return sheet.take(np.delete(np.arange(len(sheet)), starts))
+    if isinstance(block, int) and block <= len(titles):
+        start, stop = [-1, *starts, len(sheet)][block - 1 : block + 1]
+        return replace(
+            sheet.take(slice(start + 1, stop)), names=sheet.row(start) if block > 1 else sheet.names
+        )
+    lines = [len(sheet.preamble) + 1, *sheet.lines[starts]]
+    tables = [
+        f"{title} at {sheet.line_word} {line}".strip() for title, line in zip(titles, lines, strict=True)
+    ]
+    choices = ["block = 1  # or the number of another", *['block = "all"  # if each is a series'] * alike]
+    raise sheet.question(f"there are {len(tables)} tables ({listing(tables)})", *choices)
+
+
+def _without_footer(sheet: Sheet) -> Sheet:
+    """A footer is a gap and a title, after which no row fits under the header."""
+    filled = [sheet.filled(index) for index in range(len(sheet.names))]
+    counts = np.sum(filled, axis=0)
+    titled = (counts[1:] == 1) & ((counts[:-1] == 0) | (np.diff(sheet.lines) > 1))
+    if titled.any():
+        fits = counts > 1
+        for index, name in enumerate(sheet.names):
+            if index in sheet.like(hints_at_time)[:1] or (index == 0 and is_number(sheet.row(0)[0])):
+                fits &= sheet.map(index, has_digit)
+            elif index and not name:
+                fits &= ~filled[index]
+        titled[: np.flatnonzero(fits).max(initial=0)] = False
+    if titled.any() and fits.any():
+        sheet.note(f"skipped as a footer: all from {sheet.place(titled.argmax() + 1)}")
+        sheet = sheet.take(slice(titled.argmax() + 1))
+    return sheet
+
+
+def _without_remarks(sheet: Sheet) -> Sheet:
+    """Without blank rows, captions, footnotes, totals and a second header row."""
+    wanted = sheet.wanted
+    indices = range(len(sheet.names))
+    rows = np.arange(len(sheet))  # that have no numbers
+    for index in sorted(indices, key=sheet.holds_text):
+        part = sheet.only([index]).take(rows)
+        rows = (
+            rows[~(part.map(0, is_number) if part.holds_text(0) else part.filled(0))] if rows.size else rows
+        )
+    last = np.delete(np.arange(len(sheet)), rows).max(initial=-1)
+    part = sheet.take(rows)
+    data = set(map(fold, wanted.words))
+    counts = np.zeros(len(rows), int)
+    known = np.zeros(len(rows), bool)
+    for index in indices if rows.size else ():
+        counts += ~part.map(index, is_missing)
+        known |= part.map(index, lambda text: fold(text) in data)
+    alone = (counts == 1) & part.filled(0)
+    spaced = part.map(0, re.compile("[ ;]").search)
+    if not wanted.is_reading(sheet.names[0]):  # a title, unless it is a sample's name or time
+        spaced |= alone & ((rows > last) | ~part.map(0, _names_a_sample))
+    remarks = {*rows[~known & spaced & (alone | (rows > last))], *_second_header(sheet)}
+    if sheet.holds_text(0) and len(indices) > 1:
+        remarks.update(np.flatnonzero(sheet.map(0, re.compile("# |#q2:").match)))  # these may hold numbers
+        totals = np.flatnonzero(sheet.map(0, words.is_summary))
+        if len(totals) == len(sheet.take(totals).texts(0)[1]):  # a trajectory's name would recur
+            remarks.update(totals[totals > last - len(totals)])
+    blanks = rows[~known & (counts == 0)]
+    if all(wanted.is_reading(name) or fold(name) in ("", "action") for name in sheet.names):
+        # Nothing else marks the steps, so to drop a row would shift every later reading in time.
+        if (inside := (blanks < last) | (sheet.source == "DataFrame") | wanted.symbolic).any():
+            sheet.note(f"read as steps with no sample: {listing(list(map(sheet.place, blanks[inside])))}")
+        blanks = blanks[~inside]
+    if remarks:
+        sheet.note(f"skipped as remarks or totals: {listing(list(map(sheet.place, sorted(remarks))))}")
+    return (
+        sheet.take(np.delete(np.arange(len(sheet)), [*remarks, *blanks])) if remarks or blanks.size else sheet
     )
 
 
-def names_a_sample(text: str) -> bool:
-    return bool(time_in_name(text) or SAMPLE_FILE.search(text))
+def _second_header(sheet: Sheet) -> list[int]:
+    """The first row, if it has no time, and holds units or the columns' numbers where readings follow."""
+    times = sheet.like(hints_at_time)
+    if len(sheet) < 2 or not times or has_digit(time := sheet.row(0)[times[0]]):
+        return []
+    pairs = zip(sheet.row(0), sheet.row(1), strict=True)
+    cells = [cell for i, (cell, below) in enumerate(pairs) if i != times[0] and cell and is_number(below)]
+    numbered = not time and cells[1:] and all(map(str.isdecimal, cells)) and _count_up(cells)
+    return [0] if numbered or (cells and all(parse_number(cell, None) is None for cell in cells)) else []
 
 
-def header_names(grid: CellGrid, header: int) -> list[str]:
-    """R leaves out the corner above its row names, so that the header is one cell short."""
-    names = [cell_text(cell) for cell in grid[header]]
-    body = [row for row in grid[header + 1 : HEAD_ROWS] if row]
-    short = all(len(row) == len(names) + 1 for row in body) and any(cell_text(row[-1]) for row in body)
-    return ["", *names] if short and len({row[0] for row in body}) == len(body) > 1 else names
+def _transposed(sheet: Sheet) -> Sheet:
+    """Samples in columns, as gene counts, taxa and microarrays are saved. The header becomes a field."""
+    label = name_column(sheet)[0]
+    labels = sheet.map(label, str, object)
+    columns = [index for index in range(len(sheet.names)) if index != label]
+    if label < len(columns):  # and not in the last column
+        columns = [index for index in columns if index > label or _names_a_sample(sheet.names[index])]
+    kept = np.any([pd.notna(sheet.fields[index]) for index in columns], axis=0)
+    kept |= sheet.map(label, sheet.wanted.is_reading)
+    kept &= ~sheet.map(label, re.compile("# |.*:$").match)  # such as "End Time:"
+    sheet = sheet.take(kept)
+    names = [sheet.names[label] or "header", *labels[kept]]
+    head = sheet.take(slice(200))
+    second = [sheet.names[columns[0]], *head.map(columns[0], str, object)] if columns else []
+    if (timed := np.flatnonzero(list(map(hints_at_time, second)))).size and not any(map(is_number, second)):
+        names[: timed[-1] + 1] = second[: timed[-1] + 1]  # some plate readers name the header's rows there
+    samples = _sample_columns(head, columns)
+    if not samples:
+        raise sheet.error("there are no samples")
+    fields = [np.array(sheet.names, object)[samples], *np.column_stack(sheet.only(samples).fields)]
+    turned = replace(sheet, names=names, fields=fields, lines=np.add(samples, 1), line_word="column")
+    described = {}  # by a GEO series matrix, in characteristics such as "time: 2 h"
+    for kind, *cells in filter(None, sheet.preamble):
+        if kind == "!Sample_title":
+            described["title"] = cells
+        for column, cell in enumerate(cells if kind.startswith("!Sample_characteristics") else ()):
+            key, colon, value = cell.partition(": ")
+            if colon:  # samples may list them in different orders
+                described.setdefault(key + " ch2" * kind.endswith("ch2"), [""] * len(cells))[column] = value
+    padded = {
+        key: np.array(["", *cells, *[""] * len(sheet.names)], object) for key, cells in described.items()
+    }
+    return replace(turned, metadata=frozenset(names[:1]) - {*sheet.wanted.readings}).described(
+        {key: cells[samples] for key, cells in padded.items()}
+    )
 
 
-def chosen_block(grid: CellGrid, header: int, origin: Origin, wanted: Wanted, across: bool) -> list[int]:
-    """The rows of one table, header first. A plate reader writes a table for each of its reads."""
-    first, block = filled(grid[header]), wanted.settings.block
-    names = {cell for cell in grid[header] if cell_text(cell)}
-    starts = [i for i in range(header + 1, len(grid)) if 2 * len(names.intersection(grid[i])) > len(names)]
-    starts = [i for i in starts if filled(grid[i])[0] == first[0] or not any(map(is_number, grid[i]))]
-    starts.insert(0, header)
-    above = [next(filter(None, map(filled, grid[max(start - 5, 0) : start][::-1])), []) for start in starts]
-    is_title = [row and (len(row) == 1 < len(first) or not any(map(is_number, row))) for row in above]
-    titles = [row[0] if titled else "" for row, titled in zip(above, is_title, strict=True)]
-    alike = not across and all(filled(grid[start]) == first for start in starts)
-    continued = wanted.settings.trajectory or "trajectory" in map(fold, first) or not any(titles[1:])
-    if len(starts) == 1 or (alike and (block == "all" or (block is None and continued))):
-        return [header, *sorted(set(range(header, len(grid))) - set(starts))]
-    if isinstance(block, int) and block <= len(starts):
-        return list(range(*[*starts, len(grid)][block - 1 : block + 1]))
-    tables = [f"{titles[i]} at {origin.line_word} {origin.lines[at]}".strip() for i, at in enumerate(starts)]
-    advice = "set [data] block to the number of the one to read, such as block = 1"
-    advice += ', or to "all" if each is a series' if alike else ""
-    raise InputError(f"{origin.source}: there are {len(starts)} tables ({listing(tables)}); {advice}")
+def _sample_columns(head: Sheet, columns: list[int]) -> list[int]:
+    """All but those that describe the components: by their header, or by holding words and no number."""
+    wanted = head.wanted
+    known = set(map(fold, (*head.settings.missing, *head.settings.times, *wanted.words)))
+    others: list[int] = []
+    for index in columns:
+        name = head.names[index]
+        annotates = (
+            words.is_annotation(name)
+            or words.is_summary(name)
+            or (others and fold(name) in ("start", "end", "stop"))
+        )
+        texts = head.texts(index)[1] if head.holds_text(index) else []
+        wordy = not (wanted.symbolic or has_digit(name) or any(map(is_number, texts)))
+        wordy = wordy and any(parse_number(text, ",") is None and fold(text) not in known for text in texts)
+        if wordy or (annotates and fold(name) not in known) or not (name or head.filled(index).any()):
+            others.append(index)
+    if others:
+        head.note(f"these columns are not samples: {head.listing(others)}")
+    return sorted(set(columns) - set(others))
 
 
-def footer_start(rows: CellGrid) -> int:
-    """Where a blank line and a title are followed by rows of which none fits under the header, `rows[0]`."""
-    timed = [index for index, name in enumerate(rows[0]) if hints_at_time(name)][:1]
-    timed += [0] if len(rows) > 1 and any(map(is_number, rows[1][:1])) else []
-    for end in range(len(rows) - 1, 0, -1):
-        row = rows[end]
-        numbered = all(index < len(row) and has_digit(cell_text(row[index])) for index in timed)
-        if numbered and len(filled(row)) > 1 and not filled(row[len(rows[0]) :]):
-            counts = enumerate(pairwise(len(filled(row)) for row in rows[end:]), end)
-            return next((index for index, pair in counts if pair == (0, 1)), len(rows))
-    return len(rows)
+def read_sample_names(sheet: Sheet) -> Sheet:
+    """Adds the times that the samples' names state ("10", "day3.bam", "wt 2 h"), and their series."""
+    settings = sheet.settings
+    index = [*sheet.named("title" if "title" in sheet.metadata else None), 0][0]
+    if sheet.layout != "columns":
+        index = [*sheet.like(words.is_sample), 0][0]
+    corner = sheet.names[index]
+    stated = settings.time or settings.metadata or settings.sample or sheet.like(words.is_time)
+    if stated or sheet.wanted.is_reading(corner) or corner in (settings.trajectory or ()):
+        return sheet
+    if sheet.layout != "columns" and not (
+        sheet.holds_text(index) and (not corner or words.is_sample(corner))
+    ):
+        return sheet
+    cells = sheet.map(index, str, object)
+    settled = set(map(fold, (*settings.times, *settings.drop.get(corner, ()))))
+    names = [cell for cell in cells if fold(cell) not in settled]
+    if (sheet.layout != "columns" and not mostly(states_time, names)) or not _are_times(sheet, corner, names):
+        return sheet
+    sheet.note(f"took the times from the samples' names, such as {cells[-1]!r}")
+    series = [time.rest if (time := time_in_name(cell)) else "" for cell in cells]
+    stems, _, suffixes = zip(*(cell.partition(".") for cell in cells), strict=True)
+    count = len(set(suffixes))
+    if (
+        set(suffixes) - {""} == set("12345"[: count - ("" in suffixes)])
+        and len(set(cells)) == count * len(set(stems)) > count > 1
+    ):
+        sheet.note(f'{cells[-1]!r} was read as a replicate of {stems[-1]!r}; if not, set time = "{corner}"')
+        cells, series = stems, [suffix or "0" for suffix in suffixes]
+    counts = Counter(filter(None, series))
+    described = sheet.like(words.is_series) or sheet.named("trajectory")
+    if len(counts) < 2 or max(counts.values()) < 2 or described:
+        return sheet.described({"time": cells})
+    if min(counts.values()) < 2:
+        choices = (
+            f'time = "{corner}"  # if they are one',
+            'metadata = "FILE"  # with each one\'s series and time',
+        )
+        raise sheet.question(f"cannot tell the series of {listing(names, 4)}", *choices)
+    sheet.note(f"took the rest of each sample's name as its series: {listing(list(counts))}")
+    return sheet.described({"time": cells, "trajectory": series})
+
+
+def _are_times(sheet: Sheet, corner: str, names: list[str]) -> bool:
+    """False where the order of the file can stand for time. What is neither is refused."""
+    numbers = np.array([time.number for time in map(time_in_name, names) if time])
+    stated = mostly(time_in_name, names) and len(set(numbers)) > 1
+    usual = time_in_name if stated else has_digit
+    in_order = f'sample = "{corner}"  # if they are one series, a step apart, in this order'
+    apart = f'trajectory = "{corner}"  # if each is a snapshot of its own'
+    if mostly(usual, names) and (odd := [name for name in names if not usual(name)]):
+        keep = [f'times = {{ "{odd[0]}" = 0 }}  # with its time'] if stated else [in_order, apart]
+        drop = f'drop = {{ "{corner}" = "{odd[0]}" }}  # if it is no sample'
+        raise sheet.question(f"{odd[0]!r} is named unlike the samples", *keep, drop)
+    if len(numbers) == len(names) and (sheet.settings.times or (stated and all(map(states_time, names)))):
+        return True
+    # What is left has numbers that could as well count the samples.
+    headed_id = fold(corner).endswith("id")
+    if words.is_role(corner):
+        return False
+    if not stated:
+        if headed_id or not all(map(has_digit, names)) or all(map(is_sample_file, names)) or _count_up(names):
+            return False
+    elif headed_id and all(map(is_number, names)) and 0 not in numbers:
+        if (np.diff(numbers) == 1).all():
+            return False
+    elif 0 in numbers or (numbers[1:][np.diff(numbers) < 0] == numbers[0]).all():
+        return True
+    listed = 'metadata = "FILE"  # with each one\'s series and time'
+    cause = f"{listing(names, 4)} could be times or the samples' numbers"
+    raise sheet.question(cause, f'time = "{corner}"' if stated else listed, in_order, apart)
+
+
+def _count_up(names: list[str]) -> bool:
+    """Whether the names differ in one number alone, which rises."""
+    parts = zip_longest(*(re.split(r"(\d+)", name) for name in names), fillvalue="")
+    varying = [part for part in parts if len(set(part)) > 1]
+    steps = [step for part in varying for step in pairwise(part)]
+    return len(varying) < 2 and all(a.isdecimal() and b.isdecimal() and int(a) < int(b) for a, b in steps)

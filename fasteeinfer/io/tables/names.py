@@ -1,16 +1,67 @@
-"""Names and words as people type them."""
+"""Names as people type them, and the names that say what a field holds."""
 
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
-from functools import lru_cache
+from fnmatch import fnmatchcase
+from functools import cached_property, lru_cache
 from typing import Any
 
-from pandas import NA, NaT
+from pandas import isna
+
+from fasteeinfer.core.data_settings import DataSettings
+from fasteeinfer.utils.formatting import listed, shortened
 
 FORMULA_START = r"'*[=+\-@\t\r]"  # a spreadsheet would run a cell that starts like this
 NOT_MEASURED = re.compile(r"|#?n/a|na|n\.a\.|nan|<na>|null|none|missing|[-\u2013\u2014]{1,2}|[.?]")
+LABEL_SUFFIX = "_state"
+
+
+def like(pattern: str) -> Callable[[str], bool]:
+    """A test of whether a whole name, once folded, is of this kind."""
+    compiled = re.compile(pattern)
+    return lambda name: bool(compiled.fullmatch(fold(name)))
+
+
+_SERIES = r"(series|subject|mouse|animal|patient|individual|run|simulationcondition)(_?id)?"
+_SAMPLE = r"#?sample(_?id|_name)?|id_ref|condname"
+_TIME = r"t|hrs|mins|secs|seconds|(time_?(point|stamp|step)?|date|step|day|hour|minute|week)s?([\W_].*)?"
+_FEATURE = (
+    r"#?_?(gene|probe|transcript|target|tracking|protein|metabolite|feature|otu|asv|clade|taxon|taxa|genus"
+    r"|species|observable|well)s?[_.]?(ids?|names?|symbols?|family)?|symbol|id_ref|variable"
+)
+is_series = like(_SERIES)
+is_sample = like(_SAMPLE)
+is_time = like(_TIME)
+is_role = like(f"trajectory|time|action|chosen|experimenter|condition|depth|load|{_SERIES}|{_SAMPLE}")
+is_feature = like(_FEATURE)  # heads a column of the components' names
+is_value = like(r"value|reading|measurement|counts?|abundance|expression|level|c[tq\u0442p]")
+is_summary = like(r"(grand_)?totals?|sum|mean|average|median|sd")
+is_taxon = re.compile(r"[dkpcofgs]__|D_0__").match  # as QIIME and MetaPhlAn mark ranks
+is_unassigned = like(r"n_(unmapped|multimapping|nofeature|ambiguous)|__[a-z_]+")  # STAR's rows, and HTSeq's
+is_annotation = like(  # heads a column that describes the components, and so is no sample
+    r"(.*[\W_])?(length|width|chr|chrom|chromosome|strand|description|symbol|biotype|taxonomy|lineage|tax_?id"
+    rf"|entrez.*|gc(_content)?|confidence)|name|locus|"
+    rf"basemean|log2?_?f(old_?)?c(hange)?|p_?(adj|val|value)|fdr|{_FEATURE}"
+)
+# "day" and "drug time" may be a field of times, and "day 3" may not. BEELINE and MIDAS have the last two.
+hints_at_time = like(
+    r"(?!.*((time|point|month|step|day|hour|minute|week)s?[\W_]*\d|\d_?(day|week|month)))"
+    rf"({_TIME}|(.*[\W_])?(time|day|week|month)s?([\W_].*)?|[hd]pi|hr|min)|pseudotime.*|da:.*"
+)
+_TREATMENT = r"(.*[\W_])?(drug|compound|inhibitor|stimulus|ligand|treatment)s?[\W_]?(\d|name)?"
+_MUTATION = r"(.*[\W_])?(ko|kd|knock.*|delet.*|mutant|mutation|genotype|strain|perturb.*|s[ih]rna|overexpr.*)"
+_DOSE = r"(.*[\W_])?dos(e|age)([\W_].*)?|conc|concentration"
+is_treatment = like(_TREATMENT)
+is_mutation = like(rf"{_MUTATION}[\W_]?(\d|genes?)?")
+is_control = like(r"wt|wild_?type|control|ctrl|dmso|pbs|vehicle|untreated|mock|non_?targeting|ntc?|0")
+is_dose = like(_DOSE)
+is_design = like(  # says how a sample was made
+    r"(.*_)?(id|rep|replicate|population|batch|group|cage|sex|culture|flask|donor)|(tr|id):.*|condition|"
+    rf"{_TREATMENT}|{_MUTATION}[\W_]?(\d|genes?)?|{_DOSE}"
+)
 
 
 def cell_text(cell: Any) -> str:
@@ -18,10 +69,10 @@ def cell_text(cell: Any) -> str:
     if isinstance(cell, str):
         text = unicodedata.normalize("NFC", cell.strip().strip("\ufeff\u200b").replace("\xa0", " "))
         return text[1:] if text.startswith("'") and re.match(FORMULA_START, text) else text
+    if isna(cell) is True:
+        return ""
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
-    if cell is None or cell is NA or cell is NaT or (isinstance(cell, float) and cell != cell):
-        return ""
     if isinstance(cell, datetime) and cell.year == 1900:  # Excel's clock, past 24 hours
         cell = cell - datetime(1899, 12, 31)
     if isinstance(cell, timedelta):
@@ -35,18 +86,17 @@ def as_plain_text(text: str) -> str:
     return f"'{text}" if re.match(FORMULA_START, text) else text
 
 
-@lru_cache(maxsize=2**16)
+@lru_cache(maxsize=2**17)
 def fold(name: str) -> str:
     """A name without regard to case, or to spaces, hyphens and underscores between its words."""
     name = unicodedata.normalize("NFKC", name).casefold().strip()
     return re.sub(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])", "_", re.sub(r"^(-?\d+)\.0+$", r"\1", name))
 
 
-def distinct(names: Sequence[str]) -> list[str]:
-    """The first spelling of each name. "kin." is a spelling of "kin", if that is there too."""
-    folded, firsts = set(map(fold, names)), dict[str, str]()
-    names = [name for name in names if not (name.endswith(".") and fold(name.rstrip(".")) in folded)]
-    return list(dict.fromkeys(firsts.setdefault(fold(name), name) for name in names))
+def first_spellings(names: Sequence[str]) -> list[str]:
+    """Each name as it was first spelt. "kin." is a spelling of "kin"."""
+    firsts: dict[str, str] = {}
+    return [firsts.setdefault(fold(name.rstrip(".")), name) for name in names]
 
 
 def is_missing(text: str) -> bool:
@@ -61,28 +111,59 @@ def mostly(test: Callable[[str], Any], texts: Sequence[str]) -> bool:
     return 2 * sum(bool(test(text)) for text in texts) > len(texts)
 
 
+def listing(names: Sequence[Any], most: int = 8) -> str:
+    return listed([shortened(name, 60) for name in names], most)
+
+
 class Lookup:
     """Finds names exactly, or failing that by `fold`."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        self._exact: dict[str, list[int]] = {}
-        self._folded: dict[str, list[int]] = {}
+        self._places: dict[Any, list[int]] = {}
         for index, name in enumerate(names):
-            self._exact.setdefault(name, []).append(index)
-            self._folded.setdefault(fold(name), []).append(index)
+            for key in name, (fold(name),):
+                self._places.setdefault(key, []).append(index)
 
     def all(self, name: str) -> list[int]:
-        return self._exact.get(name) or self._folded.get(fold(name), [])
+        return self._places.get(name) or self._places.get((fold(name),), [])
 
     def only(self, name: str) -> int | None:
         found = self.all(name)
         return found[0] if len(found) == 1 else None
 
 
-def listing(names: Sequence[Any], most: int = 8) -> str:
-    shown = ", ".join(shorten(str(name)) for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+@dataclass(frozen=True)
+class Wanted:
+    """What to look for in a file. With no readings, as for `init`, the file alone must show its table."""
 
+    settings: DataSettings
+    readings: tuple[str, ...] = ()  # may hold * as a wildcard
+    words: tuple[str, ...] = ()  # text that is data: the actions and the symbols
+    symbolic: bool = False  # whether the readings are symbols
+    notes: list[str] = field(default_factory=list)  # what was skipped or assumed in the search
 
-def shorten(text: str) -> str:
-    return text if len(text) <= 60 else f"{text[:57]}..."
+    @cached_property
+    def _readings(self) -> set[str]:
+        return set(map(fold, self.readings))
+
+    @cached_property
+    def _patterns(self) -> list[str]:
+        return [name.casefold() for name in self.readings if "*" in name]
+
+    @cached_property
+    def _fields(self) -> set[str]:
+        return set(map(fold, self.settings.named_fields()))
+
+    def is_reading(self, name: str) -> bool:
+        return fold(name) in self._readings or any(fnmatchcase(name.casefold(), p) for p in self._patterns)
+
+    def is_field(self, name: str) -> bool:
+        """Whether this names a field that describes the samples."""
+        return is_role(name) or fold(name) in self._fields
+
+    def is_text(self, name: str) -> bool:
+        """Whether "01" is not "1" in this field."""
+        if self.is_reading(name):
+            return self.symbolic
+        numeric = hints_at_time(name) or fold(name) in ("chosen", "depth") or name == self.settings.value
+        return is_feature(name) or is_design(name) or (self.is_field(name) and not numeric)

@@ -1,8 +1,9 @@
-"""A table with a row for each sample, whose cells can be read as numbers or as text."""
+"""A table whose cells can be read as numbers or as text."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
@@ -12,34 +13,22 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fasteeinfer.core.data_settings import DataSettings
-from fasteeinfer.io.tables.names import Lookup, cell_text, fold, is_missing, shorten
-from fasteeinfer.io.tables.vocabulary import SUMMARY_WORDS, Wanted
+from fasteeinfer.io.tables import names as words
+from fasteeinfer.io.tables.names import Lookup, Wanted, cell_text, fold, is_missing, listing
 from fasteeinfer.utils.errors import InputError, TooLargeError
+from fasteeinfer.utils.formatting import shortened
+from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.validation import suggestion
 
-RowIndices = NDArray[np.intp]
-Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Flags = NDArray[np.bool_]
 
 MAX_CELLS = 300_000_000
-BELOW = ("<", "\u2264")
 TRUTH_WORDS = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}
+BELOW = re.compile(r"^[<\u2264]=? ?(?=[-+.,]*\d)")
 PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?inf(inity)?", re.IGNORECASE)
-NUMBERS = re.compile(r"-?[0-9]+(\.[0-9]+)?(\x00-?[0-9]+(\.[0-9]+)?)*")
 COMMA_NUMBER = re.compile(r"[+-]?\d*,\d+(e[+-]?\d+)?", re.IGNORECASE)
 GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+") for mark in (".", ",", " \xa0\u202f'")}
-
-
-@dataclass(frozen=True, eq=False)
-class Origin:
-    """Where each row came from."""
-
-    source: str
-    lines: NDArray[np.int64]
-    line_word: str = "line"
-    decimal: str | None = None  # the decimal mark, if the file shows or the user states it
-
-    def take(self, rows: RowIndices) -> "Origin":
-        return replace(self, lines=self.lines[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,14 +36,18 @@ class Sheet:
     """Fields are known by position, because a file may repeat a name."""
 
     names: list[str]
-    fields: list[pd.Series]
-    origin: Origin
+    fields: list[Any]  # an array for each name
+    lines: NDArray[np.int64]  # where each row is in the file
+    source: str
     wanted: Wanted
+    line_word: str = "row"
+    decimal: str | None = None  # the decimal mark, if the file shows or the user states it
     layout: str = "rows"  # that the file had
-    joined: dict[int, Origin] = field(default_factory=dict)  # the fields that came from a second file
+    metadata: frozenset[str] = frozenset()  # the fields that the file shows to be no readings
+    preamble: Sequence[list[str]] = ()  # the rows above the header
 
     def __len__(self) -> int:
-        return len(self.origin.lines)
+        return len(self.lines)
 
     @cached_property
     def lookup(self) -> Lookup:
@@ -72,128 +65,160 @@ class Sheet:
         self.wanted.notes.append(text)
 
     def place(self, row: Any) -> str:
-        return f"{self.origin.line_word} {self.origin.lines[row]}"
+        return f"{self.line_word} {self.lines[row]}"
 
-    def error(self, row: Any, cause: str, index: int | None = None) -> InputError:
-        """At a row, at the first of a mask of rows, or for None in the file as a whole."""
-        origin = self.origin if index is None else self.joined.get(index, self.origin)
-        row = row.argmax() if isinstance(row, np.ndarray) else row
-        place = "" if row is None else f", {origin.line_word} {origin.lines[row]}"
-        return InputError(f"{origin.source}{place}: {cause}")
+    def error(self, cause: str, row: Any = None) -> InputError:
+        """In the file as a whole, at a row, or at the first of a mask of rows."""
+        place = "" if row is None else ", " + self.place(row.argmax() if np.ndim(row) else row)
+        return InputError(f"{self.source}{place}: {cause}")
+
+    def question(self, cause: str, *choices: str) -> InputError:
+        """With the first rows as they stand, and the lines of `[data]` to choose between."""
+        rows = [self.names, *(self.row(index) for index in range(min(len(self), 3)))]
+        shown = [listing(row, 6) for row in rows]
+        between = "\n    "
+        start = f"{cause}. It starts:{between}{between.join(shown)}"
+        return self.error(f"{start}\n  Add one of these to [data]:{between}{between.join(choices)}")
+
+    def listing(self, indices: Iterable[int], most: int = 8) -> str:
+        return listing([self.names[index] or f"number {index + 1} (no name)" for index in indices], most)
 
     def named(self, *names: str | None) -> list[int]:
         return [index for name in names if name for index in self.lookup.all(name)]
 
     def like(self, test: Callable[[str], Any]) -> list[int]:
-        """The fields whose folded names pass. Far down a table of genes, "T" and "run" are genes."""
-        found = [(index, name) for index, name in enumerate(map(fold, self.names)) if test(name)]
+        """The fields whose names pass. Far down a table of genes, "T" and "run" are genes."""
         near = 4 if self.layout == "columns" or not self.wanted.readings else len(self.names)
-        return [i for i, name in found if i < near or i in self.joined or len(name) > 3 or name == "day"]
+        found = [(index, name) for index, name in enumerate(self.names) if test(name)]
+        return [
+            i for i, name in found if i < near or name in self.metadata or name[3:] or fold(name) == "day"
+        ]
 
-    def find(self, name: str) -> int | None:
+    def find(self, name: str) -> list[int]:
         """The field with this name, if there is one."""
         if len(found := self.named(name)) > 1:
-            twins = " and ".join(repr(self.names[index]) for index in found[:2])
-            raise self.error(None, f"more than one {self.field_word} is named {name!r} ({twins})")
-        return found[0] if found else None
+            raise self.error(f"more than one {self.field_word} is named {name!r} ({self.listing(found)})")
+        return found
 
-    def require(self, name: str, key: str) -> int:
-        """The field that `[data] key` names."""
-        if (index := self.find(name)) is None:
-            cause = f"there is no such {self.field_word}{suggestion(name, filter(None, self.names))}"
-            raise self.error(None, f"[data] {key} names {name!r}, but {cause}")
-        return index
-
-    def matching(self, pattern: str, key: str) -> list[int]:
+    def require(self, names: Iterable[str], key: str) -> list[int]:
         """The fields that `[data] key` names, where * stands for any text."""
-        names = [name.casefold() for name in self.names] if "*" in pattern else []
-        found = [index for index, name in enumerate(names) if fnmatchcase(name, pattern.casefold())]
-        return found or [self.require(pattern, key)]
+        indices = []
+        for name in names:
+            found = self.find(name)
+            if "*" in name and not found:
+                found = [
+                    i for i, own in enumerate(self.names) if fnmatchcase(own.casefold(), name.casefold())
+                ]
+            if not found:
+                cause = f"there is no such {self.field_word}{suggestion(name, filter(None, self.names))}"
+                raise self.error(f"[data] {key} names {name!r}, but {cause}")
+            indices += found
+        return list(dict.fromkeys(indices))
 
     def spare(self) -> list[int]:
-        """The data file's own fields, besides those that describe the samples or sum up the others."""
-        # In a GEO series matrix, all rows down to ID_REF describe the samples.
-        first = max(self.named("ID_REF"), default=0) + 1 if self.layout == "columns" else 0
-        names = enumerate(self.names[: min(self.joined, default=len(self.names))])
-        spare = [i for i, name in names if i >= first and fold(name) not in ("", *SUMMARY_WORDS)]
-        return [index for index in spare if not self.wanted.is_field(self.names[index])]
+        """The fields that may hold readings: not those that describe the samples, or sum up the others."""
+        taxa = list(filter(words.is_taxon, self.names))[1:]  # then any other names are of metadata
+        others = {"", *self.metadata, *filter(words.is_unassigned, self.names)}
+        others.update(name for name in self.names if taxa and not re.search("__|Unassigned|Other", name))
+        if (totals := set(filter(words.is_summary, self.names))) != {"sd"}:  # alone, it is a fly's gene
+            others |= totals
+        return [
+            i for i, name in enumerate(self.names) if name not in others and not self.wanted.is_field(name)
+        ]
 
-    def take(self, rows: RowIndices) -> "Sheet":
-        fields = [cells.iloc[rows] for cells in self.fields]
-        joined = {index: origin.take(rows) for index, origin in self.joined.items()}
-        return replace(self, fields=fields, origin=self.origin.take(rows), joined=joined)
+    def take(self, rows: Any) -> "Sheet":
+        return replace(self, fields=[cells[rows] for cells in self.fields], lines=self.lines[rows])
 
-    def adding(self, names: list[str], fields: list[Any]) -> "Sheet":
-        return replace(self, names=self.names + names, fields=[*self.fields, *map(pd.Series, fields)])
+    def only(self, indices: Sequence[int]) -> "Sheet":
+        return replace(self, names=[self.names[i] for i in indices], fields=[self.fields[i] for i in indices])
 
-    def texts(self, index: int) -> tuple[RowIndices, list[str]]:
-        """Each row's code, and the distinct texts in order of appearance. A blank is ""."""
-        codes, cells = pd.factorize(self.fields[index], use_na_sentinel=False)
-        distinct: dict[str, int] = {}
-        merged = [distinct.setdefault(text, len(distinct)) for text in map(cell_text, cells.tolist())]
-        return np.array(merged, dtype=np.intp)[codes], list(distinct)
+    def described(self, added: dict[str, Any]) -> "Sheet":
+        """With further fields about the samples."""
+        fields = [*self.fields, *map(np.asarray, added.values())]
+        return replace(self, names=[*self.names, *added], fields=fields, metadata=self.metadata.union(added))
 
-    def text(self, row: int, index: int) -> str:
-        return cell_text(self.fields[index].iloc[row])
+    def row(self, row: int) -> list[str]:
+        return [cell_text(cells[row]) for cells in self.fields]
 
-    def filled(self, index: int) -> NDArray[np.bool_]:
+    def texts(self, *indices: int) -> tuple[Indices, list[str]]:
+        """Each row's code, and the distinct texts in order of appearance. Several fields join with "/"."""
+        codes = np.zeros(len(self), np.intp)
+        texts = [""]
+        for index in indices:
+            own, cells = pd.factorize(self.fields[index], use_na_sentinel=False)
+            spelt = [cell_text(cell) for cell in cells.tolist()]
+            codes, pairs = pd.factorize(codes * len(cells) + own)
+            parts = [(texts[pair // len(cells)], spelt[pair % len(cells)]) for pair in pairs.tolist()]
+            texts = ["/".join(filter(None, part)) for part in parts]
+        merged, distinct = pd.factorize(np.array(texts, object))
+        return merged[codes], list(distinct)
+
+    def map(self, index: int, function: Callable[[str], Any], kind: Any = bool) -> Any:
+        """A function of each cell's text."""
         codes, texts = self.texts(index)
-        return np.array(list(map(bool, texts)), dtype=bool)[codes]
+        return np.array([function(text) for text in texts], kind)[codes]
 
-    def groups(self, indices: Iterable[int]) -> RowIndices:
+    def filled(self, index: int) -> Flags:
+        return self.map(index, bool) if self.holds_text(index) else pd.notna(self.fields[index])
+
+    def holds_text(self, index: int) -> bool:
+        return self.fields[index].dtype.kind in "OU"
+
+    def groups(self, indices: Iterable[int]) -> Indices:
         """A code for each combination of these fields' texts, in order of appearance."""
-        groups = np.zeros(len(self), dtype=np.intp)
+        groups = np.zeros(len(self), np.intp)
         for codes, texts in map(self.texts, indices):
-            groups = pd.factorize(groups * len(texts) + codes)[0] if groups.any() else codes
+            groups = pd.factorize(groups * len(texts) + codes)[0]
         return groups
 
-    def try_numbers(self, index: int) -> tuple[Floats, NDArray[np.bool_]]:
-        """A field's numbers, with NaN for the rest, and which cells are neither number nor missing."""
-        cells, missing = self.fields[index], self.settings.missing
-        decimal = self.joined.get(index, self.origin).decimal
-        if cells.dtype.kind in "fiub":
-            numbers, bad = cells.to_numpy(np.float64, na_value=np.nan), np.zeros(len(cells), dtype=bool)
-        elif len(cells) < 1000 and decimal != "," and NUMBERS.fullmatch("\0".join(map(str, cells.tolist()))):
-            numbers, bad = cells.to_numpy(np.float64), np.zeros(len(cells), dtype=bool)  # a gene's short row
-        else:
-            codes, texts = self.texts(index)
-            parsed = [np.nan if text in missing else parse_number(text, decimal) for text in texts]
-            numbers = np.array(parsed, dtype=np.float64)[codes]
-            bad = np.array([number is None for number in parsed], dtype=bool)[codes]
-        if codes_for_missing := [n for word in missing if (n := parse_number(word, ".")) is not None]:
-            numbers = np.where(np.isin(numbers, codes_for_missing), np.nan, numbers)
+    def try_numbers(self, index: int) -> tuple[Floats, Flags]:
+        """A field's numbers and limits, with NaN for the rest; and which cells are other text."""
+        cells = self.fields[index]
+        missing = self.settings.missing
+        numbers = None
+        bad = np.zeros(len(cells), bool)
+        if not self.holds_text(index) or (self.decimal != "," and "_" not in str(cells[:1].tolist())):
+            with suppress(ValueError, TypeError):
+                numbers = cells.astype(float, copy=False)
+        if numbers is None:
+            codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+            parsed = [np.nan if cell_text(c) in missing else parse_number(c, self.decimal) for c in distinct]
+            numbers = np.array(parsed, float)[codes]
+            bad = np.array([number is None for number in parsed], bool)[codes]
+        for word in missing:
+            numbers = np.where(numbers == parse_number(word, "."), np.nan, numbers)
         return numbers, bad
 
-    def below(self, index: int) -> NDArray[np.bool_]:
+    def below(self, index: int) -> Flags:
         """Which cells give a limit that the reading lies below, as "<0.5" does."""
-        if self.fields[index].dtype.kind != "O":
-            return np.zeros(len(self), bool)
-        codes, texts = self.texts(index)
-        return np.array([text.startswith(BELOW) for text in texts])[codes] & ~np.isnan(
-            self.try_numbers(index)[0]
-        )
+        if self.holds_text(index) and any(
+            str(cell).lstrip()[:1] in "<\u2264" for cell in set(self.fields[index])
+        ):
+            return self.map(index, BELOW.match)
+        return np.zeros(len(self), bool)
 
     def numbers(self, index: int, limits: bool = False) -> Floats:
         """A field's finite numbers, with NaN where one is missing. Anything else is refused."""
         numbers, bad = self.try_numbers(index)
-        bad = bad if limits else bad | self.below(index)
-        if (bad := bad | np.isinf(numbers)).any():
-            row = int(bad.argmax())
-            text = self.text(row, index)
+        bad |= np.isinf(numbers) | (not limits and self.below(index))
+        if bad.any():
+            text = self.row(int(bad.argmax()))[index]
             cause = "not a number; if it means 'not measured', list it in [data] missing"
-            if np.isinf(numbers[row]):
+            if np.isinf(numbers[bad][0]):
                 cause = "not finite"
+            elif text.startswith("<"):
+                cause = "not a number; write a reading that is below a limit with that limit, as <0.5"
             elif GROUPED[","].fullmatch(text):
                 cause = 'ambiguous: set [data] decimal to "," if the comma is a decimal mark, or else to "."'
-            raise self.error(row, f"{self.names[index]} is {shorten(text)!r}, which is {cause}", index)
+            raise self.error(f"{self.names[index]} is {shortened(text, 60)!r}, which is {cause}", bad)
         return numbers
 
 
-def parse_number(text: str, decimal: str | None) -> float | None:
+def parse_number(cell: Any, decimal: str | None) -> float | None:
     """NaN for a missing value, and None for text that is no number or could be either of two."""
-    text = text.replace("\u2212", "-")
-    if text.startswith(BELOW) and (limit := text.lstrip("<\u2264= "))[-1:].isdigit():
-        text = limit
+    if isinstance(cell, float):
+        return cell
+    text = BELOW.sub("", cell_text(cell).replace("\u2212", "-"))
     if decimal != "," and PLAIN_NUMBER.fullmatch(text):
         return float(text)
     for marks, pattern in GROUPED.items():
@@ -207,32 +232,18 @@ def parse_number(text: str, decimal: str | None) -> float | None:
     return np.nan if is_missing(text) else TRUTH_WORDS.get(text.casefold())
 
 
-def is_number(cell: Any) -> bool:
-    text = cell_text(cell).replace("\u2212", "-").lstrip("<\u2264 ")
+def is_number(text: str) -> bool:
+    text = BELOW.sub("", text.replace("\u2212", "-"))
     return bool(PLAIN_NUMBER.fullmatch(text) or COMMA_NUMBER.fullmatch(text))
 
 
 def decimal_mark(cells: Iterable[Any]) -> str | None:
     """The mark that some of these cells use in a way that cannot group thousands, if only one is so used."""
     texts = {cell.strip() for cell in cells if isinstance(cell, str)}
-    point = any("." in t and PLAIN_NUMBER.fullmatch(t) and not GROUPED["."].fullmatch(t) for t in texts)
-    comma = any(COMMA_NUMBER.fullmatch(text) and not GROUPED[","].fullmatch(text) for text in texts)
-    return None if point == comma else "." if point else ","
+    marks = [m for m in ".," if any(m in t and is_number(t) and not GROUPED[m].fullmatch(t) for t in texts)]
+    return marks[0] if len(marks) == 1 else None
 
 
 def require_few_cells(rows: int, columns: int, source: str) -> None:
     if rows * columns > MAX_CELLS:
         raise TooLargeError(f"{source}: {rows:,} by {columns:,} cells is past the limit of {MAX_CELLS:,}")
-
-
-def padded(rows: Sequence[Sequence[Any]], source: str) -> np.ndarray:
-    require_few_cells(len(rows), width := max(map(len, rows)), source)
-    cells = np.full((len(rows), width), None, dtype=object)
-    for index, row in enumerate(rows):
-        cells[index, : len(row)] = row
-    return cells
-
-
-def as_fields(cells: np.ndarray) -> list[pd.Series]:
-    index = pd.RangeIndex(cells.shape[1])
-    return [pd.Series(row, index, dtype=object, copy=False) for row in cells]

@@ -1,4 +1,4 @@
-"""Opens a text file, a workbook or a DataFrame as a sheet with a row for each sample."""
+"""Opens a text file, a workbook or a DataFrame as a sheet that lies as the file does, under its header."""
 
 import bz2
 import csv
@@ -9,7 +9,7 @@ import os
 import warnings
 from collections import Counter
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, TypeAlias
 from zipfile import ZipFile
@@ -17,20 +17,16 @@ from zipfile import ZipFile
 import numpy as np
 import pandas as pd
 
-from fasteeinfer.io.tables import layout as find
-from fasteeinfer.io.tables.layout import HEAD_ROWS, CellGrid
-from fasteeinfer.io.tables.matrix import transposed
-from fasteeinfer.io.tables.names import cell_text, listing
-from fasteeinfer.io.tables.sheet import Origin, Sheet, as_fields, decimal_mark, padded, require_few_cells
-from fasteeinfer.io.tables.vocabulary import Wanted
+from fasteeinfer.io.tables.names import Wanted, cell_text, hints_at_time, is_missing, listing, mostly
+from fasteeinfer.io.tables.sheet import Sheet, decimal_mark, is_number, require_few_cells
+from fasteeinfer.io.tables.times import time_in_name
 from fasteeinfer.io.text import as_utf8
 from fasteeinfer.utils.errors import InputError, TooLargeError
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Any  # or an AnnData
 
 MAX_BYTES = 4 * 2**30
-BLOCK_BYTES = 2**20
-SEPARATORS = (",", "\t", ";", "|", " ")
+HEAD = 200  # the header must be among this many rows, and is known by this many cells
 # Floats must read back exactly. Since 3.1, pandas' fast parser sees to that unasked.
 OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
 EXACT_FLOATS: dict[str, Any] = {"float_precision": "round_trip"} if OLD_PANDAS else {}
@@ -38,29 +34,38 @@ EXACT_FLOATS: dict[str, Any] = {"float_precision": "round_trip"} if OLD_PANDAS e
 
 def open_sheet(source: Source, wanted: Wanted) -> Sheet:
     if isinstance(source, pd.DataFrame):
-        return _from_frame(source, wanted)
-    if not isinstance(source, str | os.PathLike):
+        return from_frame(source, wanted)
+    is_path = isinstance(source, str | os.PathLike)
+    if hasattr(source, "var_names") or (is_path and str(source).lower().endswith(".h5ad")):
+        from fasteeinfer.io.annotated import from_anndata
+
+        return from_anndata(source, wanted)
+    if not is_path:
         raise InputError(f"data must be a path or a DataFrame, not {type(source).__name__}; see from_arrays")
-    name, raw = str(source), _read_bytes(Path(source).expanduser().absolute(), str(source))
+    name = str(source)
+    raw = _read_bytes(Path(source).expanduser(), name)
     if raw.startswith(b"PK\x03\x04"):
         from fasteeinfer.io.tables.workbook import read_workbook  # openpyxl is slow to import
 
-        grid = read_workbook(name, raw, wanted)
-        return _from_grid(grid, Origin(name, np.arange(len(grid)) + 1, "row"), wanted)
+        rows = read_workbook(name, raw, wanted)
+        top = _header_row(rows[:HEAD], wanted)
+        fields = [np.array(cells[1:], object) for cells in zip_longest(*rows[top:])]
+        lines = np.arange(top + 1, len(rows)) + 1
+        return _headed(rows[top], Sheet([], fields, lines, name, wanted, "row", _decimal(rows, wanted)))
     if raw.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise InputError(f"{name}: this is an .xls file, or a .gz by another name; save it as .xlsx or CSV")
     try:
         text = as_utf8(raw, wanted.settings.encoding)
     except InputError as error:
         raise InputError(f"{name}: {error}, or set [data] encoding") from None
-    if not text or text.isspace():
+    if not text.strip():
         raise InputError(f"{name}: the file is empty")
     try:
-        separator = wanted.settings.separator or _find_separator(text, wanted)
-        quickly = _parse_quickly(name, text, separator, wanted)
-        return _from_grid(*_grid(name, text, separator), wanted) if quickly is None else quickly
-    except csv.Error as error:
-        raise InputError(f"{name}: cannot be read as a table; is a quote left open? ({error})") from None
+        return _from_text(name, text, wanted)
+    except (csv.Error, pd.errors.ParserError) as error:
+        odd = (number for number, line in enumerate(io.BytesIO(text), 1) if line.count(b'"') % 2)
+        cause = f"is a quote left open, from line {line}?" if (line := next(odd, None)) else error
+        raise InputError(f"{name}: cannot be read as a table; {cause}") from None
 
 
 def _unzip(path: Path, mode: str) -> Any:
@@ -73,7 +78,7 @@ def _unzip(path: Path, mode: str) -> Any:
 def _read_bytes(path: Path, name: str) -> bytes:
     openers: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _unzip}
     try:
-        size = max(path.stat().st_size, BLOCK_BYTES)
+        size = max(path.stat().st_size, 2**20)
         with openers.get(path.suffix.lower(), open)(path, "rb") as stream:
             blocks = iter(lambda: stream.read(size), b"")
             parts = list(islice(blocks, MAX_BYTES // size + 1)) if size <= MAX_BYTES else []
@@ -84,141 +89,120 @@ def _read_bytes(path: Path, name: str) -> bytes:
     return b"".join(parts)
 
 
-def _records(text: bytes, separator: str) -> Any:
-    csv.field_size_limit(max(csv.field_size_limit(), 2**24))  # featureCounts lists all exons in one cell
-    stream = io.TextIOWrapper(io.BytesIO(text), encoding="utf-8", errors="replace", newline="")
-    return csv.reader(stream, delimiter=separator, skipinitialspace=True)
-
-
-def _grid(name: str, text: bytes, separator: str, most: int | None = None) -> tuple[CellGrid, Origin]:
-    reader = _records(text, separator)
-    rows = [(row, reader.line_num) for row in islice(reader, most)]
-    if most is None and "\n" in (last := "".join(rows[-1][0][-1:])) and text.endswith(last[-20:].encode()):
-        raise csv.Error(f"from line {rows[-2][1] + 1 if rows[1:] else 1}")  # the rest would be one cell
-    return [row for row, _ in rows], Origin(name, np.array([line for _, line in rows]))
-
-
 def _find_separator(text: bytes, wanted: Wanted) -> str:
     """The one that brings out the most wanted names, and then the most rows of equal length."""
-    head = b"\n".join(line[:2000] for line in islice(io.BytesIO(text), HEAD_ROWS)).replace(b"\n\n", b"\n")
+    lines = [line[:2000].decode(errors="replace").replace('"', "") for line in islice(io.BytesIO(text), HEAD)]
 
-    def merit(separator: str) -> tuple[int, bool, int]:
-        grid = list(_records(head.replace(b'"', b""), separator))
-        cells = {cell for row in grid for cell in row[:40] if not cell[:1].isdigit()}
-        names = sum(wanted.is_reading(cell) or wanted.is_field(cell) for cell in cells)
-        alike = max(Counter(len(row) for row in grid if len(row) > 1).values(), default=0)
+    def evidence(separator: str) -> tuple[int, float]:
+        rows = [line.split(separator.strip(" ") or None) for line in lines if separator in line]
+        cells = {cell.strip() for row in rows for cell in row[:40] if not cell[:1].isdigit()}
+        named = sum(wanted.is_reading(cell) or wanted.is_field(cell) for cell in cells)
+        alike = max(Counter(map(len, rows)).values(), default=0)
         if separator == " ":  # a title may well mention every name
-            return names if 2 * alike > len(grid) and b"\t" not in head else 0, False, alike
-        return names, alike > 0, alike
+            regular = 2 * alike > len(lines) and "\t" not in "".join(lines)
+            return named * regular, regular / 2
+        return named, alike
 
-    return max([*(separator for separator in SEPARATORS if separator.encode() in head), ","], key=merit)
-
-
-def _with_decimal(origin: Origin, head: CellGrid, wanted: Wanted) -> Origin:
-    cells = (cell for row in head[:HEAD_ROWS] for cell in row[:HEAD_ROWS])
-    return replace(origin, decimal=wanted.settings.decimal or decimal_mark(cells))
+    return max("\t;,| ", key=evidence)
 
 
-def _from_grid(grid: CellGrid, origin: Origin, wanted: Wanted) -> Sheet:
-    origin, layout = _with_decimal(origin, grid, wanted), find.layout_of(grid, wanted, origin.source)
-    if layout == "columns":
-        return transposed(grid, origin, wanted)
-    rows = find.chosen_block(grid, find.header_row(grid, wanted), origin, wanted, across=False)
-    if (end := find.footer_start([grid[row] for row in rows])) < len(rows):
-        wanted.notes.append(f"skipped as a footer: all from {origin.line_word} {origin.lines[rows[end]]}")
-    body = np.array([row for row in rows[1:end] if len(grid[row])], dtype=np.intp)
-    table = [grid[row] for row in (rows[0], *body)]
-    names = find.header_names(table, 0)
-    fields = as_fields(padded([names, *table[1:]], origin.source)[1:].T)
-    sheet = Sheet(names, fields, origin.take(body), wanted, layout or "rows")
-    return _checked(sheet, np.array([len(row) for row in table[1:]]))
+def _decimal(rows: list[Any], wanted: Wanted) -> str | None:
+    return wanted.settings.decimal or decimal_mark(cell for row in rows[:HEAD] for cell in row[:HEAD])
 
 
-def _parse_quickly(name: str, text: bytes, separator: str, wanted: Wanted) -> Sheet | None:
-    """One table of samples in rows, by pandas' compiled parser; None for anything less regular."""
-    head, origin = _grid(name, text, separator, HEAD_ROWS)
-    layout, header = find.layout_of(head, wanted, name), find.header_row(head, wanted)
-    if layout not in ("rows", "long"):
-        return None
-    names, origin = find.header_names(head, header), _with_decimal(origin, head[header:], wanted)
-    width, header_line = max(len(names), *map(len, head[header:])), int(origin.lines[header])
+def _header_row(head: list[Any], wanted: Wanted) -> int:
+    """The row that names the readings. Or else the first as full as the table's, or one that names a time."""
+    rows = [list(filter(None, map(cell_text, row[:HEAD]))) for row in head]
+    numbered = [any(map(is_number, row)) for row in rows] + [False]
+    usual = max(Counter(map(len, rows)).items(), key=lambda item: item[0] ** 2 * item[1])[0]
+
+    def marks(index: int) -> tuple[int, bool, bool]:
+        row = rows[index]
+        if row[:1] == ["ID_REF"] and wanted.settings.layout != "rows":  # a GEO series matrix
+            return HEAD, True, True
+        named = len(set(filter(wanted.is_reading, row)))
+        if named == 1 and (numbered[index] or len(wanted.readings) > 1):  # so it is that component's row
+            named = 0
+        cornerless = len(row) > 0 and (numbered[index + 1] or not cell_text(head[index][0]))
+        timed = any(map(hints_at_time, row)) and not (numbered[index] or mostly(time_in_name, row))
+        below = next((other for other in rows[index + 1 : index + 3] if other), [])
+        timed = timed and len(row) > 1 and len(below) >= usual - 1 and any(map(is_number, below))
+        return named, timed or len(row) + cornerless >= usual, timed
+
+    top = rows.index(rows[max(range(len(rows)), key=marks)])
+    while top and not marks(top)[0] and rows[top - 1][1:] and wanted.is_field(rows[top - 1][0]):
+        top -= 1  # such as the series' names, each given once
+    return top
+
+
+def _from_text(name: str, text: bytes, wanted: Wanted) -> Sheet:
+    separator = wanted.settings.separator or _find_separator(text, wanted)
+    csv.field_size_limit(max(csv.field_size_limit(), 2**24))  # featureCounts lists all exons in one cell
+    reader = csv.reader(map(bytes.decode, io.BytesIO(text)), delimiter=separator, skipinitialspace=True)
+    head, line_numbers = zip(*((row, reader.line_num) for row in islice(reader, HEAD)), strict=True)
+    top = _header_row(list(head), wanted)
+    header = head[top]
+    below = [row for row in head[top + 1 :] if row[1:]]
+    if len({row[0] for row in below}) == len(below) > 1 and {len(row) for row in below} == {len(header) + 1}:
+        header = ["", *header] if any(row[-1] for row in below) else header  # R leaves out the corner
     stream = io.BytesIO(text)
-    start = sum(map(len, islice(stream, header_line)))
-    if width > HEAD_ROWS:  # one stray wide row would widen them all
-        require_few_cells(text.count(b"\n", start), width, name)
-    texts = [index for index, field in enumerate(names) if wanted.is_text(field)]
-    try:
-        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            frame = pd.read_csv(
-                stream,
-                sep=separator,
-                decimal="," if origin.decimal == "," != separator else ".",
-                names=range(width),
-                index_col=False,
-                dtype=dict.fromkeys(texts, "category"),
-                keep_default_na=False,
-                na_values={i: [""] if i in texts else ["", "NA", "NaN", "nan"] for i in range(width)},
-                skip_blank_lines=False,
-                skipinitialspace=True,
-                **EXACT_FLOATS,
-            )
-    except (ValueError, OverflowError, TypeError, pd.errors.ParserWarning):
-        return None
-    fields = [frame[index] for index in frame]
-    counts = sum((cells.notna().to_numpy() for cells in fields), start=np.zeros(len(frame), np.int32))
-    titled = (np.diff(counts)[:-1] == 1) & (counts[:-2] == 0) & (counts[2:] > 1)
-    worded = (index for index in range(len(names)) if fields[index].dtype.kind == "O")
-    if titled.any() or any((fields[index] == names[index]).any() for index in worded):
-        return None  # a footer or a second table may follow
-    lines, widths = np.arange(len(frame)) + header_line + 1, np.full(len(frame), width)
-    if not _is_rectangle(text, start, separator, frame):
-        reader = _records(text[start:], separator)
-        shape = np.array([(reader.line_num + header_line, len(row)) for row in reader]).reshape(-1, 2)
-        if len(shape) != len(frame):
-            return None
-        fields, (lines, widths) = [cells[shape[:, 1] > 0] for cells in fields], shape[shape[:, 1] > 0].T
-    return _checked(Sheet(names, fields, replace(origin, lines=lines), wanted, layout), widths)
+    body = np.frombuffer(text, np.uint8, offset=sum(map(len, islice(stream, line_numbers[top]))))
+    ends = np.append(np.flatnonzero(body[:-1] == ord("\n")), len(body) - text.endswith(b"\n"))
+    widths = np.diff(np.searchsorted(np.flatnonzero(body == ord(separator)), ends), prepend=0) + 1
+    width = max(len(header), widths.max())
+    require_few_cells(len(ends), width, name)
+    texts = {index for index, cell in enumerate(header) if wanted.is_text(cell_text(cell))}
+    if any(wanted.is_field(row[0]) for row in below):  # a row about the samples crosses every column
+        texts = set(range(width))
+    texts.update(
+        i
+        for row in below[1:9]
+        for i, cell in enumerate(row[:HEAD])
+        if cell.isidentifier() and not is_missing(cell)
+    )
+    decimal = _decimal(list(head[top:]), wanted)
+    with warnings.catch_warnings(action="ignore"):  # that a column has both words and numbers
+        frame = pd.read_csv(
+            io.BytesIO((separator * (width - 1) + "\n").encode() + stream.read()),
+            sep=separator,
+            decimal="," if decimal == "," != separator else ".",
+            names=range(width),
+            header=0,
+            dtype=dict.fromkeys(texts, object),
+            keep_default_na=False,
+            na_values={index: [""] if index in texts else ["", "NA", "NaN", "nan"] for index in range(width)},
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            **EXACT_FLOATS,
+        )
+    lines = np.arange(len(frame)) + line_numbers[top] + 1
+    sheet = Sheet([], [cells.to_numpy() for _, cells in frame.items()], lines, name, wanted, "line", decimal)
+    if len(frame) == len(ends):  # or else a quoted cell spans lines
+        if (short := lines[(widths > 1) & (widths < len(header))]).size:
+            sheet.note(f"{name}: lines with fewer cells than the header end in blanks: {listing(short)}")
+        if (empty := np.diff(ends, prepend=-1) == 1).any():
+            sheet = sheet.take(~empty)
+    return replace(_headed(header, sheet), preamble=head[:top])
 
 
-def _is_rectangle(text: bytes, start: int, separator: str, frame: pd.DataFrame) -> bool:
-    """Whether every row is one line with all of its cells, which spares a second pass."""
-    rows, width = frame.shape
-    body = np.frombuffer(text, dtype=np.uint8, offset=start)
-    blocks = np.split(body, range(BLOCK_BYTES, len(body), BLOCK_BYTES))
-    ends, gaps = (sum(np.count_nonzero(block == ord(mark)) for block in blocks) for mark in ("\n", separator))
-    if width == 1 and text.find(b"\n\n", start - 1) >= 0:
-        return False
-    return ends + (not text.endswith(b"\n")) == rows and gaps == rows * (width - 1)
+def _headed(header: list[Any], sheet: Sheet) -> Sheet:
+    """With the header's names, less the columns that are wholly blank."""
+    sheet.names.extend(map(cell_text, [*header, *[""] * (len(sheet.fields) - len(header))]))
+    return sheet.only([i for i, name in enumerate(sheet.names) if name or sheet.filled(i).any()] or [0])
 
 
-def _checked(sheet: Sheet, widths: np.ndarray) -> Sheet:
-    """A number past the header's last name means that its row's cells are out of place."""
-    names, origin = sheet.names, sheet.origin
-    named = max((index + 1 for index, name in enumerate(names) if name), default=0)
-    sheet = replace(sheet, names=names + [""] * (len(sheet.fields) - len(names)))
-    for index in range(len(names) if origin.line_word == "line" else named, len(sheet.fields)):
-        if (extra := ~np.isnan(sheet.try_numbers(index)[0])).any():
-            raise sheet.error(extra, f"there are more cells than the header's {len(names)}")
-    if origin.line_word == "line" and (short := origin.lines[(widths > 1) & (widths < len(names))]).size:
-        note = "lines with fewer cells than the header were read as ending in blanks"
-        sheet.note(f"{origin.source}: {note}: {listing(short.tolist())}")
-    return sheet
-
-
-def _from_frame(frame: pd.DataFrame, wanted: Wanted) -> Sheet:
+def from_frame(frame: pd.DataFrame, wanted: Wanted) -> Sheet:
     levels = map(frame.index.get_level_values, range(frame.index.nlevels))
     indexes = [i for i in levels if (i.dtype.kind not in "iu" if i.name is None else i.name not in frame)]
-    names = [cell_text(index.name or ("time" if index.dtype.kind in "Mmf" else "")) for index in indexes]
-    names += map(cell_text, frame.columns)
-    fields = [*map(pd.Series, indexes), *(cells for _, cells in frame.items())]
+    names = [index.name or ("time" if index.dtype.kind in "Mmf" else "") for index in indexes]
+    fields = []
+    for cells in *indexes, *(cells for _, cells in frame.items()):
+        if cells.dtype.kind == "m":
+            cells = cells / pd.Timedelta(1, wanted.settings.time_unit)
+        plain = isinstance(cells.dtype, np.dtype) and cells.dtype.kind != "M"
+        fields.append(cells.to_numpy(None if plain else object))
     if not fields:
         raise InputError("DataFrame: there are no columns")
-    head = [cells.iloc[:HEAD_ROWS].tolist() for cells in fields if cells.dtype.kind == "O"]
-    origin = _with_decimal(Origin("DataFrame", np.arange(len(frame) + 1), "row"), head, wanted)
-    layout: str | None = wanted.settings.layout or ("rows" if any(map(wanted.is_reading, names)) else None)
-    if layout in (None, "columns"):
-        grid = [names, *zip(*(cells.tolist() for cells in fields), strict=True)]
-        if (layout := find.layout_of(grid, wanted, origin.source)) == "columns":
-            return transposed(grid, origin, wanted)
-    return Sheet(names, fields, replace(origin, lines=origin.lines[1:]), wanted, layout or "rows")
+    decimal = _decimal([cells for cells in fields if cells.dtype.kind == "O"], wanted)
+    lines = np.arange(len(frame)) + 1
+    return _headed([*names, *frame.columns], Sheet([], fields, lines, "DataFrame", wanted, "row", decimal))

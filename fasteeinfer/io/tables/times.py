@@ -2,13 +2,15 @@
 
 import re
 import warnings
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from fasteeinfer.io.tables.names import fold, is_missing, shorten
-from fasteeinfer.io.tables.sheet import Floats, Sheet, is_number, parse_number
+from fasteeinfer.io.tables.names import fold, is_missing
+from fasteeinfer.io.tables.sheet import Sheet, is_number, parse_number
+from fasteeinfer.utils.formatting import shortened
+from fasteeinfer.utils.logspace import Floats
 
 NUMBER = r"(?P<number>\d+(?:[.,]\d+)?)"
 WORDED_NUMBER = re.compile(r"([^\W\d]*\.?)[\s_]*(-?\d+(?:[.,]\d+)?)\s*([^\W\d]*\.?)")
@@ -27,11 +29,10 @@ TIMES_IN_NAMES = [
 ]
 
 
-@dataclass(frozen=True)
-class NamedTime:
+class NamedTime(NamedTuple):
     number: float
-    word: str  # before the number
-    unit: str  # after it
+    word: str = ""  # before the number
+    unit: str = ""  # after it
     rest: str = ""  # the name without its time
     certain: bool = True
 
@@ -39,9 +40,9 @@ class NamedTime:
 def time_in_name(text: str) -> NamedTime | None:
     """The one time that a sample's name states. For a date or a clock, `number` only tells names apart."""
     if CLOCK.fullmatch(text) or DATE.fullmatch(text) or TWO_UNITS.fullmatch(text):
-        return NamedTime(float(re.sub(r"\D", "", text)), "", "")
+        return NamedTime(float(re.sub(r"\D", "", text)))
     if is_number(text):
-        return NamedTime(float(text.replace(",", ".").replace("\u2212", "-")), "", "", certain=False)
+        return NamedTime(parse_number(text, "," if "," in text else ".") or 0.0, certain=False)
     for pattern in TIMES_IN_NAMES:
         if match := pattern.search(text, text.rfind("/") + 1) or pattern.search(text):  # a file, then folders
             rest = f"{text[: match.start()].rstrip(' _-')} {text[match.end() :].lstrip(' _-')}".strip()
@@ -59,48 +60,47 @@ def states_time(text: str) -> bool:
 
 def read_times(sheet: Sheet, index: int) -> tuple[Floats, bool]:
     """Each row's time, and whether they were dates, whose zero is arbitrary."""
-    settings = sheet.settings
-    cells, unit = sheet.fields[index], pd.Timedelta(**{settings.time_unit: 1})
-    dated = cells.dtype.kind == "M"
-    if cells.dtype.kind in "Mm":
-        times = ((cells - cells.min() if dated else cells) / unit).to_numpy(np.float64, na_value=np.nan)
-    elif cells.dtype.kind in "fiu" and not settings.date_format:
-        times = cells.to_numpy(np.float64, na_value=np.nan)
-    else:
-        times, dated = _from_text(sheet, index, unit)
-    if not (known := np.isfinite(times)).all():
-        row = int(known.argmin())
-        text = shorten(sheet.text(row, index))
-        cause = f"{text!r} is not a time; give its value in [data] times, or a [data] date_format"
-        raise sheet.error(row, f"{sheet.names[index]} {'is missing' if is_missing(text) else cause}", index)
+    times = sheet.fields[index]
+    dated = False
+    if sheet.holds_text(index) or sheet.settings.date_format:
+        times, dated = _from_text(sheet, index)
+    if (bad := ~np.isfinite(times)).any():
+        name = sheet.names[index]
+        texts = sheet.take(bad).texts(index)[1]
+        if is_missing(texts[0]):
+            raise sheet.error(f'{name} is missing; fill it in, or drop = {{ "{name}" = "{texts[0]}" }}', bad)
+        line = ", ".join(f'"{shortened(text)}" = ...' for text in texts[:4])
+        advice = f"set [data] times = {{ {line} }} with the values, or a [data] date_format"
+        raise sheet.error(f"{name} {shortened(texts[0])!r} is not a time; {advice}", bad)
     if dated:
-        sheet.note(f"dates were read as {settings.time_unit} since each trajectory's first sample")
-    return times, dated
+        sheet.note(f"dates were read as {sheet.settings.time_unit} since each trajectory's first sample")
+    return times.astype(float), dated
 
 
-def _from_text(sheet: Sheet, index: int, unit: pd.Timedelta) -> tuple[Floats, bool]:
-    (codes, texts), settings = sheet.texts(index), sheet.settings
+def _from_text(sheet: Sheet, index: int) -> tuple[Floats, bool]:
+    codes, texts = sheet.texts(index)
+    settings = sheet.settings
+    unit = pd.Timedelta(1, settings.time_unit)
     stated = {fold(text): time for text, time in settings.times.items()}
     times = np.array([stated.get(fold(text), np.nan) for text in texts])
-    unstated = [text for text, time in zip(texts, times, strict=True) if np.isnan(time)]
-    decimal = sheet.joined.get(index, sheet.origin).decimal
-    if not settings.date_format and (spans := _spans(unstated, decimal, unit)) is not None:
+    unstated = [text for text in texts if fold(text) not in stated]
+    if not settings.date_format and (spans := _spans(unstated, sheet.decimal, unit)) is not None:
         times[np.isnan(times)] = spans
-        if unstated and parse_number(unstated[-1], decimal) is None:
+        if unstated and not is_number(unstated[-1]):
             scale = f" {settings.time_unit} (see [data] time_unit)" if ":" in unstated[-1] else ""
             sheet.note(f"times such as {unstated[-1]!r} were read as {spans[-1]:g}{scale}")
         return times[codes], False
-    readings = _date_readings(texts, settings.date_format)
-    if len(readings) > 1 and not readings[0].equals(readings[1]):
-        code = int((readings[0] != readings[1]).argmax())
+    dates, *others = _date_readings(texts, settings.date_format)
+    if others and not dates.equals(others[0]):
+        code = (dates != others[0]).argmax()
         cause = f'{texts[code]!r} could be day first or month first; set [data] date_format, as "%d/%m/%Y"'
-        raise sheet.error(codes == code, cause, index)
-    return np.asarray((readings[0] - readings[0].min()) / unit, dtype=np.float64)[codes], True
+        raise sheet.error(cause, codes == code)
+    return np.asarray((dates - dates.min()) / unit)[codes], True
 
 
 def _spans(texts: list[str], decimal: str | None, unit: pd.Timedelta) -> Floats | None:
     """Times that are not dates; NaN for each that is unlike the rest."""
-    numbers = np.array([parse_number(text, decimal) for text in texts], dtype=np.float64)
+    numbers = np.array([parse_number(text, decimal) for text in texts], float)
     if not texts or (np.nan_to_num(numbers) != 0).any():  # a bare 0 suits any unit
         return numbers
     if any(map(CLOCK.fullmatch, texts)):

@@ -10,9 +10,8 @@ from zipfile import ZipFile
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils import range_boundaries
 
-from fasteeinfer.io.tables.layout import HEAD_ROWS, CellGrid
-from fasteeinfer.io.tables.names import Lookup, listing
-from fasteeinfer.io.tables.vocabulary import Wanted
+from fasteeinfer.io.tables.names import Lookup, Wanted, listing
+from fasteeinfer.io.tables.sheet import is_number
 from fasteeinfer.utils.errors import InputError, TooLargeError
 from fasteeinfer.utils.validation import suggestion
 
@@ -23,7 +22,7 @@ MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 FORMULA = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*(?:/>|>[^<]*</f>)(?:<v>([^<]*))?')
 
 
-def read_workbook(name: str, raw: bytes, wanted: Wanted) -> CellGrid:
+def read_workbook(name: str, raw: bytes, wanted: Wanted) -> list[Any]:
     try:
         if sum(member.file_size for member in ZipFile(io.BytesIO(raw)).infolist()) > MAX_UNZIPPED_BYTES:
             raise TooLargeError(f"{name}: a workbook may hold at most 1 GiB unzipped; save it as CSV")
@@ -39,17 +38,17 @@ def read_workbook(name: str, raw: bytes, wanted: Wanted) -> CellGrid:
 
 def _chosen_sheet(name: str, sheets: list[Any], wanted: Wanted) -> Any:
     """The one asked for, or else the first with the most wanted names."""
-    titles, title = [sheet.title for sheet in sheets], wanted.settings.sheet
+    titles = [sheet.title for sheet in sheets]
     for sheet in sheets:
         sheet.reset_dimensions()  # some programs record them wrongly
-    if title is not None:
+    if (title := wanted.settings.sheet) is not None:
         if (index := Lookup(titles).only(title)) is None:
             raise InputError(f"{name}: [data] sheet: there is no sheet {title!r}{suggestion(title, titles)}")
         return sheets[index]
 
     def merit(sheet: Any) -> tuple[int, int, bool]:
-        cells = {cell for row in islice(sheet.values, HEAD_ROWS) for cell in row}
-        numbers = any(isinstance(cell, int | float) for cell in cells)
+        cells = {str(cell).strip() for row in islice(sheet.values, 200) for cell in row}
+        numbers = any(map(is_number, cells))
         return sum(map(wanted.is_reading, cells)), sum(map(wanted.is_field, cells)), numbers
 
     sheet = max(sheets, key=merit)
@@ -58,15 +57,17 @@ def _chosen_sheet(name: str, sheets: list[Any], wanted: Wanted) -> Any:
     return sheet
 
 
-def _cells(name: str, book: Any, sheet: Any) -> CellGrid:
+def _cells(name: str, book: Any, sheet: Any) -> list[Any]:
     part = next(link.target for entry, link in book.parser.find_sheets() if entry.name == sheet.title)
-    markup, options = book.archive.read(part), book.archive.read(book.parser.workbook_part_name)
+    markup = book.archive.read(part)
+    options = book.archive.read(book.parser.workbook_part_name)
     # Some libraries save 0 for every formula, and ask the spreadsheet program to work them out.
     unset = (b"", b"0") if b'fullCalcOnLoad="1"' in options else (b"",)
     if unsaved := next((cell for cell in FORMULA.finditer(markup) if (cell[2] or b"") in unset), None):
         cause = "is a formula with no saved value; open the workbook in a spreadsheet program and save it"
         raise InputError(f"{name}: the cell {unsaved[1].decode()} {cause}")
-    grid, widest = [], 10
+    grid = []
+    widest = 10
     for row in sheet.values:
         grid.append(list(row))
         widest = max(widest, len(row))
@@ -76,7 +77,8 @@ def _cells(name: str, book: Any, sheet: Any) -> CellGrid:
         raise InputError(f"{name}: the sheet {sheet.title!r} is empty")
     for merged in MERGED.findall(markup):
         left, top, right, bottom = range_boundaries(merged.decode())
-        rows, right = grid[top - 1 : bottom], min(right, widest)
+        rows = grid[top - 1 : bottom]
+        right = min(right, widest)
         if sum(cell is not None for row in rows for cell in row) > 1:  # or else it is a title or a footnote
             for row in rows:
                 row += [None] * (right - len(row))

@@ -11,8 +11,7 @@ from pydantic_core import to_json
 
 from fasteeinfer.core.data import NO_ACTION, Data
 from fasteeinfer.io.atomic import replacing
-from fasteeinfer.io.tables.names import as_plain_text
-from fasteeinfer.io.tables.vocabulary import LABEL_SUFFIX
+from fasteeinfer.io.tables.names import LABEL_SUFFIX, as_plain_text
 from fasteeinfer.utils.errors import InputError, TooLargeError
 
 BLOCK_ROWS = 20_000
@@ -30,7 +29,8 @@ def write_csv(data: Data, stream: BinaryIO) -> None:
 
 
 def save(data: Data, path: str | os.PathLike[str]) -> None:
-    suffix, columns = Path(path).suffix.casefold(), _columns(data, as_plain_text)
+    suffix = Path(path).suffix.casefold()
+    columns = _columns(data, as_plain_text)
     if suffix == ".xlsx" and len(data) > EXCEL_ROWS:
         raise TooLargeError(f"{path}: a workbook holds at most {EXCEL_ROWS:,} rows; save as CSV")
     with replacing(path) as stream:

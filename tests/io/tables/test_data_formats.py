@@ -348,7 +348,7 @@ def test_a_workbooks_clock_runs_past_24_hours(tmp_path):
 
 def test_init_asks_for_a_layout_that_nothing_shows(save):
     path = save(matrix("", ["oak", "elm", "ash", "fir"]))
-    assert 'layout = "columns" if they are oak, elm' in init(path).output
+    assert 'layout = "columns"  # if they are oak, elm' in init(path).output
     assert_read(drafted(path, "--layout", "columns"))
     assert drafted(path, "--set", 'layout = "rows"').columns == ("oak", "elm", "ash", "fir")
 
@@ -379,8 +379,6 @@ def test_init_reads_pseudotimes(save, pseudotimes, times):
     ("text", "times"),
     [
         (line("elapsed_time", "A1", "B1") + down(MINUTES, A, B), MINUTES),
-        (line("time", "A1", "B1") + down(["before", 10, 20, 30], A, B), MINUTES),
-        (matrix("gene", ["Pre", "T10", "T20", "T30"]), MINUTES),
         (line("time", "rep", "A1", "B1") + down([0, 1, 0, 1], "aabb", A, B), [0, 1, 0, 1]),
         (
             line("gene", "line", "day", "tpm") + down(["A1"] * 4 + ["B1"] * 4, "xxyy" * 2, [0, 1] * 4, A + B),
@@ -390,6 +388,18 @@ def test_init_reads_pseudotimes(save, pseudotimes, times):
 )
 def test_init_keeps_every_sample(save, text, times):
     assert_read(drafted(save(text)), times)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        line("time", "A1", "B1") + down(["Pre", 10, 20, 30], A, B),
+        matrix("gene", ["Pre", "T10", "T20", "T30"]),
+    ],
+)
+def test_init_asks_for_the_time_of_a_label(save, text):
+    assert 'times = { "Pre" =' in init(save(text)).output
+    assert_read(drafted(save(text), "--set", "times = { Pre = 0 }"), MINUTES)
 
 
 def test_init_keeps_every_component_and_its_draft_passes_check(save, tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fasteeinfer as fe
-from fasteeinfer.io.tables.starter import starter_problem
+from fasteeinfer.io.tables.draft import Draft
 from helpers.public_data import FILES, PROBLEMS, SERIES, needs_series
 
 pytestmark = needs_series
@@ -53,7 +53,8 @@ def test_bucci_pools_taxa_and_totals_the_reads():
 
 @pytest.mark.parametrize("name", FILES)
 def test_the_starter_problem_reads_its_file(name):
-    problem = fe.Problem(**tomllib.loads(starter_problem(SERIES / name, fe.Problem, {})))
+    given = {"times": read(name)[0].data_settings.times}  # IRMA's first samples have labels for times
+    problem = fe.Problem(**tomllib.loads(Draft(SERIES / name, given).text(fe.Problem)))
     data = fe.read_data(SERIES / name, problem)
     assert (len(data.trajectories), len(data.columns)) == FILES[name][1::2]
     assert np.count_nonzero(data.lines) == (130 if "bucci" in name else FILES[name][2])

@@ -9,7 +9,7 @@ import pytest
 
 import fasteeinfer as fe
 from fasteeinfer.core.data import NO_ACTION, UNRECORDED
-from fasteeinfer.io.tables.starter import starter_problem
+from fasteeinfer.io.tables.draft import Draft
 from fasteeinfer.tabular import Categorical
 
 NAN = np.nan
@@ -368,7 +368,7 @@ def test_bad_settings(settings, message):
 )
 def test_the_starter_problem_reads_its_file(tmp_path, name):
     (tmp_path / "runs.csv").write_text(SPELLINGS[name], encoding="utf-8")
-    problem = fe.Problem(**tomllib.loads(starter_problem(tmp_path / "runs.csv", fe.Problem, {})))
+    problem = fe.Problem(**tomllib.loads(Draft(tmp_path / "runs.csv", {}).text(fe.Problem)))
     assert_clean(fe.read_data(tmp_path / "runs.csv", problem))
 
 

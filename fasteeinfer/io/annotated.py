@@ -1,0 +1,90 @@
+"""An AnnData object or an .h5ad file as a sheet, with the cells of each sample pooled."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fasteeinfer.io.tables import names as words
+from fasteeinfer.io.tables.sheet import Indices, Sheet, require_few_cells
+from fasteeinfer.io.tables.sources import from_frame
+from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.logspace import Floats
+
+BLOCK_CELLS = 20_000_000  # of the matrix, zeros included, that are read at once
+
+
+def from_anndata(source: Any, wanted: words.Wanted) -> Sheet:
+    if hasattr(source, "var_names"):
+        return _pooled("AnnData", source.obs, source.var_names, source.X, wanted)
+    try:
+        import h5py
+        from anndata.io import read_elem
+    except ImportError:
+        raise InputError(f"{source}: reading it needs `pip install 'fasteeinfer[anndata]'`") from None
+    try:
+        # Only these parts are read: `read_h5ad` would load every layer, even if backed.
+        with h5py.File(Path(source).expanduser()) as file:
+            return _pooled(
+                str(source), read_elem(file["obs"]), read_elem(file["var"]).index, file["X"], wanted
+            )
+    except (OSError, KeyError, AttributeError) as error:
+        raise InputError(f"{source}: cannot be read as an .h5ad file with X, obs and var ({error})") from None
+
+
+def _pooled(name: str, obs: Any, genes: Any, matrix: Any, wanted: words.Wanted) -> Sheet:
+    """Cells are of one sample if they agree in every field of `obs` that says how a sample was made."""
+    if matrix is None or not len(obs):
+        raise InputError(f"{name}: it has no readings in X")
+    cells = replace(from_frame(obs.rename_axis("obs_names"), wanted), source=name, line_word="observation")
+    tests = wanted.is_field, words.is_time, words.is_design, words.is_feature
+    keys = [index for index, field in enumerate(cells.names) if any(test(field) for test in tests)]
+    # A field such as "cell_id" or "depth" describes the cell.
+    keys = [
+        i
+        for i in keys
+        if len(cells.texts(i)[1]) <= len(cells) / 2
+        or not cells.names[i].endswith(("id", "depth"))
+        or words.is_sample(cells.names[i])
+    ]
+    sample = cells.groups(keys or [0])
+    sizes = np.bincount(sample)
+    require_few_cells(len(sizes), len(genes), name)
+    totals, whole = _totals(matrix, sample, len(genes))
+    firsts = np.unique(sample, return_index=True)[1]
+    if len(sizes) < len(cells):
+        pooled = f"{len(cells):,} cells were {'summed' if whole else 'averaged'} into {len(sizes):,} samples"
+        cells.note(f'{pooled} by {cells.listing(keys)}; [data] sample = "obs_names" keeps them apart')
+        cells = cells.only(keys)
+    sheet = cells.take(firsts)
+    readings = totals if whole else totals / sizes[:, None]
+    names = [*sheet.names, *map(words.cell_text, genes)]
+    return replace(sheet, names=names, fields=[*sheet.fields, *readings.T], metadata=frozenset(sheet.names))
+
+
+def _totals(matrix: Any, sample: Indices, genes: int) -> tuple[Floats, bool]:
+    """[sample, gene], and whether the matrix holds counts. It is read in blocks, in its stored order."""
+    members = sparse.csc_array((np.ones(len(sample)), (sample, np.arange(len(sample)))))
+    totals = np.zeros((members.shape[0], genes))
+    stored = getattr(matrix, "attrs", {}).get("encoding-type", "")
+    by_gene = getattr(matrix, "format", stored).startswith("csc")
+    length, width = (genes, len(sample)) if by_gene else (len(sample), genes)
+    size = BLOCK_CELLS // max(width, 1) + 1
+    whole = True
+    for start in range(0, length, size):
+        part = slice(start, min(start + size, length))
+        if stored.endswith("_matrix"):  # anndata's own slicing on disk breaks with some versions of SciPy
+            ends = matrix["indptr"][start : part.stop + 1]
+            entries = [matrix[key][ends[0] : ends[-1]] for key in ("data", "indices")]
+            block = sparse.csr_array((*entries, ends - ends[0]), (len(ends) - 1, width))
+            block.check_format()
+        else:
+            block = sparse.csr_array(matrix[:, part].T if by_gene else matrix[part])
+        whole = whole and bool((block.data == np.abs(np.floor(block.data))).all())
+        if by_gene:
+            totals[:, part] = (members @ block.T).toarray()
+        else:
+            totals += (members[:, part] @ block).toarray()
+    return totals, whole
