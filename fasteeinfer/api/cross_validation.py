@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fasteeinfer.api.inference import infer
 from fasteeinfer.core.data import Data
+from fasteeinfer.core.designs import with_columns_of
 from fasteeinfer.core.forecast import time_numbers
 from fasteeinfer.core.model import Model, require_model
 from fasteeinfer.explain import forecasts
@@ -68,7 +69,7 @@ def cross_validate(
     if not scored.any():
         raise InputError(f"{data.source}: with given = {given}, no reading is left to forecast")
 
-    found = np.empty((4, *data.values.shape))
+    found = np.zeros((4, *data.values.shape))
     log_scale = False
     warning = None
     for fold in np.unique(fold_of):
@@ -77,8 +78,10 @@ def cross_validate(
         warning = warning or unconverged(result)
         for kind, shown in ((is_snapshot, 0), (~is_snapshot, given)):
             if (left_out := kind & (fold_of == fold)).any():
-                part = data.select(np.flatnonzero(left_out))
-                found[:, left_out[owners]] = forecasts.summaries(result, part, shown, seed)
+                part = with_columns_of(result.problem, data.select(np.flatnonzero(left_out)))
+                found[:, left_out[owners], : len(part.columns)] = forecasts.summaries(
+                    result, part, shown, seed
+                )
     if warning:
         warnings.warn(warning, ConvergenceWarning, stacklevel=2)
     table = _scored_table(problem, data, found, given, fold_of[owners], scored, log_scale)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fasteeinfer.core.data import Data
-from fasteeinfer.core.designs import with_settling
+from fasteeinfer.core.designs import with_columns_of, with_settling
 from fasteeinfer.core.job import Request
 from fasteeinfer.models.boolean.drivers import held_rows
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
@@ -27,7 +27,7 @@ def with_dynamics(request: Request) -> Request:
         return request
     if why := _why_graded(problem, data):
         problem = problem.replace(network={"dynamics": "graded"})
-        job = replace(job, problem=problem, data=with_settling(problem, data))
+        job = replace(job, problem=problem, data=with_settling(problem, with_columns_of(problem, data)))
         note = f'graded, since {why}. [network] dynamics = "boolean"'
     else:
         problem.require_boolean()

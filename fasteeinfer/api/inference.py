@@ -8,7 +8,7 @@ from fasteeinfer.api.planner import plan_search
 from fasteeinfer.api.result import Result
 from fasteeinfer.api.solved import SolvedProblem
 from fasteeinfer.core.data import Data
-from fasteeinfer.core.designs import with_settling
+from fasteeinfer.core.designs import with_columns_of, with_settling
 from fasteeinfer.core.job import Job, Request, SamplingOptions
 from fasteeinfer.core.method import Method, Pinned
 from fasteeinfer.core.model import Model, require_model
@@ -122,6 +122,7 @@ def _request(
     solved = problem if isinstance(problem, SolvedProblem) else None
     model = solved.problem if solved else require_model(problem)
     threads = solved.threads if solved and threads is None else thread_count(threads)
+    data = with_columns_of(model, data)
     model.check_data(data)
     request = Request(
         Job(model, with_settling(model, data), Method.of(model, likelihood, account), seed),

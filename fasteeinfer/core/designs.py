@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -49,6 +50,23 @@ def schedule(problem: Model, condition: str | None, rows: int, began: float = 0.
                 raise InputError(f"[conditions.{condition}] schedule: two actions share step {row}")
             actions[row] = problem.action_names.index(action)
     return actions
+
+
+def with_columns_of(problem: Model, data: Data) -> Data:
+    """Boolean inhibitors have blank columns, which the same tables lack when they make a graded network."""
+    if not isinstance(data, Data) or data.columns == problem.components:
+        return data
+    shorter, longer = sorted((data.columns, tuple(problem.components)), key=len)
+    extra = longer[len(shorter) :]
+    if longer[: len(shorter)] != shorter or not {f"{name} inhibitor" for name in shorter} >= set(extra):
+        return data
+    width = len(problem.components)
+    columns: dict[str, Any] = {
+        name: np.pad(cells, ((0, 0), (0, len(extra))), constant_values=blank)[:, :width].copy()
+        for name, blank in (("values", np.nan), ("labels", -1), ("below", False))
+        if (cells := getattr(data, name)) is not None
+    }
+    return replace(data, columns=tuple(problem.components), **columns)
 
 
 def settles(problem: Model) -> bool:

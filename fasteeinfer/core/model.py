@@ -51,6 +51,7 @@ class Model(CandidateGrid, ABC):
     settle: Settling = 0
     parameters: tuple[Parameter, ...] = ()  # the continuous unknowns, which `unknowns` leaves out
     inputs: tuple[int, ...] = ()  # components that are set from outside
+    inhibitors: Mapping[int, int] = {}  # of a Boolean network: the hidden input, after all others, for each
     drivers: tuple[int, ...] = ()  # components that are measured, and not modelled
     ruleless: tuple[int, ...] = ()  # those that `adapted_to` makes drivers, if they are measured
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data
+from fasteeinfer.core.designs import with_columns_of
 from fasteeinfer.core.forecast import time_numbers
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
@@ -41,6 +42,7 @@ def listed_cells(problem: Model, data: Data) -> Flags:
 
 def _checked(result: Posterior, data: Data, given: int | None, seed: int) -> Data:
     result.problem.description.require_network()
+    data = with_columns_of(result.problem, data)
     result.problem.check_data(data)
     whole_number(seed, 0, "seed")
     if given is not None:

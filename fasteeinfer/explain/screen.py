@@ -39,7 +39,7 @@ def screen(
     one_of(aim, tuple(AIMS), "aim")
     weights = _readout(problem, readout)
     fixed = {*weights, *dict(problem.holds(experiment.condition))}
-    free = range(len(names)) if among is None else component_indices(names, among)
+    free = range(len(problem.state_names)) if among is None else component_indices(names, among)
     cases = _interventions([index for index in free if index not in fixed], pairs)
     size = len(cases) * (len(experiment.actions) + 1)
     trajectories = int(np.clip((QUICK_WORK if quick else WORK) // (size * len(names)), *TRAJECTORIES))

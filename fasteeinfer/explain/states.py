@@ -35,7 +35,7 @@ class States:
         self._problem = result.problem
         settings = None if candidates is None else result.problem.settings_of(candidates)
         self._estimator = estimator = result.engine.state_estimator(result, settings)
-        self._rows = result.data.recorded()
+        self._cells = result.data.recorded(), slice(len(result.problem.state_names))
         self._index, self._names = row_index(result.data.as_recorded()), list(result.problem.state_names)
         self.models = len(estimator.weights)
         self.covered = estimator.covered
@@ -44,12 +44,12 @@ class States:
     @cached_property
     def filtered(self) -> pd.DataFrame:
         """Given the readings up to each row, and the actions before it."""
-        return pd.DataFrame(self._estimator.filtered()[self._rows], self._index, self._names)
+        return pd.DataFrame(self._estimator.filtered()[self._cells], self._index, self._names)
 
     @cached_property
     def smoothed(self) -> pd.DataFrame:
         """Given all the data."""
-        return pd.DataFrame(self._estimator.smoothed()[self._rows], self._index, self._names)
+        return pd.DataFrame(self._estimator.smoothed()[self._cells], self._index, self._names)
 
     @cached_property
     def path(self) -> pd.DataFrame:
@@ -57,7 +57,7 @@ class States:
 
         Unrecorded actions are chosen along with it.
         """
-        chosen = self._estimator.path()[self._rows]
+        chosen = self._estimator.path()[self._cells]
         if self._problem.by_component:
             return pd.DataFrame(chosen, self._index, self._names)
         return pd.DataFrame({"state": [self._names[state] for state in chosen.argmax(1)]}, self._index)

@@ -22,7 +22,7 @@ from fasteeinfer.models.boolean.names import NameIndex, require_distinct, with_a
 from fasteeinfer.models.boolean.network import Network
 from fasteeinfer.models.boolean.parts import Action
 from fasteeinfer.models.boolean.schema import NetworkTable, ProblemTable
-from fasteeinfer.models.boolean.wiring import SHARED, SIGNS
+from fasteeinfer.models.boolean.wiring import SHARED, SIGNS, with_listed_edges_open
 from fasteeinfer.utils.errors import InputError, TooLargeError
 from fasteeinfer.utils.formatting import counted
 from fasteeinfer.utils.logspace import Floats
@@ -47,6 +47,9 @@ class NetworkTables(Model):
         if table.components is None:
             raise InputError("[network]: list the `components`, or give a `file` that has them")
         self.components = NameIndex(table.components)
+        if table.unknown == "listed":
+            self._network_table = with_listed_edges_open(self._network_table, table, self.kind == "boolean")
+            table = validate(NetworkTable, self._network_table, "[network]")
         self.n_states = 1 << len(self.components)
         require_distinct(self.components, "[network] components")
         self.max_in_degree = table.max_in_degree
@@ -66,9 +69,12 @@ class NetworkTables(Model):
         }
         self._check_levels()
         self.expert = None if given.expert is None else build_expert(given.expert, self.components, actions)
-        self.observation = build_measurement(given.observation, self.components)
         folder = None if given.folder is None else Path(given.folder)
         self.data_settings = DataSettings.from_table(given.data, self.components, self.action_names, folder)
+        self._build_observation(given.observation)
+
+    def _build_observation(self, table: Mapping[str, Any]) -> None:
+        self.observation = build_measurement(table, self.components)
 
     def _take_tables(self, tables: dict[str, Any]) -> tuple[dict[str, Any], Network | None]:
         """A private copy of the tables in plain types, less any published network; and that network."""

@@ -18,11 +18,13 @@ from fasteeinfer.utils.errors import InputError
 def read_arrays(problem: Model, values: Any, by_row: Mapping[str, Any], by_series: Mapping[str, Any]) -> Data:
     """See `Data.from_arrays`."""
     width = len(problem.components)
+    if problem.inhibitors and np.shape(next(iter(values), ()))[-1:] != (width,):  # these need no columns
+        width -= len(problem.inhibitors)
     several = _is_several(values, width)
     readings = [_table(part, width, "values") for part in (values if several else [values])]
     lengths = [len(part) for part in readings]
     columns: list[tuple[str, Any]] = []
-    for name, column in zip(problem.components, np.concatenate(readings).T, strict=True):
+    for name, column in zip(problem.components, np.concatenate(readings).T, strict=False):
         columns.append((name, _named(column, problem.symbols, "values") if problem.symbols else column))
     for name, given in by_row.items():
         if given is not None:

@@ -103,9 +103,14 @@ class Circuit:
         return chosen
 
     def rule(self, rule: "LogicRule | ThresholdRule | DerivedRule", levels: NodeOf) -> int:
-        if isinstance(rule, LogicRule):
-            return self._logic(rule, levels)
-        return self._threshold(rule, levels) if isinstance(rule, ThresholdRule) else rule.node(self, levels)
+        if not isinstance(rule, LogicRule | ThresholdRule):
+            return rule.node(self, levels)
+
+        def seen(source: int) -> int:
+            inhibited = levels(rule.inhibitors[source]) if source in rule.inhibitors else OFF
+            return OFF if inhibited == ON else self.choose(inhibited, levels(source), OFF)
+
+        return self._logic(rule, seen) if isinstance(rule, LogicRule) else self._threshold(rule, seen)
 
     def table(self, values: Iterable[int], selectors: Sequence[int]) -> int:
         """The entry that the selectors pick from these nodes; the first selector is the top bit."""
@@ -206,7 +211,7 @@ def weighted_terms(rule: ThresholdRule) -> list[Term]:
     tie, slots = rule.tie, {slot.source: slot for slot in rule.slots}
     unit = tie / (1 << 20)  # a tie is 1e-12 of the largest sum, so every sum fits in 63 bits
     terms = []
-    for source in (None, *rule.sources):
+    for source in (None, *rule.regulators):
         if source is None:
             known = rule.bias - tie
         else:

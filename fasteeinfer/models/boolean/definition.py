@@ -3,17 +3,21 @@
 import math
 from collections.abc import Mapping
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.core.candidates import Candidate
+from fasteeinfer.core.conditions import Condition
 from fasteeinfer.measurement.base import Measurement
-from fasteeinfer.models.boolean.names import by_index
+from fasteeinfer.models.boolean.names import NameIndex, by_index, require_distinct
 from fasteeinfer.models.boolean.network import Network
+from fasteeinfer.models.boolean.parts import Action
 from fasteeinfer.models.boolean.rule_arrays import RuleArrays
+from fasteeinfer.models.boolean.rules import LogicRule, ThresholdRule
 from fasteeinfer.models.boolean.schema import NetworkTable
 from fasteeinfer.models.boolean.timing import Timing, open_timings, stated_timings
 from fasteeinfer.models.boolean.wiring import Wiring
@@ -21,6 +25,7 @@ from fasteeinfer.models.network_tables import NetworkTables
 from fasteeinfer.utils.errors import InputError
 
 LONGEST_CASCADE = 30
+Design = TypeVar("Design", Action, Condition)
 
 
 class NetworkDefinition(NetworkTables):
@@ -50,16 +55,79 @@ class NetworkDefinition(NetworkTables):
         """A problem that leaves its dynamics open may say what only a graded network can do."""
         for said in self.said_graded():
             raise InputError(f"{said}: it is for graded networks, and this one is Boolean")
-        for where, design in self._designs().items():
-            if design.inhibit or design.inputs:
-                raise InputError(
-                    f"{where}: a Boolean network takes `on` and `off`, not `inhibit` or `inputs`"
-                )
+
+    def _build_observation(self, table: Mapping[str, Any]) -> None:
+        self._add_inhibitors()
+        super()._build_observation(table)
+        if self.inhibitors:  # they are never read, so any levels will do
+            values = {name: column.copy() for name, column in self.observation.values.items()}
+            for column in values.values():
+                column[list(self.inhibitors.values())] = column[0]
+            self.observation = replace(self.observation, values=values)
+
+    def _add_inhibitors(self) -> None:
+        """Each inhibited component gets an unmeasured input, which hides it from its targets.
+
+        An inhibition is then a hold, which every engine, planner and simulator knows.
+        """
+        inhibited = dict.fromkeys(index for design in self._designs().values() for index in design.inhibit)
+        self.inhibitors = {index: place for place, index in enumerate(inhibited, len(self.components))}
+        lifted = dict.fromkeys(self.inhibitors.values(), False)
+        self.actions = tuple(
+            self.as_holds(replace(each, holds={**each.holds, **lifted})) for each in self.actions
+        )
+        self.conditions = {name: self.as_holds(condition) for name, condition in self.conditions.items()}
+        if not inhibited:
+            return
+        names = tuple(f"{self.components[index]} inhibitor" for index in inhibited)
+        self.components = NameIndex((*self.components, *names))
+        require_distinct(self.components, "[network] components and their inhibitors")
+        self.n_states = 1 << len(self.components)
+        self.rules = (
+            *map(self._behind_inhibitors, self.rules),
+            *(ThresholdRule(self.components, place, {place: 1}) for place in lifted),
+        )
+        self.inputs += tuple(lifted)
+        self.initial = np.append(self.initial, np.zeros(len(names)))
+        unmeasured = *self.data_settings.unmeasured, *names
+        self.data_settings = self.data_settings.model_copy(update={"unmeasured": unmeasured})
+
+    def _behind_inhibitors(self, rule: LogicRule | ThresholdRule) -> LogicRule | ThresholdRule:
+        """A component that merely keeps its value is not its own target."""
+        keeps = rule.target in self.unmodelled or (isinstance(rule, ThresholdRule) and rule.keeps_at_tie)
+        hidden = set(rule.regulators).intersection(self.inhibitors) - ({rule.target} if keeps else set())
+        return replace(rule, inhibitors={source: self.inhibitors[source] for source in hidden})
+
+    def as_holds(self, design: Design) -> Design:
+        """With its inhibitions, and its inputs of 0 and 1, among its holds."""
+        switched = {index: bool(level) for index, level in design.inputs.items() if level in (0, 1)}
+        inhibitors = {self.inhibitors[index]: True for index in design.inhibit}
+        return replace(design, holds={**design.holds, **switched, **inhibitors})
+
+    def able_to(self, condition: Condition) -> Self:
+        """With any inhibitors that this condition needs, after its own."""
+        if condition.scale or set(condition.inputs.values()) - {0, 1}:
+            raise InputError(f"{self.name} is Boolean, so it takes no `scale`, and only inputs of 0 or 1")
+        if self.inhibitors.keys() >= set(condition.inhibit):
+            return self
+        if condition.inhibit not in self._widened:
+            inhibit = [self.components[index] for index in condition.inhibit]
+            self._widened[condition.inhibit] = self.replace(conditions={"\0": {"inhibit": inhibit}})
+        return self._widened[condition.inhibit]
+
+    @cached_property
+    def _widened(self) -> dict[tuple[int, ...], Self]:
+        return {}
 
     @property
     def steps_to_steady(self) -> int:
         """Enough for a change to pass down a cascade of all the components, and ten more."""
-        return math.ceil((min(len(self.components), LONGEST_CASCADE) + 10) / (1 - self.inertia))
+        pace = min(timing.substeps * (1 - timing.inertia) for timing in self.timings)
+        return math.ceil((min(len(self.state_names), LONGEST_CASCADE) + 10) / pace)
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        return self.components[: -len(self.inhibitors)] if self.inhibitors else self.components
 
     @property
     def unmodelled(self) -> set[int]:
@@ -69,7 +137,9 @@ class NetworkDefinition(NetworkTables):
     @property
     def steady_inputs(self) -> list[int]:
         """Those that only an action can change."""
-        return [index for index in self.inputs if index not in self._driver_flips]
+        return [
+            index for index in self.inputs if index not in (*self._driver_flips, *self.inhibitors.values())
+        ]
 
     @property
     def inertia(self) -> float:
@@ -112,7 +182,7 @@ class NetworkDefinition(NetworkTables):
         settings, unmodelled = self.settings(candidate), {*self.inputs, *self.drivers}
         rules = [rule for rule in self.rules if rule.target not in unmodelled]
         return Network(
-            self.components, {self.components[rule.target]: rule.resolve(settings) for rule in rules}
+            self.state_names, {self.components[rule.target]: rule.resolve(settings) for rule in rules}
         )
 
     @property
@@ -125,6 +195,7 @@ class NetworkDefinition(NetworkTables):
         twin._tables = self._tables | {"network": self._tables["network"] | network}
         twin._network_table = {**self._network_table, **network}
         twin.leaves_dynamics_open = False
+        twin._widened = {}
         if observation is not None and observation is not self.observation:
             twin.observation, twin._tables["observation"] = observation, observation.to_table()
         if "noise" in network:

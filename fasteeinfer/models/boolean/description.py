@@ -22,7 +22,7 @@ class BooleanDescription(NetworkDescription[NetworkDefinition]):
 
     def structure(self) -> Iterator[Block]:
         problem = self.problem
-        indices = sorted(range(len(problem.components)), key=lambda index: not problem.rules[index].unknowns)
+        indices = sorted(range(len(problem.state_names)), key=lambda index: not problem.rules[index].unknowns)
         yield table(["component", "role", "given", "unknowns"], map(self._role, indices), left=3)
         yield from self.experiment()
         missing = [name for name, values in problem.observation.values.items() if np.isnan(values).any()]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 import fasteeinfer._projections as _projections
 import fasteeinfer._walks as _walks
+from fasteeinfer.core.conditions import Condition
 from fasteeinfer.core.data import Readings
 from fasteeinfer.core.environment import Actions, Environment, Policy, Scenarios, States
 from fasteeinfer.core.expert import Goal
@@ -37,12 +38,14 @@ class NetworkEnvironment(Environment):
         self,
         problem: NetworkDefinition,
         settings: tuple[int, ...],
-        condition: str | None,
+        condition: Condition | str | None,
         parameters: tuple[float, Timing] | None = None,
     ) -> None:
         """`parameters` are a noise and a timing, in place of the problem's."""
         problem.require_boolean()
-        self._condition = problem.condition(condition)
+        condition = condition if isinstance(condition, Condition) else problem.condition(condition)
+        problem = problem.able_to(condition)
+        self._condition = problem.as_holds(condition)
         self.problem = problem
         self.settings = np.array([settings], np.int32)
         self._noise, self.timing = parameters or (
@@ -79,6 +82,8 @@ class NetworkEnvironment(Environment):
         self, scenarios: Scenarios, count: int, rng: Generator, ends: States | None, chances: Floats | None
     ) -> Floats:
         problem = self.problem
+        if ends is not None:  # an inhibitor that the recorded trajectories did not have starts off
+            ends = np.pad(ends, ((0, 0), (0, len(problem.components) - ends.shape[1])))
         if len(problem.components) <= MOST_SUMMED:
             candidate = problem.values_of(self.settings[0])
             matrices = {a: transition_matrix(problem, a, candidate) for a in set(scenarios.actions.tolist())}

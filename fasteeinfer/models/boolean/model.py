@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.attractors import Attractors
 from fasteeinfer.core.candidates import Candidate
+from fasteeinfer.core.conditions import Condition
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.core.designs import with_settling
 from fasteeinfer.core.draws import Draw
@@ -111,14 +112,10 @@ class BooleanModel(NetworkDefinition):
             )
         return reduce(np.add.outer, gaps, np.zeros(1)).ravel()
 
-    @property
-    def state_names(self) -> tuple[str, ...]:
-        return self.components
-
     def labels_of(self, states: NDArray[np.integer]) -> NDArray[np.integer]:
         return states[:, None] >> np.arange(len(self.components))[::-1] & 1
 
-    def environment(self, settings: Sequence[int], condition: str | None) -> Environment:
+    def environment(self, settings: Sequence[int], condition: Condition | str | None) -> Environment:
         return NetworkEnvironment(self, tuple(settings), condition)
 
     def attractors(
@@ -170,7 +167,8 @@ class BooleanModel(NetworkDefinition):
     def forecast(
         self, data: Data, predicted: Floats, best: Sequence[int], rng: Generator
     ) -> Iterator[Forecast]:
-        return forecast_components(self.observation, data, predicted, rng)
+        with_inhibitors = np.pad(predicted, ((0, 0), (0, len(self.inhibitors))))
+        return forecast_components(self.observation, data, with_inhibitors, rng)
 
     def follow(
         self, draws: Callable[[int], list[Draw]], data: Data, given: int | None, rng: Generator

@@ -41,7 +41,8 @@ class RuleArrays:
         first_value = starts(unknown.values for unknown in unknowns)
         programs, outputs, links, weights = [], [], [], list[int]()
         for target, rule in enumerate(rules):
-            if isinstance(rule, ThresholdRule) and len(rule.sources) + len(rule.slots) > FEW_TERMS:
+            is_wide = len(rule.sources) + len(rule.slots) > FEW_TERMS
+            if isinstance(rule, ThresholdRule) and is_wide and not rule.inhibitors:
                 instructions, output, own = list[Any](), -1, []
                 for source, slot, values in weighted_terms(rule):
                     unknown = -1 if slot is None else slot.unknown

@@ -39,13 +39,34 @@ class _EdgeRule(ABC):
     target: int
     known: Mapping[int, float] = field(default_factory=dict)  # source -> weight
     slots: tuple[Slot, ...] = ()
+    # source -> an input, later than any regulator, that makes the rule read it as off
+    inhibitors: Mapping[int, int] = field(default_factory=dict, kw_only=True)
+
+    @property
+    @abstractmethod
+    def regulators(self) -> tuple[int, ...]: ...
+
+    @cached_property
+    def sources(self) -> tuple[int, ...]:
+        return *self.regulators, *sorted(self.inhibitors.values())
 
     @cached_property
     def unknowns(self) -> tuple[int, ...]:
         return tuple(slot.unknown for slot in self.slots)
 
     @abstractmethod
-    def tables(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]: ...
+    def _uninhibited(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
+        """Truth tables over the regulators alone."""
+
+    def tables(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
+        tables = self._uninhibited(settings)
+        if not self.inhibitors:
+            return tables
+        bit = {source: 1 << shift for shift, source in enumerate(reversed(self.sources))}
+        seen = np.arange(1 << len(self.sources))
+        for source, inhibitor in self.inhibitors.items():
+            seen[seen & bit[inhibitor] > 0] &= ~bit[source]
+        return tables.take(seen >> len(self.inhibitors), axis=1)
 
     def table(self) -> NDArray[np.uint8]:
         """The truth table of a rule with no unknowns."""
@@ -73,7 +94,7 @@ class ThresholdRule(_EdgeRule):
     keeps_at_tie: bool = False
 
     @cached_property
-    def sources(self) -> tuple[int, ...]:
+    def regulators(self) -> tuple[int, ...]:
         edges = {source for source, weight in self.known.items() if weight}
         edges.update(slot.source for slot in self.slots if slot.source is not None)
         return tuple(sorted(edges | {self.target} if self.keeps_at_tie else edges))
@@ -84,9 +105,11 @@ class ThresholdRule(_EdgeRule):
         largest = abs(self.bias) + sum(map(abs, self.known.values()))
         return float(TIE * (largest + sum(max(map(abs, slot.values)) for slot in self.slots) or 1))
 
-    def tables(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
+    def _uninhibited(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
         keeper = self.target if self.keeps_at_tie else None
-        tabulator = _thresholds.Tabulator(self.sources, self.known, self.bias, self.tie, self.slots, keeper)
+        tabulator = _thresholds.Tabulator(
+            self.regulators, self.known, self.bias, self.tie, self.slots, keeper
+        )
         return tabulator.tables(np.asarray(settings, np.int32))
 
     def products(self) -> Iterator[Product]:
@@ -121,7 +144,7 @@ class LogicRule(_EdgeRule):
     formulas: tuple[Formula, ...] = ()
 
     @cached_property
-    def sources(self) -> tuple[int, ...]:
+    def regulators(self) -> tuple[int, ...]:
         named = {self.components.index(name) for formula in self.formulas for name in formula.names}
         named.update(source for source, weight in self.known.items() if weight)
         return tuple(sorted(named.union(slot.source for slot in self.slots if slot.source is not None)))
@@ -129,14 +152,14 @@ class LogicRule(_EdgeRule):
     @cached_property
     def _design(self) -> tuple[NDArray[np.uint8], NDArray[np.int32], NDArray[np.int32]]:
         """Each formula's table and mask of named sources; the bit of each slot, then of each known edge."""
-        order = [self.components[source] for source in self.sources]
-        bit = {source: 1 << shift for shift, source in enumerate(reversed(self.sources))}
+        order = [self.components[source] for source in self.regulators]
+        bit = {source: 1 << shift for shift, source in enumerate(reversed(self.regulators))}
         named = [sum(bit[self.components.index(name)] for name in f.names) for f in self.formulas]
         edges = [0 if s is None else bit.get(s, 0) for s in (*(x.source for x in self.slots), *self.known)]
         tables = np.array([formula.table(order) for formula in self.formulas])
         return tables, np.array(named, np.int32), np.array(edges, np.int32)
 
-    def tables(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
+    def _uninhibited(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
         tables, named, edge_bits = self._design
         values = self._values(settings)
         is_choice = np.array([slot.source is None for slot in self.slots], np.bool_)

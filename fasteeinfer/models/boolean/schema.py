@@ -94,7 +94,7 @@ class NetworkTable(Table):
     bias: dict[str, Number | Several[Number] | BiasChoice] = Field(default={})
     tie: Tie | dict[str, Tie] | None = None
     rules: dict[str, str | Several[str] | RuleChoice] = Field(default={})
-    unknown: Literal["all"] | Opened | None = None
+    unknown: Literal["all", "listed"] | Opened | None = None
     priors: list[EdgePrior] = Field(default=[])
     sparsity: Annotated[float, Field(strict=True, gt=0)] | None = None
     max_in_degree: Annotated[int, Field(strict=True, ge=0)] | None = None

@@ -1,8 +1,10 @@
 """Turns a `[network]` table into the problem's unknowns and one rule for each component."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 from fasteeinfer.core.unknowns import Unknown
@@ -16,6 +18,7 @@ from fasteeinfer.utils.errors import InputError, TooLargeError
 SHARED = "noise", "inertia", "substeps"  # the keys, and kinds of unknown, that all components share
 SIGNS = (-1, 0, 1)
 EXPECTED_REGULATORS = 2.0
+LISTED_EDGE = 0.5  # the prior of one that a network file lists
 MAX_OPEN_EDGES = 1_000_000
 # A target needs two activators, needs one, or is on unless repressed.
 OPEN_BIAS: Choice[float] = Choice.model_construct(values=[-1, 0, 1], prior=[0.2, 0.4, 0.4], truth=None)
@@ -233,6 +236,46 @@ class Wiring:
         default = OPEN_BIAS.model_copy(update={"truth": 0}) if name in self.table.weights else OPEN_BIAS
         given = self.table.bias.get(name, default if is_open else None)
         return _choice("bias", given, f"[network] bias.{name}", name)
+
+
+def with_listed_edges_open(given: dict[str, Any], table: NetworkTable, is_boolean: bool) -> dict[str, Any]:
+    """What `unknown = "listed"` stands for: an unknown for each edge that `edges` leaves out, and biases."""
+    if not table.weights and not table.rules:
+        raise InputError('[network] unknown = "listed": it needs a `file`, `weights` or `rules`')
+    components = tuple(table.components or ())
+    regulators: dict[str, dict[str, float]] = {}
+    for target, row in table.weights.items():
+        regulators[target] = {
+            source: w if is_boolean else math.copysign(1, w) for source, w in row.items() if w
+        }
+    for target, rule in table.rules.items():
+        first, *others = _formulas(target, rule, components)
+        always = [name for name in first.names if all(name in other.names for other in others)]
+        regulators[target] = {name: first.sign(name) or 1 for name in always}
+    overruled = {(edge.source, edge.target) for edge in table.edges}
+    chances = {(row.source, row.target): row.probability for row in table.priors}
+    edges = list(given.get("edges", ()))
+    biases = {}
+    for target, row in regulators.items():
+        if target in table.inputs or target in table.drivers:
+            continue
+        for source, weight in row.items():
+            if (source, target) not in overruled:
+                chance = chances.get((source, target), LISTED_EDGE)
+                edge = {"source": source, "target": target, "weight": weight, "unknown": True}
+                edges.append(edge | {"values": [0, weight], "prior": [1 - chance, chance]})
+        if is_boolean and target in table.weights and len(values := _gate_biases(row.values())) > 1:
+            biases[target] = {"values": values, "truth": 0}
+    opened = {key: value for key, value in given.items() if key != "unknown"} | {"edges": edges}
+    return opened | {"bias": biases | given.get("bias", {})} if biases else opened
+
+
+def _gate_biases(weights: Collection[float]) -> list[float]:
+    """From needing all of the activators to needing one; or none, if there is a repressor to relieve."""
+    activators = sorted(weight for weight in weights if weight > 0)
+    repressors = [-weight for weight in weights if weight < 0]
+    needs = [-total for total in accumulate(activators[:0:-1])]
+    return [*needs[::-1], 0, *([min(repressors)] if repressors else [])]
 
 
 def _edge_name(source: str, target: str) -> str:
