@@ -6,7 +6,7 @@ the actions are set aside. Neither changes what is assumed of the system.
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from fasteeinfer.api.dynamics import with_dynamics
 from fasteeinfer.api.registry import ENGINES, engine_named
@@ -22,6 +22,9 @@ from fasteeinfer.utils.errors import DeclinedError, InputError
 from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.resources import thread_count
 from fasteeinfer.utils.validation import one_of
+
+if TYPE_CHECKING:
+    from fasteeinfer.engines.exact.engine import ExactEngine
 
 LOOKS_AHEAD = (
     "The optimal expert cannot be solved here, so the expert was taken to look "
@@ -142,6 +145,8 @@ def _with_horizon(engine: Engine, request: Request) -> Request:
 
 
 def _plan_on(engine: Engine, request: Request, tick: Tick) -> Search[Any]:
+    if engine.name != "exact" and request.job.problem.open_timings and not request.job.method.is_literal:
+        request = cast("ExactEngine", engine_named("exact")).with_turns(request)
     try:
         return engine.plan(request, tick)
     except ExpertTooCostly as error:

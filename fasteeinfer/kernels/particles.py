@@ -15,6 +15,7 @@ from fasteeinfer.kernels.launch import Kernel, inner
 from fasteeinfer.kernels.memory import at
 
 TRIAL = np.dtype([("inertia", np.float64), ("substeps", np.int64), ("noise", np.float64)])
+IN_TURN = 0  # as `substeps`, with an inertia of 1: each component updates once, in a random order
 FLOOR = 1e-30  # of a particle's weight, so that the filter recovers when all of them are ruled out
 LAG = (
     8  # a step is smoothed by this many later ones, or up to twice as many; beyond, particles share ancestors
@@ -100,6 +101,23 @@ def _early_update(network: Network, particles: Particles, states: Any, inertia: 
 
 
 @inner
+def _update_in_turn(network: Network, particles: Particles, states: Any, draw: int) -> None:
+    components = network.evidence.shape[1]
+    waiting = at(particles.work, 0)
+    for particle in range(len(particles.weights)):
+        waiting[particle] = (1 << components) - 1
+    for turn in range(components):
+        dice = _dice(particles, draw + turn)
+        for particle in range(len(particles.weights)):
+            others = waiting[particle]
+            for _ in range(int(dice[particle] * (components - turn))):
+                others &= others - 1
+            bit = others & -others
+            waiting[particle] ^= bit
+            states[particle] ^= (network.successors[np.uint32(states[particle])] ^ states[particle]) & bit
+
+
+@inner
 def _look_up(count: int, entries: Any, bit: int, states: Any, points: Any, out: Any) -> None:
     """Multiplies by each particle's entry."""
     a, b, c, d, mask = entries[0], entries[1], entries[2], entries[3], np.int32(bit)
@@ -152,6 +170,8 @@ def _take_step(
     points, old = at(particles.work, POINTS * (count + 1)), at(particles.work, OLD * (count + 1))
     table, weights, latest = at(particles.table, 0), at(particles.weights, 0), row % (2 * LAG) * count
     parents, scores = at(particles.parents, latest), at(particles.scores, latest)
+    if trial.substeps == IN_TURN:
+        _update_in_turn(network, particles, states, draw + 64)
     for update in range(1, trial.substeps):
         _early_update(network, particles, states, trial.inertia, draw + 64 * update)
     _tabulate(network, trial, row, smooths, table)

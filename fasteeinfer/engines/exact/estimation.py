@@ -20,23 +20,32 @@ from fasteeinfer.utils.logspace import log_sum
 from fasteeinfer.utils.progress import Tick, part_of, silent
 
 BUDGET_SHARE, GRACE = 0.3, 0.3  # of a time budget, and seconds more
+TAKE_TURNS = (
+    "The components seem to update one at a time, in a random order. Three slow updates a step stand for "
+    "that, since timings that fit such data better give wrong edges."
+)
 
 
 def estimate(engine: Engine, request: Request, infers_timing: bool, tick: Tick = silent) -> Job:
     """The job with everything filled in, and notes that say what was."""
     job = request.job
+    notes = []
     fitter = Fitter(engine, job, request.threads, request.budget.share(BUDGET_SHARE, GRACE))
     options = [Option(network, math.log(prior)) for network, prior in fitter.given.open_timings]
     usual = options[0] if options else Option({}, 0.0)
     kept = [TimedFit(fitter.first_fit(usual.network, part_of(tick, 0, 2)), usual)]
     if infers_timing:
-        kept = TimingChoice(fitter, options).likely(kept[0].fit, part_of(tick, 1, 2)) or kept
+        choice = TimingChoice(fitter, options)
+        kept = choice.likely(kept[0].fit, part_of(tick, 1, 2)) or kept
+        if stand_in := choice.in_turn(kept[0]):
+            kept = [stand_in]
+            notes.append(TAKE_TURNS)
     networks = [dict(each.option.network) for each in kept]
     for network, each in zip(networks, kept, strict=True):
         if fitter.fits_noise:
             network["noise"] = each.fit.problem.noise_levels[0]
     problem = fitter.given.with_parameters(networks[0], kept[0].fit.problem.observation)
-    job = replace(job, problem=problem, notes=(*job.notes, *_notes(fitter, problem)))
+    job = replace(job, problem=problem, notes=(*job.notes, *_notes(fitter, problem), *notes))
     if len(kept) == 1:
         return job
     log_prior = np.array([each.option.log_prior for each in kept])

@@ -1,10 +1,12 @@
 """The few timings that a search averages over, where a problem leaves its timing out."""
 
+import math
 from typing import NamedTuple
 
+from fasteeinfer.core.method import SUBSTANTIAL
 from fasteeinfer.engines.exact.boolean_compiler import MAX_INERT
 from fasteeinfer.engines.exact.fitter import Fit, Fitter
-from fasteeinfer.engines.exact.timing_screen import Option, screen
+from fasteeinfer.engines.exact.timing_screen import Option, log_odds_of_turns, screen
 from fasteeinfer.models.boolean.dynamics import USUAL_NOISE
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.utils.errors import DeclinedError
@@ -15,6 +17,10 @@ MOST_TIMINGS = 4
 SLOWEST_SCREENED = 0.6  # at first: data that ask for more inertia also prefer this much to none
 SLOW = 0.4  # an inertia to try where the best models could be imitating one
 SUSPICIOUS_NOISE = 0.1  # an estimate this high may stand in for a wrong timing
+# No engine computes updates in turn, and the timing that fits such data best often has wrong edges. This one
+# fits them worse, but gave a wrong edge in 2% of 120 networks of five components, against 18%.
+LIKE_TURNS = {"inertia": 0.5, "substeps": 3}
+MOST_IN_TURN = 10  # components: with more, the particles miss most orders, and wrong edges are rare anyway
 
 
 class TimedFit(NamedTuple):
@@ -60,12 +66,36 @@ class TimingChoice:
             kept = [*kept[: MOST_TIMINGS - 1], papers]
         return kept
 
+    def in_turn(self, best: TimedFit) -> TimedFit | None:
+        """The timing that stands for updates in a random order, if those are clearly likelier than `best`."""
+        fitter = self._fitter
+        option = next((each for each in self._options if each.network == LIKE_TURNS), None)
+        if option is None or len(best.fit.problem.components) > MOST_IN_TURN:
+            return None
+        start = option._replace(noise=USUAL_NOISE)
+        needed = best.option.log_prior - option.log_prior + math.log(SUBSTANTIAL)
+
+        def is_likelier(fit: Fit) -> bool:
+            return (
+                log_odds_of_turns(best.fit, fit.leaders, fitter.ranking_particles, fitter.fits_noise) > needed
+            )
+
+        is_plain = is_likelier(best.fit)
+        if not (is_plain or self._is_suspicious(best.fit)):
+            return None
+        self._require_affordable(best.fit, start)
+        fit = fitter.fit(self._under(best.fit, start), earlier=best.fit.leaders)
+        return TimedFit(fit, option) if is_plain or is_likelier(fit) else None
+
+    def _is_suspicious(self, fit: Fit) -> bool:
+        return self._fitter.fits_noise and fit.problem.noise_levels[0] > SUSPICIOUS_NOISE
+
     def _trials(self, usual: Fit, others: list[Option]) -> list[Option]:
         """The timings to seek the best models under, since those of a wrong timing can hide the right one."""
         fitter, rest = self._fitter, [option._replace(noise=USUAL_NOISE) for option in self._options[1:]]
         trials = [option for option in others[:1] if option.log_odds > WORTH_FITTING]
         is_open = _is_mostly_open(fitter.given)
-        if trials or is_open or (fitter.fits_noise and usual.problem.noise_levels[0] > SUSPICIOUS_NOISE):
+        if trials or is_open or self._is_suspicious(usual):
             trials += [option for option in rest if not option.network["inertia"]]
         if is_open and not any(trial.network["inertia"] for trial in trials):
             trials += [option for option in rest if option.network["inertia"] == SLOW]

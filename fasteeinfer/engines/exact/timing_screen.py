@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fasteeinfer.engines.exact.fitter import Fit
 from fasteeinfer.engines.exact.particle_filter import ParticleFilter
 from fasteeinfer.engines.exact.shortlist import BestModels
+from fasteeinfer.kernels.particles import IN_TURN
 from fasteeinfer.models.boolean.dynamics import noise_level, timing_of
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.utils.logspace import log_sum
@@ -60,3 +62,17 @@ def screen(
     log_probs = log_sum(by_model + leaders.log_prior[:MODELS, None]) + [option.log_prior for option in tried]
     order = 1 + np.argsort(-log_probs[1:], kind="stable")
     return [tried[index]._replace(log_odds=float(log_probs[index] - log_probs[0])) for index in order]
+
+
+def log_odds_of_turns(best: Fit, leaders: BestModels, particles: ParticleFilter, fits_noise: bool) -> float:
+    """The log Bayes factor of updates in a random order under one of these models, against `best`."""
+    settings = best.leaders.settings[0]
+    noise = noise_level(best.problem, settings.tolist())
+    trials = [(*timing_of(best.problem, settings.tolist()), noise)]
+    trials += [(1.0, IN_TURN, noise * factor) for factor in NOISE_FACTORS[: 1 + fits_noise]]
+    particles.measure_by(best.problem)
+    own = particles.race(settings, trials, FEW_PARTICLES, HOPELESS)
+    is_hopeless = leaders is best.leaders and own[1:].max() < own[0] - UNLIKELY
+    others = () if is_hopeless else leaders.settings[:MODELS]
+    found = [particles.race(each, trials[1:], FEW_PARTICLES, HOPELESS).max() for each in others]
+    return float(max([own[1:].max(), *found]) - own[0])

@@ -165,3 +165,15 @@ def test_inertia_beyond_the_exact_engine_goes_to_the_hidden_paths(monkeypatch):
     assert timing_rows(result)[0]["inertia"] == 0.6
     with pytest.raises(fe.TooLargeError, match="state the timing"):
         fe.infer(OPEN, result.data, search="exhaustive")
+
+
+@pytest.mark.parametrize("options", [{}, {"engine": "paths", "iterations": 4, "chains": 2}])
+@pytest.mark.filterwarnings("ignore::fasteeinfer.utils.errors.ConvergenceWarning")
+def test_updates_in_a_random_order_are_recognised_on_every_engine(options):
+    def in_turn(rng, step):
+        return np.eye(5, dtype=bool)[rng.random((5, 10)).argsort(0)]
+
+    result = fe.infer(OPEN, ring_series(in_turn), **options)
+    assert result.timing.values.tolist() == [[0.5, 3, 1]]
+    assert "random order" in " ".join(result.notes)
+    assert result.assumptions["timing"]["status"] == "inferred"
