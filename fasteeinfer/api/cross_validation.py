@@ -16,6 +16,7 @@ from fasteeinfer.explain import forecasts
 from fasteeinfer.explain.claims import unconverged
 from fasteeinfer.explain.forecasts import BASELINES, TAILS, Flags
 from fasteeinfer.utils.errors import ConvergenceWarning, InputError
+from fasteeinfer.utils.formatting import terminal_width
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.validation import whole_number
 
@@ -36,7 +37,8 @@ class CrossValidation(pd.DataFrame):
     scores: pd.DataFrame
 
     def __repr__(self) -> str:
-        return f"{super().__repr__()}\n\n{self.scores.to_string(index=False, float_format='%.3g')}"
+        scores = self.scores.to_string(line_width=terminal_width(), index=False, float_format="%.3g")
+        return f"{super().__repr__()}\n\n{scores}"
 
 
 def cross_validate(

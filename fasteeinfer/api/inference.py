@@ -125,7 +125,9 @@ def _request(
     data = with_columns_of(model, data)
     model.check_data(data)
     request = Request(
-        Job(model, with_settling(model, data), Method.of(model, likelihood, account), seed),
+        Job(
+            model, with_settling(model, data), Method.of(model, likelihood, account), seed, notes=model.notes
+        ),
         threads,
         search,
         sampling,

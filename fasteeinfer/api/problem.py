@@ -55,28 +55,32 @@ class Problem(_Base):
         """Reads any network file, and any table of priors, that the tables name."""
         network = tables.get("network")
         network = network if isinstance(network, Mapping) else {}
-        named = [network.get(key) for key in ("file", "nodes", "priors")]
+        sources = opened.get("sources") if isinstance(opened := network.get("unknown"), Mapping) else None
+        named = [sources, *(network.get(key) for key in ("file", "nodes", "priors"))]
         if files := [Path(name).name for name in named if isinstance(name, str | os.PathLike)]:
             tables = tables | {"read_from": files}
-        if network.get("priors") is not None:
-            from fasteeinfer.io.networks.priors import read_priors
-
-            priors = read_priors(network["priors"], tables.get("folder"))
-            tables = tables | {"network": {**network, "priors": priors}}
+        frame = network["priors"] if hasattr(network.get("priors"), "columns") else None
+        if frame is not None:
+            tables = tables | {"network": {**network, "priors": None}}
         tables, published = super()._take_tables(tables)
         given = validate(ProblemTable, tables, "")
-        paths = validate(NetworkTable, given.network, "[network]")
-        if paths.file is not None:
-            folder = Path(given.folder or "")
-            published = load_network(
-                folder / paths.file, nodes=None if paths.nodes is None else folder / paths.nodes
-            )
-        elif paths.nodes is not None:
+        keys = "file", "nodes", "components"
+        table = validate(NetworkTable, {key: given.network.get(key) for key in keys}, "[network]")
+        folder = Path(given.folder or "")
+        if table.file is not None:
+            published = load_network(folder / table.file, nodes=folder / table.nodes if table.nodes else None)
+        elif table.nodes is not None:
             raise InputError("[network] nodes: it goes with a `file` of edges")
-        tables["network"] = {
-            key: value for key, value in given.network.items() if key not in ("file", "nodes")
-        }
-        return tables, published
+        network = {key: value for key, value in given.network.items() if key not in ("file", "nodes")}
+        components = table.components or (published.components if published else ())
+        if components and (sources is not None or network.get("priors") or frame is not None):
+            from fasteeinfer.io.networks.priors import with_prior_knowledge
+
+            network |= {} if frame is None else {"priors": frame}
+            notes = list(given.notes)
+            network = with_prior_knowledge(network, components, folder, notes)
+            tables |= {"notes": list(dict.fromkeys(notes))} if notes else {}
+        return tables | {"network": network}, published
 
     def network(self, candidate: Candidate = None) -> Network:
         """One candidate's network, the true one by default. Drivers have no rule, so they become inputs."""

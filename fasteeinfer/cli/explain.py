@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from fasteeinfer.cli import files, options
+from fasteeinfer.utils.formatting import terminal_width
 
 
 def _records(table: Any) -> Any:
@@ -20,7 +21,9 @@ def _text(table: Any) -> str:
     from fasteeinfer.utils.formatting import printable
 
     table = table.map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
-    return str(table.to_string(index=False, na_rep="", float_format="{:.4g}".format))
+    return str(
+        table.to_string(line_width=terminal_width(), index=False, na_rep="", float_format="{:.4g}".format)
+    )
 
 
 @click.command()

@@ -36,7 +36,10 @@ def example(name: str, out: Path | None) -> None:
 @click.option("--out", type=options.OUTPUT, help="Write it here, not to standard output.")
 @click.option("--layout", type=click.Choice(["rows", "columns", "long"]), help="Which way the samples run.")
 @click.option("--set", "lines", multiple=True, metavar="LINE", help="A line of [data], such as 'block = 1'.")
-def init(data: str, out: Path | None, layout: str | None, lines: tuple[str, ...]) -> None:
+@click.option("--regulators", type=Path, metavar="FILE", help="A list of the components that may regulate.")
+def init(
+    data: str, out: Path | None, layout: str | None, lines: tuple[str, ...], regulators: Path | None
+) -> None:
     """Draft a commented problem file for the table DATA."""
     import tomllib
 
@@ -48,7 +51,7 @@ def init(data: str, out: Path | None, layout: str | None, lines: tuple[str, ...]
     except ValueError as error:
         raise InputError(f"--set takes a line of TOML, such as 'time = \"day\"': {error}") from None
     try:
-        draft = Draft(Path(data), given).text(Problem, None if out is None else out.parent)
+        draft = Draft(Path(data), given, regulators).text(Problem, None if out is None else out.parent)
     except InputError as error:
         if "[data]" not in str(error):
             raise

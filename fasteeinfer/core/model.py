@@ -47,6 +47,7 @@ class Model(CandidateGrid, ABC):
     conditions: Mapping[str, Condition]
     expert: Expert | None
     data_settings: DataSettings
+    notes: tuple[str, ...] = ()  # on how the files that it names were read
     symbols: tuple[str, ...] | None = None  # of categorical readings
     settle: Settling = 0
     parameters: tuple[Parameter, ...] = ()  # the continuous unknowns, which `unknowns` leaves out

@@ -14,7 +14,7 @@ from fasteeinfer.core.protocols import Engine
 from fasteeinfer.core.space import Settings, Space, every_setting
 from fasteeinfer.core.unknowns import Unknown
 from fasteeinfer.utils.errors import TooLargeError
-from fasteeinfer.utils.formatting import printable, value_text
+from fasteeinfer.utils.formatting import printable, terminal_width, value_text
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.validation import whole_number
@@ -82,7 +82,7 @@ class Identifiability:
                 shown[title] = [
                     f"{n:,} of {of:,}" for n, of in self.unknowns[[column, "settings"]].to_numpy()
                 ]
-        return "\n".join([*map(printable, lines), shown.to_string(index=False)])
+        return "\n".join([*map(printable, lines), shown.to_string(line_width=terminal_width(), index=False)])
 
 
 def assess(

@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,8 @@ def problem_files(problem: str | os.PathLike[str]) -> list[Path]:
         return []
     tables = read_tables(problem)
     named = [tables[table].get(key) for table, key in PATH_KEYS if isinstance(tables.get(table), dict)]
+    with suppress(KeyError, TypeError):
+        named += [sources] if isinstance(sources := tables["network"]["unknown"]["sources"], str) else []
     named = [name for each in named for name in (each if isinstance(each, list) else [each])]
     return [problem_path(problem), *(tables["folder"] / name for name in named if isinstance(name, str))]
 

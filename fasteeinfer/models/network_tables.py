@@ -43,6 +43,7 @@ class NetworkTables(Model):
             self._spell_out(self._published, given.network) if self._published else given.network
         )
         self.name = given.name
+        self.notes = tuple(given.notes)
         table = validate(NetworkTable, self._network_table, "[network]")
         if table.components is None:
             raise InputError("[network]: list the `components`, or give a `file` that has them")

@@ -27,6 +27,7 @@ def problem_blocks(problem: Model) -> Iterator[Block]:
     unknown = ", ".join(counted(count, *nouns.get(kind, ("parameter",))) for kind, count in kinds.items())
     yield f"Unknown: {unknown or 'nothing'}; that makes {counted(problem.n_candidates, 'candidate')}."
     yield from problem.description.structure()
+    yield from problem.notes
     if (expert := problem.expert) is None:
         yield "There is no [expert], so any actions are taken as given, and not as evidence."
     else:

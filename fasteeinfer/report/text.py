@@ -1,47 +1,82 @@
-"""A document as plain text."""
+"""A document as plain text that fits the terminal, with no name split between lines."""
 
-import io
+import re
 from collections.abc import Iterable, Iterator
+from itertools import zip_longest
 
-from rich import box
-from rich.console import Console, RenderableType
-from rich.table import Column, Table
-from rich.text import Text
+from rich.cells import cell_len
 
 from fasteeinfer.utils.blocks import Alert, Block, Bullets, Section, TableBlock
-from fasteeinfer.utils.formatting import printable
+from fasteeinfer.utils.formatting import printable, terminal_width
 
-WIDTH = 100
-
-
-def _literal(text: object) -> Text:
-    return Text(printable(str(text)))
+GAP = 3  # between columns
+NAME_WORDS = 3  # more words than this between commas are taken for prose
 
 
-def _lines(block: Block) -> Iterator[RenderableType]:
+def _pieces(cell: str) -> list[str]:
+    """The parts of a cell that must each stay on one line, since a name may have spaces."""
+    parts = re.split(r"(?<=[,;&|]) ", cell)
+    return [piece for part in parts for piece in (part.split(" ") if part.count(" ") >= NAME_WORDS else [part])]
+
+
+def _wrapped(pieces: list[str], width: int) -> list[str]:
+    lines = pieces[:1]
+    for piece in pieces[1:]:
+        if cell_len(lines[-1]) + 1 + cell_len(piece) <= width:
+            lines[-1] += f" {piece}"
+        else:
+            lines.append(piece)
+    return lines
+
+
+def _table(block: TableBlock, width: int) -> Iterator[str]:
+    """Text wraps if that makes the table fit. Columns that still do not fit go on below."""
+    rows = [[printable(str(cell)) for cell in row] for row in (block.header, *block.rows)]
+    columns = list(zip_longest(*rows, fillvalue=""))
+    full = [max(map(cell_len, column)) for column in columns]
+    least = [max(cell_len(piece) for cell in column for piece in _pieces(cell)) for column in columns]
+    parts: list[list[int]] = [[]]
+    for index in range(len(columns)):
+        if parts[-1] and sum(least[i] + GAP for i in (*parts[-1], index)) > width + 1:
+            parts.append([0] if least[0] + least[index] + 2 * GAP <= width + 1 else [])
+        parts[-1].append(index)
+    for part in parts:
+        widths = {index: full[index] for index in part}
+        for _ in range(sum(widths.values()) + GAP * len(part) - width - 1):
+            widths[max(part, key=lambda index: (widths[index] > least[index], widths[index]))] -= 1
+        yield ""
+        for number, row in enumerate(zip(*columns, strict=True)):
+            for cells in zip_longest(*(_wrapped(_pieces(row[i]), widths[i]) for i in part), fillvalue=""):
+                padded = []
+                for index, cell in zip(part, cells, strict=True):
+                    padding = " " * (widths[index] - cell_len(cell))
+                    padded.append(cell + padding if index < block.left else padding + cell)
+                yield " " + (" " * GAP).join(padded)
+            if number == 0:
+                yield "─" * (sum(widths.values()) + GAP * len(part) - 1)
+    yield from (f" and {block.hidden:,} more" if block.hidden else "", "")
+
+
+def _lines(block: Block, width: int) -> Iterator[str]:
     if isinstance(block, TableBlock):
-        columns = (
-            Column(_literal(name), justify="left" if index < block.left else "right", overflow="fold")
-            for index, name in enumerate(block.header)
-        )
-        table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
-        for row in block.rows:
-            table.add_row(*map(_literal, row))
-        yield from ("", table, f" and {block.hidden:,} more\n" if block.hidden else "")
+        yield from _table(block, width)
     elif isinstance(block, Bullets):
-        yield from (_literal(f"- {item}") for item in block.items)
+        for item in block.items:
+            yield from _lines(f"- {item}", width)
     elif isinstance(block, Alert):
-        yield _literal(f"WARNING: {block.text}")
+        yield from _lines(f"WARNING: {block.text}", width)
     elif isinstance(block, str):
-        yield _literal(block)
+        yield from _wrapped(_pieces(printable(block)), width)
 
 
 def as_text(sections: Iterable[Section]) -> str:
     """Pictures are left out."""
-    console = Console(file=(stream := io.StringIO()), width=WIDTH, force_jupyter=False, force_terminal=False)
+    width = terminal_width()
+    lines = [""]
     for title, blocks in sections:
-        heading = ["", _literal(title), "=" * min(len(title), WIDTH)] if title else []
-        for line in (*heading, *(line for block in blocks for line in _lines(block))):
-            console.print(line)
-    lines = [line.rstrip() for line in stream.getvalue().strip("\n").splitlines()]
-    return "\n".join(line for line, before in zip(lines, ["", *lines], strict=False) if line or before)
+        heading = ["", title, "=" * min(len(title), width)] if title else []
+        for block in *heading, *blocks:
+            for line in map(str.rstrip, _lines(block, width)):
+                if line or lines[-1]:
+                    lines.append(line)
+    return "\n".join(lines).strip("\n")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fasteeinfer.io.atomic import replacing
 from fasteeinfer.io.tables.names import as_plain_text
 from fasteeinfer.studies.facade import steps_needed
-from fasteeinfer.utils.formatting import printable
+from fasteeinfer.utils.formatting import printable, terminal_width
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +23,9 @@ def save_table(table: "pd.DataFrame", path: str | os.PathLike[str]) -> None:
 
 
 def _printed(table: "pd.DataFrame") -> str:
-    return str(table.map(lambda cell: printable(str(cell))).to_string(index=False))
+    return str(
+        table.map(lambda cell: printable(str(cell))).to_string(line_width=terminal_width(), index=False)
+    )
 
 
 def as_text(table: "pd.DataFrame", target: float) -> str:

@@ -1,6 +1,7 @@
 """Numbers and names as people read them."""
 
 import math
+import shutil
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,6 +26,11 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 def listed(items: Sequence[str], most: int = 12, between: str = ", ") -> str:
     shown = between.join(items[:most])
     return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
+
+
+def terminal_width() -> int:
+    """For text: wider lines are hard to read."""
+    return min(shutil.get_terminal_size((100, 24)).columns, 100)
 
 
 def printable(text: str) -> str:

@@ -1,9 +1,9 @@
 """Signed edges: plain lists, SIF, and the edge table that Cytoscape imports."""
 
-import csv
-import io
 import re
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from fasteeinfer.io.definitions import split_rows
 from fasteeinfer.io.tables.names import as_plain_text, cell_text, fold
@@ -15,8 +15,8 @@ from fasteeinfer.utils.errors import InputError
 Row = tuple[int, list[str]]
 EdgeLine = dict[str, str]
 
-COLUMNS = ("source", "interaction", "target", "weight", "bias", "tie", "rule")
-_SYNONYMS = {column: column for column in COLUMNS} | {
+COLUMNS = ("source", "interaction", "target", "weight", "bias", "tie", "rule", "source order", "target order")
+COLUMN_NAMES = {column: column for column in COLUMNS} | {
     **dict.fromkeys(
         ["from", "regulator", "tf", "source node", "gene1", "gene 1", "node1", "node 1"], "source"
     ),
@@ -25,6 +25,7 @@ _SYNONYMS = {column: column for column in COLUMNS} | {
         ["sign", "effect", "type", "relation", "interaction type", "mor", "value"], "interaction"
     ),
 }
+INTERACTIONS = {1: "activates", -1: "inhibits", 0: "regulates"}
 _ACTIVATES = re.compile(r"\+|-+>|pos(itive)?|(activat|stimulat|induc|promot|up.?regulat)\w*")
 _INHIBITS = re.compile(r"-|-+\||neg(ative)?|(inhibit|inactivat|repress|suppress|down.?regulat)\w*")
 _AND_GATE = re.compile(r"and\d+", re.IGNORECASE)
@@ -37,9 +38,15 @@ def read_edges(text: str, is_sif: bool, thresholds: dict[str, float] | None = No
     weights: dict[str, dict[str, float]] = {name: {} for name in thresholds or ()}
     nodes: list[str] = []
     targets: list[str] = []
+    places: dict[str, int] = {}
     records = _records(_sif_rows(text) if is_sif else split_rows(text, "\t;,"), is_sif)
     for number, record in records:
-        source, target, where = record.get("source"), record.get("target"), f"line {number}"
+        source = record.get("source")
+        target = record.get("target")
+        where = f"line {number}"
+        for key in "source", "target":
+            if key in record and record.get(f"{key} order", "").isdecimal():
+                places[record[key]] = int(record[f"{key} order"])
         for name in filter(None, (source, target)):
             if thresholds is not None and name not in thresholds:
                 raise InputError(f"{where}: {name!r} is not in the nodes file")
@@ -63,7 +70,12 @@ def read_edges(text: str, is_sif: bool, thresholds: dict[str, float] | None = No
         _require_one_spelling(records)
     if not has_rules and any(gate in weights for gate in gates):
         return _with_and_gates([name for name in order if name not in gates], weights)
-    return Network(tuple(order), rules)
+    is_cellnopt = is_sif and {row.get("interaction", "1") for _, row in records} <= {"1", "-1"}
+    for name, rule in rules.items() if is_cellnopt and not has_rules else ():
+        # CellNOpt takes a node with only inhibitors to be on when one of them is off.
+        if isinstance(rule, Threshold) and max(rule.weights.values()) < 0:
+            rules[name] = replace(rule, bias=max(rule.weights.values()) / 2 - sum(rule.weights.values()))
+    return Network(tuple(sorted(order, key=lambda name: places.get(name, len(order) + 1))), rules)
 
 
 def _require_one_spelling(records: list[tuple[int, EdgeLine]]) -> None:
@@ -128,32 +140,33 @@ def read_thresholds(text: str) -> dict[str, float]:
 
 
 def write_edges(network: Network, separator: str) -> str:
-    """A row for each edge, with its target's rule. A node that nothing regulates has no source."""
-    text = io.StringIO()
-    writer = csv.DictWriter(
-        text, COLUMNS, delimiter=separator, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"
-    )
-    writer.writeheader()
+    """A row for each edge, with its target's rule. A node that needs a row of its own links to itself."""
+    regulators = {name for rule in network.rules.values() for name in _signs(rule)}
+    order = {name: place for place, name in enumerate(network.components, 1)}
+    rows: list[Any] = [COLUMNS]
     for target in network.components:
         rule = network.rules.get(target)
-        shared: dict[str, str | float] = {"target": as_plain_text(target)}
-        signs: dict[str, float] = {}
+        if rule is None and target in regulators:
+            continue
+        shared: Any = ("", "", rule or "")
         if isinstance(rule, Threshold):
-            shared |= {"bias": rule.bias, "tie": "keep" if rule.keeps_at_tie else "off"}
-            signs = dict(rule.weights)
-        elif rule is None:
-            shared["interaction"] = "input"
-        else:
-            shared["rule"] = as_plain_text(str(rule))
-            signs = {name: rule.sign(name) for name in rule.names}
-        for source, sign in signs.items():
-            interaction = "activates" if sign > 0 else "inhibits" if sign < 0 else "regulates"
-            writer.writerow(
-                {"source": as_plain_text(source), "interaction": interaction, "weight": sign} | shared
-            )
-        if not signs:
-            writer.writerow(shared)
-    return text.getvalue()
+            shared = (rule.bias, "keep" if rule.keeps_at_tie else "off", "")
+        edges = [(name, INTERACTIONS[(sign > 0) - (sign < 0)], sign) for name, sign in _signs(rule).items()]
+        for source, interaction, weight in edges or [(target, "input" if rule is None else "constant", 0)]:
+            rows.append((source, interaction, target, weight, *shared, order[source], order[target]))
+
+    def spelt(cell: Any) -> str:
+        """Cytoscape keeps quotes as part of a name, so only what would be misread without them has any."""
+        text = str(cell) if isinstance(cell, int | float) else as_plain_text(str(cell))
+        return '"' + text.replace('"', '""') + '"' if re.search(rf'["{separator}]|(^|\s)#', text) else text
+
+    return "".join(separator.join(map(spelt, row)) + "\n" for row in rows)
+
+
+def _signs(rule: Formula | Threshold | None) -> Mapping[str, float]:
+    if isinstance(rule, Threshold):
+        return rule.weights
+    return {name: rule.sign(name) for name in rule.names} if rule else {}
 
 
 def _records(rows: list[Row], is_sif: bool) -> list[tuple[int, EdgeLine]]:
@@ -180,7 +193,7 @@ def _records(rows: list[Row], is_sif: bool) -> list[tuple[int, EdgeLine]]:
 
 def column_named(cell: str) -> str:
     """What a header cell stands for; empty if it is none of COLUMNS."""
-    return _SYNONYMS.get(re.sub(r"[\s_]+", " ", cell.lower()), "")
+    return COLUMN_NAMES.get(re.sub(r"[\s_]+", " ", cell.lower()), "")
 
 
 def _record(columns: list[str], cells: list[str]) -> EdgeLine:
@@ -189,7 +202,9 @@ def _record(columns: list[str], cells: list[str]) -> EdgeLine:
 
 def _rule(record: EdgeLine, weights: dict[str, float], where: str) -> Formula | Threshold | None:
     """What a row says of its target's rule. The row's edge is added to `weights`, which the rule shares."""
-    source, target = record.get("source"), record["target"]
+    target = record["target"]
+    is_edge = record.get("interaction") not in ("input", "constant") or record.get("source") != target
+    source = record.get("source") if is_edge else None
     if "rule" in record:
         formula = Formula.parse(record["rule"], f"{where}, the rule for {target}")
         if source and source not in formula.names:
@@ -201,7 +216,7 @@ def _rule(record: EdgeLine, weights: dict[str, float], where: str) -> Formula | 
             raise InputError(f"{where}: the edge {source}->{target} is defined twice, with different weights")
     elif record.get("interaction") == "input":
         return None
-    elif "bias" not in record or "weight" in record:
+    elif "bias" not in record or ("weight" in record and is_edge):
         raise InputError(f"{where}: the edge has no source")
     if (tie := record.get("tie", "off").lower()) not in ("off", "keep"):
         raise InputError(f"{where}: the tie is 'off' or 'keep', not {tie!r}")

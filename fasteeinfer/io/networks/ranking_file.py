@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
-INTERACTIONS = {1: "activates", -1: "inhibits", 0: "regulates"}
 
 
 def separator_of(path: str | os.PathLike[str]) -> str:
@@ -21,6 +20,7 @@ def separator_of(path: str | os.PathLike[str]) -> str:
 
 def save_ranking(ranking: "pd.DataFrame", path: str | os.PathLike[str]) -> None:
     """Cytoscape knows the columns `source`, `interaction` and `target` by name."""
+    from fasteeinfer.io.networks.edge_list import INTERACTIONS
     from fasteeinfer.io.tables.writer import save_frame
 
     table = ranking.copy()

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -61,7 +61,7 @@ COMMENTS = {
 class Draft:
     """A problem's `tables` for one file, and `notes` on them. `given` has the user's own `[data]` keys."""
 
-    def __init__(self, path: Path, given: dict[str, Any], regulators: Sequence[str] = ()) -> None:
+    def __init__(self, path: Path, given: dict[str, Any], regulators: Path | None = None) -> None:
         self.path = path
         self.notes: list[str] = []
         self.data = dict(given)
@@ -293,7 +293,7 @@ class Draft:
             if verb in ("flip", "on", "off") and target in self.readings:
                 self.actions[name] = {verb: [target]}
 
-    def _choose_components(self, regulators: Sequence[str]) -> None:
+    def _choose_components(self, regulators: Path | None) -> None:
         """All of them, unless a genome comes with no list of regulators."""
         names = list(self.readings)
         sequenced = self.sheet.layout == "columns" or len(names) > MOST_COMPONENTS or words.is_taxon(names[0])
@@ -313,6 +313,10 @@ class Draft:
             cause = f"ONLY the {FEW_COMPONENTS} most variable of {len(names):,} components are listed"
             self.notes.append(f"{cause}; with --regulators FILE, all are")
             names = [name for name in names if name in kept]
+        if regulators:
+            self.network["unknown"] = {"sources": regulators}
+        if len(names) > MOST_COMPONENTS:
+            self.network["dynamics"] = "graded"
         self.network["components"] = [*self.network["inputs"], *names]
 
     def tables(self) -> dict[str, Any]:
@@ -322,7 +326,12 @@ class Draft:
 
     def text(self, build: Callable[..., Model], folder: Path | None = None) -> str:
         """TOML that `build` makes a problem of. Its paths are relative to `folder`, or else absolute."""
-        problem = build(**self.tables())
+        tables = self.tables()
+        if len(self.network["components"]) > MOST_COMPONENTS:  # one target will do to try the reading
+            tables["network"]["unknown"] = self.network["unknown"] | {
+                "targets": self.network["components"][-1:]
+            }
+        problem = build(**tables)
         if not problem.takes_uneven_times:
             gaps = np.diff(np.unique(self.series + 1j * self.times))
             gaps = gaps[gaps.real == 0].imag
@@ -333,7 +342,11 @@ class Draft:
             if self.data.get("repeats") == "each":
                 self.data["repeats"] = "last" if self.model == "bernoulli" else "mean"
             problem = problem.replace(data=self.data)
-        notes = [*self.notes, *read_data(self.path, problem).notes]  # a draft must read its file
+        notes = [
+            *self.notes,
+            *problem.notes,
+            *read_data(self.path, problem).notes,
+        ]  # a draft must read its file
         lines = [f"# A starting problem for {_toml(self.path.name)}. `fasteeinfer check` tries it."]
         lines += [
             f"# Note: {json.dumps(note, ensure_ascii=False)[1:-1]}".replace('\\"', '"') for note in notes

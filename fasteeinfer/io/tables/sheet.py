@@ -142,14 +142,13 @@ class Sheet:
 
     def texts(self, *indices: int) -> tuple[Indices, list[str]]:
         """Each row's code, and the distinct texts in order of appearance. Several fields join with "/"."""
-        codes = np.zeros(len(self), np.intp)
-        texts = [""]
-        for index in indices:
-            own, cells = pd.factorize(self.fields[index], use_na_sentinel=False)
-            spelt = [cell_text(cell) for cell in cells.tolist()]
-            codes, pairs = pd.factorize(codes * len(cells) + own)
-            parts = [(texts[pair // len(cells)], spelt[pair % len(cells)]) for pair in pairs.tolist()]
-            texts = ["/".join(filter(None, part)) for part in parts]
+        if len(indices) == 1:
+            codes, cells = pd.factorize(self.fields[indices[0]], use_na_sentinel=False)
+            texts = list(map(cell_text, cells.tolist()))
+        else:
+            codes = self.groups(indices)
+            firsts = self.only(indices).take(np.unique(codes, return_index=True)[1])
+            texts = ["/".join(filter(None, firsts.row(row))) for row in range(len(firsts))]
         merged, distinct = pd.factorize(np.array(texts, object))
         return merged[codes], list(distinct)
 

@@ -51,7 +51,10 @@ def open_sheet(source: Source, wanted: Wanted) -> Sheet:
         top = _header_row(rows[:HEAD], wanted)
         fields = [np.array(cells[1:], object) for cells in zip_longest(*rows[top:])]
         lines = np.arange(top + 1, len(rows)) + 1
-        return _headed(rows[top], Sheet([], fields, lines, name, wanted, "row", _decimal(rows, wanted)))
+        above = [list(map(cell_text, row)) for row in rows[:top]]
+        return _headed(
+            rows[top], Sheet([], fields, lines, name, wanted, "row", _decimal(rows, wanted), preamble=above)
+        )
     if raw.startswith((b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise InputError(f"{name}: this is an .xls file, or a .gz by another name; save it as .xlsx or CSV")
     try:
@@ -94,10 +97,10 @@ def _find_separator(text: bytes, wanted: Wanted) -> str:
     lines = [line[:2000].decode(errors="replace").replace('"', "") for line in islice(io.BytesIO(text), HEAD)]
 
     def evidence(separator: str) -> tuple[int, float]:
-        rows = [line.split(separator.strip(" ") or None) for line in lines if separator in line]
+        rows = [line.split(separator.strip(" ") or None) for line in lines]
         cells = {cell.strip() for row in rows for cell in row[:40] if not cell[:1].isdigit()}
         named = sum(wanted.is_reading(cell) or wanted.is_field(cell) for cell in cells)
-        alike = max(Counter(map(len, rows)).values(), default=0)
+        alike = max(Counter(len(row) for row in rows if row[1:]).values(), default=0)
         if separator == " ":  # a title may well mention every name
             regular = 2 * alike > len(lines) and "\t" not in "".join(lines)
             return named * regular, regular / 2
@@ -151,7 +154,8 @@ def _from_text(name: str, text: bytes, wanted: Wanted) -> Sheet:
     widths = np.diff(np.searchsorted(np.flatnonzero(body == ord(separator)), ends), prepend=0) + 1
     width = max(len(header), widths.max())
     require_few_cells(len(ends), width, name)
-    texts = {index for index, cell in enumerate(header) if wanted.is_text(cell_text(cell))}
+    keys = [index for index, cell in enumerate(header) if wanted.is_text(cell_text(cell))]
+    texts = set(keys)
     if any(wanted.is_field(row[0]) for row in below):  # a row about the samples crosses every column
         texts = set(range(width))
     texts.update(
@@ -168,7 +172,7 @@ def _from_text(name: str, text: bytes, wanted: Wanted) -> Sheet:
             decimal="," if decimal == "," != separator else ".",
             names=range(width),
             header=0,
-            dtype=dict.fromkeys(texts, object),
+            dtype=dict.fromkeys(texts, object) | dict.fromkeys(keys, "category"),
             keep_default_na=False,
             na_values={index: [""] if index in texts else ["", "NA", "NaN", "nan"] for index in range(width)},
             skip_blank_lines=False,
@@ -176,7 +180,15 @@ def _from_text(name: str, text: bytes, wanted: Wanted) -> Sheet:
             **EXACT_FLOATS,
         )
     lines = np.arange(len(frame)) + line_numbers[top] + 1
-    sheet = Sheet([], [cells.to_numpy() for _, cells in frame.items()], lines, name, wanted, "line", decimal)
+    sheet = Sheet(
+        [],
+        [frame[i].array if i in keys else frame[i].to_numpy() for i in frame],
+        lines,
+        name,
+        wanted,
+        "line",
+        decimal,
+    )
     if len(frame) == len(ends):  # or else a quoted cell spans lines
         if (short := lines[(widths > 1) & (widths < len(header))]).size:
             sheet.note(f"{name}: lines with fewer cells than the header end in blanks: {listing(short)}")

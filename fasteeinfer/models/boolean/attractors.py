@@ -74,7 +74,7 @@ def _trap_spaces(network: Network, holds: Mapping[int, bool], most: int) -> Attr
 def _solve(program: str, d: int, most: int) -> set[str]:
     import clingo
 
-    control = clingo.Control([str(most), *MINIMAL])
+    control = clingo.Control([str(min(most, 2**31 - 1)), *MINIMAL])
     control.add(program)
     control.ground()
     atoms = [[clingo.parse_term(f"value({component}, {value})") for value in "01"] for component in range(d)]

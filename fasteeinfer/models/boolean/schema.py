@@ -141,6 +141,7 @@ class ProblemTable(Table):
     name: str = "problem"
     folder: str | None = None
     read_from: list[str] = Field(default=[])  # names of files that `network` now holds, not to be overwritten
+    notes: list[str] = Field(default=[])  # on how those files were read
     network: dict[str, Any]
     actions: dict[str, Any] = Field(default={})
     conditions: dict[str, Any] = Field(default={})

@@ -53,8 +53,7 @@ def test_sources_and_a_table_of_priors(dynamics, tmp_path):
     assert found == {"A->C": pytest.approx((0.8, 0.2, 0)), "B->C": pytest.approx((0.2, 0.6, 0.2))}
     frame = pd.DataFrame({"source": ["A", "D"], "target": ["C", "C"], "probability": [0.5, 0.5]})
     assert priors_of(fe.Problem(network=network | {"priors": frame[:1]}))["A->C"] == (0.25, 0.5, 0.25)
-    with pytest.raises(fe.InputError, match="'D' is not a component"):
-        fe.Problem(network=network | {"priors": frame})
+    assert "not components: D." in fe.Problem(network=network | {"priors": frame}).notes[0]
 
 
 @pytest.mark.parametrize("sd", [0.1, 0.4])
