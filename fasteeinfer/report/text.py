@@ -16,7 +16,9 @@ NAME_WORDS = 3  # more words than this between commas are taken for prose
 def _pieces(cell: str) -> list[str]:
     """The parts of a cell that must each stay on one line, since a name may have spaces."""
     parts = re.split(r"(?<=[,;&|]) ", cell)
-    return [piece for part in parts for piece in (part.split(" ") if part.count(" ") >= NAME_WORDS else [part])]
+    return [
+        piece for part in parts for piece in (part.split(" ") if part.count(" ") >= NAME_WORDS else [part])
+    ]
 
 
 def _wrapped(pieces: list[str], width: int) -> list[str]:

@@ -32,8 +32,8 @@ _AND_GATE = re.compile(r"and\d+", re.IGNORECASE)
 _NUMBER = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?(\d{1,30}([.,]\d*)?|[.,]\d+)(e(-\d+|\+?[0-6]?\d))?")
 
 
-def read_edges(text: str, is_sif: bool, thresholds: dict[str, float] | None = None) -> Network:
-    """A network of threshold rules. `thresholds` gives every node, in order."""
+def read_edges(text: str, is_sif: bool, thresholds: dict[str, float] | None, keeps: bool) -> Network:
+    """A network of threshold rules. `thresholds` gives every node, in order. It `keeps` at a tie."""
     rules: dict[str, Formula | Threshold] = {}
     weights: dict[str, dict[str, float]] = {name: {} for name in thresholds or ()}
     nodes: list[str] = []
@@ -70,9 +70,8 @@ def read_edges(text: str, is_sif: bool, thresholds: dict[str, float] | None = No
         _require_one_spelling(records)
     if not has_rules and any(gate in weights for gate in gates):
         return _with_and_gates([name for name in order if name not in gates], weights)
-    is_cellnopt = is_sif and {row.get("interaction", "1") for _, row in records} <= {"1", "-1"}
-    for name, rule in rules.items() if is_cellnopt and not has_rules else ():
-        # CellNOpt takes a node with only inhibitors to be on when one of them is off.
+    for name, rule in rules.items() if is_sif and not (has_rules or keeps) else ():
+        # With no bias it could never be on. CellNOpt takes it to be on when one of its inhibitors is off.
         if isinstance(rule, Threshold) and max(rule.weights.values()) < 0:
             rules[name] = replace(rule, bias=max(rule.weights.values()) / 2 - sum(rule.weights.values()))
     return Network(tuple(sorted(order, key=lambda name: places.get(name, len(order) + 1))), rules)

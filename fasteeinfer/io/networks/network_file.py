@@ -44,9 +44,10 @@ def load_network(
     thresholds = None
     if nodes is not None:
         with naming(nodes):
-            thresholds, tie = read_thresholds(_text(Path(nodes))), tie or "keep"
+            thresholds = read_thresholds(_text(Path(nodes)))
+        tie = tie or "keep"
     with naming(path):
-        network = _read(Path(path), thresholds)
+        network = _read(Path(path), thresholds, tie == "keep")
         if not network.components:
             raise InputError("it holds no rules and no edges")
         for name in network.components:
@@ -75,7 +76,8 @@ def save_network(network: Network, path: str | os.PathLike[str]) -> None:
 
 def _neet_pair(path: Path) -> tuple[Path, Path] | None:
     stem, _, part = path.name.rpartition("-")
-    edges, nodes = path.parent / f"{stem}-edges.txt", path.parent / f"{stem}-nodes.txt"
+    edges = path.parent / f"{stem}-edges.txt"
+    nodes = path.parent / f"{stem}-nodes.txt"
     is_pair = part in ("edges.txt", "nodes.txt") and os.path.isfile(edges) and os.path.isfile(nodes)
     return (edges, nodes) if is_pair else None
 
@@ -84,7 +86,7 @@ def _text(path: Path) -> str:
     return unicodedata.normalize("NFC", read_definition(path))  # an accent belongs to its letter
 
 
-def _read(path: Path, thresholds: dict[str, float] | None) -> Network:
+def _read(path: Path, thresholds: dict[str, float] | None, keeps: bool) -> Network:
     suffix = path.suffix.lower()
     if suffix in _OTHER_FORMATS:
         raise InputError(_OTHER_FORMATS[suffix])
@@ -97,7 +99,7 @@ def _read(path: Path, thresholds: dict[str, float] | None) -> Network:
     elif suffix == ".bnet" or (suffix != ".sif" and looks_like_bnet(text)):
         read = read_bnet
     else:
-        return read_edges(text, suffix == ".sif", thresholds)
+        return read_edges(text, suffix == ".sif", thresholds, keeps)
     if thresholds is not None:
         raise InputError("a nodes file goes with an edge list, and this file holds logic rules")
     return read(text)

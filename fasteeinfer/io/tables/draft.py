@@ -100,11 +100,12 @@ class Draft:
         beside = [] if "metadata" in self.data else sorted(self.path.parent.glob("*.*"))
         beside = [file for file in beside if is_table_file(file.name) and file.name != self.path.name]
         beside.sort(key=lambda file: not is_metadata_file(file.name))
+        failures = []
         for layout in [shown] if shown else ["columns", "rows"]:
             sheet = arranged(replace(self.file, wanted=self._wanted(layout=layout)))
             names = sheet.texts(0)[1]
             for file in [] if sheet.like(words.hints_at_time) else beside[:30]:
-                with suppress(InputError, OSError):
+                try:
                     sure = is_metadata_file(file.name)
                     if not sure and (file.stat().st_size > 2**20 or all(map(str.isdecimal, names))):
                         continue
@@ -114,9 +115,12 @@ class Draft:
                     ):
                         self.data.update(layout=layout, metadata=file)
                         return
+                except (InputError, OSError) as error:
+                    failures += [f"{file.name} was not used: {error}"] * sure
             if "metadata" in self.data and not shown:
                 with suppress(InputError):
                     shown = tidy(sheet).layout
+        self.notes += failures
         self.data["layout"] = shown or arranged(self.file).layout
 
     def _find_time(self, sheet: Sheet) -> None:
@@ -181,12 +185,21 @@ class Draft:
             keys = sorted(sheet.like(words.is_series) or sheet.like(is_culture), key=size)[:1]
             keys += [i for i, name in enumerate(sheet.names) if name.startswith("TR:") and size(i) > 1]
             if np.ptp(times) and told_apart(keys) < len(sheet):
-                others = [i for i in _settings(sheet, len(set(times))) if 1 < size(i) <= len(sheet) / 2]
+                others = [i for i in _settings(sheet, times) if 1 < size(i) <= len(sheet) / 2]
                 most = told_apart(keys + others)
+                others = next(([i] for i in others if told_apart([*keys, i]) == most), others)
                 for index in others[::-1]:
                     rest = [other for other in others if other != index]
                     others = rest if told_apart(keys + rest) == most else others
                 keys += sorted(others)
+                unnamed = [i for i in others if not (sheet.holds_text(i) or words.is_design(sheet.names[i]))]
+                if unnamed and most < len(sheet):
+                    cause = (
+                        f"samples share a time, and {sheet.listing(unnamed)} tells only some of them apart"
+                    )
+                    lists = keys, [key for key in keys if key not in unnamed]
+                    choices = [f"trajectory = {_toml(sheet.only(each).names)}" for each in lists]
+                    raise sheet.question(cause, *choices)
             if keys:
                 self.data["trajectory"] = [sheet.names[key] for key in keys]
         series = sheet.groups(keys) if keys else restarts(sheet, times)
@@ -201,6 +214,7 @@ class Draft:
         sheet = self.sheet
         firsts = np.unique(self.series, return_index=True)[1][self.series]
         followed = len(sheet) > 2 * self.series.max() + 4 and sheet.layout != "long"
+        settings = set(sheet.like(bool)) if followed else ()  # which leaves out a genome's genes
         described = {*sheet.like(is_bookkeeping), *sheet.like(words.is_design)}
         readings = {}
         left_out = defaultdict(list)
@@ -215,7 +229,7 @@ class Draft:
                 left_out["their names repeat"].append(name)
             elif SIGNAL_NAME.search(name) and np.isin(seen, (0, 1)).all():
                 self.data.setdefault("signals", {})[fold(SIGNAL_NAME.sub(" ", name)) or "treatment"] = name
-            elif followed and seen.any() and (numbers == numbers[firsts]).all():
+            elif index in settings and seen.any() and (numbers == numbers[firsts]).all():
                 left_out["they never change within a series"].append(name)
             else:
                 readings[name.removeprefix("DV:")] = numbers
@@ -225,7 +239,9 @@ class Draft:
                     self.data["missing"] = sorted(unmeasured.union(self.data.get("missing", ())))
         left_out["they are reads that no gene was assigned"] = list(filter(words.is_unassigned, sheet.names))
         left_out["their names say that they describe the samples"] = [
-            sheet.names[i] for i in sorted(described & set(sheet.spare()) - set(sheet.like(words.is_design)))
+            sheet.names[i]
+            for i in sorted(set(sheet.like(is_bookkeeping)).intersection(sheet.spare()))
+            if sheet.names[i][:3] != "DA:"
         ]
         self.notes += [
             f"not components, since {cause}: {listing(names)}" for cause, names in left_out.items() if names
@@ -366,16 +382,23 @@ class Draft:
         return "\n".join(lines) + "\n"
 
 
-def _settings(sheet: Sheet, time_count: int) -> list[int]:
+def _settings(sheet: Sheet, times: Floats) -> list[int]:
     """The fields that may say how a sample was made, the likeliest first."""
     spare = sheet.spare()
     named = [*sheet.like(words.is_series), *sheet.like(words.is_design), *sheet.like(words.is_sample)]
     worded = [i for i in sorted(spare + sheet.named(*sheet.metadata)) if sheet.try_numbers(i)[1].all()]
-    # The values of a setting recur at most times, as those of a reading do only if most readings are binary.
-    rarest = [np.unique(sheet.try_numbers(i)[0], return_counts=True)[1].min() for i in spare]
-    recurring = [i for i, count in zip(spare, rarest, strict=True) if count >= max(2, time_count / 2)]
-    recurring = [index for index in recurring if index not in worded]
-    found = dict.fromkeys(named + worded + recurring * (2 * len(recurring) <= len(spare) - len(worded)))
+    # The values of a setting recur at many times, as those of a reading do only if most readings are binary.
+    tallies = {i: np.unique(sheet.try_numbers(i)[0], return_counts=True)[1] for i in spare if i not in worded}
+    shared = np.unique(times, return_counts=True)[1]
+    recurring = [
+        i
+        for i, tally in tallies.items()
+        if len(tally) <= shared.max() and tally.min() >= max(2, len(shared) / 5)
+    ]
+    recurring = [
+        i for i in recurring if 2 * len(recurring) <= len(tallies) or len(tallies[i]) == shared.max() > 2
+    ]
+    found = dict.fromkeys(named + worded + recurring)
     return [i for i in found if not (is_bookkeeping(sheet.names[i]) or fold(sheet.names[i]) == "well")]
 
 

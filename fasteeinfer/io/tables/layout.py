@@ -66,6 +66,8 @@ def layout_of(sheet: Sheet) -> str | None:
         ):
             return "long"
         return "columns" if len(down) > across or (across and 2 * numbers > max(len(header), 2)) else "rows"
+    if numbers == len(header) and not sheet.holds_text(0):
+        raise sheet.error("it has only numbers; add a header with the components' names")
     labels = [text for text in sheet.take(slice(200)).texts(column)[1] if text]
     if header[0] == "ID_REF" or mostly(lambda name: states_time(name) or is_sample_file(name), header[1:]):
         return "columns"

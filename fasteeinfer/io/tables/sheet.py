@@ -87,11 +87,17 @@ class Sheet:
         return [index for name in names if name for index in self.lookup.all(name)]
 
     def like(self, test: Callable[[str], Any]) -> list[int]:
-        """The fields whose names pass. Far down a table of genes, "T" and "run" are genes."""
+        """The fields whose names pass. Far down a table of genes, "T", "run" and "cycle" are genes."""
         near = 4 if self.layout == "columns" or not self.wanted.readings else len(self.names)
-        found = [(index, name) for index, name in enumerate(self.names) if test(name)]
+        is_genome = self.metadata and len(self.names) > 100
         return [
-            i for i, name in found if i < near or name in self.metadata or name[3:] or fold(name) == "day"
+            index
+            for index, name in enumerate(self.names)
+            if index < near
+            or name in self.metadata
+            or (name[3:] and not (is_genome and index > 12))
+            or fold(name) == "day"
+            if test(name)
         ]
 
     def find(self, name: str) -> list[int]:
@@ -122,9 +128,8 @@ class Sheet:
         others.update(name for name in self.names if taxa and not re.search("__|Unassigned|Other", name))
         if (totals := set(filter(words.is_summary, self.names))) != {"sd"}:  # alone, it is a fly's gene
             others |= totals
-        return [
-            i for i, name in enumerate(self.names) if name not in others and not self.wanted.is_field(name)
-        ]
+        fields = {*self.like(words.is_role), *self.named(*self.settings.named_fields())}
+        return [index for index, name in enumerate(self.names) if name not in others and index not in fields]
 
     def take(self, rows: Any) -> "Sheet":
         return replace(self, fields=[cells[rows] for cells in self.fields], lines=self.lines[rows])

@@ -114,6 +114,7 @@ def open_metadata(path: Path, wanted: Wanted) -> Sheet:
         return metadata
     # Inferelator gives each sample the one before it, and the time between them.
     own, before, gap = (metadata.require([name], "metadata")[0] for name in ("condName", "prevCol", "del.t"))
+    metadata = metadata.take(np.unique(metadata.texts(own)[0], return_index=True)[1])  # a start may be shared
     samples = list(metadata.map(own, str, object))
     earlier = dict(zip(samples, metadata.map(before, str, object), strict=True))
     gaps = dict(zip(samples, np.nan_to_num(metadata.numbers(gap)), strict=True))

@@ -148,7 +148,7 @@ def test_a_screen_needs_no_glue(draft, field, cell, expected):
     data, tables, _ = draft(frame)
     assert (tables["conditions"], tables["network"]["settle"]) == ({"control": {}, cell: expected}, "steady")
     assert data.conditions == ("control", "control", cell, cell)
-    np.testing.assert_array_equal(data.values[:, -3:], frame[GENES])
+    np.testing.assert_array_equal(data.to_frame()[GENES], frame[GENES])
 
 
 def test_doses_are_levels(draft):
