@@ -1,6 +1,7 @@
 """`infer`: from a problem and data to a result."""
 
 import os
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,6 +15,7 @@ from fasteeinfer.core.method import Method, Pinned
 from fasteeinfer.core.model import Model, require_model
 from fasteeinfer.core.protocols import Search
 from fasteeinfer.utils.budget import working_time
+from fasteeinfer.utils.errors import FitWarning
 from fasteeinfer.utils.progress import meter
 from fasteeinfer.utils.resources import thread_count
 
@@ -71,7 +73,10 @@ def infer(
     from fasteeinfer.parallel.driver import Execution
 
     execution = Execution(request.threads, client, checkpoint, None, progress)
-    return Result.of(drive(request, plan if spread else lambda: planned, execution))
+    result = Result.of(drive(request, plan if spread else lambda: planned, execution))
+    for caution in result.diagnostics.get("cautions", ()) if result.search == "sample" else ():
+        warnings.warn(caution, FitWarning, stacklevel=2)
+    return result
 
 
 def infer_shard(

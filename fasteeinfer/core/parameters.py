@@ -21,6 +21,7 @@ class Parameter:
     name: str
     prior: Any
     truth: float | None = None  # what `simulate` uses; inference never reads it
+    ends: tuple[float, float] | None = None  # of its range, where the prior's own would be rounded
 
     def __post_init__(self) -> None:
         if np.ndim(self.median) or not (np.isfinite(self.median) and self.spread > 0):
@@ -45,7 +46,7 @@ class Parameter:
 
     @property
     def support(self) -> tuple[float, float]:
-        return float(self._quantiles[0]), float(self._quantiles[4])
+        return self.ends or (float(self._quantiles[0]), float(self._quantiles[4]))
 
 
 def is_prior(given: Any) -> bool:
@@ -79,8 +80,10 @@ class Box:
                 raise InputError(f"{name} is a number from {low:g} to {high:g}, not {value!r}")
         return self.clip(np.array([given.get(each.name, each.median) for each in self.parameters], float))
 
-    def describe(self, values: Floats) -> str:
-        return ", ".join(f"{name} = {value:.6g}" for name, value in zip(self.names, values, strict=True))
+    def describe(self, values: Floats, digits: int = 6) -> str:
+        return ", ".join(
+            f"{name} = {value:.{digits}g}" for name, value in zip(self.names, values, strict=True)
+        )
 
     def clip(self, values: Floats) -> Floats:
         return np.minimum(np.maximum(values, self.low), self.high)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import emcee
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import gammaln
 
 from fasteeinfer.core.job import SamplingOptions
@@ -56,11 +57,18 @@ class StudentMixture:
         return np.column_stack([places, self._candidates[which] + rng.random(count)])
 
     def log_density(self, walkers: Floats) -> Floats:
+        return np.asarray(log_sum(self._log_terms(walkers), 1))
+
+    def _log_terms(self, walkers: Floats) -> Floats:
         apart = np.einsum("cij,wcj->wci", self._inverses, walkers[:, None, :-1] - self._means)
         logs = self._log_scales - (self._freedom + apart.shape[2]) / 2 * np.log1p(
             (apart**2).sum(2) / self._freedom
         )
-        return np.asarray(log_sum(np.where(np.floor(walkers[:, -1:]) == self._candidates, logs, -np.inf), 1))
+        return np.where(np.floor(walkers[:, -1:]) == self._candidates, logs, -np.inf)
+
+    def nearest(self, walkers: Floats) -> NDArray[np.intp]:
+        """Each one's likeliest component, counting from the heaviest."""
+        return np.asarray(self._log_terms(walkers).argmax(1))
 
     def propose(self, walkers: Floats, rng: Any) -> tuple[Floats, Floats]:
         proposed = self.draw(len(walkers), rng)
@@ -149,10 +157,3 @@ def kept_draws(states: Sequence[EnsembleState]) -> Floats:
     """[iteration, walker, coordinate], after the warm-up."""
     length = min(len(state.history) for state in states)
     return np.concatenate([state.history[int(WARM_UP * length) - length :] for state in states], 1)
-
-
-def effective_size(draws: Floats) -> float:
-    """The least over the coordinates. It comes from how far the walkers' means differ, so it is small if any
-    walker is stuck apart from the rest."""
-    whole, between = draws.var((0, 1)), draws.mean(0).var(0, ddof=1)
-    return float(min((draws.shape[1] * whole / np.maximum(between, 1e-300)).min(), draws[..., 0].size))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.parameters import Density
+from fasteeinfer.core.parameters import Box, Density, Parameter
 from fasteeinfer.inference.ascent import FINE, ROUGH, Maximum, ascend, evolved, polished
 from fasteeinfer.inference.curvature import Curvature
 from fasteeinfer.utils.logspace import Floats
@@ -18,6 +18,46 @@ MOST_TRIES = 500  # more of them, if those give no model or make the data imposs
 MOST_FINALISTS = 4  # of a pilot's maxima, those that are followed up on all the data
 FEW = 5  # parameters, for which a pilot's Hessian is guide enough, and every screened point affordable
 HOPELESS = 12.0  # a maximum this far below another, in log-likelihood, cannot matter
+MAGNITUDES = 10 ** np.arange(-6, 6.5, 0.5)
+OFF_SCALE = 100.0  # the ratio between a prior's spread and an estimate's size from which the search suffers
+
+
+def is_doubtful(found: Sequence[Maximum]) -> bool:
+    """Whether the priors' scales may have kept the search from the maximum."""
+    if not found or found[0].failure:
+        return True
+    curvature = found[0].curvature
+    sizes = np.abs(found[0].values) + np.linalg.norm(curvature.root, axis=1)
+    is_off_scale = (sizes > OFF_SCALE * curvature.box.spread) | (OFF_SCALE * sizes < curvature.box.spread)
+    return bool((curvature.unidentified | curvature.at_bound | is_off_scale).any())
+
+
+def scanned(density: Density) -> tuple[Floats, Box]:
+    """A good point, and a box with the same ranges on the scale of the density there, whatever the priors'.
+
+    Each parameter in turn is tried at every order of magnitude, from 0 and from the ends of its range.
+    """
+    from scipy.stats import truncnorm
+
+    density = next(iter(density.terms()), density)  # a sum is flat wherever a term that ignores it leads
+    box = density.box
+    point = box.clip(box.median)
+    parameters = list(box.parameters)
+    for index in [*range(len(box))] * 3:
+        low, high = box.support[:, index]
+        trials = np.r_[
+            point[index], np.add.outer(np.unique([0, low, high]), [MAGNITUDES, -MAGNITUDES]).ravel()
+        ]
+        trials = trials[(trials >= box.low[index]) & (trials <= box.high[index]) & np.isfinite(trials)]
+        is_own = np.arange(len(box)) == index
+        log_probs = np.array([density.value(np.where(is_own, trial, point)) for trial in trials])
+        worse = trials[log_probs < log_probs.max() - 2]
+        if worse.size:
+            best = point[index] = trials[log_probs.argmax()]
+            size = max(abs(best), np.abs(worse - best).min()) / 2
+            prior = truncnorm((low - best) / size, (high - best) / size, best, size)
+            parameters[index] = Parameter(box.names[index], prior, ends=(low, high))
+    return point, Box(parameters)
 
 
 def maxima(

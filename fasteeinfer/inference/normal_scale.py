@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import stats
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from fasteeinfer.core.parameters import Box, Density, Parameter
 from fasteeinfer.utils.logspace import Floats
@@ -25,6 +25,14 @@ def values_at(box: Box, places: Floats) -> Floats:
             if rows.any():
                 values[rows, column] = quantile(tails[rows, column])
     return box.clip(values)
+
+
+def places_of(box: Box, values: Floats) -> Floats:
+    """The normal scores of one point."""
+    below, above = np.array(
+        [(p.prior.cdf(x), p.prior.sf(x)) for p, x in zip(box.parameters, values, strict=True)]
+    ).T
+    return np.where(below < above, ndtri(below), -ndtri(above)).clip(-FARTHEST, FARTHEST)
 
 
 def log_normal(places: Floats) -> Floats:

@@ -26,7 +26,7 @@ class FitError(InputError):
 
 
 class FitWarning(UserWarning):
-    """A parameter is at the end of its range or is not identified, so it has no standard error."""
+    """A parameter is at the end of its range, is not identified, or has separate modes."""
 
 
 class ConvergenceWarning(UserWarning):

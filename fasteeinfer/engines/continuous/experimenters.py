@@ -98,7 +98,6 @@ def experimenters_of(
 def _explanations(
     problem: TabularProblem, data: Data, method: Method, name: str | None, states_seen: bool
 ) -> list[Explanation]:
-    """A biased expert would need a second theta, so that account is left out, with its share of the prior."""
     assert problem.expert is not None
     accounts = method.accounts(name)
     if accounts == ("biased",):

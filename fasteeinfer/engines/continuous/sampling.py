@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from fasteeinfer.core.job import Request
 from fasteeinfer.core.posterior import Posterior, Summary
@@ -13,31 +14,64 @@ from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.engines.continuous import results
 from fasteeinfer.engines.continuous.experimenters import experimenter_tables
 from fasteeinfer.engines.continuous.likelihood import TabularLikelihood
-from fasteeinfer.engines.continuous.maximum import FitOptions, each_candidate, transition_terms
+from fasteeinfer.engines.continuous.maximum import FitOptions, each_candidate, log_probs_of, transition_terms
 from fasteeinfer.engines.continuous.sample import sample_tables
 from fasteeinfer.inference import ensemble
 from fasteeinfer.inference.ascent import Maximum
-from fasteeinfer.inference.ensemble import Component, Ensembles, EnsembleState
-from fasteeinfer.inference.normal_scale import NormalScale, log_normal, values_at
+from fasteeinfer.inference.ensemble import Component, Ensembles, EnsembleState, StudentMixture
+from fasteeinfer.inference.fitting import HOPELESS, maxima, scanned
+from fasteeinfer.inference.normal_scale import NormalScale, log_normal, places_of, values_at
 from fasteeinfer.inference.resampling import thinned
+from fasteeinfer.inference.sampling.trace import Agreement, r_hat
 from fasteeinfer.inference.standard_errors import LEVEL, parameter_rows
+from fasteeinfer.utils.budget import Budget
+from fasteeinfer.utils.formatting import listed
 from fasteeinfer.utils.logspace import Floats, log, log_sum, log_sum_by
 from fasteeinfer.utils.progress import Tick, silent
 
 KEPT_CANDIDATES = 64
+SEARCHED, SEARCH_ROUNDS, STARTS_EACH = 4, 5, 8  # the leading candidates, whose other modes are sought
+APART = 4.0  # standard deviations between modes that are separate
+NOTABLE = 0.02  # a mode's share of the draws
 ACCOUNT_DRAWS = 64  # over which the accounts' probabilities are averaged
 
 
 def _components(found: Sequence[Sequence[Maximum]], log_prior: Floats) -> list[Component]:
     """Laplace's approximation. No direction is taken to be wider than the prior."""
     components = []
-    for candidate, maxima in enumerate(found):
-        for each in maxima:
+    for candidate, own in enumerate(found):
+        for each in own:
             sizes, axes = np.linalg.eigh(each.curvature.information)
             widths = np.maximum(sizes, 1) ** -0.5
             log_mass = each.log_prob + log_prior[candidate] + np.log(widths * np.sqrt(2 * np.pi)).sum()
             components.append(Component(candidate, each.values, axes * widths, float(log_mass)))
     return components
+
+
+def _seek_modes(likelihood: TabularLikelihood, found: list[Maximum], rng: Generator, budget: Budget) -> bool:
+    """Adds to `found` until a round of starts meets nothing new that matters. Returns whether one did."""
+    density = NormalScale(likelihood)
+    if not density.continuous:  # its search was global
+        return True
+    given = [places_of(likelihood.box, scanned(likelihood)[0])] if budget.left else []
+    for _ in range(SEARCH_ROUNDS):
+        if not budget.left:
+            break
+        count = len(found)
+        for each in maxima(density, rng, STARTS_EACH, given):
+            matters = each.log_prob > max(known.log_prob for known in found) - HOPELESS
+            if matters and all(_are_apart(each, known) for known in found):
+                found.append(each)
+        found.sort(key=lambda each: -each.log_prob)
+        if len(found) == count:
+            return True
+        given = []
+    return False
+
+
+def _are_apart(one: Maximum, other: Maximum) -> bool:
+    gap = one.values - other.values
+    return bool(min(gap @ each.curvature.information @ gap for each in (one, other)) > APART**2)
 
 
 def _masses(components: Sequence[Component], count: int) -> Floats:
@@ -56,6 +90,17 @@ class ParameterSampler(Search[EnsembleState]):
         self._log_prior = log(likelihood.problem.grid.prior)
         found = each_candidate(likelihood, job.seed, FitOptions(), tick, NormalScale)
         results.require_possible(job, found)
+        rng = np.random.default_rng(job.seed)
+        budget = request.budget.share(0.3, 0.3)
+        log_probs = log_probs_of(found) + self._log_prior
+        leaders = [
+            each for each in np.argsort(-log_probs)[:SEARCHED] if log_probs[each] > log_probs.max() - HOPELESS
+        ]
+        searches = [
+            _seek_modes(likelihood.of_candidate(int(each)), found[each], rng, budget) for each in leaders
+        ]
+        self._faults = [] if all(searches) else ["the search for separate modes was not finished"]
+        self._found = found
         components, box = _components(found, self._log_prior), likelihood.box
         self._laplace = _masses(components, len(found))
         places = np.array([each[0].values if each else np.zeros(len(box)) for each in found])
@@ -91,13 +136,42 @@ class ParameterSampler(Search[EnsembleState]):
         return self._ensembles.advance(part, state, tick)
 
     def settled(self, states: Sequence[EnsembleState]) -> bool:
-        return ensemble.effective_size(ensemble.kept_draws(states)) >= ensemble.ENOUGH
+        agreement = self._agreement(ensemble.kept_draws(states))
+        return agreement.effective_size >= ensemble.ENOUGH and not agreement.faults()
+
+    def _agreement(self, walkers: Floats) -> Agreement:
+        """On the normal scale, where no prior has heavy tails; R-hat is of the values themselves."""
+        places = walkers if len(self._laplace) > 1 else walkers[..., :-1]
+        values = values_at(self._likelihood.box, walkers[..., :-1].reshape(-1, walkers.shape[2] - 1))
+        worst = max(r_hat(own.reshape(walkers.shape[:2]).T) for own in values.T)
+        return Agreement.of_draws(places, self.parts)._replace(r_hat=worst)
+
+    def _cautions(self, walkers: Floats, values: Floats) -> list[str]:
+        """If the likeliest candidate's posterior has separate modes, its mean describes none of them."""
+        best = int(self._laplace.argmax())
+        modes: list[Maximum] = []
+        for each in self._found[best]:
+            if all(_are_apart(each, other) for other in modes):
+                modes.append(each)
+        own = walkers[:, -1].astype(int) == best
+        components = _components([[]] * best + [modes], self._log_prior)
+        nearest = StudentMixture(components).nearest(walkers[own])
+        described = []
+        for mode in np.flatnonzero(np.bincount(nearest) > NOTABLE * len(nearest)):
+            centre = self._likelihood.box.describe(np.median(values[own][nearest == mode], 0), 3)
+            described.append(f"{np.mean(nearest == mode):.0%} around {centre}")
+        if len(described) < 2:
+            return []
+        return [
+            f"The posterior has {len(described)} separate modes, and its mean may lie between them: "
+            f"{listed(described, 6, '; ')}. If states can swap their labels, give them different priors."
+        ]
 
     def conclude(self, states: Sequence[EnsembleState], threads: int) -> Posterior:
         likelihood, walkers, count = self._likelihood, ensemble.kept_draws(states), len(self._laplace)
         candidates = walkers[..., -1].astype(np.intp).ravel()
         values = values_at(likelihood.box, walkers[..., :-1].reshape(len(candidates), -1))
-        log_evidence, size = self._ensembles.log_evidence(states), ensemble.effective_size(walkers)
+        log_evidence = self._ensembles.log_evidence(states)
         # One imagined draw, shared as Laplace's approximation has it, ranks the candidates that none reached.
         counts = np.logaddexp(
             log(np.bincount(candidates, minlength=count)), self._laplace - log_sum(self._laplace)
@@ -107,16 +181,9 @@ class ParameterSampler(Search[EnsembleState]):
         for candidate, term in enumerate(transition_terms(likelihood, self._modes).tolist()):
             if term > -np.inf:
                 scores[1, candidate] += term - self._of_candidate(candidate).value(self._modes[candidate])
-        diagnostics: dict[str, Any] = {
-            "converged": size >= ensemble.ENOUGH / 2,
-            "effective_size": size,
-            "draws": len(values),
-        }
-        if not diagnostics["converged"]:
-            diagnostics["warning"] = (
-                f"The sampler has not converged: its draws are worth only {size:.0f} independent ones, "
-                "so this is not yet the posterior. Give it more `iterations` or `seconds`."
-            )
+        iterations = min(len(state.history) for state in states)
+        cautions = self._cautions(walkers.reshape(len(values), -1), values)
+        diagnostics = self._agreement(walkers).diagnostics(iterations, self._faults, cautions=cautions)
 
         def summarise() -> Summary:
             some = thinned(len(values), min(ACCOUNT_DRAWS, 1 + len(values) // 16)).tolist()
@@ -137,7 +204,8 @@ class ParameterSampler(Search[EnsembleState]):
             rest = {"log_evidence": log_evidence, "diagnostics": diagnostics, "draws": draws}
             return results.summary(likelihood, self.job, scores, self._measured(totals), tables, **rest)
 
-        return Posterior(self.job, self.engine, self.name, summarise, scores, threads)
+        summary = summarise()
+        return Posterior(self.job, self.engine, self.name, lambda: summary, scores, threads)
 
     def _measured(self, totals: Floats) -> Floats:
         """Each candidate's evidence from the measurements alone, by Laplace's approximation."""

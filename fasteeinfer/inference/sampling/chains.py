@@ -133,31 +133,11 @@ class ChainSearch(Search[S]):
         return marginals
 
     def diagnostics(self, states: Sequence[S], *remarks: str) -> dict[str, Any]:
-        agreements = self.agreements(states)
-        full, warning = agreements[0], None
-        faults = full.faults() or [f"from the measurements alone, {why}" for why in agreements[-1].faults()]
-        if faults:
-            warning = (
-                "The sampler has NOT CONVERGED, so these numbers are not a posterior: "
-                f"{', and '.join(faults)}. Give it more time or iterations, or make fewer things unknown."
-            )
-        notes = [
-            f"{len(states)} independent runs differ from their average by at most {full.disagreement:.3f}; "
-            f"the effective sample size is {full.effective_size:,.0f}."
-        ]
-        if len(agreements) > 1:
-            notes.append(
-                f"Sampling cannot measure log-odds beyond about {math.log(full.draws):.0f}: where the "
-                "measurements alone reach that, the actions' share is not known, and shows as 0."
-            )
-        return {
-            "converged": not faults,
-            "warning": warning,
-            "effective_sample_size": full.effective_size,
-            "disagreement": full.disagreement,
-            "standard_error": full.standard_error,
-            "chains": len(states),
-            "walkers": self.pace.walkers,
-            "notes": [*notes, *remarks],
-            "iterations": min(state.iteration for state in states),
-        }
+        full, *measured = self.agreements(states)
+        faults = [f"from the measurements alone, {why}" for each in measured for why in each.faults()]
+        limit = (
+            f"Sampling cannot measure log-odds beyond about {math.log(full.draws):.0f}: where the "
+            "measurements alone reach that, the actions' share is not known, and shows as 0."
+        )
+        notes = [limit, *remarks] if measured else remarks
+        return full.diagnostics(min(state.iteration for state in states), faults, notes)

@@ -4,9 +4,10 @@ Draws are summed over stretches that grow by a quarter each. Only the latest cou
 of a run is always discarded, however long the run turns out to be.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,11 @@ from fasteeinfer.utils.logspace import Floats
 TEAMS = 16  # a run's walkers are summed in this many groups, whose spread gives the standard error
 FIRST_STRETCH, GROWTH, STRETCHES = 4, 1.25, 6
 SNAPSHOTS = 32
-MOST_ERROR, MOST_DISAGREEMENT = 0.01, 0.05
+# Errors are shares of a figure's range: 1 for a probability, and SPREAD standard deviations for a parameter.
+MOST_ERROR = 0.01
+MOST_DISAGREEMENT = 0.05
+MOST_R_HAT = 1.05
+SPREAD = 5.0
 FEWEST_ITERATIONS = 100  # with fewer, walkers may agree only because none has had time to move
 LEAST_VARIANCE = 0.05  # of a value's indicator, so that rare values do not set the effective size
 
@@ -71,35 +76,104 @@ def draws(trace: Trace) -> Settings:
 
 
 class Agreement(NamedTuple):
-    """The pooled probability of each value, and the worst case over the values of how well it is known."""
+    """The pooled mean of each figure, and the worst case over the figures of how well it is known."""
 
     chances: Floats
     draws: int
+    chains: int
     iterations: int  # that count, in the shortest run
     standard_error: float
     effective_size: float
-    disagreement: float  # how far one run's probability is from the pooled one
+    disagreement: float  # how far one run's mean is from the pooled one
+    r_hat: float
+    fewest: int = FEWEST_ITERATIONS
 
     @classmethod
     def of(cls, traces: Sequence[Trace], walkers: int) -> "Agreement":
         lengths = np.array([trace.count - trace.starts[0] for trace in traces])
         means = np.array([np.sum(trace.sums, 0) for trace in traces]) / lengths[:, None, None]
-        chances, count = means.mean((0, 1)), int(lengths.sum()) * walkers
-        errors = means.std((0, 1), ddof=1) / np.sqrt(means.shape[0] * means.shape[1])
-        spread = np.maximum(chances * (1 - chances), LEAST_VARIANCE)
-        size = 1 / (errors**2 / spread).max(initial=1 / count)
-        apart = np.abs(means.mean(1) - chances).max(initial=0)
+        return cls.of_means(means, int(lengths.sum()) * walkers, int(lengths.min()))
+
+    @classmethod
+    def of_means(
+        cls, means: Floats, draws: int, iterations: int, variance: Floats | None = None
+    ) -> "Agreement":
+        """From means [run, independent team, figure]. With no `variance`, the figures are probabilities."""
+        chains, teams, _ = means.shape
+        pooled = means.mean((0, 1))
+        errors = means.std((0, 1), ddof=1) / np.sqrt(chains * teams)
+        variance = np.maximum(pooled * (1 - pooled), LEAST_VARIANCE) if variance is None else variance
+        size = 1 / (errors**2 / variance).max(initial=1 / draws)
+        apart = np.abs(means.mean(1) - pooled).max(initial=0)
+        r_hat = np.sqrt(1 + (means.mean(1).var(0, ddof=1) / variance).max(initial=0))
         return cls(
-            chances, count, int(lengths.min()), float(errors.max(initial=0)), float(size), float(apart)
+            pooled, draws, chains, iterations, *map(float, (errors.max(initial=0), size, apart, r_hat))
         )
 
+    @classmethod
+    def of_draws(cls, draws: Floats, chains: int) -> "Agreement":
+        """From draws [iteration, run and walker, parameter]."""
+        scaled = draws / (SPREAD * draws.std((0, 1)) + 1e-300)
+        means = scaled.mean(0).reshape(chains, -1, draws.shape[2])
+        found = cls.of_means(means, draws[..., 0].size, len(draws), np.array(SPREAD**-2))
+        return found._replace(fewest=0)
+
     def faults(self) -> list[str]:
-        """Why these runs cannot be taken for the posterior."""
+        """Why these runs cannot be taken for the posterior: the one meaning of "converged"."""
         faults = []
-        if self.iterations < FEWEST_ITERATIONS:
+        if self.iterations < self.fewest:
             faults.append(f"a run kept only {self.iterations} iterations")
         if self.disagreement > MOST_DISAGREEMENT:
-            faults.append(f"independent runs disagree on a probability by {self.disagreement:.2f}")
+            faults.append(f"independent runs disagree by {self.disagreement:.2f}")
         if self.standard_error > MOST_ERROR:
-            faults.append(f"a probability has a standard error of {self.standard_error:.3f}")
+            faults.append(f"a standard error is {self.standard_error:.3f}")
+        if not (faults or self.r_hat <= MOST_R_HAT):
+            faults.append(f"R-hat is {self.r_hat:.2f}")
         return faults
+
+    def diagnostics(
+        self,
+        iterations: int,
+        faults: Sequence[str] = (),
+        notes: Sequence[str] = (),
+        cautions: Sequence[str] = (),
+    ) -> dict[str, Any]:
+        """What every sampler reports. `faults` are any that the agreement itself cannot show."""
+        faults = self.faults() or faults
+        warning = (
+            f"The sampler has NOT CONVERGED, so these numbers are not a posterior: {', and '.join(faults)}. "
+            "Give it more `seconds` or `iterations`, or make fewer things unknown."
+        )
+        agreement = (
+            f"{self.chains} independent runs differ from their average by at most {self.disagreement:.3f}; "
+            f"the effective sample size is {self.effective_size:,.0f}, and R-hat is {self.r_hat:.3f}."
+        )
+        return {
+            "converged": not faults,
+            "warning": warning if faults else None,
+            "standard_error": self.standard_error,
+            "disagreement": self.disagreement,
+            "r_hat": self.r_hat,
+            "effective_sample_size": self.effective_size,
+            "chains": self.chains,
+            "iterations": iterations,
+            "notes": [agreement, *notes],
+            "cautions": list(cautions),
+        }
+
+
+def r_hat(draws: Floats) -> float:
+    """The rank-normalised split R-hat of Vehtari and others (2021), from draws [chain, iteration]."""
+    from scipy.special import ndtri
+    from scipy.stats import rankdata
+
+    length = draws.shape[1] // 2
+    if length < 2:
+        return math.inf
+    halves = np.concatenate([draws[:, :length], draws[:, -length:]])
+    found = []
+    for values in halves, np.abs(halves - np.median(halves)):
+        scores = ndtri((rankdata(values).reshape(values.shape) - 3 / 8) / (values.size + 1 / 4))
+        within = scores.var(1, ddof=1).mean() + 1e-300
+        found.append(math.sqrt((length - 1) / length + scores.mean(1).var(ddof=1) / within))
+    return max(found)

@@ -180,3 +180,43 @@ def test_bad_input_is_refused(call, message):
     problem = machine()
     with pytest.raises(fe.InputError, match=message):
         call(problem, fe.simulate(problem, 100))
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        stats.gamma(0.01, scale=100),
+        stats.invgamma(0.01, scale=0.01),
+        stats.norm(0, 1e-3),
+        stats.cauchy(0, 1e3),
+    ],
+    ids=lambda prior: prior.dist.name,
+)
+def test_a_vague_or_misplaced_prior_leaves_the_maximum_where_it_is(prior):
+    def wearing(cost):
+        return fe.TabularProblem(
+            lambda theta: [[[1 - theta["wear"], theta["wear"]], [0, 1]], [[1, 0], [1, 0]]],
+            [[0.9, 0.1], [0.2, 0.8]],
+            theta={"wear": stats.uniform(0, 1), "cost": cost},
+            truth={"wear": 0.2, "cost": 3},
+            expert={
+                "reward": lambda theta: [[0, -2], [-theta["cost"]] * 2],
+                "policy": "logit",
+                "confidence": 1,
+            },
+        )
+
+    data = fe.simulate(plain := wearing(stats.uniform(0, 10)), steps=50, trajectories=20)
+    found, expected = (fe.fit(each, data).parameters for each in (wearing(prior), plain))
+    for column in "estimate", "standard_error":
+        np.testing.assert_allclose(found[column], expected[column], rtol=5e-3)
+
+
+def test_a_standard_deviation_that_collapses_is_named():
+    rng = np.random.default_rng(0)
+    readings = np.cumsum(rng.random(100) < 0.1) % 2 * rng.normal(5, 1, 100)
+    emissions = Gaussian([0, 5], lambda theta: [theta["quiet"], theta["loud"]], columns="y")
+    theta = dict.fromkeys(["quiet", "loud"], stats.halfnorm(0, 3))
+    problem = fe.TabularProblem([[0.9, 0.1], [0.1, 0.9]], emissions, theta=theta)
+    with pytest.raises(fe.FitError, match="without limit as quiet falls to 0"):
+        fe.fit(problem, fe.Data.from_arrays(problem, readings[:, None]))

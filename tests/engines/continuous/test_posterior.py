@@ -6,6 +6,7 @@ import pytest
 from scipy import special, stats
 
 import fasteeinfer as fe
+from fasteeinfer.tabular import Gaussian
 from helpers.machines import UNIT, coin, flips, machine
 
 
@@ -119,3 +120,21 @@ def test_a_prediction_carries_the_parameters_uncertainty_after_reopening(tmp_pat
     np.testing.assert_allclose(
         [heads["mean"], heads.low, heads.high], [exact.mean(), *exact.interval(0.9)], atol=0.05
     )
+
+
+def two_levels(rng):
+    states = np.cumsum(rng.random(120) < 0.1) % 2
+    return pd.DataFrame({"y": rng.normal(5 * states, 1)})
+
+
+def test_labels_that_can_swap_give_two_modes_and_r_hat_is_that_of_arviz():
+    arviz = pytest.importorskip("arviz")
+    emissions = Gaussian(lambda theta: [theta["a"], theta["b"]], 1, columns="y")
+    theta = {"a": stats.norm(0, 10), "b": stats.norm(0, 10)}
+    problem = fe.TabularProblem([[0.9, 0.1], [0.1, 0.9]], emissions, theta=theta)
+    with pytest.warns(fe.FitWarning, match="2 separate modes"):
+        result = fe.infer(problem, fe.read_data(two_levels(np.random.default_rng(0)), problem))
+    draws = result.parameter_draws
+    assert np.mean(draws["a"] > draws["b"]) == pytest.approx(0.5, abs=0.07)
+    expected = arviz.rhat(arviz.convert_to_dataset(draws))
+    assert result.diagnostics["r_hat"] == pytest.approx(max(float(expected[name]) for name in draws))
