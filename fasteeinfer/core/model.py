@@ -197,7 +197,7 @@ class Model(CandidateGrid, ABC):
         self, draws: Callable[[int], list[Draw]], data: Data, given: int | None, rng: Generator
     ) -> tuple[Floats, Floats]:
         """`Engine.forecast`, from a way to draw at most so many of the posterior's models."""
-        raise InputError(f"{self.name}: this kind of model cannot forecast a table")
+        raise UnavailableError(f"{self.name}: this kind of model cannot forecast a table: use `predict`")
 
     def suspects(self, data: Data) -> Suspects:
         return Suspects.none(data)

@@ -106,9 +106,8 @@ class Agreement(NamedTuple):
         size = 1 / (errors**2 / variance).max(initial=1 / draws)
         apart = np.abs(means.mean(1) - pooled).max(initial=0)
         r_hat = np.sqrt(1 + (means.mean(1).var(0, ddof=1) / variance).max(initial=0))
-        return cls(
-            pooled, draws, chains, iterations, *map(float, (errors.max(initial=0), size, apart, r_hat))
-        )
+        error = float(errors.max(initial=0))
+        return cls(pooled, draws, chains, iterations, error, float(size), float(apart), float(r_hat))
 
     @classmethod
     def of_draws(cls, draws: Floats, chains: int) -> "Agreement":
