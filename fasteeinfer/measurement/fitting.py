@@ -15,6 +15,7 @@ from fasteeinfer.measurement.sample import ROW_OF, Indices, Mask, Sample
 from fasteeinfer.utils.logspace import Floats
 
 MIXTURE_ROWS = 2500  # the first fit reads about this many rows, spread over the data
+CENSORED_STEPS = 15  # with a third of the readings censored, the levels have stopped drifting by then
 EXPLAINED = 3.5  # an isolated reading within this many sd of a level belongs to it after all
 PLAINLY_TWO = 5.0  # the gain over one level at which a group of isolated readings would be a third
 STRICT_LEVEL = 0.002  # of the tests for other signs of two levels
@@ -80,9 +81,27 @@ def _surely_two(first: FirstFit, data: Data, asked: Mask) -> Mask:
 def _remembered_fit(model: Measurement, data: Data, alike: bool) -> FirstFit:
     owner, first = _latest.get(data, (None, None))
     if owner != (model, alike) or first is None:
-        first = _first_fit(Sample.of(model, data), data, alike)
+        filled = data if data.below is None else _uncensored(model, data, data.below, alike)
+        first = _first_fit(Sample.of(model, filled), filled, alike)
         _latest[data] = (model, alike), first
     return first
+
+
+def _uncensored(model: Measurement, data: Data, below: Mask, alike: bool) -> Data:
+    """With a draw in place of each reading that is below a limit, by stochastic EM."""
+    rng = np.random.default_rng(0)
+    filled = replace(data, values=data.values.copy(), below=None)
+    for _ in range(CENSORED_STEPS):
+        first = _first_fit(Sample.of(model, filled), filled, alike)
+        fitted = model.filled_in(first.sample.named(first.table))
+        share = np.mean(fitted.log_odds(filled.readings) > 0, axis=0)
+        for _ in range(CENSORED_STEPS):  # a cell keeps its last draw that was low enough
+            states = (rng.random(below.shape) < share).astype(np.uint8)
+            drawn = fitted.draw(
+                states, rng, data.depth if data.depth is None else np.nan_to_num(data.depth, nan=1)
+            )[0]
+            np.copyto(filled.values, drawn, where=below & (drawn < data.values))
+    return filled
 
 
 def m_step(first: FirstFit, on: Floats) -> Floats:

@@ -52,6 +52,8 @@ def with_prior_knowledge(
         kept = dict.fromkeys((found[s], found[t], *rest) for s, t, *rest in rows if s in found and t in found)
         if skipped := sum(row[0] not in found or row[1] not in found for row in rows):
             notes.append(f"That leaves out {skipped:,} of the {len(rows):,} priors.")
+        if not kept:
+            raise InputError("[network] priors: none of its edges joins two components")
         keys = "source", "target", "probability", "sign"
         network["priors"] = [dict(zip(keys, row, strict=True)) for row in kept]
     return network

@@ -17,7 +17,7 @@ from fasteeinfer.core.data_settings import DataSettings
 from fasteeinfer.core.model import Model
 from fasteeinfer.io.tables import names as words
 from fasteeinfer.io.tables.layout import arranged, layout_of
-from fasteeinfer.io.tables.names import Wanted, fold, has_digit, is_missing, like, listing
+from fasteeinfer.io.tables.names import Wanted, fold, is_missing, like, listing
 from fasteeinfer.io.tables.reader import read_data
 from fasteeinfer.io.tables.screens import screen_conditions
 from fasteeinfer.io.tables.sheet import Sheet
@@ -37,7 +37,7 @@ is_table_file = like(r".*\.(csv|tsv|txt|xlsx)(\.gz)?")
 is_metadata_file = like(".*(meta|mapping|samples|coldata|design|pseudotime).*")
 is_culture = like("(culture|flask)(_?id)?")
 is_bookkeeping = like(  # fields of numbers that are no readings; "T 600" is a plate's temperature
-    r"age|weight|index|label|numotus|t_\d{3}|da:.*|.*[\W_]state"
+    r"age|weight|index|label|numotus|t_\d{3}|da:.*|.*[\W_](state|sd|se|sem|std|stdev|err|error)"
     r"|(temp|temperature|t°|cycle|time|minutes?|hours?|days?|weeks?|months?|years?)([\W_].*)?"
 )
 COMMENTS = {
@@ -72,7 +72,7 @@ class Draft:
         self._find_layout()
         self._find_time(self._samples(widened=False))
         rows = self._samples(widened=False)
-        self._find_series(rows, self._find_long_form(rows))
+        self._find_series(rows, self._find_long_form(rows, "layout" not in given))
         self.sheet = self._samples()
         self.times = self._times(self.sheet)
         keys = self._keys(self.sheet)
@@ -144,20 +144,27 @@ class Draft:
         elif found:
             self.data["time"] = sheet.names[found[0]]
 
-    def _find_long_form(self, sheet: Sheet) -> list[int]:
-        """The column of names, if they recur and there is one column of readings."""
+    def _find_long_form(self, sheet: Sheet, open_to_it: bool) -> list[int]:
+        """The column of names, if the file has a row for each reading."""
         spare = [index for index in sheet.spare() if not is_bookkeeping(sheet.names[index])]
+        values = sheet.like(words.is_value) or sheet.like(like("mean|average"))
         spare = [index for index in spare if not words.is_design(sheet.names[index])]
         worded = [index for index in spare if sheet.try_numbers(index)[1].all()]
-        names = [index for index in sheet.like(words.is_feature) if fold(sheet.names[index]) != "well"]
-        names = [i for i in names or worded if 1 < len(sheet.texts(i)[1]) < len(sheet)]
-        numeric = sorted(set(spare) - set(worded) - set(names))
-        values = [index for index in numeric if words.is_value(sheet.names[index])] or numeric
-        if sheet.layout == "rows" and names and len(values) == 1:
+        headed = [index for index in sheet.like(words.is_feature) if fold(sheet.names[index]) != "well"]
+        names = [index for index in headed or worded if 1 < len(sheet.texts(index)[1]) < len(sheet)]
+        names = [index for index in names if not any(map(sheet.named, sheet.texts(index)[1]))]  # knock-outs
+        numeric = values or sorted(set(spare) - set(worded) - set(names))
+        if open_to_it and sheet.layout == "rows" and names and (headed or len(numeric) == 1):
+            if not (values or (headed and len(numeric) == 1)):
+                raise sheet.question(
+                    f"{sheet.listing(names)} may name the components, or the series",
+                    f'layout = "rows"  # if the components are {sheet.listing(numeric, 3)}',
+                    f'layout = "long"  # if they are {listing(sheet.texts(names[0])[1], 3)}',
+                )
             self.data["layout"] = "long"
         if self.data["layout"] != "long":
             return []
-        for key, found in ("name", names), ("value", values):
+        for key, found in ("name", names), ("value", numeric):
             if key not in self.data and len(found) != 1:
                 choices = [f"{key} = {_toml(sheet.names[index])}" for index in found or spare]
                 raise sheet.question(f"this is long form, but which column holds each {key}", *choices)
@@ -184,7 +191,7 @@ class Draft:
         if not keys and "trajectory" not in self.data:
             keys = sorted(sheet.like(words.is_series) or sheet.like(is_culture), key=size)[:1]
             keys += [i for i, name in enumerate(sheet.names) if name.startswith("TR:") and size(i) > 1]
-            if np.ptp(times) and told_apart(keys) < len(sheet):
+            if (np.ptp(times) or names) and told_apart(keys) < len(sheet):
                 others = [i for i in _settings(sheet, times) if 1 < size(i) <= len(sheet) / 2]
                 most = told_apart(keys + others)
                 others = next(([i] for i in others if told_apart([*keys, i]) == most), others)
@@ -203,7 +210,7 @@ class Draft:
             if keys:
                 self.data["trajectory"] = [sheet.names[key] for key in keys]
         series = sheet.groups(keys) if keys else restarts(sheet, times)
-        if np.ptp(times) and len(np.unique(series + 1j * sheet.groups(moment))) < len(sheet):
+        if (np.ptp(times) or names) and len(np.unique(series + 1j * sheet.groups(moment))) < len(sheet):
             self.data.setdefault("repeats", "each")
 
     def _keys(self, sheet: Sheet) -> list[int]:
@@ -213,8 +220,9 @@ class Draft:
         """The fields of numbers. Any that is left out is named in a note, with the cause."""
         sheet = self.sheet
         firsts = np.unique(self.series, return_index=True)[1][self.series]
-        followed = len(sheet) > 2 * self.series.max() + 4 and sheet.layout != "long"
-        settings = set(sheet.like(bool)) if followed else ()  # which leaves out a genome's genes
+        followed = (
+            len(sheet) > 2 * self.series.max() + 4 and sheet.layout != "long" and len(sheet.names) <= 100
+        )
         described = {*sheet.like(is_bookkeeping), *sheet.like(words.is_design)}
         readings = {}
         left_out = defaultdict(list)
@@ -223,22 +231,26 @@ class Draft:
             numbers, worded = sheet.try_numbers(index)
             seen = numbers[np.isfinite(numbers)]
             odd = sheet.only([index]).take(worded).texts(0)[1] if worded.any() else []
-            if len(set(seen[:99])) <= len(odd) or index in described:
+            if index in described or not (seen.size or words.mostly(like(r"[\d.,]+_?%"), odd)):
                 continue
             if len(sheet.named(name)) > 1:
                 left_out["their names repeat"].append(name)
             elif SIGNAL_NAME.search(name) and np.isin(seen, (0, 1)).all():
                 self.data.setdefault("signals", {})[fold(SIGNAL_NAME.sub(" ", name)) or "treatment"] = name
-            elif index in settings and seen.any() and (numbers == numbers[firsts]).all():
+            elif followed and np.isin(numbers[0], (0, 1)) and (np.diff(numbers) == 1).all():
+                left_out["they count the rows"].append(name)
+            elif followed and seen.any() and (numbers == numbers[firsts]).all():
                 left_out["they never change within a series"].append(name)
             else:
                 readings[name.removeprefix("DV:")] = numbers
                 if name.startswith("DV:"):  # a MIDAS file's data values
                     self.data.setdefault("columns", {})[name[3:]] = name
-                if unmeasured := {text for text in odd if not has_digit(text)}:  # others are refused, by line
+                if unmeasured := {
+                    text for text in odd if not re.search(r"[<>\d]", text)
+                }:  # others are refused
                     self.data["missing"] = sorted(unmeasured.union(self.data.get("missing", ())))
         left_out["they are reads that no gene was assigned"] = list(filter(words.is_unassigned, sheet.names))
-        left_out["their names say that they describe the samples"] = [
+        left_out["their names say that they describe the samples, or the errors"] = [
             sheet.names[i]
             for i in sorted(set(sheet.like(is_bookkeeping)).intersection(sheet.spare()))
             if sheet.names[i][:3] != "DA:"
@@ -259,7 +271,8 @@ class Draft:
     def _find_conditions(self) -> None:
         """From the fields that name each sample's knocked-out genes, drugs and doses."""
         sheet = self.sheet
-        timed = bool(np.ptp(self.times) or sheet.named("action"))
+        apart = self.series.max() + 1 == len(sheet)
+        timed = bool(np.ptp(self.times) or sheet.named("action") or (sheet.named("trajectory") and not apart))
         doses = [i for i in sheet.like(words.is_dose) if np.nan_to_num(sheet.try_numbers(i)[0]).any()]
         if "condition" not in self.data:
             fields, self.conditions = screen_conditions(
@@ -279,13 +292,14 @@ class Draft:
             else:
                 self.network["inputs"].append(name)
                 self.network["dynamics"] = "graded"
-        apart = self.series.max() + 1 == len(sheet)
+        sizes = [len(sheet.texts(index)[1]) for index in sheet.like(words.is_design)]
+        designed = not self.series.any() and any(1 < size < len(sheet) for size in sizes)
         if sheet.named("isTs") and "condition" not in self.data:  # Inferelator's mark of a time series
             self.conditions["steady"] = {"settle": "steady"}
             self.data |= {"condition": "isTs", "conditions": {"steady": "FALSE"}}
-        elif not timed and (self.conditions or doses or apart):
+        elif not timed and (self.conditions or doses or apart or designed):
             self.network["settle"] = "steady"
-            if not apart:
+            if "trajectory" in self.data and not apart:
                 self.data["trajectory"] = []
         elif not timed:
             self.notes.append('with no times, each sample is a step; for snapshots, add settle = "steady"')
@@ -398,8 +412,8 @@ def _settings(sheet: Sheet, times: Floats) -> list[int]:
     recurring = [
         i for i in recurring if 2 * len(recurring) <= len(tallies) or len(tallies[i]) == shared.max() > 2
     ]
-    found = dict.fromkeys(named + worded + recurring)
-    return [i for i in found if not (is_bookkeeping(sheet.names[i]) or fold(sheet.names[i]) == "well")]
+    is_binary = max(map(len, tallies.values()), default=0) <= 2
+    return list(dict.fromkeys(named + worded + ([] if is_binary else recurring)))
 
 
 def _likely_model(values: Floats) -> str:

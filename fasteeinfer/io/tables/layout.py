@@ -31,6 +31,8 @@ def arranged(sheet: Sheet) -> Sheet:
     sheet = _transposed(sheet) if layout == "columns" else _without_remarks(_without_footer(sheet))
     if not len(sheet):
         raise sheet.error("there are no samples")
+    if layout == "rows" and not (sheet.names[0] or sheet.like(words.is_sample)):
+        sheet = replace(sheet, names=["sample", *sheet.names[1:]])  # the rows' own names
     return sheet
 
 
@@ -70,6 +72,8 @@ def layout_of(sheet: Sheet) -> str | None:
         raise sheet.error("it has only numbers; add a header with the components' names")
     labels = [text for text in sheet.take(slice(200)).texts(column)[1] if text]
     if header[0] == "ID_REF" or mostly(lambda name: states_time(name) or is_sample_file(name), header[1:]):
+        if words.is_series(header[0]):
+            raise sheet.error(f"each row is one {header[0]}'s times; reshape it, with a column of times")
         return "columns"
     if any(keys[1:]) or hints_at_time(header[0]) or any(map(words.is_taxon, header[1:])):
         return "columns" if numbers else "rows"
@@ -77,15 +81,20 @@ def layout_of(sheet: Sheet) -> str | None:
         return "columns"
     if keys[0] and not mostly(is_numbered_sample, header):
         return "rows"
-    if words.is_feature(header[column]):  # if its cells head the columns too, they may be knock-outs
-        if not any(map(sheet.named, labels)):
-            return "columns"
-        return "rows" if any(map(words.is_control, labels)) else None
-    if not numbers and (mostly(_names_a_sample, labels) or any(map(words.is_design, header[1:]))):
+    if any(map(sheet.named, labels)):  # they head columns too, so they may be knock-outs
+        return "rows" if any(map(words.is_control, labels)) or words.is_design(header[column]) else None
+    if words.is_feature(header[column]):
+        return "rows" if len(labels) < len(sheet) and sheet.like(words.is_value) else "columns"
+    if not numbers and (mostly(_names_a_sample, labels) or any(map(_is_setting, header[1:]))):
         return "rows"
-    if mostly(time_in_name, header[1:]) or any(map(words.is_design, labels[:6])):
+    if mostly(time_in_name, header[1:]) or any(map(_is_setting, labels[:6])):
         return "columns"
-    return "rows" if not labels or (words.is_design(header[0]) and fold(header[0]) != "id") else None
+    return "rows" if not labels or _is_setting(header[0]) else None
+
+
+def _is_setting(name: str) -> bool:
+    """An ID could as well be a gene's."""
+    return words.is_design(name) and not fold(name).endswith("id")
 
 
 def _names_a_sample(text: str) -> bool:
@@ -264,9 +273,7 @@ def read_sample_names(sheet: Sheet) -> Sheet:
     stated = settings.time or settings.metadata or settings.sample or sheet.like(words.is_time)
     if stated or sheet.wanted.is_reading(corner) or corner in (settings.trajectory or ()):
         return sheet
-    if sheet.layout != "columns" and not (
-        sheet.holds_text(index) and (not corner or words.is_sample(corner))
-    ):
+    if sheet.layout != "columns" and not (sheet.holds_text(index) and words.is_sample(corner)):
         return sheet
     cells = sheet.map(index, str, object)
     settled = set(map(fold, (*settings.times, *settings.drop.get(corner, ()))))

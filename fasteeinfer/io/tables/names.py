@@ -30,30 +30,32 @@ _SAMPLE = r"#?sample(_?id|_name)?|id_ref|condname"
 _TIME = r"t|hrs|mins|secs|seconds|(time_?(point|stamp|step)?|date|step|day|hour|minute|week)s?([\W_].*)?"
 _FEATURE = (
     r"#?_?(gene|probe|transcript|target|tracking|protein|metabolite|feature|otu|asv|clade|taxon|taxa|genus"
-    r"|species|observable|well)s?[_.]?(ids?|names?|symbols?|family)?|symbol|id_ref|variable"
+    r"|species|observable|analyte|assay|well)s?[_.]?(ids?|names?|symbols?|family)?|symbol|id_ref|variable"
 )
 is_series = like(_SERIES)
 is_sample = like(_SAMPLE)
 is_time = like(_TIME)
 is_role = like(f"trajectory|time|action|chosen|experimenter|condition|depth|load|{_SERIES}|{_SAMPLE}")
 is_feature = like(_FEATURE)  # heads a column of the components' names
-is_value = like(r"value|reading|measurement|counts?|abundance|expression|level|c[tq\u0442p]")
+is_value = like(
+    r"value|reading|measurement|counts?|abundance|expression|level|conc|concentration|npx|c[tq\u0442p]"
+)
 is_summary = like(r"(grand_)?totals?|sum|mean|average|median|sd")
 is_taxon = re.compile(r"[dkpcofgs]__|D_0__").match  # as QIIME and MetaPhlAn mark ranks
 is_unassigned = like(r"n_(unmapped|multimapping|nofeature|ambiguous)|__[a-z_]+")  # STAR's rows, and HTSeq's
 is_annotation = like(  # heads a column that describes the components, and so is no sample
     r"(.*[\W_])?(length|width|chr|chrom|chromosome|strand|description|symbol|biotype|taxonomy|lineage|tax_?id"
     rf"|entrez.*|gc(_content)?|confidence)|name|locus|"
-    rf"basemean|log2?_?f(old_?)?c(hange)?|p_?(adj|val|value)|fdr|{_FEATURE}"
+    rf"basemean|lfcse|stat|log2?_?f(old_?)?c(hange)?|p_?(adj|val|value)|fdr|{_FEATURE}"
 )
 # "day" and "drug time" may be a field of times, and "day 3" may not. BEELINE and MIDAS have the last two.
 hints_at_time = like(
     r"(?!.*((time|point|month|step|day|hour|minute|week)s?[\W_]*\d|\d_?(day|week|month)))"
-    rf"({_TIME}|(.*[\W_])?(time|day|week|month)s?([\W_].*)?|[hd]pi|hr|min)|pseudotime.*|da:.*"
+    rf"({_TIME}|(.*[\W_])?(time|day|week|month)s?([\W_].*)?|[hd]pi|hr|min|visit|passage|generation)|pseudotime.*|da:.*"
 )
 _TREATMENT = r"(.*[\W_])?(drug|compound|inhibitor|stimulus|ligand|treatment)s?[\W_]?(\d|name)?"
 _MUTATION = r"(.*[\W_])?(ko|kd|knock.*|delet.*|mutant|mutation|genotype|strain|perturb.*|s[ih]rna|overexpr.*)"
-_DOSE = r"(.*[\W_])?dos(e|age)([\W_].*)?|conc|concentration"
+_DOSE = r"(.*[\W_])?dos(e|age)([\W_].*)?|conc|concentration|amt"
 is_treatment = like(_TREATMENT)
 is_mutation = like(rf"{_MUTATION}[\W_]?(\d|genes?)?")
 is_control = like(r"wt|wild_?type|control|ctrl|dmso|pbs|vehicle|untreated|mock|non_?targeting|ntc?|0")

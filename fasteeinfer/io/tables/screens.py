@@ -18,18 +18,19 @@ def screen_conditions(
 ) -> tuple[list[int], dict[str, Any]]:
     """The fields whose texts name each condition, and the conditions' tables. One lasts through a series."""
     lookup = Lookup(components)
-    effects = {}
-    for index in sheet.like(lambda name: words.is_design(name) or words.is_feature(name)):
+    effects: dict[int, Any] = {}
+    own_names = sheet.like(words.is_sample) + [0] * (sheet.layout == "columns")
+    for index in *sheet.like(words.is_design), *sheet.like(words.is_feature), *own_names:
         field = sheet.names[index]
         codes, texts = sheet.texts(index)
         lasts = series is None or len(np.unique(series + 1j * codes)) == series.max() + 1
-        if not lasts or not sheet.try_numbers(index)[1].any() or (index == 0 and sheet.layout == "columns"):
+        if not lasts or not sheet.try_numbers(index)[1].any() or (index in own_names and effects):
             continue
         found = {text: list(_effects(field, text, components, lookup)) for text in texts}
-        keys = {key for pairs in found.values() for key, _ in pairs}
+        keys = [key for pairs in found.values() for key, _ in pairs]
         # In a time course, a treatment with no dose may be anything, such as a diet or a mock-up.
         is_drug = words.is_treatment(field) and (doses or series is None or "treatment" not in fold(field))
-        if keys - {"inputs"} or (keys and is_drug):
+        if (keys and is_drug) or (set(keys) - {"inputs"} and not (index in own_names and "inputs" in keys)):
             effects[index] = found
     fields = list(effects)
     levels = np.ones(len(sheet))
@@ -55,7 +56,7 @@ def screen_conditions(
 def _effects(field: str, cell: str, components: list[str], lookup: Lookup) -> Iterator[tuple[str, str]]:
     """What a cell such as "G1+G7", "sigB_KO", "MEKi" or "heat" does. What names no component is an input."""
     for part in [cell] if lookup.all(cell) else re.split(r"\s*(?:[+,;&|]|(?<!-)/)\s*", cell):
-        if words.is_missing(part) or words.is_control(part):
+        if words.is_missing(part) or words.is_control(re.sub(r"([\W_](rep)?\d+|\.)$", "", part)):
             continue
         for pieces in [part], re.findall(r"[^\W_\u0394]+", part), [AFFIXES.sub("", part)]:
             if found := [components[index] for piece in pieces for index in lookup.all(piece)[:1]]:

@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import warnings
 from collections import Counter
 from dataclasses import replace
@@ -102,7 +103,7 @@ def _find_separator(text: bytes, wanted: Wanted) -> str:
         named = sum(wanted.is_reading(cell) or wanted.is_field(cell) for cell in cells)
         alike = max(Counter(len(row) for row in rows if row[1:]).values(), default=0)
         if separator == " ":  # a title may well mention every name
-            regular = 2 * alike > len(lines) and "\t" not in "".join(lines)
+            regular = 2 * alike > len(lines) and not mostly(re.compile(r"\t|[,;] ").search, lines)
             return named * regular, regular / 2
         return named, alike
 
@@ -124,7 +125,8 @@ def _header_row(head: list[Any], wanted: Wanted) -> int:
         if row[:1] == ["ID_REF"] and wanted.settings.layout != "rows":  # a GEO series matrix
             return HEAD, True, True
         named = len(set(filter(wanted.is_reading, row)))
-        if named == 1 and (numbered[index] or len(wanted.readings) > 1):  # so it is that component's row
+        has_readings = any(is_number(cell) and not wanted.is_reading(cell) for cell in row)
+        if has_readings or named < min(len(wanted.readings), 2):  # so it is that component's row
             named = 0
         cornerless = len(row) > 0 and (numbered[index + 1] or not cell_text(head[index][0]))
         timed = any(map(hints_at_time, row)) and not (numbered[index] or mostly(time_in_name, row))
@@ -144,7 +146,7 @@ def _from_text(name: str, text: bytes, wanted: Wanted) -> Sheet:
     reader = csv.reader(map(bytes.decode, io.BytesIO(text)), delimiter=separator, skipinitialspace=True)
     head, line_numbers = zip(*((row, reader.line_num) for row in islice(reader, HEAD)), strict=True)
     top = _header_row(list(head), wanted)
-    header = head[top]
+    header = [head[top][0].removeprefix("# "), *head[top][1:]] if head[top] else [""]
     below = [row for row in head[top + 1 :] if row[1:]]
     if len({row[0] for row in below}) == len(below) > 1 and {len(row) for row in below} == {len(header) + 1}:
         header = ["", *header] if any(row[-1] for row in below) else header  # R leaves out the corner
@@ -167,7 +169,7 @@ def _from_text(name: str, text: bytes, wanted: Wanted) -> Sheet:
     decimal = _decimal(list(head[top:]), wanted)
     with warnings.catch_warnings(action="ignore"):  # that a column has both words and numbers
         frame = pd.read_csv(
-            io.BytesIO((separator * (width - 1) + "\n").encode() + stream.read()),
+            io.BytesIO((separator.join("x" * width) + "\n").encode() + stream.read()),
             sep=separator,
             decimal="," if decimal == "," != separator else ".",
             names=range(width),
@@ -182,7 +184,7 @@ def _from_text(name: str, text: bytes, wanted: Wanted) -> Sheet:
     lines = np.arange(len(frame)) + line_numbers[top] + 1
     sheet = Sheet(
         [],
-        [frame[i].array if i in keys else frame[i].to_numpy() for i in frame],
+        [cells.array if index in keys else cells.to_numpy() for index, cells in frame.items()],
         lines,
         name,
         wanted,

@@ -9,7 +9,7 @@ from fasteeinfer.core.data import NO_ACTION, UNRECORDED
 from fasteeinfer.core.designs import settles
 from fasteeinfer.core.environment import Actions
 from fasteeinfer.core.model import Model
-from fasteeinfer.io.tables.names import Lookup, fold, hints_at_time, is_missing, listing
+from fasteeinfer.io.tables.names import Lookup, first_spellings, fold, hints_at_time, is_missing, listing
 from fasteeinfer.io.tables.sheet import Flags, Indices, Sheet
 from fasteeinfer.io.tables.times import read_times, time_in_name
 from fasteeinfer.utils.errors import TooLargeError
@@ -63,6 +63,12 @@ def split_samples(sheet: Sheet, roles: Roles, settles: bool) -> Samples:
             name = sheet.listing(roles["trajectory"])
             advice = f'fill it in, or drop = {{ "{name}" = "" }}'
             raise sheet.error(f"{name} is blank; {advice}", series == names.index(""))
+        sizes = np.bincount(series)
+        spellings = np.array(first_spellings(names))
+        for stray in np.flatnonzero(sizes == 1) if len(set(spellings)) < len(names) else ():
+            if (alike := (spellings == spellings[stray]) & (sizes > 1)).any():
+                cause = f"the series {names[stray]!r} is spelt almost like {names[alike.argmax()]!r}"
+                raise sheet.error(f"{cause}; spell them alike, or rename one", series == stray)
     else:
         series = restarts(sheet, times)
         if settles and not np.ptp(times) and not roles["action"]:

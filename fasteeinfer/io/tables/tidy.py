@@ -59,7 +59,7 @@ def _stack_replicates(sheet: Sheet) -> Sheet:
     shared = [index for index, name in enumerate(names) if sizes[name] == 1]
     count = max(sizes.values())
     described = all(words.hints_at_time(names[i]) or sheet.wanted.is_field(names[i]) for i in shared)
-    if not (shared and described and set(sizes.values()) == {1, count} != {1}):
+    if not (shared and described and len(sizes) > len(shared) + ("" in sheet.names) and count > 1):
         # Any other number with no name above it means that its row's cells are out of place.
         for index in range(len(names) - 1, 0, -1):
             if sheet.names[index]:
@@ -72,7 +72,8 @@ def _stack_replicates(sheet: Sheet) -> Sheet:
     stacked = sheet.only(shared).take(np.tile(np.arange(len(sheet)), count))
     for name in (name for name in sizes if sizes[name] > 1):
         stacked.names.append(name)
-        stacked.fields.append(np.concatenate(wide.only(wide.named(name)).fields))
+        blank = np.full(len(sheet) * (count - sizes[name]), np.nan)
+        stacked.fields.append(np.concatenate([*wide.only(wide.named(name)).fields, blank]))
     key = "replicate" if sheet.settings.repeats or sheet.like(words.is_series) else "trajectory"
     return stacked.described({key: np.arange(count).repeat(len(sheet)) + 1})
 

@@ -138,6 +138,7 @@ def test_counting_noise_is_not_variability(draft):
         ("genotype", "\u0394abx1 \u0394cyz3", {"off": ["Abx1", "Cyz3"]}),
         ("strain", "Bqr2-/-", {"off": ["Bqr2"]}),
         ("gene", "Bqr2", {"off": ["Bqr2"]}),
+        ("", "Bqr2", {"off": ["Bqr2"]}),
         ("knockdown", "Bqr2", {"scale": {"Bqr2": "unknown"}}),
         ("drug", "Bqr2i", {"inhibit": ["Bqr2"]}),
         ("drug", "rapamycin", {"inputs": {"rapamycin": 1}}),
@@ -149,6 +150,35 @@ def test_a_screen_needs_no_glue(draft, field, cell, expected):
     assert (tables["conditions"], tables["network"]["settle"]) == ({"control": {}, cell: expected}, "steady")
     assert data.conditions == ("control", "control", cell, cell)
     np.testing.assert_array_equal(data.to_frame()[GENES], frame[GENES])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("rat,time,X\nr1,0,1.5\nr1,1,2\nr2,0,3\nr2,1,4\n", "rat may name the components, or the series"),
+        ("day,hour,A\n0,0,1.5\n0,12,2\n1,0,3\n", 'time = "hour"'),
+        ("mouse,day0,day1\nm1,1.5,2\nm2,2,3\n", "reshape"),
+        ("time,A,B\n0,1.5,5%\n1,2,6%\n", "B is '5%'"),
+        ("time,A,B\n0,1.5,<LOD\n1,2,6\n", "with that limit"),
+        ("1.5,2.5\n3.5,4\n", "add a header"),
+        ("mouse,time,A\nm1,0,1.5\nm1,1,2\nM1,2,3\n", "'M1' is spelt almost like 'm1'"),
+    ],
+)
+def test_what_a_file_does_not_show_is_asked(tmp_path, text, message):
+    (tmp_path / "table.csv").write_text(text)
+    assert message in CliRunner().invoke(main, ["init", str(tmp_path / "table.csv")]).output
+
+
+def test_errors_and_row_numbers_are_no_components(draft):
+    frame = design(time=range(6)).assign(Abx1_sd=np.linspace(1, 2, 6), No=range(1, 7))
+    assert draft(frame)[0].columns == tuple(GENES)
+
+
+def test_a_screen_may_be_in_long_form(draft):
+    frame = design(knockout=["WT", "Abx1"], replicate=[1, 2])
+    data, *_ = draft(frame.melt(["knockout", "replicate"], var_name="gene"))
+    assert data.conditions == ("WT", "WT", "Abx1", "Abx1")
+    np.testing.assert_array_equal(data.values, frame[GENES])
 
 
 def test_doses_are_levels(draft):
