@@ -179,6 +179,7 @@ def _from_text(name: str, text: bytes, wanted: Wanted) -> Sheet:
             na_values={index: [""] if index in texts else ["", "NA", "NaN", "nan"] for index in range(width)},
             skip_blank_lines=False,
             skipinitialspace=True,
+            low_memory=width < HEAD,  # joining the pieces of thousands of columns is slow
             **EXACT_FLOATS,
         )
     lines = np.arange(len(frame)) + line_numbers[top] + 1
