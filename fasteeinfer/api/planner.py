@@ -17,7 +17,7 @@ from fasteeinfer.core.lookahead import HORIZONS, looking_ahead
 from fasteeinfer.core.method import Method
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.protocols import Engine, Search
-from fasteeinfer.models.boolean.model import BooleanModel
+from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.utils.errors import DeclinedError, InputError
 from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.resources import thread_count
@@ -26,6 +26,7 @@ from fasteeinfer.utils.validation import one_of
 if TYPE_CHECKING:
     from fasteeinfer.engines.exact.engine import ExactEngine
 
+MOST_CALIBRATED = 10  # components: beyond, the filter's estimates cost more than sampling them
 LOOKS_AHEAD = (
     "The optimal expert cannot be solved here, so the expert was taken to look "
     f"{HORIZONS[0]} to {HORIZONS[-1]} steps ahead, averaged over those horizons."
@@ -144,9 +145,24 @@ def _with_horizon(engine: Engine, request: Request) -> Request:
     return request.with_job(replace(job, assumptions=job.assumptions | _of_experimenter(job, False)))
 
 
+def _calibrated(request: Request, tick: Tick) -> Request:
+    """What a small Boolean network leaves out is estimated in one way, whichever engine then runs."""
+    problem = request.job.problem
+    if not isinstance(problem, BooleanModel) or len(problem.components) > MOST_CALIBRATED:
+        return request
+    try:
+        job = cast("ExactEngine", engine_named("exact")).calibrated(request, tick)
+    except DeclinedError:  # for want of time: the other engine samples them instead
+        return request
+    if job.timings is not None:  # it averages over the timing and the noise in its own way
+        job = replace(
+            request.job, problem=problem.with_parameters({}, require_network(job.problem).observation)
+        )
+    return request.with_job(job)
+
+
 def _plan_on(engine: Engine, request: Request, tick: Tick) -> Search[Any]:
-    if engine.name != "exact" and request.job.problem.open_timings and not request.job.method.is_literal:
-        request = cast("ExactEngine", engine_named("exact")).with_turns(request)
+    request = request if engine.name == "exact" else _calibrated(request, tick)
     try:
         return engine.plan(request, tick)
     except ExpertTooCostly as error:

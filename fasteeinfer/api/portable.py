@@ -10,6 +10,7 @@ from fasteeinfer.core.job import Job, Request, SamplingOptions
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Search
 from fasteeinfer.inference.sampling.chains import MEASURING_SHARE
+from fasteeinfer.inference.sampling.trace import ERRORS
 from fasteeinfer.parallel.checkpoint import ENGINE, OPEN_TIMINGS, essence
 from fasteeinfer.parallel.driver import Execution, carry_out
 from fasteeinfer.parallel.work import Portable
@@ -39,6 +40,8 @@ class Inference(Portable):
             request, partial(search.engine.plan, request), Execution(threads, progress=False)
         ).summary
         summary = replace(found.summarise(), measured_log_marginals=alone.log_marginals)
+        for name in set(ERRORS) & summary.diagnostics.keys():
+            summary.diagnostics[name] = max(summary.diagnostics[name], alone.diagnostics[name])
         if summary.diagnostics["converged"] and not alone.diagnostics["converged"]:
             summary.diagnostics.update(converged=False, warning=alone.diagnostics["warning"])
         return replace(found, summarise=lambda: summary)

@@ -35,7 +35,12 @@ def ranking(result: Posterior) -> tuple[Rows, tuple[str, ...]]:
 
 
 def _is_unsupported(unknown: Unknown, full: Floats, measured: Floats) -> bool:
-    """Whether the edge is present on the actions' word alone."""
-    present = np.array(unknown.values) != 0
-    odds = (log_sum(each[present]) - log_sum(each[~present]) for each in (full, measured, log(unknown.prior)))
-    return rests_on_actions(*map(float, odds))
+    """Whether the actions speak for the edge or its sign, while the readings do not show that it is there."""
+    signs = np.sign(unknown.values)
+    present, signed = (
+        [float(log_sum(each[claim]) - log_sum(each[~claim])) for each in (full, measured, log(unknown.prior))]
+        for claim in (signs != 0, signs * signs[full.argmax()] > 0)
+    )
+    return rests_on_actions(*present) or (
+        rests_on_actions(*signed) and rests_on_actions(np.inf, *present[1:])
+    )

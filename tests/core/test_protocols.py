@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
@@ -10,6 +11,7 @@ import grimp
 import numpy as np
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from scipy import stats
 from scipy.sparse.csgraph import connected_components
 
@@ -17,6 +19,7 @@ import fasteeinfer as fe
 from fasteeinfer.api import registry
 from fasteeinfer.api.packing import pack_problem, unpack_problem
 from fasteeinfer.api.planner import plan_search
+from fasteeinfer.cli import main
 from fasteeinfer.core.job import Job, Request, SamplingOptions
 from fasteeinfer.core.method import Method
 from fasteeinfer.io.stored import store
@@ -195,3 +198,30 @@ def test_no_circle_of_imports_has_more_than_two_files():
 def test_every_public_name_loads_only_when_it_is_used():
     script = "import sys, fasteeinfer; assert 'numpy' not in sys.modules; from fasteeinfer import *"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@every_case
+def test_a_result_gives_what_is_asked_or_says_that_it_cannot(case, tmp_path):
+    result = result_of(case)
+    printed = repr(result)
+    result.save(tmp_path / "result.json")
+    arguments = {
+        "save": [tmp_path / "again.json"],
+        "save_ranking": [tmp_path / "edges.csv"],
+        "predict": [result.problem.action_names[:1]],
+        "screen": [result.problem.components[0]],
+        "forecast": [result.data],
+        "forecast_draws": [result.data],
+        "next_experiments": [1],
+        "policy": [None if result.problem.expert else {"A": 1}],
+    }
+    cheap = {"policy": {"steps": 3, "trajectories": 4}, "next_action": {"samples": 4}}
+    for found in result, fe.load_result(tmp_path / "result.json"):
+        for name in sorted(set(dir(fe.Result)) - {"of", "report"}):
+            with suppress(fe.UnavailableError):
+                if not name.startswith("_") and callable(member := getattr(found, name)):
+                    member(*arguments.get(name, ()), **cheap.get(name, {}))
+        assert repr(found) == printed
+        assert found.assumptions == result.assumptions
+    explained = CliRunner().invoke(main, ["explain", str(tmp_path / "result.json")])
+    assert explained.exit_code == 0, explained.output

@@ -1,7 +1,6 @@
 """What the exact engine takes on, and how it plans a search."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -27,7 +26,7 @@ from fasteeinfer.inference.belief_choice import choose_beliefs, with_beliefs
 from fasteeinfer.inference.exhaustive import Exhaustive
 from fasteeinfer.inference.pruning import plan_pruning
 from fasteeinfer.inference.timing_average import TimingAverage
-from fasteeinfer.utils.errors import InputError, TooLargeError
+from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.records import as_tables, from_tables
 from fasteeinfer.utils.resources import thread_count
@@ -109,22 +108,10 @@ class ExactEngine(Engine):
 
     def prepare(self, job: Job, threads: int, tick: Tick = silent) -> Job:
         """With the parameters that were left out estimated, and a biased expert's possible beliefs chosen."""
-        return with_beliefs(self, self._estimated(Request(job, threads, "exhaustive"), tick), threads, tick)
+        return with_beliefs(self, self.calibrated(Request(job, threads, "exhaustive"), tick), threads, tick)
 
-    def with_turns(self, request: Request) -> Request:
-        """For another engine: with the timing stated, if the components of a small network update in turn."""
-        from fasteeinfer.engines.exact.estimation import TAKE_TURNS
-        from fasteeinfer.engines.exact.timing_choice import LIKE_TURNS, MOST_IN_TURN
-
-        job = request.job
-        with suppress(TooLargeError):
-            is_small = len(job.problem.components) <= MOST_IN_TURN
-            if is_small and TAKE_TURNS in self._estimated(request, silent).notes:
-                problem = job.problem.with_parameters(LIKE_TURNS)
-                return request.with_job(replace(job, problem=problem, notes=(*job.notes, TAKE_TURNS)))
-        return request
-
-    def _estimated(self, request: Request, tick: Tick) -> Job:
+    def calibrated(self, request: Request, tick: Tick) -> Job:
+        """With the noise, the measurement parameters and the timing estimated, if they were left out."""
         job = request.job
         infers_timing = bool(job.problem.open_timings) and not job.method.is_literal
         if job.problem.complete and not infers_timing:
@@ -137,7 +124,7 @@ class ExactEngine(Engine):
         given = request.job
         if request.search == "exhaustive":
             exhaustive.check_size(given.problem)
-        if (job := self._estimated(request, part_of(tick, 0, 3))) is not given:
+        if (job := self.calibrated(request, part_of(tick, 0, 3))) is not given:
             request = request.with_job(job)
         if request.sampling.seconds is not None:
             from fasteeinfer.engines.exact.within_budget import plan_within

@@ -134,10 +134,13 @@ class ChainSearch(Search[S]):
 
     def diagnostics(self, states: Sequence[S], *remarks: str) -> dict[str, Any]:
         full, *measured = self.agreements(states)
-        faults = [f"from the measurements alone, {why}" for each in measured for why in each.faults()]
+        for each in measured:  # the answer mixes the two, so it is as uncertain as the worse
+            full = full._replace(
+                **{name: max(getattr(full, name), getattr(each, name)) for name in trace.ERRORS}
+            )
         limit = (
             f"Sampling cannot measure log-odds beyond about {math.log(full.draws):.0f}: where the "
             "measurements alone reach that, the actions' share is not known, and shows as 0."
         )
         notes = [limit, *remarks] if measured else remarks
-        return full.diagnostics(min(state.iteration for state in states), faults, notes)
+        return full.diagnostics(min(state.iteration for state in states), notes=notes)

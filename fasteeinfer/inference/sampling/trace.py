@@ -22,6 +22,7 @@ MOST_ERROR = 0.01
 MOST_DISAGREEMENT = 0.05
 MOST_R_HAT = 1.05
 SPREAD = 5.0
+ERRORS = "standard_error", "disagreement", "r_hat"
 FEWEST_ITERATIONS = 100  # with fewer, walkers may agree only because none has had time to move
 LEAST_VARIANCE = 0.05  # of a value's indicator, so that rare values do not set the effective size
 

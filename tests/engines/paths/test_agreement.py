@@ -65,6 +65,12 @@ CASES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def as_if_large(monkeypatch):
+    """So that the paths themselves sample whatever is left out."""
+    monkeypatch.setattr("fasteeinfer.api.planner.MOST_CALIBRATED", 0)
+
+
 def simulated(changes, seed=1):
     problem = fe.Problem(**TABLES).replace(**changes)
     return problem, fe.simulate(problem, 10, 2, seed, conditions=["wild", "knock_out"])
