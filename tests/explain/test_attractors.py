@@ -73,6 +73,11 @@ def test_a_large_network_lists_its_fixed_points_first_and_says_if_there_are_more
         assert network.attractors(most=2).kind.tolist() == ["fixed point"] * 2
 
 
+def test_most_may_be_any_number():
+    network = fe.load_problem("p53").network()
+    assert network.attractors(basins=False, most=10**10).equals(network.attractors(basins=False))
+
+
 def test_a_results_attractors_have_the_probability_of_the_models_that_have_them():
     spec = random_spec(2, 4, 3, sd=25)
     result = fe.infer(spec.problem(), as_data(spec.problem(), [spec.run(4, np.random.default_rng(0))]))

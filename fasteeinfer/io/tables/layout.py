@@ -27,6 +27,8 @@ def arranged(sheet: Sheet) -> Sheet:
             f'layout = "rows"     # if they are {listing(labels, 3)}',
             f'layout = "columns"  # if they are {listing(sheet.names[1:], 3)}',
         )
+    if titles := [row[0] for row in sheet.preamble if any(row) and sheet.names[0] != "ID_REF"]:
+        sheet.note(f"skipped {len(titles):,} {sheet.line_word}s above the header: {listing(titles, 3)}")
     sheet = _chosen_block(replace(sheet, layout=layout))
     sheet = _transposed(sheet) if layout == "columns" else _without_remarks(_without_footer(sheet))
     if not len(sheet):
@@ -256,7 +258,7 @@ def _sample_columns(head: Sheet, columns: list[int]) -> list[int]:
         texts = head.texts(index)[1] if head.holds_text(index) else []
         wordy = not (wanted.symbolic or has_digit(name) or any(map(is_number, texts)))
         wordy = wordy and any(parse_number(text, ",") is None and fold(text) not in known for text in texts)
-        if wordy or (annotates and fold(name) not in known) or not (name or head.filled(index).any()):
+        if wordy or (annotates and fold(name) not in known) or not name and head.map(index, is_missing).all():
             others.append(index)
     if others:
         head.note(f"these columns are not samples: {head.listing(others)}")

@@ -53,15 +53,15 @@ hints_at_time = like(
     r"(?!.*((time|point|month|step|day|hour|minute|week)s?[\W_]*\d|\d_?(day|week|month)))"
     rf"({_TIME}|(.*[\W_])?(time|day|week|month)s?([\W_].*)?|[hd]pi|hr|min|visit|passage|generation)|pseudotime.*|da:.*"
 )
-_TREATMENT = r"(.*[\W_])?(drug|compound|inhibitor|stimulus|ligand|treatment)s?[\W_]?(\d|name)?"
-_MUTATION = r"(.*[\W_])?(ko|kd|knock.*|delet.*|mutant|mutation|genotype|strain|perturb.*|s[ih]rna|overexpr.*)"
-_DOSE = r"(.*[\W_])?dos(e|age)([\W_].*)?|conc|concentration|amt"
+_TREATMENT = r"(compound|ligand)(_?name)?|(drug|inhibitor|stimulus|(.*[\W_])?treatment)s?[\W_]?(\d|name)?"
+_MUTATION = r"(.*[\W_])?(ko|kd|knock.*|delet.*|mutant|mutation|genotype|perturb.*|s[ih]rna|overexpr.*)"
+_DOSE = r"(.*[\W_])?dos(e|age)([\W_].*)?|conc|concentration|amt|drug(_?\w)?"
 is_treatment = like(_TREATMENT)
-is_mutation = like(rf"{_MUTATION}[\W_]?(\d|genes?)?")
 is_control = like(r"wt|wild_?type|control|ctrl|dmso|pbs|vehicle|untreated|mock|non_?targeting|ntc?|0")
 is_dose = like(_DOSE)
 is_design = like(  # says how a sample was made
-    r"(.*_)?(id|rep|replicate|population|batch|group|cage|sex|culture|flask|donor)|(tr|id):.*|condition|"
+    r"(.*_)?(id|rep|replicate|population|batch|cage|sex|culture|flask|donor)|(tr|id):.*|condition|"
+    r"strain|(treatment_|sample_|experimental_)?group|"  # other such names are of taxa
     rf"{_TREATMENT}|{_MUTATION}[\W_]?(\d|genes?)?|{_DOSE}"
 )
 

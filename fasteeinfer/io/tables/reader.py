@@ -111,9 +111,8 @@ def read_sheet(sheet: Sheet, problem: Model) -> Data:
             raise sheet.error('[data] repeats: a mean of categories is none; use "first" or "last"')
         if counts:  # they add up, and so do their depths
             values[:, measured] = np.round(values[:, measured] * shares[:, None])
-            depth = (
-                getattr(problem.observation, "depth", None) or 1.0 if depth is None else depth
-            ) * np.maximum(shares, 1)
+            usual = getattr(problem.observation, "depth", None) or 1.0
+            depth = np.maximum(shares, 1) * (usual if depth is None else depth)
     starts = np.flatnonzero(np.diff(steps.owners.repeat(sizes), prepend=-1, append=-1))
     labels = _labels(sheet, problem, used)
     _note_unused(sheet, roles, used, problem)
@@ -240,9 +239,8 @@ def _labels(sheet: Sheet, problem: Model, used: set[int]) -> Any:
     labels = None
     for column, name in enumerate(problem.components):
         stated = sheet.settings.labels.get(name)
-        for index in (
-            sheet.require([stated], "labels") if stated else set(sheet.find(name + LABEL_SUFFIX)) - used
-        ):
+        found = sheet.require([stated], "labels") if stated else set(sheet.find(name + LABEL_SUFFIX)) - used
+        for index in found:
             known = np.nan_to_num(sheet.numbers(index), nan=-1)
             if (bad := ~np.isin(known, range(-1, problem.n_levels))).any():
                 cause = f"a known state must be blank or a whole number from 0 to {problem.n_levels - 1}"
@@ -263,8 +261,7 @@ def _note_unused(sheet: Sheet, roles: step.Roles, used: set[int], problem: Model
             used.add(index)
     if unused := [index for index in range(len(sheet.names)) if index not in used]:
         sheet.note(f"unused {sheet.field_word}s: {sheet.listing(unused, 40)}")
-    if not (roles["time"] or roles["trajectory"] or settles(problem)) and (
-        unused or sheet.layout == "columns" or np.ptp(sheet.lines) >= len(sheet)
-    ):
+    is_doubtful = unused or sheet.layout == "columns" or np.ptp(sheet.lines) >= len(sheet)
+    if is_doubtful and not (roles["time"] or roles["trajectory"] or settles(problem)):
         advice = "if that is wrong, set [data] time or trajectory"
         sheet.note(f"found no times and no series, so the samples are one trajectory, in order; {advice}")

@@ -169,7 +169,7 @@ def _from_text(name: str, text: bytes, wanted: Wanted) -> Sheet:
     decimal = _decimal(list(head[top:]), wanted)
     with warnings.catch_warnings(action="ignore"):  # that a column has both words and numbers
         frame = pd.read_csv(
-            io.BytesIO((separator.join("x" * width) + "\n").encode() + stream.read()),
+            io.BytesIO((separator.join(map(str, range(width))) + "\n").encode() + stream.read()),
             sep=separator,
             decimal="," if decimal == "," != separator else ".",
             names=range(width),

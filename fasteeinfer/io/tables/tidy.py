@@ -18,7 +18,7 @@ from fasteeinfer.utils.validation import suggestion
 
 def tidy(sheet: Sheet) -> Sheet:
     """From an `arranged` sheet."""
-    sheet = read_sample_names(_fill_down(_stack_replicates(sheet) if sheet.layout == "rows" else sheet))
+    sheet = read_sample_names(_fill_down(sheet if sheet.layout == "columns" else _stack_replicates(sheet)))
     for position, path in enumerate(sheet.settings.metadata):
         sheet = join_metadata(sheet, open_metadata(path, sheet.wanted), complete=position == 0)
     if "*" in (time := sheet.settings.time or ""):  # pseudotime: a field for each branch, blank off it
@@ -59,6 +59,7 @@ def _stack_replicates(sheet: Sheet) -> Sheet:
     shared = [index for index, name in enumerate(names) if sizes[name] == 1]
     count = max(sizes.values())
     described = all(words.hints_at_time(names[i]) or sheet.wanted.is_field(names[i]) for i in shared)
+    described = described and sheet.layout == "rows"
     if not (shared and described and len(sizes) > len(shared) + ("" in sheet.names) and count > 1):
         # Any other number with no name above it means that its row's cells are out of place.
         for index in range(len(names) - 1, 0, -1):

@@ -109,6 +109,12 @@ def test_only_marked_taxa_are_taxa(draft):
     assert tables["observation"]["model"] == "negative-binomial"
 
 
+def test_a_taxon_or_a_protein_may_be_named_like_a_setting(draft):
+    names = ("Lachnospiraceae_NK4A136_group", "E. coli strain 1", "Fas ligand", "Compound 1")
+    data, *_ = draft("taxon,day0,day1\n" + "".join(f"{name},2,3\n" for name in names))
+    assert (data.columns, data.depth.tolist()) == (names, [8, 12])
+
+
 def test_names_may_be_in_the_last_column(draft):
     assert draft("S1,S2,S3,gene.names\n1,2,3,A\n4,5,7,B\n")[0].values.T.tolist() == [[1, 2, 3], [4, 5, 7]]
 

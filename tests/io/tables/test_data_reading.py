@@ -178,6 +178,7 @@ def test_a_workbook_is_searched_for_its_table(tmp_path):
         (with_times("01/02/2024", "02/02/2024", "03/02/2024"), "day first or month first"),
         ("time;action;A;Bé\n0;none;1,234;5\n", "line 2: A is '1,234', which is ambiguous"),
         ("time,action,A,Bé\n" + "".join(f"{t},none,1,2\n" for t in (0, 1, 2, 1)), "line 5: time goes back"),
+        (LONG.to_csv(index=False).replace("48.25", "48,25"), "line 3: there are more cells"),
         (LONG.iloc[[*range(10), 9]].to_csv(index=False), "line 12: Bé has a second reading"),
     ],
 )
