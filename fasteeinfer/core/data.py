@@ -13,7 +13,8 @@ from fasteeinfer.utils.validation import one_of
 
 UNRECORDED = -1  # an action was taken, and nobody wrote down which
 NO_ACTION = -2  # only in a trajectory's last row
-STRETCHES, LEAST_STRETCH = 50, 15  # in a sample of the data: how many if it is large, and their rows if not
+STRETCHES = 50  # in a sample of the data, if it is large
+LEAST_STRETCH = 15  # rows of each, if it is not
 _BY_ROW = (
     "values",
     "actions",
@@ -130,7 +131,8 @@ class Data:
 
     def select(self, trajectories: Sequence[int] | NDArray[np.integer], rows: int | None = None) -> Self:
         """The trajectories with these indices, in this order; or so many of the first rows of each."""
-        picked, count = np.atleast_1d(trajectories), len(self.trajectories)
+        picked = np.atleast_1d(trajectories)
+        count = len(self.trajectories)
         if not picked.size or picked.dtype.kind not in "iu" or picked.min() < -count or picked.max() >= count:
             raise InputError(
                 f"{self.source}: select one or more trajectories by index, from 0 to {count - 1}"

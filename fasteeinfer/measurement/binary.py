@@ -63,7 +63,8 @@ class Bernoulli(Measurement):
 
     def _tallies(self, values: Floats, on: Floats) -> tuple[Floats, Floats]:
         """The wrong and the right readings [level, component], with those that are imagined."""
-        ones, zeros = values == 1, values == 0
+        ones = values == 1
+        zeros = values == 0
         errors = np.array([((1 - on) * ones).sum(axis=0), (on * zeros).sum(axis=0)])
         right = np.array([zeros.sum(axis=0), ones.sum(axis=0)]) - errors[::-1]
         overall = (errors.sum() + TYPICAL_ERROR * TYPICAL_WEIGHT) / ((errors + right).sum() + TYPICAL_WEIGHT)
@@ -71,7 +72,8 @@ class Bernoulli(Measurement):
 
     def _with_rates(self, rates: Floats) -> Values:
         """These error rates [2, component] where none was given, capped so that on is the higher level."""
-        positive, negative = self.values["false_positive"], self.values["false_negative"]
+        positive = self.values["false_positive"]
+        negative = self.values["false_negative"]
         return {
             "false_positive": unless_given(positive, np.fmin(rates[0], np.fmin(0.5, 1 - negative))),
             "false_negative": unless_given(negative, np.fmin(rates[1], np.fmin(0.5, 1 - positive))),

@@ -35,7 +35,8 @@ class Normal(TwoLevels):
 
     @cached_property
     def _normal(self) -> tuple[Floats, NormalDensity]:
-        baseline, sd = self.values["baseline"], self.values["sd"].repeat(2)
+        baseline = self.values["baseline"]
+        sd = self.values["sd"].repeat(2)
         return side_by_side(baseline, baseline + self.values["shift"]), NormalDensity.of(sd)
 
     def _log_density(self, doubled: Floats, depth: Floats | None) -> Floats:

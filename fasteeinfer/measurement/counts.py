@@ -91,7 +91,8 @@ class NegativeBinomial(Poisson):
     def _log_mass(self, doubled: Floats, log_mean: Floats) -> Floats:
         from scipy.special import betaln
 
-        size, counts = 1 / self.values["dispersion"], doubled[:, ::2]
+        size = 1 / self.values["dispersion"]
+        counts = doubled[:, ::2]
         ways = (-betaln(size, counts + 1) - np.log(size + counts)).repeat(2, axis=1)
         size = size.repeat(2)
         log_odds = log_mean - np.log(size)

@@ -41,7 +41,8 @@ class TwoLevels(Measurement):
     def _fit(self, data: Data, on: Floats | None, alike: bool, values: Floats | None = None) -> Measurement:
         """With `values`, the M-step takes those in place of the data's readings."""
         first = _remembered_fit(self, data, alike)
-        sample, depth = first.sample, self.depth
+        sample = first.sample
+        depth = self.depth
         if values is not None:
             readings = np.where(sample.seen, self.fitted_scale(values).T, np.nan)
             first = replace(first, sample=replace(sample, readings=np.ascontiguousarray(readings)))
@@ -72,7 +73,8 @@ class TwoLevels(Measurement):
 
 def _surely_two(first: FirstFit, data: Data, asked: Mask) -> Mask:
     """[component]: `plainly_two`, or for those `asked`, a strong sign of another kind."""
-    sure, tested = first.plainly_two.copy(), np.flatnonzero(asked & ~first.plainly_two & ~first.flat)
+    sure = first.plainly_two.copy()
+    tested = np.flatnonzero(asked & ~first.plainly_two & ~first.flat)
     if tested.size:
         sure[tested] = other_signs_of_two_levels(first.sample, data, tested, STRICT_LEVEL)
     return sure
@@ -106,7 +108,8 @@ def _uncensored(model: Measurement, data: Data, below: Mask, alike: bool) -> Dat
 
 def m_step(first: FirstFit, on: Floats) -> Floats:
     """The table of parameters that is best for these probabilities [row, component] of being on."""
-    split, table = np.flatnonzero(~first.flat & first.sample.seen.any(axis=1)), first.table.copy()
+    split = np.flatnonzero(~first.flat & first.sample.seen.any(axis=1))
+    table = first.table.copy()
     if split.size:
         solver = first.sample.components(split).solver(on.T[split], first.tied, table[:, split])
         table[:, split] = solver.maximise(MOST_STEPS)
@@ -126,17 +129,21 @@ def _first_fit(whole: Sample, data: Data, alike: bool) -> FirstFit:
 
 
 def _fit_without(outliers: Mask, whole: Sample, data: Data, alike: bool, groups: Mask) -> FirstFit:
-    model, screened = whole.model, whole.without(outliers)
+    model = whole.model
+    screened = whole.without(outliers)
     sample = screened.rows(_spread_rows(screened, groups)) if len(data) > MIXTURE_ROWS else screened
     single = one_level(sample)
     flat = np.isnan(whole.given[ROW_OF["shift"]])
     varies = np.fmin.reduce(whole.readings, axis=1) < np.fmax.reduce(whole.readings, axis=1)
     split = np.flatnonzero((varies | ~flat) & sample.seen.any(axis=1))
-    table, tied, plainly_two = single.table.copy(), frozenset[str](), np.zeros_like(flat)
+    table = single.table.copy()
+    tied = frozenset[str]()
+    plainly_two = np.zeros_like(flat)
     if split.size:
         part = sample.components(split)
         mixture = shared_mixture(part) if alike else best_mixture(part)
-        table[:, split], tied = mixture.table, mixture.tied
+        table[:, split] = mixture.table
+        tied = mixture.tied
         gain = mixture.log_likelihood - single.log_likelihood[split]
         plainly_two[split] = gain > (0 if "baseline" in tied else PLAINLY_TWO)
         flat[split] &= False if alike else find_flat(part, mixture, gain, screened, data, split)

@@ -46,7 +46,8 @@ def other_signs_of_two_levels(sample: Sample, data: Data, components: Indices, l
     taken = data.actions[rows] == actions[(actions >= 0) & (counts > 4), None]
     taken = taken - taken.mean(axis=1, keepdims=True)
     pairs = np.flatnonzero(np.diff(np.searchsorted(data.starts, rows, side="right")) == 0)
-    before, after = ranks.take(pairs, 1), ranks.take(pairs + 1, 1)
+    before = ranks.take(pairs, 1)
+    after = ranks.take(pairs + 1, 1)
     leads = _z_scores(before[components], after)
     follows = _z_scores(after[components], np.vstack([before, taken.take(pairs, 1)]))
     others = np.hstack([leads, follows, _z_scores(ranks[components], taken)])
@@ -66,6 +67,7 @@ def _z_scores(left: Floats, right: Floats) -> Floats:
 def _centred_ranks(readings: Floats) -> Floats:
     """Ties share a rank, and a missing reading gets 0."""
     order = np.argsort(readings)[: np.count_nonzero(~np.isnan(readings))]
-    ordered, ranks = readings[order], np.zeros(len(readings))
+    ordered = readings[order]
+    ranks = np.zeros(len(readings))
     ranks[order] = ordered.searchsorted(ordered, "left") + ordered.searchsorted(ordered, "right") - len(order)
     return ranks

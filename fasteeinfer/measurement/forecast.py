@@ -16,9 +16,11 @@ def forecast_components(
 ) -> Iterator[Forecast]:
     """Half of the draws are of each level, weighted by its probability."""
     draws = draws_per_row(len(data))
-    width, half = len(data.columns), draws // 2
+    width = len(data.columns)
+    half = draws // 2
     for rows in stretches(len(data), 2 * draws * width):
-        on, depth = predicted[rows, :width], None if data.depth is None else data.depth[rows]
+        on = predicted[rows, :width]
+        depth = None if data.depth is None else data.depth[rows]
         chances = np.array([np.maximum(1 - on, 1e-300), on])
         states = np.arange(2, dtype=np.uint8).repeat(half * on.size).reshape(-1, width)
         depths = None if depth is None else np.tile(np.nan_to_num(depth, nan=1.0), draws)

@@ -38,7 +38,8 @@ def best_mixture(sample: Sample) -> Mixture:
 
     A short series may show a rare level in only a few readings; components on one scale pool theirs.
     """
-    fits, size = [_own_levels(sample)], len(sample.readings)
+    fits = [_own_levels(sample)]
+    size = len(sample.readings)
     left_out = np.isnan(sample.given)
     if size > 1 and (left_out == left_out[:, :1]).all():
         fits.append(shared_mixture(sample))
@@ -68,7 +69,8 @@ def _own_levels(sample: Sample) -> Mixture:
 
 def _highest(rates: Floats, shares: tuple[float, ...]) -> Floats:
     """Starts for P(on), [share * component, row]: the highest readings, and never the lowest."""
-    ordered, last = np.sort(rates), np.maximum((~np.isnan(rates)).sum(axis=1) - 1, 0)
+    ordered = np.sort(rates)
+    last = np.maximum((~np.isnan(rates)).sum(axis=1) - 1, 0)
     places = np.ceil(np.outer(1 - np.array(shares), last)).astype(np.intp)
     least = ordered[np.arange(len(rates)), places][..., None]
     return ((rates >= least) & (rates > ordered[:, :1])).reshape(-1, rates.shape[1]).astype(np.float64)

@@ -24,11 +24,14 @@ def isolated(sample: Sample) -> Isolated:
     """Found from the order of the readings, since a fitted level would be drawn to them."""
     scaled = sample.model.even_scale(sample.readings, sample.depth)
     scaled = np.where(np.isfinite(scaled) & (sample.model.tail_shares > 0)[:, None], scaled, np.nan)
-    strays, groups = _missing_codes(scaled), np.zeros(scaled.shape, bool)
+    strays = _missing_codes(scaled)
+    groups = np.zeros(scaled.shape, bool)
     scaled[strays] = np.nan
-    ordered, count = np.sort(scaled), (~np.isnan(scaled)).sum(axis=1)[:, None]
+    ordered = np.sort(scaled)
+    count = (~np.isnan(scaled)).sum(axis=1)[:, None]
     few = np.maximum(np.ceil(FEW * count), 2).astype(np.intp)
-    inwards, each = np.arange(few.max() + 1), np.arange(len(scaled))[:, None]
+    inwards = np.arange(few.max() + 1)
+    each = np.arange(len(scaled))[:, None]
     lowest = ordered[each, np.minimum(inwards, ordered.shape[1] - 1)]
     highest = ordered[each, np.maximum(count - 1 - inwards, 0)]
     least_gap = np.maximum(WIDE_GAP, 3 / np.sqrt(count + 1))
@@ -38,7 +41,8 @@ def isolated(sample: Sample) -> Isolated:
         wide &= (inwards[:-1] < few) & (count >= LEAST_READINGS)
         for component in np.flatnonzero(wide.any(axis=1)):
             last = np.flatnonzero(wide[component])[-1]
-            end, readings = ends[component], sign * scaled[component]
+            end = ends[component]
+            readings = sign * scaled[component]
             first = int(last > 1 and wide[component, 0])  # a stray may lie beyond a group
             together = last > 1 or (last == 1 and gaps[component, 0] < gaps[component, 1])
             (groups if together else strays)[component] |= readings >= end[last]

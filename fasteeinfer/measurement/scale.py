@@ -9,7 +9,8 @@ from fasteeinfer.measurement.table import build_measurement
 from fasteeinfer.utils.logspace import Floats
 
 LEAST_SPAN = 20.0  # within a smaller ratio of readings, two levels fit well enough on either scale
-GAIN_EACH, GAIN_IN_ALL = 0.2, 10.0  # in log-likelihood, for the log scale to be chosen
+GAIN_EACH = 0.2
+GAIN_IN_ALL = 10.0  # in log-likelihood, for the log scale to be chosen
 ROWS = 1000
 
 

@@ -40,7 +40,8 @@ def write_bnet(network: Network) -> str:
     lines += [f"# input: {spelling[name]}" for name in network.inputs]
     lines.append("targets, factors")
     for name in network.components:
-        formula, where = network.formula(name), f"the rule for {name}"
+        formula = network.formula(name)
+        where = f"the rule for {name}"
         if not {"^", "0", "1"}.isdisjoint(formula.tokens):  # not every program reads these inside a formula
             formula = Formula.from_products(formula.products(where), where)
         lines.append(f"{spelling[name]}, {formula.spell(spelling)}")

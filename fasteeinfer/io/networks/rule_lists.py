@@ -76,7 +76,8 @@ def _read_assignments(text: str) -> Network:
 
 
 def _read_booleannet(text: str) -> Network:
-    rules, started = [], []
+    rules = []
+    started = []
     for number, line in _lines(text):
         if match := _STARRED.fullmatch(line):
             rules.append((number, match[1].strip(), match[2]))
@@ -97,7 +98,8 @@ def _read_booleannet(text: str) -> Network:
 
 
 def _read_aeon(text: str) -> Network:
-    rules, regulations = [], []
+    rules = []
+    regulations = []
     for number, line in _lines(text):
         if match := _FUNCTION.fullmatch(line):
             if call := re.search(r"(\w+)\s*\(", match[2]):

@@ -255,10 +255,11 @@ def _sample_columns(head: Sheet, columns: list[int]) -> list[int]:
             or words.is_summary(name)
             or (others and fold(name) in ("start", "end", "stop"))
         )
+        is_blank = not name and head.map(index, is_missing).all()
         texts = head.texts(index)[1] if head.holds_text(index) else []
         wordy = not (wanted.symbolic or has_digit(name) or any(map(is_number, texts)))
         wordy = wordy and any(parse_number(text, ",") is None and fold(text) not in known for text in texts)
-        if wordy or (annotates and fold(name) not in known) or not name and head.map(index, is_missing).all():
+        if wordy or (annotates and fold(name) not in known) or is_blank:
             others.append(index)
     if others:
         head.note(f"these columns are not samples: {head.listing(others)}")
@@ -291,7 +292,8 @@ def read_sample_names(sheet: Sheet) -> Sheet:
         and len(set(cells)) == count * len(set(stems)) > count > 1
     ):
         sheet.note(f'{cells[-1]!r} was read as a replicate of {stems[-1]!r}; if not, set time = "{corner}"')
-        cells, series = stems, [suffix or "0" for suffix in suffixes]
+        cells = stems
+        series = [suffix or "0" for suffix in suffixes]
     counts = Counter(filter(None, series))
     described = sheet.like(words.is_series) or sheet.named("trajectory")
     if len(counts) < 2 or max(counts.values()) < 2 or described:
