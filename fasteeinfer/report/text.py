@@ -15,20 +15,22 @@ NAME_WORDS = 3  # more words than this between commas are taken for prose
 
 def _pieces(cell: str) -> list[str]:
     """The parts of a cell that must each stay on one line, since a name may have spaces."""
-    parts = re.split(r"(?<=[,;&|]) ", cell)
+    parts = re.split(r"(?<=[,;&|] |->)", cell)
     return [
-        piece for part in parts for piece in (part.split(" ") if part.count(" ") >= NAME_WORDS else [part])
+        piece
+        for part in parts
+        for piece in (re.split("(?<= )", part) if part.split()[NAME_WORDS:] else [part])
     ]
 
 
 def _wrapped(pieces: list[str], width: int) -> list[str]:
     lines = pieces[:1]
     for piece in pieces[1:]:
-        if cell_len(lines[-1]) + 1 + cell_len(piece) <= width:
-            lines[-1] += f" {piece}"
+        if cell_len(lines[-1] + piece.rstrip()) <= width:
+            lines[-1] += piece
         else:
             lines.append(piece)
-    return lines
+    return [line.rstrip() for line in lines]
 
 
 def _table(block: TableBlock, width: int) -> Iterator[str]:
@@ -36,7 +38,9 @@ def _table(block: TableBlock, width: int) -> Iterator[str]:
     rows = [[printable(str(cell)) for cell in row] for row in (block.header, *block.rows)]
     columns = list(zip_longest(*rows, fillvalue=""))
     full = [max(map(cell_len, column)) for column in columns]
-    least = [max(cell_len(piece) for cell in column for piece in _pieces(cell)) for column in columns]
+    least = [
+        max(cell_len(piece.rstrip()) for cell in column for piece in _pieces(cell)) for column in columns
+    ]
     parts: list[list[int]] = [[]]
     for index in range(len(columns)):
         if parts[-1] and sum(least[i] + GAP for i in (*parts[-1], index)) > width + 1:

@@ -378,9 +378,7 @@ class Draft:
             *read_data(self.path, problem).notes,
         ]  # a draft must read its file
         lines = [f"# A starting problem for {_toml(self.path.name)}. `fasteeinfer check` tries it."]
-        lines += [
-            f"# Note: {json.dumps(note, ensure_ascii=False)[1:-1]}".replace('\\"', '"') for note in notes
-        ]
+        lines += [f"# Note: {_toml(note)[1:-1]}".replace('\\"', '"') for note in notes]
         if "metadata" in self.data:
             self.data["metadata"] = list(self._wanted().settings.metadata)
         for key in "metadata", "trajectory", "condition":
