@@ -6,8 +6,7 @@ from typing import Any
 from fasteeinfer.api.portable import Inference
 from fasteeinfer.api.result import Result
 from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.parallel.checkpoint import Filename
-from fasteeinfer.parallel.shards import merge_shards
+from fasteeinfer.parallel.checkpoint import Filename, merge_shards
 from fasteeinfer.studies.work import StudyWork
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import fasteeinfer as fe
 from fasteeinfer.core.job import Job, Request
 from fasteeinfer.core.method import Method
+from fasteeinfer.engines.exact.calibration import estimate
 from fasteeinfer.engines.exact.engine import ExactEngine
-from fasteeinfer.engines.exact.estimation import estimate
 
 from .timing import random_network
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from fasteeinfer.api.planner import settled
+from fasteeinfer.api.registry import engine_named
 from fasteeinfer.api.result import Result
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.job import Job, Request
@@ -51,7 +52,7 @@ def fit(
     model, options = require_model(problem), FitOptions(errors, starts, {} if start is None else start)
     request = Request(Job(model, data, Method.of(model, likelihood, account), seed), thread_count(threads))
     with meter("Fitting", progress) as tick:
-        result = Result.of(ContinuousEngine().fit(settled(request), options, tick))
+        result = Result.of(ContinuousEngine(engine_named("exact")).fit(settled(request), options, tick))
     for caution in result.diagnostics["cautions"]:
         warnings.warn(caution, FitWarning, stacklevel=2)
     return result

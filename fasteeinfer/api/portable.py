@@ -5,15 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
-from fasteeinfer.api.packing import pack_job, unpack_job
+from fasteeinfer.api.registry import pack_job, unpack_job
 from fasteeinfer.core.job import Job, Request, SamplingOptions
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Search
 from fasteeinfer.inference.sampling.chains import MEASURING_SHARE
 from fasteeinfer.inference.sampling.trace import ERRORS
-from fasteeinfer.parallel.checkpoint import ENGINE, OPEN_TIMINGS, essence
+from fasteeinfer.parallel.checkpoint import ENGINE, OPEN_TIMINGS, Portable, essence
 from fasteeinfer.parallel.driver import Execution, carry_out
-from fasteeinfer.parallel.work import Portable
 from fasteeinfer.utils.records import as_tables
 
 

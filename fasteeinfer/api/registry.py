@@ -1,14 +1,19 @@
-"""The kinds of model and the engines, by the names that stored files give them.
+"""Models, engines and results under the names and in the form that stored files give them."""
 
-Each is imported on first use, so that a small job loads only what it needs.
-"""
-
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from typing import Any, cast
 
+from fasteeinfer.core.job import Job
 from fasteeinfer.core.model import Model
+from fasteeinfer.core.posterior import Posterior, Summary
 from fasteeinfer.core.protocols import Engine
+from fasteeinfer.utils.records import as_tables, from_tables
+
+# The kinds of model and the engines, by the names that stored files give them.
+# Each is imported on first use, so that a small job loads only what it needs.
 
 MODELS = {
     "boolean": "api.problem:BooleanProblem",
@@ -22,6 +27,7 @@ ENGINES = {  # each with the kinds of model that it is offered
     "graded": ("engines.graded.engine:GradedEngine", ("graded",)),
     "continuous": ("engines.continuous.engine:ContinuousEngine", ("tabular",)),
 }
+HELPERS = {"reduced": ("exact", "paths"), "continuous": ("exact",)}  # that those engines are made with
 
 
 def _load(place: str) -> Any:
@@ -35,4 +41,41 @@ def model_named(kind: str) -> type[Model]:
 
 @cache
 def engine_named(name: str) -> Engine:
-    return cast(Engine, _load(ENGINES[name][0])())
+    return cast(Engine, _load(ENGINES[name][0])(*map(engine_named, HELPERS.get(name, ()))))
+
+
+# Problems, jobs and posteriors as the plain tables that stored files hold.
+
+
+def pack_problem(problem: Model) -> dict[str, Any]:
+    return {"kind": problem.kind, "tables": problem.to_dict()}
+
+
+def unpack_problem(packed: Mapping[str, Any]) -> Model:
+    return model_named(packed["kind"]).from_dict(packed["tables"])
+
+
+def pack_job(job: Job, engine: Engine) -> dict[str, Any]:
+    return {**as_tables(job), "problem": pack_problem(job.problem), "engine": engine.name}
+
+
+def unpack_job(packed: Mapping[str, Any]) -> tuple[Job, Engine]:
+    tables = {**packed, "problem": unpack_problem(packed["problem"])}
+    if "timings" not in packed:  # earlier files knew only the paper's
+        tables["problem"] = tables["problem"].with_usual_timing()
+    engine = engine_named(tables.pop("engine", "exact"))  # the only one that earlier files knew
+    return from_tables(Job, tables), engine
+
+
+def pack_posterior(result: Posterior) -> dict[str, Any]:
+    summary = replace(result.summary, measured_log_marginals=result.measured_log_marginals)
+    return {
+        "job": pack_job(result.job, result.engine),
+        "findings": as_tables(summary),
+        "scores": result.scores,
+    }
+
+
+def unpack_posterior(packed: Mapping[str, Any]) -> Posterior:
+    summary = from_tables(Summary, packed["findings"])
+    return Posterior(*unpack_job(packed["job"]), packed["search"], lambda: summary, packed["scores"])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from fasteeinfer.api.data import Data
 from fasteeinfer.api.network import Network
-from fasteeinfer.api.packing import pack_posterior, unpack_posterior
+from fasteeinfer.api.registry import pack_posterior, unpack_posterior
 from fasteeinfer.api.result_tables import ResultTables
 from fasteeinfer.core import suspects
 from fasteeinfer.core.posterior import Posterior

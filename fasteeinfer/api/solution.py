@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fasteeinfer.api.inference import infer
-from fasteeinfer.api.packing import pack_problem, unpack_problem
+from fasteeinfer.api.registry import pack_problem, unpack_problem
 from fasteeinfer.api.result import Result
 from fasteeinfer.api.solved import SolvedProblem
 from fasteeinfer.core.candidates import Candidate

@@ -193,3 +193,31 @@ class Engine(ABC):
 
     def planner(self, problem: Model, threads: int | None, tick: Tick = silent) -> Planner:
         raise UnavailableError(f"{problem.name}: the expert's problem was not solved. {NEEDS_EXACT}")
+
+
+class Delegating(Engine):
+    """An engine with a search of its own, whose results are explained by engines that it is handed."""
+
+    solves_expert = True
+
+    def __init__(self, exact: Engine) -> None:
+        self.exact = exact
+
+    def explainer(self, posterior: Posterior) -> Engine:
+        return self.exact
+
+    def state_estimator(
+        self, posterior: Posterior, settings: Settings | None = None, most: int | None = None
+    ) -> StateEstimator:
+        return self.explainer(posterior).state_estimator(posterior, settings, most)
+
+    def affordable_rows(self, posterior: Posterior) -> int:
+        return self.explainer(posterior).affordable_rows(posterior)
+
+    def likelihood(
+        self, job: Job, threads: int | None, stages: NDArray[np.integer] | None = None
+    ) -> Likelihood:
+        return self.exact.likelihood(job, threads, stages)
+
+    def planner(self, problem: Model, threads: int | None, tick: Tick = silent) -> Planner:
+        return self.exact.planner(problem, threads, tick)

@@ -1,16 +1,337 @@
-"""The maxima of a `Density`, from several starts, each checked and with its Hessian."""
+"""Maximising a `Density` of continuous parameters, with standard errors. It starts at `maxima`."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from fasteeinfer.core.parameters import Box, Density, Parameter
-from fasteeinfer.inference.ascent import FINE, ROUGH, Maximum, ascend, evolved, polished
-from fasteeinfer.inference.curvature import Curvature
+from fasteeinfer.core.posterior import Rows
+from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, part_of, silent
+
+# The Hessian of a `Density` at a point, and what it says of the parameters there.
+
+Mask = NDArray[np.bool_]
+FIRST_STEP = 2e-4  # of a parameter's size
+STEP_RANGE = 1e-4, 3e-3, 0.05  # in standard errors: too short for rounding, the aim, and too long
+VAGUE = 10.0
+FLAT = 1e-6  # an eigenvalue of the information's correlation matrix that rounding could explain
+
+
+@dataclass(frozen=True, eq=False)
+class Curvature:
+    box: Box
+    values: Floats
+    log_prob: float
+    gradient: Floats
+    measured: Floats  # minus the Hessian, as differenced, so symmetric only up to its error
+    steps: Floats
+    size: int  # the density's
+
+    @classmethod
+    def of(cls, density: Density, values: Floats) -> Self:
+        """From differences of the gradient on one side."""
+        box, (log_prob, finish) = density.box, density.with_gradient(values)
+        made = cls(
+            box,
+            values,
+            log_prob,
+            finish(),
+            np.zeros((len(box), len(box))),
+            box.steps(values, FIRST_STEP),
+            density.size,
+        )
+        shortest, aim, longest = STEP_RANGE
+        for index, step in enumerate(made.steps.tolist()):
+            column = made._difference(density, index, step)
+            length = 0 if column is None else abs(step) * abs(column[index]) ** 0.5
+            if length and not shortest < length < longest:
+                made.steps[index] = step = step * min(aim / length, 30)
+                column = made._difference(density, index, step)
+            column = made._difference(density, index, -step) if column is None else column
+            made.measured[index] = 0 if column is None else column
+        return made
+
+    def from_both_sides(self, density: Density) -> Self:
+        """With central differences; but where the two sides disagree, the steeper crossed a kink."""
+        measured = self.measured.copy()
+        for index, column in enumerate(measured):
+            if (other := self._difference(density, index, -self.steps[index])) is not None:
+                if abs(other[index] - column[index]) < 0.2 * abs(column[index]):
+                    column[:] = (column + other) / 2
+                elif abs(other[index]) < abs(column[index]):
+                    column[:] = other
+        return replace(self, measured=measured)
+
+    def _difference(self, density: Density, index: int, step: float) -> Floats | None:
+        moved = self.values.copy()
+        moved[index] += step
+        if not self.box.low[index] <= moved[index] <= self.box.high[index]:
+            return None
+        log_prob, finish = density.with_gradient(moved)
+        return (self.gradient - finish()) / step if log_prob > -np.inf else None
+
+    @cached_property
+    def information(self) -> Floats:
+        return (self.measured + self.measured.T) / 2
+
+    @cached_property
+    def at_bound(self) -> Mask:
+        """The parameters that are at an end of their range, and would go on beyond it."""
+        near = self.box.room(self.values) <= np.abs(self.box.steps(self.values, 1e-4))
+        inward = np.sign(self.box.steps(self.values, 1.0))
+        return np.asarray(near & (self.gradient * inward < 0))
+
+    @cached_property
+    def _vague(self) -> Floats:
+        """A standard error that says nothing, beside the prior's spread and the distance from its middle."""
+        return np.asarray(VAGUE * np.maximum(self.box.spread, np.abs(self.values - self.box.median)))
+
+    @cached_property
+    def _informed(self) -> Mask:
+        """Those inside their range that the data say anything about."""
+        return np.asarray(~self.at_bound & (np.abs(self.information.diagonal()) * (self._vague) ** 2 > 1))
+
+    @cached_property
+    def _spectrum(self) -> tuple[Floats, Floats, Floats, float]:
+        """Of the informed parameters: their units, the eigenvalues and vectors in those, and the error."""
+        inner = np.ix_(self._informed, self._informed)
+        units = np.abs(self.information.diagonal()[self._informed]) ** -0.5
+        scaled = self.measured[inner] * units * units[:, None]
+        return (
+            units,
+            *np.linalg.eigh((scaled + scaled.T) / 2),
+            float(np.abs(scaled - scaled.T).max(initial=0)),
+        )
+
+    def _inverse_root(self, free: Mask) -> Floats:
+        """B, such that B B' inverts the information of these parameters, once it is made positive."""
+        vague = 1 / (self._vague[free]) ** 2
+        information = self.information[np.ix_(free, free)]
+        units = (np.abs(information.diagonal()) + vague) ** -0.5
+        sizes, axes = np.linalg.eigh((information + np.diag(vague)) * units * units[:, None])
+        return np.asarray(units[:, None] * axes / np.sqrt(np.maximum(np.abs(sizes), FLAT)))
+
+    def basis(self, gradient: Floats, size: int) -> Floats:
+        """Axes for an ascent on data of this size, such that its first step is within the prior's spread."""
+        basis = self._inverse_root(np.ones(len(self.box), bool)) * (self.size / size) ** 0.5
+        reach = np.abs(basis @ (gradient @ basis) / self.box.spread).max()
+        return np.asarray(basis / max(reach, 1) ** 0.5)
+
+    @cached_property
+    def newton_step(self) -> Floats:
+        free, step = ~self.at_bound, np.zeros(len(self.box))
+        root = self._inverse_root(free)
+        step[free] = root @ (self.gradient[free] @ root)
+        return step
+
+    @property
+    def distance(self) -> float:
+        """From the maximum, squared and in standard errors."""
+        return float(self.newton_step @ self.gradient)
+
+    @cached_property
+    def _flat(self) -> float:
+        """Along a curved ridge, an eigenvalue is also off by about the distance from its crest."""
+        return min(max(FLAT, 3 * self._spectrum[3], 3 * self.distance**0.5), 1e-3)
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the parameters are plainly identified, so that no closer look is needed."""
+        return bool((self._spectrum[1] > max(self._flat, 3 * self.distance**0.5)).all())
+
+    @property
+    def is_precise(self) -> bool:
+        """Whether the differences' error, which shows as asymmetry, is nothing beside any eigenvalue."""
+        return bool((self._spectrum[1] > max(1e-3, 300 * self._spectrum[3])).all())
+
+    @cached_property
+    def uphill(self) -> Floats | None:
+        """At a saddle, a step along which the density rises."""
+        units, sizes, axes, error = self._spectrum
+        if not len(sizes) or sizes[0] > -max(1e-3, 3 * error):
+            return None
+        step = np.zeros(len(self.box))
+        step[self._informed] = np.minimum(units, self.box.spread[self._informed] / 4) * axes[:, 0]
+        return step if step @ self.gradient >= 0 else -step
+
+    @property
+    def fault(self) -> str | None:
+        if self.uphill is not None:
+            return "the best point found is a saddle"
+        return "the likelihood is too rough to differentiate" if self._spectrum[3] > 0.2 else None
+
+    @cached_property
+    def root(self) -> Floats:
+        """Of the covariance, with the parameters at a bound held there and the flat directions left out."""
+        units, sizes, axes, _ = self._spectrum
+        kept = sizes > self._flat
+        root = np.zeros((len(self.box), kept.sum()))
+        root[self._informed] = units[:, None] * axes[:, kept] / np.sqrt(sizes[kept])
+        return root
+
+    @cached_property
+    def unidentified(self) -> Mask:
+        """The parameters that can change, alone or with others, at no cost in likelihood."""
+        _, sizes, axes, _ = self._spectrum
+        loose = ~self._informed
+        loose[self._informed] = (axes[:, sizes <= self._flat] ** 2).sum(1) > 1e-3
+        width = np.minimum(self._vague, self.box.support[1] - self.box.support[0])
+        return np.asarray((loose | ((self.root**2).sum(1) > width**2)) & ~self.at_bound)
+
+
+# From one start to the top of a `Density`, by SciPy's optimisers.
+
+ROUGH, FINE, FINEST = 1e-2, 1e-5, 1e-9  # gains in the log-likelihood at which an ascent stops
+SETTLED = 1e-4  # the squared distance, in standard errors, from a maximum to where its Hessian was taken
+AT_A_KINK = 0.25  # the same, for a point that nothing improves on although its gradient is not 0
+ROUNDS = 6
+UNSETTLED = "the search did not settle"
+
+
+@dataclass(frozen=True, eq=False)
+class Maximum:
+    values: Floats
+    log_prob: float
+    curvature: Curvature
+    failure: str | None = None  # why this cannot be taken for a maximum
+    reach: float = np.inf  # the most that its slope is trusted to fall
+
+    def explains(self, values: Floats, log_prob: float) -> bool:
+        """Whether a point is on this maximum's own slope, so that going on would only find it again."""
+        apart = values - self.values
+        drop = float(apart @ self.curvature.information @ apart) / 2
+        near = (
+            drop < min(len(apart) + 4, self.reach)
+            and abs(self.log_prob - log_prob - drop) < 0.3 * drop + 5 * ROUGH
+        )
+        return near and not self.failure and log_prob < self.log_prob + FINE
+
+
+class _Arrived(Exception):
+    """At a maximum that is known."""
+
+
+def ascend(
+    density: Density,
+    start: Floats,
+    curvature: Curvature | None,
+    tolerance: float,
+    known: Sequence[Maximum] = (),
+    floor: float = -np.inf,
+) -> tuple[Floats, float]:
+    """The best point that SLSQP meets. It works in coordinates in which `curvature` is that of a sphere.
+
+    It does not set out if the start's slope promises nothing near the `floor`.
+    """
+    from scipy.optimize import minimize
+
+    box, (level, finish) = density.box, density.with_gradient(start)
+    if level == -np.inf or any(each.explains(start, level) for each in known):
+        return start, level
+    best, slope = (start, level), finish()
+    latest: tuple[bytes, float, Callable[[], Floats]] = np.zeros(len(box)).tobytes(), level, lambda: slope
+    if curvature is None:  # the first step goes a quarter of the prior's spread
+        basis = np.diag(box.spread) / max(2 * float(np.linalg.norm(slope * box.spread)) ** 0.5, 1e-3)
+    else:
+        basis = curvature.basis(slope, density.size)
+        if level + 1.5 * np.square(slope @ basis).sum() < floor:  # three times a quadratic's gain
+            return best
+
+    def loss(place: Floats) -> float:
+        nonlocal best, latest
+        if place.tobytes() != latest[0]:
+            values = box.clip(start + basis @ place)
+            latest = place.tobytes(), *density.with_gradient(values)
+            if latest[1] > best[1]:
+                best = values, latest[1]
+                if any(each.explains(*best) for each in known):
+                    raise _Arrived
+        return min(level - latest[1], 1e10 * (1 + abs(level)))
+
+    def gradient(place: Floats) -> Floats:
+        loss(place)
+        return -latest[2]() @ basis
+
+    room = np.append(start - box.low, box.high - start)
+    normals, room = np.vstack([basis, -basis])[np.isfinite(room)], room[np.isfinite(room)]
+    limits = [{"type": "ineq", "fun": lambda place: room + normals @ place, "jac": lambda _: normals}]
+    options = {"ftol": tolerance, "maxiter": 100 + 10 * len(box)}
+    with contextlib.suppress(_Arrived):
+        minimize(
+            loss,
+            np.zeros(len(box)),
+            jac=gradient,
+            method="SLSQP",
+            constraints=limits if len(room) else (),
+            options=options,
+        )
+    return best
+
+
+def polished(density: Density, values: Floats) -> Maximum:
+    """Goes on until the gradient and the Hessian agree that this is a maximum."""
+    box = density.box
+    for _ in range(ROUNDS):
+        curvature = Curvature.of(density, values)
+        if not (curvature.distance < SETTLED and curvature.is_precise) and curvature.distance < 1:
+            curvature = curvature.from_both_sides(density)
+        log_prob, distance, before = curvature.log_prob, curvature.distance, values
+        if settled := distance < SETTLED and curvature.uphill is None:
+            values = box.clip(values + curvature.newton_step)
+            if (reached := density.value(values)) < log_prob - FINEST:
+                return Maximum(before, log_prob, curvature, curvature.fault)
+            if curvature.is_clear or distance < 1e-14:
+                break
+        else:
+            nudged = values if curvature.uphill is None else box.clip(values + curvature.uphill)
+            values, reached = ascend(density, nudged, curvature, FINEST)
+            if reached < log_prob + FINE / 10:
+                stuck = "the likelihood still rises, yet no step improves it"
+                return Maximum(
+                    before, log_prob, curvature, curvature.fault if distance < AT_A_KINK else stuck
+                )
+    return Maximum(values, reached, curvature, curvature.fault if settled else UNSETTLED)
+
+
+def evolved(density: Density, crowd: Floats, rng: Generator, tick: Tick, final: bool) -> Maximum | None:
+    """For a likelihood that jumps: differential evolution from these points [member, parameter]."""
+    from scipy.optimize import differential_evolution
+
+    box = density.box
+    tails = box.quantiles(np.array([[1e-6], [1 - 1e-6]]).repeat(len(box), 1))
+    low, high = np.where(np.isfinite(box.support), (box.low, box.high), tails)
+    bounds = np.column_stack([np.minimum(low, crowd.min(0)), np.maximum(high, crowd.max(0))])
+
+    def loss(values: Floats) -> float:
+        tick(0.5)
+        return min(-density.value(values), 1e100)
+
+    found = differential_evolution(
+        loss,
+        bounds,
+        init=crowd,
+        seed=rng,
+        tol=0,
+        atol=0.02 if final else 0.5,
+        maxiter=200 + 20 * len(box),
+        polish=False,
+    )
+    if found.fun >= 1e100:
+        return None
+    values, log_prob = ascend(density, found.x, None, FINE)  # to the top of this piece, or to its edge
+    curvature = Curvature.of(density, values).from_both_sides(density)
+    return Maximum(values, log_prob, curvature, None if found.success else UNSETTLED)
+
+
+# The maxima of a `Density`, from several starts, each checked and with its Hessian.
 
 STARTS = 3
 SCREENED = 4  # points of the prior that are scored for each start
@@ -177,3 +498,81 @@ class _Search:
     def _evolve(self, crowd: Floats) -> list[Maximum]:
         best = evolved(self.density, crowd, self.rng, self.tick, self.final)
         return [best] if best else []
+
+
+# A maximum's standard errors and intervals, and the parameters that can have none.
+
+ERRORS = {
+    "hessian": "the Hessian",
+    "outer": "the outer product of each step's score",
+    "clustered": "the scores, clustered by trajectory",
+}
+LEVEL = 0.9
+AS_HIGH = 1.35  # a drop in log-likelihood that a 90% interval takes in
+StepScores = Callable[
+    [], tuple[Floats, NDArray[np.intp]]
+]  # [step, parameter], and each trajectory's first step
+
+
+class Estimates(NamedTuple):
+    rows: Rows
+    at_bound: list[str]
+    not_identified: list[str]
+    cautions: list[str]  # sentences
+
+
+def parameter_rows(names: Sequence[str], *columns: Floats) -> Rows:
+    keys = "parameter", "estimate", "standard_error", "low", "high"
+    return [dict(zip(keys, row, strict=True)) for row in zip(names, *map(list, columns), strict=True)]
+
+
+def estimates(found: Sequence[Maximum], errors: str, scores: StepScores, continuous: bool) -> Estimates:
+    """At the first of these maxima. A likelihood that is not `continuous` is level between its jumps."""
+    from scipy.special import ndtri, stdtrit
+
+    best, curvature = found[0], found[0].curvature
+    box, root, factor = curvature.box, curvature.root, ndtri((1 + LEVEL) / 2)
+    if errors == "hessian":
+        variance = (root**2).sum(1)
+    else:
+        by_step, firsts = scores()
+        by_step = by_step @ root
+        if errors == "outer":
+            variance = (root @ np.linalg.pinv(by_step.T @ by_step, hermitian=True) * root).sum(1)
+        elif (count := len(firsts)) <= max(root.shape[1], 1):
+            raise InputError(
+                f"clustered errors need more trajectories than parameters, and there are {count}"
+            )
+        else:
+            variance = ((np.add.reduceat(by_step, firsts) @ root.T) ** 2).sum(0) * count / (count - 1)
+            factor = stdtrit(count - 1, (1 + LEVEL) / 2)
+    at_bound, loose = curvature.at_bound, curvature.unidentified
+    error = np.where(at_bound | loose, np.nan, np.sqrt(variance))
+    nearer = np.where(best.values - box.low < box.high - best.values, *box.support)
+    estimate = np.where(at_bound, nearer, np.where(loose & continuous, np.nan, best.values))
+    low, high = np.clip([estimate - factor * error, estimate + factor * error], *box.support)
+
+    names, cautions = np.array(box.names), []
+    for name, end in zip(names[at_bound], estimate[at_bound], strict=True):
+        cautions.append(
+            f"{name} is at a bound: the likelihood still rises at {end:g}, where its prior's range ends. "
+            "It has no standard error, and the others' take it as known."
+        )
+    if loose.any() and continuous:
+        cautions.append(f"Not identified by these data, so given no estimate: {', '.join(names[loose])}.")
+    elif loose.any():
+        cautions.append(
+            f"Not identified beyond a range of equally good values, which `infer` gives: "
+            f"{', '.join(names[loose])}."
+        )
+    rivals = [
+        each.values for each in found[1:] if each.log_prob > best.log_prob - AS_HIGH and not each.failure
+    ]
+    ambiguous = (np.abs(np.reshape(rivals, (-1, len(box))) - best.values) > 2 * error).any(0)
+    if ambiguous.any():
+        cautions.append(
+            f"Not identified uniquely, since another maximum is about as high: "
+            f"{', '.join(names[ambiguous])}. The estimates and their errors describe the highest alone."
+        )
+    rows = parameter_rows(box.names, estimate, error, low, high)
+    return Estimates(rows, names[at_bound].tolist(), names[loose | ambiguous].tolist(), cautions)

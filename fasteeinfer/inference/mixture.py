@@ -109,10 +109,6 @@ class MixtureLikelihood(Likelihood):
     ) -> Scores:
         return self.combine(self.mix(self.filter(candidates, tick)), candidates, weigh)
 
-    def roughly(self) -> "MixtureLikelihood":
-        """One that may be quicker, and now and then takes the wrong side of a very near tie."""
-        return self
-
     def sampled(self) -> "MixtureLikelihood | None":
         """On a fair sample of long data from one experimenter; otherwise None."""
         return None

@@ -14,8 +14,16 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from fasteeinfer.core.protocols import PartState, Work
-from fasteeinfer.parallel.checkpoint import WHOLE, Checkpoint, Filename, Shard, digests
-from fasteeinfer.parallel.work import Abandoned, Portable, Submit
+from fasteeinfer.parallel.checkpoint import (
+    WHOLE,
+    Abandoned,
+    Checkpoint,
+    Filename,
+    Portable,
+    Shard,
+    Submit,
+    digests,
+)
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.progress import Tick, meter
 from fasteeinfer.utils.resources import thread_count

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fasteeinfer.api.packing import pack_problem, unpack_problem
+from fasteeinfer.api.registry import pack_problem, unpack_problem
 from fasteeinfer.api.solved import SolvedProblem, unwrapped
 from fasteeinfer.baselines import reveal
 from fasteeinfer.core.data import Data

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 from fasteeinfer.api.solved import SolvedProblem
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.protocols import Work
-from fasteeinfer.parallel.checkpoint import OPEN_TIMINGS, Checkpoint, Filename, Shard, essence
+from fasteeinfer.parallel.checkpoint import OPEN_TIMINGS, Checkpoint, Filename, Portable, Shard, essence
 from fasteeinfer.parallel.driver import Execution, carry_out
-from fasteeinfer.parallel.work import Portable
 from fasteeinfer.studies.plan import StudyPlan
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, silent

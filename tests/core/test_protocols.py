@@ -17,8 +17,8 @@ from scipy.sparse.csgraph import connected_components
 
 import fasteeinfer as fe
 from fasteeinfer.api import registry
-from fasteeinfer.api.packing import pack_problem, unpack_problem
 from fasteeinfer.api.planner import plan_search
+from fasteeinfer.api.registry import pack_problem, unpack_problem
 from fasteeinfer.cli import main
 from fasteeinfer.core.job import Job, Request, SamplingOptions
 from fasteeinfer.core.method import Method

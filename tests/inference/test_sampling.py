@@ -11,8 +11,8 @@ import fasteeinfer as fe
 from fasteeinfer.core.job import Job, Request, SamplingOptions
 from fasteeinfer.core.method import Method
 from fasteeinfer.engines.exact.engine import ExactEngine
-from fasteeinfer.inference.sampling import chains, plan, trace
-from fasteeinfer.inference.sampling.chain import Chain
+from fasteeinfer.inference.sampling import chains, sampler, trace
+from fasteeinfer.inference.sampling.sampler import Chain
 from fasteeinfer.io.stored import store
 from fasteeinfer.utils.records import as_tables, from_tables
 from helpers.searching import compare
@@ -94,8 +94,8 @@ def logic():
 @pytest.mark.parametrize("case", [thresholds, logic])
 @pytest.mark.parametrize("filtered", [True, False])
 def test_each_sampler_alone_follows_every_kind_of_rule_and_experiment(monkeypatch, case, filtered):
-    monkeypatch.setattr(plan, "FEW_CANDIDATES", 10**9 if filtered else 0)
-    monkeypatch.setattr(plan, "MOST_STATES", 0)
+    monkeypatch.setattr(sampler, "FEW_CANDIDATES", 10**9 if filtered else 0)
+    monkeypatch.setattr(sampler, "MOST_STATES", 0)
     compare(*case(), iterations=300 if filtered else 1000)  # with hidden paths, a run has fewer walkers
 
 

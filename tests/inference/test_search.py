@@ -13,8 +13,8 @@ from fasteeinfer.core.job import Job, Request, SamplingOptions
 from fasteeinfer.core.method import LIKELIHOODS, Method
 from fasteeinfer.engines.exact import cost
 from fasteeinfer.engines.exact.engine import ExactEngine
-from fasteeinfer.inference import exhaustive, pruning
-from fasteeinfer.inference.sampling.plan import PATIENCE
+from fasteeinfer.inference import exhaustive
+from fasteeinfer.inference.sampling.sampler import PATIENCE
 from helpers.reference import as_data, random_spec, untidy_runs
 from helpers.searching import assert_same, open_p53
 
@@ -64,8 +64,8 @@ def test_streaming_gives_what_summing_over_every_candidate_does(case, likelihood
 
 @pytest.mark.parametrize("likelihood", ["exact", "robust"])
 def test_the_reported_bound_covers_the_mass_that_was_dropped(case, likelihood, monkeypatch):
-    monkeypatch.setattr(pruning, "MOST_DROPPED", 1e7)  # reckless, so that the loss can be measured
-    monkeypatch.setattr(pruning, "LEADERS", 1)
+    monkeypatch.setattr(exhaustive, "MOST_DROPPED", 1e7)  # reckless, so that the loss can be measured
+    monkeypatch.setattr(exhaustive, "LEADERS", 1)
     whole, found = fe.infer(*case, likelihood), streamed(monkeypatch, *case, likelihood)
     assert found.diagnostics["pruned"] > 0.9 * found.diagnostics["classes"]
     assert -1e-9 < np.expm1(whole.log_evidence - found.log_evidence) <= found.diagnostics["dropped_mass"]
@@ -127,7 +127,7 @@ def test_a_sparse_prior_with_a_limit_on_the_in_degree_streams(monkeypatch):
     problem = fe.load_problem("p53").replace(network={"edges": [], "unknown": "all", "max_in_degree": 1})
     data = fe.simulate(fe.load_problem("p53"), steps=60, seed=2)
     found = fe.infer(problem, data, "exact")
-    monkeypatch.setattr(pruning, "MOST_DROPPED", 1e-300)
+    monkeypatch.setattr(exhaustive, "MOST_DROPPED", 1e-300)
     unpruned = fe.infer(problem, data, "exact")
     assert found.diagnostics["pruned"] > unpruned.diagnostics["pruned"] == 0
     assert_same(found, unpruned, 1e-6)

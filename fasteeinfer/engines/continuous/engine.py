@@ -3,19 +3,19 @@
 Its results hold a problem with those unknowns filled in, which the exact engine then explains.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from numpy.random import Generator
 
 from fasteeinfer.core.draws import Draw
 from fasteeinfer.core.estimators import Controller
-from fasteeinfer.core.job import Cost, Request
+from fasteeinfer.core.job import Cost, Job, Request
 from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.core.protocols import Search
+from fasteeinfer.core.protocols import Delegating, Search
 from fasteeinfer.engines.continuous.likelihood import TabularLikelihood
 from fasteeinfer.engines.continuous.maximum import FitOptions, maximise
-from fasteeinfer.engines.continuous.sample import as_listed
-from fasteeinfer.engines.exact.engine import ExactEngine
+from fasteeinfer.engines.continuous.results import as_listed
 from fasteeinfer.models.tabular.functions import ONE_PROCESS
 from fasteeinfer.models.tabular.problem import TabularProblem
 from fasteeinfer.utils.errors import InputError, TooLargeError
@@ -24,7 +24,7 @@ from fasteeinfer.utils.progress import Tick, silent
 MOST_CANDIDATES = 2000  # each gets a fit of its own
 
 
-class ContinuousEngine(ExactEngine):
+class ContinuousEngine(Delegating):
     name = "continuous"
 
     def refusal(self, request: Request) -> InputError | None:
@@ -57,22 +57,20 @@ class ContinuousEngine(ExactEngine):
     ) -> list[Draw]:
         """A fit has no posterior, so its draws are at the estimate."""
         if "sample" not in posterior.summary.draws:
-            return super().draws(posterior, count, rng, trajectory)
+            return self.exact.draws(posterior, count, rng, trajectory)
         listed, settings = as_listed(posterior)
         return [
             draw._replace(settings=settings[draw.settings[0]])
-            for draw in super().draws(listed, count, rng, trajectory)
+            for draw in self.exact.draws(listed, count, rng, trajectory)
         ]
 
     def controller(
         self, posterior: Posterior, goal: int, condition: str | None, rng: Generator
     ) -> Controller | None:
         listed = as_listed(posterior)[0] if "sample" in posterior.summary.draws else posterior
-        return super().controller(listed, goal, condition, rng)
+        return self.exact.controller(listed, goal, condition, rng)
 
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:
-        if self.refusal(request) is not None:  # a problem that has been filled in
-            return super().plan(request, tick)
         likelihood = self._likelihood(request)
         if request.spread:
             raise InputError(f"{request.job.problem.name}: {ONE_PROCESS}")
@@ -81,3 +79,6 @@ class ContinuousEngine(ExactEngine):
         from fasteeinfer.engines.continuous.sampling import ParameterSampler
 
         return ParameterSampler(self, request, likelihood, tick)
+
+    def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
+        raise InputError(f"{job.problem.name}: {ONE_PROCESS}")

@@ -11,11 +11,8 @@ from fasteeinfer.core.parameters import Density
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Engine
 from fasteeinfer.engines.continuous import results
-from fasteeinfer.engines.continuous.experimenters import experimenter_tables
-from fasteeinfer.engines.continuous.likelihood import TabularLikelihood
-from fasteeinfer.inference.ascent import Maximum
-from fasteeinfer.inference.fitting import STARTS, is_doubtful, maxima, scanned
-from fasteeinfer.inference.standard_errors import ERRORS, estimates
+from fasteeinfer.engines.continuous.likelihood import TabularLikelihood, experimenter_tables
+from fasteeinfer.inference.fitting import ERRORS, STARTS, Maximum, estimates, is_doubtful, maxima, scanned
 from fasteeinfer.utils.errors import FitError
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, part_of, silent

@@ -12,18 +12,23 @@ from fasteeinfer.core.job import Request
 from fasteeinfer.core.posterior import Posterior, Summary
 from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.engines.continuous import results
-from fasteeinfer.engines.continuous.experimenters import experimenter_tables
-from fasteeinfer.engines.continuous.likelihood import TabularLikelihood
+from fasteeinfer.engines.continuous.likelihood import TabularLikelihood, experimenter_tables
 from fasteeinfer.engines.continuous.maximum import FitOptions, each_candidate, log_probs_of, transition_terms
-from fasteeinfer.engines.continuous.sample import sample_tables
+from fasteeinfer.engines.continuous.results import sample_tables
 from fasteeinfer.inference import ensemble
-from fasteeinfer.inference.ascent import Maximum
-from fasteeinfer.inference.ensemble import Component, Ensembles, EnsembleState, StudentMixture
-from fasteeinfer.inference.fitting import HOPELESS, maxima, scanned
-from fasteeinfer.inference.normal_scale import NormalScale, log_normal, places_of, values_at
+from fasteeinfer.inference.ensemble import (
+    Component,
+    Ensembles,
+    EnsembleState,
+    NormalScale,
+    StudentMixture,
+    log_normal,
+    places_of,
+    values_at,
+)
+from fasteeinfer.inference.fitting import HOPELESS, LEVEL, Maximum, maxima, parameter_rows, scanned
 from fasteeinfer.inference.resampling import thinned
 from fasteeinfer.inference.sampling.trace import Agreement, r_hat
-from fasteeinfer.inference.standard_errors import LEVEL, parameter_rows
 from fasteeinfer.utils.budget import Budget
 from fasteeinfer.utils.formatting import listed
 from fasteeinfer.utils.logspace import Floats, log, log_sum, log_sum_by

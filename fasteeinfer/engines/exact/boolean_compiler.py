@@ -1,6 +1,8 @@
-"""Boolean networks for the engine: truth tables in, decision diagrams out."""
+"""Boolean networks for the exact engine."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -9,17 +11,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fasteeinfer._diagrams as _diagrams
+import fasteeinfer._evidence as _evidence
+import fasteeinfer._transitions as _transitions
 from fasteeinfer.core.conditions import Holds
+from fasteeinfer.core.data import Readings
+from fasteeinfer.core.expert import Goal
 from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.exact.boolean_batch import BooleanBatch
-from fasteeinfer.engines.exact.compiler import ModelCompiler
+from fasteeinfer.engines.exact.compiler import CompiledBatch, ModelCompiler, Moves
 from fasteeinfer.engines.exact.folded_program import folded_program
+from fasteeinfer.engines.shared.series import Evidence, Series
 from fasteeinfer.kernels.layout import BLOCK, DIAGRAM, Dynamics
 from fasteeinfer.kernels.memory import LANE_BYTES, allocate
 from fasteeinfer.kernels.vector_math import WIDTH
 from fasteeinfer.models.boolean.dynamics import (
     Masks,
     action_masks,
+    initial_chances,
+    move_table,
     noise_level,
     shared_axes,
     timing_of,
@@ -31,7 +39,75 @@ from fasteeinfer.models.boolean.network import check_size
 from fasteeinfer.models.boolean.successors import mask
 from fasteeinfer.models.boolean.timing import PAPER, Timing
 from fasteeinfer.utils.errors import TooLargeError
+from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.resources import SMALL_BYTES, available_memory, over_ranges, require_memory
+
+# The rewards, transitions and update vectors of some Boolean networks, component by component.
+
+
+@dataclass(eq=False)
+class BooleanBatch(CompiledBatch):
+    problem: BooleanModel
+    points: NDArray[np.int32]  # each block's values of f(x)
+    flips: Floats  # `Problem.flip_probabilities`
+    actions: Masks
+    planned: Masks  # the actions, with the holds that the expert plans for
+    settings: Settings | None  # [candidate, unknown], if the expert looks ahead
+    expert_values: Callable[[NDArray[np.uint8], Settings], Floats]  # `lookahead.expert_values`
+
+    def look_ahead(self, block: int) -> Floats:
+        assert self.settings is not None
+        first, count = (int(self.dynamics.blocks[field][block]) for field in ("first_state", "states"))
+        states = self.problem.labels_of(self.examples[first : first + count]).astype(np.uint8)
+        lanes = np.minimum(block * self.width + np.arange(self.width), self.count - 1)
+        values = self.expert_values(states, self.settings[lanes])
+        return values.reshape(-1, len(self.actions), count, self.width)
+
+    def rewards(self, goal: Goal) -> tuple[Floats, bool, Floats]:
+        moves = move_table(self.problem, self.flips, self.planned, self.problem.condition(None))
+        costs = [action.cost for action in self.problem.actions]
+        if self.dynamics.noises > 1:
+            return _transitions.inert_rewards(self.points, moves, costs, goal.reward), False, moves.ravel()
+        rewards = _transitions.expected_rewards(self.points, moves, costs, goal.reward)
+        if self.fold > 1:
+            rewards = rewards.reshape(-1, self.fold, len(costs)).swapaxes(1, 2).ravel()
+        if self.dynamics.substeps > 1:
+            return rewards, False, moves.ravel()
+        noise = [
+            p for flip in self.flips.tolist() for p in (1 - flip, flip, flip, 1 - flip, 1.0, 0.0, 0.0, 1.0)
+        ]
+        return rewards, self.fold > 1, np.array(noise)
+
+    def moves(self, conditions: Sequence[str | None]) -> Moves:
+        problem, flips = self.problem, self.flips.tolist()
+        tables, rarest = [], _log_rarest(flips)
+        least = rarest
+        for name in conditions:
+            condition = problem.condition(name)
+            tables.append(move_table(problem, self.flips, self.actions, condition))
+            least = min(least, _log_rarest(initial_chances(problem, condition).tolist()))
+        least += (
+            (self.dynamics.substeps - 1) * self.dynamics.components * _log_rarest([self.dynamics.inertia])
+        )
+        table = tables[0] if len(tables) == 1 else np.array(tables)
+        return Moves(table.ravel(), least, rarest if all(flips) else -math.inf)
+
+    @property
+    def evidence_source(self) -> Hashable:
+        return self.problem
+
+    def evidence(self, readings: Readings, logs: bool) -> Evidence:
+        table, removed = self.problem.log_densities(readings), np.zeros(len(readings.values))
+        least = _evidence.rescale(table, logs, removed)
+        return Evidence(table.reshape(1, len(table), -1), False, removed[:, None], least)
+
+
+def _log_rarest(chances: list[float]) -> float:
+    """Of the least likely outcome of these coins that is possible."""
+    return sum((math.log(min(chance, 1 - chance)) for chance in chances if 0 < chance < 1), 0.0)
+
+
+# Boolean networks for the engine: truth tables in, decision diagrams out.
 
 CHUNK_STATES = 1 << 23  # candidates x hidden states
 THREADED_FROM = 1 << 13  # blocks x hidden states
@@ -235,3 +311,59 @@ class BooleanCompiler(ModelCompiler):
             DIAGRAM, len(actions), self._d, blocks, program, _NO_ENTRIES, 1 + inert, substeps, inertia
         )
         return BatchLayout(dynamics, examples, state_of, points)
+
+
+# A network whose rules change from row to row, as they do behind inputs whose values are known.
+# Each *variant* of the rules gets its own diagrams, over one set of states, so a belief passes between them.
+
+
+@dataclass(eq=False)
+class SwitchedBatch(BooleanBatch):
+    variants: list[BooleanBatch]
+
+    def stretches(self, series: Series, usual: Dynamics) -> Iterator[tuple[int, Dynamics]]:
+        used = self.problem.variant_after.take(series.rows - 1, mode="wrap")  # any will do for a first row
+        dynamics = [variant.dynamics._replace(entries=usual.entries) for variant in self.variants]
+        for last in np.flatnonzero(np.diff(used, append=-1)).tolist():
+            yield last + 1, dynamics[used[last]]
+
+    @cached_property
+    def _sizes(self) -> tuple[dict[str, int], dict[str, int]]:
+        largest, totals = zip(*(variant._sizes for variant in self.variants), strict=True)
+        return {name: max(each[name] for each in largest) for name in largest[0]}, totals[0]
+
+
+class SwitchedCompiler(BooleanCompiler):
+    """It scores candidates by their settings, with the actions taken as given."""
+
+    def __init__(self, problem: BooleanModel) -> None:
+        super().__init__(problem)
+        self._variants = [BooleanCompiler(variant) for variant in problem.variants]
+        self.batch_size = max(1, self.batch_size // len(self._variants) // WIDTH) * WIDTH
+        for compiler in self._variants:
+            compiler.folds = self.folds
+
+    def models(self, settings: Settings) -> Iterator[tuple[NDArray[np.intp], Any]]:
+        for groups in zip(*(compiler.models(settings) for compiler in self._variants), strict=True):
+            yield groups[0][0], [networks for _, networks in groups]
+
+    def build(
+        self,
+        models: Any,
+        holds: Holds,
+        threads: int,
+        apart: NDArray[np.int32] | None = None,
+        index: bool = False,
+    ) -> BooleanBatch:
+        pairs, labels = (
+            list(zip(self._variants, models, strict=True)),
+            np.zeros(self.problem.n_states, np.int32),
+        )
+        for compiler, networks in pairs:
+            lumps = compiler.build(networks, holds, threads, index=True).state_of
+            for state_of in () if lumps is None else lumps:
+                _diagrams.split_labels(labels, state_of, np.arange(state_of.max() + 1, dtype=np.int32))
+        built = [compiler.build(networks, holds, threads, labels) for compiler, networks in pairs]
+        own = {field.name: getattr(built[0], field.name) for field in fields(BooleanBatch)}
+        own["problem"] = self.problem
+        return SwitchedBatch(variants=built, **own)

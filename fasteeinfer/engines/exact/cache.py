@@ -11,10 +11,9 @@ from fasteeinfer.core.conditions import Holds
 from fasteeinfer.core.expert import Expert
 from fasteeinfer.core.model import Model, require_model
 from fasteeinfer.core.protocols import Candidates
-from fasteeinfer.engines.exact.boolean_compiler import BooleanCompiler
+from fasteeinfer.engines.exact.boolean_compiler import BooleanCompiler, SwitchedCompiler
 from fasteeinfer.engines.exact.compiler import CompiledBatch, ModelCompiler
 from fasteeinfer.engines.exact.planning import block_of, solve_batch
-from fasteeinfer.engines.exact.switched import SwitchedCompiler
 from fasteeinfer.kernels.memory import allocate
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.utils.errors import InputError

@@ -13,6 +13,7 @@ from fasteeinfer.core.conditions import Holds
 from fasteeinfer.core.data import Readings
 from fasteeinfer.core.expert import Goal
 from fasteeinfer.core.space import Settings
+from fasteeinfer.engines.shared.series import Evidence, Series
 from fasteeinfer.kernels.extrapolation import ROOM, WINDOW
 from fasteeinfer.kernels.layout import BOARD_ROW, SEGMENT, WEIGHTS, Dynamics, Scratch
 from fasteeinfer.kernels.memory import LANE_BYTES, allocate, numbers
@@ -23,22 +24,10 @@ from fasteeinfer.utils.progress import Tick
 from fasteeinfer.utils.resources import require_memory
 
 if TYPE_CHECKING:
-    from fasteeinfer.engines.exact.series import Series
     from fasteeinfer.kernels.filter import Experts
 
 SHARED_WORK = 20_000  # as in `src_ext/planner.pxi`
 WORK_PER_CALL = 200_000_000  # vector operations: a few tenths of a second, so that Ctrl-C is heard
-WORK_PER_THREAD = 250_000  # any less is quicker done than handed over
-
-
-class Evidence(NamedTuple):
-    """The update vectors (14) of some steps, scaled to at most 1."""
-
-    table: Floats  # `Steps.evidence`
-    by_lane: bool
-    removed: Floats  # [step, 1 or candidate]: the log of the scale
-    least: float  # the log of the least entry above 0
-    by_action: int = 0  # `Steps.by_action`
 
 
 class Moves(NamedTuple):
@@ -74,7 +63,7 @@ class CompiledBatch(ABC):
         """All that `evidence` depends on, if that is not the candidates; otherwise None."""
         return None
 
-    def score_directly(self, series: "Series", experts: "Experts") -> Floats | None:
+    def score_directly(self, series: Series, experts: "Experts") -> Floats | None:
         """What `filtering.filter_series` would return, if the states were seen and no filter is needed."""
         return None
 
@@ -102,7 +91,7 @@ class CompiledBatch(ABC):
         entries[arithmetic] = log(self.dynamics.entries["plain"])
         return self.dynamics._replace(entries=entries)
 
-    def stretches(self, series: "Series", usual: Dynamics) -> Iterator[tuple[int, Dynamics]]:
+    def stretches(self, series: Series, usual: Dynamics) -> Iterator[tuple[int, Dynamics]]:
         """Where each stretch of steps ends, and its dynamics. `usual` came from `dynamics_in`."""
         yield len(series.table), usual
 

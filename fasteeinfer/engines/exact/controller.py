@@ -12,8 +12,8 @@ from fasteeinfer.core.estimators import Controller, Tracker
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.engines.exact.cache import ModelCache, Solved
 from fasteeinfer.engines.exact.filtering import Filters, actions_as_given
+from fasteeinfer.engines.exact.model_average import sampled_models
 from fasteeinfer.engines.exact.planning import block_of
-from fasteeinfer.engines.exact.posterior_models import sampled_models
 from fasteeinfer.engines.exact.scorer import AVERAGED_Q
 from fasteeinfer.inference.resampling import NEGLIGIBLE
 from fasteeinfer.kernels.filter import (

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fasteeinfer.core.job import Cost, Job, Request
+from fasteeinfer.core.job import BASE_BYTES, Cost, Job, Request
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.protocols import Engine
 from fasteeinfer.engines.exact.cache import ModelCache, compiler_of
@@ -24,7 +24,7 @@ from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.formatting import duration
 
 if TYPE_CHECKING:
-    from fasteeinfer.inference.sampling.plan import SamplingPlan
+    from fasteeinfer.inference.sampling.sampler import SamplingPlan
 
 FEW = 1000  # classes: a sampler would score as many
 SMALL = 20_000, 2 * 10**9  # classes, and classes x hidden states x rows, that are not worth an estimate
@@ -37,7 +37,6 @@ UNHURRIED = 100.0  # seconds of a budget from which classes are listed however l
 SWEEPS = 20  # that it usually takes to be sure of the best actions
 SECONDS_PER_OPERATION, SECONDS_PER_STATE, SECONDS_PER_CLASS = 1.2e-10, 2e-9, 8e-7
 ESTIMATING = 0.025, 1e-6  # seconds for the parameters that were left out, and for each reading
-BASE_BYTES = 200e6  # the interpreter, its libraries and the kernels
 SAMPLE_STATES = 1 << 16  # blocks x hidden states that are built to count operations
 WIDE_STATES = 1 << 16  # from which one part takes so much memory that parts take turns
 
@@ -137,8 +136,8 @@ def estimate(engine: Engine, request: Request) -> Estimate:
 
 
 def sampling_plan(engine: Engine, job: Job, seconds: float | None = None) -> "SamplingPlan":
-    from fasteeinfer.engines.paths.warm_start import WarmStart
-    from fasteeinfer.inference.sampling.plan import SamplingPlan
+    from fasteeinfer.engines.shared.walkers import WarmStart
+    from fasteeinfer.inference.sampling.sampler import SamplingPlan
 
     likelihood = engine.likelihood(replace(job, believed=None), 1)
     return SamplingPlan(

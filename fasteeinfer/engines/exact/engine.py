@@ -1,6 +1,7 @@
-"""What the exact engine takes on, and how it plans a search."""
+"""The exact engine."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -23,13 +24,81 @@ from fasteeinfer.engines.exact.experts import ExactPlanner
 from fasteeinfer.engines.exact.scorer import Scorer
 from fasteeinfer.inference import exhaustive
 from fasteeinfer.inference.belief_choice import choose_beliefs, with_beliefs
-from fasteeinfer.inference.exhaustive import Exhaustive
-from fasteeinfer.inference.pruning import plan_pruning
+from fasteeinfer.inference.exhaustive import Exhaustive, RangeState, plan_pruning, streams
+from fasteeinfer.inference.sampling.chains import CHAINS
 from fasteeinfer.inference.timing_average import TimingAverage
-from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.budget import OutOfTime
+from fasteeinfer.utils.errors import DeclinedError, InputError
+from fasteeinfer.utils.formatting import duration
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.records import as_tables, from_tables
 from fasteeinfer.utils.resources import thread_count
+
+# The best search that fits a caller's `seconds`.
+
+GRACE = 0.3  # seconds that any budget may be overrun by, for each of preparing and searching
+# Of the time that is left. A robust search leaves enough to fall back on the measurements alone.
+EXHAUSTIVE_SHARE, ROBUST_SHARE, BELIEFS_SHARE = 0.85, 0.6, 0.1
+USUAL_GAIN = 2  # how much quicker a search may be than its estimate
+LEAST_ITERATIONS, USEFUL_ITERATIONS = 2, 30  # of each chain
+NO_TIME = "the `seconds` allowed were too few to model the experimenter"
+
+
+class _Finished(Exhaustive):
+    """A search of one part, which has been made already."""
+
+    def __init__(self, engine: Engine, job: Job, scan: Scan | None, threads: int, tick: Tick) -> None:
+        super().__init__(engine, job, measure=not job.screened, scan=scan)
+        self._state = super().advance(0, None, threads, tick)
+
+    def advance(self, part: int, state: RangeState | None, threads: int, tick: Tick = silent) -> RangeState:
+        return self._state
+
+
+def plan_within(engine: Engine, request: Request, tick: Tick) -> Search[Any]:
+    """Exhaustive if that fits, or else sampled."""
+    job, budget = request.job, request.budget
+    estimate = cost.estimate(engine, replace(request, threads=1))
+    if request.search == "auto" and not streams(job.problem):
+        with suppress(OutOfTime):
+            if search := _exhaustive(engine, request, estimate.exhaustive_seconds, tick):
+                return search
+    chains = request.sampling.chains or CHAINS
+    each = chains * cost.sampling_plan(engine, job, budget.seconds).iteration_seconds_at(
+        estimate.candidate_seconds
+    )
+    if job.method.likelihood == "robust" and USEFUL_ITERATIONS * each > budget.left + GRACE:
+        raise ExpertTooCostly(job, NO_TIME)
+    if LEAST_ITERATIONS * each > 2 * (budget.seconds + GRACE):
+        raise DeclinedError(
+            f"{job.problem.name}: the shortest search would take {duration(LEAST_ITERATIONS * each)}: "
+            "allow more `seconds`"
+        )
+    job = with_beliefs(engine, job, request.threads, tick, budget.share(BELIEFS_SHARE).seconds)
+    return engine.restore(job, "sample", as_tables(request.sampling))
+
+
+def _exhaustive(engine: Engine, request: Request, seconds: float, tick: Tick) -> Search[Any] | None:
+    """Estimates are rough, so where a clock may be read, a search that might fit is simply tried."""
+    job = request.job
+    allowed = request.budget.share(
+        ROBUST_SHARE if job.method.likelihood == "robust" else EXHAUSTIVE_SHARE, GRACE
+    )
+    if request.spread:
+        fits = seconds <= allowed.seconds
+    else:
+        fits = seconds / USUAL_GAIN / request.threads <= allowed.seconds
+    if not fits:
+        return None
+    job, scan = choose_beliefs(engine, job, request.threads, allowed.enforced(tick))
+    job = replace(job, screened=cost.is_worth_screening(job))
+    scan = scan if job.screened else None
+    if request.spread:
+        return engine.restore(job, "exhaustive", {"scan": as_tables(scan)})
+    return _Finished(engine, job, scan, request.threads, allowed.enforced(tick))
+
+
+# What the exact engine takes on, and how it plans a search.
 
 UNSOLVABLE = 300.0  # estimated seconds that an expert under an inferred timing may cost
 CANNOT_PLAN = "solving the expert's problem under the timing that the data ask for would take too long"
@@ -85,14 +154,14 @@ class ExactEngine(Engine):
     def state_estimator(
         self, posterior: Posterior, settings: Settings | None = None, most: int | None = None
     ) -> StateEstimator:
-        from fasteeinfer.engines.exact.posterior_models import MOST_MODELS, model_average
+        from fasteeinfer.engines.exact.model_average import MOST_MODELS, model_average
 
         return model_average(posterior, settings, most or MOST_MODELS)
 
     def draws(
         self, posterior: Posterior, count: int, rng: Generator, trajectory: int | None = None
     ) -> list[Draw]:
-        from fasteeinfer.engines.exact.draws import exact_draws
+        from fasteeinfer.engines.exact.model_average import exact_draws
 
         return exact_draws(posterior, count, rng, trajectory)
 
@@ -116,7 +185,7 @@ class ExactEngine(Engine):
         infers_timing = bool(job.problem.open_timings) and not job.method.is_literal
         if job.problem.complete and not infers_timing:
             return job
-        from fasteeinfer.engines.exact.estimation import estimate
+        from fasteeinfer.engines.exact.calibration import estimate
 
         return estimate(self, request, infers_timing, tick)
 
@@ -127,8 +196,6 @@ class ExactEngine(Engine):
         if (job := self.calibrated(request, part_of(tick, 0, 3))) is not given:
             request = request.with_job(job)
         if request.sampling.seconds is not None:
-            from fasteeinfer.engines.exact.within_budget import plan_within
-
             return plan_within(self, request, part_of(tick, 1, 3))
         has_new_timing = job.problem.timings != given.problem.timings or job.timings is not None
         if (

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 import fasteeinfer._evidence as _evidence
 from fasteeinfer.core.data import Readings
-from fasteeinfer.engines.exact.compiler import WORK_PER_CALL, WORK_PER_THREAD, CompiledBatch, Evidence
-from fasteeinfer.engines.exact.series import Series
+from fasteeinfer.engines.exact.compiler import WORK_PER_CALL, CompiledBatch
+from fasteeinfer.engines.shared.series import WORK_PER_THREAD, Evidence, Series
 from fasteeinfer.kernels.filter import (
     CARRIED,
     CONVENTIONAL,

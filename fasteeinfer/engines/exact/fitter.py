@@ -1,31 +1,310 @@
-"""Fits a network's noise and measurement parameters, under one timing at a time."""
+"""Fitting a network's noise and measurement parameters under one timing.
 
-from collections.abc import Mapping
-from functools import partial
+`Fitter` alternates between a `Shortlist` of the best models and EM under the best, on a `ParticleFilter`.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+import fasteeinfer._evidence as _evidence
+from fasteeinfer.core.data import Data
 from fasteeinfer.core.job import Job
 from fasteeinfer.core.method import Method
+from fasteeinfer.core.model import Model
 from fasteeinfer.core.protocols import Engine
-from fasteeinfer.engines.exact import em
+from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.exact.boolean_compiler import BooleanCompiler
 from fasteeinfer.engines.exact.cache import ModelCache
-from fasteeinfer.engines.exact.particle_filter import ParticleFilter
+from fasteeinfer.engines.exact.cost import is_slow_to_list
 from fasteeinfer.engines.exact.scorer import Scorer
-from fasteeinfer.engines.exact.shortlist import (
-    FEW_CLASSES,
-    SECONDS_PER_STATE,
-    BestModels,
-    Shortlist,
-    is_mostly_known,
+from fasteeinfer.engines.shared.series import Series
+from fasteeinfer.engines.shared.walkers import WarmStart
+from fasteeinfer.inference.climbing import HillClimber
+from fasteeinfer.kernels.particles import LAG, TABLE, TRIAL, WORK, Found, Network, Particles, race_trials
+from fasteeinfer.measurement.base import Measurement
+from fasteeinfer.models.boolean.dynamics import (
+    NOISE_SPREAD,
+    USUAL_NOISE,
+    action_masks,
+    candidate_successors,
+    move_table,
+    noise_level,
+    timing_of,
 )
-from fasteeinfer.models.boolean.dynamics import USUAL_NOISE
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
+from fasteeinfer.models.boolean.successors import mask
 from fasteeinfer.utils.budget import Budget
-from fasteeinfer.utils.logspace import log_sum
+from fasteeinfer.utils.logspace import Floats, log_sum
 from fasteeinfer.utils.progress import Tick, part_of, silent
+
+# Some data, ready for the particle filter under any candidate, timing and noise.
+
+LEAST_FLIP = 1e-4  # even of an input, or particles that all began wrong would stay so
+LEAST_DENSITY = -1e4  # as a log: differences of these must be finite
+DICE = 1 << 14
+Trial = tuple[float, int, float]  # inertia, substeps and noise
+
+
+class ParticleFilter:
+    def __init__(self, problem: BooleanModel, data: Data) -> None:
+        series = Series.of(data, np.arange(len(data.trajectories)))
+        self._problem, self._steps, self._measured = problem, series.table, series.rows >= 0
+        self.rows = len(data)
+        self._readings = series.readings(0, len(series.table))
+        masks = action_masks(problem.actions, len(problem.components))
+        designs = [problem.condition(name) for name in series.conditions]
+        flips = [np.maximum(problem.flip_probabilities(level), LEAST_FLIP) for level in (0.0, 0.5)]
+        moves = np.array([[move_table(problem, each, masks, design) for design in designs] for each in flips])
+        quiet, noisy = np.concatenate([moves, moves[:, :, :-1].mean(2, keepdims=True)], 2)
+        self._moves, self._slopes = quiet, 2 * (noisy - quiet)
+        self._successors: dict[bytes, NDArray[np.int32]] = {}  # of the latest candidate
+        flippable = int(np.count_nonzero(flips[1] - flips[0]))
+        self.cells = (len(data) - len(data.trajectories)) * flippable
+
+    def measure_by(self, problem: BooleanModel) -> Floats:
+        """Use its measurement parameters from now on. Returns the log densities [row, component, value]."""
+        densities = problem.log_densities(self._readings)
+        self._evidence = densities.copy()
+        _evidence.rescale(self._evidence, False, np.zeros(len(densities)))
+        return np.maximum(densities if self._measured.all() else densities[self._measured], LEAST_DENSITY)
+
+    def race(self, settings: NDArray[np.int32], trials: list[Trial], count: int, margin: float) -> Floats:
+        """Each trial's log-likelihood, less a constant; -inf if it fell `margin` behind the first's."""
+        return self._run(settings, trials, count, margin, 0).log_likelihood
+
+    def smooth(self, settings: NDArray[np.int32], trial: Trial, count: int) -> tuple[Floats, float]:
+        """The probability [row, component] of being on, and the log-likelihood's derivative in the noise."""
+        found = self._run(settings, [trial], count, np.inf, len(self._steps))
+        return found.on[self._measured], float(found.scores.sum())
+
+    def _run(
+        self, settings: NDArray[np.int32], trials: list[Trial], count: int, margin: float, rows: int
+    ) -> Found:
+        d = len(self._problem.components)
+        particles = Particles(
+            np.zeros((len(trials), count), np.int32),
+            _dice(),
+            np.empty((WORK, count + 1), np.int32),
+            np.empty(count, np.float32),
+            np.zeros((d, TABLE), np.float32),
+            np.empty((2 * LAG, count), np.int32),
+            np.empty((2 * LAG, count), np.int32),
+            np.empty((2 * LAG, count), np.float32),
+        )
+        network = Network(
+            self._successors_of(settings), self._moves, self._slopes, self._steps, self._evidence
+        )
+        found = Found(np.zeros(len(trials)), np.zeros((rows, d)), np.zeros(rows))
+        race_trials("plain", 1, network, np.array(trials, TRIAL), particles, margin, found)
+        return found
+
+    def _successors_of(self, settings: NDArray[np.int32]) -> NDArray[np.int32]:
+        if settings.tobytes() not in self._successors:
+            problem = self._problem
+            successors = candidate_successors(problem, settings.tolist()).astype(np.int32)
+            if drivers := mask(problem.drivers, len(problem.components)):  # they last through a step
+                successors ^= (successors ^ np.arange(len(successors), dtype=np.int32)) & drivers
+            self._successors = {settings.tobytes(): successors}
+        return self._successors[settings.tobytes()]
+
+
+@cache
+def _dice() -> NDArray[np.float32]:
+    """Evenly spaced and shuffled: by chance, rare flips would be too many or too few at every step."""
+    shuffled = (np.random.default_rng(0).permutation(DICE) + 0.5) / DICE
+    return np.tile(shuffled.astype(np.float32), 2)
+
+
+# Expectation-maximisation of a network's noise and measurement parameters, under one good model.
+# The hidden states come from a particle smoother with fixed random numbers, so the result is repeatable, and
+# a wide network costs little more than a narrow one. Actions are taken as given.
+
+LEAST_NOISE, MOST_NOISE = 1e-4, 0.45
+SLOWEST = 0.85  # the most that an EM step for the noise is taken to leave undone
+ROUNDS = 12
+SETTLED, SETTLED_PER_ROW = 0.4, 5e-4  # a round that gains less log posterior than both together is the last
+PARTICLES, PARTICLE_STEPS = (64, 256), 100_000  # the least and most; and how many, times the rows, are usual
+
+MStep = Callable[[Floats], Measurement]  # from the probability [row, component] of being on
+
+
+def refine(
+    problem: BooleanModel,
+    settings: NDArray[np.int32],
+    particles: ParticleFilter,
+    sample: ParticleFilter,
+    fits_noise: bool,
+    m_step: MStep | None,
+) -> BooleanModel:
+    """The problem with a better noise, better measurement parameters, or both.
+
+    If `sample` is much shorter than the data, the noise is first brought near its value on that.
+    """
+    noise = _NoiseSteps(noise_level(problem, settings.tolist()))
+    if fits_noise and 4 * sample.rows < particles.rows:
+        _iterate(problem, settings, sample, noise, True, None)
+    problem = _iterate(problem, settings, particles, noise, fits_noise, m_step)
+    return problem.with_parameters({"noise": float(f"{noise.value:.2g}")}) if fits_noise else problem
+
+
+def _iterate(
+    problem: BooleanModel,
+    settings: NDArray[np.int32],
+    particles: ParticleFilter,
+    noise: "_NoiseSteps",
+    fits_noise: bool,
+    m_step: MStep | None,
+) -> BooleanModel:
+    timing = timing_of(problem, settings.tolist())
+    densities, count = particles.measure_by(problem), particle_count(problem, particles.rows)
+    noise.restart(particles.cells)
+    for _ in range(ROUNDS):
+        on, score = particles.smooth(settings, (*timing, noise.value), count)
+        gained = noise.step(score) if fits_noise else 0.0
+        if m_step is not None:
+            problem = problem.with_parameters({}, m_step(on))
+            before, densities = densities, particles.measure_by(problem)
+            change = densities - before
+            gained += float(change[..., 0].sum() + np.vdot(on, change[..., 1] - change[..., 0]))
+        if gained < SETTLED + SETTLED_PER_ROW * particles.rows:
+            break
+    return problem
+
+
+def gain(
+    before: BooleanModel, after: BooleanModel, settings: NDArray[np.int32], particles: ParticleFilter
+) -> float:
+    """Roughly what other measurement parameters add to the log-likelihood."""
+    log_probs = []
+    trial = *timing_of(before, settings.tolist()), noise_level(before, settings.tolist())
+    for problem in before, after:
+        scale = particles.measure_by(problem).max(2).sum()
+        log_probs.append(scale + particles.race(settings, [trial], PARTICLES[0], math.inf)[0])
+    return float(log_probs[1] - log_probs[0])
+
+
+def particle_count(problem: BooleanModel, rows: int) -> int:
+    """More where the search will cost far more anyway."""
+    least, most = PARTICLES
+    return most if problem.n_states > 4 * most else min(max(PARTICLE_STEPS // rows // least, 1) * least, most)
+
+
+def log_noise_prior(noise: float) -> float:
+    return -0.5 * (math.log(noise / USUAL_NOISE) / NOISE_SPREAD) ** 2
+
+
+class _NoiseSteps:
+    """EM alone crawls where flips are hard to tell from misreadings, so a secant stretches each step."""
+
+    def __init__(self, value: float) -> None:
+        self.value, self._undone = value, 0.4
+
+    def restart(self, cells: int) -> None:
+        """On data with this many chances of a flip."""
+        self._cells = cells
+        self._last: tuple[float, float] | None = None  # the log of the noise, and EM's step from it
+
+    def step(self, score: float) -> float:
+        """From the log-likelihood's derivative. Returns about what the step gains."""
+        noise, here = self.value, math.log(self.value)
+        slope = score * noise * (1 - noise) - math.log(noise / USUAL_NOISE) / NOISE_SPREAD**2
+        plain = math.log(max(1 + slope / (self._cells * noise + NOISE_SPREAD**-2), 0.1))
+        if self._last is not None and abs(here - self._last[0]) > 1e-3:
+            self._undone = min(max(1 + (plain - self._last[1]) / (here - self._last[0]), 0.0), SLOWEST)
+        self.value = min(
+            max(noise * math.exp(min(max(plain / (1 - self._undone), -1.5), 1.5)), LEAST_NOISE), MOST_NOISE
+        )
+        self._last = here, plain
+        return slope * (math.log(self.value) - here) / 2
+
+
+# A few good models, found quickly and again after each change to the parameters.
+
+LEADERS = 8
+FAR_BEHIND = 12.0  # in log posterior
+MOST_SCANNED = 10**7  # candidates whose classes are worth listing
+FEW_CLASSES = 256  # a climb would score nearly as many
+SECONDS_PER_STATE = 1e-10  # of one class's filter, for one row
+SCAN_SHARE, CLIMB_SHARE = 0.3, 0.5  # of the shortlist's seconds; annealing may take them all
+QUICK_SCAN = 0.003  # seconds that are not worth saving
+CLIMBS = 4  # the rounds that a climb is expected to take
+SWEEPS = 3, 40  # of annealing: the least and the most
+
+
+class BestModels(NamedTuple):
+    """The best first."""
+
+    settings: Settings
+    log_prior: Floats  # of its whole class, if the classes were listed
+
+
+def is_mostly_known(problem: Model) -> bool:
+    """So that the best model hardly depends on the parameters, or they on it."""
+    return 2 * len(problem.unknowns) < 3 * len(problem.components)
+
+
+class Shortlist:
+    """Scans every class if that is cheap, and otherwise climbs from where the last climb ended.
+
+    `seconds` are estimated from the work, and no clock is read. A climb may start from `earlier` leaders.
+    """
+
+    def __init__(self, seconds: float, earlier: BestModels | None = None) -> None:
+        self._seconds, self._climbing_left = seconds, CLIMB_SHARE * seconds
+        self._earlier = earlier
+        self._here: Settings | None = None
+
+    def leaders(self, scorer: Scorer) -> BestModels:
+        problem = scorer.problem
+        each = SECONDS_PER_STATE * max(scorer.cache.compiler.breadth, 64) * len(scorer.data)
+        affordable = max(
+            LEADERS, SCAN_SHARE * self._seconds / each, min(FEW_CLASSES, 10 * self._seconds / each)
+        )
+        if problem.n_candidates > MOST_SCANNED or is_slow_to_list(problem) or problem.space.size > affordable:
+            climber = HillClimber(scorer, self._climbing_left / each)
+            self._here = climber.climb(self._annealed(climber) if self._here is None else self._here)
+            self._climbing_left = climber.budget * each
+            return BestModels(self._here, problem.log_prior(self._here))
+        moves = sum(len(unknown.values) - 1 for unknown in problem.unknowns)
+        if is_mostly_known(problem) and problem.space.size > max(CLIMBS * moves, QUICK_SCAN / each):
+            climber, likeliest = (
+                HillClimber(scorer),
+                [[factor.log_mass.argmax() for factor in problem.space.factors]],
+            )
+            climber.climb(problem.space.settings(np.array(likeliest)))
+            settings, found = (each[:LEADERS] for each in climber.met())
+            if len(settings):  # otherwise the data rule out all that it met
+                settings = settings[found >= found[0] - FAR_BEHIND]
+                return BestModels(settings, problem.log_prior(settings))
+        classes = np.arange(problem.space.size)
+        choices = problem.space.choices(classes)
+        log_prior = problem.space.log_mass(choices)
+        log_posteriors = scorer.score(classes).log_likelihood + log_prior
+        best = np.argsort(-log_posteriors.round(6), kind="stable")[:LEADERS]
+        best = best[log_posteriors[best] >= log_posteriors[best[0]] - FAR_BEHIND]
+        return BestModels(problem.space.settings(choices[best]), log_prior[best])
+
+    def _annealed(self, climber: HillClimber) -> Settings:
+        """A start for the climb, which cannot by itself reach a rule that needs several edges at once."""
+        likelihood = climber.likelihood
+        problem, rng = likelihood.problem, np.random.default_rng(0)
+        settings = problem.draw_settings(LEADERS, rng)
+        if (paths := WarmStart.of(problem, likelihood.job.data)) is not None:
+            walkers, sweeps = paths.start(settings, rng), self._seconds / (LEADERS * paths.seconds)
+            for heat in np.linspace(1, -1, int(np.clip(sweeps, *SWEEPS))).clip(0):
+                walkers = paths.sweep(walkers, heat, rng, likelihood.threads)
+            settings = walkers["settings"]
+        if self._earlier is not None:
+            settings = np.concatenate([settings, self._earlier.settings])
+        return settings[[climber.log_posteriors(settings).argmax()]]
+
+
+# Fits a network's noise and measurement parameters, under one timing at a time.
 
 MOST_ROWS = 20_000  # that EM reads
 RANKING_ROWS = 300, 1000  # that models and timings are compared on: the least, and the most
@@ -90,7 +369,7 @@ class Fitter:
         self._alike, start = True, fit.problem.with_parameters({}, alike)
         if 2 * len(levels.flat) > len(given.components):  # so the best models so far mean little
             other = self.fit(start, part_of(tick, 1, 2))
-        elif em.gain(fit.problem, start, fit.leaders.settings[0], self.ranking_particles) > 0:
+        elif gain(fit.problem, start, fit.leaders.settings[0], self.ranking_particles) > 0:
             other = Fit(self._refined(start, fit.leaders), fit.leaders)
         else:
             self._alike = False
@@ -114,7 +393,7 @@ class Fitter:
 
     def fit_noise(self, problem: BooleanModel, leaders: BestModels) -> Fit:
         if self.fits_noise:
-            problem = em.refine(
+            problem = refine(
                 problem, leaders.settings[0], self._particles, self.ranking_particles, True, None
             )
         return Fit(problem, leaders)
@@ -122,7 +401,7 @@ class Fitter:
     def log_posterior(self, fit: Fit) -> float:
         """Summed over its leaders, up to a constant."""
         scores = self._scorer(fit.problem).score(fit.leaders.settings).log_likelihood
-        log_prior = em.log_noise_prior(fit.problem.noise_levels[0]) if self.fits_noise else 0.0
+        log_prior = log_noise_prior(fit.problem.noise_levels[0]) if self.fits_noise else 0.0
         return float(log_sum(scores + fit.leaders.log_prior)) + log_prior
 
     def _suited(self, problem: BooleanModel) -> BooleanModel:
@@ -133,7 +412,7 @@ class Fitter:
         m_step = (
             partial(self.given.observation.fit, self.rows, alike=self._alike) if self._fits_levels else None
         )
-        return em.refine(
+        return refine(
             problem, leaders.settings[0], self._particles, self.ranking_particles, self.fits_noise, m_step
         )
 

@@ -6,17 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.core.expert import Expert, Goal, tie
-from fasteeinfer.engines.exact.compiler import WORK_PER_CALL, WORK_PER_THREAD, CompiledBatch
-from fasteeinfer.kernels import policy
+from fasteeinfer.engines.exact.compiler import WORK_PER_CALL, CompiledBatch
+from fasteeinfer.engines.shared.series import WORK_PER_THREAD
+from fasteeinfer.engines.shared.tabular_solver import POLICIES, policy_in
 from fasteeinfer.kernels.bellman import SOLVED, Decision, Iterate, sweep
 from fasteeinfer.kernels.extrapolation import WINDOW
 from fasteeinfer.kernels.memory import LANE_BYTES, allocate, numbers
-from fasteeinfer.kernels.vector_math import WIDTH
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.resources import require_memory
 
-POLICIES = {"epsilon-greedy": policy.EPSILON_GREEDY, "softmax": policy.SOFTMAX, "logit": policy.SOFTMAX}
 FEW_SWEEPS, USUAL_SWEEPS = 20, 60  # guesses, for threading and for progress
 
 
@@ -76,16 +75,6 @@ def block_of(compiled: CompiledBatch, q: NDArray[np.void], block: int) -> Floats
     return compiled.by_state(
         q[:, first * actions : (first + states) * actions].reshape(len(q), actions, states)
     )
-
-
-def policy_in(arithmetic: str, q: Floats, rule: int, confidence: float, tie: float) -> Floats:
-    """pi[action, ...] from Q[action, ...], or its log however small, by the filter's own policy code."""
-    size = q[0].size
-    lanes = allocate(len(q), -(-size // WIDTH), arithmetic=arithmetic)
-    flat = numbers(lanes).reshape(len(q), -1)[:, :size]
-    flat[:] = q.reshape(len(q), size)
-    policy.choose_everywhere(arithmetic, 1, lanes, rule, confidence, tie)
-    return flat.reshape(q.shape)
 
 
 def action_probabilities(q: Floats, expert: Expert, goal: Goal, confidence: float) -> Floats:

@@ -1,39 +1,172 @@
-"""The exact engine's likelihood: it solves each candidate's decision problem, and filters the data."""
+"""The exact engine's likelihood, `Scorer`, and what it lays out for the kernels."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+import fasteeinfer._diagrams as _diagrams
 from fasteeinfer.core.conditions import Holds
-from fasteeinfer.core.expert import tie
-from fasteeinfer.core.job import Job
+from fasteeinfer.core.expert import Expert, tie
+from fasteeinfer.core.job import Believed, Job
+from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Rows
 from fasteeinfer.core.protocols import Candidates, Engine
 from fasteeinfer.core.scores import Scores
-from fasteeinfer.engines.exact.beliefs import Beliefs
 from fasteeinfer.engines.exact.cache import BEST_ACTIONS, FULL_PRECISION, Batch, ModelCache
 from fasteeinfer.engines.exact.compiler import CompiledBatch
 from fasteeinfer.engines.exact.filtering import filter_series
-from fasteeinfer.engines.exact.planning import POLICIES, solve_batch
-from fasteeinfer.engines.exact.run_lanes import RunLanes
-from fasteeinfer.engines.exact.series import Series
+from fasteeinfer.engines.exact.planning import block_of, solve_batch
+from fasteeinfer.engines.shared.series import Series
+from fasteeinfer.engines.shared.tabular_solver import POLICIES
 from fasteeinfer.inference.accounts import FilterRun
 from fasteeinfer.inference.mixture import MixtureLikelihood
 from fasteeinfer.inference.screening import Screen
 from fasteeinfer.kernels.filter import CONVENTIONAL, EXACT, OBSERVER, OWN, PAPER, RUN, Experts
 from fasteeinfer.kernels.memory import allocate
 from fasteeinfer.kernels.vector_math import WIDTH
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, log_sum, log_sum_by
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.resources import require_memory
 
+# Runs that differ only in their confidence or belief, eight to a block, for when candidates are few.
+
+
+class RunLanes(NamedTuple):
+    runs: list[FilterRun]  # for blocks that each hold one candidate in every lane
+    members: list[list[FilterRun]]  # [run, lane]
+    places: NDArray[np.intp]  # [original run]: its run x WIDTH + its lane
+
+    @classmethod
+    def of(cls, runs: Sequence[FilterRun]) -> "RunLanes":
+        alike: dict[FilterRun, list[int]] = {}
+        for index, (mode, goal, belief, _) in enumerate(runs):
+            alike.setdefault(FilterRun(mode, goal, belief and 0), []).append(index)
+        packed, members, places = list[FilterRun](), [], [0] * len(runs)
+        for expert, indices in alike.items():
+            for first in range(0, len(indices), WIDTH):
+                some = indices[first : first + WIDTH]
+                for place, index in enumerate(some, len(packed) * WIDTH):
+                    places[index] = place
+                packed.append(expert)
+                members.append([runs[index] for index in (some * WIDTH)[:WIDTH]])
+        return cls(packed, members, np.array(places, np.intp))
+
+    def write(self, table: NDArray[np.void]) -> None:
+        """Each lane's own part of `runs`, into the kernels' table of them."""
+        table["more_confidence"] = [[run.confidence for run in lanes] for lanes in self.members]
+        table["more_belief"] = [[run.belief or 0 for run in lanes] for lanes in self.members]
+
+    def unpacked(self, terms: Floats) -> Floats:
+        """[run, slot, term, candidate and lane] as [original run, slot, term, candidate]."""
+        by_lane = terms.reshape(*terms.shape[:3], terms.shape[3] // WIDTH, WIDTH)
+        return by_lane[self.places // WIDTH, ..., self.places % WIDTH]
+
+
+# The models that a biased expert may believe in, and the policies that follow from them.
+
+
+@dataclass(frozen=True, eq=False)
+class Beliefs:
+    """The believed candidates, grouped by policy."""
+
+    believed: Believed
+    group_of: NDArray[np.intp]  # [candidate]
+    log_prior: Floats  # [group]
+    labels: dict[Holds, NDArray[np.int32]]  # [hidden state]: equal where every policy is
+    q: dict[Holds, Floats]  # [goal and group, label, action]
+
+    @classmethod
+    def of(cls, cache: ModelCache, believed: Believed, regimes: Sequence[Holds]) -> "Beliefs":
+        labels, tables = {}, {}
+        candidates = (
+            cache.problem.space.classes_of(believed.settings) if believed.as_classes else believed.settings
+        )
+        for holds in regimes:
+            labels[holds], tables[holds] = _policies(cache, candidates, holds)
+        whole = np.hstack([table.reshape(len(table), -1) for table in tables.values()])
+        firsts, group_of = _distinct(whole)
+        q = {
+            holds: np.ascontiguousarray(table[firsts].transpose(1, 0, 3, 2).reshape(-1, *table.shape[:1:-1]))
+            for holds, table in tables.items()
+        }
+        return cls(believed, group_of, log_sum_by(group_of, believed.log_mass, len(firsts)), labels, q)
+
+    def believed_values(self, problem: Model, by_group: Floats) -> Rows:
+        """What each unknown is believed to be, if the expert is biased."""
+        if not (by_group > -np.inf).any():
+            return []
+        settings, unknowns = self.believed.settings, problem.unknowns
+        log_weights = (by_group - self.log_prior - log_sum(by_group))[self.group_of] + self.believed.log_mass
+        marginals = [
+            log_sum_by(settings[:, i], log_weights, len(unknown.values)) for i, unknown in enumerate(unknowns)
+        ]
+        if self.believed.as_classes:
+            space = problem.space
+            marginals = space.log_marginals(
+                space.fold(space.choices(space.classes_of(settings)), log_weights)
+            )
+        return [
+            {
+                "unknown": unknown.name,
+                "source": unknown.source,
+                "target": unknown.target,
+                "value": value,
+                "probability": p,
+            }
+            for unknown, marginal in zip(unknowns, marginals, strict=True)
+            for value, p in zip(unknown.values, np.exp(marginal), strict=True)
+        ]
+
+
+def _distinct(rows: NDArray[np.generic]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """One row of each kind, and each row's kind."""
+    rows = np.ascontiguousarray(rows)
+    keys = rows if rows.shape[1] == 1 else rows.view(np.dtype((np.void, rows.shape[1] * rows.itemsize)))
+    return np.unique(keys.ravel(), return_index=True, return_inverse=True)[1:]
+
+
+def _policies(cache: ModelCache, candidates: Any, holds: Holds) -> tuple[NDArray[np.int32], Floats]:
+    """Labels for the hidden states, and action gaps [candidate, goal, action, label] that give the policy."""
+    expert, labels = cache.expert, np.zeros(cache.problem.n_states, np.int32)
+    accuracy = BEST_ACTIONS if expert.policy == "epsilon-greedy" else FULL_PRECISION
+    blocks = []
+    for batch in cache.batches(candidates):
+        compiled, q = cache.solved(batch, holds, accuracy, index=True)
+        assert compiled.state_of is not None
+        for block, state_of in enumerate(compiled.state_of):
+            rows = batch.rows[block * compiled.width :][: compiled.width]
+            own, kinds = _distinct_gaps(block_of(compiled, q, block)[..., : len(rows)], expert)
+            blocks.append((rows, own, *_diagrams.split_labels(labels, state_of, kinds)))
+        del compiled, q  # before the next are made
+    label = np.arange(len(blocks[-1][2]))
+    gaps = np.empty((len(candidates), *own.shape[1:3], len(label)))
+    for rows, own, before, kind in reversed(blocks):
+        gaps[rows], label = own[..., kind[label]], before[label]
+    firsts, order = _distinct(gaps.reshape(-1, len(blocks[-1][2])).T)  # an order that no block decides
+    return order.astype(np.int32)[labels], gaps[..., firsts]
+
+
+def _distinct_gaps(q: Floats, expert: Expert) -> tuple[Floats, NDArray[np.int32]]:
+    """From Q[goal, action, state, candidate]: gaps [candidate, goal, action, kind], and each state's kind."""
+    gaps = (q - q.max(1, keepdims=True)).transpose(3, 0, 1, 2)
+    if expert.policy != "epsilon-greedy":
+        firsts, kinds = _distinct(gaps.reshape(-1, q.shape[2]).T)
+        return gaps[..., firsts], kinds.astype(np.int32)
+    # Only the sets of best actions matter, and many models share them.
+    ties = np.array([tie(goal) for goal in expert.goals])[:, None, None]
+    best = gaps >= -ties
+    firsts, kinds = _distinct(np.packbits(best.reshape(-1, q.shape[2]).T, 1))
+    return np.where(best[..., firsts], 0.0, -2 * ties), kinds.astype(np.int32)
+
+
+# The exact engine's likelihood: it solves each candidate's decision problem, and filters the data.
+
 AVERAGED_Q = 1e-10  # the accuracy that an observer's ties need: far inside their tolerance
-ROUGH_Q = 1e-5  # and that which serves their rough scores
 BUILDING, SOLVING = 100, 200  # a candidate's dynamics and its policy cost as much as filtering this many rows
 # Up to so few candidates may each get a block, with their runs in its lanes. Such a block lumps more states,
 # so costs this share of another; and setting a block up costs as much as filtering so many rows.
@@ -50,7 +183,7 @@ class Scorer(MixtureLikelihood):
         self, engine: Engine, cache: ModelCache, job: Job, stages: NDArray[np.integer] | None = None
     ) -> None:
         self.engine, self.cache, self.threads = engine, cache, cache.threads
-        self._regimes, self._averaged_q = _by_regime(job), AVERAGED_Q
+        self._regimes = _by_regime(job)
         self.beliefs: Beliefs | None = None
         if (believed := job.believed) is not None:
             key = "beliefs", believed.settings.tobytes(), tuple(self._regimes)
@@ -66,7 +199,7 @@ class Scorer(MixtureLikelihood):
             return None
         if self.expert.policy != "epsilon-greedy":
             return FULL_PRECISION
-        return self._averaged_q if "observer" in modes else BEST_ACTIONS
+        return AVERAGED_Q if "observer" in modes else BEST_ACTIONS
 
     @cached_property
     def series(self) -> dict[Holds, list[tuple[int, Series]]]:
@@ -144,11 +277,6 @@ class Scorer(MixtureLikelihood):
             if screen.possible:
                 return screen.scores(weigh)
         return super().score_batch(candidates, tick, weigh)
-
-    def roughly(self) -> "Scorer":
-        twin = copy(self)
-        twin._averaged_q = ROUGH_Q
-        return twin
 
     def sampled(self) -> "Scorer | None":
         if len(self.data) < 3 * SAMPLED_ROWS or len(self.names) > 1:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fasteeinfer.core.data import Readings
 from fasteeinfer.engines.exact.compiler import WORK_PER_CALL, CompiledBatch
 from fasteeinfer.engines.exact.filtering import Filters
-from fasteeinfer.engines.exact.series import Series
+from fasteeinfer.engines.shared.series import Series
 from fasteeinfer.kernels.filter import Experts, Steps
 from fasteeinfer.kernels.memory import LANE_BYTES, allocate, numbers
 from fasteeinfer.kernels.smoother import BACKWARD, DECODE, PREDICT, SMOOTH, SmootherState, pass_steps

@@ -9,21 +9,18 @@ from numpy.random import Generator
 
 from fasteeinfer.core.draws import Draw
 from fasteeinfer.core.estimators import StateEstimator
-from fasteeinfer.core.job import Cost, ExpertTooCostly, Job, Request, SamplingOptions
+from fasteeinfer.core.job import BASE_BYTES, WORTH_EXACT, Cost, ExpertTooCostly, Job, Request, SamplingOptions
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.paths import cost
-from fasteeinfer.engines.paths.draws import draws
-from fasteeinfer.engines.paths.layout import memory
-from fasteeinfer.engines.paths.levels import LevelSampler
-from fasteeinfer.engines.paths.parameters import timing_prior
-from fasteeinfer.engines.paths.pilot import pilot
 from fasteeinfer.engines.paths.search import PathSearch
-from fasteeinfer.engines.paths.states import PathEstimator
+from fasteeinfer.engines.paths.states import PathEstimator, draws
+from fasteeinfer.engines.shared import path_layout
+from fasteeinfer.engines.shared.path_layout import memory, timing_prior
+from fasteeinfer.engines.shared.pilot import LevelSampler, pilot
 from fasteeinfer.inference import lookahead
 from fasteeinfer.inference.sampling import trace
-from fasteeinfer.inference.sampling.plan import CHAINS
+from fasteeinfer.inference.sampling.chains import CHAINS
 from fasteeinfer.models.boolean.lookahead import estimated_gates
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.timing import Timing
@@ -32,9 +29,7 @@ from fasteeinfer.utils.progress import Tick, silent
 
 MANY_STATES = 1 << 20  # from which even estimating the exact engine's cost is slow
 MANY_SCORES = 1 << 33  # states x candidates, which the exact engine cannot list in WORTH_EXACT
-# Seconds on one core that another engine's exact likelihoods are worth, and its optimal expert.
-WORTH_EXACT, WORTH_OPTIMAL = 20.0, 3600.0
-BASE_BYTES = 200e6  # the interpreter and its libraries
+WORTH_OPTIMAL = 3600.0  # seconds on one core that another engine's optimal expert is worth
 MOST_GATES, FEWEST_SWEEPS = 100_000, 20
 EXPLAINED_SITES = 200_000
 REASON = (
@@ -64,8 +59,8 @@ class PathEngine(Engine):
 
     def cost(self, request: Request) -> Cost:
         job, problem = request.job, require_network(request.job.problem)
-        each, chains = cost.sweep_seconds(job, problem.substeps), request.sampling.chains or CHAINS
-        pace, at_once = cost.pace(job, each), min(request.threads, chains)
+        each, chains = path_layout.sweep_seconds(job, problem.substeps), request.sampling.chains or CHAINS
+        pace, at_once = path_layout.pace(job, each), min(request.threads, chains)
         least, most = (
             request.sampling.seconds or (request.sampling.iterations or sweeps) * each * chains / at_once
             for sweeps in (pace.warm_up + trace.stretch_end(pace.shortest), pace.last)
@@ -117,6 +112,6 @@ def _unaffordable(request: Request) -> str | None:
     if estimated_gates(problem) > MOST_GATES:
         return "the expert's look ahead passes through too many rules and unknown edges"
     sweeps = FEWEST_SWEEPS * (request.sampling.chains or CHAINS)
-    if sweeps * cost.sweep_seconds(job, problem.substeps) > (request.sampling.seconds or math.inf):
+    if sweeps * path_layout.sweep_seconds(job, problem.substeps) > (request.sampling.seconds or math.inf):
         return "following the expert's look ahead would take more `seconds`"
     return None

@@ -1,28 +1,31 @@
-"""Hidden states from paths that are drawn afresh under a posterior's networks."""
+"""What a result's explanations and predictions need, from sampled paths."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from fasteeinfer.core.draws import Draw
 from fasteeinfer.core.estimators import StateEstimator
 from fasteeinfer.core.forecast import Forecast
 from fasteeinfer.core.lookahead import log_policy
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.paths.annealing import anneal
-from fasteeinfer.engines.paths.choices import ExpertChoices
-from fasteeinfer.engines.paths.layout import Layout
-from fasteeinfer.engines.paths.parameters import Parameters
-from fasteeinfer.engines.paths.walkers import Sweeper, shares_on, unpacked
+from fasteeinfer.engines.shared.path_layout import ExpertChoices, Layout, Parameters, fit_for
+from fasteeinfer.engines.shared.walkers import Sweeper, anneal, shares_on, unpacked
 from fasteeinfer.inference.lookahead import AccountSampler
 from fasteeinfer.models.boolean.dynamics import timing_of
+from fasteeinfer.models.boolean.environment import NetworkEnvironment
 from fasteeinfer.models.boolean.model import require_network
 from fasteeinfer.models.boolean.rule_arrays import LANES
+from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.logspace import Floats
+
+# Hidden states from paths that are drawn afresh under a posterior's networks.
 
 WARM_UP, SMOOTHING, THINNING = 50, 200, 3  # sweeps
 
@@ -131,3 +134,33 @@ class PathEstimator(StateEstimator):
         with np.errstate(invalid="ignore", divide="ignore"):
             # The paths were drawn given the action too, which a harmonic mean undoes.
             return np.asarray(known.sum(1) / np.sum(1 / taken, 1, where=known))
+
+
+# A posterior's draws, ready to be simulated.
+
+WITH_STATES, ENDS = 8 * LANES, 8  # the most draws whose hidden states are sampled, and the states of each
+
+
+def draws(posterior: Posterior, count: int, rng: Generator, trajectory: int | None) -> list[Draw]:
+    kept = posterior.summary.draws
+    count = min(count, len(kept["noise"]), count if trajectory is None else WITH_STATES)
+    picked = ((np.arange(count) + rng.random()) * len(kept["noise"]) / count).astype(int)
+    settings, ends = kept["settings"][picked].astype(np.int32), []
+    if trajectory is not None:  # given a network, the other trajectories say nothing more of this one
+        alone = replace(posterior.job, data=posterior.data.select([trajectory]))
+        for first in range(0, count, LANES):
+            seeded = replace(alone, seed=int(rng.integers(2**63)))
+            part = Posterior(seeded, posterior.engine, posterior.search, lambda: posterior.summary)
+            ends += list(
+                PathEstimator(part, settings[np.arange(first, first + LANES) % count]).last_states(ENDS)
+            )
+    problem, found = fit_for(require_network(posterior.problem), int(kept["timing"][:, 1].max())), []
+    for number, (noise, (inertia, substeps)) in enumerate(
+        zip(kept["noise"][picked], kept["timing"][picked], strict=True)
+    ):
+        parameters = float(noise), Timing(float(inertia), int(substeps))
+        environment = partial(
+            NetworkEnvironment, problem, tuple(settings[number].tolist()), parameters=parameters
+        )
+        found.append(Draw(1 / count, settings[number], environment, ends[number] if ends else None))
+    return found

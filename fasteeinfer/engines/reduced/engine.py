@@ -1,30 +1,197 @@
-"""Takes the large networks whose pieces the exact engine can score quickly."""
+"""The engine for networks that reduce."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import lru_cache
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.random import Generator
 
-from fasteeinfer.core.estimators import Planner, StateEstimator
-from fasteeinfer.core.job import Cost, Job, Request
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.core.protocols import Engine, Likelihood, Search
-from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.exact.engine import ExactEngine
-from fasteeinfer.engines.paths.engine import BASE_BYTES, WORTH_EXACT, PathEngine
-from fasteeinfer.engines.paths.parameters import likely_options, timing_prior
-from fasteeinfer.engines.paths.pilot import pilot
-from fasteeinfer.engines.reduced.reduction import Reduction, reduce_job, too_connected
-from fasteeinfer.engines.reduced.search import ReducedSearch, clustered_axes, pieces_of, shape_of
+from fasteeinfer.core.draws import Draw
+from fasteeinfer.core.job import BASE_BYTES, WORTH_EXACT, Cost, Job, Request
+from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Summary, ties_with
+from fasteeinfer.core.protocols import Delegating, Engine, Likelihood, Search
+from fasteeinfer.core.space import Settings, every_setting
+from fasteeinfer.engines.reduced.reduction import Piece, Reduction, connected, reduce_job, too_connected
+from fasteeinfer.engines.shared.path_layout import likely_options, timing_prior
+from fasteeinfer.engines.shared.pilot import pilot
+from fasteeinfer.inference import exhaustive
+from fasteeinfer.inference.attribution import no_experimenter_tables
+from fasteeinfer.inference.belief_choice import with_beliefs
+from fasteeinfer.models.boolean.classes import log_prior_of
+from fasteeinfer.models.boolean.dynamics import noise_level, shared_axes, timing_of
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.parts import MAX_COMPONENTS
 from fasteeinfer.utils.errors import DeclinedError, InputError, TooLargeError
+from fasteeinfer.utils.logspace import Floats, log_sum, log_sum_by, shares
 from fasteeinfer.utils.progress import Tick, silent
+
+# Every candidate of every piece, scored exactly; and the posterior that is the product of the pieces'.
+
+DRAWS = 1024
+LIKELIHOOD, TRANSITION, MEASURED = range(3)
+
+
+@dataclass(frozen=True)
+class PieceScores:
+    scores: Floats  # [LIKELIHOOD, TRANSITION or MEASURED, candidate of the piece so far]
+    progress: float
+
+
+class Cluster(NamedTuple):
+    """Unknowns that are independent of all others, and every setting of them."""
+
+    axes: list[int]
+    settings: Settings
+    log_prior: Floats
+    scores: Floats  # as `PieceScores`
+
+
+def pieces_of(reduction: Reduction) -> list[Piece]:
+    return [job.problem for job in reduction.jobs if isinstance(job.problem, Piece)]
+
+
+def clustered_axes(problem: BooleanModel, reduction: Reduction) -> list[list[int]]:
+    rules = [rule.unknowns for rule in problem.rules if problem.restricts_jointly]
+    alone = ([axis] for axis in range(len(problem.unknowns)))
+    return list(map(list, connected([*alone, *rules, *(piece.axes for piece in pieces_of(reduction))])))
+
+
+def shape_of(problem: BooleanModel, axes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(len(problem.unknowns[axis].values) for axis in axes)
+
+
+class ReducedSearch(Search[PieceScores]):
+    """Its parts are the pieces."""
+
+    name, label, state_type, wide = "exhaustive", "Scoring candidates", PieceScores, True
+
+    def __init__(self, engine: Engine, job: Job, reduction: Reduction) -> None:
+        self.engine, self.job, self.parts = engine, job, max(1, len(reduction.jobs))
+        self._reduction, self._problem = reduction, require_network(job.problem)
+        self._pieces = pieces_of(reduction)
+
+    def options(self) -> dict[str, Any]:
+        return {}
+
+    @cached_property
+    def _jobs(self) -> list[Job]:
+        return [with_beliefs(self.engine, job, 1) for job in self._reduction.jobs]
+
+    def advance(self, part: int, state: PieceScores | None, threads: int, tick: Tick = silent) -> PieceScores:
+        done = np.zeros((3, 0)) if state is None else state.scores
+        if not self._pieces:
+            return PieceScores(done, 1.0)
+        likelihood: Likelihood = self.engine.likelihood(self._jobs[part], threads)
+        settings = every_setting(shape_of(self._problem, self._pieces[part].axes))
+        some = settings[done.shape[1] :][: likelihood.batch_size]
+        found = likelihood.score(some, lambda _: tick(done.shape[1] / len(settings)))
+        measured = found if likelihood.measures else likelihood.conventional().score(some)
+        scores = np.hstack([done, [found.log_likelihood, found.transition, measured.transition]])
+        return PieceScores(scores, scores.shape[1] / len(settings))
+
+    def _cluster(self, axes: list[int], states: Sequence[PieceScores]) -> Cluster:
+        problem, shape = self._problem, shape_of(self._problem, axes)
+        settings, scores = every_setting(shape), np.zeros((3, *shape))
+        for piece, state in zip(self._pieces, states, strict=False):
+            if (piece.axes[0] in axes) if piece.axes else not axes:
+                spread = [size if axis in piece.axes else 1 for axis, size in zip(axes, shape, strict=True)]
+                scores += state.scores.reshape(3, *spread)
+        log_prior = np.zeros(len(settings))
+        for target in dict.fromkeys(problem.unknowns[axis].target for axis in axes):
+            own = [place for place, axis in enumerate(axes) if problem.unknowns[axis].target == target]
+            log_prior += log_prior_of(problem, [axes[place] for place in own], settings[:, own])
+        constant = 0.0 if axes else self._reduction.log_constant
+        return Cluster(axes, settings, log_prior, scores.reshape(3, -1) + constant)
+
+    def conclude(self, states: Sequence[PieceScores], threads: int) -> Posterior:
+        problem = self._problem
+        clusters = [self._cluster(axes, states) for axes in ([], *clustered_axes(problem, self._reduction))]
+        log_evidence = sum(float(log_sum(each.log_prior + each.scores[LIKELIHOOD])) for each in clusters)
+        if not log_evidence > -np.inf:
+            raise InputError(
+                f"{self.job.data.source}: no candidate of {problem.name} could have produced these data"
+            )
+        tables = no_experimenter_tables()
+        if self._pieces and self._pieces[0].expert is not None:
+            likelihood, axes = self.engine.likelihood(self._jobs[0], threads), self._pieces[0].axes
+            weights = _log_marginal(next(c for c in clusters if set(axes) <= set(c.axes)), axes, problem)
+            likely = np.argsort(-weights, kind="stable")[: int((weights > weights.max() - 30).sum())]
+            settings = every_setting(shape_of(problem, axes))[likely]
+            found = likelihood.score(settings, weigh=lambda rows, _: weights[likely][rows])
+            tables = likelihood.experimenter_tables(found.attribution)
+        first, second = (_ranked(clusters, len(problem.unknowns), log_evidence, by) for by in (True, False))
+        full, measured = (_log_marginals(clusters, problem, kind) for kind in (LIKELIHOOD, MEASURED))
+        sizes = [len(piece.components) for piece in self._pieces]
+        diagnostics = {"pieces": len(sizes), "largest_piece": max(sizes, default=0)}
+        summary = Summary(
+            full, measured, first, second, log_evidence, tables, None, diagnostics, self._draws(clusters)
+        )
+        measured_evidence = sum(float(log_sum(each.log_prior + each.scores[MEASURED])) for each in clusters)
+        summary = replace(summary, measured_log_evidence=measured_evidence)
+        scores = None if exhaustive.streams(problem) else _all_scores(clusters, problem)
+        return Posterior(self.job, self.engine, self.name, lambda: summary, scores, threads)
+
+    def _draws(self, clusters: Sequence[Cluster]) -> dict[str, Any]:
+        """As the hidden-path engine keeps them, since it supplies the hidden states."""
+        problem, rng = self._problem, np.random.default_rng(self.job.seed)
+        settings = np.zeros((DRAWS, len(problem.unknowns)), np.int32)
+        for each in clusters:
+            chances = shares(each.log_prior + each.scores[LIKELIHOOD])[0]
+            settings[:, each.axes] = each.settings[rng.choice(len(chances), DRAWS, p=chances)]
+        rows = settings.tolist() if shared_axes(problem) else [()]
+        noise, timing = [noise_level(problem, row) for row in rows], [timing_of(problem, row) for row in rows]
+        return {
+            "settings": settings,
+            "noise": np.resize(noise, DRAWS),
+            "timing": np.resize(timing, (DRAWS, 2)),
+        }
+
+
+def _log_marginal(
+    cluster: Cluster, axes: Sequence[int], problem: BooleanModel, kind: int = LIKELIHOOD
+) -> Floats:
+    """Of every setting of some of its unknowns."""
+    weights, shape = cluster.log_prior + cluster.scores[kind], shape_of(problem, axes)
+    strides = np.cumprod([1, *shape[::-1]])
+    places = cluster.settings[:, [cluster.axes.index(axis) for axis in axes]] @ strides[-2::-1][: len(axes)]
+    return log_sum_by(places, weights - log_sum(weights), int(strides[-1]))
+
+
+def _log_marginals(clusters: Sequence[Cluster], problem: BooleanModel, kind: int) -> list[Floats]:
+    found = {axis: _log_marginal(each, [axis], problem, kind) for each in clusters for axis in each.axes}
+    return [found[axis] for axis in sorted(found)]
+
+
+def _ranked(clusters: Sequence[Cluster], unknowns: int, log_evidence: float, with_prior: bool) -> Ranked:
+    """The best combinations of the clusters' settings, found a cluster at a time."""
+    settings, totals, tied = np.zeros((1, unknowns), np.int32), np.zeros((1, 4)), 1
+    for each in clusters:
+        likelihood, transition, _ = each.scores
+        key = likelihood + (each.log_prior if with_prior else np.where(each.log_prior > -np.inf, 0, -np.inf))
+        best = np.argsort(-key, kind="stable")[: min(RANKED, int((each.log_prior > -np.inf).sum()))]
+        own = np.column_stack([key, likelihood, transition, likelihood + each.log_prior])[best]
+        order = np.argsort(-np.add.outer(totals[:, 0], own[:, 0]), None, kind="stable")[:RANKED]
+        before, now = np.divmod(order, len(own))
+        settings, totals = settings[before], totals[before] + own[now]
+        settings[:, each.axes] = each.settings[best[now]]
+        tied = tied * int((key >= ties_with(key.max())).sum())
+    return Ranked(settings, totals[:, 1], totals[:, 2], totals[:, 3] - log_evidence, tied)
+
+
+def _all_scores(clusters: Sequence[Cluster], problem: BooleanModel) -> Floats:
+    """`Posterior.scores`: NaN where the prior rules a candidate out."""
+    shape = shape_of(problem, range(len(problem.unknowns)))
+    total = np.zeros((2, *shape))
+    for each in clusters:
+        spread = [size if axis in each.axes else 1 for axis, size in enumerate(shape)]
+        total += np.where(each.log_prior > -np.inf, each.scores[:2], np.nan).reshape(2, *spread)
+    return total.reshape(2, -1)
+
+
+# Takes the large networks whose pieces the exact engine can score quickly.
 
 MOST_SETTINGS = 1 << 21  # of unknowns that depend on one another
 SECONDS_PER_PIECE = 3e-3
@@ -32,11 +199,14 @@ FILTERED_STATES = 1 << 22
 DECISIVE = 0.98  # the chance of one timing, for the others to be left out
 
 
-class ReducedEngine(PathEngine):
+class ReducedEngine(Delegating):
     """Draws come from sampled paths, as do hidden states if the whole network is too large to filter."""
 
-    name, _exact = "reduced", ExactEngine()
-    solves_expert = True
+    name = "reduced"
+
+    def __init__(self, exact: Engine, paths: Engine) -> None:
+        super().__init__(exact)
+        self._paths = paths
 
     def refusal(self, request: Request) -> InputError | None:
         job, problem = request.job, request.job.problem
@@ -48,8 +218,9 @@ class ReducedEngine(PathEngine):
             reduction = self._reduction(job)
             if any(len(piece.members) == len(problem.rules) for piece in pieces_of(reduction)):
                 return too_connected(problem)
-            for piece in pieces_of(reduction):
-                self._exact.cache(piece, 1)
+            for each in reduction.jobs:
+                if refusal := self.exact.refusal(request.with_job(each)):
+                    return refusal
         except TooLargeError as error:
             return error
         if any(
@@ -84,7 +255,7 @@ class ReducedEngine(PathEngine):
     def _seconds(self, job: Job) -> float:
         """Of a piece. Each variant of its rules is built, and each change of them takes a call."""
         piece = require_network(job.problem)
-        likelihood, variants = self._exact.likelihood(job, 1), len(piece.variants)
+        likelihood, variants = self.exact.likelihood(job, 1), len(piece.variants)
         changes = np.count_nonzero(np.diff(piece.variant_after)) if variants else 0
         calls = (variants + changes / 4) * math.ceil(piece.n_candidates / likelihood.batch_size)
         return likelihood.cost() * piece.n_candidates * (1 + variants / 2) + SECONDS_PER_PIECE * (
@@ -108,31 +279,18 @@ class ReducedEngine(PathEngine):
         if (refusal := self.refusal(replace(request, job=job))) is not None:
             raise refusal
         reduction = self._reduction(job)
-        return ReducedSearch(
-            self, self._exact, replace(job, notes=(*job.notes, _reason(reduction))), reduction
-        )
+        return ReducedSearch(self, replace(job, notes=(*job.notes, _reason(reduction))), reduction)
 
     def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
-        return ReducedSearch(self, self._exact, job, self._reduction(job))
+        return ReducedSearch(self, job, self._reduction(job))
 
-    def state_estimator(
-        self, posterior: Posterior, settings: Settings | None = None, most: int | None = None
-    ) -> StateEstimator:
-        return self._explainer(posterior).state_estimator(posterior, settings, most)
+    def explainer(self, posterior: Posterior) -> Engine:
+        return self.exact if posterior.problem.n_states <= FILTERED_STATES else self._paths
 
-    def affordable_rows(self, posterior: Posterior) -> int:
-        return self._explainer(posterior).affordable_rows(posterior)
-
-    def _explainer(self, posterior: Posterior) -> Engine:
-        return self._exact if posterior.problem.n_states <= FILTERED_STATES else PathEngine()
-
-    def likelihood(
-        self, job: Job, threads: int | None, stages: NDArray[np.integer] | None = None
-    ) -> Likelihood:
-        return self._exact.likelihood(job, threads, stages)
-
-    def planner(self, problem: Model, threads: int | None, tick: Tick = silent) -> Planner:
-        return self._exact.planner(problem, threads, tick)
+    def draws(
+        self, posterior: Posterior, count: int, rng: Generator, trajectory: int | None = None
+    ) -> list[Draw]:
+        return self._paths.draws(posterior, count, rng, trajectory)
 
 
 def _reason(reduction: Reduction) -> str:

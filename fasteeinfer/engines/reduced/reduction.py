@@ -1,29 +1,198 @@
-"""Splits a job into independent pieces, with no approximation.
-
-Components whose value is known throughout a trajectory become constants of the rules that read them, and
-inputs and drivers that are known in every row are filled in row by row. Components that can reach no reading
-and no reward are dropped. What is left falls into its connected parts.
-"""
+"""Reducing a large network to independent pieces. It starts at `reduce_job`."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.core.conditions import Condition
-from fasteeinfer.core.data import UNRECORDED, Data
+from fasteeinfer.core.data import UNRECORDED, Data, Readings
+from fasteeinfer.core.expert import Expert
 from fasteeinfer.core.job import Job
 from fasteeinfer.core.method import Method
-from fasteeinfer.engines.reduced.known_inputs import known_paths
-from fasteeinfer.engines.reduced.pieces import Piece
-from fasteeinfer.models.boolean.circuit import Circuit, Kind
-from fasteeinfer.models.boolean.dynamics import initial_chances
+from fasteeinfer.models.boolean.circuit import Circuit, Kind, NodeOf, Program
+from fasteeinfer.models.boolean.decision_diagram import OFF
+from fasteeinfer.models.boolean.dynamics import FLIPS, HOLDS, action_effects, initial_chances, shared_axes
+from fasteeinfer.models.boolean.lookahead import evaluate
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
+from fasteeinfer.models.boolean.parts import RewardTerm
+from fasteeinfer.models.boolean.rules import LogicRule, ThresholdRule
 from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.logspace import Floats, log
+
+# The values that the design and the data leave in no doubt, of the components that follow no rule.
+
+
+def known_paths(
+    problem: BooleanModel, data: Data, densities: Floats, components: list[int]
+) -> tuple[dict[int, NDArray[np.bool_]], float]:
+    """Those of these inputs and drivers that are known in every row; and their paths' log probability."""
+    names, lengths = data.conditions or [None] * len(data.trajectories), np.diff(data.starts)
+    designs = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    conditions, design = (
+        [problem.condition(name) for name in designs],
+        np.repeat([designs[n] for n in names], lengths),
+    )
+    effects = np.array([action_effects(problem, each)[:, components] for each in conditions])
+    before, is_first = np.roll(data.actions, 1), ~np.roll(data.followed(), 1)
+    effect = effects[design, np.maximum(before, 0)]
+    is_open = (
+        (effects != effects[:, :1]).any(1)[design] & ((before == UNRECORDED) & ~is_first)[:, None]
+    ).any(0)
+
+    # The chance of being on is `miss` where the last value, if it lasts, and the action ask for off.
+    miss = np.where(effect & HOLDS, 0.0, problem.flip_probabilities(0.0)[components])
+    lasts = ~np.isin(components, problem.drivers) & (effect & HOLDS == 0) & ~is_first[:, None]
+    inverts = (effect & FLIPS > 0) & ~is_first[:, None]
+    miss[is_first] = np.array([initial_chances(problem, each)[components] for each in conditions])[
+        design[is_first]
+    ]
+    ruled_out = densities[:, components] == -np.inf
+    values, on = np.zeros(miss.shape, bool), np.empty(miss.shape)
+    for row in range(len(data)):
+        on[row] = np.abs((values[row - 1] & lasts[row] ^ inverts[row]) - miss[row])
+        is_sure = (on[row] == 0) | (on[row] == 1)
+        values[row] = np.where(is_sure, on[row] == 1, ruled_out[row, :, 0])
+        is_open |= ~is_sure & ~ruled_out[row].any(1)
+        if is_open.all():
+            return {}, 0.0
+    steps = log(np.where(values, on, 1 - on)) + np.where(
+        values, *densities[:, components].transpose(2, 0, 1)[::-1]
+    )
+    paths = {component: values[:, place] for place, component in enumerate(components) if not is_open[place]}
+    return paths, float(steps[:, ~is_open].sum())
+
+
+# A part of a network that can be scored alone, as a problem for the exact engine.
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class RestrictedRule:
+    """A rule of the whole network, with the constant regulators filled in and the others renumbered."""
+
+    whole: LogicRule | ThresholdRule  # its slots name the piece's unknowns
+    places: Mapping[int, int]  # of the whole network's components in the piece
+    constants: Mapping[int, bool]
+
+    @cached_property
+    def sources(self) -> tuple[int, ...]:
+        return tuple(self.places[source] for source in self.whole.sources if source in self.places)
+
+    @property
+    def unknowns(self) -> tuple[int, ...]:
+        return self.whole.unknowns
+
+    def node(self, circuit: Circuit, levels: NodeOf) -> int:
+        def level(source: int) -> int:
+            return (
+                levels(self.places[source]) if source in self.places else int(self.constants.get(source, OFF))
+            )
+
+        return circuit.rule(self.whole, level)
+
+    @cached_property
+    def _program(self) -> Program:
+        circuit = Circuit(f"The rule for {self.whole.components[self.whole.target]}")
+        return circuit.program([self.node(circuit, lambda source: circuit.state(self.sources.index(source)))])
+
+    def tables(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
+        count = len(self.sources)
+        wide = np.zeros((len(settings), 1 + max(self.unknowns, default=0)), np.int32)
+        wide[:, self.unknowns] = settings
+        states = (np.arange(1 << count)[:, None] >> np.arange(count)[::-1] & 1).astype(np.uint8)
+        return np.ascontiguousarray(evaluate(self._program, states, wide)[0].T, np.uint8)
+
+
+class Piece(BooleanModel):
+    """It reads the whole network's data. `axes` are its unknowns' places among the whole problem's."""
+
+    def __init__(
+        self,
+        whole: BooleanModel,
+        members: Sequence[int],
+        constants: Mapping[int, bool],
+        expert: Expert | None,
+    ) -> None:
+        self.whole, self.members, self._constants = whole, list(members), constants
+        places = {member: place for place, member in enumerate(members)}
+        self.axes = sorted(
+            {axis for member in members for axis in whole.rules[member].unknowns} | {*shared_axes(whole)}
+        )
+        self.name, self.components = whole.name, tuple(whole.components[member] for member in members)
+        self.unknowns, self.n_states = tuple(whole.unknowns[axis] for axis in self.axes), 1 << len(members)
+        self.n_candidates = int(np.prod([len(unknown.values) for unknown in self.unknowns], dtype=object))
+        self.max_in_degree, self.noise_levels = whole.max_in_degree, whole.noise_levels
+        self.timings, self.open_timings, self.initial = whole.timings, (), whole.initial[self.members]
+        self.observation, self.data_settings = whole.observation, whole.data_settings
+        self.action_names, self.has_actions = whole.action_names, whole.has_actions
+
+        def among(components: Sequence[int]) -> tuple[int, ...]:
+            return tuple(places[component] for component in components if component in places)
+
+        def keyed(values: Mapping[int, T]) -> dict[int, T]:
+            return {places[component]: value for component, value in values.items() if component in places}
+
+        self.inputs, self.drivers = among(whole.inputs), among(whole.drivers)
+        self._driver_flips = keyed(whole._driver_flips)
+        self.actions = tuple(replace(a, flip=among(a.flip), holds=keyed(a.holds)) for a in whole.actions)
+        self.conditions = {
+            name: replace(condition, holds=keyed(condition.holds), initial=keyed(condition.initial))
+            for name, condition in whole.conditions.items()
+        }
+        rules = (whole.rules[member] for member in members)
+        renumbered = (
+            replace(
+                rule, slots=tuple(replace(slot, unknown=self.axes.index(slot.unknown)) for slot in rule.slots)
+            )
+            for rule in rules
+        )
+        self.rules = tuple(RestrictedRule(rule, places, constants) for rule in renumbered)  # type: ignore[misc]
+        self.expert = expert and replace(
+            expert,
+            goals=tuple(
+                replace(
+                    goal, reward=tuple(RewardTerm(among(term.sources), term.table) for term in goal.reward)
+                )
+                for goal in expert.goals
+            ),
+        )
+
+    def behind(self, paths: Mapping[int, NDArray[np.bool_]]) -> "Piece":
+        """With the regulators whose values are known in every row filled in, row by row."""
+        read = sorted(
+            paths.keys() & {source for member in self.members for source in self.whole.rules[member].sources}
+        )
+        if read:
+            patterns, self.variant_after = np.unique(
+                [paths[source] for source in read], axis=1, return_inverse=True
+            )
+            filled_in = (
+                {**self._constants, **dict(zip(read, pattern, strict=True))}
+                for pattern in patterns.T.tolist()
+            )
+            self.variants = [Piece(self.whole, self.members, constants, None) for constants in filled_in]
+        return self
+
+    def check_data(self, data: Data) -> None:
+        self.whole.check_data(data)
+
+    def log_densities(self, readings: Readings) -> Floats:
+        return np.ascontiguousarray(self.whole.log_densities(readings)[:, self.members])
+
+    def log_odds(self, readings: Readings) -> Floats:
+        return self.whole.log_odds(readings)
+
+
+# Splits a job into independent pieces, with no approximation.
+# Components whose value is known throughout a trajectory become constants of the rules that read them, and
+# inputs and drivers that are known in every row are filled in row by row. Components that can reach no
+# reading and no reward are dropped. What is left falls into its connected parts.
 
 Constants = Mapping[int, bool]
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 from fasteeinfer.core.job import Job, Request, SamplingOptions
 from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.inference.sampling import trace
-from fasteeinfer.inference.sampling.plan import CHAINS
 from fasteeinfer.utils.budget import working_time
 from fasteeinfer.utils.logspace import Floats, log
 from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.records import as_tables
 
+CHAINS = 4
 LEAST_SHARE = 0.2  # of a budget that the chains get, however long planning took
 MEASURING_SHARE = 0.25  # of a budget, for a second search where the chains do not weigh the readings alone
 SECONDS_PER_CALL = 0.3  # as estimated, on one core

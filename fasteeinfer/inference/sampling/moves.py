@@ -1,13 +1,92 @@
-"""Proposals for any kind of model: small changes, and whole targets redrawn from what a run has learnt."""
+"""Metropolis-Hastings moves among candidates that can each be scored."""
 
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.space import Settings
-from fasteeinfer.utils.logspace import Floats, log
+from fasteeinfer.core.protocols import Likelihood
+from fasteeinfer.core.space import Factor, Settings
+from fasteeinfer.utils.logspace import Floats, log, shares
+from fasteeinfer.utils.progress import Tick
+
+# Candidates with identical dynamics: they share a score, and split their class's mass as the prior does.
+
+MOST_REMEMBERED = 100_000
+
+
+class EquivalenceClasses:
+    """Where classes are too many to list quickly, each candidate stands alone."""
+
+    def __init__(self, problem: Model) -> None:
+        self.problem, self.space = problem, problem.small_space
+        sizes = [len(unknown.values) for unknown in problem.unknowns]
+        self.starts = np.cumsum([0, *sizes])  # of each unknown's values, laid end to end
+
+    def choices(self, settings: Settings) -> NDArray[np.int32]:
+        """Rows that are equal for candidates of one class: `Space.choices`, if the classes are listed."""
+        if self.space is None:
+            return settings
+        choices = np.zeros((len(settings), len(self.space.factors)), np.int32)
+        for column, factor in enumerate(self.space.factors):
+            if factor.unknowns:
+                choices[:, column] = factor.class_of[factor.grid[tuple(settings[:, factor.unknowns].T)]]
+        return choices
+
+    def log_mass(self, settings: Settings) -> Floats:
+        """The prior of each candidate's class."""
+        if self.space is None:
+            return self.problem.log_prior(settings)
+        return self.space.log_mass(self.choices(settings).astype(np.int64))
+
+    def shares(self, settings: Settings) -> Floats:
+        """[candidate, value]: the chance of each value given the class, which is steadier than a count."""
+        shares = np.zeros((len(settings), self.starts[-1]))
+        if self.space is None:
+            np.put_along_axis(shares, self.starts[:-1] + settings, 1.0, 1)
+            return shares
+        for choice, (columns, table) in zip(self.choices(settings).T, self._within_classes, strict=True):
+            shares[:, columns] = table[choice]
+        return shares
+
+    @cached_property
+    def _within_classes(self) -> list[tuple[list[int], Floats]]:
+        return [self._within(factor) for factor in self.problem.space.factors]
+
+    def _within(self, factor: Factor) -> tuple[list[int], Floats]:
+        columns = [c for index in factor.unknowns for c in range(self.starts[index], self.starts[index + 1])]
+        log_mass = np.where(factor.log_mass > -np.inf, factor.log_mass, 0)
+        chances = np.exp(factor.log_prior - log_mass[factor.class_of])
+        table = np.zeros((factor.size, len(columns)))
+        places = factor.options + np.cumsum([0, *factor.shape])[:-1]
+        np.add.at(table, (factor.class_of[:, None], places), chances[:, None])
+        return columns, table
+
+
+class Memo:
+    """Scores [candidate, part] that are worked out once for each class."""
+
+    def __init__(self, equivalence: EquivalenceClasses) -> None:
+        self._equivalence = equivalence
+        self._known: dict[bytes, list[float]] = {}
+
+    def scores(self, settings: Settings, score: Callable[[Settings], Floats]) -> Floats:
+        if len(self._known) > MOST_REMEMBERED:
+            self._known = {}
+        known, keys = self._known, [row.tobytes() for row in self._equivalence.choices(settings)]
+        if fresh := {key: row for row, key in enumerate(keys) if key not in known}:
+            ordered = sorted(fresh)  # so that like candidates share a block
+            found = score(settings[[fresh[key] for key in ordered]])
+            # The last digits depend on a candidate's neighbours in its block, and so on what was remembered.
+            known.update(zip(ordered, found.round(5).tolist(), strict=True))
+        return np.array([known[key] for key in keys])
+
+
+# Proposals for any kind of model: small changes, and whole targets redrawn from what a run has learnt.
 
 Random = np.random.Generator
 LOCAL = 0.2  # the share of moves that owe nothing to what was learnt, so that nothing is out of reach
@@ -102,3 +181,80 @@ class Proposals:
     def _codes(self, settings: Settings) -> NDArray[np.uint64]:
         """[candidate, target]: a hash of the target's settings."""
         return np.asarray(self._hashes[self._starts + settings] @ self._members.astype(np.uint64))
+
+
+# One run's walkers under the exact score: tempered to the posterior, then moved by Metropolis-Hastings.
+
+WalkerArrays = dict[str, NDArray[Any]]  # each [walker, ...]
+FAINTEST = 1e-3  # the first power to which the tempered part is raised
+
+
+class Population:
+    """Walkers' "scores" are the log-likelihood in two parts: one that they already follow when they are
+    handed over, and one that is tempered in. The first is `settled`'s, or nothing."""
+
+    def __init__(
+        self, moves: Proposals, memo: Memo, likelihood: Likelihood, settled: Likelihood | None, tick: Tick
+    ) -> None:
+        self.moves = moves
+        self.memo = memo
+        self.likelihood = likelihood
+        self.settled = settled
+        self.tick = tick
+        self._proposal: AdaptiveProposal | None = None
+
+    def step(
+        self, walkers: WalkerArrays, pool: Settings, before: float, warmth: float, rng: Random
+    ) -> WalkerArrays:
+        """One iteration, as the warm-up goes from `before` to `warmth`; both are 1 once it is over."""
+        if self._proposal is None or self._proposal.pool is not pool:
+            self._proposal = self.moves.learn(pool)
+        settings = walkers["settings"]
+        scores = walkers["scores"] if "scores" in walkers else self.memo.scores(settings, self._score)
+        if warmth > before:
+            parents = _resampled((_power(warmth) - _power(before)) * scores[:, 1], rng)
+            settings, scores = settings[parents], scores[parents]
+        proposed, ratio = self.moves.propose(settings, self._proposal, rng)
+        allowed = (ratio > -np.inf)[:, None]
+        proposed = np.where(allowed, proposed, settings)
+        found, powers = self.memo.scores(proposed, self._score), np.array([1, _power(warmth)])
+        slack = ratio + rng.exponential(size=len(ratio))
+        taken = ((found * powers).sum(1) + slack >= (scores * powers).sum(1))[:, None]
+        return {"settings": np.where(taken, proposed, settings), "scores": np.where(taken, found, scores)}
+
+    def _score(self, settings: Settings) -> Floats:
+        scores, first = self.likelihood.score(settings, self.tick), np.zeros(len(settings))
+        if self.settled is not None:
+            first = (
+                scores if self.likelihood.measures else self.settled.score(settings, self.tick)
+            ).transition
+        return np.stack([first, scores.log_likelihood - np.where(first > -np.inf, first, 0)], 1)
+
+
+def _power(warmth: float) -> float:
+    return float(FAINTEST ** (1 - warmth)) if warmth > 0 else 0.0
+
+
+def _resampled(log_weights: Floats, rng: Random) -> NDArray[np.intp]:
+    """Systematic resampling, which leaves walkers of equal weight as they are."""
+    (weights, total), count = shares(log_weights), len(log_weights)
+    if total == -np.inf:
+        return np.arange(count)
+    points = (np.arange(count) + rng.random()) / count
+    return np.searchsorted(weights.cumsum(), points).clip(max=count - 1)
+
+
+class PathSampler(ABC):
+    """Samples the conventional posterior along with hidden paths. It gives chains a warm start."""
+
+    seconds: float  # estimated, for one walker's sweep
+
+    @abstractmethod
+    def start(self, settings: Settings, rng: Random) -> WalkerArrays: ...
+
+    @abstractmethod
+    def sweep(self, walkers: WalkerArrays, heat: float, rng: Random, threads: int) -> WalkerArrays:
+        """At a `heat` of 1 the rules do not matter; at 0 the walkers follow the posterior."""
+
+    @abstractmethod
+    def without_stragglers(self, walkers: WalkerArrays, rng: Random) -> WalkerArrays: ...

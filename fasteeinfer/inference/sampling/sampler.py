@@ -1,22 +1,254 @@
-"""Chains of candidates under an exact likelihood, and the posterior that they agree on."""
+"""The sampled search of an engine that can score any candidate."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fasteeinfer.core.job import Job, SamplingOptions
-from fasteeinfer.core.posterior import Posterior, Summary
-from fasteeinfer.core.protocols import Engine
+from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Summary, ties_with
+from fasteeinfer.core.protocols import Engine, Likelihood
+from fasteeinfer.core.scores import Attribution
+from fasteeinfer.core.space import Settings
 from fasteeinfer.inference.course import refuse_impossible
+from fasteeinfer.inference.exhaustive import ScoreAccumulator
 from fasteeinfer.inference.resampling import thinned
 from fasteeinfer.inference.sampling import trace
-from fasteeinfer.inference.sampling.chain import Chain, ChainState
-from fasteeinfer.inference.sampling.chains import ChainSearch, Pace
-from fasteeinfer.inference.sampling.equivalence import EquivalenceClasses, Memo
-from fasteeinfer.inference.sampling.leaders import leaders
-from fasteeinfer.inference.sampling.plan import SHORTEST, SamplingPlan
+from fasteeinfer.inference.sampling.chains import CHAINS, ChainSearch, Pace, RunState
+from fasteeinfer.inference.sampling.moves import (
+    EquivalenceClasses,
+    Memo,
+    PathSampler,
+    Population,
+    Proposals,
+    Random,
+    WalkerArrays,
+)
+from fasteeinfer.utils.logspace import Floats, log, log_sum
 from fasteeinfer.utils.progress import Tick
+
+# How a job is sampled, chosen from estimated costs: unlike clocks, those are the same on every machine.
+
+SHORTEST = 300  # iterations after the warm-up before agreement may stop the runs
+FEW_CANDIDATES = 2_000  # they are soon all remembered, and need no warm start
+MOST_STATES = 1 << 11  # beyond this, sampling hidden paths beats the filter, which sums over them
+WALKERS = (1e-4, 128), (1e-2, 32), (1e-1, 16), (math.inf, 8)  # by the seconds that each one's move takes
+PATIENCE = 120.0, 1200.0  # seconds before runs that disagree are given up: without the actions, and with
+SECONDS_PER_STEP = 1.5e-3  # of Python, for one population's iteration
+
+
+class SamplingPlan:
+    """The populations are "full" and, if the actions count, "measured": that splits each edge's evidence."""
+
+    chains = CHAINS
+
+    def __init__(
+        self, likelihood: Likelihood, states: int, paths: PathSampler | None, budget: float = math.inf
+    ) -> None:
+        """`states` is what the filter's cost grows with, and `budget` is the caller's seconds."""
+        acts = likelihood.job.method.likelihood != "conventional"
+        self.names = ("full", "measured")[: 1 + acts]
+        self.paths = paths if likelihood.problem.n_candidates > FEW_CANDIDATES else None
+        # Those that take the exact score. The other follows the hidden paths throughout.
+        follows_paths = (
+            self.paths and states > MOST_STATES and likelihood.job.timings is None
+        )  # they have one timing
+        self.scored = self.names[: int(acts)] if follows_paths else self.names
+        self.warm_up = 400 if self.paths else 150
+        self.handover = 0.0 if not self.paths else 0.25 if self.scored else 1.0  # of the warm-up
+
+        self.score_seconds = likelihood.cost()
+        self.sweep_seconds = self.paths.seconds if self.paths else 0.0
+        each = bool(self.scored) * self.score_seconds + (self.scored != self.names) * self.sweep_seconds
+        self.walkers = next(count for most, count in WALKERS if max(each, self.sweep_seconds) < most)
+        while self.walkers > WALKERS[-1][1] and CHAINS * self.warm_up * self.walkers * each > budget:
+            self.walkers //= 2
+        if not self.scored:  # as many as the path sampler moves at once
+            self.walkers = 32
+        self.iteration_seconds = self.walkers * each + SECONDS_PER_STEP * len(self.names)
+        affordable = int(PATIENCE[acts] / CHAINS / self.iteration_seconds)
+        self.last = self.warm_up + trace.stretch_end(max(affordable, SHORTEST))  # if the runs never agree
+
+    def iteration_seconds_at(self, score_seconds: float) -> float:
+        """With a better estimate of a candidate's score."""
+        return self.iteration_seconds + bool(self.scored) * self.walkers * (
+            score_seconds - self.score_seconds
+        )
+
+    def seconds(self) -> tuple[float, float]:
+        """Of one core, with no budget given: if the runs agree at once, and if they never do."""
+        warming = self.handover * self.warm_up
+        start = warming * self.sweep_seconds * self.walkers
+        least, most = (
+            CHAINS * (start + (last - warming) * self.iteration_seconds)
+            for last in (self.warm_up + trace.stretch_end(SHORTEST), self.last)
+        )
+        return least, most
+
+
+# One run, an iteration at a time: a warm start from hidden paths, tempering, then the draws that count.
+
+COOLING = 0.7  # of the warm start; the rest fills the pool
+POOL, POOL_EVERY = 1024, 4  # draws that proposals are learnt from, and how often the warm-up adds to them
+
+
+@dataclass(frozen=True)
+class ChainState(RunState):
+    """Walkers, pools and traces are by population."""
+
+    walkers: dict[str, WalkerArrays]
+    pools: dict[str, Settings]
+    rewired: WalkerArrays | None  # the path sampler's walkers, while they are needed
+
+
+class Chain:
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        part: int,
+        plan: SamplingPlan,
+        equivalence: EquivalenceClasses,
+        memos: dict[str, Memo],
+        tick: Tick,
+    ) -> None:
+        self.plan, self.equivalence, self.threads = plan, equivalence, likelihood.threads
+        self.problem, self._stream = likelihood.problem, (likelihood.job.seed % 2**64, part)
+        moves, measured = Proposals(self.problem), likelihood.conventional()
+        likelihoods = {"full": likelihood, "measured": measured}
+        self.populations = {
+            name: Population(moves, memos[name], likelihoods[name], measured if plan.paths else None, tick)
+            for name in plan.scored
+        }
+
+    def _random(self, iteration: int) -> Random:
+        """A stream for each iteration, so that a state need not hold one."""
+        return np.random.default_rng([*self._stream, iteration])
+
+    def start(self) -> ChainState:
+        rng, plan = self._random(0), self.plan
+        settings = self.problem.draw_settings(plan.walkers, rng)
+        for population in self.populations.values():  # so that compiling is not charged to a time budget
+            population.likelihood.score(settings[:1], population.tick)
+        return ChainState(
+            {name: {"settings": settings} for name in plan.names},
+            {name: trace.compact(settings) for name in plan.scored},
+            plan.paths.start(settings, rng) if plan.paths else None,
+            traces={name: trace.Trace() for name in plan.names},
+        )
+
+    def iterate(self, state: ChainState, warmth: float) -> ChainState:
+        """`warmth` is the share of the warm-up that is over after this iteration."""
+        iteration, plan = state.iteration + 1, self.plan
+        rng, rewired, walkers = self._random(iteration), state.rewired, {}
+        scored = plan.scored if warmth > plan.handover else ()
+        if plan.paths is None or rewired is None or scored == plan.names:
+            rewired = None
+        else:
+            heat = max(0.0, 1 - warmth / (COOLING * plan.handover))
+            rewired = plan.paths.sweep(rewired, heat, rng, self.threads)
+            if state.warmth < 1 == warmth:
+                rewired = plan.paths.without_stragglers(rewired, rng)
+        for name in plan.names:
+            if name in scored:
+                here, pool = state.walkers[name], state.pools[name]
+                before, after = ((x - plan.handover) / (1 - plan.handover) for x in (state.warmth, warmth))
+                walkers[name] = self.populations[name].step(here, pool, before, after, rng)
+            elif rewired is not None:
+                walkers[name] = {"settings": rewired["settings"]}
+        return self._recorded(
+            replace(state, iteration=iteration, warmth=warmth, rewired=rewired, walkers=walkers)
+        )
+
+    def _recorded(self, state: ChainState) -> ChainState:
+        """Once the warm-up is over, proposals change only between stretches, and so ever more rarely."""
+        pools, traces = dict(state.pools), dict(state.traces)
+        for name, walkers in state.walkers.items():
+            settings = walkers["settings"]
+            if state.warmth == 1:
+                traces[name] = trace.extended(traces[name], settings, self.equivalence.shares(settings))
+                if name in pools and trace.ends_stretch(traces[name]):
+                    pools[name] = _pooled(pools[name], trace.draws(traces[name]))
+            elif name in pools and (state.iteration % POOL_EVERY == 0 or state.rewired is not None):
+                pools[name] = _pooled(pools[name], settings)
+        return replace(state, pools=pools, traces=traces)
+
+
+def _pooled(pool: Settings, latest: Settings) -> Settings:
+    return trace.compact(np.concatenate([pool, latest])[-max(POOL, len(latest)) :])
+
+
+# The draws, scored exactly: the leading models, the evidence, and who chose the actions.
+
+FEWEST_SHARED = 100  # draws of classes that another run met too, for the evidence to be worth reporting
+MOST_EXPANDED = 10**9  # candidates, for classes to be listed member by member
+
+
+class Leaders(NamedTuple):
+    by_posterior: Ranked
+    by_likelihood: Ranked
+    log_evidence: float  # NaN if the runs met too few of the same models; the posteriors are then rough
+    attribution: Attribution
+
+
+def leaders(
+    likelihood: Likelihood,
+    equivalence: EquivalenceClasses,
+    draws: Sequence[Settings],
+    log_marginals: list[Floats],
+) -> Leaders:
+    """From each run's draws, and the consensus of each unknown's likeliest value, which may beat them all."""
+    space, problem = equivalence.space, likelihood.problem
+    consensus = np.array([[marginal.argmax() for marginal in log_marginals]], np.int32)
+    met = np.concatenate([*draws, consensus[problem.log_prior(consensus) > -np.inf]])
+    candidates, candidate_of = np.unique(met, axis=0, return_inverse=True)
+    _, examples, class_of = np.unique(
+        equivalence.choices(candidates), return_index=True, return_inverse=True, axis=0
+    )
+    class_of, ends = class_of.ravel(), np.cumsum([len(run) for run in draws])
+    visits = np.array(
+        [
+            np.bincount(run, minlength=len(examples))
+            for run in np.split(class_of[candidate_of.ravel()], ends)[:-1]
+        ]
+    )
+    scored = likelihood.score(candidates[examples], weigh=lambda rows, _: log(visits[:, rows].sum(0)))
+    scores, attribution = np.array([scored.log_likelihood, scored.transition]), scored.attribution
+    log_total, shared = _log_total(scores[0] + equivalence.log_mass(candidates[examples]), visits)
+    log_weights = scores[0, class_of] + problem.log_prior(candidates)
+    if shared < FEWEST_SHARED:  # for want of better, the best model gets the product of its values' chances
+        best = zip(log_marginals, candidates[log_weights.argmax()], strict=True)
+        log_total = max(log_total, log_weights.max() - sum(marginal[value] for marginal, value in best))
+    if space is not None and problem.n_candidates <= MOST_EXPANDED and log_total > -np.inf:
+        choices = equivalence.choices(candidates[examples]).astype(np.int64)
+        accumulator = ScoreAccumulator(
+            space.classes_of(candidates[examples]), scores[0], scores[1], attribution
+        )
+        first, second = (accumulator.ranked(space, choices, log_total, by) for by in (True, False))
+    else:
+        scores = scores[:, class_of]
+        log_posterior = log_weights - np.nan_to_num(log_total)
+        first, second = (_ranked(candidates, scores, log_posterior, by) for by in (log_posterior, scores[0]))
+    return Leaders(first, second, log_total if shared >= FEWEST_SHARED else np.nan, attribution)
+
+
+def _log_total(log_weights: Floats, visits: np.ndarray) -> tuple[float, int]:
+    """The evidence by capture and recapture: the exact mass of the classes that the other runs met, over the
+    share of a run's draws that fall among them. Also how many such draws there were."""
+    by_others = visits.sum(0) > visits
+    shared = int((visits * by_others).sum())
+    mass = log_sum((log(by_others * visits.sum(1, keepdims=True)) + log_weights).ravel())
+    return float(max(mass - np.log(max(shared, 1)), log_sum(log_weights))), shared
+
+
+def _ranked(settings: Settings, scores: Floats, log_posterior: Floats, key: Floats) -> Ranked:
+    tied = int((key >= ties_with(key.max())).sum())
+    order = np.argsort(-key, kind="stable")[: max(RANKED, tied)]
+    return Ranked(settings[order], scores[0, order], scores[1, order], log_posterior[order], tied)
+
+
+# Chains of candidates under an exact likelihood, and the posterior that they agree on.
 
 SECONDS_TO_CONCLUDE = 3.0  # as `SamplingPlan` estimates them, on one core
 CONCLUDING_SHARE = 0.1  # of a time budget

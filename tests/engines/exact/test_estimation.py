@@ -9,8 +9,8 @@ import fasteeinfer as fe
 from fasteeinfer.core.job import Job, Request
 from fasteeinfer.core.method import Method
 from fasteeinfer.engines.exact import fitter
+from fasteeinfer.engines.exact.calibration import estimate
 from fasteeinfer.engines.exact.engine import ExactEngine
-from fasteeinfer.engines.exact.estimation import estimate
 from helpers.reference import random_spec
 
 P53 = fe.load_problem("p53")

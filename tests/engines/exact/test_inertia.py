@@ -78,7 +78,7 @@ def test_simulated_steps_follow_the_dense_matrices():
 @pytest.mark.parametrize("paths_alone", [False, True])
 def test_sampled_marginals_match_the_exhaustive_ones(paths_alone, monkeypatch):
     if paths_alone:
-        monkeypatch.setattr("fasteeinfer.inference.sampling.plan.MOST_STATES", 0)
+        monkeypatch.setattr("fasteeinfer.inference.sampling.sampler.MOST_STATES", 0)
     spec = random_spec(1, 3, 7, inertia=0.5)
     problem = spec.problem(expert=None)
     compare(problem, as_data(problem, untidy_runs(spec, np.random.default_rng(0), (30, 20))), iterations=1500)

@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.special import logsumexp, softmax
 
 import fasteeinfer as fe
-from fasteeinfer.engines.exact.tabular_solver import MoveList, PolicyIteration
+from fasteeinfer.engines.shared.tabular_solver import MoveList, PolicyIteration
 from helpers import decisions
 from helpers.reference import random_spec
 

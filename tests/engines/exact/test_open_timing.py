@@ -11,7 +11,7 @@ from fasteeinfer.core.job import Job, Request, Timings
 from fasteeinfer.core.method import Method
 from fasteeinfer.engines.exact import engine
 from fasteeinfer.engines.exact.engine import ExactEngine
-from fasteeinfer.engines.exact.particle_filter import ParticleFilter
+from fasteeinfer.engines.exact.fitter import ParticleFilter
 from fasteeinfer.explain.timing import timing_rows
 from helpers.reference import as_data, random_spec, untidy_runs
 
@@ -159,7 +159,7 @@ def test_an_expert_who_cannot_be_solved_under_the_timing_is_left_out(monkeypatch
 
 
 def test_inertia_beyond_the_exact_engine_goes_to_the_hidden_paths(monkeypatch):
-    monkeypatch.setattr("fasteeinfer.engines.exact.timing_choice.MAX_INERT", 4)
+    monkeypatch.setattr("fasteeinfer.engines.exact.calibration.MAX_INERT", 4)
     result = fe.infer(OPEN, ring_series(half), iterations=40, chains=2)
     assert result.engine.name == "paths"
     assert timing_rows(result)[0]["inertia"] == 0.6

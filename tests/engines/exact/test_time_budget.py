@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fasteeinfer as fe
-from fasteeinfer.engines.exact import within_budget
+from fasteeinfer.engines.exact import engine
 from fasteeinfer.utils import budget
 from helpers.reference import random_spec
 
@@ -49,7 +49,7 @@ def test_an_experimenter_who_is_too_costly_to_model_is_left_out(clock):
     clock(0.01)
     result = fe.infer(problem, random_data(problem, 300), seconds=1)
     assert result.likelihood == "conventional"
-    assert within_budget.NO_TIME in " ".join(result.notes)
+    assert engine.NO_TIME in " ".join(result.notes)
     assert result.assumptions["accounts"]["status"] == "set aside"
 
 

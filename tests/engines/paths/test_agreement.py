@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import fasteeinfer as fe
-from fasteeinfer.engines.paths import chain
-from fasteeinfer.engines.paths.focus import Focus
+from fasteeinfer.engines.paths import search
+from fasteeinfer.engines.shared.walkers import Focus
 
 pytestmark = pytest.mark.filterwarnings("ignore::fasteeinfer.ConvergenceWarning")  # the runs are kept short
 
@@ -119,7 +119,7 @@ def test_rules_that_move_only_in_pairs_have_the_exact_posterior(case, monkeypatc
         everyone = np.ones(len(layout.tries))
         return Focus(0.2 * everyone, 0 * everyone, np.full(len(layout.pairs), 0.3))
 
-    monkeypatch.setattr(chain, "focus_from", pairs_only)
+    monkeypatch.setattr(search, "focus_from", pairs_only)
     problem, data = simulated(CASES[case])
     assert_agree(*both(problem, data, "exact" if problem.expert else "conventional"))
 

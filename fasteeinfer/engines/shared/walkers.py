@@ -1,22 +1,103 @@
-"""Thirty-two walkers, each with its own rules, noise, inertia and hidden paths; and one sweep of them."""
+"""Walkers that sample a Boolean network together with its hidden paths."""
 
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
 import fasteeinfer._paths as _paths
+from fasteeinfer.core.data import Data
+from fasteeinfer.core.method import Method
+from fasteeinfer.core.model import Model
 from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.paths.choices import ExpertChoices
-from fasteeinfer.engines.paths.focus import Focus
-from fasteeinfer.engines.paths.layout import BETWEEN, NOISY, Layout
-from fasteeinfer.engines.paths.parameters import Parameters
+from fasteeinfer.engines.shared.path_layout import (
+    BETWEEN,
+    NOISY,
+    ExpertChoices,
+    Layout,
+    Parameters,
+    timing_prior,
+    walk_seconds,
+)
 from fasteeinfer.inference.lookahead import Accounts
+from fasteeinfer.inference.sampling.moves import PathSampler, Random, WalkerArrays
+from fasteeinfer.inference.sampling.trace import Trace
+from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.models.boolean.rule_arrays import LANES
 from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.resources import over_ranges
+
+# Spends most of each sweep around the rules that mix slowly, which are few.
+# Such a rule can change only when the hidden paths near it happen to suit another. So those paths are
+# redrawn, and the rule is tried again, many times for each visit to the rest of the network.
+
+LEAST_SWEEPS = 8  # that slowness is judged from
+QUICK, SLOW = 0.3, 1.5  # sweeps times the variance of a team's mean; independent draws give at most 1/8
+EVERYWHERE, MOST_FOCUSED = 0.5, 2.0  # in the time of a plain sweep
+TO_HIDDEN, TO_READ = 0.6, 0.2  # what is left of the attention after a link to such a component
+REACH = 4  # links
+VISITS_PER_TRY, VISITS_PER_PAIR = 0.4, 4.0  # what a proposal costs, and a second path in the block
+EXPLORING, WHILE_COOLING = 0.15, 0.6  # visits in a sweep to a rule with a hidden regulator
+PAIRED = 0.5  # of the focused time
+
+
+class Focus(NamedTuple):
+    """How often a sweep is expected to redraw each block."""
+
+    paths: Floats  # [component]: its path alone
+    rules: Floats  # [component]: its rule and its path
+    pairs: Floats  # [`Layout.pairs`]: a rule, its target's path and a neighbour's
+
+    @classmethod
+    def even(cls, layout: Layout, rate: float = 1.0, exploring: float = EXPLORING) -> "Focus":
+        """A rule that every walker has wrong looks settled, so all are tried with their hidden regulators."""
+        tries, (targets, neighbours, regulates) = layout.tries, layout.pairs.T
+        pairs = regulates * (layout.hidden[neighbours] > 0.5)
+        pairs = exploring * pairs / np.sqrt(np.bincount(targets, pairs)[targets].clip(1))
+        return cls(np.where(tries, 0.0, rate), np.where(tries, rate, 0.0), pairs)
+
+
+def focus_from(trace: Trace, layout: Layout) -> Focus:
+    """From the stretches that are over, so that it changes ever more rarely."""
+    rules, tries = layout.rules, layout.tries
+    plain, base = Focus.even(layout), Focus.even(layout, EVERYWHERE)
+    if not trace.starts or (sweeps := trace.starts[-1] - trace.starts[0]) < LEAST_SWEEPS or not tries.any():
+        return plain
+    variance = (np.sum(trace.sums[:-1], 0) / sweeps).var(0)[: rules.first_value[-1]]
+    slowness = np.zeros(len(tries))
+    owners = np.arange(len(tries)).repeat(np.diff(rules.first_slot))
+    np.maximum.at(
+        slowness, owners, sweeps * np.maximum.reduceat(variance, rules.first_value[:-1])[rules.slots]
+    )
+    if slowness.max() <= QUICK:
+        return plain
+    shares = (slowness / slowness.max()) ** 1.5
+    attention, each = _attention(shares, layout), 1 + VISITS_PER_TRY * tries
+    targets, neighbours, regulates = layout.pairs.T
+    pairs = (0.1 + layout.hidden[neighbours]) * (1 + regulates)
+    pairs *= shares[targets] / np.bincount(targets, pairs)[targets]
+    visits = MOST_FOCUSED * np.interp(slowness.max(), (QUICK, SLOW), (0.15, 1)) * each.sum()
+    single = (1 - PAIRED) * visits / (attention.sum() + shares @ each)
+    paired = PAIRED * visits / max(VISITS_PER_PAIR * pairs @ each[targets], 1.0)
+    return Focus(base.paths + single * attention, base.rules + single * shares, base.pairs + paired * pairs)
+
+
+def _attention(shares: Floats, layout: Layout) -> Floats:
+    """[component]: these shares, handed on along links and fading, less what each already has."""
+    sources, targets = layout.rules.links[layout.rules.links[:, 0] >= 0, :2].T
+    kept, attention = TO_READ + (TO_HIDDEN - TO_READ) * layout.hidden, shares.copy()
+    np.maximum.at(attention, sources, shares[targets] * kept[sources] / TO_HIDDEN)  # a rule's own regulators
+    for _ in range(REACH - 1):
+        for starts, ends in ((sources, targets), (targets, sources)):
+            np.maximum.at(attention, ends, attention[starts] * kept[ends])
+    return attention - shares
+
+
+# Thirty-two walkers, each with its own rules, noise, inertia and hidden paths; and one sweep of them.
 
 LEAST_MISS = 1e-5  # with less noise a component's path is fixed by the others', and only cascades move it
 GIVE_UP = 1e-8  # a cascade is abandoned once its ratio is this far from 1
@@ -232,3 +313,112 @@ class Sweeper:
         logs = np.stack([np.log1p(-misses), np.log(misses)], 2)
         read = np.einsum("cr,crw->w", self.layout.log_odds, unpacked(self._now.states), dtype=np.float64)
         return np.asarray((self.paths.count_misses() * logs).sum((0, 1, 2)) + read)
+
+
+# The warm-up: walkers start where the rules do not matter, and are cooled to the posterior.
+
+COOLING = 0.6  # of the warm-up
+HOTTEST, COOLEST = 0.5, 0.004
+STRAGGLING = 2.0  # interquartile ranges below the lower quartile
+
+
+def heat_at(warmth: float) -> float:
+    """It falls by the same factor in each sweep, and then to 0."""
+    return float(HOTTEST * (COOLEST / HOTTEST) ** (warmth / COOLING)) if warmth < COOLING else 0.0
+
+
+def warm(
+    sweeper: Sweeper, number: int, before: float, warmth: float, rng: Generator, focus: Focus | None = None
+) -> None:
+    """One sweep, as the share of the warm-up that is over goes from `before` to `warmth`."""
+    if heat_at(before) and not heat_at(warmth):
+        sweeper.quench(rng)
+    sweeper.sweep(number, rng, heat_at(warmth), warmth, focus)
+
+
+def anneal(sweeper: Sweeper, sweeps: int, rng: Generator) -> None:
+    for number in range(sweeps):
+        warm(sweeper, number, number / sweeps, (number + 1) / sweeps, rng)
+
+
+def sound_parents(log_fits: Floats, rng: Generator) -> NDArray[np.intp]:
+    """Cooling leaves a few walkers trapped far below the rest. Copies of the others take their places."""
+    lower, upper = np.quantile(log_fits, (0.25, 0.75))
+    sound = log_fits >= lower - STRAGGLING * (upper - lower)
+    return np.where(sound, np.arange(len(sound)), rng.choice(np.flatnonzero(sound), len(sound)))
+
+
+# The path sampler for the exact engine's sampled search: any number of walkers, a sweep at a time.
+
+LEAST_NOISE = 1e-3  # with less, the exact score is the better guide from the start
+THREADED_FROM = 2e-3  # seconds
+
+
+class WarmStart(PathSampler):
+    """A walker's "paths" have a bit for each component, of which the exact engine takes fewer than 32."""
+
+    @classmethod
+    def of(cls, problem: Model, data: Data) -> "WarmStart | None":
+        """None unless the problem suits it."""
+        if not isinstance(problem, BooleanModel) or len({timing.substeps for timing in problem.timings}) > 1:
+            return None
+        return cls(problem, data) if all(level >= LEAST_NOISE for level in problem.noise_levels) else None
+
+    def __init__(self, problem: BooleanModel, data: Data) -> None:
+        self.problem, self.data = problem, data
+        self.seconds = walk_seconds(problem, len(data) * problem.substeps) / LANES
+
+    @cached_property
+    def _model(self) -> tuple[Layout, Parameters]:
+        layout = Layout(self.problem, self.data, self.problem.substeps)
+        prior = timing_prior(self.problem, Method("exact"))
+        return layout, Parameters(layout, prior, prior)
+
+    def start(self, settings: Settings, rng: Random) -> WalkerArrays:
+        groups = [
+            self._by_walker(Sweeper.start(*self._model, settings[lanes], rng))
+            for lanes in _groups(len(settings))
+        ]
+        return _joined(groups, len(settings))
+
+    def sweep(self, walkers: WalkerArrays, heat: float, rng: Random, threads: int) -> WalkerArrays:
+        """Its "fits" add up once it is cold."""
+        (layout, parameters), count = self._model, len(walkers["settings"])
+        groups, d = _groups(count), len(self.problem.components)
+        streams = rng.spawn(len(groups))
+        guesses = walkers.get("guesses", np.zeros((count, len(layout.unrecorded)), np.int32))
+
+        def swept(group: int) -> WalkerArrays:
+            lanes, stream = groups[group], streams[group]
+            settings, states = walkers["settings"][lanes], packed(unpacked(walkers["paths"][lanes]).T[:d])
+            own = Walkers(settings, states, guesses[lanes].T, parameters.points_of(settings))
+            sweeper = Sweeper(layout, parameters, own)
+            if not heat:
+                sweeper.quench(stream)
+            sweeper.sweep(0, stream, heat_at(COOLING * (1 - heat)) if heat else 0.0)
+            return self._by_walker(sweeper) | {
+                "fits": walkers["fits"][lanes] + (0 if heat else sweeper.log_fits())
+            }
+
+        threads = threads if self.seconds * count > THREADED_FROM else 1
+        parts = over_ranges(lambda first, last: list(map(swept, range(first, last))), len(groups), threads)
+        return _joined([group for part in parts for group in part], count)
+
+    def without_stragglers(self, walkers: WalkerArrays, rng: Random) -> WalkerArrays:
+        parents = sound_parents(walkers["fits"], rng)
+        return {name: part[parents] for name, part in walkers.items()}
+
+    @staticmethod
+    def _by_walker(sweeper: Sweeper) -> WalkerArrays:
+        now = sweeper.now
+        paths = packed(unpacked(np.pad(now.states, ((0, 32 - len(now.states)), (0, 0)))).T)
+        return {"settings": now.settings, "paths": paths, "guesses": now.guesses.T, "fits": np.zeros(LANES)}
+
+
+def _groups(count: int) -> list[np.ndarray]:
+    """Of 32 walkers each; the last is filled with repeats."""
+    return [np.arange(first, first + LANES) % count for first in range(0, count, LANES)]
+
+
+def _joined(groups: list[WalkerArrays], count: int) -> WalkerArrays:
+    return {name: np.concatenate([group[name] for group in groups])[:count] for name in groups[0]}

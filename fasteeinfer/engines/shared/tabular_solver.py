@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fasteeinfer.kernels import policy
 from fasteeinfer.kernels.memory import allocate, numbers
 from fasteeinfer.kernels.newton import Linearised, linearise, solve_linear
 from fasteeinfer.kernels.vector_math import WIDTH
@@ -129,3 +130,16 @@ class PolicyIteration:
                     return np.asarray(found * size)
             self._mixes_quickly = False
         return np.asarray(splu(jacobian).solve(right, "T" if transposed else "N")) if right.any() else right
+
+
+POLICIES = {"epsilon-greedy": policy.EPSILON_GREEDY, "softmax": policy.SOFTMAX, "logit": policy.SOFTMAX}
+
+
+def policy_in(arithmetic: str, q: Floats, rule: int, confidence: float, tie: float) -> Floats:
+    """pi[action, ...] from Q[action, ...], or its log however small, by the filter's own policy code."""
+    size = q[0].size
+    lanes = allocate(len(q), -(-size // WIDTH), arithmetic=arithmetic)
+    flat = numbers(lanes).reshape(len(q), -1)[:, :size]
+    flat[:] = q.reshape(len(q), size)
+    policy.choose_everywhere(arithmetic, 1, lanes, rule, confidence, tie)
+    return flat.reshape(q.shape)

@@ -1,33 +1,76 @@
-"""What short runs settle before the search: the measurement parameters, and which timings are worth sampling.
-
-Paths with different numbers of substeps cannot be turned into one another. So those are compared by the
-evidence that a filter with independent components finds, under rules that were sampled with each.
-"""
+"""What a large Boolean network leaves out: its measurement parameters and its timing, from sampled paths."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.job import Job
-from fasteeinfer.engines.paths.annealing import anneal
-from fasteeinfer.engines.paths.cost import walk_seconds
-from fasteeinfer.engines.paths.layout import Layout
-from fasteeinfer.engines.paths.levels import LevelSampler
-from fasteeinfer.engines.paths.parameters import Parameters
-from fasteeinfer.engines.paths.walkers import Sweeper, shares_on
+from fasteeinfer.engines.shared.path_layout import Layout, Parameters, walk_seconds
+from fasteeinfer.engines.shared.walkers import Sweeper, Walkers, anneal, shares_on
+from fasteeinfer.measurement.base import Measurement
 from fasteeinfer.measurement.scale import mixture_log_densities
+from fasteeinfer.measurement.table import build_measurement
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.models.boolean.rule_arrays import LANES
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.budget import Budget
 from fasteeinfer.utils.errors import DeclinedError
 from fasteeinfer.utils.formatting import duration
-from fasteeinfer.utils.logspace import log_sum, shares
+from fasteeinfer.utils.logspace import Floats, log_sum, shares
 from fasteeinfer.utils.progress import Tick
 from fasteeinfer.utils.resources import over_ranges
+
+# The measurement parameters that a problem leaves out, sampled with the network.
+# A chain's walkers share one set of them, which is drawn given each walker's path in turn. That is a Gibbs
+# step for that walker, and the others follow before the next. It is exact in the limit of many readings.
+
+LEVELS_EVERY = 3  # sweeps
+
+
+@dataclass(frozen=True)
+class LevelSampler:
+    """It passes them around as a table [parameter, component]."""
+
+    given: Measurement
+    alike: bool  # as in `Measurement.fit`
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"observation": self.given.to_table(), "alike": self.alike}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any], components: tuple[str, ...]) -> "LevelSampler":
+        return cls(build_measurement(stored["observation"], components), stored["alike"])
+
+    def redraw(self, layout: Layout, walkers: Walkers, number: int, is_warm: bool, rng: Generator) -> Floats:
+        """During the warm-up they only climb, on all the walkers' paths."""
+        states = walkers.states[:, layout.sampled].T
+        if not is_warm:
+            return table_of(self.given.fit(layout.data, shares_on(states), self.alike))
+        path = (states >> np.uint32(number // LEVELS_EVERY % LANES) & 1).astype(np.uint8)
+        return table_of(self.given.redrawn(layout.data, path, self.alike, rng))
+
+
+def table_of(observation: Measurement) -> Floats:
+    return np.array(list(observation.values.values()))
+
+
+def with_levels(problem: BooleanModel, table: Floats) -> BooleanModel:
+    """Those that were given stay as they are, to the last bit."""
+    observation = problem.observation
+    values = {
+        name: np.where(observation.estimated[name], row, stated)
+        for (name, stated), row in zip(observation.values.items(), table, strict=True)
+    }
+    return problem.with_parameters({}, replace(observation, values=values))
+
+
+# What short runs settle before the search: the measurement parameters, and which timings are worth sampling.
+# Paths with different numbers of substeps cannot be turned into one another. So those are compared by the
+# evidence that a filter with independent components finds, under rules that were sampled with each.
 
 SWEEPS, ROUNDS, SWEEPS_PER_ROUND = 30, 8, 3
 FILTERED = 4  # walkers, for each timing

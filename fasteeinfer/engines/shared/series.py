@@ -2,13 +2,26 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import fasteeinfer._steps as _steps
 from fasteeinfer.core.data import Data, Readings
-from fasteeinfer.engines.exact.compiler import Evidence
+from fasteeinfer.utils.logspace import Floats
+
+WORK_PER_THREAD = 250_000  # any less is quicker done than handed over
+
+
+class Evidence(NamedTuple):
+    """The update vectors (14) of some steps, scaled to at most 1."""
+
+    table: Floats  # `Steps.evidence`
+    by_lane: bool
+    removed: Floats  # [step, 1 or candidate]: the log of the scale
+    least: float  # the log of the least entry above 0
+    by_action: int = 0  # `Steps.by_action`
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,401 @@
+"""A Boolean problem and its data, laid out for sampling hidden paths."""
+
+from collections.abc import Mapping
+from copy import copy
+from functools import cached_property
+from itertools import product
+from typing import Self
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from fasteeinfer.core.data import Data
+from fasteeinfer.core.expert import tie
+from fasteeinfer.core.job import Job
+from fasteeinfer.core.method import Method
+from fasteeinfer.core.space import Settings
+from fasteeinfer.inference.lookahead import AccountSampler
+from fasteeinfer.inference.sampling import trace
+from fasteeinfer.inference.sampling.chains import CHAINS, Pace
+from fasteeinfer.models.boolean.circuit import Kind
+from fasteeinfer.models.boolean.dynamics import (
+    FLIPS,
+    HOLDS,
+    NOISE_SPREAD,
+    USUAL_NOISE,
+    action_effects,
+    initial_chances,
+    noise_axis,
+    noisy,
+    shared_axes,
+    timing_of,
+)
+from fasteeinfer.models.boolean.lookahead import estimated_gates, fixed_input, look_ahead
+from fasteeinfer.models.boolean.model import BooleanModel, require_network
+from fasteeinfer.models.boolean.rule_arrays import LANES
+from fasteeinfer.models.boolean.timing import PAPER, Timing
+from fasteeinfer.utils.logspace import Floats, draw_indices, log, shares
+from fasteeinfer.utils.resources import require_memory
+
+# How long sweeps should take, from counts of operations, and how many of them a search may have.
+
+SECONDS_PER_SITE, SECONDS_PER_TRY, SECONDS_OF_PYTHON = 1.2e-7, 3e-8, 4e-4
+SECONDS_PER_GATE = 1e-7  # of the expert's look ahead, in each row
+MOST_PASSES = 8
+BRIEF = 1.0  # seconds: small problems get at least so many, since accuracy is then cheap
+FEW_UNKNOWNS = 6  # in one rule
+WARM_UP, LONG_WARM_UP, SHORTEST = 120, 300, 130
+PATIENT_SWEEPS = 3000  # before chains that disagree are given up
+PATIENCE, MOST_PATIENCE = 120.0, 1200.0  # the least and the most seconds that those may take
+
+
+def tries(problem: BooleanModel) -> np.ndarray:
+    """[component]: proposals for its rule in each visit."""
+    counts = np.array([len(rule.slots) for rule in problem.rules], np.int32)
+    has_surrogate = (problem.rule_arrays.output < 0) & (counts > 2)  # whose proposals are cheap
+    return np.where(has_surrogate, np.minimum(12 * counts, 48 + 5 * counts), 2 * counts + (counts > 0))
+
+
+def _pass_seconds(problem: BooleanModel, rows: int) -> float:
+    return rows * (SECONDS_PER_SITE * len(problem.components) + SECONDS_PER_TRY * int(tries(problem).sum()))
+
+
+def passes(problem: BooleanModel, rows: int) -> int:
+    """Over the network in one sweep. A small one takes several, or most of its time would go to Python."""
+    return int(np.clip(SECONDS_OF_PYTHON / _pass_seconds(problem, rows), 1, MOST_PASSES))
+
+
+def walk_seconds(problem: BooleanModel, rows: int) -> float:
+    """Of one sweep of 32 walkers, with the actions taken as given."""
+    return passes(problem, rows) * _pass_seconds(problem, rows) + SECONDS_OF_PYTHON
+
+
+def sweep_seconds(job: Job, substeps: int) -> float:
+    problem = require_network(job.problem)
+    seconds = walk_seconds(problem, len(job.data) * substeps)
+    if job.method.likelihood == "conventional":
+        return seconds
+    gates = estimated_gates(problem) * len(job.data) * passes(problem, len(job.data) * substeps)
+    return 2 * seconds + SECONDS_PER_GATE * gates + SECONDS_OF_PYTHON
+
+
+def pace(job: Job, seconds: float) -> Pace:
+    """For sweeps of so many seconds."""
+    names = ("full",) if job.method.likelihood == "conventional" else ("full", "measured")
+    widest = max(len(rule.slots) for rule in require_network(job.problem).rules)
+    warm_up = WARM_UP if widest <= FEW_UNKNOWNS else LONG_WARM_UP
+    sweeps = np.clip(PATIENT_SWEEPS, PATIENCE / CHAINS / seconds, MOST_PATIENCE / CHAINS / seconds)
+    shortest = max(SHORTEST, int(BRIEF / CHAINS / seconds))
+    return Pace(names, LANES, warm_up, shortest, warm_up + trace.stretch_end(max(int(sweeps), shortest)))
+
+
+# A problem and its data as the arrays that the path kernels read.
+# A *row* here is one update of the network, so a step of the data takes `substeps` of them. A *site* is one
+# component in one row, and its *law* says how likely it is to miss the value that its rule asks for.
+
+NOISY, BETWEEN = range(2)  # the laws of a step's last update, and of those before it
+SHARPEST = 200.0  # the most log-odds that a reading may carry
+WEAK = 3.0  # log-odds of a reading that a flip could overrule
+BYTES_PER_SITE, BYTES_PER_ROW = 80, 800
+
+
+class Layout:
+    """Unless it is `whole`, components that reach no reading and no reward are `idle`: mere coins."""
+
+    def __init__(self, problem: BooleanModel, data: Data, substeps: int = 1, whole: bool = False) -> None:
+        problem = fit_for(problem, substeps)
+        self.problem, self.data, self.substeps, self.rules = problem, data, substeps, problem.rule_arrays
+        lengths, d = np.diff(data.starts), len(problem.components)
+        self.sampled = substeps * np.arange(len(data)) - (substeps - 1) * np.arange(len(lengths)).repeat(
+            lengths
+        )
+        self.rows = int(self.sampled[-1]) + 1
+        require_memory(memory(d, self.rows), "Sampling hidden paths")
+        self.firsts = self.sampled[data.starts[:-1]]
+        names = data.conditions or [None] * len(lengths)
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        self.conditions = [problem.condition(name) for name in numbers]
+        self.design = np.array([numbers[name] for name in names], np.int32).repeat(
+            np.diff(self.firsts, append=self.rows)
+        )
+        self.tries, self.passes = tries(problem), passes(problem, self.rows)
+        self._lay_out_actions()
+        self.log_odds = np.zeros((d, self.rows), np.float32)
+        self.odds = np.ones((d, self.rows))
+        self.read(problem)
+        self.idle = (
+            np.zeros(d, bool) if whole else ~self._reaching(np.count_nonzero(self.log_odds, axis=1) > 0)
+        )
+        self.weak = (np.abs(self.log_odds) < WEAK) & ~self.idle[:, None]
+        self.hidden = self.weak[:, self.sampled].mean(1)
+        self._lay_out_laws()
+        sources = self.rules.links[:, 0]
+        self.readers = np.argsort(sources, kind="stable").astype(np.int32)
+        self.first_reader = sources[self.readers].searchsorted(np.arange(d + 1)).astype(np.int32)
+
+    @cached_property
+    def pairs(self) -> NDArray[np.int32]:
+        """[pair]: a target with unknowns, a neighbour, and whether that regulates it.
+
+        A weighted sum has so many neighbours that pairing would cost more than it gains.
+        """
+        links = self.rules.links[:, :2]
+        links = links[(self.rules.output[links[:, 1]] >= 0) & (links[:, 0] != links[:, 1])]
+        pairs = np.r_[np.insert(links[:, ::-1], 2, 1, axis=1), np.insert(links, 2, 0, axis=1)]
+        has_unknowns = (self.tries > 0) & (self.rules.output >= 0)
+        return np.asarray(pairs[has_unknowns[pairs[:, 0]] & ~self.idle[pairs[:, :2]].any(1)])
+
+    @cached_property
+    def hot_prior(self) -> Floats:
+        """`RuleArrays.prior`, but a hidden regulator that may be kept or dropped is kept.
+
+        Once cool, walkers drop a needless one easily. But a hidden path that has set without its edge seldom
+        comes to suit it again.
+        """
+        prior, names = self.rules.prior.copy(), self.problem.components
+        hidden = {name for name, share in zip(names, self.hidden, strict=True) if share > 0.5}
+        for unknown, first in zip(self.problem.unknowns, self.rules.first_value, strict=False):
+            if (
+                unknown.source in hidden
+                and len(unknown.values) == 2
+                and 0 in unknown.values
+                and all(unknown.prior)
+            ):
+                prior[first : first + 2] = np.where(unknown.values, 1, 1e-9)
+        return prior
+
+    def read(self, problem: BooleanModel) -> None:
+        """Takes in the readings, under this problem's measurement model."""
+        data = self.data
+        densities = problem.log_densities(data.readings)
+        with np.errstate(invalid="ignore"):
+            log_odds = np.nan_to_num(densities[..., 1] - densities[..., 0]).clip(-SHARPEST, SHARPEST)
+        self.log_density_off = float((densities.max(2) - np.maximum(log_odds, 0)).sum())
+        self.log_odds[:, self.sampled] = log_odds.T
+        np.exp(self.log_odds, out=self.odds, dtype=np.float64)
+
+    def with_own_readings(self) -> Self:
+        """A copy that can `read` while other chains use this one."""
+        twin = copy(self)
+        twin.log_odds, twin.odds = self.log_odds.copy(), self.odds.copy()
+        return twin
+
+    def _reaching(self, read: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """[component]: whether it can affect one of these, or the reward."""
+        expert, (sources, targets) = self.problem.expert, self.rules.links[self.rules.links[:, 0] >= 0, :2].T
+        goals = expert.goals if expert else ()
+        read[[source for goal in goals for term in goal.reward for source in term.sources]] = True
+        while (new := sources[read[targets] & ~read[sources]]).size:
+            read[new] = True
+        return read
+
+    def _lay_out_actions(self) -> None:
+        followed = self.data.followed()
+        before, after = self.sampled[followed], self.sampled[followed] + self.substeps
+        self.effects = np.array([action_effects(self.problem, condition) for condition in self.conditions])
+        self.acted_on = np.flatnonzero(self.effects.any((0, 1))).astype(np.int32)
+        self.recorded = np.zeros(self.rows, np.int32)  # [row]: the action after it
+        self.recorded[self.sampled] = np.maximum(self.data.actions, 0)
+        self.cause = np.full(self.rows, -1, np.int32)
+        self.cause[after] = before
+        self.unrecorded = after[self.data.actions[followed] < 0].astype(np.int32)
+        self.fixed_effects = np.zeros((self.effects.shape[2], self.rows), np.uint8)
+        self.fixed_effects[:, after] = self.effects[self.design[after], self.recorded[before]].T
+        for design, condition in enumerate(self.conditions):
+            for component, on in condition.holds.items():
+                firsts = self.firsts[self.design[self.firsts] == design]
+                self.fixed_effects[component, firsts] = HOLDS | FLIPS if on else HOLDS
+
+    def _lay_out_laws(self) -> None:
+        """After NOISY and BETWEEN come the fixed laws: of inputs, drivers and first states."""
+        problem, fixed = self.problem, dict[tuple[bool, float], int]()
+
+        def law(follows: bool, miss: float) -> int:
+            return 2 + fixed.setdefault((follows, miss), len(fixed))
+
+        own = enumerate(zip(noisy(problem), problem.flip_probabilities(0.0).tolist(), strict=True))
+        last = [NOISY if shares else law(index not in problem.drivers, miss) for index, (shares, miss) in own]
+        first = [
+            [law(False, on) for on in initial_chances(problem, each).tolist()] for each in self.conditions
+        ]
+        self.laws = np.full((len(last), self.rows), BETWEEN, np.int32)
+        self.laws[:, self.sampled] = np.array(last)[:, None]
+        self.laws[:, self.firsts] = np.array(first)[self.design[self.firsts]].T
+        if self.idle.any():
+            self.laws[self.idle] = law(False, 0.5)
+        self.follows = np.array([True, True, *(follows for follows, _ in fixed)])
+        self.fixed_misses = np.array([miss for _, miss in fixed])
+        self.last_laws = np.where(self.idle, self.laws[:, 0], last)
+
+    def misses(self, dynamics: Floats, heat: float = 0.0) -> Floats:
+        """[law, does the rule ask for a change, case], from each case's noise and inertia [2, case].
+
+        Heat moves them towards a coin's.
+        """
+        noise, inertia = dynamics
+        miss = np.zeros((len(self.follows), 2, len(noise)))
+        miss[NOISY], miss[2:] = noise, self.fixed_misses[:, None, None]
+        miss[:2, 1] += inertia * (1 - 2 * miss[:2, 1])
+        if heat:
+            following = miss[self.follows]
+            miss[self.follows] = following + 0.5 * heat * (1 - 2 * following)
+        return miss
+
+
+def fit_for(problem: BooleanModel, substeps: int) -> BooleanModel:
+    """The problem with rules that serve so many substeps: a driver must keep its value through them."""
+    if problem.drivers and problem.substeps < substeps:
+        return problem.replace(network={"substeps": substeps})
+    return problem
+
+
+def memory(components: int, rows: int) -> float:
+    """Bytes, for 32 walkers."""
+    return float(rows * (BYTES_PER_SITE * components + BYTES_PER_ROW))
+
+
+# The noise and the inertia, which each walker draws for itself from a grid of *points*.
+
+NOISE_GRID = np.geomspace(1e-4, 0.45, 400)
+INERTIA_GRID, MARGIN = np.r_[0.001, 0.002, 0.005, np.arange(1, 100) / 100], 0.075
+
+
+def timing_prior(problem: BooleanModel, method: Method) -> dict[Timing, float]:
+    """Of the timings that the problem states, and of those that it leaves out if the method infers them."""
+    listed = {problem.unknowns[axis].kind: problem.unknowns[axis] for axis in shared_axes(problem)}
+    averaged = not method.is_literal
+    prior: dict[Timing, float] = {}
+    for stated, (changes, chance) in product(
+        problem.timings, (averaged and problem.open_timings) or [({}, 1.0)]
+    ):
+        timing = _filled(stated, changes)
+        for kind in set(listed) & set(PAPER._fields):
+            chance *= listed[kind].prior[listed[kind].values.index(getattr(timing, kind))]
+        if chance:
+            prior[timing] = chance
+    return dict(sorted(prior.items(), key=lambda item: item[0][::-1]))
+
+
+def _filled(timing: Timing, option: Mapping[str, float]) -> Timing:
+    return Timing(option.get("inertia", timing.inertia), int(option.get("substeps", timing.substeps)))
+
+
+def likely_options(
+    problem: BooleanModel, chances: Mapping[Timing, float]
+) -> list[tuple[dict[str, float], float]]:
+    """The ways to fill in what the problem leaves out of its timing, the likeliest first."""
+    options = (
+        (dict(option), sum([p for timing, p in chances.items() if _filled(timing, option) == timing], 0.0))
+        for option, _ in problem.open_timings
+    )
+    return sorted((pair for pair in options if pair[1]), key=lambda pair: -pair[1])
+
+
+def _inertia_grid(named: Floats, prior: Floats) -> tuple[Floats, Floats]:
+    """Finer steps between the inertias that the prior names, and their own prior.
+
+    Paths adapt to the inertia that they were drawn with, so a walker could not jump from one to the next.
+    """
+    slow = named > 0
+    if not slow.any():
+        return named, prior
+    grid = INERTIA_GRID[np.abs(INERTIA_GRID - INERTIA_GRID.clip(named.min(), named.max())) < MARGIN]
+    nearest = np.abs(grid[:, None] - named[slow]).argmin(1)
+    mass = np.gradient(grid) * np.minimum(1, grid / named[slow].min())  # little competes with none at all
+    mass *= (prior[slow] / np.bincount(nearest, mass))[nearest]
+    return np.r_[named[~slow], grid], np.r_[prior[~slow], mass]
+
+
+class Parameters:
+    """For one number of substeps. Walkers start from each timing with the chances `first`."""
+
+    def __init__(self, layout: Layout, prior: Mapping[Timing, float], first: Mapping[Timing, float]) -> None:
+        self._problem = problem = layout.problem
+        self.timings = [timing for timing in prior if timing.substeps == layout.substeps]
+        self.levels = levels = np.array(problem.noise_levels or NOISE_GRID)
+        if not problem.noise_levels:
+            log_noise = -0.5 * (np.log(levels / USUAL_NOISE) / NOISE_SPREAD) ** 2
+        else:
+            log_noise = log(
+                np.array([1.0] if (axis := noise_axis(problem)) is None else problem.unknowns[axis].prior)
+            )
+        named, chances = np.array([(timing.inertia, prior[timing]) for timing in self.timings]).T
+        is_left_out = len(prior) > len(problem.timings)
+        inertias, chances = _inertia_grid(named, chances) if is_left_out else (named, chances)
+        self._points = np.arange(len(levels) * len(inertias)).reshape(len(levels), -1)
+        self.level, self._inertia = np.divmod(self._points.ravel(), len(inertias))
+        distances = np.abs(inertias[:, None] - named)
+        self.timing, self._named = distances.argmin(1)[self._inertia], distances.argmin(0)
+        self.values, self.size = np.array([levels[self.level], inertias[self._inertia]]), len(self.level)
+        self._log_prior = log_noise[self.level] + np.log(chances)[self._inertia]
+        self._first = np.array([first.get(timing, 0.0) for timing in self.timings])
+        self._first_level = shares(log_noise if problem.noise_levels else 10 * log_noise)[0]
+        misses = layout.misses(self.values)[:2]
+        self._logs = np.maximum(log(np.stack([1 - misses, misses], 2)), -1e6).reshape(8, -1).T.copy()
+        self.inert = bool(inertias.any())
+
+    def point(self, level: NDArray[np.integer] | int, timing: NDArray[np.integer] | int) -> NDArray[np.int64]:
+        """Of these among the `levels` and the `timings`."""
+        return np.asarray(self._points[level, self._named[timing]], np.int64)
+
+    def start(self, settings: Settings, rng: Generator) -> NDArray[np.int64]:
+        count = len(settings)
+        timing = self._first.cumsum()[:-1].searchsorted((np.arange(count) + 0.5) / count * self._first.sum())
+        level = draw_indices(np.tile(self._first_level, (count, 1)), rng)
+        if (axis := noise_axis(self._problem)) is not None:
+            level = settings[:, axis].astype(np.intp)
+        self.write(point := self.point(level, timing), settings)
+        return point
+
+    def redraw(
+        self, counts: NDArray[np.integer], point: NDArray[np.int64], rng: Generator
+    ) -> NDArray[np.int64]:
+        """Given `Paths.count_misses` of the two laws that depend on it. A random order is reversible."""
+        tallies = counts.reshape(8, -1).T.astype(float)
+        for axis in rng.permutation(np.flatnonzero(np.array(self._points.shape) > 1)):
+            options = self._points[self.level[point]] if axis else self._points.T[self._inertia[point]]
+            logs = np.einsum("wpk,wk->wp", self._logs[options], tallies) + self._log_prior[options]
+            point = options[np.arange(len(point)), draw_indices(shares(logs.T)[0].T, rng)]
+        return point
+
+    def points_of(self, settings: Settings) -> NDArray[np.int64]:
+        """The inverse of `write`, for a problem that leaves nothing out."""
+        axis = noise_axis(self._problem)
+        timings = np.array([self.timings.index(timing_of(self._problem, row)) for row in settings], np.int64)
+        return self.point(0 if axis is None else settings[:, axis], timings)
+
+    def write(self, point: NDArray[np.integer], settings: Settings) -> None:
+        """Where the noise or the timing is one of the problem's unknowns, keeps its setting in step."""
+        for axis in shared_axes(self._problem):
+            if (unknown := self._problem.unknowns[axis]).kind == "noise":
+                settings[:, axis] = self.level[point]
+            else:
+                places = [unknown.values.index(getattr(timing, unknown.kind)) for timing in self.timings]
+                settings[:, axis] = np.array(places)[self.timing[point]]
+
+
+# The look-ahead expert's circuit and choices, as the arrays that `src_ext/path_expert.pxi` reads.
+
+
+class ExpertChoices:
+    def __init__(self, layout: Layout, accounts: AccountSampler, inert: bool) -> None:
+        problem, self.accounts = layout.problem, accounts
+        program = look_ahead(problem, layout.substeps, inert, relative=True)
+        self.gates, self.outputs = program.gates, program.outputs.reshape(-1, len(problem.actions))
+        self.needs = np.ascontiguousarray(program.needs.reshape(len(self.outputs), -1, 2)[:, -1])
+        self.inputs = np.array(program.inputs, np.float64).reshape(-1, 3).clip(-1, 2**30).astype(np.int32)
+        self.constants = np.array(
+            [[fixed_input(given, each.holds) for given in program.inputs] for each in layout.conditions]
+        )
+        self.rows = layout.sampled[accounts.rows]
+        self.person = np.full(layout.rows, -1, np.int32)
+        self.person[self.rows] = accounts.people
+        self.ties = np.array([tie(goal) for goal in accounts.expert.goals])
+        self.smooth = accounts.expert.policy != "epsilon-greedy"
+        kinds, indices = self.inputs[:, 0], self.inputs[:, 1]
+        self.reads_state = np.isin(np.arange(len(problem.rules)), indices[kinds == Kind.STATE]).astype(
+            np.uint8
+        )
+        read = set(indices[kinds == Kind.SETTING].tolist())
+        self.reads_rule = np.array([not read.isdisjoint(rule.unknowns) for rule in problem.rules], np.uint8)
