@@ -49,7 +49,8 @@ def fit(
         seed: for the starts.
         progress: whether to show it on standard error; by default, if that is a terminal.
     """
-    model, options = require_model(problem), FitOptions(errors, starts, {} if start is None else start)
+    model = require_model(problem)
+    options = FitOptions(errors, starts, {} if start is None else start)
     request = Request(Job(model, data, Method.of(model, likelihood, account), seed), thread_count(threads))
     with meter("Fitting", progress) as tick:
         result = Result.of(ContinuousEngine(engine_named("exact")).fit(settled(request), options, tick))

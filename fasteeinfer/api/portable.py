@@ -73,7 +73,8 @@ def drive(request: Request, plan: Callable[[], Search[Any]], execution: Executio
     """The posterior; for a shard, its `Checkpoint`."""
 
     def asked() -> dict[str, Any]:
-        job, search = request.job, {"searches": request.search, **as_tables(request.sampling)}
+        job = request.job
+        search = {"searches": request.search, **as_tables(request.sampling)}
         return {**_inputs(job, request.engine), OPEN_TIMINGS: len(job.problem.open_timings), **search}
 
     return carry_out(Inference, lambda: Inference(plan()), asked, execution)

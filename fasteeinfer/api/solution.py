@@ -40,7 +40,8 @@ class Solution(SolvedProblem):
         return self._q(candidate, goal, condition, None)
 
     def _q(self, candidate: Candidate, goal: int, condition: str | None, confidence: float | None) -> Floats:
-        cache, goals = self._cache, self._cache.expert.goals
+        cache = self._cache
+        goals = self._cache.expert.goals
         if not isinstance(goal, int | np.integer) or not 0 <= goal < len(goals):
             raise InputError(f"{self.problem.name}: goals run from 0 to {len(goals) - 1}, not {goal!r}")
         if condition is not None:
@@ -57,7 +58,8 @@ class Solution(SolvedProblem):
 
     def values(self, candidate: Candidate = None, goal: int = 0, condition: str | None = None) -> Floats:
         """V[state], equation (22). A logit expert's is log sum exp(eta Q) / eta."""
-        q, softness = self.q(candidate, goal, condition), self._expert_of(candidate).softness()
+        q = self.q(candidate, goal, condition)
+        softness = self._expert_of(candidate).softness()
         return np.asarray(softness * log_sum(q / softness, 1) if softness else q.max(1))
 
     def _expert_of(self, candidate: Candidate) -> Expert:
@@ -99,7 +101,8 @@ class Solution(SolvedProblem):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the problem and every class's Q, for `load_solution`."""
-        space, self_q = self._cache.problem.space, self._cache.known_q
+        space = self._cache.problem.space
+        self_q = self._cache.known_q
         q = self._cache.q_tables(range(space.size)) if self_q is None and self.problem.expert else self_q
         require_memory(0 if q is None else 4 * q.nbytes, "Saving Q")
         settings = space.settings_of(np.arange(space.size))
@@ -114,7 +117,8 @@ def solve(problem: Model, *, threads: int | None = None, progress: bool | None =
     """Algorithm 1's offline step, for every candidate."""
     cache = ModelCache(problem, threads, keep=True)
     exhaustive.check_size(problem)
-    size, accuracy = cache.problem.space.size, FULL_PRECISION if problem.expert else None
+    size = cache.problem.space.size
+    accuracy = FULL_PRECISION if problem.expert else None
     with meter("Solving", progress) as tick:
         for first in range(0, size, cache.compiler.batch_size):
             classes = range(first, min(first + cache.compiler.batch_size, size))

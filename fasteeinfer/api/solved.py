@@ -12,7 +12,9 @@ class SolvedProblem:
 
     def __init__(self, cache: ModelCache) -> None:
         self._cache = cache
-        self.problem, self.threads, self.engine = cache.problem, cache.threads, ExactEngine(cache)
+        self.problem = cache.problem
+        self.threads = cache.threads
+        self.engine = ExactEngine(cache)
 
 
 def unwrapped(problem: Model | SolvedProblem) -> tuple[Model, Engine]:

@@ -99,7 +99,9 @@ class SamplingOptions:
     chains: int | None = None
 
     def __post_init__(self) -> None:
-        iterations, seconds, chains = self.iterations, self.seconds, self.chains
+        iterations = self.iterations
+        seconds = self.seconds
+        chains = self.chains
         if iterations is not None and not (isinstance(iterations, Integral) and int(iterations) >= 1):
             raise InputError(f"iterations must be a whole number from 1, not {iterations!r}")
         if seconds is not None and not (isinstance(seconds, Real) and 0 < float(seconds) < math.inf):

@@ -13,7 +13,8 @@ from fasteeinfer.explain import tables
 from fasteeinfer.explain.ranking import ranking
 from fasteeinfer.utils.formatting import listed, value_text
 
-SURE, UNLIKELY = 0.9, 0.05
+SURE = 0.9
+UNLIKELY = 0.05
 
 
 class Claim(NamedTuple):
@@ -59,7 +60,9 @@ def unconverged(result: Posterior) -> str | None:
 
 
 def statement(unknown: Unknown, setting: int) -> str:
-    value, source, target = unknown.values[setting], unknown.source, unknown.target
+    value = unknown.values[setting]
+    source = unknown.source
+    target = unknown.target
     if unknown.kind == "edge":
         verb = "activates" if value > 0 else "represses" if value < 0 else "does not regulate"
         weight = f", with weight {value:+g}" if sum(other * value > 0 for other in unknown.values) > 1 else ""

@@ -29,7 +29,8 @@ def can_score_all(result: Posterior) -> bool:
     """Whether the curves can afford to go through every class again."""
     if result.problem.n_candidates > MOST_CANDIDATES:
         return False
-    problem, rows = result.problem, min(len(result.data), MOST_ROWS)
+    problem = result.problem
+    rows = min(len(result.data), MOST_ROWS)
     size = problem.space.size
     return size * STAGES[0] <= MOST_SCORES and size * problem.n_states * rows <= MOST_WORK
 

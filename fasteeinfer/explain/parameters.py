@@ -9,12 +9,15 @@ from fasteeinfer.core.space import every_setting
 from fasteeinfer.explain.excerpt import spread_excerpt
 from fasteeinfer.utils.errors import UnavailableError
 
-GROUPS, FEW_MODELS, MOST_CELLS = 10, 16, 1 << 24
+GROUPS = 10
+FEW_MODELS = 16
+MOST_CELLS = 1 << 24
 
 
 def parameter_draws(result: Posterior) -> dict[str, Any]:
     """A listed unknown whose values are not all numbers gives their positions in its list."""
-    summary, unknowns = result.summary, result.problem.unknowns
+    summary = result.summary
+    unknowns = result.problem.unknowns
     if "parameters" not in summary.tables or "candidates" not in summary.draws:
         raise UnavailableError("only `infer` on a problem with continuous unknowns keeps draws of them")
     names = [row["parameter"] for row in summary.tables["parameters"]]
@@ -34,7 +37,8 @@ def choices(result: Posterior) -> Rows:
     """
     if len(result.data) * result.problem.n_states > MOST_CELLS:
         result = spread_excerpt(result)[0]
-    data, names = result.data, result.problem.state_names
+    data = result.data
+    names = result.problem.state_names
     estimator = result.engine.state_estimator(result, most=FEW_MODELS)
     if result.problem.by_component or not (forecasts := estimator.action_forecasts()):
         return []
@@ -43,10 +47,12 @@ def choices(result: Posterior) -> Rows:
     for who, chances in forecasts.items():
         expected[:-1][owners[:-1] == who] = chances[1:][owners[:-1] == who]  # each is of the row before
     rows = np.flatnonzero(data.followed() & data.chosen & (data.actions >= 0) & ~np.isnan(expected[:, 0]))
-    states, width = estimator.filtered()[rows].argmax(1), -(-len(names) // GROUPS)
+    states = estimator.filtered()[rows].argmax(1)
+    width = -(-len(names) // GROUPS)
     found = []
     for first in np.unique(states // width * width).tolist():
-        own, run = rows[states // width * width == first], names[first : first + width]
+        own = rows[states // width * width == first]
+        run = names[first : first + width]
         place = {"states": run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}", "choices": len(own)}
         found += [
             place

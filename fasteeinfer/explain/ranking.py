@@ -24,7 +24,8 @@ def ranking(result: Posterior) -> tuple[Rows, tuple[str, ...]]:
         pairs = list(zip(unknown.values, np.exp(marginal).tolist(), strict=True))
         positive = sum(chance for value, chance in pairs if value > 0)
         negative = sum(chance for value, chance in pairs if value < 0)
-        present, lead = min(positive + negative, 1.0), positive - negative
+        present = min(positive + negative, 1.0)
+        lead = positive - negative
         sign = 0 if abs(lead) <= 1e-9 * present else 1 if lead > 0 else -1
         rows.append(dict(zip(COLUMNS, (unknown.source, unknown.target, present, sign), strict=True)))
         if strengths is not None:

@@ -52,7 +52,9 @@ def unknowns(result: Posterior) -> Rows:
 
 def models(result: Posterior, ranked: Ranked, by_posterior: bool, count: int | None = None) -> Rows:
     scores = (ranked.log_posterior if by_posterior else ranked.log_likelihood)[:count].tolist()
-    actions, rows, leader = expert_term(ranked.log_likelihood, ranked.transition), [], 0
+    actions = expert_term(ranked.log_likelihood, ranked.transition)
+    rows = []
+    leader = 0
     for index, score in enumerate(scores):
         if index >= ranked.tied and (leader == 0 or score < ties_with(scores[leader])):
             leader = index
@@ -85,7 +87,8 @@ def evidence(result: Posterior) -> Rows:
     marginals = zip(result.summary.log_marginals, result.measured_log_marginals, strict=True)
     for unknown, (full, measured) in zip(result.problem.unknowns, marginals, strict=True):
         for best in np.flatnonzero(full >= ties_with(full.max())).tolist():
-            total, measurements = _log_odds(full, best), _log_odds(measured, best)
+            total = _log_odds(full, best)
+            measurements = _log_odds(measured, best)
             actions = 0.0 if total == measurements else total - measurements
             prior = _log_odds(log(unknown.prior), best)
             rows.append(
@@ -107,8 +110,10 @@ def evidence(result: Posterior) -> Rows:
 def summary(result: Posterior) -> dict[str, Any]:
     from fasteeinfer.explain.verdict import verdict
 
-    found, count = result.summary, result.problem.n_candidates
-    by_posterior, by_likelihood = found.by_posterior, found.by_likelihood
+    found = result.summary
+    count = result.problem.n_candidates
+    by_posterior = found.by_posterior
+    by_likelihood = found.by_likelihood
     leading = models(result, by_posterior, True, max(SHOWN, by_posterior.tied))
     content = {
         "warning": found.diagnostics.get("warning"),

@@ -31,7 +31,8 @@ def timing_rows(result: Posterior) -> Rows:
 
 def _stated_chances(result: Posterior, axes: list[int]) -> Floats:
     """Of each of `problem.timings`, whose unknowns are the last."""
-    problem, summary = result.problem, result.summary
+    problem = result.problem
+    summary = result.summary
     if len(axes) < 2:
         return np.exp(summary.log_marginals[axes[0]]) if axes else np.ones(1)
     if result.scores is not None:
@@ -39,9 +40,11 @@ def _stated_chances(result: Posterior, axes: list[int]) -> Floats:
             np.nan_to_num(result.scores[0], nan=-np.inf, neginf=-np.inf) + problem.space.log_prior()
         )
         return np.asarray(shares(log_posterior)[0].reshape(-1, len(problem.timings)).sum(0))
-    settings, weights = summary.draws.get("settings"), None
+    settings = summary.draws.get("settings")
+    weights = None
     if settings is None:
-        settings, weights = summary.by_posterior.settings, shares(summary.by_posterior.log_posterior)[0]
+        settings = summary.by_posterior.settings
+        weights = shares(summary.by_posterior.log_posterior)[0]
     pairs = np.ravel_multi_index(
         tuple(settings[:, axes].T), [len(problem.unknowns[axis].values) for axis in axes]
     )

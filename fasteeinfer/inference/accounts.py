@@ -49,7 +49,8 @@ class ExperimenterGroup:
         log_beliefs: Sequence[float],
     ) -> None:
         """`log_beliefs` are the log priors of a biased expert's possible beliefs."""
-        self.members, self.confidence = members, confidence
+        self.members = members
+        self.confidence = confidence
         self._open = [method.accounts(names[member]) for member in members]
         wanted = {account for accounts in self._open for account in accounts}
         faithful = "paper" if method.likelihood == "paper" else "exact"
@@ -94,7 +95,8 @@ class ExperimenterGroup:
 
     def mix(self, terms: Floats, unrelated: Floats | None) -> Mixed:
         """From scores [run, experimenter, stage, term, candidate] and the protocol's evidence."""
-        totals, transition = terms[..., 0, :] + terms[..., 1, :], terms[0, ..., 0, :]
+        totals = terms[..., 0, :] + terms[..., 1, :]
+        transition = terms[0, ..., 0, :]
         if self.single:
             return Mixed(totals[0], transition, None, None)
         by_goal, protocol = self.log_priors

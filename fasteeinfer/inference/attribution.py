@@ -81,7 +81,8 @@ def experimenter_tables(
                     who | {"goal": goal.name, "discount": goal.discount, "probability": chance}
                 )
             if isinstance(group.confidence, Inferred) and attribution.peak_confidence is not None:
-                grid, chances = group.confidence.grid, if_expert.sum((1, 2))
+                grid = group.confidence.grid
+                chances = if_expert.sum((1, 2))
                 low, high = np.interp((0.05, 0.95), chances.cumsum() - chances / 2, grid)
                 estimate = {"estimate": attribution.peak_confidence[member], "mean": grid @ chances}
                 tables["confidence"].append(who | estimate | {"low": low, "high": high})

@@ -42,7 +42,8 @@ def choose_beliefs(
 
     If that takes a pass over every class, its scores are returned too.
     """
-    problem, expert = job.problem, job.problem.expert
+    problem = job.problem
+    expert = job.problem.expert
     if expert is None or not any(
         "biased" in job.method.accounts(name) for name in set(job.data.experimenters or [None])
     ):
@@ -51,7 +52,8 @@ def choose_beliefs(
         return replace(job, believed=believed), None
     typical = 0.75 if expert.policy == "epsilon-greedy" else 10 / (expert.goals[0].reward_range or 1)
     faithful = Method("exact", confidence=typical if expert.confidence is None else None)
-    likelihood, scan = engine.likelihood(replace(job, method=faithful), threads), None
+    likelihood = engine.likelihood(replace(job, method=faithful), threads)
+    scan = None
     affordable = seconds / likelihood.cost()
     space = problem.space if problem.n_candidates <= MOST_LISTED else None
     if space is None or space.size > min(SCANNED, max(affordable, KEPT_BELIEFS)):

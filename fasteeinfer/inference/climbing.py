@@ -16,7 +16,8 @@ class HillClimber:
     """Scores no candidate twice, and at most `budget` in all."""
 
     def __init__(self, likelihood: Likelihood, budget: float = math.inf) -> None:
-        self.likelihood, self.budget = likelihood, budget
+        self.likelihood = likelihood
+        self.budget = budget
         self._seen: dict[bytes, float] = {}
 
     def log_posteriors(self, settings: Settings) -> Floats:

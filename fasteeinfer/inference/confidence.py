@@ -20,7 +20,9 @@ from fasteeinfer.utils.logspace import Floats
 # The number of nodes, and how many neighbours each interpolation uses. A large eta puts sharp bends in
 # the curve, which a polynomial through all the nodes would spread everywhere.
 NODES = {False: (24, 24), True: (48, 8)}
-FEW_NODES, LARGEST_ERROR = 8, 5e-4  # the fewest nodes, and the error in nats that they may leave in a window
+# The fewest nodes, and the error in nats that they may leave in a window.
+FEW_NODES = 8
+LARGEST_ERROR = 5e-4
 LEAST_WANDER = 1e-5  # a q nearer to 1 than this is scored as if it were here
 LARGEST_ETA = 1000.0  # over the reward's range
 
@@ -103,7 +105,8 @@ class Inferred:
         """The interpolant's, at most, in nats. An epsilon-greedy curve's singularities are pi from real u."""
         if self.softmax:
             return 0.0  # it is never given fewer nodes than usual
-        reach, count = 2 * math.pi / (self._top * (self.window[1] - self.window[0]) / 2), len(self.nodes)
+        reach = 2 * math.pi / (self._top * (self.window[1] - self.window[0]) / 2)
+        count = len(self.nodes)
         return float(2 * choices / count * (reach + math.hypot(1, reach)) ** -count)
 
     def telling(self, choices: int) -> tuple[int, int]:
@@ -121,7 +124,8 @@ class Inferred:
         """With its nodes among these points of the grid and their neighbours, and no more than are needed."""
         if self.softmax:
             return self
-        edges, found = np.concatenate([[-1], self._position(self.grid), [1]]), np.flatnonzero(inside)
+        edges = np.concatenate([[-1], self._position(self.grid), [1]])
+        found = np.flatnonzero(inside)
         window = float(edges[found[0]]), float(edges[found[-1] + 2])
         trials = (replace(self, window=window, count=count) for count in range(FEW_NODES, NODES[False][0], 4))
         return next((trial for trial in trials if trial.error(choices) < LARGEST_ERROR), self)
@@ -156,8 +160,11 @@ class Inferred:
         """Which of these are in the window, and the matrix [confidence there, node]."""
         low, high = self.window
         x = 2 * (self._position(confidences) - low) / (high - low) - 1
-        inside, count = np.abs(x) <= 1, len(self.nodes)
-        x, nodes, width = x[inside], chebyshev.chebpts1(count), min(count, NODES[self.softmax][1])
+        inside = np.abs(x) <= 1
+        count = len(self.nodes)
+        x = x[inside]
+        nodes = chebyshev.chebpts1(count)
+        width = min(count, NODES[self.softmax][1])
         if width == count:  # by the orthogonality of Chebyshev polynomials
             at_nodes = chebyshev.chebvander(nodes, count - 1) * np.where(np.arange(count), 2, 1) / count
             return inside, np.einsum("gk,nk->gn", chebyshev.chebvander(x, count - 1), at_nodes)
@@ -210,7 +217,8 @@ def _interpolate(matrix: Floats, at_nodes: Floats) -> Floats:
 
 
 Confidence = Given | Inferred
-_inferred, _quadrature = cache(Inferred), cache(legendre.leggauss)
+_inferred = cache(Inferred)
+_quadrature = cache(legendre.leggauss)
 
 
 def confidence_of(value: float | None, expert: Expert, actions: int, choices: int) -> Confidence:

@@ -48,7 +48,8 @@ def staged(likelihood: Likelihood, candidates: Candidates) -> tuple[Floats, Floa
 
 def course(result: Posterior, settings: Settings | None) -> Course:
     """Of these candidates, or of all."""
-    problem, recorded = result.problem, result.data.recorded()
+    problem = result.problem
+    recorded = result.data.recorded()
     rows = int(recorded.sum())
     count = problem.n_candidates if settings is None else len(settings)
     likelihood = result.engine.likelihood(result.job, result.threads, recorded.cumsum() - recorded)
@@ -63,7 +64,9 @@ def course(result: Posterior, settings: Settings | None) -> Course:
 def refuse_impossible(likelihood: Likelihood) -> NoReturn:
     """Say at which row the last candidate was ruled out: of them all, or of a sample if they are many."""
     data = likelihood.job.data
-    (candidates, every), low, high = _to_retrace(likelihood.problem), 0, len(data) - 1
+    (candidates, every) = _to_retrace(likelihood.problem)
+    low = 0
+    high = len(data) - 1
     advice = (
         "A noise of 0 or a confidence of 1 allows no exceptions, "
         "and a reading over 1e150 standard deviations away has no density."
@@ -78,7 +81,8 @@ def refuse_impossible(likelihood: Likelihood) -> NoReturn:
                 f"{data.source}: the search met no candidate that can produce it. {advice}"
             )
         stage = int(alive.argmin())
-        low, high = rows[stage - 1] + 1 if stage else rows[0], rows[stage]
+        low = rows[stage - 1] + 1 if stage else rows[0]
+        high = rows[stage]
     who = "no candidate"
     if not every:
         who = f"the search met no possible candidate, and none of {len(candidates):,} random ones"

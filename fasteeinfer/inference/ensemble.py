@@ -26,7 +26,8 @@ _STANDARD = Parameter("normal score", stats.norm())
 
 def values_at(box: Box, places: Floats) -> Floats:
     """[point, parameter], from their normal scores."""
-    tails, values = ndtr(-np.minimum(np.abs(places), FARTHEST)), np.empty(places.shape)
+    tails = ndtr(-np.minimum(np.abs(places), FARTHEST))
+    values = np.empty(places.shape)
     for column, parameter in enumerate(box.parameters):
         upper = places[:, column] > 0
         for rows, quantile in ((upper, parameter.prior.isf), (~upper, parameter.prior.ppf)):
@@ -51,7 +52,9 @@ class NormalScale(Density):
     """The log of a likelihood times its prior."""
 
     def __init__(self, likelihood: Density) -> None:
-        self.likelihood, self.continuous, self.size = likelihood, likelihood.continuous, likelihood.size
+        self.likelihood = likelihood
+        self.continuous = likelihood.continuous
+        self.size = likelihood.size
         self.box = Box([_STANDARD] * len(likelihood.box))
 
     def value(self, values: Floats) -> float:
@@ -76,7 +79,9 @@ class NormalScale(Density):
 # A walker is its parameters' normal scores, and then a number whose whole part is its candidate. Most moves
 # propose afresh from a mixture fitted to the posterior's maxima, so nearby draws are nearly independent.
 
-CHAINS, ROUND, MOST_ITERATIONS = 2, 20, 2000
+CHAINS = 2
+ROUND = 20
+MOST_ITERATIONS = 2000
 WARM_UP = 0.25  # the share of each run that is discarded
 FRESH = 0.75  # the share of moves that propose from the mixture
 ENOUGH = 800  # effective draws: the ends of a 90% interval are then within about 0.07 standard deviations
@@ -99,7 +104,8 @@ class StudentMixture:
         kept = sorted(components, key=lambda each: -each.log_mass)[:MOST_COMPONENTS]
         self._candidates, self._means, self._roots, masses = map(np.array, zip(*kept, strict=True))
         self._weights = 0.8 * shares(masses)[0] + 0.2 * shares(masses / 4)[0]
-        size, self._inverses = self._means.shape[1], np.linalg.inv(self._roots)
+        size = self._means.shape[1]
+        self._inverses = np.linalg.inv(self._roots)
         self._freedom = freedom = 4 + size
         constant = (
             gammaln((freedom + size) / 2) - gammaln(freedom / 2) - size / 2 * math.log(freedom * math.pi)
@@ -154,7 +160,8 @@ class Ensembles:
         return self.options.chains or CHAINS
 
     def advance(self, number: int, state: EnsembleState | None, tick: Tick) -> EnsembleState:
-        began, options = working_time(), self.options
+        began = working_time()
+        options = self.options
         done = 0 if state is None else len(state.history)
         rng = np.random.RandomState(np.random.MT19937([self.seed, number, done]))
         mixture = StudentMixture(self.components if state is None else self._adapted(state.history))
@@ -163,7 +170,8 @@ class Ensembles:
             if state is None
             else emcee.State(state.history[-1], state.log_probs)
         )
-        start.random_state, history = rng.get_state(), [] if state is None else list(state.history)
+        start.random_state = rng.get_state()
+        history = [] if state is None else list(state.history)
         moves = [(emcee.moves.MHMove(mixture.propose), FRESH), (emcee.moves.DEMove(), 1 - FRESH)]
         sampler = emcee.EnsembleSampler(*start.coords.shape, self.log_posterior, moves=moves, vectorize=True)
         for latest in sampler.sample(start, iterations=ROUND, store=False, skip_initial_state_check=True):
@@ -205,7 +213,8 @@ class Ensembles:
     def log_evidence(self, states: Sequence[EnsembleState]) -> float:
         """By importance sampling from the mixture."""
         draws = kept_draws(states)
-        mixture, count = StudentMixture(self._adapted(draws)), min(400, max(8, draws[..., 0].size // 4))
+        mixture = StudentMixture(self._adapted(draws))
+        count = min(400, max(8, draws[..., 0].size // 4))
         walkers = mixture.draw(count, np.random.default_rng([self.seed, self.count]))
         return float(log_sum(self.log_posterior(walkers) - mixture.log_density(walkers))) - math.log(count)
 

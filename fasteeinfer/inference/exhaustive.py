@@ -119,8 +119,10 @@ class ScoreAccumulator:
     def ranked(self, space: Space, choices: Choices, log_evidence: float, by_posterior: bool) -> Ranked:
         """The best candidates, drawn from their classes best first."""
         scores = self.log_likelihood + (space.log_favourite(choices) if by_posterior else 0)
-        level, varied = ties_with(scores.max()), [i for i, f in enumerate(space.factors) if f.unknowns]
-        factors, leaders = [space.factors[i] for i in varied], _leading(scores)
+        level = ties_with(scores.max())
+        varied = [i for i, f in enumerate(space.factors) if f.unknowns]
+        factors = [space.factors[i] for i in varied]
+        leaders = _leading(scores)
         members = {
             row: [f.members(choices[row, i]) for i, f in zip(varied, factors, strict=True)]
             for row in leaders.tolist()
@@ -141,7 +143,8 @@ class ScoreAccumulator:
                         heap, (depth + (now - then if by_posterior and now > then else 0), row, further, axis)
                     )
 
-        settings, log_prior = np.empty((len(rows), space.n_unknowns), np.int32), np.zeros(len(rows))
+        settings = np.empty((len(rows), space.n_unknowns), np.int32)
+        log_prior = np.zeros(len(rows))
         for factor, picked in zip(factors, np.array(options, np.intp).T, strict=True):
             settings[:, factor.unknowns] = factor.options[picked]
             log_prior += factor.log_prior[picked]
@@ -212,7 +215,9 @@ UNLIKELY = 0.1  # an account's probability, below which what holds only under it
 
 def without_rough_parts(found: Summary, job: Job) -> Summary:
     """Without the models whose scores may be rough, or what holds only under an account that is unlikely."""
-    expert, tables, abridged = job.problem.expert, dict(found.tables), []
+    expert = job.problem.expert
+    tables = dict(found.tables)
+    abridged = []
     assert expert is not None
     inferred = ["confidence", "confidence_posterior"] if expert.confidence is None else []
     for accounts, names in (
@@ -226,7 +231,8 @@ def without_rough_parts(found: Summary, job: Job) -> Summary:
         for name in names if min(chances.values(), default=1) < UNLIKELY else ():
             tables[name] = [row for row in tables[name] if chances[row["experimenter"]] >= UNLIKELY]
             abridged.append(name)
-    first, second = found.by_posterior, found.by_likelihood
+    first = found.by_posterior
+    second = found.by_likelihood
     first = first.only(first.log_posterior >= first.log_posterior[0] - RANKED_WITHIN)
     second = second.only(second.log_likelihood >= second.log_likelihood[0] - RANKED_WITHIN)
     return replace(found, by_posterior=first, by_likelihood=second, tables=tables, abridged=tuple(abridged))
@@ -262,7 +268,8 @@ def _summary(likelihood: Likelihood, scored: ScoreAccumulator) -> Summary:
 
 def conclude(likelihood: Likelihood, scored: ScoreAccumulator) -> Posterior:
     """From an accumulator that has met every class, in order."""
-    problem, scores = likelihood.problem, None
+    problem = likelihood.problem
+    scores = None
     if not scored.possible(problem.space):
         refuse_impossible(likelihood)
     if not (streams(problem) or likelihood.job.screened):
@@ -294,7 +301,9 @@ class Exhaustive(Search[RangeState]):
     `floor` get only that conventional pass, unless they are `spared`. Screening starts from any `scan`.
     """
 
-    name, label, state_type = "exhaustive", "Scoring candidates", RangeState
+    name = "exhaustive"
+    label = "Scoring candidates"
+    state_type = RangeState
 
     def __init__(
         self,
@@ -306,8 +315,13 @@ class Exhaustive(Search[RangeState]):
         spared: Sequence[int] = (),
         scan: Scan | None = None,
     ) -> None:
-        self.engine, self.job, self._space = engine, job, job.problem.space
-        self.measure, self.floor, self.spared, self.scan = measure, floor, list(spared), scan
+        self.engine = engine
+        self.job = job
+        self._space = job.problem.space
+        self.measure = measure
+        self.floor = floor
+        self.spared = list(spared)
+        self.scan = scan
         self._span = self._space.size
         if batch_size is not None:
             worthwhile = PARTS[0] * self._space.size // batch_size
@@ -330,13 +344,15 @@ class Exhaustive(Search[RangeState]):
             likelihood = self.engine.likelihood(self.job, threads)
             if self.floor is not None:
                 likelihood.least_log_evidence = self.floor - math.log(MOST_DROPPED)
-            likelihood.scan, self._likelihoods[threads] = self.scan, likelihood
+            likelihood.scan = self.scan
+            self._likelihoods[threads] = likelihood
         return self._likelihoods[threads]
 
     def advance(self, part: int, state: RangeState | None, threads: int, tick: Tick = silent) -> RangeState:
         """One more batch of a part's classes."""
         likelihood = self._likelihood(threads)
-        first, last = part * self._span, min((part + 1) * self._span, self._space.size)
+        first = part * self._span
+        last = min((part + 1) * self._span, self._space.size)
         state = state or RangeState(first)
         size = (likelihood if self.floor is None else likelihood.conventional()).batch_size
         stop = last if self.parts == 1 else min(state.next + size, last)
@@ -378,7 +394,8 @@ class Exhaustive(Search[RangeState]):
         scored = ScoreAccumulator.merged([state.tally for state in states if state.tally is not None])
         if self.floor is None:
             return conclude(likelihood, scored)
-        found, pruned = _summary(likelihood, scored), sum(state.pruned for state in states)
+        found = _summary(likelihood, scored)
+        pruned = sum(state.pruned for state in states)
         log_bound = float(log_sum(np.array([state.dropped for state in states]))) - found.log_evidence
         found = _above_floor(found, self.floor, self._space) if pruned else found
         found.diagnostics.update(pruned=pruned, dropped_mass=math.exp(log_bound), log_dropped_mass=log_bound)
@@ -392,7 +409,8 @@ class Exhaustive(Search[RangeState]):
 
 def _above_floor(found: Summary, floor: float, space: Space) -> Summary:
     """Without the models that a pruned one might outrank."""
-    by_posterior, by_likelihood = found.by_posterior, found.by_likelihood
+    by_posterior = found.by_posterior
+    by_likelihood = found.by_likelihood
     least = floor + highest_log_prior(space) - found.log_evidence
     return replace(
         found,

@@ -38,7 +38,8 @@ class Curvature:
     @classmethod
     def of(cls, density: Density, values: Floats) -> Self:
         """From differences of the gradient on one side."""
-        box, (log_prob, finish) = density.box, density.with_gradient(values)
+        box = density.box
+        (log_prob, finish) = density.with_gradient(values)
         made = cls(
             box,
             values,
@@ -127,7 +128,8 @@ class Curvature:
 
     @cached_property
     def newton_step(self) -> Floats:
-        free, step = ~self.at_bound, np.zeros(len(self.box))
+        free = ~self.at_bound
+        step = np.zeros(len(self.box))
         root = self._inverse_root(free)
         step[free] = root @ (self.gradient[free] @ root)
         return step
@@ -189,7 +191,10 @@ class Curvature:
 
 # From one start to the top of a `Density`, by SciPy's optimisers.
 
-ROUGH, FINE, FINEST = 1e-2, 1e-5, 1e-9  # gains in the log-likelihood at which an ascent stops
+# Gains in the log-likelihood at which an ascent stops.
+ROUGH = 1e-2
+FINE = 1e-5
+FINEST = 1e-9
 SETTLED = 1e-4  # the squared distance, in standard errors, from a maximum to where its Hessian was taken
 AT_A_KINK = 0.25  # the same, for a point that nothing improves on although its gradient is not 0
 ROUNDS = 6
@@ -233,10 +238,12 @@ def ascend(
     """
     from scipy.optimize import minimize
 
-    box, (level, finish) = density.box, density.with_gradient(start)
+    box = density.box
+    (level, finish) = density.with_gradient(start)
     if level == -np.inf or any(each.explains(start, level) for each in known):
         return start, level
-    best, slope = (start, level), finish()
+    best = (start, level)
+    slope = finish()
     latest: tuple[bytes, float, Callable[[], Floats]] = np.zeros(len(box)).tobytes(), level, lambda: slope
     if curvature is None:  # the first step goes a quarter of the prior's spread
         basis = np.diag(box.spread) / max(2 * float(np.linalg.norm(slope * box.spread)) ** 0.5, 1e-3)
@@ -261,7 +268,8 @@ def ascend(
         return -latest[2]() @ basis
 
     room = np.append(start - box.low, box.high - start)
-    normals, room = np.vstack([basis, -basis])[np.isfinite(room)], room[np.isfinite(room)]
+    normals = np.vstack([basis, -basis])[np.isfinite(room)]
+    room = room[np.isfinite(room)]
     limits = [{"type": "ineq", "fun": lambda place: room + normals @ place, "jac": lambda _: normals}]
     options = {"ftol": tolerance, "maxiter": 100 + 10 * len(box)}
     with contextlib.suppress(_Arrived):
@@ -283,7 +291,9 @@ def polished(density: Density, values: Floats) -> Maximum:
         curvature = Curvature.of(density, values)
         if not (curvature.distance < SETTLED and curvature.is_precise) and curvature.distance < 1:
             curvature = curvature.from_both_sides(density)
-        log_prob, distance, before = curvature.log_prob, curvature.distance, values
+        log_prob = curvature.log_prob
+        distance = curvature.distance
+        before = values
         if settled := distance < SETTLED and curvature.uphill is None:
             values = box.clip(values + curvature.newton_step)
             if (reached := density.value(values)) < log_prob - FINEST:
@@ -412,7 +422,8 @@ class _Search:
 
     def run(self, count: int, given: Sequence[Floats], rival: float = -np.inf) -> list[Maximum]:
         """Ascents that plainly cannot come near the `rival` log-probability are given up."""
-        density, pilot = self.density, self.density.pilot()
+        density = self.density
+        pilot = self.density.pilot()
         found = [] if pilot is None else replace(self, density=pilot, final=False).explore(count, given)
         close = (each for each in found[:MOST_FINALISTS] if each.log_prob > found[0].log_prob - HOPELESS)
         scored = sorted(
@@ -428,7 +439,8 @@ class _Search:
 
     def explore(self, count: int, given: Sequence[Floats]) -> list[Maximum]:
         """From the given points and the best of some from the prior. If those disagree, from more."""
-        density, box = self.density, self.density.box
+        density = self.density
+        box = self.density.box
         if not density.continuous:
             return self._evolve(np.vstack([*given, self._crowd()]))
         for size in (SCREENED * count, MOST_TRIES):
@@ -437,7 +449,8 @@ class _Search:
             if (possible := int((log_probs > -np.inf).sum())) >= min(count, 2):
                 break
         most = min(possible, count * (SCREENED if len(box) <= FEW else 1))
-        starts, found = [*given, *points[np.argsort(-log_probs, kind="stable")[:most]]], list[Maximum]()
+        starts = [*given, *points[np.argsort(-log_probs, kind="stable")[:most]]]
+        found = list[Maximum]()
         for number, start in enumerate(starts):
             if number >= len(given) + count and len(found) == 1:
                 break
@@ -447,14 +460,17 @@ class _Search:
 
     def follow(self, starts: Sequence[Maximum], rival: float) -> list[Maximum]:
         """From the maxima of similar densities, the likeliest first."""
-        density, found = self.density, list[Maximum]()
+        density = self.density
+        found = list[Maximum]()
         if starts and not density.continuous:
-            crowd, centres = self._crowd(), np.array([each.values for each in starts])
+            crowd = self._crowd()
+            centres = np.array([each.values for each in starts])
             around = centres[np.arange(len(crowd)) % len(centres)]
             around += (crowd - crowd[0]) * np.geomspace(0.01, 1, len(crowd))[:, None]
             return self._evolve(density.box.clip(np.vstack([centres, around[1:]])))
         for start in starts:
-            guide, floor = start.curvature, max([rival, *(each.log_prob for each in found)]) - HOPELESS
+            guide = start.curvature
+            floor = max([rival, *(each.log_prob for each in found)]) - HOPELESS
             if len(density.box) > FEW and (information := density.outer_product(start.values)) is not None:
                 guide = replace(guide, measured=information, size=density.size)
             found = [replace(each, reach=0.5) for each in found]  # two accounts can have maxima side by side
@@ -530,8 +546,11 @@ def estimates(found: Sequence[Maximum], errors: str, scores: StepScores, continu
     """At the first of these maxima. A likelihood that is not `continuous` is level between its jumps."""
     from scipy.special import ndtri, stdtrit
 
-    best, curvature = found[0], found[0].curvature
-    box, root, factor = curvature.box, curvature.root, ndtri((1 + LEVEL) / 2)
+    best = found[0]
+    curvature = found[0].curvature
+    box = curvature.box
+    root = curvature.root
+    factor = ndtri((1 + LEVEL) / 2)
     if errors == "hessian":
         variance = (root**2).sum(1)
     else:
@@ -546,13 +565,15 @@ def estimates(found: Sequence[Maximum], errors: str, scores: StepScores, continu
         else:
             variance = ((np.add.reduceat(by_step, firsts) @ root.T) ** 2).sum(0) * count / (count - 1)
             factor = stdtrit(count - 1, (1 + LEVEL) / 2)
-    at_bound, loose = curvature.at_bound, curvature.unidentified
+    at_bound = curvature.at_bound
+    loose = curvature.unidentified
     error = np.where(at_bound | loose, np.nan, np.sqrt(variance))
     nearer = np.where(best.values - box.low < box.high - best.values, *box.support)
     estimate = np.where(at_bound, nearer, np.where(loose & continuous, np.nan, best.values))
     low, high = np.clip([estimate - factor * error, estimate + factor * error], *box.support)
 
-    names, cautions = np.array(box.names), []
+    names = np.array(box.names)
+    cautions = []
     for name, end in zip(names[at_bound], estimate[at_bound], strict=True):
         cautions.append(
             f"{name} is at a bound: the likelihood still rises at {end:g}, where its prior's range ends. "

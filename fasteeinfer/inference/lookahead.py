@@ -53,7 +53,9 @@ class AccountSampler:
     """`rows` are those of the data after which an action was chosen, and `people` says by whom."""
 
     def __init__(self, job: Job) -> None:
-        data, method, self._job = job.data, job.method, job
+        data = job.data
+        method = job.method
+        self._job = job
         assert job.problem.expert is not None
         self.expert = job.problem.expert
         self.names, owners = data.experimenter_numbers()
@@ -96,8 +98,10 @@ class AccountSampler:
         experts_only: bool = False,
     ) -> tuple[Accounts, Floats]:
         """As `draw`, from the log-probability [grid point, walker] of some choices under a goal."""
-        shape, goals = (len(self.names), walkers), self.expert.goals
-        drawn, chances = Accounts(np.empty(shape, np.int32), np.zeros(shape)), []
+        shape = (len(self.names), walkers)
+        goals = self.expert.goals
+        drawn = Accounts(np.empty(shape, np.int32), np.zeros(shape))
+        chances = []
         for person, (own, confidence) in enumerate(zip(self._own, self._confidences, strict=True)):
             terms = [
                 log_term(number, own, confidence.grid) + log(goal.prior) for number, goal in enumerate(goals)
@@ -119,7 +123,8 @@ class AccountSampler:
 
     def log_terms(self, values: Floats, actions: NDArray[np.integer], accounts: Accounts) -> Floats:
         """[choice, walker]: log pi(action | state) under each walker's accounts; 0 under a protocol."""
-        terms, confidence = np.zeros(actions.shape), accounts.confidence[self.people]
+        terms = np.zeros(actions.shape)
+        confidence = accounts.confidence[self.people]
         for number, goal in enumerate(self.expert.goals):
             if (own := accounts.goal[self.people] == number).any():
                 chances = log_policy(values[number][:, own], self.expert.policy, goal, confidence[own])
@@ -128,7 +133,8 @@ class AccountSampler:
 
     def _log_term(self, values: Floats, actions: NDArray[np.integer], goal: Goal, grid: Floats) -> Floats:
         """[grid point, walker]. Choices are first sorted into the few kinds that the policy tells apart."""
-        gaps, (count, _, walkers) = values - values.max(0), values.shape
+        gaps = values - values.max(0)
+        (count, _, walkers) = values.shape
         if self.expert.policy == "epsilon-greedy":
             best = gaps >= -tie(goal)
             kinds = np.take_along_axis(best, actions[None], 0)[0] * best.sum(0)

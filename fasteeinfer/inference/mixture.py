@@ -31,7 +31,10 @@ class MixtureLikelihood(Likelihood):
     out. A *slot* holds one experimenter's scores in one stage."""
 
     def __init__(self, job: Job, log_beliefs: Sequence[float], stages: NDArray[np.integer] | None) -> None:
-        self.job, self.data, self.method, self.expert = job, job.data, job.method, job.problem.expert
+        self.job = job
+        self.data = job.data
+        self.method = job.method
+        self.expert = job.problem.expert
         self.names, self._owner = job.data.experimenter_numbers()
         self.shape = len(self.names), 1 if stages is None else int(stages.max()) + 1
         owner_of = self._owner.repeat(np.diff(job.data.starts))
@@ -44,7 +47,8 @@ class MixtureLikelihood(Likelihood):
     def _group_by_confidence(
         self, owner_of: NDArray[np.integer], log_beliefs: Sequence[float]
     ) -> list[ExperimenterGroup]:
-        method, expert = self.method, self.expert
+        method = self.method
+        expert = self.expert
         if expert is None or method.likelihood == "conventional":
             return [ExperimenterGroup(np.arange(len(self.names)), self.names, method, None, Given(0.0), ())]
         by_value: dict[float | None, list[int]] = {}
@@ -82,11 +86,9 @@ class MixtureLikelihood(Likelihood):
         """
 
     def score(self, candidates: Candidates, tick: Tick = silent, weigh: Weigh | None = None) -> Scores:
-        count, size, parts = (
-            len(candidates),
-            self.batch_size if self.scan is None else self._mixed_at_once,
-            [],
-        )
+        count = len(candidates)
+        size = self.batch_size if self.scan is None else self._mixed_at_once
+        parts = []
         each = sum(2 * group.n_runs + 3 * math.prod(group.shape) for group in self.groups)
         slots = math.prod(self.shape)
         require_memory(
@@ -154,7 +156,9 @@ class MixtureLikelihood(Likelihood):
         """Any epsilon-greedy expert gives an action at most q + (1 - q) / |A|, where the conventional
         filter gives a recorded one 1 and an unrecorded one 1 / |A|. An average is at most its best term.
         """
-        data, actions, total = self.data, len(self.data.action_names), 0.0
+        data = self.data
+        actions = len(self.data.action_names)
+        total = 0.0
         owner_of = self._owner.repeat(np.diff(data.starts))
         choices = np.bincount(owner_of, data.chosen & (data.actions != NO_ACTION))
         unrecorded = np.bincount(owner_of, data.chosen & (data.actions == UNRECORDED))

@@ -39,7 +39,8 @@ def resample(weights: Floats, most: int, rng: Generator) -> tuple[NDArray[np.int
 
 def posterior_sample(result: Posterior, most: int, rng: Generator) -> tuple[Settings, Floats]:
     """The heaviest first. Where the classes were listed, one candidate stands for its class."""
-    problem, draws = result.problem, result.summary.draws
+    problem = result.problem
+    draws = result.summary.draws
     if "settings" in draws:
         settings, counts = np.unique(draws["settings"], axis=0, return_counts=True)
         chosen, weights = resample(counts.astype(float), most, rng)
@@ -54,7 +55,8 @@ def posterior_sample(result: Posterior, most: int, rng: Generator) -> tuple[Sett
 
 def _classes(result: Posterior) -> tuple[NDArray[np.int64], Floats]:
     """Of an exhaustive search, with their weights."""
-    space, summary = result.problem.space, result.summary
+    space = result.problem.space
+    summary = result.summary
     if result.scores is not None:
         classes = np.arange(space.size)
         class_of = np.nan_to_num(space.per_candidate(classes.astype(float))).astype(np.int64)

@@ -24,7 +24,9 @@ from fasteeinfer.utils.progress import Tick, part_of, silent
 # What screening knows of one group of experimenters.
 
 ALIKE = 3.0  # nats in the actions' score, within which two classes have about the same best confidence
-BEND, LEAST_BEND = 0.2, 0.02  # the error of an offset: as a share of its size, and in nats
+# The error of an offset: as a share of its size, and in nats.
+BEND = 0.2
+LEAST_BEND = 0.02
 LARGEST_OFFSET = 0.5
 SPREAD = 1.5  # nats that averaging over the confidence costs at most, beyond the log of its posterior's width
 
@@ -50,23 +52,28 @@ class RoughScores:
     ) -> None:
         """`measured` is the conventional log-likelihood [experimenter, class]."""
         by_goal, protocol = group.log_priors
-        self.group, self.coarse, self._choices = group, group.confidence.coarse(), choices
+        self.group = group
+        self.coarse = group.confidence.coarse()
+        self._choices = choices
         self.own = np.array([expert.belief is None for expert in group.experts], bool)
-        self._measured, self._log_prior = measured[group.members], by_goal.reshape(-1, len(group.members), 1)
+        self._measured = measured[group.members]
+        self._log_prior = by_goal.reshape(-1, len(group.members), 1)
         self._protocol = (
             self._measured + (protocol + (0 if unrelated is None else unrelated[group.members, 0]))[:, None]
         )
 
     def learn(self, leader: int, experts: NDArray[np.bool_], terms: Floats) -> None:
         """From these experts' scores on the leading class, at the coarse nodes. The others are ruled out."""
-        coarse, error = self.coarse, self.coarse.error(self._choices)
+        coarse = self.coarse
+        error = self.coarse.error(self._choices)
         self._curves = np.full((len(coarse.grid), *self._log_prior.shape[:2]), -np.inf)
         self._curves[:, experts] = coarse.on_grid(self._totals(terms, len(coarse.nodes), experts))[..., 0]
         averaged = log_sum(self._curves + coarse.log_weights[:, None, None])
         best = self._curves.max(1, initial=-np.inf).sum(1)
         self._point = int(np.clip(best.argmax(), *coarse.telling(self._choices)))
         self._learned = experts
-        self._leader, self._gain = leader, _difference(averaged, self._curves[self._point])[..., None]
+        self._gain = _difference(averaged, self._curves[self._point])[..., None]
+        self._leader = leader
         # What the actions add at that point, where that was tried; and the anchors' with their gains.
         self._actions = np.full((*averaged.shape, self._measured.shape[1]), np.nan)
         self._actions[..., leader] = self._less_others(
@@ -92,8 +99,10 @@ class RoughScores:
     def record(self, experts: NDArray[np.bool_], classes: NDArray[np.intp], terms: Floats) -> float:
         """The scores of `runs` on these classes. Returns the most that an estimate changed."""
         cells = np.ix_(np.flatnonzero(experts), np.arange(len(self._measured)), classes)
-        found, inferred = self._totals(terms, 1, experts)[0], len(self.coarse.grid) > 1
-        self._actions[cells], before = self._less_others(found, experts, classes), self.likely[cells]
+        found = self._totals(terms, 1, experts)[0]
+        inferred = len(self.coarse.grid) > 1
+        before = self.likely[cells]
+        self._actions[cells] = self._less_others(found, experts, classes)
         self.likely[cells] = found + self._gain[experts]
         if inferred:
             self._follow_anchors()
@@ -116,7 +125,8 @@ class RoughScores:
 
     def anchor(self, classes: NDArray[np.intp], terms: Floats) -> None:
         """From the own experts' scores on a few more classes, at the coarse nodes."""
-        coarse, own = self.coarse, np.flatnonzero(self.own)
+        coarse = self.coarse
+        own = np.flatnonzero(self.own)
         curves = coarse.on_grid(self._totals(terms, len(coarse.nodes), self.own))
         averaged = log_sum(curves + coarse.log_weights[:, None, None, None])
         pairs = np.array(
@@ -131,7 +141,8 @@ class RoughScores:
     def _follow_anchors(self) -> None:
         """What averaging over the confidence gains is convex in the actions' score, so chords err high."""
         for member, (known, gains) in enumerate(self._anchors.swapaxes(0, 1)):
-            actions, order = self._actions[:, member], np.flatnonzero(np.isfinite(known))
+            actions = self._actions[:, member]
+            order = np.flatnonzero(np.isfinite(known))
             order = order[np.argsort(known[order])]
             moved = np.abs(_difference(actions, actions[:, [self._leader]])) > ALIKE
             if moved.any():
@@ -193,7 +204,8 @@ class RoughScores:
 
     def focused(self, margin: float) -> ExperimenterGroup:
         """The group, with its confidence's nodes where the leading class is within this of its best."""
-        best, group = self._curves.max(1, initial=-np.inf), copy(self.group)
+        best = self._curves.max(1, initial=-np.inf)
+        group = copy(self.group)
         inside = (best >= best.max(0) - margin - 2 * self.coarse.error(self._choices)).any(1)
         group.confidence = group.confidence.narrowed(inside, self._choices)
         return group
@@ -210,7 +222,9 @@ HOPELESS = 17.0  # nats that the bound is behind; some are for the observer, who
 def contenders(scan: Scan, likelihood: MixtureLikelihood) -> tuple[NDArray[np.bool_], Floats]:
     """[class]: whether it might matter; and [experimenter, class]: a rough score for those that do not."""
     log_mass = likelihood.problem.space.log_mass_of(np.arange(scan.measured.shape[1]))
-    data, unrelated, measured = likelihood.data, likelihood.unrelated, scan.measured
+    data = likelihood.data
+    unrelated = likelihood.unrelated
+    measured = scan.measured
     assert unrelated is not None
     choices = np.bincount(
         data.experimenter_numbers()[1].repeat(np.diff(data.starts)), data.chosen & (data.actions >= 0)
@@ -235,7 +249,8 @@ def _most_for_actions(scan: Scan, likelihood: MixtureLikelihood, choices: NDArra
     An action's log chance at one confidence is at most a line in its log chance at another. By Jensen's
     inequality, so is the log of their product's mean over the hidden paths, if the line's slope is at most 1.
     """
-    expert, data = likelihood.expert, likelihood.data
+    expert = likelihood.expert
+    data = likelihood.data
     assert expert is not None
     found = scan.faithful - scan.measured - math.log(min(goal.prior for goal in expert.goals) or 1e-300)
     if scan.confidence is None:
@@ -245,7 +260,8 @@ def _most_for_actions(scan: Scan, likelihood: MixtureLikelihood, choices: NDArra
         return np.full_like(found, np.inf)
     count = len(data.action_names)
     confidences = np.linspace(0, scan.confidence, 31)[:, None, None]
-    worst, best = np.log((1 - confidences) / count), np.log((1 - confidences) / count + confidences)
+    worst = np.log((1 - confidences) / count)
+    best = np.log((1 - confidences) / count + confidences)
     slopes = (best - worst) / (best[-1] - worst[-1])
     lower = (choices * best + slopes * (found - choices * best[-1])).max(0)
     return np.asarray(np.fmax(lower, found - choices * best[-1]))
@@ -259,7 +275,8 @@ WORTH_DERIVING = 0.03  # estimated seconds for a class in full
 MARGIN = 12.0  # nats behind the best, from which a class or a confidence is not worth trying
 LEAST_SLACK = 2.0  # nats added to MARGIN for a biased expert, whose rough score is only an estimate
 SLACK = 12.0  # and added again for the experts to try on a class that is being tried anyway
-PROBED_CLASSES, PROBED_EXPERTS = 8, 2
+PROBED_CLASSES = 8
+PROBED_EXPERTS = 2
 LIKELIHOOD_SHARE = 0.1  # the weight of a flat prior in the choice, so that the likeliest classes are kept too
 ExpertMasks = list[NDArray[np.bool_]]  # [group][expert]
 
@@ -268,20 +285,25 @@ class Exploration:
     """The rough scores of one batch of classes."""
 
     def __init__(self, likelihood: MixtureLikelihood, classes: NDArray[np.int64], tick: Tick) -> None:
-        space, groups = likelihood.problem.space, likelihood.groups
-        self._likelihood, self._classes, self._tick = likelihood, classes, tick
+        space = likelihood.problem.space
+        groups = likelihood.groups
+        self._likelihood = likelihood
+        self._classes = classes
+        self._tick = tick
         self._log_mass = space.log_mass_of(classes)
         # This batch's share of the evidence that is known to lie in the whole space.
         self._elsewhere = likelihood.least_log_evidence + math.log(len(classes) / space.size / 2)
         self._highest_prior = highest_log_prior(space) if self._elsewhere > -np.inf else 0.0
-        self._contends, self._hopeless = np.ones(len(classes), bool), None
+        self._contends = np.ones(len(classes), bool)
+        self._hopeless = None
         if likelihood.scan is None:
             found = likelihood.filter(classes, part_of(tick, 0, 3), [[FilterRun()]] * len(groups))
             self.measured = np.sum(found, (0, 1, 3))  # [experimenter, class]
         else:
             self.measured = likelihood.scan.measured[:, classes]
             contends, hopeless = contenders(likelihood.scan, likelihood)
-            self._contends, self._hopeless = contends[classes], hopeless[:, classes]
+            self._contends = contends[classes]
+            self._hopeless = hopeless[:, classes]
         self._leader = int((self.measured.sum(0) + self._log_mass).round(6).argmax())
         self._choices = choices = int(likelihood.data.chosen.sum())
         self._rough = [RoughScores(group, self.measured, likelihood.unrelated, choices) for group in groups]
@@ -305,7 +327,8 @@ class Exploration:
         return bool(np.isfinite(self.measured[:, self._leader].sum() + self._log_mass[self._leader]))
 
     def _explore(self) -> None:
-        leader, experts = self._classes[[self._leader]], self._plausible_experts()
+        leader = self._classes[[self._leader]]
+        experts = self._plausible_experts()
         if self._is_given and self._likelihood.scan is not None:  # the others wait, and share one solve
             experts = [some & ~rough.own for rough, some in zip(self._rough, experts, strict=True)]
         runs = [
@@ -377,7 +400,8 @@ class Exploration:
         sample = self._likelihood.sampled()
         if sample is None:
             return [np.ones_like(rough.own) for rough in self._rough]
-        leader, (group,) = self._classes[[self._leader]], sample.groups
+        leader = self._classes[[self._leader]]
+        (group,) = sample.groups
         choices = int(sample.data.chosen.sum())
         rough = RoughScores(group, np.zeros((1, 1)), None, choices)
         (terms,) = sample.filter(leader, silent, [group.runs_at(rough.coarse.nodes, range(len(rough.own)))])
@@ -469,11 +493,13 @@ class Screen(Exploration):
         self, likelihood: MixtureLikelihood, kept: NDArray[np.intp], tasks: list[Task]
     ) -> list[Floats]:
         """What `filter` gives for these classes, with the pairs that were dropped as impossible."""
-        groups, found = likelihood.groups, []
+        groups = likelihood.groups
+        found = []
         for group, rough in zip(groups, self._rough, strict=True):
             count = 1 + len(group.confidence.nodes) * len(group.experts)
             terms = np.zeros((count, len(self.measured), 2, len(kept)))
-            terms[0, :, 0], terms[1:, :, 0] = self.measured[:, kept], -np.inf
+            terms[0, :, 0] = self.measured[:, kept]
+            terms[1:, :, 0] = -np.inf
             if self._is_given:
                 terms[1:, group.members, 0] = rough.as_terms(kept)
             found.append(terms)

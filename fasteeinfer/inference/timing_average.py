@@ -21,10 +21,14 @@ class TimingAverage(Likelihood):
 
     def __init__(self, job: Job, make: Callable[[Job], Likelihood]) -> None:
         assert job.timings is not None
-        self.job, self._networks, self._log_prior = job, job.timings.networks, job.timings.log_prior
+        self.job = job
+        self._networks = job.timings.networks
+        self._log_prior = job.timings.log_prior
         self.parts = [make(timed) for timed, _ in job.timed()]
         first = self.parts[0]
-        self.engine, self.threads, self.measures = first.engine, first.threads, first.measures
+        self.engine = first.engine
+        self.threads = first.threads
+        self.measures = first.measures
         self.batch_size = min(part.batch_size for part in self.parts)
 
     def by_timing(self, candidates: Candidates) -> Floats:
@@ -69,9 +73,14 @@ class TimingStates(StateEstimator):
 
     def __init__(self, parts: Sequence[StateEstimator], joint: Floats) -> None:
         """`joint` is the posterior [timing, model]."""
-        first, self._parts, self._chances = parts[0], parts, joint.sum(1)
-        self.problem, self.data, self.covered = first.problem, first.data, first.covered
-        self.settings, self.weights = first.settings, first.weights
+        first = parts[0]
+        self._parts = parts
+        self._chances = joint.sum(1)
+        self.problem = first.problem
+        self.data = first.data
+        self.covered = first.covered
+        self.settings = first.settings
+        self.weights = first.weights
 
     def _mean(self, read: Callable[[StateEstimator], Floats]) -> Floats:
         return np.tensordot(self._chances, [read(part) for part in self._parts], 1).clip(max=1.0)

@@ -59,7 +59,8 @@ def _schedules(step: Ints) -> Contexts:
 
 
 def _habits_of(previous: Ints, step: Ints) -> Contexts:
-    rows, second = np.arange(len(step)), _earlier(previous, step)
+    rows = np.arange(len(step))
+    second = _earlier(previous, step)
     changed = np.maximum.accumulate(np.where(previous + 1 != second, rows, 0))
     running = _joined(previous, rows - changed)
     yield (
@@ -70,7 +71,8 @@ def _habits_of(previous: Ints, step: Ints) -> Contexts:
 
 def _reactions_to(seen: Floats, previous: Ints, step: Ints, share: float, lagged: bool) -> Contexts:
     """`seen` is [column, row]. Four equal groups: the whole reading, its extremes, columns, and pairs."""
-    high, columns = (seen > 0).astype(np.int8), len(seen)
+    high = (seen > 0).astype(np.int8)
+    columns = len(seen)
     whole = _joined(*((1 << np.arange(len(part))) @ part for part in np.split(high, range(30, columns, 30))))
     whole = _compact(whole)
     first_high = np.where(high.any(0), high.argmax(0) + 1, 0)
@@ -121,7 +123,8 @@ def unrelated_evidence(
     slots = slot_of[rows + np.append(step[1:] > 0, False)[rows]]  # an action counts with the next measurement
     rows = rows[np.argsort(slots, kind="stable")]
     stops = np.bincount(slots, minlength=math.prod(shape)).cumsum(dtype=np.int64).reshape(shape)
-    actions, count = np.ascontiguousarray(data.actions, np.int32), len(data.action_names)
+    actions = np.ascontiguousarray(data.actions, np.int32)
+    count = len(data.action_names)
     logs = np.log(np.arange(len(rows) + 1)[:, None, None] + CONCENTRATIONS[:, None] * (1, count))
 
     pending: list[Floats] = []

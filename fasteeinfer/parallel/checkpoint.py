@@ -185,7 +185,8 @@ class Checkpoint:
                 int(part): from_tables(plan.work.state_type, state)
                 for part, state in content["states"].items()
             }
-            shard, waiting = Shard.of(content["shard"]), set(content["waiting"])
+            shard = Shard.of(content["shard"])
+            waiting = set(content["waiting"])
             asked = digests({ENGINE: None}) | content["asked"]
             checkpoint = cls(plan, asked, shard, states, waiting, "checksum" in content)
             if not (
@@ -214,7 +215,8 @@ def merge_shards(shards: Iterable[Filename], kinds: Iterable[type[Portable]], th
     paths = [shards] if isinstance(shards, str | os.PathLike) else list(shards)
     if not paths:
         raise InputError("there are no shards to merge")
-    by_name, known = {kind.kind: kind for kind in kinds}, list[tuple[dict[str, Any], Portable]]()
+    by_name = {kind.kind: kind for kind in kinds}
+    known = list[tuple[dict[str, Any], Portable]]()
 
     def like(kind: str, tables: dict[str, Any]) -> Portable:
         """The first plan is unpacked only once, since that lists the classes."""
@@ -264,7 +266,8 @@ def _check(checkpoint: Checkpoint, path: Filename, first: Checkpoint, first_path
     mismatch = f"{path} does not match {first_path}"
     if checkpoint.plan.kind != first.plan.kind:
         raise InputError(f"{mismatch}: one is of a study, and the other of an inference")
-    asked, same_plan = [first.asked, checkpoint.asked], checkpoint.plan is first.plan
+    asked = [first.asked, checkpoint.asked]
+    same_plan = checkpoint.plan is first.plan
     if checkpoint.verified != first.verified:  # format 1 spelt the same inputs and plan otherwise
         asked = [each.asked | digests(each.plan.inputs()) for each in (first, checkpoint)]
         same_plan = _agree(_numbers(first.plan), _numbers(checkpoint.plan))

@@ -56,7 +56,8 @@ def carry_out(
 
     `plan` is not called if a checkpoint holds the plan. `asked` names everything that the answer depends on.
     """
-    shard, threads = execution.shard or WHOLE, thread_count(execution.threads)
+    shard = execution.shard or WHOLE
+    threads = thread_count(execution.threads)
     if execution.client is not None and not hasattr(execution.client, "get_executor"):
         raise InputError(f"client must be a dask.distributed.Client, not a {type(execution.client).__name__}")
     saved = execution.checkpoint is not None or execution.shard is not None
@@ -145,7 +146,8 @@ def _workers(checkpoint: Checkpoint, client: Any, threads: int) -> AbstractConte
 @contextmanager
 def _on_threads(work: Work[Any, Any], at_once: int, threads: int) -> Iterator[Submit]:
     """Parts side by side hide each other's time in Python. The caller's thread stays free for signals."""
-    at_once, over = max(at_once, 1), threading.Event()
+    at_once = max(at_once, 1)
+    over = threading.Event()
     pool = ThreadPoolExecutor(at_once, "fasteeinfer")
 
     def tick(_: float) -> None:
@@ -165,7 +167,8 @@ def _checkpoints(checkpoint: Checkpoint, path: Filename | None) -> Iterator[Call
     if path is None:
         yield lambda: None
         return
-    written, took = 0.0, 0.0
+    written = 0.0
+    took = 0.0
 
     def write() -> None:
         nonlocal written, took

@@ -31,7 +31,9 @@ def _plugin(plan: Portable) -> WorkerPlugin:
     So this one is of Dask's own class and holds only text, which a worker without fasteeinfer can load.
     """
     plugin: Any = WorkerPlugin()
-    plugin.version, plugin.kind, plugin.work = __version__, pickle.dumps(type(plan)), None
+    plugin.version = __version__
+    plugin.kind = pickle.dumps(type(plan))
+    plugin.work = None
     plugin.text = store.dumps(plan.to_dict())
     return cast(WorkerPlugin, plugin)
 
@@ -48,7 +50,8 @@ class _Cleanup(SchedulerPlugin):
     """Takes the plan and its data off the cluster if the job is killed before it can do so itself."""
 
     def __init__(self, name: str, owner: str) -> None:
-        self.name, self.owner = name, owner
+        self.name = name
+        self.owner = owner
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         if client == self.owner:
@@ -60,7 +63,8 @@ class _Cleanup(SchedulerPlugin):
 def advance(name: str, part: int, state: PartState | None) -> PartState:
     """Dask runs a task on each of a worker's threads, so a task takes more only if parts are scarce."""
     worker = get_worker()
-    work, task = _unpacked(worker.plugins[name]), worker.state.tasks.get(worker.get_current_task())
+    work = _unpacked(worker.plugins[name])
+    task = worker.state.tasks.get(worker.get_current_task())
     share = max(1, worker.state.nthreads // work.parts)
 
     def tick(_: float) -> None:
@@ -94,7 +98,8 @@ def _resubmitting(submit: Callable[[], Future[PartState]]) -> Future[PartState]:
 def on_cluster(plan: Portable, client: Client) -> Iterator[Submit]:
     if client.status != "running":
         raise InputError(f"the Dask client is {client.status}: connect a new one")
-    name, executor = f"fasteeinfer-{uuid.uuid4().hex}", client.get_executor(pure=False)
+    name = f"fasteeinfer-{uuid.uuid4().hex}"
+    executor = client.get_executor(pure=False)
     try:
         client.register_plugin(_Cleanup(name, client.id), name=name)
         client.register_plugin(_plugin(plan), name=name)

@@ -37,15 +37,19 @@ class DecisionProblem:
     """
 
     def __init__(self, policy: str) -> None:
-        self._policy, self._greedy = policy, policy == "epsilon-greedy"
+        self._policy = policy
+        self._greedy = policy == "epsilon-greedy"
         self._moves: Support | None = None
         self._start: Floats | None = None
 
     def solve(self, moves: Support, goal: Goal, confidence: float, follows: bool) -> Chooser:
         """If it `follows`, the next solve starts from this one's values."""
         if moves is not self._moves:
-            self._moves, self._solver = moves, PolicyIteration(moves.listed, moves.actions, moves.states)
-        self._goal, self._confidence, self._rewards = goal, confidence, self._solver.expected(goal.reward)
+            self._moves = moves
+            self._solver = PolicyIteration(moves.listed, moves.actions, moves.states)
+        self._rewards = self._solver.expected(goal.reward)
+        self._confidence = confidence
+        self._goal = goal
         self._scale, sureness = (1.0, confidence) if self._greedy else (confidence, 1.0)
         softness = 1.0 if self._policy == "logit" else 0.0
         self._solved = self._solver.solve(self._scale * self._rewards, goal.discount, softness, self._start)
@@ -132,7 +136,9 @@ def confidence_parameters(problem: TabularProblem, data: Data, method: Method) -
     """One for each expert whose confidence is left out, with the prior that it has in any problem."""
     from scipy import stats
 
-    expert, names, found = problem.expert, dict.fromkeys(data.experimenters or [None]), {}
+    expert = problem.expert
+    names = dict.fromkeys(data.experimenters or [None])
+    found = {}
     for name in names:
         if expert is None or not set(method.accounts(name)) - {"protocol"}:
             continue
@@ -198,7 +204,8 @@ def experimenter_tables(
     tables = no_experimenter_tables()
     goals = problem.expert.goals if problem.expert else ()
     for experimenter, chances in zip(experimenters, weights, strict=True):
-        who, explanations = {"experimenter": experimenter.name}, experimenter.explanations
+        who = {"experimenter": experimenter.name}
+        explanations = experimenter.explanations
         if len(explanations) == 1 and method.likelihood != "robust":
             continue
         accounts = [each.account for each in explanations]
@@ -261,10 +268,14 @@ class Evaluator:
         experimenters: list[ExperimenterData],
         thorough: bool = False,
     ) -> None:
-        self._box, self._experimenters, self._thorough = box, experimenters, thorough
-        given, named = problem.functions, problem.grid.named
+        self._box = box
+        self._experimenters = experimenters
+        self._thorough = thorough
+        given = problem.functions
+        named = problem.grid.named
         self._given_theta = problem.grid.named_theta(candidate)
-        self._transitions, self._emissions = CachedPart(given.transitions_at, named), emissions
+        self._transitions = CachedPart(given.transitions_at, named)
+        self._emissions = emissions
         self._expert = CachedPart(given.expert_at(problem.experts[0] if problem.experts else None), named)
         self._by_name = bool(problem.expert and problem.expert.confidence_by_name)
         self._support: Support | None = None
@@ -290,7 +301,9 @@ class Evaluator:
         )
 
     def evaluate(self, values: Floats, gradient: bool = False) -> Evaluation:
-        theta, total, terms = self._theta(values), 0.0, list[ScoredExplanation]()
+        theta = self._theta(values)
+        total = 0.0
+        terms = list[ScoredExplanation]()
         try:
             with np.errstate(all="ignore"):
                 transitions = self._transitions.at(self._users(theta))
@@ -320,7 +333,8 @@ class Evaluator:
         emissions = self._emissions.at(self._users(theta))
         assert self._support is not None
         who.trajectories.read(emissions)
-        logs, runs = np.full(len(last), -np.inf), dict[tuple[int, DecisionKey | None], Scored]()
+        logs = np.full(len(last), -np.inf)
+        runs = dict[tuple[int, DecisionKey | None], Scored]()
         for index in np.argsort(-last, kind="stable").tolist():
             _, mode, goal, log_prior = who.explanations[index]
             key = (
@@ -363,7 +377,8 @@ class Evaluator:
 
     def gradient(self, values: Floats, found: Evaluation) -> Floats:
         """Of the latest evaluation."""
-        gradient, theta = np.zeros(len(values)), self._theta(values)
+        gradient = np.zeros(len(values))
+        theta = self._theta(values)
         if found.total == -np.inf:
             return gradient
         with np.errstate(all="ignore"):
@@ -380,10 +395,13 @@ class Evaluator:
 
     def _linearised(self, found: Evaluation) -> Callable[[Theta, str], float]:
         """The change in the log-likelihood, to a theta in which one named parameter has moved a little."""
-        support, names = self._support, self._box.names
+        support = self._support
+        names = self._box.names
         assert support is not None
         by_log_moves = np.zeros(len(support.rows)) if self._transitions.varies(names) else None
-        by_emissions, by_choices, owners = [], dict[DecisionKey, list[Any]](), {}
+        by_emissions = []
+        by_choices = dict[DecisionKey, list[Any]]()
+        owners = {}
         for number, index, key, (_, _, counts) in found.terms:
             assert counts is not None
             weight = found.weights[number][index]
@@ -392,7 +410,8 @@ class Evaluator:
             if self._emissions.varies(names):
                 by_emissions.append((weight, counts.emissions()))
             if key is not None:
-                sums, owners[key] = by_choices.get(key, [0.0] * 3), self._experimenters[number]
+                sums = by_choices.get(key, [0.0] * 3)
+                owners[key] = self._experimenters[number]
                 parts = counts.choices, counts.q, counts.confidence
                 by_choices[key] = [so_far + weight * part for so_far, part in zip(sums, parts, strict=True)]
         by_expert = {
@@ -400,7 +419,8 @@ class Evaluator:
         }
 
         def change(theta: Theta, name: str) -> float:
-            own, total = self._users(theta), 0.0
+            own = self._users(theta)
+            total = 0.0
             if by_log_moves is not None and self._transitions.varies([name]):
                 total += float(by_log_moves @ support.relative_change(self._transitions.aside(own)))
             if self._emissions.varies([name]):
@@ -422,7 +442,9 @@ def _confidence(expert: Expert, who: ExperimenterData, theta: Theta) -> float:
 
 # The log-likelihood of a general HMM's continuous parameters, as the optimiser and the sampler see it.
 
-PILOT_ROWS, PILOT_ROWS_EACH = 1000, 60  # the least for a pilot, and for each of its parameters
+# The least for a pilot, and for each of its parameters.
+PILOT_ROWS = 1000
+PILOT_ROWS_EACH = 60
 FEW_PEOPLE = 6
 
 
@@ -450,7 +472,8 @@ class TabularLikelihood(Density):
     def __post_init__(self) -> None:
         modes = {each.mode for who in self.experimenters for each in who.explanations}
         greedy = self.problem.expert is not None and self.problem.expert.policy == "epsilon-greedy"
-        self.size, self.continuous = len(self.data), not greedy or modes == {CONVENTIONAL}
+        self.size = len(self.data)
+        self.continuous = not greedy or modes == {CONVENTIONAL}
 
     @cached_property
     def evaluator(self) -> Evaluator:
@@ -488,7 +511,8 @@ class TabularLikelihood(Density):
         ]
 
     def pilot(self) -> Density | None:
-        rows, count = max(PILOT_ROWS, PILOT_ROWS_EACH * len(self.box)), len(self.data.trajectories)
+        rows = max(PILOT_ROWS, PILOT_ROWS_EACH * len(self.box))
+        count = len(self.data.trajectories)
         if len(self.data) <= 3 * rows or all(who.trajectories.sees_states for who in self.experimenters):
             return None
         picked = np.unique(np.linspace(0, count - 1, -(-count * rows // len(self.data))).astype(int))
@@ -511,7 +535,8 @@ class TabularLikelihood(Density):
 
     def scores(self, values: Floats) -> tuple[Floats, NDArray[np.intp]]:
         """The gradient of each step's log-probability given the past, and each trajectory's first step."""
-        weights, people = self.evaluator.evaluate(values).weights, []
+        weights = self.evaluator.evaluate(values).weights
+        people = []
         for who, chances in zip(self.experimenters, weights, strict=True):
             people.append(
                 replace(
@@ -523,12 +548,14 @@ class TabularLikelihood(Density):
         firsts = np.cumsum([0, *(who.trajectories.starts[-1] for who in people)])
 
         def logs(point: Floats) -> Floats | None:
-            found, steps = evaluator.evaluate(point), np.zeros(firsts[-1])
+            found = evaluator.evaluate(point)
+            steps = np.zeros(firsts[-1])
             for number, index, _, scored in found.terms:
                 steps[firsts[number] : firsts[number + 1]] += weights[number][index] * scored.steps()[:, 0]
             return steps if found.total > -np.inf else None
 
-        scores, before = np.zeros((firsts[-1], len(values))), logs(values)
+        scores = np.zeros((firsts[-1], len(values)))
+        before = logs(values)
         for index, step in enumerate(np.diag(self.box.steps(values, 10 * STEP))):
             for signed in (step, -step):
                 if before is not None and (after := logs(values + signed)) is not None:

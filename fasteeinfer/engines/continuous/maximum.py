@@ -40,10 +40,12 @@ def each_candidate(
     scale: Callable[[Density], Density] = lambda density: density,
 ) -> list[list[Maximum]]:
     """[candidate]: the maxima of its likelihood, or of that on another `scale`."""
-    prior, found = likelihood.problem.grid.prior, list[list[Maximum]]()
+    prior = likelihood.problem.grid.prior
+    found = list[list[Maximum]]()
     given = [likelihood.box.point(options.start)] if options.start else []
     for candidate, chance in enumerate(prior):
-        density, rng = scale(likelihood.of_candidate(candidate)), np.random.default_rng([seed, candidate])
+        density = scale(likelihood.of_candidate(candidate))
+        rng = np.random.default_rng([seed, candidate])
         leader = max((each[0] for each in found if each), key=lambda each: each.log_prob, default=None)
         starts = given if leader is None else [leader.values, *given]
         found.append(
@@ -118,9 +120,11 @@ def maximise(
     found = each_candidate(likelihood, job.seed, options, tick)
     likelihood, found = _searched_again(likelihood, found, job.seed, options)
     results.require_possible(job, found)
-    log_probs, box = log_probs_of(found), likelihood.box
+    log_probs = log_probs_of(found)
+    box = likelihood.box
     best = int(log_probs.argmax())
-    own, top = likelihood.of_candidate(best), found[best][0]
+    own = likelihood.of_candidate(best)
+    top = found[best][0]
     _require_maximum(job, own, top)
     fitted = estimates(found[best], options.errors, partial(own.scores, top.values), own.continuous)
     values = np.array([each[0].values if each else np.full(len(box), np.nan) for each in found])

@@ -52,7 +52,8 @@ class _Watched(dict[str, Any]):
 class CachedPart(Generic[T]):
     def __init__(self, build: Callable[[Any], T], named: bool) -> None:
         """Unless theta is `named`, the user's functions get its one value."""
-        self._build, self._named = build, named
+        self._build = build
+        self._named = named
         self._last: tuple[T, Theta, set[str]] | None = None
 
     def at(self, theta: Theta) -> T:
@@ -82,8 +83,11 @@ class Support:
     """
 
     def __init__(self, transitions: Transitions, last: "Support | None") -> None:
-        self.source, self.actions, self.states = transitions, transitions.actions, transitions.states
-        self.listed, start = MoveList(*transitions.positive(0)), self.actions * self.states
+        self.source = transitions
+        self.actions = transitions.actions
+        self.states = transitions.states
+        self.listed = MoveList(*transitions.positive(0))
+        start = self.actions * self.states
         initial = transitions.rows(0, start, start + 1)[0]
         (possible,) = initial.nonzero()
         self.rows = np.append(self.listed.rows, np.full(len(possible), start)).astype(np.int64)
@@ -114,12 +118,15 @@ class Sparsity:
     """Which transitions are possible. It seldom changes with theta, so what follows from it is kept."""
 
     def __init__(self, keys: Any, moves: Support) -> None:
-        self.keys, self._actions, self._states = keys, moves.actions, moves.states
+        self.keys = keys
+        self._actions = moves.actions
+        self._states = moves.states
 
     @cached_property
     def layout(self) -> tuple[Any, Any, Any]:
         """`Hmm.starts` and `Hmm.sources`, and each transition's place among the entries' numbers."""
-        n, groups = self._states, -(-self._states // WIDTH)
+        n = self._states
+        groups = -(-self._states // WIDTH)
         rows, columns = np.divmod(self.keys, n)
         entries, entry_of = np.unique(
             (rows // n * groups + columns // WIDTH) * n + rows % n, return_inverse=True
@@ -163,7 +170,8 @@ class Pass(ABC):
 
     def __init__(self, problem: TabularProblem, data: Data) -> None:
         self._series = Series.of(data, np.arange(len(data.trajectories)))
-        self._table, self._shape = self._series.table, (len(problem.action_names), problem.n_states)
+        self._table = self._series.table
+        self._shape = (len(problem.action_names), problem.n_states)
         self.starts = np.append(np.flatnonzero(self._table[:, ACTION] == self._shape[0]), len(self._table))
 
     @abstractmethod
@@ -188,10 +196,13 @@ class CountingPass(Pass):
 
     def __init__(self, problem: TabularProblem, data: Data) -> None:
         super().__init__(problem, data)
-        (actions, n), rows = self._shape, self._series.rows
-        after, taken = data.values[rows, 0].astype(np.int64), self._table[:, ACTION].astype(np.int64)
+        (actions, n) = self._shape
+        rows = self._series.rows
+        after = data.values[rows, 0].astype(np.int64)
+        taken = self._table[:, ACTION].astype(np.int64)
         self._from = taken * n + np.where(taken == actions, 0, np.roll(after, 1))
-        self._measured, self._chosen = rows >= 0, self._table[:, CHOSEN] > 0
+        self._measured = rows >= 0
+        self._chosen = self._table[:, CHOSEN] > 0
         self._keys = (self._from * n + after)[self._measured]
         self._choices: Any = (
             np.bincount(self._from[self._chosen], minlength=actions * n).reshape(actions, n) * 1.0
@@ -208,7 +219,8 @@ class CountingPass(Pass):
                 self._places = np.minimum(keys.searchsorted(self._keys), len(keys) - 1)
                 self._possible = np.array_equal(keys[self._places], self._keys)
                 self._counts: Any = np.bincount(self._places, minlength=len(keys)) * 1.0
-            self._moves, self._logs = moves, np.log(moves.probabilities)
+            self._moves = moves
+            self._logs = np.log(moves.probabilities)
             self._transition_term = float(self._counts @ self._logs) if self._possible else -np.inf
         total = self._transition_term
         acts = chooser.mode != CONVENTIONAL
@@ -246,18 +258,22 @@ class FilterPass(Pass):
 
     def __init__(self, problem: TabularProblem, data: Data, threads: int) -> None:
         super().__init__(problem, data)
-        (actions, n), taken = self._shape, self._table[:, ACTION]
-        self._levels, self._groups = problem.levels, -(-n // WIDTH)
+        (actions, n) = self._shape
+        taken = self._table[:, ACTION]
+        self._levels = problem.levels
+        self._groups = -(-n // WIDTH)
         readings = self._series.readings(0, len(taken))
         whole = np.nan_to_num(readings.values, nan=np.inf)
         whole = whole if readings.labels is None else np.hstack([whole, readings.labels])
         _, firsts, self._reading_of = np.unique(
             whole[:, 0] if whole.shape[1] == 1 else whole, return_index=True, return_inverse=True, axis=0
         )
-        self._each, labels = len(problem.emissions.by_action), readings.labels
+        self._each = len(problem.emissions.by_action)
+        labels = readings.labels
         self._readings = Readings(readings.values[firsts], None, None if labels is None else labels[firsts])
         sizes = np.where(taken == UNRECORDED, actions, 1)
-        branches, step_of = sizes.cumsum() - sizes, np.arange(len(taken)).repeat(sizes)
+        branches = sizes.cumsum() - sizes
+        step_of = np.arange(len(taken)).repeat(sizes)
         action_of = np.maximum(taken, 0)[step_of] + np.arange(len(step_of)) - branches[step_of]
         parts = np.unique(
             self.starts.searchsorted(np.linspace(0, len(taken), min(PARTS, 2 + len(taken) // 2000) + 1))
@@ -291,7 +307,8 @@ class FilterPass(Pass):
         """`Hmm.evidence`, and the log of the scale that was removed from each step."""
         if self._evidence.get(arithmetic, (None,))[0] is not emissions:
             table = emissions.evidence(self._readings, ONLY, self._levels)[0]
-            removed, table = np.zeros(len(table)), table.reshape(-1, self._shape[1])
+            removed = np.zeros(len(table))
+            table = table.reshape(-1, self._shape[1])
             _evidence.rescale(table.reshape(len(removed), 1, -1), arithmetic == "log", removed)
             self._evidence[arithmetic] = (
                 emissions,
@@ -310,7 +327,8 @@ class FilterPass(Pass):
         keep: bool = False,
     ) -> kernel.Adjoints:
         """`keep` asks for the counts of the states at each step."""
-        (starts, sources, _), logs = moves.pattern.layout, arithmetic == "log"
+        (starts, sources, _) = moves.pattern.layout
+        logs = arithmetic == "log"
         evidence, removed = self._evidence_of(emissions, arithmetic)
         floor = -np.inf if logs else FLOOR
         chain = Hmm(starts, sources, moves.entries(arithmetic), evidence, floor)
@@ -353,7 +371,8 @@ class FilterPass(Pass):
     def score(
         self, moves: Support, emissions: Emissions, chooser: Chooser, wanted: bool, by_state: bool = False
     ) -> Scored:
-        keep, mixes = wanted and by_state, moves.source.mixes and moves.source.least > FAINT
+        keep = wanted and by_state
+        mixes = moves.source.mixes and moves.source.least > FAINT
         out = self._run(moves, emissions, chooser, wanted or not mixes, "plain", keep)
         if not (out.sums[:, kernel.ON_FLOOR].sum() < ON_FLOOR if out.wanted else self._faintest > log(FAINT)):
             out = self._run(moves, emissions, chooser, wanted, "log", keep)
@@ -364,7 +383,8 @@ class FilterPass(Pass):
         def linearised() -> Callable[[Emissions], float]:
             from scipy import sparse
 
-            rows, size = self._data.readings, len(self._readings.values) * self._each
+            rows = self._data.readings
+            size = len(self._readings.values) * self._each
             owners = sparse.csc_array((np.ones(len(rows)), rows, np.arange(len(rows) + 1)), (size, len(rows)))
             counts = (owners @ numbers(out.evidence).reshape(len(rows), -1))[:, : self._shape[1]]
             changes = [

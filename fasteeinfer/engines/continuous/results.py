@@ -31,7 +31,8 @@ def filled_in(job: Job, likelihood: TabularLikelihood, values: Floats, best: int
 
     The problem then holds only arrays, so it can be saved, simulated and explained like any other.
     """
-    problem, by_name = likelihood.problem, dict(zip(likelihood.box.names, values.T, strict=True))
+    problem = likelihood.problem
+    by_name = dict(zip(likelihood.box.names, values.T, strict=True))
     known = problem.at(
         {
             each.name: np.where(
@@ -93,7 +94,9 @@ def summary(
 # Some draws of a posterior as the candidates of a listed problem, which needs none of the user's functions.
 # Predictions and policies are made from it, so they carry the parameters' uncertainty, even when reopened.
 
-DRAWS, ENTRIES = (16, 200), 1 << 19  # the fewest and the most; and draws x transitions, which a file holds
+# The fewest and the most; and draws x transitions, which a file holds.
+DRAWS = (16, 200)
+ENTRIES = 1 << 19
 
 
 def sample_tables(problem: TabularProblem, candidates: Any, values: Floats) -> dict[str, Any]:
@@ -116,9 +119,11 @@ def as_listed(posterior: Posterior) -> tuple[Posterior, Settings]:
 
     It has the original's expert, whose goal a caller may have changed.
     """
-    summary, filled = posterior.summary, posterior.problem
+    summary = posterior.summary
+    filled = posterior.problem
     assert isinstance(filled, TabularProblem)
-    candidates, expert = summary.draws["sample_candidates"], filled.expert_table
+    candidates = summary.draws["sample_candidates"]
+    expert = filled.expert_table
     expert = [expert[candidate] for candidate in candidates] if isinstance(expert, list) else expert
     tables: Any = summary.draws["sample"]
     problem = TabularProblem.from_dict(tables | {"expert": expert})
@@ -127,11 +132,13 @@ def as_listed(posterior: Posterior) -> tuple[Posterior, Settings]:
     ):  # functions are not stored
         problem = problem.replace(emissions=filled.emissions)
     count = problem.n_candidates
-    even, level = np.full(count, -np.log(count)), np.zeros(count)
+    even = np.full(count, -np.log(count))
+    level = np.zeros(count)
     ranked = Ranked(every_setting((count,)), level, level, even, count)
     summary = replace(
         summary, log_marginals=[even], by_posterior=ranked, by_likelihood=ranked, log_evidence=0.0, draws={}
     )
-    job, scores = replace(posterior.job, problem=problem), np.zeros((2, count))
+    job = replace(posterior.job, problem=problem)
+    scores = np.zeros((2, count))
     listed = Posterior(job, posterior.engine, "exhaustive", lambda: summary, scores, posterior.threads)
     return listed, every_setting(filled.grid.shape)[candidates]

@@ -35,7 +35,10 @@ from fasteeinfer.utils.logspace import Floats, log, log_sum, log_sum_by
 from fasteeinfer.utils.progress import Tick, silent
 
 KEPT_CANDIDATES = 64
-SEARCHED, SEARCH_ROUNDS, STARTS_EACH = 4, 5, 8  # the leading candidates, whose other modes are sought
+# The leading candidates, whose other modes are sought.
+SEARCHED = 4
+SEARCH_ROUNDS = 5
+STARTS_EACH = 8
 APART = 4.0  # standard deviations between modes that are separate
 NOTABLE = 0.02  # a mode's share of the draws
 ACCOUNT_DRAWS = 64  # over which the accounts' probabilities are averaged
@@ -85,11 +88,14 @@ def _masses(components: Sequence[Component], count: int) -> Floats:
 
 
 class ParameterSampler(Search[EnsembleState]):
-    state_type, name, label = EnsembleState, "sample", "Sampling"
+    state_type = EnsembleState
+    name = "sample"
+    label = "Sampling"
     wide = True  # the likelihood has the threads, and keeps scratch
 
     def __init__(self, engine: Engine, request: Request, likelihood: TabularLikelihood, tick: Tick) -> None:
-        job, options = request.job, request.sampling
+        job = request.job
+        options = request.sampling
         self.engine = engine
         self._likelihood = likelihood
         self._log_prior = log(likelihood.problem.grid.prior)
@@ -106,7 +112,8 @@ class ParameterSampler(Search[EnsembleState]):
         ]
         self._faults = [] if all(searches) else ["the search for separate modes was not finished"]
         self._found = found
-        components, box = _components(found, self._log_prior), likelihood.box
+        components = _components(found, self._log_prior)
+        box = likelihood.box
         self._laplace = _masses(components, len(found))
         places = np.array([each[0].values if each else np.zeros(len(box)) for each in found])
         self._modes = np.where((self._laplace > -np.inf)[:, None], values_at(box, places), np.nan)
@@ -115,7 +122,8 @@ class ParameterSampler(Search[EnsembleState]):
             options = replace(options, seconds=max(0.8 * request.budget.left, 1e-3))  # the rest concludes
         self._ensembles = Ensembles(self._log_posterior, components, options, job.seed)
         self._of_candidate = lru_cache(KEPT_CANDIDATES)(self._anchored)
-        self.parts, self.in_rounds = self._ensembles.count, options.open_ended
+        self.parts = self._ensembles.count
+        self.in_rounds = options.open_ended
 
     def _anchored(self, candidate: int) -> TabularLikelihood:
         likelihood = self._likelihood.of_candidate(candidate)
@@ -123,7 +131,8 @@ class ParameterSampler(Search[EnsembleState]):
         return likelihood
 
     def _log_posterior(self, walkers: Floats) -> Floats:
-        log_probs, places = np.full(len(walkers), -np.inf), walkers[:, :-1]
+        log_probs = np.full(len(walkers), -np.inf)
+        places = walkers[:, :-1]
         candidates = np.floor(walkers[:, -1]).astype(int).tolist()
         for row, (candidate, values) in enumerate(
             zip(candidates, values_at(self._likelihood.box, places), strict=True)
@@ -173,7 +182,9 @@ class ParameterSampler(Search[EnsembleState]):
         ]
 
     def conclude(self, states: Sequence[EnsembleState], threads: int) -> Posterior:
-        likelihood, walkers, count = self._likelihood, ensemble.kept_draws(states), len(self._laplace)
+        likelihood = self._likelihood
+        walkers = ensemble.kept_draws(states)
+        count = len(self._laplace)
         candidates = walkers[..., -1].astype(np.intp).ravel()
         values = values_at(likelihood.box, walkers[..., :-1].reshape(len(candidates), -1))
         log_evidence = self._ensembles.log_evidence(states)

@@ -79,8 +79,10 @@ class BooleanBatch(CompiledBatch):
         return rewards, self.fold > 1, np.array(noise)
 
     def moves(self, conditions: Sequence[str | None]) -> Moves:
-        problem, flips = self.problem, self.flips.tolist()
-        tables, rarest = [], _log_rarest(flips)
+        problem = self.problem
+        flips = self.flips.tolist()
+        tables = []
+        rarest = _log_rarest(flips)
         least = rarest
         for name in conditions:
             condition = problem.condition(name)
@@ -97,7 +99,8 @@ class BooleanBatch(CompiledBatch):
         return self.problem
 
     def evidence(self, readings: Readings, logs: bool) -> Evidence:
-        table, removed = self.problem.log_densities(readings), np.zeros(len(readings.values))
+        table = self.problem.log_densities(readings)
+        removed = np.zeros(len(readings.values))
         least = _evidence.rescale(table, logs, removed)
         return Evidence(table.reshape(1, len(table), -1), False, removed[:, None], least)
 
@@ -111,7 +114,9 @@ def _log_rarest(chances: list[float]) -> float:
 
 CHUNK_STATES = 1 << 23  # candidates x hidden states
 THREADED_FROM = 1 << 13  # blocks x hidden states
-SHARED_STATES, SHARED_PASS = 1 << 22, 1 << 17  # from which threads share a block, and one of its passes
+# From which threads share a block, and one of its passes.
+SHARED_STATES = 1 << 22
+SHARED_PASS = 1 << 17
 MAX_INERT = 14  # components: with inertia no states lump, and a step takes about 3^d operations
 INERT_GROWTH = 2.9  # of the work with each component, when no states lump
 FOLDED_FROM = 18  # components: with fewer, the diagrams of eight candidates stay in the caches
@@ -141,7 +146,8 @@ class BatchLayout(NamedTuple):
 
 class BooleanCompiler(ModelCompiler):
     def __init__(self, problem: BooleanModel) -> None:
-        self.problem, self._d = problem, len(problem.components)
+        self.problem = problem
+        self._d = len(problem.components)
         check_size(self._d, f"{problem.name}: the exact engine")
         if problem.inertia and self._d > MAX_INERT:
             raise TooLargeError(
@@ -170,10 +176,12 @@ class BooleanCompiler(ModelCompiler):
         """
         if self._d < FOLDED_FROM or self._looks_ahead:
             return False
-        problem, rng = self.problem, np.random.default_rng(0)
+        problem = self.problem
+        rng = np.random.default_rng(0)
         count = min(4 << self._d // 2, problem.n_states)
         states = np.unique(rng.integers(problem.n_states, size=count))
-        settings, points = problem.draw_settings(WIDTH, rng), np.zeros((WIDTH, len(states)), np.int64)
+        settings = problem.draw_settings(WIDTH, rng)
+        points = np.zeros((WIDTH, len(states)), np.int64)
         for rule in problem.rules:
             rows = np.zeros_like(states)
             for source in rule.sources:
@@ -190,7 +198,8 @@ class BooleanCompiler(ModelCompiler):
     def models_in(self, classes: NDArray[np.int64]) -> Iterator[tuple[NDArray[np.intp], Networks]]:
         choices = self.problem.space.choices(classes)
         settings = self.problem.space.settings(choices) if self._looks_ahead else None
-        tables, rows = list(self.problem.class_tables), choices[:, -self._d :]
+        tables = list(self.problem.class_tables)
+        rows = choices[:, -self._d :]
         for target, factor in enumerate(self.problem.space.factors[-self._d :]):
             if tables[target] is None:
                 used, rows[:, target] = np.unique(rows[:, target], return_inverse=True)
@@ -198,7 +207,8 @@ class BooleanCompiler(ModelCompiler):
         return self._grouped(tables, rows, choices[:, : -self._d], settings)  # type: ignore[arg-type]
 
     def models(self, settings: Settings) -> Iterator[tuple[NDArray[np.intp], Networks]]:
-        tables, rows = [], np.zeros((len(settings), self._d), np.int64)
+        tables = []
+        rows = np.zeros((len(settings), self._d), np.int64)
         for target, rule in enumerate(self.problem.rules):
             options = np.ascontiguousarray(settings[:, rule.unknowns])
             if rule.unknowns:
@@ -224,7 +234,8 @@ class BooleanCompiler(ModelCompiler):
             for axis, value in zip(self._shared, values, strict=True):
                 settings[axis] = value
             alike = np.flatnonzero((shared == values).all(1)) if self._shared else np.arange(len(shared))
-            noise, timing = noise_level(problem, settings), timing_of(problem, settings)
+            noise = noise_level(problem, settings)
+            timing = timing_of(problem, settings)
             size = (
                 max(1, FOLDED_AT_ONCE // problem.n_states) if self.folds and timing == PAPER else len(alike)
             )
@@ -242,9 +253,11 @@ class BooleanCompiler(ModelCompiler):
     ) -> BooleanBatch:
         actions = with_holds(self._actions, dict(holds), self._d)
         if self.folds and models.timing == PAPER:
-            width, layout = 1, self._folded(models, actions, threads, index)
+            width = 1
+            layout = self._folded(models, actions, threads, index)
         else:
-            width, layout = WIDTH, self._diagrams(models, actions, threads, apart, index)
+            width = WIDTH
+            layout = self._diagrams(models, actions, threads, apart, index)
         dynamics, examples, state_of, points = layout
         flips = self.problem.flip_probabilities(models.noise, models.timing.inertia)
         own = self.problem, points, flips, self._actions, actions, models.settings
@@ -252,7 +265,8 @@ class BooleanCompiler(ModelCompiler):
         return BooleanBatch(dynamics, len(models.starts), width, examples, state_of, *own, values)
 
     def _folded(self, models: Networks, actions: Masks, threads: int, index: bool) -> BatchLayout:
-        count, states = len(models.starts), np.arange(self.problem.n_states, dtype=np.int32)
+        count = len(models.starts)
+        states = np.arange(self.problem.n_states, dtype=np.int32)
         require_memory(8 * count * len(states), f"A network of {self._d} components")
         blocks, program = folded_program(self._sources, models.tables, models.starts, actions, threads)
         dynamics = Dynamics(DIAGRAM, len(actions), self._d, blocks, program, _NO_ENTRIES, folded=True)
@@ -262,7 +276,8 @@ class BooleanCompiler(ModelCompiler):
     def _diagrams(
         self, models: Networks, actions: Masks, threads: int, apart: NDArray[np.int32] | None, index: bool
     ) -> BatchLayout:
-        count, (inertia, substeps) = len(models.starts), models.timing
+        count = len(models.starts)
+        (inertia, substeps) = models.timing
         if inert := inertia > 0:
             apart = np.arange(self.problem.n_states, dtype=np.int32)
         blocks = np.zeros(-(-count // WIDTH), BLOCK)
@@ -355,10 +370,8 @@ class SwitchedCompiler(BooleanCompiler):
         apart: NDArray[np.int32] | None = None,
         index: bool = False,
     ) -> BooleanBatch:
-        pairs, labels = (
-            list(zip(self._variants, models, strict=True)),
-            np.zeros(self.problem.n_states, np.int32),
-        )
+        pairs = list(zip(self._variants, models, strict=True))
+        labels = np.zeros(self.problem.n_states, np.int32)
         for compiler, networks in pairs:
             lumps = compiler.build(networks, holds, threads, index=True).state_of
             for state_of in () if lumps is None else lumps:

@@ -21,7 +21,9 @@ from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.resources import require_memory, thread_count
 
-BEST_ACTIONS, FULL_PRECISION = math.inf, 1e-13  # accuracies of Q, as shares of the reward's range
+# Accuracies of Q, as shares of the reward's range.
+BEST_ACTIONS = math.inf
+FULL_PRECISION = 1e-13
 _NO_Q = allocate(0, 0)
 
 
@@ -51,7 +53,8 @@ def compiler_of(problem: Model) -> ModelCompiler:
 
 class ModelCache:
     def __init__(self, problem: Model, threads: int | None = None, keep: bool = False) -> None:
-        self.problem, self.threads = require_model(problem), thread_count(threads)
+        self.problem = require_model(problem)
+        self.threads = thread_count(threads)
         self.compiler = compiler_of(problem)
         self.kept: dict[Hashable, Any] | None = {} if keep else None
         self.known_q: Floats | None = None  # [class, goal, action, hidden state], from a saved solution

@@ -22,7 +22,9 @@ from fasteeinfer.utils.progress import Tick, part_of, silent
 
 # Which other timings the data ask for, judged by a particle filter on the best models.
 
-FEW_PARTICLES, MANY_PARTICLES, PARTICLE_STEPS = 64, 128, 64_000
+FEW_PARTICLES = 64
+MANY_PARTICLES = 128
+PARTICLE_STEPS = 64_000
 HOPELESS = 15.0  # a trial this far behind in log-likelihood is given up
 UNLIKELY = 3.0  # and one that ends this far behind gets no second look
 NOISE_FACTORS = 1.0, 0.35  # a wrong timing passes for noise, so the right one may need less
@@ -50,7 +52,8 @@ def screen(
     A rough race on the best model rules out most. The rest are tried again, more finely, on several models.
     """
     best = leaders.settings[0]
-    own, noise = timing_of(problem, best.tolist()), noise_level(problem, best.tolist())
+    own = timing_of(problem, best.tolist())
+    noise = noise_level(problem, best.tolist())
     levels = [noise * factor for factor in NOISE_FACTORS] if fits_noise else [noise]
     tried = [options[0]._replace(noise=noise)]
     tried += [option._replace(noise=level) for option in options[1:] for level in levels]
@@ -64,7 +67,8 @@ def screen(
     hopeful = [0, *likeliest[scores[likeliest] > scores[0] - UNLIKELY].tolist()]
     if len(hopeful) <= 1:
         return []
-    tried, trials = [tried[index] for index in hopeful], [trials[index] for index in hopeful]
+    tried = [tried[index] for index in hopeful]
+    trials = [trials[index] for index in hopeful]
     count = max(FEW_PARTICLES, min(MANY_PARTICLES, PARTICLE_STEPS // particles.rows))
     by_model = [particles.race(settings, trials, count, HOPELESS) for settings in leaders.settings[:MODELS]]
     log_probs = log_sum(by_model + leaders.log_prior[:MODELS, None]) + [option.log_prior for option in tried]
@@ -88,7 +92,10 @@ def log_odds_of_turns(best: Fit, leaders: BestModels, particles: ParticleFilter,
 
 # The few timings that a search averages over, where a problem leaves its timing out.
 
-WORTH_FITTING, WORTH_WEIGHING, WORTH_KEEPING = -1.0, -8.0, -3.5  # a timing's log-odds
+# A timing's log-odds.
+WORTH_FITTING = -1.0
+WORTH_WEIGHING = -8.0
+WORTH_KEEPING = -3.5
 MOST_TIMINGS = 4
 SLOWEST_SCREENED = 0.6  # at first: data that ask for more inertia also prefer this much to none
 SLOW = 0.4  # an inertia to try where the best models could be imitating one
@@ -108,11 +115,13 @@ class TimedFit(NamedTuple):
 class TimingChoice:
     def __init__(self, fitter: Fitter, options: list[Option]) -> None:
         """The first option is the paper's timing."""
-        self._fitter, self._options = fitter, options
+        self._fitter = fitter
+        self._options = options
 
     def likely(self, usual: Fit, tick: Tick) -> list[TimedFit]:
         """The best first; none if the data ask for no other timing than `usual` was fitted under."""
-        fitter, others = self._fitter, self._screened(usual, self._options[0], SLOWEST_SCREENED)
+        fitter = self._fitter
+        others = self._screened(usual, self._options[0], SLOWEST_SCREENED)
         if not (trials := self._trials(usual, others)):
             return []
         fitter.afford(self._under(usual, max(trials, key=lambda trial: trial.network["inertia"])))
@@ -168,7 +177,8 @@ class TimingChoice:
 
     def _trials(self, usual: Fit, others: list[Option]) -> list[Option]:
         """The timings to seek the best models under, since those of a wrong timing can hide the right one."""
-        fitter, rest = self._fitter, [option._replace(noise=USUAL_NOISE) for option in self._options[1:]]
+        fitter = self._fitter
+        rest = [option._replace(noise=USUAL_NOISE) for option in self._options[1:]]
         trials = [option for option in others[:1] if option.log_odds > WORTH_FITTING]
         is_open = _is_mostly_open(fitter.given)
         if trials or is_open or self._is_suspicious(usual):
@@ -215,7 +225,9 @@ def _is_mostly_open(problem: BooleanModel) -> bool:
 # timings are fitted, and averaged over by the search, only if a quick screen finds that the data ask for
 # them.
 
-BUDGET_SHARE, GRACE = 0.3, 0.3  # of a time budget, and seconds more
+# Of a time budget, and seconds more.
+BUDGET_SHARE = 0.3
+GRACE = 0.3
 TAKE_TURNS = (
     "The components seem to update one at a time, in a random order. Three slow updates a step stand for "
     "that, since timings that fit such data better give wrong edges."
@@ -274,5 +286,6 @@ def _span(observation: Measurement, name: str) -> str:
     fitted = observation.estimated[name]
     split = fitted & [component not in observation.flat for component in observation.components]
     values = observation.values[name][split if split.any() else fitted]
-    low, high = f"{values.min():.3g}", f"{values.max():.3g}"
+    low = f"{values.min():.3g}"
+    high = f"{values.max():.3g}"
     return low if low == high else f"{low} to {high}"

@@ -136,7 +136,8 @@ class CompiledBatch(ABC):
     def scratch(self, threads: int, arithmetic: str = "plain") -> Scratch:
         largest = self._sizes[0]
         spare = max(2 + self.dynamics.actions, 1 + WINDOW) * largest["states"] + largest["points"] + ROOM
-        private, shared = largest["private"], largest["shared"]
+        private = largest["private"]
+        shared = largest["shared"]
         lanes = WEIGHTS + 2 * SEGMENT + private + shared + spare
         require_memory(
             threads * lanes * LANE_BYTES, f"Working on {largest['states'] * self.fold:,} distinct states"

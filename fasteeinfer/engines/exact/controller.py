@@ -28,7 +28,9 @@ from fasteeinfer.utils.logspace import Floats, log, shares
 from fasteeinfer.utils.resources import require_memory
 
 MOST_STATES = 1 << 14  # of a network that is worth filtering in every simulated trajectory
-MODELS, TRACKED = (8, 256), 1 << 16  # the least and the most; and models x hidden states
+# The least and the most; and models x hidden states.
+MODELS = (8, 256)
+TRACKED = 1 << 16
 
 
 def exact_controller(
@@ -37,9 +39,12 @@ def exact_controller(
     problem = result.problem
     if problem.by_component and problem.n_states > MOST_STATES:
         return None
-    most, batches, log_weights = int(np.clip(TRACKED // problem.n_states, *MODELS)), [], []
+    most = int(np.clip(TRACKED // problem.n_states, *MODELS))
+    batches = []
+    log_weights = []
     for job, settings, weights in sampled_models(result, most, rng):
-        cache, likely = ModelCache(job.problem, result.threads), weights > NEGLIGIBLE
+        cache = ModelCache(job.problem, result.threads)
+        likely = weights > NEGLIGIBLE
         for batch in cache.batches(settings[likely]):
             solved = cache.solved(batch, problem.holds(condition), AVERAGED_Q)
             batches.append(_SolvedBatch(solved, goal, condition))
@@ -85,18 +90,21 @@ class _ManyFilters:
     """One batch of models' filters, for each of some trajectories."""
 
     def __init__(self, batch: _SolvedBatch, count: int) -> None:
-        self._batch, first = batch, batch.filters.tracks
+        self._batch = batch
+        first = batch.filters.tracks
         require_memory(2.0 * count * first.beliefs.nbytes, f"Filtering {count:,} trajectories at once")
         self._beliefs = allocate(count, *first.beliefs.shape)
         self._scores = allocate(count, *first.scores.shape)
         rest = allocate(count, *first.carried.shape), np.zeros((count, *first.status.shape), np.uint8)
         self._tracks = [Tracks(*own) for own in zip(self._beliefs, *rest, self._scores, strict=True)]
-        self._scratch, self._removed = batch.compiled.scratch(1), np.zeros((count, 1))
+        self._scratch = batch.compiled.scratch(1)
+        self._removed = np.zeros((count, 1))
         self._call: Any = None
 
     def advance(self, actions: Actions | None, readings: Readings) -> tuple[Floats, Floats]:
         """The log-likelihood so far [trajectory, model], and Q [trajectory, model, action]."""
-        batch, compiled = self._batch, self._batch.compiled
+        batch = self._batch
+        compiled = self._batch.compiled
         table = np.zeros((len(self._tracks), 1, STEP), np.int32)
         table[:, 0, ACTION] = compiled.dynamics.actions if actions is None else actions
         evidence = compiled.evidence(readings, False)

@@ -30,12 +30,16 @@ FEW = 1000  # classes: a sampler would score as many
 SMALL = 20_000, 2 * 10**9  # classes, and classes x hidden states x rows, that are not worth an estimate
 SCREENED = 3, 3 * 10**7  # the fewest runs, and runs x classes x operations x rows, that are worth screening
 # What screening leaves: runs for every class; and runs and solves in all for the leading ones.
-EVERY_CLASS, LEADING_RUNS, LEADING_SOLVES = 2.5, 100, 24
+EVERY_CLASS = 2.5
+LEADING_RUNS = 100
+LEADING_SOLVES = 24
 LISTABLE = 10**24  # candidates: beyond this the classes are not even counted
 AFFORDABLE = 1500.0  # estimated seconds on one core that an exact answer is worth
 UNHURRIED = 100.0  # seconds of a budget from which classes are listed however long that takes
 SWEEPS = 20  # that it usually takes to be sure of the best actions
-SECONDS_PER_OPERATION, SECONDS_PER_STATE, SECONDS_PER_CLASS = 1.2e-10, 2e-9, 8e-7
+SECONDS_PER_OPERATION = 1.2e-10
+SECONDS_PER_STATE = 2e-9
+SECONDS_PER_CLASS = 8e-7
 ESTIMATING = 0.025, 1e-6  # seconds for the parameters that were left out, and for each reading
 SAMPLE_STATES = 1 << 16  # blocks x hidden states that are built to count operations
 WIDE_STATES = 1 << 16  # from which one part takes so much memory that parts take turns
@@ -70,7 +74,8 @@ def is_hurried(request: Request) -> bool:
 
 def is_small(job: Job, hurried: bool = False) -> bool:
     """Whether scoring every class is plainly the right choice."""
-    problem, data = job.problem, job.data
+    problem = job.problem
+    data = job.data
     if (classes := count_classes(problem, hurried)) is None:
         return False
     return classes <= FEW or (
@@ -87,11 +92,16 @@ def _costed(problem: Model) -> Model:
 
 def estimate(engine: Engine, request: Request) -> Estimate:
     """Good to a factor of about three, leaving out the first compile."""
-    data, budget = request.job.data, request.sampling.seconds
-    classes, problem = count_classes(request.job.problem, is_hurried(request)), _costed(request.job.problem)
-    cache, job = ModelCache(problem, request.threads), replace(request.job, problem=problem)
-    scorer, batches = Scorer(engine, cache, job), _sample(cache, classes)
-    runs, goals = _runs(scorer), len(cache.expert.goals) if scorer.accuracy is not None else 0
+    data = request.job.data
+    budget = request.sampling.seconds
+    classes = count_classes(request.job.problem, is_hurried(request))
+    problem = _costed(request.job.problem)
+    cache = ModelCache(problem, request.threads)
+    job = replace(request.job, problem=problem)
+    scorer = Scorer(engine, cache, job)
+    batches = _sample(cache, classes)
+    runs = _runs(scorer)
+    goals = len(cache.expert.goals) if scorer.accuracy is not None else 0
     count = sum(compiled.count for compiled in batches)
     slowing = max(4, math.log2(cache.problem.n_states))  # as the tables outgrow each cache
     step, sweep = (
@@ -103,7 +113,8 @@ def estimate(engine: Engine, request: Request) -> Estimate:
         building = (SECONDS_PER_STATE * cache.problem.n_states + SECONDS_PER_CLASS) * max(solves, 1)
         return (step * len(data) * runs + sweep * SWEEPS * goals * solves + building) * len(job.timed())
 
-    each, whole = seconds_for(runs, 1), math.inf
+    each = seconds_for(runs, 1)
+    whole = math.inf
     if classes is not None:
         lanes = -(-classes // batches[0].width) * batches[0].width
         screened = seconds_for(min(runs, EVERY_CLASS + LEADING_RUNS / lanes), 1 + LEADING_SOLVES / lanes)
@@ -167,7 +178,8 @@ def _sample(cache: ModelCache, classes: int | None) -> list[CompiledBatch]:
 
 def is_worth_screening(job: Job) -> bool:
     """Whether an exhaustive search would spend most of its time on explanations that cannot matter."""
-    problem, expert = job.problem, job.problem.expert
+    problem = job.problem
+    expert = job.problem.expert
     if expert is None or job.method.likelihood == "conventional":
         return False
     if job.method.likelihood != "robust" and (expert.confidence is not None or expert.confidence_by_name):

@@ -38,9 +38,13 @@ from fasteeinfer.utils.resources import thread_count
 
 GRACE = 0.3  # seconds that any budget may be overrun by, for each of preparing and searching
 # Of the time that is left. A robust search leaves enough to fall back on the measurements alone.
-EXHAUSTIVE_SHARE, ROBUST_SHARE, BELIEFS_SHARE = 0.85, 0.6, 0.1
+EXHAUSTIVE_SHARE = 0.85
+ROBUST_SHARE = 0.6
+BELIEFS_SHARE = 0.1
 USUAL_GAIN = 2  # how much quicker a search may be than its estimate
-LEAST_ITERATIONS, USEFUL_ITERATIONS = 2, 30  # of each chain
+# Of each chain.
+LEAST_ITERATIONS = 2
+USEFUL_ITERATIONS = 30
 NO_TIME = "the `seconds` allowed were too few to model the experimenter"
 
 
@@ -57,7 +61,8 @@ class _Finished(Exhaustive):
 
 def plan_within(engine: Engine, request: Request, tick: Tick) -> Search[Any]:
     """Exhaustive if that fits, or else sampled."""
-    job, budget = request.job, request.budget
+    job = request.job
+    budget = request.budget
     estimate = cost.estimate(engine, replace(request, threads=1))
     if request.search == "auto" and not streams(job.problem):
         with suppress(OutOfTime):
@@ -207,7 +212,9 @@ class ExactEngine(Engine):
         return self._plan_search(request, tick)
 
     def _plan_search(self, request: Request, tick: Tick) -> Search[Any]:
-        job, search, notes = request.job, request.search, []
+        job = request.job
+        search = request.search
+        notes = []
         small = search != "sample" and cost.is_small(job)
         if search == "auto" and not small:
             estimate = self.cost(replace(request, threads=1))
@@ -218,10 +225,8 @@ class ExactEngine(Engine):
         if search == "sample":
             return self.restore(job, search, as_tables(request.sampling))
         job = replace(job, screened=cost.is_worth_screening(job))
-        streams, options = (
-            exhaustive.streams(job.problem),
-            {"scan": as_tables(scan if job.screened else None)},
-        )
+        streams = exhaustive.streams(job.problem)
+        options = {"scan": as_tables(scan if job.screened else None)}
         if small and not (streams or request.spread or job.screened):
             return Exhaustive(self, job, measure=False)
         is_long = job.screened and scan is None and not cost.is_screened_whole(job)

@@ -22,7 +22,8 @@ KEPT_STATES = 1 << 20  # over all the solved models that are kept
 
 class ExactPlanner(Planner):
     def __init__(self, cache: ModelCache, tick: Tick = silent) -> None:
-        self._cache, self._tick = cache, tick
+        self._cache = cache
+        self._tick = tick
         self._solved = lru_cache(max(1, min(KEPT_STATES // cache.problem.n_states, 1024)))(self._solve)
 
     def action_values(self, settings: Settings, condition: str | None = None) -> Floats:
@@ -47,7 +48,8 @@ class ExactPlanner(Planner):
         return self._solved(tuple(settings), condition, averaged, confidence if logit else None)
 
     def policy(self, settings: Sequence[int], condition: str | None, goal: int, confidence: float) -> Policy:
-        (compiled, q), expert = self._plan(settings, condition, False, confidence), self._cache.expert
+        (compiled, q) = self._plan(settings, condition, False, confidence)
+        expert = self._cache.expert
         assert compiled.state_of is not None
         chances = action_probabilities(
             block_of(compiled, q, 0)[goal, ..., 0], expert, expert.goals[goal], confidence
@@ -57,7 +59,8 @@ class ExactPlanner(Planner):
     def observer(
         self, settings: Sequence[int], condition: str | None, goal: int, confidence: float
     ) -> Callable[[int | None, Readings], Floats]:
-        (compiled, q), expert = self._plan(settings, condition, True, confidence), self._cache.expert
+        (compiled, q) = self._plan(settings, condition, True, confidence)
+        expert = self._cache.expert
         filters = Filters(compiled, actions_as_given(q), [condition], 1, 1)
         step = np.zeros((1, STEP), np.int32)
         weights = compiled.by_state(filters.tracks.beliefs)[0, :, 0]

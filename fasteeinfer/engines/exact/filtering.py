@@ -57,10 +57,15 @@ class Filters:
         headroom: float = 1.0,
         floor: float = 0.0,
     ) -> None:
-        runs, blocks, states = len(experts.runs), len(compiled.dynamics.blocks), compiled.vectors
+        runs = len(experts.runs)
+        blocks = len(compiled.dynamics.blocks)
+        states = compiled.vectors
         needed = runs * (states + (2 * slots + CARRIED) * blocks) * LANE_BYTES
         require_memory(needed, f"Filtering {compiled.count:,} candidates")
-        self.compiled, self.experts, self.arithmetic, self.threads = compiled, experts, arithmetic, threads
+        self.compiled = compiled
+        self.experts = experts
+        self.arithmetic = arithmetic
+        self.threads = threads
         self.step_work = compiled.work("step") * runs
         self.tracks = Tracks(
             allocate(runs, states, arithmetic=arithmetic),
@@ -68,7 +73,8 @@ class Filters:
             np.zeros((runs, blocks), np.uint8),
             allocate(runs, slots, 2, blocks),
         )
-        self._logs, self._range = arithmetic != "plain", (headroom, floor)
+        self._logs = arithmetic != "plain"
+        self._range = (headroom, floor)
         self._dynamics = compiled.dynamics_in(arithmetic)
         self._scratch = compiled.scratch(threads, arithmetic)
         self._moves = compiled.moves(conditions)
@@ -107,16 +113,15 @@ class Filters:
 
     def run(self, series: Series, tick: Tick = silent) -> None:
         affordable = max(1, WORK_PER_CALL // (self.step_work * (20 if self._logs else 1)))
-        first, stretch = 0, 128
+        first = 0
+        stretch = 128
         for end, dynamics in self.compiled.stretches(series, self._dynamics):
             self._dynamics = dynamics
             while first < end:
                 tick(first / len(series.table))
                 last = min(first + min(stretch, affordable), end)
-                stretch, first = (
-                    self._advance(series.table[first:last], self._evidence(series, first, last)),
-                    last,
-                )
+                stretch = self._advance(series.table[first:last], self._evidence(series, first, last))
+                first = last
 
     def _evidence(self, series: Series, first: int, last: int) -> Evidence:
         """Screening filters the same steps many times, so those that serve every candidate are kept."""
@@ -145,7 +150,8 @@ class Filters:
         )
         floored.tracks.status[status != UNDERFLOWED] = SKIPPED
         floored.run(series, tick)
-        lower, upper = numbers(self.tracks.scores), numbers(floored.tracks.scores)
+        lower = numbers(self.tracks.scores)
+        upper = numbers(floored.tracks.scores)
         with np.errstate(invalid="ignore"):
             agreed = np.abs(upper - lower).sum((1, 2)) < AGREEMENT * (1 + np.abs(upper).sum((1, 2)))
         status[agreed.all(-1)] = WANTED
@@ -163,7 +169,8 @@ def filter_series(
     """Scores [run, slot, transition or expert, candidate]. Whatever underflows is run again in logarithms."""
     if (direct := compiled.score_directly(series, experts)) is not None:
         return direct
-    batch, scores = max(1, BELIEF_BYTES // (compiled.vectors * LANE_BYTES)), []
+    batch = max(1, BELIEF_BYTES // (compiled.vectors * LANE_BYTES))
+    scores = []
     for first in range(0, len(experts.runs), batch):
         some = experts._replace(runs=experts.runs[first : first + batch])
         part = part_of(tick, first // batch, -(-len(experts.runs) // batch))

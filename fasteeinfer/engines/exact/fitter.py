@@ -53,7 +53,9 @@ Trial = tuple[float, int, float]  # inertia, substeps and noise
 class ParticleFilter:
     def __init__(self, problem: BooleanModel, data: Data) -> None:
         series = Series.of(data, np.arange(len(data.trajectories)))
-        self._problem, self._steps, self._measured = problem, series.table, series.rows >= 0
+        self._problem = problem
+        self._steps = series.table
+        self._measured = series.rows >= 0
         self.rows = len(data)
         self._readings = series.readings(0, len(series.table))
         masks = action_masks(problem.actions, len(problem.components))
@@ -61,7 +63,8 @@ class ParticleFilter:
         flips = [np.maximum(problem.flip_probabilities(level), LEAST_FLIP) for level in (0.0, 0.5)]
         moves = np.array([[move_table(problem, each, masks, design) for design in designs] for each in flips])
         quiet, noisy = np.concatenate([moves, moves[:, :, :-1].mean(2, keepdims=True)], 2)
-        self._moves, self._slopes = quiet, 2 * (noisy - quiet)
+        self._moves = quiet
+        self._slopes = 2 * (noisy - quiet)
         self._successors: dict[bytes, NDArray[np.int32]] = {}  # of the latest candidate
         flippable = int(np.count_nonzero(flips[1] - flips[0]))
         self.cells = (len(data) - len(data.trajectories)) * flippable
@@ -124,11 +127,16 @@ def _dice() -> NDArray[np.float32]:
 # The hidden states come from a particle smoother with fixed random numbers, so the result is repeatable, and
 # a wide network costs little more than a narrow one. Actions are taken as given.
 
-LEAST_NOISE, MOST_NOISE = 1e-4, 0.45
+LEAST_NOISE = 1e-4
+MOST_NOISE = 0.45
 SLOWEST = 0.85  # the most that an EM step for the noise is taken to leave undone
 ROUNDS = 12
-SETTLED, SETTLED_PER_ROW = 0.4, 5e-4  # a round that gains less log posterior than both together is the last
-PARTICLES, PARTICLE_STEPS = (64, 256), 100_000  # the least and most; and how many, times the rows, are usual
+# A round that gains less log posterior than both together is the last.
+SETTLED = 0.4
+SETTLED_PER_ROW = 5e-4
+# The least and most; and how many, times the rows, are usual.
+PARTICLES = (64, 256)
+PARTICLE_STEPS = 100_000
 
 MStep = Callable[[Floats], Measurement]  # from the probability [row, component] of being on
 
@@ -161,14 +169,16 @@ def _iterate(
     m_step: MStep | None,
 ) -> BooleanModel:
     timing = timing_of(problem, settings.tolist())
-    densities, count = particles.measure_by(problem), particle_count(problem, particles.rows)
+    densities = particles.measure_by(problem)
+    count = particle_count(problem, particles.rows)
     noise.restart(particles.cells)
     for _ in range(ROUNDS):
         on, score = particles.smooth(settings, (*timing, noise.value), count)
         gained = noise.step(score) if fits_noise else 0.0
         if m_step is not None:
             problem = problem.with_parameters({}, m_step(on))
-            before, densities = densities, particles.measure_by(problem)
+            before = densities
+            densities = particles.measure_by(problem)
             change = densities - before
             gained += float(change[..., 0].sum() + np.vdot(on, change[..., 1] - change[..., 0]))
         if gained < SETTLED + SETTLED_PER_ROW * particles.rows:
@@ -202,7 +212,8 @@ class _NoiseSteps:
     """EM alone crawls where flips are hard to tell from misreadings, so a secant stretches each step."""
 
     def __init__(self, value: float) -> None:
-        self.value, self._undone = value, 0.4
+        self.value = value
+        self._undone = 0.4
 
     def restart(self, cells: int) -> None:
         """On data with this many chances of a flip."""
@@ -211,7 +222,8 @@ class _NoiseSteps:
 
     def step(self, score: float) -> float:
         """From the log-likelihood's derivative. Returns about what the step gains."""
-        noise, here = self.value, math.log(self.value)
+        noise = self.value
+        here = math.log(self.value)
         slope = score * noise * (1 - noise) - math.log(noise / USUAL_NOISE) / NOISE_SPREAD**2
         plain = math.log(max(1 + slope / (self._cells * noise + NOISE_SPREAD**-2), 0.1))
         if self._last is not None and abs(here - self._last[0]) > 1e-3:
@@ -230,7 +242,9 @@ FAR_BEHIND = 12.0  # in log posterior
 MOST_SCANNED = 10**7  # candidates whose classes are worth listing
 FEW_CLASSES = 256  # a climb would score nearly as many
 SECONDS_PER_STATE = 1e-10  # of one class's filter, for one row
-SCAN_SHARE, CLIMB_SHARE = 0.3, 0.5  # of the shortlist's seconds; annealing may take them all
+# Of the shortlist's seconds; annealing may take them all.
+SCAN_SHARE = 0.3
+CLIMB_SHARE = 0.5
 QUICK_SCAN = 0.003  # seconds that are not worth saving
 CLIMBS = 4  # the rounds that a climb is expected to take
 SWEEPS = 3, 40  # of annealing: the least and the most
@@ -255,7 +269,8 @@ class Shortlist:
     """
 
     def __init__(self, seconds: float, earlier: BestModels | None = None) -> None:
-        self._seconds, self._climbing_left = seconds, CLIMB_SHARE * seconds
+        self._seconds = seconds
+        self._climbing_left = CLIMB_SHARE * seconds
         self._earlier = earlier
         self._here: Settings | None = None
 
@@ -272,10 +287,8 @@ class Shortlist:
             return BestModels(self._here, problem.log_prior(self._here))
         moves = sum(len(unknown.values) - 1 for unknown in problem.unknowns)
         if is_mostly_known(problem) and problem.space.size > max(CLIMBS * moves, QUICK_SCAN / each):
-            climber, likeliest = (
-                HillClimber(scorer),
-                [[factor.log_mass.argmax() for factor in problem.space.factors]],
-            )
+            climber = HillClimber(scorer)
+            likeliest = [[factor.log_mass.argmax() for factor in problem.space.factors]]
             climber.climb(problem.space.settings(np.array(likeliest)))
             settings, found = (each[:LEADERS] for each in climber.met())
             if len(settings):  # otherwise the data rule out all that it met
@@ -292,10 +305,12 @@ class Shortlist:
     def _annealed(self, climber: HillClimber) -> Settings:
         """A start for the climb, which cannot by itself reach a rule that needs several edges at once."""
         likelihood = climber.likelihood
-        problem, rng = likelihood.problem, np.random.default_rng(0)
+        problem = likelihood.problem
+        rng = np.random.default_rng(0)
         settings = problem.draw_settings(LEADERS, rng)
         if (paths := WarmStart.of(problem, likelihood.job.data)) is not None:
-            walkers, sweeps = paths.start(settings, rng), self._seconds / (LEADERS * paths.seconds)
+            walkers = paths.start(settings, rng)
+            sweeps = self._seconds / (LEADERS * paths.seconds)
             for heat in np.linspace(1, -1, int(np.clip(sweeps, *SWEEPS))).clip(0):
                 walkers = paths.sweep(walkers, heat, rng, likelihood.threads)
             settings = walkers["settings"]
@@ -309,7 +324,9 @@ class Shortlist:
 MOST_ROWS = 20_000  # that EM reads
 RANKING_ROWS = 300, 1000  # that models and timings are compared on: the least, and the most
 RANKED = 32  # models that a fit scores, at the least
-USUAL_SECONDS, SEARCHES = 0.5, 6  # for each search for the best models; and how many share a budget
+# For each search for the best models; and how many share a budget.
+USUAL_SECONDS = 0.5
+SEARCHES = 6
 SCANS = 3
 CONVINCING = 2.3  # the gain at which the network may split what the readings alone left flat
 
@@ -323,10 +340,15 @@ class Fitter:
     """Longer data than it can afford are sampled, evenly from all the trajectories."""
 
     def __init__(self, engine: Engine, job: Job, threads: int, budget: Budget) -> None:
-        self._engine, self._threads, self.budget, self._alike = engine, threads, budget, False
+        self._engine = engine
+        self._threads = threads
+        self.budget = budget
+        self._alike = False
         self._seconds = min(USUAL_SECONDS, budget.seconds / SEARCHES)
-        self.given, self.data = require_network(job.problem), job.data
-        self.fits_noise, self._fits_levels = not self.given.noise_levels, not self.given.observation.complete
+        self.given = require_network(job.problem)
+        self.data = job.data
+        self.fits_noise = not self.given.noise_levels
+        self._fits_levels = not self.given.observation.complete
         self.rows = self.data.stretches(MOST_ROWS)[0]
         self._particles = ParticleFilter(
             self.given if self.rows is self.data else self.given.with_any_start(), self.rows
@@ -366,7 +388,8 @@ class Fitter:
         alike = given.observation.fit(self.rows, alike=True)
         if alike.flat == levels.flat:
             return fit
-        self._alike, start = True, fit.problem.with_parameters({}, alike)
+        self._alike = True
+        start = fit.problem.with_parameters({}, alike)
         if 2 * len(levels.flat) > len(given.components):  # so the best models so far mean little
             other = self.fit(start, part_of(tick, 1, 2))
         elif gain(fit.problem, start, fit.leaders.settings[0], self.ranking_particles) > 0:
@@ -383,7 +406,8 @@ class Fitter:
         leaders = shortlist.leaders(self._scorer(problem))
         for done in range(SCANS if self.fits_noise or self._fits_levels else 0):
             tick(done / SCANS)
-            problem, best = self._refined(problem, leaders), leaders.settings[0]
+            problem = self._refined(problem, leaders)
+            best = leaders.settings[0]
             if is_mostly_known(problem) or not self.budget.left:
                 break
             leaders = shortlist.leaders(self._scorer(problem))

@@ -15,7 +15,9 @@ from fasteeinfer.models.boolean.dynamics import Masks
 from fasteeinfer.utils.resources import over_ranges
 
 LANE_BITS = 3
-SMALL_TILE, LARGE_TILE = 8, 14  # bits of a vector's index: for the first-level cache, and for one task
+# Bits of a vector's index: for the first-level cache, and for one task.
+SMALL_TILE = 8
+LARGE_TILE = 14
 RUN = 256  # vectors that lie together in each row of a task on the highest bits
 PIECE = 1 << 18  # states whose successors are found at a time
 Stage = tuple[int, ...]
@@ -26,9 +28,12 @@ class _Product:
     """Of the first `vectors` of shared memory, into those from `target` on. Held components have no noise."""
 
     def __init__(self, d: int, held: int, target: int) -> None:
-        self._bits, self._target, self._identity = d - LANE_BITS, target, 8 * d + 4
+        self._bits = d - LANE_BITS
+        self._target = target
+        self._identity = 8 * d + 4
         matrices = [8 * (d - 1 - bit) + 4 * (held >> bit & 1) for bit in range(d)]
-        self._in_lanes, self._matrices = matrices[LANE_BITS - 1 :: -1], matrices[LANE_BITS:]
+        self._in_lanes = matrices[LANE_BITS - 1 :: -1]
+        self._matrices = matrices[LANE_BITS:]
         self._inner = min(LARGE_TILE, (self._bits - 2) // 2 * 2)
 
     def phases(self) -> list[Phase]:
@@ -41,7 +46,8 @@ class _Product:
 
     def _within(self, start: int, bits: int) -> Iterator[Stage]:
         """The lanes and the lowest bits, depth first."""
-        target, lows = self._target + start, range(0, bits, 2)
+        target = self._target + start
+        lows = range(0, bits, 2)
         if bits > SMALL_TILE:
             lows = lows[-1:]
             for quarter in range(4):
@@ -49,7 +55,8 @@ class _Product:
         else:
             yield target, start, 0, 1, 0, 1 << bits, *self._in_lanes
         for low in lows:
-            stride, pair = 1 << low, (self._matrices[low + 1], self._matrices[low])
+            stride = 1 << low
+            pair = (self._matrices[low + 1], self._matrices[low])
             yield target, 0, stride, 1 << bits - low - 2, stride, stride, *pair, 0
 
     def _across(self, start: int, run: int) -> Iterator[Stage]:
@@ -83,7 +90,8 @@ def _outcome(product: int, flip: int, held: int, on: int) -> list[int]:
 @lru_cache(4)
 def _plans(d: int, actions: tuple[tuple[int, int, int], ...]) -> tuple[NDArray[np.void], NDArray[np.int32]]:
     """All that does not depend on the rules: the block, and its program up to the successors."""
-    vectors, holds = 1 << d - LANE_BITS, sorted({held for _, held, _ in actions})
+    vectors = 1 << d - LANE_BITS
+    holds = sorted({held for _, held, _ in actions})
     program = [word for masks in actions for word in _outcome(holds.index(masks[1]) * vectors, *masks)]
     assert len(program) == OUTCOME * len(actions)
     step = _Product(d, 0, 0).phases()
@@ -93,8 +101,10 @@ def _plans(d: int, actions: tuple[tuple[int, int, int], ...]) -> tuple[NDArray[n
     block["step_plan"] = _write_plan(program, step)
     block["sweep_plan"] = _write_plan(program, [phase for each in products for phase in each.phases()])
     block["states"] = block["points"] = vectors
-    block["links"], block["shared"] = len(program), len(holds) * vectors
-    block["step_work"], block["sweep_work"] = d * vectors, d * vectors * len(holds)
+    block["links"] = len(program)
+    block["shared"] = len(holds) * vectors
+    block["step_work"] = d * vectors
+    block["sweep_work"] = d * vectors * len(holds)
     return block, np.array(program, np.int32)
 
 
@@ -109,10 +119,13 @@ def folded_program(
 
     All have the same points, and so share their rewards.
     """
-    states, count = 1 << len(sources), len(starts)
+    states = 1 << len(sources)
+    count = len(starts)
     block, plans = _plans(len(sources), tuple(map(tuple, actions.tolist())))
-    program, piece = np.empty((count, len(plans) + states), np.int32), min(PIECE, states)
-    program[:, : len(plans)], blocks = plans, block.repeat(count)
+    program = np.empty((count, len(plans) + states), np.int32)
+    piece = min(PIECE, states)
+    program[:, : len(plans)] = plans
+    blocks = block.repeat(count)
     blocks["base"], blocks["first_state"] = np.outer([program.shape[1], states // WIDTH], range(count))
 
     def fill(first: int, last: int) -> None:

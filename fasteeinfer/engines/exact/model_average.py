@@ -94,12 +94,14 @@ class ExactOutlook(Outlook):
         return as_states(self.problem, drawn)
 
     def log_likelihoods(self, actions: Actions, readings: Readings) -> Floats:
-        table, horizon = np.zeros((actions.size, STEP), np.int32), actions.shape[1]
+        table = np.zeros((actions.size, STEP), np.int32)
+        horizon = actions.shape[1]
         table[:, ACTION] = actions.ravel()
         scores = np.empty((actions.size, len(self.weights)))
         for end in self.ends:
             passes = Passes(end.compiled, end.experts, [self.condition], "plain")
-            start, size = passes.vectors(1), -(-passes.stretch(1) // horizon) * horizon
+            start = passes.vectors(1)
+            size = -(-passes.stretch(1) // horizon) * horizon
             end.compiled.by_state(start)[0] = end.distribution
             for rows in (slice(first, first + size) for first in range(0, len(table), size)):
                 some = Readings(
@@ -156,8 +158,12 @@ class ModelAverage(StateEstimator):
         covered: float = 1.0,
     ) -> None:
         """The scorer builds and solves the models."""
-        self.scorer, self.problem, self.data = scorer, scorer.problem, scorer.data
-        self.settings, self.weights, self.covered = settings, weights, covered
+        self.scorer = scorer
+        self.problem = scorer.problem
+        self.data = scorer.data
+        self.settings = settings
+        self.weights = weights
+        self.covered = covered
         self.by_experimenter = by_experimenter or {}
         self._found: dict[int, Floats] = {}
 
@@ -171,7 +177,8 @@ class ModelAverage(StateEstimator):
 
     def parts(self, only: int | None = None, valued: bool = False) -> Iterator[ModelGroup]:
         """Of every trajectory, or of one. If `valued`, with a Q that is exact enough to average."""
-        data, cache = self.data, self.scorer.cache
+        data = self.data
+        cache = self.scorer.cache
         groups: dict[Holds, dict[FixedAccount, list[int]]] = {}
         planned = valued or self.scorer.accuracy is not None or self.scorer.beliefs is not None
         for index in range(len(data.trajectories)) if only is None else [only]:
@@ -194,7 +201,8 @@ class ModelAverage(StateEstimator):
             return self._found[task]
         total = np.zeros(0)
         for part in self.parts():
-            series, weights = Series.of(self.data, part.trajectories), self.weights[part.batch.rows]
+            series = Series.of(self.data, part.trajectories)
+            weights = self.weights[part.batch.rows]
             found = state_probabilities(
                 part.compiled, part.tracking, series, task, weights, self.scorer.cache.threads
             )
@@ -222,7 +230,8 @@ class ModelAverage(StateEstimator):
 
     def action_chances(self) -> Floats:
         data = self.data
-        chances, scored = np.zeros(len(data)), np.zeros(len(data), bool)
+        chances = np.zeros(len(data))
+        scored = np.zeros(len(data), bool)
         for part in self.parts():
             if part.account.name in (None, "protocol"):
                 continue
@@ -236,7 +245,8 @@ class ModelAverage(StateEstimator):
         return np.where(scored, chances, np.nan)
 
     def outlook(self, trajectory: int) -> Outlook:
-        account, goal = self.account_of(trajectory), None
+        account = self.account_of(trajectory)
+        goal = None
         if (expert := self.problem.expert) is not None:  # the experimenter's likeliest, or else the prior's
             unexplained = account.name in (None, "protocol")
             goal = int(np.argmax([goal.prior for goal in expert.goals])) if unexplained else account.run.goal
@@ -387,17 +397,20 @@ def exact_draws(result: Posterior, count: int, rng: Generator, trajectory: int |
 
 def _from_the_end(average: ModelAverage, share: float, trajectory: int, rng: Generator) -> Iterator[Draw]:
     """The filter lumps states that go on alike, so the last row's own levels come from the smoother."""
-    problem, data = average.problem, average.data
+    problem = average.problem
+    data = average.data
     data = replace(data, actions=np.where(data.followed(), data.actions, NO_ACTION))
     for part in average.parts(only=trajectory):
         series = Series.of(data, part.trajectories)
         filters = filtered(part.compiled, part.tracking, series, average.scorer.threads)
-        end, levels = FilterEnd.of(filters, part.batch.rows), last_probabilities(filters, series)
+        end = FilterEnd.of(filters, part.batch.rows)
+        levels = last_probabilities(filters, series)
         for position, model in enumerate(end.models):
             _, states, lane = end.locate(position)
             kept, chances = resample(end.distribution[states, lane], MOST_ENDS, rng)
             ends = as_states(problem, part.compiled.examples[states][kept])
-            own, weight = average.settings[model], share * average.weights[model]
+            own = average.settings[model]
+            weight = share * average.weights[model]
             yield Draw(
                 weight, own, partial(problem.environment, own.tolist()), ends, chances, levels[:, position]
             )

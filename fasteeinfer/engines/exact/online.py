@@ -39,7 +39,8 @@ class OnlineRows:
         self.trajectories: list[tuple[int, str | None, str | None]] = []  # first row, experimenter, condition
 
     def readings(self, measurement: Any, depth: float | None) -> Readings:
-        problem, names = self.problem, self.problem.components
+        problem = self.problem
+        names = self.problem.components
         if measurement is None or hasattr(measurement, "keys"):
             named = {} if measurement is None else dict(measurement)
             for name in named:
@@ -97,7 +98,9 @@ class _Row:
     """One new row, as much like `Data` as a measurement model's check needs."""
 
     def __init__(self, history: OnlineRows, values: Floats) -> None:
-        self.history, self.values, self.columns = history, values, history.problem.components
+        self.history = history
+        self.values = values
+        self.columns = history.problem.components
         self.depth = self.labels = None
         self.symbols = history.symbols or None
 
@@ -110,7 +113,8 @@ class _Row:
 
 class OnlineFilter:
     def __init__(self, engine: ExactEngine, problem: Model, likelihood: str | None, account: Pinned) -> None:
-        self._engine, cache = engine, engine.cache(problem, None)
+        self._engine = engine
+        cache = engine.cache(problem, None)
         if not cache.problem.complete:
             raise InputError(
                 f"{cache.problem.name} leaves out parameters, which cannot be estimated one step at a time: "
@@ -125,7 +129,8 @@ class OnlineFilter:
             raise InputError(
                 f"{problem.name}: `settle` is for `infer`; here, take those steps with no reading"
             )
-        self._cache, self._method = cache, Method.of(cache.problem, likelihood, account)
+        self._cache = cache
+        self._method = Method.of(cache.problem, likelihood, account)
         self._history = OnlineRows(cache.problem)
         biased = "biased" in self._method.accounts(None)
         self._believed = every_belief(problem) if biased else None
@@ -134,7 +139,8 @@ class OnlineFilter:
         self._actions: dict[Any, int] = {"?": UNRECORDED}
         for index, name in enumerate(cache.problem.action_names):
             self._actions[name] = self._actions[index] = index
-        self._arithmetic, self._step = "plain", np.zeros((1, STEP), np.int32)
+        self._arithmetic = "plain"
+        self._step = np.zeros((1, STEP), np.int32)
         self._filters: list[tuple[int, NDArray[np.intp], Filters]] = []  # group, classes, their filters
         self._active: list[Filters] = []
         self._filters_of: dict[tuple[str | None, str | None], tuple[list[Filters], int, int]] = {}
@@ -152,7 +158,8 @@ class OnlineFilter:
             raise InputError(f"an experimenter is a name, not {experimenter!r}")
         if condition is not None:
             one_of(condition, tuple(self._cache.problem.conditions), "condition")
-        history, readings = self._history, self._history.readings(measurement, depth)
+        history = self._history
+        readings = self._history.readings(measurement, depth)
         history.trajectories.append((len(history.rows), experimenter, condition))
         history.rows.append((NO_ACTION, False, readings.values, depth))
         if (experimenter, condition) not in self._filters_of:
@@ -184,14 +191,16 @@ class OnlineFilter:
         index = problem.action_index(cast(str, action)) if index is None else index
         if chosen not in (True, False):
             raise InputError(f"`chosen` is True or False, not {chosen!r}")
-        readings, chosen = self._history.readings(measurement, depth), bool(chosen) and problem.has_actions
+        readings = self._history.readings(measurement, depth)
+        chosen = bool(chosen) and problem.has_actions
         if not self._history.rows:
             self.start()
         self._history.rows.append((index, chosen, readings.values, depth))
         self._advance(index, chosen, readings)
 
     def _advance(self, action: int, chosen: bool, readings: Readings) -> None:
-        self._step[0, ACTION], self._step[0, CHOSEN] = action, chosen
+        self._step[0, ACTION] = action
+        self._step[0, CHOSEN] = chosen
         for filters in self._active:
             filters.advance(self._step, readings)
             if filters.any_underflowed():
@@ -202,7 +211,8 @@ class OnlineFilter:
         """Take new filters through the history: for a new experimenter or design, or in logarithms."""
         if not self._recursive:
             return
-        data, cache = self.data, self._cache
+        data = self.data
+        cache = self._cache
         self._scorer = scorer = self._engine.scorer(self._job(), None)
         self._filters = []
         by_series: dict[Series, list[Filters]] = {}

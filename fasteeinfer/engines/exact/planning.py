@@ -16,7 +16,9 @@ from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.resources import require_memory
 
-FEW_SWEEPS, USUAL_SWEEPS = 20, 60  # guesses, for threading and for progress
+# Guesses, for threading and for progress.
+FEW_SWEEPS = 20
+USUAL_SWEEPS = 60
 
 
 def solve_batch(
@@ -31,7 +33,9 @@ def solve_batch(
 
     A logit expert's Q depends on the `confidence`, which is the problem's by default.
     """
-    states, blocks, actions = compiled.vectors, len(compiled.dynamics.blocks), compiled.dynamics.actions
+    states = compiled.vectors
+    blocks = len(compiled.dynamics.blocks)
+    actions = compiled.dynamics.actions
     require_memory(
         (len(expert.goals) * actions + 1) * states * LANE_BYTES,
         f"Q for {len(compiled.examples):,} distinct states",
@@ -45,7 +49,8 @@ def solve_batch(
     threads = threads if work * FEW_SWEEPS > WORK_PER_THREAD else 1
     softness = expert.softness(compiled.confidence if confidence is None else confidence)
     most = math.inf if expert.tolerance else compiled.most_sweeps(softness)
-    scratch, budget = compiled.scratch(threads), max(1, int(min(WORK_PER_CALL / work, most) / WINDOW))
+    scratch = compiled.scratch(threads)
+    budget = max(1, int(min(WORK_PER_CALL / work, most) / WINDOW))
     for number, (goal, goal_q) in enumerate(zip(expert.goals, q, strict=True)):
         error = accuracy * (goal.reward_range or 1.0)
         stopping = float(goal.reward_range), tie(goal), error, expert.tolerance or 0.0

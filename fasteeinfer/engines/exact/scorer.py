@@ -46,7 +46,9 @@ class RunLanes(NamedTuple):
         alike: dict[FilterRun, list[int]] = {}
         for index, (mode, goal, belief, _) in enumerate(runs):
             alike.setdefault(FilterRun(mode, goal, belief and 0), []).append(index)
-        packed, members, places = list[FilterRun](), [], [0] * len(runs)
+        packed = list[FilterRun]()
+        members = []
+        places = [0] * len(runs)
         for expert, indices in alike.items():
             for first in range(0, len(indices), WIDTH):
                 some = indices[first : first + WIDTH]
@@ -82,7 +84,8 @@ class Beliefs:
 
     @classmethod
     def of(cls, cache: ModelCache, believed: Believed, regimes: Sequence[Holds]) -> "Beliefs":
-        labels, tables = {}, {}
+        labels = {}
+        tables = {}
         candidates = (
             cache.problem.space.classes_of(believed.settings) if believed.as_classes else believed.settings
         )
@@ -100,7 +103,8 @@ class Beliefs:
         """What each unknown is believed to be, if the expert is biased."""
         if not (by_group > -np.inf).any():
             return []
-        settings, unknowns = self.believed.settings, problem.unknowns
+        settings = self.believed.settings
+        unknowns = problem.unknowns
         log_weights = (by_group - self.log_prior - log_sum(by_group))[self.group_of] + self.believed.log_mass
         marginals = [
             log_sum_by(settings[:, i], log_weights, len(unknown.values)) for i, unknown in enumerate(unknowns)
@@ -132,7 +136,8 @@ def _distinct(rows: NDArray[np.generic]) -> tuple[NDArray[np.intp], NDArray[np.i
 
 def _policies(cache: ModelCache, candidates: Any, holds: Holds) -> tuple[NDArray[np.int32], Floats]:
     """Labels for the hidden states, and action gaps [candidate, goal, action, label] that give the policy."""
-    expert, labels = cache.expert, np.zeros(cache.problem.n_states, np.int32)
+    expert = cache.expert
+    labels = np.zeros(cache.problem.n_states, np.int32)
     accuracy = BEST_ACTIONS if expert.policy == "epsilon-greedy" else FULL_PRECISION
     blocks = []
     for batch in cache.batches(candidates):
@@ -146,7 +151,8 @@ def _policies(cache: ModelCache, candidates: Any, holds: Holds) -> tuple[NDArray
     label = np.arange(len(blocks[-1][2]))
     gaps = np.empty((len(candidates), *own.shape[1:3], len(label)))
     for rows, own, before, kind in reversed(blocks):
-        gaps[rows], label = own[..., kind[label]], before[label]
+        gaps[rows] = own[..., kind[label]]
+        label = before[label]
     firsts, order = _distinct(gaps.reshape(-1, len(blocks[-1][2])).T)  # an order that no block decides
     return order.astype(np.int32)[labels], gaps[..., firsts]
 
@@ -167,10 +173,14 @@ def _distinct_gaps(q: Floats, expert: Expert) -> tuple[Floats, NDArray[np.int32]
 # The exact engine's likelihood: it solves each candidate's decision problem, and filters the data.
 
 AVERAGED_Q = 1e-10  # the accuracy that an observer's ties need: far inside their tolerance
-BUILDING, SOLVING = 100, 200  # a candidate's dynamics and its policy cost as much as filtering this many rows
+# A candidate's dynamics and its policy cost as much as filtering this many rows.
+BUILDING = 100
+SOLVING = 200
 # Up to so few candidates may each get a block, with their runs in its lanes. Such a block lumps more states,
 # so costs this share of another; and setting a block up costs as much as filtering so many rows.
-FEW, ALONE, SETTING_UP = 64, 0.7, 90
+FEW = 64
+ALONE = 0.7
+SETTING_UP = 90
 SAMPLED_ROWS = 800  # on which screening first tries the experts, if the data are much longer
 MODES = {"conventional": CONVENTIONAL, "exact": EXACT, "paper": PAPER, "observer": OBSERVER}
 _NO_BELIEFS = np.zeros((0, 0, 0)), np.zeros(0, np.int32)
@@ -182,7 +192,9 @@ class Scorer(MixtureLikelihood):
     def __init__(
         self, engine: Engine, cache: ModelCache, job: Job, stages: NDArray[np.integer] | None = None
     ) -> None:
-        self.engine, self.cache, self.threads = engine, cache, cache.threads
+        self.engine = engine
+        self.cache = cache
+        self.threads = cache.threads
         self._regimes = _by_regime(job)
         self.beliefs: Beliefs | None = None
         if (believed := job.believed) is not None:
@@ -233,7 +245,8 @@ class Scorer(MixtureLikelihood):
         runs: Sequence[Sequence[FilterRun]] | None = None,
     ) -> tuple[CompiledBatch, list[Experts]]:
         """A batch, compiled, and these sets of runs on it: by default, each group's."""
-        apart, accuracy = None if self.beliefs is None else self.beliefs.labels[holds], self.accuracy
+        apart = None if self.beliefs is None else self.beliefs.labels[holds]
+        accuracy = self.accuracy
         if runs is not None:
             accuracy = self._accuracy(run for some in runs for run in some)
             apart = None if all(run.belief is None for some in runs for run in some) else apart
@@ -252,7 +265,8 @@ class Scorer(MixtureLikelihood):
 
     def _at_confidences(self, compiled: CompiledBatch, experts: Experts) -> Experts:
         """A logit expert needs Q at each run's confidence. Runs' goals then count through them all."""
-        runs, expert = experts.runs, self.expert
+        runs = experts.runs
+        expert = self.expert
         if compiled.confidence is not None:
             runs["confidence"] = compiled.confidence
             return experts
@@ -289,14 +303,16 @@ class Scorer(MixtureLikelihood):
     def filter(
         self, candidates: Candidates, tick: Tick, runs: Sequence[Sequence[FilterRun]] | None = None
     ) -> list[Floats]:
-        runs, count = [group.runs for group in self.groups] if runs is None else runs, len(candidates)
+        runs = [group.runs for group in self.groups] if runs is None else runs
+        count = len(candidates)
         if (
             count <= FEW
             and self.cache.compiler.lanes_are_alike
             and self.expert
             and self.expert.policy != "logit"
         ):
-            packed, setting_up = [RunLanes.of(some) for some in runs], SETTING_UP / len(self.data)
+            packed = [RunLanes.of(some) for some in runs]
+            setting_up = SETTING_UP / len(self.data)
             alone = (
                 count * (sum(len(lanes.runs) for lanes in packed) + setting_up) * (1 if count == 1 else ALONE)
             )
@@ -334,7 +350,8 @@ class Scorer(MixtureLikelihood):
 
     def cost(self) -> float:
         """Among candidates unlike it."""
-        per_row, rows = 1.5e-9 * self.cache.compiler.step_cost, len(self.data)
+        per_row = 1.5e-9 * self.cache.compiler.step_cost
+        rows = len(self.data)
         if self.expert is None or self.method.likelihood == "conventional":
             return per_row * (rows + BUILDING) + 3e-6
         runs = (5 if self.method.likelihood == "robust" else 2) * (

@@ -32,7 +32,8 @@ class Passes:
         self.arithmetic = arithmetic
         self.logs = arithmetic != "plain"
         dynamics = self._dynamics = compiled.dynamics_in(arithmetic)
-        self._scratch, moves = compiled.scratch(1, arithmetic), compiled.moves(conditions).table
+        self._scratch = compiled.scratch(1, arithmetic)
+        moves = compiled.moves(conditions).table
         self._moves = log(moves) if self.logs else moves
         self.entries = dynamics.components or int(dynamics.blocks["states"].max())
         self._width = max(self.entries, dynamics.actions)
@@ -62,10 +63,12 @@ class Passes:
         horizon: int = 1,
     ) -> tuple[Floats, Floats, Floats]:
         """`found` [step, 2, entry, candidate], `overlap` [step, candidate] and `Evidence.removed`."""
-        evidence, blocks = self.compiled.evidence(readings, self.logs), len(self._dynamics.blocks)
+        evidence = self.compiled.evidence(readings, self.logs)
+        blocks = len(self._dynamics.blocks)
         steps = Steps(table, self._moves, evidence.table, evidence.by_lane, 0.0, 0.0, evidence.by_action)
         probe = np.full((2, max(2 * self.entries, evidence.table.shape[2])), 0.0 if self.logs else 1.0)
-        found, overlap = allocate(len(table), blocks, 2, self._width), allocate(len(table), blocks)
+        found = allocate(len(table), blocks, 2, self._width)
+        overlap = allocate(len(table), blocks)
         never = -math.inf if self.logs else 0.0
         smoother = SmootherState(task, horizon, self.belief, ahead, probe, never, found, overlap)
         pass_steps(
@@ -96,7 +99,8 @@ class Passes:
         if task == PREDICT:
             yield from (take(task, first, self.vectors(1)) for first in firsts)
             return
-        ends, ahead = self.vectors(len(firsts) + 1), self.vectors(min(size, len(series.table)) + 1)
+        ends = self.vectors(len(firsts) + 1)
+        ahead = self.vectors(min(size, len(series.table)) + 1)
 
         def look_back(index: int) -> None:
             ahead[min(size, len(series.table) - firsts[index])] = ends[index + 1]
@@ -133,7 +137,8 @@ def state_probabilities(
     """`SmootherState.found` [step, 2, entry], summed over the candidates with these weights."""
     first = "peak" if task == DECODE else filtered(compiled, experts, series, threads).arithmetic
     for arithmetic in (first, "log"):
-        parts, safe = [], True
+        parts = []
+        safe = True
         for found, overlap in Passes(compiled, experts, series.conditions, arithmetic).over(task, series):
             if not (safe := arithmetic != "plain" or bool((overlap > LEAST_OVERLAP).all())):
                 break

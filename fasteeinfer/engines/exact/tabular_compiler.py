@@ -39,7 +39,8 @@ def pack(transitions: Transitions, candidates: Indices) -> Dynamics:
     if isinstance(transitions, Sparse):
         return sparse([transitions.of(candidate).tocoo() for candidate in candidates], transitions.actions)
     assert isinstance(transitions, Dense)
-    (blocks, members), actions = transitions.places(candidates), transitions.actions
+    (blocks, members) = transitions.places(candidates)
+    actions = transitions.actions
     if transitions.width == 1 and transitions.is_wide(len(candidates)):
         used, position = np.unique(blocks, return_inverse=True)
         return wide(_as_lanes(select(transitions.lanes, used)), position, actions)
@@ -85,7 +86,8 @@ def interleaved(lanes: NDArray[np.void], actions: int, full: bool) -> Dynamics:
     """From lanes [block, row, column]. Transitions that no candidate makes are left out, if they are most."""
     used: Any = np.ones(lanes.shape[1:], bool)
     if not full and (possible := numbers(lanes).any(0).any(-1)).mean() < 0.5:
-        used, kept = possible, allocate(len(lanes), possible.sum())
+        used = possible
+        kept = allocate(len(lanes), possible.sum())
         kept[:] = lanes[:, possible]
         lanes = kept
     pattern = used.sum(1), used.nonzero()[1]
@@ -112,7 +114,8 @@ def _assemble(
 ) -> Dynamics:
     """With one pattern for each block, or one for all."""
     n = (len(patterns[0][0]) - 1) // actions
-    sizes, states = np.array([len(columns) for _, columns in patterns]), np.arange(n)
+    sizes = np.array([len(columns) for _, columns in patterns])
+    states = np.arange(n)
     if sizes.max() >= 2**31:
         raise TooLargeError(f"these transitions have {sizes.max():,} entries, and the limit is 2^31")
     links = np.column_stack([states, states, np.full(n, 255)]).ravel()
@@ -170,8 +173,11 @@ class _Counts:
 
 def score_seen_states(compiled: "TabularBatch", series: Series, experts: Experts) -> Floats | None:
     """As `filter_series`. None if a state or an action is missing, since only the filter sums over those."""
-    transitions, measured = compiled.problem.transitions, series.rows >= 0
-    actions, slots, n = series.table[:, ACTION], series.table[:, SLOT], transitions.states
+    transitions = compiled.problem.transitions
+    measured = series.rows >= 0
+    actions = series.table[:, ACTION]
+    slots = series.table[:, SLOT]
+    n = transitions.states
     seen = series.data.values[series.rows, 0]
     if series.data.labels is not None or np.isnan(seen[measured]).any() or (actions == UNRECORDED).any():
         return None
@@ -194,12 +200,14 @@ def score_seen_states(compiled: "TabularBatch", series: Series, experts: Experts
 
 def _score_choices(compiled: "TabularBatch", experts: Experts, choices: _Counts, out: Floats) -> bool:
     """Fills in [run, slot, candidate]. With the state in plain view, an observer is an expert."""
-    expert, runs = compiled.problem.expert, experts.runs
+    expert = compiled.problem.expert
+    runs = experts.runs
     assert expert is not None
     scored = runs["mode"] != CONVENTIONAL
     for goal, confidence in set(runs[scored][["goal", "confidence"]].tolist()):
         alike = scored & (runs["goal"] == goal) & (runs["confidence"] == confidence)
-        own, biased = alike & (runs["belief"] == OWN), alike & (runs["belief"] != OWN)
+        own = alike & (runs["belief"] == OWN)
+        biased = alike & (runs["belief"] != OWN)
         for members in (own, biased):
             if not members.any():
                 continue
@@ -266,7 +274,8 @@ class TabularBatch(CompiledBatch):
         return 0 if softness else USUAL_SWEEPS  # soft sweeps are dearer; plain ones spare a compilation
 
     def solve_directly(self, goal: int, softness: float, out: Floats, tick: Tick) -> None:
-        transitions, start = self.problem.transitions, None
+        transitions = self.problem.transitions
+        start = None
         q = np.empty((self.count, transitions.actions, transitions.states))
         for position, candidate in enumerate(self.candidates.tolist()):
             tick(position / self.count)
@@ -274,7 +283,8 @@ class TabularBatch(CompiledBatch):
                 solver = PolicyIteration(MoveList(*transitions.positive(candidate)), *q.shape[1:])
             own = self.problem.experts[candidate % len(self.problem.experts)].goals[goal]
             solved = solver.solve(solver.expected(own.reward), own.discount, softness, start)
-            q[position], start = solved.q + solved.level, solved.values
+            q[position] = solved.q + solved.level
+            start = solved.values
         out[:] = in_lanes(q, self.width).reshape(out.shape)
 
     def moves(self, conditions: Sequence[str | None]) -> Moves:
@@ -293,7 +303,8 @@ class TabularBatch(CompiledBatch):
 
     def _evidence(self, readings: Readings, logs: bool) -> Evidence:
         table = self.problem.emissions.evidence(readings, self.candidates, self.problem.levels)
-        actions, table = table.shape[2], table.reshape(*table.shape[:2], -1)
+        actions = table.shape[2]
+        table = table.reshape(*table.shape[:2], -1)
         removed = np.zeros(table.shape[:2])
         least = _evidence.rescale(table.reshape(removed.size, 1, -1), logs, removed.ravel())
         if by_lane := len(table) > 1:
@@ -317,7 +328,8 @@ CHUNK_STATES = 1 << 15  # candidates x states, which each step's update vectors 
 class TabularCompiler(ModelCompiler):
     def __init__(self, problem: TabularProblem) -> None:
         problem.require_listed()
-        self.problem, self.breadth = problem, problem.n_states
+        self.problem = problem
+        self.breadth = problem.n_states
         size = min(CHUNK_ENTRIES // problem.transitions.entries, CHUNK_STATES // self.problem.n_states)
         self.batch_size = max(size // WIDTH, 2) * WIDTH
 

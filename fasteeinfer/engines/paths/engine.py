@@ -30,7 +30,8 @@ from fasteeinfer.utils.progress import Tick, silent
 MANY_STATES = 1 << 20  # from which even estimating the exact engine's cost is slow
 MANY_SCORES = 1 << 33  # states x candidates, which the exact engine cannot list in WORTH_EXACT
 WORTH_OPTIMAL = 3600.0  # seconds on one core that another engine's optimal expert is worth
-MOST_GATES, FEWEST_SWEEPS = 100_000, 20
+MOST_GATES = 100_000
+FEWEST_SWEEPS = 20
 EXPLAINED_SITES = 200_000
 REASON = (
     "The hidden-path engine was chosen: it samples the network together with its hidden states, "
@@ -58,9 +59,12 @@ class PathEngine(Engine):
         return many and not request.job.wants_optimal_expert
 
     def cost(self, request: Request) -> Cost:
-        job, problem = request.job, require_network(request.job.problem)
-        each, chains = path_layout.sweep_seconds(job, problem.substeps), request.sampling.chains or CHAINS
-        pace, at_once = path_layout.pace(job, each), min(request.threads, chains)
+        job = request.job
+        problem = require_network(request.job.problem)
+        each = path_layout.sweep_seconds(job, problem.substeps)
+        chains = request.sampling.chains or CHAINS
+        pace = path_layout.pace(job, each)
+        at_once = min(request.threads, chains)
         least, most = (
             request.sampling.seconds or (request.sampling.iterations or sweeps) * each * chains / at_once
             for sweeps in (pace.warm_up + trace.stretch_end(pace.shortest), pace.last)
@@ -70,7 +74,8 @@ class PathEngine(Engine):
         return Cost("sample", least, most, BASE_BYTES + needed, REASON, max(worth, 2 * least))
 
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:
-        job, notes = request.job, [REASON]
+        job = request.job
+        notes = [REASON]
         if why := _unaffordable(request):
             raise ExpertTooCostly(job, why)
         given = require_network(job.problem)
@@ -106,7 +111,8 @@ class PathEngine(Engine):
 
 def _unaffordable(request: Request) -> str | None:
     """Why the expert's term cannot be had, if it cannot."""
-    job, problem = request.job, require_network(request.job.problem)
+    job = request.job
+    problem = require_network(request.job.problem)
     if job.method.likelihood == "conventional":
         return None
     if estimated_gates(problem) > MOST_GATES:

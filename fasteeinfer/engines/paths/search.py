@@ -80,7 +80,10 @@ class PathChain:
         levels: LevelSampler | None,
         stream: tuple[int, int],
     ) -> None:
-        self._targets, self._timings, self._levels, self._stream = targets, timings, levels, stream
+        self._targets = targets
+        self._timings = timings
+        self._levels = levels
+        self._stream = stream
         self._layouts = {
             each.key: each.layout.with_own_readings() if levels else each.layout for each in targets
         }
@@ -102,10 +105,13 @@ class PathChain:
         return PathState({key: sweeper.now for key, sweeper in self._sweepers.items()}, traces=traces)
 
     def iterate(self, state: PathState, warmth: float) -> PathState:
-        iteration, sweepers, levels = state.iteration + 1, self._sweepers, dict(state.levels)
+        iteration = state.iteration + 1
+        sweepers = self._sweepers
+        levels = dict(state.levels)
         rng = self._random(iteration)
         for each in self._targets:
-            key, layout = each.key, self._layouts[each.key]
+            key = each.key
+            layout = self._layouts[each.key]
             if is_new := key not in sweepers:
                 if key in levels:
                     layout.read(with_levels(layout.problem, levels[key]))
@@ -148,16 +154,16 @@ class PathChain:
         return self._foci[key]
 
     def _recorded(self, state: PathState, rng: Generator) -> dict[str, trace.Trace]:
-        lanes, traces, firsts = (
-            np.arange(LANES),
-            dict(state.traces),
-            self._targets[0].layout.rules.first_value,
-        )
+        lanes = np.arange(LANES)
+        traces = dict(state.traces)
+        firsts = self._targets[0].layout.rules.first_value
         for name in self._names:
-            own, draws = [each for each in self._targets if each.name == name], []
+            own = [each for each in self._targets if each.name == name]
+            draws = []
             shares = np.zeros((LANES, firsts[-1] + len(self._timings)))
             for each in own:
-                now, parameters = state.walkers[each.key], each.parameters
+                now = state.walkers[each.key]
+                parameters = each.parameters
                 timing = self._timings.index(parameters.timings[0]) + parameters.timing[now.point]
                 draws.append(np.column_stack([now.settings, timing, parameters.level[now.point]]))
                 shares[lanes[:, None], firsts + draws[-1][:, :-1]] += each.weight
@@ -178,7 +184,8 @@ class PathChain:
 
 # Chains of walkers on hidden paths, and the posterior that they agree on.
 
-KEPT_DRAWS, EVERY_LANE = 1024, (1 << LANES) - 1
+KEPT_DRAWS = 1024
+EVERY_LANE = (1 << LANES) - 1
 COUNTED = (
     "A model's posterior is its share of the draws. Sampled paths give no likelihood for a single model."
 )
@@ -198,7 +205,9 @@ class PathSearch(ChainSearch[PathState]):
         levels: LevelSampler | None,
     ) -> None:
         self.levels = levels
-        self.problem, self.chances, self.timings = require_network(job.problem), chances, list(chances)
+        self.problem = require_network(job.problem)
+        self.chances = chances
+        self.timings = list(chances)
         self._seconds = sum(sweep_seconds(job, substeps) for substeps in by_substeps(chances))
         super().__init__(engine, job, pace(job, self._seconds), sampling)
 
@@ -215,7 +224,8 @@ class PathSearch(ChainSearch[PathState]):
 
     @cached_property
     def populations(self) -> list[PathTarget]:
-        prior, populations = timing_prior(self.problem, self.job.method), []
+        prior = timing_prior(self.problem, self.job.method)
+        populations = []
         for substeps, weight in by_substeps(self.chances).items():
             layout = Layout(self.problem, self.job.data, substeps)
             parameters = Parameters(layout, prior, self.chances)
@@ -231,7 +241,8 @@ class PathSearch(ChainSearch[PathState]):
         return PathChain(self.populations, self.timings, self.levels, stream)
 
     def conclude(self, states: Sequence[PathState], threads: int) -> Posterior:
-        agreements, problem = self.agreements(states), self.problem
+        agreements = self.agreements(states)
+        problem = self.problem
         full, measured = (self.log_marginals(each) for each in (agreements[0], agreements[-1]))
         self._refuse_impossible(states)
         doubt = doubt_of(self.job, full, measured)
@@ -242,7 +253,8 @@ class PathSearch(ChainSearch[PathState]):
         )
         set_aside = thinned(len(drawn), round(doubt * len(drawn)))
         drawn[set_aside] = alone[set_aside]
-        settings, timings = drawn[:, :-2], np.array(self.timings)[drawn[:, -2]]
+        settings = drawn[:, :-2]
+        timings = np.array(self.timings)[drawn[:, -2]]
         noise = self.populations[0].parameters.levels[drawn[:, -1]]
         tables = no_experimenter_tables()
         if self.accounts is not None:
@@ -290,7 +302,8 @@ class PathSearch(ChainSearch[PathState]):
 
     def _refuse_impossible(self, states: Sequence[PathState]) -> None:
         """Walkers obey the dynamics, so a certain reading that none of them meets is one that none can."""
-        population, data = self.populations[0], self.job.data
+        population = self.populations[0]
+        data = self.job.data
         paths = np.array(
             [state.walkers[population.key].states[:, population.layout.sampled] for state in states]
         )
@@ -308,7 +321,8 @@ class PathSearch(ChainSearch[PathState]):
 def _leaders(problem: BooleanModel, settings: Settings) -> tuple[Ranked, Ranked]:
     """By their share of the draws, and by that share over their prior. Ties in a count mean nothing."""
     distinct, counts = np.unique(settings, axis=0, return_counts=True)
-    log_posterior, log_prior = np.log(counts / len(settings)), problem.log_prior(distinct)
+    log_posterior = np.log(counts / len(settings))
+    log_prior = problem.log_prior(distinct)
     ranked = []
     for key in (log_posterior, log_posterior - log_prior):
         order = np.lexsort((-log_prior, -key))[:RANKED]

@@ -27,28 +27,35 @@ from fasteeinfer.utils.logspace import Floats
 
 # Hidden states from paths that are drawn afresh under a posterior's networks.
 
-WARM_UP, SMOOTHING, THINNING = 50, 200, 3  # sweeps
+# Sweeps.
+WARM_UP = 50
+SMOOTHING = 200
+THINNING = 3
 
 
 class PathEstimator(StateEstimator):
     """Each walker keeps one network: of the posterior's draws, or of `settings`."""
 
     def __init__(self, posterior: Posterior, settings: Settings | None = None) -> None:
-        self._posterior, self.data = posterior, posterior.data
+        self._posterior = posterior
+        self.data = posterior.data
         self.problem = self._network = require_network(posterior.problem)
         self.covered = 1.0 if settings is None else np.nan
         drawn = posterior.summary.draws["settings"] if settings is None else settings
         self._lanes = np.array(drawn[np.arange(LANES) * len(drawn) // LANES], np.int32)
         distinct, counts = np.unique(self._lanes, axis=0, return_counts=True)
         order = np.argsort(-counts, kind="stable")
-        self.settings, self.weights = distinct[order], counts[order] / LANES
+        self.settings = distinct[order]
+        self.weights = counts[order] / LANES
         self._rng = np.random.default_rng(posterior.seed)
 
     @cached_property
     def sweeper(self) -> Sweeper:
-        job, timing = self._posterior.job, timing_of(self._network, self.settings[0].tolist())
+        job = self._posterior.job
+        timing = timing_of(self._network, self.settings[0].tolist())
         layout = Layout(self._network, self.data, timing.substeps, whole=True)
-        parameters, choices = Parameters(layout, {timing: 1.0}, {timing: 1.0}), None
+        parameters = Parameters(layout, {timing: 1.0}, {timing: 1.0})
+        choices = None
         if "expert" in self.accounts.values():
             choices = ExpertChoices(layout, AccountSampler(job), parameters.inert)
         sweeper = Sweeper.start(layout, parameters, self._lanes, self._rng, choices)
@@ -67,7 +74,8 @@ class PathEstimator(StateEstimator):
     @cached_property
     def _filters(self) -> Floats:
         """[predicted or filtered, row, component]. These two alone treat the components as independent."""
-        sweeper, total = self.sweeper, np.zeros((2, *self.data.values.shape))
+        sweeper = self.sweeper
+        total = np.zeros((2, *self.data.values.shape))
         odds = sweeper.layout.odds[:, sweeper.layout.sampled].T
         for lane in range(LANES):
             on = sweeper.filtered(lane)[1]
@@ -82,7 +90,8 @@ class PathEstimator(StateEstimator):
 
     @cached_property
     def _smoothed(self) -> Floats:
-        sweeper, total = self.sweeper, np.zeros(self.data.values.shape)
+        sweeper = self.sweeper
+        total = np.zeros(self.data.values.shape)
         for number in range(SMOOTHING):
             sweeper.sweep(number, self._rng)
             total += shares_on(sweeper.now.states[:, sweeper.layout.sampled]).T
@@ -114,13 +123,15 @@ class PathEstimator(StateEstimator):
     @cached_property
     def _policies(self) -> Floats:
         """[row, action, walker]: pi in the drawn states, where an expert chose the action after that row."""
-        sweeper, chances = self.sweeper, np.full((len(self.data), len(self.data.action_names), LANES), np.nan)
+        sweeper = self.sweeper
+        chances = np.full((len(self.data), len(self.data.action_names), LANES), np.nan)
         if (
             sweeper.choices is not None
             and (drawn := sweeper.now).goal is not None
             and drawn.confidence is not None
         ):
-            accounts, values = sweeper.choices.accounts, sweeper.choices_at(drawn.point)[0]
+            accounts = sweeper.choices.accounts
+            values = sweeper.choices_at(drawn.point)[0]
             for number, goal in enumerate(accounts.expert.goals):
                 rows, lanes = np.nonzero(drawn.goal[accounts.people] == number)
                 confidence = drawn.confidence[accounts.people[rows], lanes]
@@ -138,14 +149,17 @@ class PathEstimator(StateEstimator):
 
 # A posterior's draws, ready to be simulated.
 
-WITH_STATES, ENDS = 8 * LANES, 8  # the most draws whose hidden states are sampled, and the states of each
+# The most draws whose hidden states are sampled, and the states of each.
+WITH_STATES = 8 * LANES
+ENDS = 8
 
 
 def draws(posterior: Posterior, count: int, rng: Generator, trajectory: int | None) -> list[Draw]:
     kept = posterior.summary.draws
     count = min(count, len(kept["noise"]), count if trajectory is None else WITH_STATES)
     picked = ((np.arange(count) + rng.random()) * len(kept["noise"]) / count).astype(int)
-    settings, ends = kept["settings"][picked].astype(np.int32), []
+    settings = kept["settings"][picked].astype(np.int32)
+    ends = []
     if trajectory is not None:  # given a network, the other trajectories say nothing more of this one
         alone = replace(posterior.job, data=posterior.data.select([trajectory]))
         for first in range(0, count, LANES):
@@ -154,7 +168,8 @@ def draws(posterior: Posterior, count: int, rng: Generator, trajectory: int | No
             ends += list(
                 PathEstimator(part, settings[np.arange(first, first + LANES) % count]).last_states(ENDS)
             )
-    problem, found = fit_for(require_network(posterior.problem), int(kept["timing"][:, 1].max())), []
+    problem = fit_for(require_network(posterior.problem), int(kept["timing"][:, 1].max()))
+    found = []
     for number, (noise, (inertia, substeps)) in enumerate(
         zip(kept["noise"][picked], kept["timing"][picked], strict=True)
     ):

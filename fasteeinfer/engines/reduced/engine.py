@@ -66,11 +66,17 @@ def shape_of(problem: BooleanModel, axes: Sequence[int]) -> tuple[int, ...]:
 class ReducedSearch(Search[PieceScores]):
     """Its parts are the pieces."""
 
-    name, label, state_type, wide = "exhaustive", "Scoring candidates", PieceScores, True
+    name = "exhaustive"
+    label = "Scoring candidates"
+    state_type = PieceScores
+    wide = True
 
     def __init__(self, engine: Engine, job: Job, reduction: Reduction) -> None:
-        self.engine, self.job, self.parts = engine, job, max(1, len(reduction.jobs))
-        self._reduction, self._problem = reduction, require_network(job.problem)
+        self.engine = engine
+        self.job = job
+        self.parts = max(1, len(reduction.jobs))
+        self._reduction = reduction
+        self._problem = require_network(job.problem)
         self._pieces = pieces_of(reduction)
 
     def options(self) -> dict[str, Any]:
@@ -93,8 +99,10 @@ class ReducedSearch(Search[PieceScores]):
         return PieceScores(scores, scores.shape[1] / len(settings))
 
     def _cluster(self, axes: list[int], states: Sequence[PieceScores]) -> Cluster:
-        problem, shape = self._problem, shape_of(self._problem, axes)
-        settings, scores = every_setting(shape), np.zeros((3, *shape))
+        problem = self._problem
+        shape = shape_of(self._problem, axes)
+        settings = every_setting(shape)
+        scores = np.zeros((3, *shape))
         for piece, state in zip(self._pieces, states, strict=False):
             if (piece.axes[0] in axes) if piece.axes else not axes:
                 spread = [size if axis in piece.axes else 1 for axis, size in zip(axes, shape, strict=True)]
@@ -116,7 +124,8 @@ class ReducedSearch(Search[PieceScores]):
             )
         tables = no_experimenter_tables()
         if self._pieces and self._pieces[0].expert is not None:
-            likelihood, axes = self.engine.likelihood(self._jobs[0], threads), self._pieces[0].axes
+            likelihood = self.engine.likelihood(self._jobs[0], threads)
+            axes = self._pieces[0].axes
             weights = _log_marginal(next(c for c in clusters if set(axes) <= set(c.axes)), axes, problem)
             likely = np.argsort(-weights, kind="stable")[: int((weights > weights.max() - 30).sum())]
             settings = every_setting(shape_of(problem, axes))[likely]
@@ -136,13 +145,15 @@ class ReducedSearch(Search[PieceScores]):
 
     def _draws(self, clusters: Sequence[Cluster]) -> dict[str, Any]:
         """As the hidden-path engine keeps them, since it supplies the hidden states."""
-        problem, rng = self._problem, np.random.default_rng(self.job.seed)
+        problem = self._problem
+        rng = np.random.default_rng(self.job.seed)
         settings = np.zeros((DRAWS, len(problem.unknowns)), np.int32)
         for each in clusters:
             chances = shares(each.log_prior + each.scores[LIKELIHOOD])[0]
             settings[:, each.axes] = each.settings[rng.choice(len(chances), DRAWS, p=chances)]
         rows = settings.tolist() if shared_axes(problem) else [()]
-        noise, timing = [noise_level(problem, row) for row in rows], [timing_of(problem, row) for row in rows]
+        noise = [noise_level(problem, row) for row in rows]
+        timing = [timing_of(problem, row) for row in rows]
         return {
             "settings": settings,
             "noise": np.resize(noise, DRAWS),
@@ -154,7 +165,8 @@ def _log_marginal(
     cluster: Cluster, axes: Sequence[int], problem: BooleanModel, kind: int = LIKELIHOOD
 ) -> Floats:
     """Of every setting of some of its unknowns."""
-    weights, shape = cluster.log_prior + cluster.scores[kind], shape_of(problem, axes)
+    weights = cluster.log_prior + cluster.scores[kind]
+    shape = shape_of(problem, axes)
     strides = np.cumprod([1, *shape[::-1]])
     places = cluster.settings[:, [cluster.axes.index(axis) for axis in axes]] @ strides[-2::-1][: len(axes)]
     return log_sum_by(places, weights - log_sum(weights), int(strides[-1]))
@@ -167,7 +179,9 @@ def _log_marginals(clusters: Sequence[Cluster], problem: BooleanModel, kind: int
 
 def _ranked(clusters: Sequence[Cluster], unknowns: int, log_evidence: float, with_prior: bool) -> Ranked:
     """The best combinations of the clusters' settings, found a cluster at a time."""
-    settings, totals, tied = np.zeros((1, unknowns), np.int32), np.zeros((1, 4)), 1
+    settings = np.zeros((1, unknowns), np.int32)
+    totals = np.zeros((1, 4))
+    tied = 1
     for each in clusters:
         likelihood, transition, _ = each.scores
         key = likelihood + (each.log_prior if with_prior else np.where(each.log_prior > -np.inf, 0, -np.inf))
@@ -175,7 +189,8 @@ def _ranked(clusters: Sequence[Cluster], unknowns: int, log_evidence: float, wit
         own = np.column_stack([key, likelihood, transition, likelihood + each.log_prior])[best]
         order = np.argsort(-np.add.outer(totals[:, 0], own[:, 0]), None, kind="stable")[:RANKED]
         before, now = np.divmod(order, len(own))
-        settings, totals = settings[before], totals[before] + own[now]
+        settings = settings[before]
+        totals = totals[before] + own[now]
         settings[:, each.axes] = each.settings[best[now]]
         tied = tied * int((key >= ties_with(key.max())).sum())
     return Ranked(settings, totals[:, 1], totals[:, 2], totals[:, 3] - log_evidence, tied)
@@ -209,7 +224,8 @@ class ReducedEngine(Delegating):
         self._paths = paths
 
     def refusal(self, request: Request) -> InputError | None:
-        job, problem = request.job, request.job.problem
+        job = request.job
+        problem = request.job.problem
         if not isinstance(problem, BooleanModel) or request.search == "sample":
             return InputError(f"{problem.name}: only an exhaustive search of a Boolean network is reduced")
         if not problem.complete:
@@ -255,7 +271,8 @@ class ReducedEngine(Delegating):
     def _seconds(self, job: Job) -> float:
         """Of a piece. Each variant of its rules is built, and each change of them takes a call."""
         piece = require_network(job.problem)
-        likelihood, variants = self.exact.likelihood(job, 1), len(piece.variants)
+        likelihood = self.exact.likelihood(job, 1)
+        variants = len(piece.variants)
         changes = np.count_nonzero(np.diff(piece.variant_after)) if variants else 0
         calls = (variants + changes / 4) * math.ceil(piece.n_candidates / likelihood.batch_size)
         return likelihood.cost() * piece.n_candidates * (1 + variants / 2) + SECONDS_PER_PIECE * (
@@ -263,7 +280,8 @@ class ReducedEngine(Delegating):
         )
 
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:
-        job, problem = request.job, require_network(request.job.problem)
+        job = request.job
+        problem = require_network(request.job.problem)
         if len(prior := timing_prior(problem, job.method)) > len(problem.timings):
             chances = pilot(problem, job, prior, request.threads, request.budget, tick)[1]
             option, chance = likely_options(problem, chances)[0]

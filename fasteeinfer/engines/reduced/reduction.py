@@ -31,14 +31,14 @@ def known_paths(
     problem: BooleanModel, data: Data, densities: Floats, components: list[int]
 ) -> tuple[dict[int, NDArray[np.bool_]], float]:
     """Those of these inputs and drivers that are known in every row; and their paths' log probability."""
-    names, lengths = data.conditions or [None] * len(data.trajectories), np.diff(data.starts)
+    names = data.conditions or [None] * len(data.trajectories)
+    lengths = np.diff(data.starts)
     designs = {name: number for number, name in enumerate(dict.fromkeys(names))}
-    conditions, design = (
-        [problem.condition(name) for name in designs],
-        np.repeat([designs[n] for n in names], lengths),
-    )
+    conditions = [problem.condition(name) for name in designs]
+    design = np.repeat([designs[n] for n in names], lengths)
     effects = np.array([action_effects(problem, each)[:, components] for each in conditions])
-    before, is_first = np.roll(data.actions, 1), ~np.roll(data.followed(), 1)
+    before = np.roll(data.actions, 1)
+    is_first = ~np.roll(data.followed(), 1)
     effect = effects[design, np.maximum(before, 0)]
     is_open = (
         (effects != effects[:, :1]).any(1)[design] & ((before == UNRECORDED) & ~is_first)[:, None]
@@ -52,7 +52,8 @@ def known_paths(
         design[is_first]
     ]
     ruled_out = densities[:, components] == -np.inf
-    values, on = np.zeros(miss.shape, bool), np.empty(miss.shape)
+    values = np.zeros(miss.shape, bool)
+    on = np.empty(miss.shape)
     for row in range(len(data)):
         on[row] = np.abs((values[row - 1] & lasts[row] ^ inverts[row]) - miss[row])
         is_sure = (on[row] == 0) | (on[row] == 1)
@@ -119,18 +120,27 @@ class Piece(BooleanModel):
         constants: Mapping[int, bool],
         expert: Expert | None,
     ) -> None:
-        self.whole, self.members, self._constants = whole, list(members), constants
+        self.whole = whole
+        self.members = list(members)
+        self._constants = constants
         places = {member: place for place, member in enumerate(members)}
         self.axes = sorted(
             {axis for member in members for axis in whole.rules[member].unknowns} | {*shared_axes(whole)}
         )
-        self.name, self.components = whole.name, tuple(whole.components[member] for member in members)
-        self.unknowns, self.n_states = tuple(whole.unknowns[axis] for axis in self.axes), 1 << len(members)
+        self.name = whole.name
+        self.components = tuple(whole.components[member] for member in members)
+        self.unknowns = tuple(whole.unknowns[axis] for axis in self.axes)
+        self.n_states = 1 << len(members)
         self.n_candidates = int(np.prod([len(unknown.values) for unknown in self.unknowns], dtype=object))
-        self.max_in_degree, self.noise_levels = whole.max_in_degree, whole.noise_levels
-        self.timings, self.open_timings, self.initial = whole.timings, (), whole.initial[self.members]
-        self.observation, self.data_settings = whole.observation, whole.data_settings
-        self.action_names, self.has_actions = whole.action_names, whole.has_actions
+        self.max_in_degree = whole.max_in_degree
+        self.noise_levels = whole.noise_levels
+        self.timings = whole.timings
+        self.open_timings = ()
+        self.initial = whole.initial[self.members]
+        self.observation = whole.observation
+        self.data_settings = whole.data_settings
+        self.action_names = whole.action_names
+        self.has_actions = whole.has_actions
 
         def among(components: Sequence[int]) -> tuple[int, ...]:
             return tuple(places[component] for component in components if component in places)
@@ -138,7 +148,8 @@ class Piece(BooleanModel):
         def keyed(values: Mapping[int, T]) -> dict[int, T]:
             return {places[component]: value for component, value in values.items() if component in places}
 
-        self.inputs, self.drivers = among(whole.inputs), among(whole.drivers)
+        self.inputs = among(whole.inputs)
+        self.drivers = among(whole.drivers)
         self._driver_flips = keyed(whole._driver_flips)
         self.actions = tuple(replace(a, flip=among(a.flip), holds=keyed(a.holds)) for a in whole.actions)
         self.conditions = {
@@ -204,7 +215,8 @@ class Reduction(NamedTuple):
 
 def reduce_job(job: Job, largest: int) -> Reduction:
     """Refuses a job in which a piece would have over `largest` components."""
-    problem, data = require_network(job.problem), job.data
+    problem = require_network(job.problem)
+    data = job.data
     expert = None if job.method.likelihood == "conventional" else problem.expert
     rewarded = {s for goal in (expert.goals if expert else ()) for term in goal.reward for s in term.sources}
     densities = problem.log_densities(data.readings)
@@ -220,11 +232,14 @@ def reduce_job(job: Job, largest: int) -> Reduction:
     groups = defaultdict(list)
     for index, constants in enumerate(known):
         groups[tuple(sorted(constants.items()))].append(index)
-    jobs, log_constant = list[Job](), 0.0
+    jobs = list[Job]()
+    log_constant = 0.0
     for pairs, indices in groups.items():
-        constants, some = dict(pairs), data.select(indices) if len(groups) > 1 else data
+        constants = dict(pairs)
+        some = data.select(indices) if len(groups) > 1 else data
         own = np.concatenate([densities[data.starts[index] : data.starts[index + 1]] for index in indices])
-        paths, log_paths = dict[int, NDArray[np.bool_]](), 0.0
+        paths = dict[int, NDArray[np.bool_]]()
+        log_paths = 0.0
         if expert is None and (unmodelled := sorted(problem.unmodelled - constants.keys())):
             paths, log_paths = known_paths(problem, some, own, unmodelled)
         read = {*np.flatnonzero((own[..., 0] != own[..., 1]).any(0)).tolist(), *rewarded}
@@ -262,12 +277,14 @@ def _constants(
     problem: BooleanModel, data: Data, index: int, densities: Floats, planned: bool
 ) -> dict[int, bool]:
     """Of one trajectory. If an expert `planned` it, actions that were not taken matter too."""
-    rows, condition = slice(*data.starts[index : index + 2]), _condition(problem, data, index)
+    rows = slice(*data.starts[index : index + 2])
+    condition = _condition(problem, data, index)
     taken = set(data.actions[rows][:-1].tolist())
     actions = [a for number, a in enumerate(problem.actions) if planned or {number, UNRECORDED} & taken]
     # Between substeps a held component follows its rule.
     constants = {c: on for c, on in condition.holds.items() if problem.substeps == 1 or c in problem.inputs}
-    chances, ruled_out = initial_chances(problem, condition), (densities[rows] == -np.inf).any(0)
+    chances = initial_chances(problem, condition)
+    ruled_out = (densities[rows] == -np.inf).any(0)
     for component in set(problem.steady_inputs) - constants.keys():
         if any(component in action.flip for action in actions):
             continue

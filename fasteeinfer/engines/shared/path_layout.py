@@ -40,14 +40,20 @@ from fasteeinfer.utils.resources import require_memory
 
 # How long sweeps should take, from counts of operations, and how many of them a search may have.
 
-SECONDS_PER_SITE, SECONDS_PER_TRY, SECONDS_OF_PYTHON = 1.2e-7, 3e-8, 4e-4
+SECONDS_PER_SITE = 1.2e-7
+SECONDS_PER_TRY = 3e-8
+SECONDS_OF_PYTHON = 4e-4
 SECONDS_PER_GATE = 1e-7  # of the expert's look ahead, in each row
 MOST_PASSES = 8
 BRIEF = 1.0  # seconds: small problems get at least so many, since accuracy is then cheap
 FEW_UNKNOWNS = 6  # in one rule
-WARM_UP, LONG_WARM_UP, SHORTEST = 120, 300, 130
+WARM_UP = 120
+LONG_WARM_UP = 300
+SHORTEST = 130
 PATIENT_SWEEPS = 3000  # before chains that disagree are given up
-PATIENCE, MOST_PATIENCE = 120.0, 1200.0  # the least and the most seconds that those may take
+# The least and the most seconds that those may take.
+PATIENCE = 120.0
+MOST_PATIENCE = 1200.0
 
 
 def tries(problem: BooleanModel) -> np.ndarray:
@@ -97,7 +103,8 @@ def pace(job: Job, seconds: float) -> Pace:
 NOISY, BETWEEN = range(2)  # the laws of a step's last update, and of those before it
 SHARPEST = 200.0  # the most log-odds that a reading may carry
 WEAK = 3.0  # log-odds of a reading that a flip could overrule
-BYTES_PER_SITE, BYTES_PER_ROW = 80, 800
+BYTES_PER_SITE = 80
+BYTES_PER_ROW = 800
 
 
 class Layout:
@@ -105,8 +112,12 @@ class Layout:
 
     def __init__(self, problem: BooleanModel, data: Data, substeps: int = 1, whole: bool = False) -> None:
         problem = fit_for(problem, substeps)
-        self.problem, self.data, self.substeps, self.rules = problem, data, substeps, problem.rule_arrays
-        lengths, d = np.diff(data.starts), len(problem.components)
+        self.problem = problem
+        self.data = data
+        self.substeps = substeps
+        self.rules = problem.rule_arrays
+        lengths = np.diff(data.starts)
+        d = len(problem.components)
         self.sampled = substeps * np.arange(len(data)) - (substeps - 1) * np.arange(len(lengths)).repeat(
             lengths
         )
@@ -119,7 +130,8 @@ class Layout:
         self.design = np.array([numbers[name] for name in names], np.int32).repeat(
             np.diff(self.firsts, append=self.rows)
         )
-        self.tries, self.passes = tries(problem), passes(problem, self.rows)
+        self.tries = tries(problem)
+        self.passes = passes(problem, self.rows)
         self._lay_out_actions()
         self.log_odds = np.zeros((d, self.rows), np.float32)
         self.odds = np.ones((d, self.rows))
@@ -153,7 +165,8 @@ class Layout:
         Once cool, walkers drop a needless one easily. But a hidden path that has set without its edge seldom
         comes to suit it again.
         """
-        prior, names = self.rules.prior.copy(), self.problem.components
+        prior = self.rules.prior.copy()
+        names = self.problem.components
         hidden = {name for name, share in zip(names, self.hidden, strict=True) if share > 0.5}
         for unknown, first in zip(self.problem.unknowns, self.rules.first_value, strict=False):
             if (
@@ -178,12 +191,14 @@ class Layout:
     def with_own_readings(self) -> Self:
         """A copy that can `read` while other chains use this one."""
         twin = copy(self)
-        twin.log_odds, twin.odds = self.log_odds.copy(), self.odds.copy()
+        twin.log_odds = self.log_odds.copy()
+        twin.odds = self.odds.copy()
         return twin
 
     def _reaching(self, read: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """[component]: whether it can affect one of these, or the reward."""
-        expert, (sources, targets) = self.problem.expert, self.rules.links[self.rules.links[:, 0] >= 0, :2].T
+        expert = self.problem.expert
+        (sources, targets) = self.rules.links[self.rules.links[:, 0] >= 0, :2].T
         goals = expert.goals if expert else ()
         read[[source for goal in goals for term in goal.reward for source in term.sources]] = True
         while (new := sources[read[targets] & ~read[sources]]).size:
@@ -192,7 +207,8 @@ class Layout:
 
     def _lay_out_actions(self) -> None:
         followed = self.data.followed()
-        before, after = self.sampled[followed], self.sampled[followed] + self.substeps
+        before = self.sampled[followed]
+        after = self.sampled[followed] + self.substeps
         self.effects = np.array([action_effects(self.problem, condition) for condition in self.conditions])
         self.acted_on = np.flatnonzero(self.effects.any((0, 1))).astype(np.int32)
         self.recorded = np.zeros(self.rows, np.int32)  # [row]: the action after it
@@ -209,7 +225,8 @@ class Layout:
 
     def _lay_out_laws(self) -> None:
         """After NOISY and BETWEEN come the fixed laws: of inputs, drivers and first states."""
-        problem, fixed = self.problem, dict[tuple[bool, float], int]()
+        problem = self.problem
+        fixed = dict[tuple[bool, float], int]()
 
         def law(follows: bool, miss: float) -> int:
             return 2 + fixed.setdefault((follows, miss), len(fixed))
@@ -235,7 +252,8 @@ class Layout:
         """
         noise, inertia = dynamics
         miss = np.zeros((len(self.follows), 2, len(noise)))
-        miss[NOISY], miss[2:] = noise, self.fixed_misses[:, None, None]
+        miss[NOISY] = noise
+        miss[2:] = self.fixed_misses[:, None, None]
         miss[:2, 1] += inertia * (1 - 2 * miss[:2, 1])
         if heat:
             following = miss[self.follows]
@@ -258,7 +276,8 @@ def memory(components: int, rows: int) -> float:
 # The noise and the inertia, which each walker draws for itself from a grid of *points*.
 
 NOISE_GRID = np.geomspace(1e-4, 0.45, 400)
-INERTIA_GRID, MARGIN = np.r_[0.001, 0.002, 0.005, np.arange(1, 100) / 100], 0.075
+INERTIA_GRID = np.r_[0.001, 0.002, 0.005, np.arange(1, 100) / 100]
+MARGIN = 0.075
 
 
 def timing_prior(problem: BooleanModel, method: Method) -> dict[Timing, float]:
@@ -326,8 +345,10 @@ class Parameters:
         self._points = np.arange(len(levels) * len(inertias)).reshape(len(levels), -1)
         self.level, self._inertia = np.divmod(self._points.ravel(), len(inertias))
         distances = np.abs(inertias[:, None] - named)
-        self.timing, self._named = distances.argmin(1)[self._inertia], distances.argmin(0)
-        self.values, self.size = np.array([levels[self.level], inertias[self._inertia]]), len(self.level)
+        self.timing = distances.argmin(1)[self._inertia]
+        self._named = distances.argmin(0)
+        self.values = np.array([levels[self.level], inertias[self._inertia]])
+        self.size = len(self.level)
         self._log_prior = log_noise[self.level] + np.log(chances)[self._inertia]
         self._first = np.array([first.get(timing, 0.0) for timing in self.timings])
         self._first_level = shares(log_noise if problem.noise_levels else 10 * log_noise)[0]
@@ -380,9 +401,11 @@ class Parameters:
 
 class ExpertChoices:
     def __init__(self, layout: Layout, accounts: AccountSampler, inert: bool) -> None:
-        problem, self.accounts = layout.problem, accounts
+        problem = layout.problem
+        self.accounts = accounts
         program = look_ahead(problem, layout.substeps, inert, relative=True)
-        self.gates, self.outputs = program.gates, program.outputs.reshape(-1, len(problem.actions))
+        self.gates = program.gates
+        self.outputs = program.outputs.reshape(-1, len(problem.actions))
         self.needs = np.ascontiguousarray(program.needs.reshape(len(self.outputs), -1, 2)[:, -1])
         self.inputs = np.array(program.inputs, np.float64).reshape(-1, 3).clip(-1, 2**30).astype(np.int32)
         self.constants = np.array(
@@ -393,7 +416,8 @@ class ExpertChoices:
         self.person[self.rows] = accounts.people
         self.ties = np.array([tie(goal) for goal in accounts.expert.goals])
         self.smooth = accounts.expert.policy != "epsilon-greedy"
-        kinds, indices = self.inputs[:, 0], self.inputs[:, 1]
+        kinds = self.inputs[:, 0]
+        indices = self.inputs[:, 1]
         self.reads_state = np.isin(np.arange(len(problem.rules)), indices[kinds == Kind.STATE]).astype(
             np.uint8
         )

@@ -72,12 +72,16 @@ def with_levels(problem: BooleanModel, table: Floats) -> BooleanModel:
 # Paths with different numbers of substeps cannot be turned into one another. So those are compared by the
 # evidence that a filter with independent components finds, under rules that were sampled with each.
 
-SWEEPS, ROUNDS, SWEEPS_PER_ROUND = 30, 8, 3
+SWEEPS = 30
+ROUNDS = 8
+SWEEPS_PER_ROUND = 3
 FILTERED = 4  # walkers, for each timing
 CONVINCING = 2.3  # the gain at which the network may split what the readings alone left flat
 BY_CHANCE = 8.0  # the gain that the best of many networks can find in noise
 WORTH_SAMPLING = 0.02  # the chance of a number of substeps
-FEWEST_ROWS, MOST_ROWS = 30, 2_000  # that timings are compared on
+# That timings are compared on.
+FEWEST_ROWS = 30
+MOST_ROWS = 2_000
 USUAL_SECONDS = 20.0  # the most that comparing them should take
 
 
@@ -87,7 +91,8 @@ class _Trial:
     def __init__(
         self, problem: BooleanModel, data: Data, prior: Mapping[Timing, float], substeps: int, seed: int
     ) -> None:
-        self.problem, self._rng = problem, np.random.default_rng([seed % 2**64, substeps])
+        self.problem = problem
+        self._rng = np.random.default_rng([seed % 2**64, substeps])
         layout = Layout(problem, data, substeps)
         parameters = Parameters(layout, prior, dict.fromkeys(prior, 1.0))
         self._sweeper = Sweeper.start(layout, parameters, problem.draw_settings(LANES, self._rng), self._rng)
@@ -95,7 +100,9 @@ class _Trial:
 
     def log_evidence(self) -> dict[Timing, float]:
         """Paths with no inertia cool slowly, so each timing tries the rules and noise of several walkers."""
-        sweeper, parameters, found = self._sweeper, self._sweeper.parameters, {}
+        sweeper = self._sweeper
+        parameters = self._sweeper.parameters
+        found = {}
         own = sweeper.now.point
         lanes = np.argsort(-sweeper.log_fits(), kind="stable")[:: LANES // FILTERED]
         for number, timing in enumerate(parameters.timings):
@@ -108,7 +115,8 @@ class _Trial:
 
     def timing_shares(self) -> dict[Timing, float]:
         """Of the walkers. If they differ, they get longer to drift from their first inertias."""
-        sweeper, parameters = self._sweeper, self._sweeper.parameters
+        sweeper = self._sweeper
+        parameters = self._sweeper.parameters
         for number in range(SWEEPS):
             if np.ptp(parameters.timing[sweeper.now.point]):
                 sweeper.sweep(number, self._rng, warmth=0.9)
@@ -140,7 +148,8 @@ def pilot(
     data = job.data
     most_seconds = budget.share(0.6, 0.5).left
     budget = budget.share(0.3, 0.3)
-    first, chances = given.with_parameters({}, given.observation.fit(data)), dict(prior)
+    first = given.with_parameters({}, given.observation.fit(data))
+    chances = dict(prior)
     if len(prior) > 1:
         chances = _timing_chances(
             first, job, prior, threads, min(USUAL_SECONDS, budget.left / 2), most_seconds
@@ -148,7 +157,8 @@ def pilot(
     tick(0.5)
     if given.observation.complete:
         return Pilot(first, chances)
-    best, alike = max(chances, key=chances.__getitem__), False
+    best = max(chances, key=chances.__getitem__)
+    alike = False
     seconds = (SWEEPS + ROUNDS * SWEEPS_PER_ROUND) * walk_seconds(given, len(data) * best.substeps)
     flat = _with_one_level(given, data)
     # The readings' own mixture fits how often each component is on, which gains a little by chance.
@@ -164,7 +174,9 @@ def pilot(
     if shared.observation.flat != first.observation.flat:
         other = _Trial(shared, data, {best: 1.0}, best.substeps, job.seed)
         if (found := other.refit(given, alike=True)) > log_evidence + CONVINCING:
-            trial, log_evidence, alike = other, found, True
+            trial = other
+            log_evidence = found
+            alike = True
     if flat is not None and not is_plain and _gain(trial.problem, log_evidence, flat, data) < 0:
         return Pilot(flat, _normalised(prior))
     return Pilot(trial.problem, chances, LevelSampler(given.observation, alike))

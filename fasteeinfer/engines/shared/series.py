@@ -58,7 +58,8 @@ class Series:
         return cls(data, table, rows, tuple(numbers) or (None,), slots)
 
     def readings(self, first: int, last: int) -> Readings:
-        data, rows = self.data, self.rows[first:last]
+        data = self.data
+        rows = self.rows[first:last]
         depth = None if data.depth is None else data.depth[rows]
         labels = None if data.labels is None else data.labels[rows]
         below = None if data.below is None else data.below[rows]

@@ -14,7 +14,9 @@ from fasteeinfer.utils.resources import require_memory
 
 Indices = NDArray[np.int64]
 PRECISION = 1e-13  # of the residual's spread, relative to the values
-DENSE_STATES, DENSE_SHARE = 300, 0.05  # a sparse factorisation pays only above the one and below the other
+# A sparse factorisation pays only above the one and below the other.
+DENSE_STATES = 300
+DENSE_SHARE = 0.05
 SMALL_ROW = 12  # with no more transitions from a state than this, skipping zeros beats LAPACK
 KRYLOV_STEPS = 100
 
@@ -52,7 +54,8 @@ class PolicyIteration:
         self._starts = moves.rows.searchsorted(np.arange(actions * states + 1))
         self._dense = states <= DENSE_STATES or len(moves.rows) > DENSE_SHARE * actions * states**2
         self._small = len(moves.rows) <= SMALL_ROW * actions * states and states <= DENSE_STATES
-        groups, size = -(-states // WIDTH), states if self._dense else 0
+        groups = -(-states // WIDTH)
+        size = states if self._dense else 0
         require_memory(8 * size**2, f"Solving for {states:,} states")
         lanes = allocate(actions, groups), allocate(actions, groups), allocate(groups)
         self._out = Linearised(*lanes, np.empty((size, size)))
@@ -118,8 +121,10 @@ class PolicyIteration:
         from scipy import sparse
         from scipy.sparse.linalg import bicgstab, splu
 
-        (rows, columns, probabilities), n = self.moves, self.shape[1]
-        states, weights = np.arange(n), -discount * self._policy.ravel()[rows] * probabilities
+        (rows, columns, probabilities) = self.moves
+        n = self.shape[1]
+        states = np.arange(n)
+        weights = -discount * self._policy.ravel()[rows] * probabilities
         places = np.r_[rows % n, states, states], np.r_[columns, states, 0 * states]
         jacobian = sparse.csc_array((np.r_[weights, np.ones(n), np.full(n, discount)], places), (n, n))
         if self._mixes_quickly and (size := np.abs(right).max()):

@@ -36,12 +36,22 @@ from fasteeinfer.utils.resources import over_ranges
 # redrawn, and the rule is tried again, many times for each visit to the rest of the network.
 
 LEAST_SWEEPS = 8  # that slowness is judged from
-QUICK, SLOW = 0.3, 1.5  # sweeps times the variance of a team's mean; independent draws give at most 1/8
-EVERYWHERE, MOST_FOCUSED = 0.5, 2.0  # in the time of a plain sweep
-TO_HIDDEN, TO_READ = 0.6, 0.2  # what is left of the attention after a link to such a component
+# Sweeps times the variance of a team's mean; independent draws give at most 1/8.
+QUICK = 0.3
+SLOW = 1.5
+# In the time of a plain sweep.
+EVERYWHERE = 0.5
+MOST_FOCUSED = 2.0
+# What is left of the attention after a link to such a component.
+TO_HIDDEN = 0.6
+TO_READ = 0.2
 REACH = 4  # links
-VISITS_PER_TRY, VISITS_PER_PAIR = 0.4, 4.0  # what a proposal costs, and a second path in the block
-EXPLORING, WHILE_COOLING = 0.15, 0.6  # visits in a sweep to a rule with a hidden regulator
+# What a proposal costs, and a second path in the block.
+VISITS_PER_TRY = 0.4
+VISITS_PER_PAIR = 4.0
+# Visits in a sweep to a rule with a hidden regulator.
+EXPLORING = 0.15
+WHILE_COOLING = 0.6
 PAIRED = 0.5  # of the focused time
 
 
@@ -55,7 +65,8 @@ class Focus(NamedTuple):
     @classmethod
     def even(cls, layout: Layout, rate: float = 1.0, exploring: float = EXPLORING) -> "Focus":
         """A rule that every walker has wrong looks settled, so all are tried with their hidden regulators."""
-        tries, (targets, neighbours, regulates) = layout.tries, layout.pairs.T
+        tries = layout.tries
+        (targets, neighbours, regulates) = layout.pairs.T
         pairs = regulates * (layout.hidden[neighbours] > 0.5)
         pairs = exploring * pairs / np.sqrt(np.bincount(targets, pairs)[targets].clip(1))
         return cls(np.where(tries, 0.0, rate), np.where(tries, rate, 0.0), pairs)
@@ -63,8 +74,10 @@ class Focus(NamedTuple):
 
 def focus_from(trace: Trace, layout: Layout) -> Focus:
     """From the stretches that are over, so that it changes ever more rarely."""
-    rules, tries = layout.rules, layout.tries
-    plain, base = Focus.even(layout), Focus.even(layout, EVERYWHERE)
+    rules = layout.rules
+    tries = layout.tries
+    plain = Focus.even(layout)
+    base = Focus.even(layout, EVERYWHERE)
     if not trace.starts or (sweeps := trace.starts[-1] - trace.starts[0]) < LEAST_SWEEPS or not tries.any():
         return plain
     variance = (np.sum(trace.sums[:-1], 0) / sweeps).var(0)[: rules.first_value[-1]]
@@ -76,7 +89,8 @@ def focus_from(trace: Trace, layout: Layout) -> Focus:
     if slowness.max() <= QUICK:
         return plain
     shares = (slowness / slowness.max()) ** 1.5
-    attention, each = _attention(shares, layout), 1 + VISITS_PER_TRY * tries
+    attention = _attention(shares, layout)
+    each = 1 + VISITS_PER_TRY * tries
     targets, neighbours, regulates = layout.pairs.T
     pairs = (0.1 + layout.hidden[neighbours]) * (1 + regulates)
     pairs *= shares[targets] / np.bincount(targets, pairs)[targets]
@@ -89,7 +103,8 @@ def focus_from(trace: Trace, layout: Layout) -> Focus:
 def _attention(shares: Floats, layout: Layout) -> Floats:
     """[component]: these shares, handed on along links and fading, less what each already has."""
     sources, targets = layout.rules.links[layout.rules.links[:, 0] >= 0, :2].T
-    kept, attention = TO_READ + (TO_HIDDEN - TO_READ) * layout.hidden, shares.copy()
+    kept = TO_READ + (TO_HIDDEN - TO_READ) * layout.hidden
+    attention = shares.copy()
     np.maximum.at(attention, sources, shares[targets] * kept[sources] / TO_HIDDEN)  # a rule's own regulators
     for _ in range(REACH - 1):
         for starts, ends in ((sources, targets), (targets, sources)):
@@ -130,7 +145,8 @@ class Walkers:
             point=self.point[parents],
         )
         if self.goal is not None and self.confidence is not None:
-            copied.goal, copied.confidence = self.goal.take(parents, 1), self.confidence.take(parents, 1)
+            copied.goal = self.goal.take(parents, 1)
+            copied.confidence = self.confidence.take(parents, 1)
         return copied
 
 
@@ -159,7 +175,9 @@ class Sweeper:
     def __init__(
         self, layout: Layout, parameters: Parameters, walkers: Walkers, choices: ExpertChoices | None = None
     ) -> None:
-        self.layout, self.parameters, self.choices = layout, parameters, choices
+        self.layout = layout
+        self.parameters = parameters
+        self.choices = choices
         self._now = now = deepcopy(walkers)
         self._actions = layout.recorded[:, None].repeat(LANES, 1)
         self._actions[layout.cause[layout.unrecorded]] = now.guesses
@@ -226,7 +244,8 @@ class Sweeper:
         self, number: int, rng: Generator, heat: float = 0.0, warmth: float = 1.0, focus: Focus | None = None
     ) -> None:
         """Below a `warmth` of 1 the moves may be greedy, and the expert's term is being tempered in."""
-        layout, misses = self.layout, self.set_laws(heat, rng)
+        layout = self.layout
+        misses = self.set_laws(heat, rng)
         power = min(1.0, max(0.0, 3 * warmth - 1.5))
         if self._expert is not None and power != self._power:
             self._refresh_expert(power, rng, draw=self._now.goal is None, experts_only=True)
@@ -262,7 +281,8 @@ class Sweeper:
 
     def _cascade_starts(self, rates: Floats, free: NDArray[np.bool_], rng: Generator) -> NDArray[np.int32]:
         """[move, component and row]."""
-        counts, firsts = self._weak_counts, self.layout.firsts
+        counts = self._weak_counts
+        firsts = self.layout.firsts
         weak = _repeated(rates * counts * (SITE_SHARE + FEWEST_SITES / max(1, len(self._weak))), rng)
         sites = self._weak[(counts.cumsum() - counts)[weak] + rng.integers(counts[weak])]
         # Much hangs on the first state of a component with no noise, and nothing else moves it.
@@ -271,7 +291,8 @@ class Sweeper:
         return np.concatenate([sites, starts], dtype=np.int32)[rng.permutation(len(sites) + len(starts))]
 
     def _redraw_parameters(self, power: float, rng: Generator, experts_only: bool) -> None:
-        now, parameters = self._now, self.parameters
+        now = self._now
+        parameters = self.parameters
         if parameters.size > 1:
             counts = self.paths.count_misses()[[NOISY, BETWEEN]]
             point = parameters.redraw(counts, now.point, rng)
@@ -299,7 +320,8 @@ class Sweeper:
 
     def _refresh_expert(self, power: float, rng: Generator, draw: bool, experts_only: bool) -> None:
         assert self._expert is not None and self.choices is not None
-        now, seen = self._now, self.choices_at(self._now.point)
+        now = self._now
+        seen = self.choices_at(self._now.point)
         if draw:
             (now.goal, now.confidence), now.explanations = self.choices.accounts.draw(
                 *seen, rng, experts_only
@@ -318,7 +340,8 @@ class Sweeper:
 # The warm-up: walkers start where the rules do not matter, and are cooled to the posterior.
 
 COOLING = 0.6  # of the warm-up
-HOTTEST, COOLEST = 0.5, 0.004
+HOTTEST = 0.5
+COOLEST = 0.004
 STRAGGLING = 2.0  # interquartile ranges below the lower quartile
 
 
@@ -365,7 +388,8 @@ class WarmStart(PathSampler):
         return cls(problem, data) if all(level >= LEAST_NOISE for level in problem.noise_levels) else None
 
     def __init__(self, problem: BooleanModel, data: Data) -> None:
-        self.problem, self.data = problem, data
+        self.problem = problem
+        self.data = data
         self.seconds = walk_seconds(problem, len(data) * problem.substeps) / LANES
 
     @cached_property
@@ -383,14 +407,18 @@ class WarmStart(PathSampler):
 
     def sweep(self, walkers: WalkerArrays, heat: float, rng: Random, threads: int) -> WalkerArrays:
         """Its "fits" add up once it is cold."""
-        (layout, parameters), count = self._model, len(walkers["settings"])
-        groups, d = _groups(count), len(self.problem.components)
+        (layout, parameters) = self._model
+        count = len(walkers["settings"])
+        groups = _groups(count)
+        d = len(self.problem.components)
         streams = rng.spawn(len(groups))
         guesses = walkers.get("guesses", np.zeros((count, len(layout.unrecorded)), np.int32))
 
         def swept(group: int) -> WalkerArrays:
-            lanes, stream = groups[group], streams[group]
-            settings, states = walkers["settings"][lanes], packed(unpacked(walkers["paths"][lanes]).T[:d])
+            lanes = groups[group]
+            stream = streams[group]
+            settings = walkers["settings"][lanes]
+            states = packed(unpacked(walkers["paths"][lanes]).T[:d])
             own = Walkers(settings, states, guesses[lanes].T, parameters.points_of(settings))
             sweeper = Sweeper(layout, parameters, own)
             if not heat:

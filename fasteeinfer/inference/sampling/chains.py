@@ -52,12 +52,17 @@ class Pace(NamedTuple):
 class ChainSearch(Search[S]):
     """Its parts are independent chains. Their traces start with each value of each unknown."""
 
-    name, label = "sample", "Sampling"
+    name = "sample"
+    label = "Sampling"
     warm_up_share = 0.25  # the most of the iterations or seconds that it may take
 
     def __init__(self, engine: Engine, job: Job, pace: Pace, sampling: SamplingOptions) -> None:
-        self.engine, self.job, self.pace, self.in_rounds = engine, job, pace, sampling.open_ended
-        self.iterations, self.seconds = sampling.iterations, sampling.seconds
+        self.engine = engine
+        self.job = job
+        self.pace = pace
+        self.in_rounds = sampling.open_ended
+        self.iterations = sampling.iterations
+        self.seconds = sampling.seconds
         self.parts = int(sampling.chains or CHAINS)
         self.wide = self.seconds is not None  # chains divide a time budget, so fill it only by taking turns
         self.measures = job.method.likelihood == "conventional" or "measured" in pace.names
@@ -74,19 +79,23 @@ class ChainSearch(Search[S]):
     def side_by_side(self, request: Request) -> Self:
         """For chains that cannot use threads within them: they share a time budget among the threads."""
         if not request.spread:
-            self.wide, self._at_once = False, min(request.threads, self.parts)
+            self._at_once = min(request.threads, self.parts)
+            self.wide = False
         return self
 
     def options(self) -> dict[str, Any]:
         return dict(as_tables(SamplingOptions(self.iterations, self.seconds, self.parts)))
 
     def advance(self, part: int, state: S | None, threads: int, tick: Tick = silent) -> S:
-        began, allowed = working_time(), self._seconds_each()
-        chain, work = self.chain(part, threads, lambda _: tick(0)), 0.0
+        began = working_time()
+        allowed = self._seconds_each()
+        chain = self.chain(part, threads, lambda _: tick(0))
+        work = 0.0
         now = state or chain.start()
         latest = now.seconds / max(now.iteration, 1)  # the seconds that the next iteration should take
         while now.progress < 1 and work < SECONDS_PER_CALL:
-            iteration, before = now.iteration + 1, working_time()
+            iteration = now.iteration + 1
+            before = working_time()
             used = max(iteration / self._last, (now.seconds + before - began + latest) / allowed)
             if now.warmth == 1 and (now.seconds + before - began + latest / 2) > allowed:
                 return replace(now, progress=1.0)
@@ -126,9 +135,11 @@ class ChainSearch(Search[S]):
 
     def log_marginals(self, agreement: trace.Agreement) -> list[Floats]:
         """With one imagined draw from the prior, so that a value never drawn is not called impossible."""
-        marginals, first = [], 0
+        marginals = []
+        first = 0
         for unknown in self.job.problem.unknowns:
-            chances, first = agreement.chances[first : first + len(unknown.prior)], first + len(unknown.prior)
+            chances = agreement.chances[first : first + len(unknown.prior)]
+            first = first + len(unknown.prior)
             marginals.append(log((chances * agreement.draws + unknown.prior) / (agreement.draws + 1)))
         return marginals
 

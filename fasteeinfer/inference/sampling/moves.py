@@ -23,7 +23,8 @@ class EquivalenceClasses:
     """Where classes are too many to list quickly, each candidate stands alone."""
 
     def __init__(self, problem: Model) -> None:
-        self.problem, self.space = problem, problem.small_space
+        self.problem = problem
+        self.space = problem.small_space
         sizes = [len(unknown.values) for unknown in problem.unknowns]
         self.starts = np.cumsum([0, *sizes])  # of each unknown's values, laid end to end
 
@@ -77,7 +78,8 @@ class Memo:
     def scores(self, settings: Settings, score: Callable[[Settings], Floats]) -> Floats:
         if len(self._known) > MOST_REMEMBERED:
             self._known = {}
-        known, keys = self._known, [row.tobytes() for row in self._equivalence.choices(settings)]
+        known = self._known
+        keys = [row.tobytes() for row in self._equivalence.choices(settings)]
         if fresh := {key: row for row, key in enumerate(keys) if key not in known}:
             ordered = sorted(fresh)  # so that like candidates share a block
             found = score(settings[[fresh[key] for key in ordered]])
@@ -107,7 +109,8 @@ class Proposals:
     """A *target* is the unknowns of one rule. Any other unknown is a target by itself."""
 
     def __init__(self, problem: Model) -> None:
-        self._problem, unknowns = problem, problem.unknowns
+        self._problem = problem
+        unknowns = problem.unknowns
         self._sizes = np.array([len(unknown.values) for unknown in unknowns], np.int32)
         self._starts = self._sizes.cumsum() - self._sizes
         self._prior = np.array([chance for unknown in unknowns for chance in unknown.prior])
@@ -158,7 +161,8 @@ class Proposals:
     def _nudged(self, here: Settings, rng: Random) -> tuple[Settings, Floats]:
         """A step along one unknown's values, or some of its target's unknowns redrawn from the prior."""
         first = rng.integers(here.shape[1], size=(len(here), 1))
-        steps, lone = rng.random(first.shape) < 0.4, np.arange(here.shape[1]) == first
+        steps = rng.random(first.shape) < 0.4
+        lone = np.arange(here.shape[1]) == first
         others = (self._target_of == self._target_of[first]) & (
             rng.random(here.shape) < rng.random(first.shape)
         )
@@ -213,17 +217,20 @@ class Population:
         scores = walkers["scores"] if "scores" in walkers else self.memo.scores(settings, self._score)
         if warmth > before:
             parents = _resampled((_power(warmth) - _power(before)) * scores[:, 1], rng)
-            settings, scores = settings[parents], scores[parents]
+            settings = settings[parents]
+            scores = scores[parents]
         proposed, ratio = self.moves.propose(settings, self._proposal, rng)
         allowed = (ratio > -np.inf)[:, None]
         proposed = np.where(allowed, proposed, settings)
-        found, powers = self.memo.scores(proposed, self._score), np.array([1, _power(warmth)])
+        found = self.memo.scores(proposed, self._score)
+        powers = np.array([1, _power(warmth)])
         slack = ratio + rng.exponential(size=len(ratio))
         taken = ((found * powers).sum(1) + slack >= (scores * powers).sum(1))[:, None]
         return {"settings": np.where(taken, proposed, settings), "scores": np.where(taken, found, scores)}
 
     def _score(self, settings: Settings) -> Floats:
-        scores, first = self.likelihood.score(settings, self.tick), np.zeros(len(settings))
+        scores = self.likelihood.score(settings, self.tick)
+        first = np.zeros(len(settings))
         if self.settled is not None:
             first = (
                 scores if self.likelihood.measures else self.settled.score(settings, self.tick)
@@ -237,7 +244,8 @@ def _power(warmth: float) -> float:
 
 def _resampled(log_weights: Floats, rng: Random) -> NDArray[np.intp]:
     """Systematic resampling, which leaves walkers of equal weight as they are."""
-    (weights, total), count = shares(log_weights), len(log_weights)
+    (weights, total) = shares(log_weights)
+    count = len(log_weights)
     if total == -np.inf:
         return np.arange(count)
     points = (np.arange(count) + rng.random()) / count

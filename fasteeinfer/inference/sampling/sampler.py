@@ -91,7 +91,9 @@ class SamplingPlan:
 # One run, an iteration at a time: a warm start from hidden paths, tempering, then the draws that count.
 
 COOLING = 0.7  # of the warm start; the rest fills the pool
-POOL, POOL_EVERY = 1024, 4  # draws that proposals are learnt from, and how often the warm-up adds to them
+# Draws that proposals are learnt from, and how often the warm-up adds to them.
+POOL = 1024
+POOL_EVERY = 4
 
 
 @dataclass(frozen=True)
@@ -113,9 +115,13 @@ class Chain:
         memos: dict[str, Memo],
         tick: Tick,
     ) -> None:
-        self.plan, self.equivalence, self.threads = plan, equivalence, likelihood.threads
-        self.problem, self._stream = likelihood.problem, (likelihood.job.seed % 2**64, part)
-        moves, measured = Proposals(self.problem), likelihood.conventional()
+        self.plan = plan
+        self.equivalence = equivalence
+        self.threads = likelihood.threads
+        self.problem = likelihood.problem
+        self._stream = (likelihood.job.seed % 2**64, part)
+        moves = Proposals(self.problem)
+        measured = likelihood.conventional()
         likelihoods = {"full": likelihood, "measured": measured}
         self.populations = {
             name: Population(moves, memos[name], likelihoods[name], measured if plan.paths else None, tick)
@@ -127,7 +133,8 @@ class Chain:
         return np.random.default_rng([*self._stream, iteration])
 
     def start(self) -> ChainState:
-        rng, plan = self._random(0), self.plan
+        rng = self._random(0)
+        plan = self.plan
         settings = self.problem.draw_settings(plan.walkers, rng)
         for population in self.populations.values():  # so that compiling is not charged to a time budget
             population.likelihood.score(settings[:1], population.tick)
@@ -140,8 +147,11 @@ class Chain:
 
     def iterate(self, state: ChainState, warmth: float) -> ChainState:
         """`warmth` is the share of the warm-up that is over after this iteration."""
-        iteration, plan = state.iteration + 1, self.plan
-        rng, rewired, walkers = self._random(iteration), state.rewired, {}
+        iteration = state.iteration + 1
+        plan = self.plan
+        rng = self._random(iteration)
+        rewired = state.rewired
+        walkers = {}
         scored = plan.scored if warmth > plan.handover else ()
         if plan.paths is None or rewired is None or scored == plan.names:
             rewired = None
@@ -152,7 +162,8 @@ class Chain:
                 rewired = plan.paths.without_stragglers(rewired, rng)
         for name in plan.names:
             if name in scored:
-                here, pool = state.walkers[name], state.pools[name]
+                here = state.walkers[name]
+                pool = state.pools[name]
                 before, after = ((x - plan.handover) / (1 - plan.handover) for x in (state.warmth, warmth))
                 walkers[name] = self.populations[name].step(here, pool, before, after, rng)
             elif rewired is not None:
@@ -163,7 +174,8 @@ class Chain:
 
     def _recorded(self, state: ChainState) -> ChainState:
         """Once the warm-up is over, proposals change only between stretches, and so ever more rarely."""
-        pools, traces = dict(state.pools), dict(state.traces)
+        pools = dict(state.pools)
+        traces = dict(state.traces)
         for name, walkers in state.walkers.items():
             settings = walkers["settings"]
             if state.warmth == 1:
@@ -199,14 +211,16 @@ def leaders(
     log_marginals: list[Floats],
 ) -> Leaders:
     """From each run's draws, and the consensus of each unknown's likeliest value, which may beat them all."""
-    space, problem = equivalence.space, likelihood.problem
+    space = equivalence.space
+    problem = likelihood.problem
     consensus = np.array([[marginal.argmax() for marginal in log_marginals]], np.int32)
     met = np.concatenate([*draws, consensus[problem.log_prior(consensus) > -np.inf]])
     candidates, candidate_of = np.unique(met, axis=0, return_inverse=True)
     _, examples, class_of = np.unique(
         equivalence.choices(candidates), return_index=True, return_inverse=True, axis=0
     )
-    class_of, ends = class_of.ravel(), np.cumsum([len(run) for run in draws])
+    class_of = class_of.ravel()
+    ends = np.cumsum([len(run) for run in draws])
     visits = np.array(
         [
             np.bincount(run, minlength=len(examples))
@@ -214,7 +228,8 @@ def leaders(
         ]
     )
     scored = likelihood.score(candidates[examples], weigh=lambda rows, _: log(visits[:, rows].sum(0)))
-    scores, attribution = np.array([scored.log_likelihood, scored.transition]), scored.attribution
+    scores = np.array([scored.log_likelihood, scored.transition])
+    attribution = scored.attribution
     log_total, shared = _log_total(scores[0] + equivalence.log_mass(candidates[examples]), visits)
     log_weights = scores[0, class_of] + problem.log_prior(candidates)
     if shared < FEWEST_SHARED:  # for want of better, the best model gets the product of its values' chances
@@ -265,7 +280,8 @@ class Sampler(ChainSearch[ChainState]):
         super().__init__(
             engine, job, Pace(plan.names, plan.walkers, plan.warm_up, SHORTEST, plan.last), sampling
         )
-        self.plan, self._equivalence = plan, EquivalenceClasses(job.problem)
+        self.plan = plan
+        self._equivalence = EquivalenceClasses(job.problem)
         self._memos = {name: Memo(self._equivalence) for name in plan.names}
 
     def chain(self, part: int, threads: int, tick: Tick) -> Chain:
@@ -277,7 +293,8 @@ class Sampler(ChainSearch[ChainState]):
         return plan.sweep_seconds * plan.walkers + 1e-3 if warmth <= plan.handover else plan.iteration_seconds
 
     def conclude(self, states: Sequence[ChainState], threads: int) -> Posterior:
-        agreements, likelihood = self.agreements(states), self.engine.likelihood(self.job, threads)
+        agreements = self.agreements(states)
+        likelihood = self.engine.likelihood(self.job, threads)
         full, measured = (self.log_marginals(each) for each in (agreements[0], agreements[-1]))
         draws = [trace.draws(state.traces["full"]) for state in states]
         seconds = min(SECONDS_TO_CONCLUDE, CONCLUDING_SHARE * (1 + (self.seconds or math.inf)))

@@ -15,7 +15,9 @@ from fasteeinfer.core.space import Settings
 from fasteeinfer.utils.logspace import Floats
 
 TEAMS = 16  # a run's walkers are summed in this many groups, whose spread gives the standard error
-FIRST_STRETCH, GROWTH, STRETCHES = 4, 1.25, 6
+FIRST_STRETCH = 4
+GROWTH = 1.25
+STRETCHES = 6
 SNAPSHOTS = 32
 # Errors are shares of a figure's range: 1 for a probability, and SPREAD standard deviations for a parameter.
 MOST_ERROR = 0.01
@@ -51,19 +53,25 @@ def ends_stretch(trace: Trace) -> bool:
 
 def extended(trace: Trace, settings: Settings, shares: Floats) -> Trace:
     """With one more iteration: its walkers' settings, and their shares [walker, value]."""
-    count, starts, sums, every = trace.count, trace.starts, trace.sums, trace.every
+    count = trace.count
+    starts = trace.starts
+    sums = trace.sums
+    every = trace.every
     teams = min(TEAMS, len(shares))
     by_team = shares.reshape(teams, len(shares) // teams, shares.shape[1]).mean(1)
     if not count or ends_stretch(trace):
-        starts, sums = [*starts[-STRETCHES:], count], [*sums[-STRETCHES:], by_team]
+        starts = [*starts[-STRETCHES:], count]
+        sums = [*sums[-STRETCHES:], by_team]
     else:
         sums = [*sums[:-1], sums[-1] + by_team]
-    taken, snapshots = trace.taken, trace.snapshots
+    taken = trace.taken
+    snapshots = trace.snapshots
     if count % every == 0:
         every *= 1 + (len(taken) >= SNAPSHOTS)
         pairs = zip([*taken, count], [*snapshots, compact(settings)], strict=True)
         kept = {at: snapshot for at, snapshot in pairs if at >= starts[0] and at % every == 0}
-        taken, snapshots = list(kept), list(kept.values())
+        taken = list(kept)
+        snapshots = list(kept.values())
     return Trace(count + 1, starts, sums, every, taken, snapshots)
 
 
