@@ -17,6 +17,7 @@ from fasteeinfer.utils.records import as_tables
 from fasteeinfer.utils.validation import one_of, whole_number
 
 SEARCHES = ("auto", "exhaustive", "sample")
+CHAINS = 4  # of a sampled search, unless its engine has another habit
 BASE_BYTES = 200e6  # the interpreter, its libraries and the kernels
 WORTH_EXACT = 20.0  # seconds on one core that an exact answer is worth, where sampled paths would do
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.draws import Draw
 from fasteeinfer.core.estimators import Controller, Planner, StateEstimator
-from fasteeinfer.core.job import Cost, ExpertTooCostly, Job, Request, SamplingOptions
+from fasteeinfer.core.job import CHAINS, Cost, ExpertTooCostly, Job, Request, SamplingOptions
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Engine, Likelihood, Search
@@ -25,7 +25,6 @@ from fasteeinfer.engines.exact.scorer import Scorer
 from fasteeinfer.inference import exhaustive
 from fasteeinfer.inference.belief_choice import choose_beliefs, with_beliefs
 from fasteeinfer.inference.exhaustive import Exhaustive, RangeState, plan_pruning, streams
-from fasteeinfer.inference.sampling.chains import CHAINS
 from fasteeinfer.inference.timing_average import TimingAverage
 from fasteeinfer.utils.budget import OutOfTime
 from fasteeinfer.utils.errors import DeclinedError, InputError

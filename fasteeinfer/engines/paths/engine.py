@@ -9,7 +9,16 @@ from numpy.random import Generator
 
 from fasteeinfer.core.draws import Draw
 from fasteeinfer.core.estimators import StateEstimator
-from fasteeinfer.core.job import BASE_BYTES, WORTH_EXACT, Cost, ExpertTooCostly, Job, Request, SamplingOptions
+from fasteeinfer.core.job import (
+    BASE_BYTES,
+    CHAINS,
+    WORTH_EXACT,
+    Cost,
+    ExpertTooCostly,
+    Job,
+    Request,
+    SamplingOptions,
+)
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.core.space import Settings
@@ -20,7 +29,6 @@ from fasteeinfer.engines.shared.path_layout import memory, timing_prior
 from fasteeinfer.engines.shared.pilot import LevelSampler, pilot
 from fasteeinfer.inference import lookahead
 from fasteeinfer.inference.sampling import trace
-from fasteeinfer.inference.sampling.chains import CHAINS
 from fasteeinfer.models.boolean.lookahead import estimated_gates
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.timing import Timing

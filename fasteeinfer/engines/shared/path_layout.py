@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.expert import tie
-from fasteeinfer.core.job import Job
+from fasteeinfer.core.job import CHAINS, Job
 from fasteeinfer.core.method import Method
 from fasteeinfer.core.space import Settings
 from fasteeinfer.inference.lookahead import AccountSampler
 from fasteeinfer.inference.sampling import trace
-from fasteeinfer.inference.sampling.chains import CHAINS, Pace
+from fasteeinfer.inference.sampling.chains import Pace
 from fasteeinfer.models.boolean.circuit import Kind
 from fasteeinfer.models.boolean.dynamics import (
     FLIPS,

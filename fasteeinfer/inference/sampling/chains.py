@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
-from fasteeinfer.core.job import Job, Request, SamplingOptions
+from fasteeinfer.core.job import CHAINS, Job, Request, SamplingOptions
 from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.inference.sampling import trace
 from fasteeinfer.utils.budget import working_time
@@ -14,7 +14,6 @@ from fasteeinfer.utils.logspace import Floats, log
 from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.records import as_tables
 
-CHAINS = 4
 LEAST_SHARE = 0.2  # of a budget that the chains get, however long planning took
 MEASURING_SHARE = 0.25  # of a budget, for a second search where the chains do not weigh the readings alone
 SECONDS_PER_CALL = 0.3  # as estimated, on one core

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fasteeinfer.core.job import Job, SamplingOptions
+from fasteeinfer.core.job import CHAINS, Job, SamplingOptions
 from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Summary, ties_with
 from fasteeinfer.core.protocols import Engine, Likelihood
 from fasteeinfer.core.scores import Attribution
@@ -16,7 +16,7 @@ from fasteeinfer.inference.course import refuse_impossible
 from fasteeinfer.inference.exhaustive import ScoreAccumulator
 from fasteeinfer.inference.resampling import thinned
 from fasteeinfer.inference.sampling import trace
-from fasteeinfer.inference.sampling.chains import CHAINS, ChainSearch, Pace, RunState
+from fasteeinfer.inference.sampling.chains import ChainSearch, Pace, RunState
 from fasteeinfer.inference.sampling.moves import (
     EquivalenceClasses,
     Memo,
