@@ -73,7 +73,7 @@ cdef double _averaged_over_cuts(
     """From counts [bin, action and sum]. A cut follows each bin that was `met`; bin 0 stands apart."""
     cdef int64_t n_bins = met.size(), width = n_actions + 1, cuts = 0
     cdef vector[int32_t] below, above
-    cdef double top = -INFINITY, total = 0, here
+    cdef double top = -INFINITY, total = 0, term = 0, here
     cdef const int32_t* own
     cdef Py_ssize_t place, action
     below.resize(width)
@@ -83,7 +83,9 @@ cdef double _averaged_over_cuts(
             above[action] += counts[place * width + action]
     for place in range(1, n_bins):
         own = counts + place * width
-        if met[place]:
+        if not met[place]:
+            continue
+        if own[n_actions] or not cuts:  # otherwise this cut splits the counts as the last did
             for action in range(width):
                 below[action] += own[action]
                 above[action] -= own[action]
@@ -92,8 +94,9 @@ cdef double _averaged_over_cuts(
             if here > top:
                 total *= exp(top - here)
                 top = here
-            total += exp(here - top)
-            cuts += 1
+            term = exp(here - top)
+        total += term
+        cuts += 1
     return _log_evidence(counts, n_actions, alpha, rising) + (top + log(total / cuts) if cuts else 0)
 
 

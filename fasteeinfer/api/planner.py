@@ -123,7 +123,8 @@ def plan_search(request: Request, solved: Engine | None = None, tick: Tick = sil
     while True:
         engine = engine or choose_engine(request, declined)
         try:
-            return _plan_on(engine, _with_horizon(engine, request), tick)
+            own = request if "exact" in (engine.name, *declined) else _calibrated(request, tick)
+            return _plan_on(engine, _with_horizon(engine, own), tick)
         except DeclinedError as error:
             declined[engine.name] = error
             engine = None
@@ -162,7 +163,6 @@ def _calibrated(request: Request, tick: Tick) -> Request:
 
 
 def _plan_on(engine: Engine, request: Request, tick: Tick) -> Search[Any]:
-    request = request if engine.name == "exact" else _calibrated(request, tick)
     try:
         return engine.plan(request, tick)
     except ExpertTooCostly as error:

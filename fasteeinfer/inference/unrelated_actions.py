@@ -109,7 +109,7 @@ def _ranks(data: Data) -> Ints:
     for column, own in zip(values.T, ranks, strict=True):
         measured = ~np.isnan(column)
         distinct, places = np.unique(column[measured], return_inverse=True)
-        own[measured] = places * THRESHOLDS // max(len(distinct), 1)
+        own[measured] = places * THRESHOLDS // max(len(distinct), THRESHOLDS)
     return ranks
 
 

@@ -77,7 +77,8 @@ def test_a_short_budget_may_set_the_actions_aside_but_assumes_no_timing(engine, 
     expected = fe.infer(problem, data, "conventional").assumptions
     with suppress(fe.TooLargeError):
         result = fe.infer(problem, data, engine=engine, seconds=seconds)
-        assert all(result.assumptions[part] == expected[part] for part in ("timing", "noise", "measurement"))
+        assert all(result.assumptions[part] == expected[part] for part in ("noise", "measurement"))
+        assert result.assumptions["timing"]["value"] == expected["timing"]["value"]
         assert (result.assumptions["accounts"]["status"] == "set aside") == (result.likelihood != "robust")
         assert result.timing.inertia[0] > 0.3 or not result.diagnostics["converged"]
 

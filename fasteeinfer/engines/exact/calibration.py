@@ -117,6 +117,7 @@ class TimingChoice:
         """The first option is the paper's timing."""
         self._fitter = fitter
         self._options = options
+        self.is_hurried = False  # some timing was judged by the screen alone, for want of time
 
     def likely(self, usual: Fit, tick: Tick) -> list[TimedFit]:
         """The best first; none if the data ask for no other timing than `usual` was fitted under."""
@@ -127,7 +128,8 @@ class TimingChoice:
         fitter.afford(self._under(usual, max(trials, key=lambda trial: trial.network["inertia"])))
         tried = [self._weighed(usual, self._options[0])]
         for done, trial in enumerate(trials):
-            self._require_affordable(usual, trial)
+            if not self._may_fit(usual, trial):
+                continue
             fit = fitter.fit(self._under(usual, trial), part_of(tick, done, len(trials)), usual.leaders)
             tried.append(self._weighed(fit, trial))
         best = max(tried, key=lambda each: each.log_posterior)
@@ -136,8 +138,7 @@ class TimingChoice:
         level = max([0.0, *(other.log_odds for other in others)]) + WORTH_WEIGHING
         for other in others[:MOST_TIMINGS]:
             is_new = all(other.network != each.option.network for each in tried)
-            if is_new and other.log_odds > level:
-                self._require_affordable(best.fit, other)
+            if is_new and other.log_odds > level and self._may_fit(best.fit, other):
                 fit = fitter.fit_noise(self._under(best.fit, other), best.fit.leaders)
                 tried.append(self._weighed(fit, other))
         if all(each.log_posterior < tried[0].log_posterior + WORTH_FITTING for each in tried[1:]):
@@ -157,7 +158,6 @@ class TimingChoice:
         option = next((each for each in self._options if each.network == LIKE_TURNS), None)
         if option is None or len(best.fit.problem.components) > MOST_IN_TURN:
             return None
-        start = option._replace(noise=USUAL_NOISE)
         needed = best.option.log_prior - option.log_prior + math.log(SUBSTANTIAL)
 
         def is_likelier(fit: Fit) -> bool:
@@ -166,9 +166,9 @@ class TimingChoice:
             )
 
         is_plain = is_likelier(best.fit)
-        if not (is_plain or self._is_suspicious(best.fit)):
+        start = option._replace(noise=USUAL_NOISE, log_odds=float(is_plain))
+        if not ((is_plain or self._is_suspicious(best.fit)) and self._may_fit(best.fit, start)):
             return None
-        self._require_affordable(best.fit, start)
         fit = fitter.fit(self._under(best.fit, start), earlier=best.fit.leaders)
         return TimedFit(fit, option) if is_plain or is_likelier(fit) else None
 
@@ -185,8 +185,7 @@ class TimingChoice:
             trials += [option for option in rest if not option.network["inertia"]]
         if is_open and not any(trial.network["inertia"] for trial in trials):
             trials += [option for option in rest if option.network["inertia"] == SLOW]
-        for trial in trials:
-            self._require_affordable(usual, trial)
+        trials = [trial for trial in trials if self._may_fit(usual, trial)]
         return [
             trial for index, trial in enumerate(trials) if not index or trial.network != trials[0].network
         ]
@@ -197,14 +196,21 @@ class TimingChoice:
         options = [option for option in options if option.network["inertia"] <= slowest]
         return screen(fit.problem, fit.leaders, options, fitter.ranking_particles, fitter.fits_noise)
 
-    def _require_affordable(self, fit: Fit, option: Option) -> None:
-        """To pass over a timing that the data allow would be to assume it away."""
+    def _may_fit(self, fit: Fit, option: Option) -> bool:
+        """Whether there is time. To pass over a timing that the data favour would be to assume it away."""
+        budget = self._fitter.budget
+        is_favoured = option.log_odds > 0
         is_too_wide = option.network["inertia"] and len(fit.problem.components) > MAX_INERT
-        if is_too_wide or not self._fitter.can_afford(self._under(fit, option)):
+        is_late = not is_favoured and budget.left < budget.seconds / 2
+        if not (is_too_wide or is_late) and self._fitter.can_afford(self._under(fit, option)):
+            return True
+        if is_favoured:
             raise DeclinedError(
-                f"{fit.problem.name}: the data allow a timing that the exact engine cannot afford here: "
+                f"{fit.problem.name}: the data favour a timing that the exact engine cannot afford here: "
                 'use engine="paths", allow more `seconds`, or state the timing'
             )
+        self.is_hurried = True
+        return False
 
     def _under(self, fit: Fit, option: Option) -> BooleanModel:
         network = {**option.network, "noise": option.noise} if self._fitter.fits_noise else option.network
@@ -228,6 +234,7 @@ def _is_mostly_open(problem: BooleanModel) -> bool:
 # Of a time budget, and seconds more.
 BUDGET_SHARE = 0.3
 GRACE = 0.3
+HURRIED = "Some timings that a quick screen did not favour were set aside, for want of time to fit them."
 TAKE_TURNS = (
     "The components seem to update one at a time, in a random order. Three slow updates a step stand for "
     "that, since timings that fit such data better give wrong edges."
@@ -248,6 +255,10 @@ def estimate(engine: Engine, request: Request, infers_timing: bool, tick: Tick =
         if stand_in := choice.in_turn(kept[0]):
             kept = [stand_in]
             notes.append(TAKE_TURNS)
+        if choice.is_hurried:
+            notes.append(HURRIED)
+            timing = job.assumptions.get("timing", {}) | {"status": "set aside"}
+            job = replace(job, assumptions=job.assumptions | {"timing": timing})
     networks = [dict(each.option.network) for each in kept]
     for network, each in zip(networks, kept, strict=True):
         if fitter.fits_noise:

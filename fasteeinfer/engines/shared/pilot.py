@@ -146,7 +146,7 @@ def pilot(
     given: BooleanModel, job: Job, prior: Mapping[Timing, float], threads: int, budget: Budget, tick: Tick
 ) -> Pilot:
     data = job.data
-    most_seconds = budget.share(0.6, 0.5).left
+    most_seconds = budget.share(0.5, 0.5).left
     budget = budget.share(0.3, 0.3)
     first = given.with_parameters({}, given.observation.fit(data))
     chances = dict(prior)
