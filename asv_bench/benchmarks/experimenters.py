@@ -59,6 +59,12 @@ def doses_on_cumulative_burden(history):
     return 1 if np.nansum(history.values[since:] - 20) > 150 else 0
 
 
+def doses_below_a_threshold(history):
+    """Until the reading has recovered: the usual clinical rule."""
+    is_dosing = history.step and history.actions[-1]
+    return int(_latest(history)[1] < (30 if is_dosing else 12))
+
+
 def tires(history):
     return int(history.rng.integers(1, 5)) if history.rng.random() > history.step / STEPS else 0
 
@@ -93,6 +99,7 @@ KINDS = {
             treats_what_rose_most,
             reacts_three_steps_late,
             doses_on_cumulative_burden,
+            doses_below_a_threshold,
             tires,
         )
     },
@@ -136,6 +143,26 @@ def coverage(setting, runs):
     return sum(rates(setting, design, runs // 4, "coverage") for design in designs) / 4
 
 
+def wrong_edges(setting, experimenter, runs, horizon=None, **options):
+    """The share of runs in which a wrong value passes 0.9 under a threshold, or 0.95 under a wrong expert."""
+    wrong = []
+    for seed in range(runs):
+        chosen, rng = problems(setting), np.random.default_rng(seed)
+        problem = chosen[seed % len(chosen)].replace(expert={"horizon": horizon})
+        truth = [unknown.values[unknown.truth] for unknown in problem.unknowns]
+        belief, mistaken = list(truth), rng.integers(len(truth))
+        belief[mistaken] = int((truth[mistaken] + 1 + rng.integers(1, 3)) % 3 - 1)
+        is_expert = experimenter == "wrong about one edge"
+        design = (
+            {"account": "biased", "belief": belief} if is_expert else {"account": doses_below_a_threshold}
+        )
+        edges = fe.infer(problem, fe.simulate(problem, STEPS, seed=seed, **design), **options).edges
+        wrong.append(
+            edges.probability[edges.value != np.repeat(truth, 3)].max() > (0.95 if is_expert else 0.9)
+        )
+    return float(np.mean(wrong))
+
+
 SETTINGS = ["p53, sd 10", "p53, sd 30", "random"]
 
 
@@ -148,6 +175,16 @@ class Experimenters:
     def track_robust_less_conventional(self, setting, kind):
         found = rates(setting, KINDS[kind], 200)
         return float(found["robust"] - found["conventional"])
+
+
+class WrongEdges:
+    params = (["p53, sd 100", "random"], ["a threshold", "wrong about one edge"], ["exact", "paths"])
+    param_names = ("setting", "experimenter", "engine")
+    unit, timeout = "share", 900
+
+    def track_runs_with_a_confident_wrong_edge(self, setting, experimenter, engine):
+        short = {"iterations": 100, "chains": 2} if engine == "paths" else {}
+        return wrong_edges(setting, experimenter, 20, 3, engine=engine, **short)
 
 
 if __name__ == "__main__":

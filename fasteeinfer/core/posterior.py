@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Rows = list[dict[str, Any]]
 RANKED = 1000  # models listed, beyond those tied for first place
 MOST_TIED = 100_000
-WRONG_ODDS = 0.2  # of a wrong expert beforehand. At 0.5, a right one lost first place on p53 in 3% of runs.
+WRONG_ODDS = 0.2  # of a wrong expert beforehand. At 0.5, a right one lost first place on p53 in 2% of runs.
 RESOLUTION = 1e-3  # a sampler cannot tell smaller probabilities apart, and every engine must doubt alike
 
 
@@ -66,15 +66,17 @@ class Summary:
     doubt: float | None = None  # the chance with which the actions are set aside; None until `guarded`
 
 
-def _doubt(problem: Model, least: float, full: Floats, measured: Floats) -> Any:
+def _doubt(problem: Model, method: Method, full: Floats, measured: Floats) -> Any:
     """The chance that the expert is wrong about one unknown, from [..., value] with and without the actions.
 
     Such an expert believes in a value drawn from the prior. The readings can expose that, where the actions
-    point to a value that they rule out. They cannot vouch for the expert, so it never falls below `least`.
+    point to a value that they rule out. They cannot vouch for the expert, so it stays above the method's.
     """
+    if "biased" in method.open:  # that account has exposed what the readings can
+        return np.full(full.shape[:-1], method.doubt)
     prior = np.concatenate([unknown.prior for unknown in problem.unknowns])
     odds = WRONG_ODDS * (full / (measured + RESOLUTION)) @ prior / len(problem.unknowns)
-    return np.maximum(least, odds / (1 + odds))
+    return np.maximum(method.doubt, odds / (1 + odds))
 
 
 def doubt_of(job: Job, full: list[Floats], measured: list[Floats]) -> float:
@@ -82,7 +84,7 @@ def doubt_of(job: Job, full: list[Floats], measured: list[Floats]) -> float:
     if not (job.method.doubt and full):
         return 0.0
     return float(
-        _doubt(job.problem, job.method.doubt, *(np.exp(np.concatenate(each)) for each in (full, measured)))
+        _doubt(job.problem, job.method, *(np.exp(np.concatenate(each)) for each in (full, measured)))
     )
 
 
@@ -94,7 +96,7 @@ def guarded_posterior(problem: Model, method: Method, scores: Floats) -> Floats:
     grid = both.reshape(*both.shape[:-1], *problem.shape)
     axes = range(both.ndim - 1, grid.ndim)
     full, measured = np.concatenate([grid.sum(tuple({*axes} - {axis})) for axis in axes], -1)
-    doubt = _doubt(problem, method.doubt, full, measured)[..., None] * both[0].any(-1, keepdims=True)
+    doubt = _doubt(problem, method, full, measured)[..., None] * both[0].any(-1, keepdims=True)
     return np.asarray((1 - doubt) * both[0] + doubt * both[1])
 
 
