@@ -25,7 +25,7 @@ def with_dynamics(request: Request) -> Request:
         if not data.evenly_spaced:
             raise InputError(f"{data.source}: a Boolean network needs even steps, so set [data] step")
         return request
-    if why := _why_graded(problem, data):
+    if why := why_graded(problem, data):
         problem = problem.replace(network={"dynamics": "graded"})
         job = replace(job, problem=problem, data=with_settling(problem, with_columns_of(problem, data)))
         note = f'graded, since {why}. [network] dynamics = "boolean"'
@@ -36,7 +36,7 @@ def with_dynamics(request: Request) -> Request:
     return replace(request, job=replace(job, notes=notes))
 
 
-def _why_graded(problem: BooleanModel, data: Data) -> str | None:
+def why_graded(problem: BooleanModel, data: Data) -> str | None:
     from fasteeinfer.models.graded.choice import reason_for_levels
 
     if problem.said_graded():

@@ -1,6 +1,7 @@
 """Commands that start a problem file."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -31,31 +32,52 @@ def example(name: str, out: Path | None) -> None:
     _deliver(problem_path(name).read_text(encoding="utf-8"), out)
 
 
+def _is_gradual(data: str, tables: dict[str, Any]) -> bool:
+    """As `infer` would choose with every edge open. A network file would otherwise settle it as Boolean."""
+    import fasteeinfer as fe
+    from fasteeinfer.api.dynamics import why_graded
+
+    problem = fe.Problem(**tables)
+    if not problem.leaves_dynamics_open:
+        return problem.kind == "graded"
+    return why_graded(problem, fe.read_data(data, problem)) is not None
+
+
 @click.command()
 @click.argument("data")
 @click.option("--out", type=options.OUTPUT, help="Write it here, not to standard output.")
 @click.option("--layout", type=click.Choice(["rows", "columns", "long"]), help="Which way the samples run.")
 @click.option("--set", "lines", multiple=True, metavar="LINE", help="A line of [data], such as 'block = 1'.")
 @click.option("--regulators", type=Path, metavar="FILE", help="A list of the components that may regulate.")
+@click.option("--network", type=Path, metavar="FILE", help="A network whose edges are the candidates.")
 def init(
-    data: str, out: Path | None, layout: str | None, lines: tuple[str, ...], regulators: Path | None
+    data: str,
+    out: Path | None,
+    layout: str | None,
+    lines: tuple[str, ...],
+    regulators: Path | None,
+    network: Path | None,
 ) -> None:
     """Draft a commented problem file for the table DATA."""
     import tomllib
 
     from fasteeinfer import Problem
     from fasteeinfer.io.tables.draft import Draft
+    from fasteeinfer.io.tables.network_draft import add_network
 
     try:
         given = tomllib.loads("\n".join(lines)) | ({"layout": layout} if layout else {})
     except ValueError as error:
         raise InputError(f"--set takes a line of TOML, such as 'time = \"day\"': {error}") from None
     try:
-        draft = Draft(Path(data), given, regulators).text(Problem, None if out is None else out.parent)
+        draft = Draft(Path(data), given, regulators)
+        if network is not None:
+            add_network(draft, network, lambda: _is_gradual(data, draft.tables()))
+        text = draft.text(Problem, None if out is None else out.parent)
     except InputError as error:
         if "[data]" not in str(error):
             raise
         raise InputError(f"{error}\nGive `init` a line of [data] as --set 'LINE'.") from None
-    _deliver(draft, out)
+    _deliver(text, out)
     if out is not None:
         click.echo(f"Wrote {out}. Edit it, then try it with `fasteeinfer check`.", err=True)

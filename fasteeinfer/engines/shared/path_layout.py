@@ -77,9 +77,14 @@ def walk_seconds(problem: BooleanModel, rows: int) -> float:
     return passes(problem, rows) * _pass_seconds(problem, rows) + SECONDS_OF_PYTHON
 
 
+def rigidity(problem: BooleanModel, substeps: int) -> int:
+    """The updates in a step that chance plays no part in. Blocks cannot move those, so cascades take over."""
+    return 1 if problem.inertia or problem.open_timings else int(np.clip(substeps - 1, 1, 9))
+
+
 def sweep_seconds(job: Job, substeps: int) -> float:
     problem = require_network(job.problem)
-    seconds = walk_seconds(problem, len(job.data) * substeps)
+    seconds = walk_seconds(problem, len(job.data) * substeps) * max(1, rigidity(problem, substeps) / 4)
     if job.method.likelihood == "conventional":
         return seconds
     gates = estimated_gates(problem) * len(job.data) * passes(problem, len(job.data) * substeps)

@@ -20,6 +20,7 @@ from fasteeinfer.engines.shared.path_layout import (
     ExpertChoices,
     Layout,
     Parameters,
+    rigidity,
     timing_prior,
     walk_seconds,
 )
@@ -256,13 +257,14 @@ class Sweeper:
         focus.paths[layout.idle] = 0
         if warmth < 1 and heat <= COOL:
             self.paths.pool = self._now.settings.copy()
-        self._redraw_blocks(focus, free, rng)
+        rigid = rigidity(layout.problem, layout.substeps) if self._tries.any() and not heat else 1
+        self._redraw_blocks(Focus(*(rates / rigid for rates in focus)), free, rng)
         if heat <= COOL:
             # Where a rule's path can be summed out, one of its cascades a pass is enough.
             rates = np.where(free & (layout.substeps == 1), focus.rules.clip(0, layout.passes), focus.rules)
             self._cascades.run(
                 self._cascade_starts(focus.paths + focus.rules, free, rng),
-                rng.permutation(_repeated(rates * (self._tries > 0) * ~layout.idle, rng)),
+                rng.permutation(_repeated(rigid**1.5 * rates * (self._tries > 0) * ~layout.idle, rng)),
                 np.tile(layout.unrecorded, layout.passes),
                 GIVE_UP,
                 1 / GIVE_UP if warmth == 1 else np.inf,

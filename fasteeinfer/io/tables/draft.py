@@ -41,7 +41,7 @@ is_bookkeeping = like(  # fields of numbers that are no readings; "T 600" is a p
     r"|(temp|temperature|t°|cycle|time|minutes?|hours?|days?|weeks?|months?|years?)([\W_].*)?"
 )
 COMMENTS = {
-    "unknown": "it is quicker and surer to list the `edges` that you know, or a few `targets`",
+    "unknown": "the edges to infer: it is quicker and surer to list the `edges` that you know",
     "settle": "no trajectory is followed in time, so each is taken to be at a steady state",
     "inputs": "set from outside",
     "[actions]": 'say what each does, as { on = ["A"] }; { affects = "unknown" } infers it; {} is nothing',
@@ -350,7 +350,7 @@ class Draft:
         self.network["components"] = [*self.network["inputs"], *names]
 
     def tables(self) -> dict[str, Any]:
-        network = {key: value for key, value in self.network.items() if value}
+        network = {key: value for key, value in self.network.items() if value or value == 0}
         tables = {"network": network, "actions": self.actions, "conditions": self.conditions}
         return tables | {"observation": {"model": self.model}, "data": self.data}
 

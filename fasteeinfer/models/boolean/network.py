@@ -63,6 +63,11 @@ class Network:
         check_size(len(rule.sources), where)
         return Formula.from_products(rule.products(), where)
 
+    def signs(self, name: str) -> dict[str, float]:
+        """Of a component's regulators: a threshold's weights, and 0 for one that acts both ways."""
+        rule = self.rules[name]
+        return dict(rule.weights) if isinstance(rule, Threshold) else {s: rule.sign(s) for s in rule.names}
+
     def beneath(self, table: Mapping[str, Any]) -> dict[str, Any]:
         """A `[network]` table that spells this network out, except where `table` overrules it."""
         components = table.get("components", list(self.components))

@@ -18,7 +18,7 @@ from fasteeinfer.utils.errors import InputError, TooLargeError
 SHARED = "noise", "inertia", "substeps"  # the keys, and kinds of unknown, that all components share
 SIGNS = (-1, 0, 1)
 EXPECTED_REGULATORS = 2.0
-LISTED_EDGE = 0.5  # the prior of one that a network file lists
+LISTED_EDGE = 0.8  # the prior of one that a file lists; at even odds, a route of eight would be 1 in 256
 MAX_OPEN_EDGES = 1_000_000
 # A target needs two activators, needs one, or is on unless repressed.
 OPEN_BIAS: Choice[float] = Choice.model_construct(values=[-1, 0, 1], prior=[0.2, 0.4, 0.4], truth=None)

@@ -64,6 +64,7 @@ def test_every_engine_gives_the_posterior_of_the_definition(problem, data, engin
     assert {each.name: each.values for each in problem.unknowns} == options
     candidates = [dict(zip(options, values, strict=True)) for values in product(*options.values())]
     weights = np.exp([log_likelihood(values, data) for values in candidates])
+    weights *= [4 ** np.count_nonzero(list(values.values())[:4]) for values in candidates]
     result = fe.infer(problem, data, engine=engine, threads=1)
     for name, _, value, probability in result.unknowns.to_numpy():
         expected = weights[[values[name] == value for values in candidates]].sum() / weights.sum()
@@ -118,4 +119,4 @@ def test_a_graded_network_opens_the_same_edges():
         "dynamics": "graded",
     }
     (edge,) = fe.Problem(network=network).unknowns
-    assert dict(zip(edge.values, edge.prior, strict=True)).items() >= {(-1, 0.5), (0, 0.5)}
+    assert [edge.prior[edge.values.index(sign)] for sign in (-1, 0)] == pytest.approx([0.8, 0.2])
