@@ -15,9 +15,13 @@ from fasteeinfer.explain.claims import inferred_edges, leading_components, uncon
 from fasteeinfer.plots.style import BLUE, LITERAL, VERMILION, canvas, legend
 from fasteeinfer.utils.formatting import shortened
 
-LEAST, MOST = 0.2, 60  # the least probability worth drawing, and the most inferred edges
-WHOLE, MOST_COMPONENTS = 20, 40  # the most components for all to be drawn, and the most in any picture
-NODE, LOOP = 0.06, 0.075  # radii, where the ring of nodes has radius 1
+LEAST = 0.2  # the least probability worth drawing
+MOST = 60  # inferred edges
+WHOLE = 20  # the most components for all to be drawn
+MOST_COMPONENTS = 40  # in any picture
+# Radii, where the ring of nodes has radius 1.
+NODE = 0.06
+LOOP = 0.075
 GIVEN = "0.65"
 HEADS = {1: "-|>,head_length=0.9,head_width=0.4", -1: "|-|,widthA=0,widthB=0.65", 0: "-"}
 DASHES = (0, (2.5, 1.5))
@@ -28,7 +32,8 @@ def network(result: Posterior, ax: Axes | None = None, *, least: float = LEAST, 
 
     Of a large network it draws the neighbourhood: the likeliest edges, and their targets' given regulators.
     """
-    ax, (names, drawn) = canvas(unconverged(result), ax, (7.5, 5.5)), neighbourhood(result, least, most)
+    ax = canvas(unconverged(result), ax, (7.5, 5.5))
+    names, drawn = neighbourhood(result, least, most)
     looped = {edge.source for edge in drawn if edge.source == edge.target}
     places = dict(zip(names, 1j * np.exp(-2j * np.pi * np.arange(len(names)) / len(names)), strict=True))
     unregulated = {result.problem.components[index] for index in result.problem.description.unregulated}
@@ -55,16 +60,19 @@ def network(result: Posterior, ax: Axes | None = None, *, least: float = LEAST, 
 
 def neighbourhood(result: Posterior, least: float = LEAST, most: int = MOST) -> tuple[list[str], list[Edge]]:
     """The components to draw, in their order round the ring; and the edges, the likeliest last."""
-    components, description = result.problem.components, result.problem.description
+    components = result.problem.components
+    description = result.problem.description
     description.require_network()
     every = description.given_edges(result.summary.log_marginals) + inferred_edges(result)
     given = [edge for edge in every if edge.probability is None]
     inferred = sorted(
         (edge for edge in every if edge.probability is not None), key=lambda e: -(e.probability or 0)
     )
-    likely, names = [edge for edge in inferred if (edge.probability or 0) >= least][:most], list(components)
+    likely = [edge for edge in inferred if (edge.probability or 0) >= least][:most]
+    names = list(components)
     if len(components) > WHOLE:
-        names, central = [], likely or inferred[:most] or given
+        names = []
+        central = likely or inferred[:most] or given
         targets = {edge.target for edge in central}
         for edge in central + [edge for edge in given if edge.target in targets]:
             if len({*names, edge.source, edge.target}) <= MOST_COMPONENTS:
@@ -147,9 +155,11 @@ def edges(result: Posterior, ax: Axes | None = None) -> Axes:
     Of a large network it has the components of the likeliest edges.
     """
     result.problem.description.require_network()
-    ax, components = canvas(unconverged(result), ax, (6.5, 5.5)), result.problem.components
+    ax = canvas(unconverged(result), ax, (6.5, 5.5))
+    components = result.problem.components
     names = [components[index] for index in sorted(leading_components(result)[:MOST_COMPONENTS])]
-    grid, place = np.full((len(names), len(names)), np.nan), {name: i for i, name in enumerate(names)}
+    grid = np.full((len(names), len(names)), np.nan)
+    place = {name: i for i, name in enumerate(names)}
     for edge in (edge for edge in inferred_edges(result) if edge.source in place and edge.target in place):
         cell = place[edge.source], place[edge.target]
         grid[cell] = np.nan_to_num(grid[cell]) + edge.sign * (edge.probability or 0)

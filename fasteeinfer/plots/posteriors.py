@@ -37,7 +37,8 @@ def evidence(result: Posterior, ax: Axes | None = None, *, unknowns: Sequence[st
         ax.plot(found.rows, chances, color=colour, linestyle=dashes, clip_on=False)[0]
         for chances, colour, dashes in zip(found.chances, cycle(COLOURS), cycle(DASHES))
     ]
-    starts, read = result.data.starts, found.rows[-1]
+    starts = result.data.starts
+    read = found.rows[-1]
     borders = starts[(starts > 0) & (starts < read)]
     part = f" (the first {read:,} of {starts[-1]:,})" if read < starts[-1] else ""
     if len(borders) <= MOST_BORDERS:

@@ -19,7 +19,10 @@ from fasteeinfer.utils.logspace import Floats
 
 STEPS = 200
 MOST_DOTS = 500  # more are stored as pixels, so that a vector file stays small
-MOST_ACTIONS, MOST_STATES, MOST_READINGS = 6, 12, 8  # lanes; the last two for a general model
+# Lanes; the last two for a general model.
+MOST_ACTIONS = 6
+MOST_STATES = 12
+MOST_READINGS = 8
 MOST_COMPONENTS = 24
 SHADES = LinearSegmentedColormap.from_list("on", ["white", SKY])
 
@@ -38,8 +41,11 @@ class TrajectoryPlot:
     """The same lanes and scales for each of these trajectories, or for as many as are quick to explain."""
 
     def __init__(self, result: Posterior, trajectories: Sequence[int], steps: int = STEPS) -> None:
-        problem, whole, names = result.problem, result.data, list(result.problem.state_names)
-        self.data, self._steps = whole.select(trajectories), steps
+        problem = result.problem
+        whole = result.data
+        names = list(result.problem.state_names)
+        self.data = whole.select(trajectories)
+        self._steps = steps
         if (affordable := result.engine.affordable_rows(result)) < len(whole):
             self.data = self.data.head(affordable)
             self._states = result.engine.state_estimator(narrowed(result, self.data)).smoothed()
@@ -54,18 +60,21 @@ class TrajectoryPlot:
         self.labels = list(self._actions)
         if not problem.by_component:  # its states are not one to a reading
             commonest = np.sort(np.argsort(-self._states.sum(0))[:MOST_STATES])
-            self._states, self._readings = self._states[:, commonest], self._readings[:, :MOST_READINGS]
+            self._states = self._states[:, commonest]
+            self._readings = self._readings[:, :MOST_READINGS]
             self.labels += [f"reading: {name}" for name in self.data.columns[:MOST_READINGS]]
             names = [f"state {names[index]}" for index in commonest]
         elif len(names) > MOST_COMPONENTS:
             shown = sorted(leading_components(result)[:MOST_COMPONENTS])
-            self._states, self._readings = self._states[:, shown], self._readings[:, shown]
+            self._states = self._states[:, shown]
+            self._readings = self._readings[:, shown]
             names = [names[index] for index in shown]
         self.labels += names
         self.height = 0.8 + 0.26 * len(self.labels)  # inches
 
     def draw(self, ax: Axes, index: int) -> Axes:
-        data, count = self.data, len(self.labels)
+        data = self.data
+        count = len(self.labels)
         rows = slice(data.starts[index], min(data.starts[index + 1], data.starts[index] + self._steps))
         times = data.times[rows]
         dense = self._readings[rows].size > MOST_DOTS
@@ -103,8 +112,10 @@ def _scaled(problem: Model, data: Data, whole: Data) -> Floats:
     )
     if problem.description.log_scale:
         floor = np.min(every, 0, initial=1, where=every > 0) / 3
-        values, every = np.log(np.maximum(values, floor)), np.log(np.maximum(every, floor))
-    low, high = np.fmin.reduce(every), np.fmax.reduce(every)
+        values = np.log(np.maximum(values, floor))
+        every = np.log(np.maximum(every, floor))
+    low = np.fmin.reduce(every)
+    high = np.fmax.reduce(every)
     return np.asarray((values - low) / np.where(high > low, high - low, 1))
 
 

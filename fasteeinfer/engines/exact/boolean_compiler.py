@@ -35,8 +35,7 @@ from fasteeinfer.models.boolean.dynamics import (
 )
 from fasteeinfer.models.boolean.lookahead import expert_values
 from fasteeinfer.models.boolean.model import BooleanModel
-from fasteeinfer.models.boolean.network import check_size
-from fasteeinfer.models.boolean.successors import mask
+from fasteeinfer.models.boolean.network import check_size, mask
 from fasteeinfer.models.boolean.timing import PAPER, Timing
 from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.logspace import Floats

@@ -37,7 +37,7 @@ from fasteeinfer.models.boolean.dynamics import (
     timing_of,
 )
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
-from fasteeinfer.models.boolean.successors import mask
+from fasteeinfer.models.boolean.network import mask
 from fasteeinfer.utils.budget import Budget
 from fasteeinfer.utils.logspace import Floats, log_sum
 from fasteeinfer.utils.progress import Tick, part_of, silent

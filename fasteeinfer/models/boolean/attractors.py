@@ -8,8 +8,7 @@ import fasteeinfer._projections as _projections
 from fasteeinfer.core.attractors import Attractor, Attractors
 from fasteeinfer.models.boolean.circuit import Circuit, Kind
 from fasteeinfer.models.boolean.decision_diagram import OFF, ON
-from fasteeinfer.models.boolean.network import Network
-from fasteeinfer.models.boolean.successors import mask
+from fasteeinfer.models.boolean.network import Network, mask
 from fasteeinfer.utils.resources import require_memory
 from fasteeinfer.utils.validation import whole_number
 
@@ -34,14 +33,17 @@ def attractors_of(network: Network, holds: Mapping[int, bool], most: int, basins
 
 def _with_basins(network: Network, holds: Mapping[int, bool], most: int) -> Attractors:
     """Fixed points and cycles, from the successor of every state. The largest basins come first."""
-    successors, d = network.successors().astype(np.int64, copy=False), len(network.components)
+    successors = network.successors().astype(np.int64, copy=False)
+    d = len(network.components)
     require_memory(20 << d, f"The basins of 2^{d} states")
-    held, on = mask(holds, d), mask([component for component, value in holds.items() if value], d)
+    held = mask(holds, d)
+    on = mask([component for component, value in holds.items() if value], d)
     if holds:
         successors = successors & ~held | on
     labels, examples = _projections.label_basins(successors)
     agreeing = tuple(int(holds[index]) if index in holds else slice(None) for index in range(d))
-    basins, found = np.bincount(labels.reshape([2] * d)[agreeing].ravel(), minlength=len(examples)), []
+    basins = np.bincount(labels.reshape([2] * d)[agreeing].ravel(), minlength=len(examples))
+    found = []
     for label in np.argsort(-basins, kind="stable")[:most]:
         cycle = [int(examples[label])]
         while (state := int(successors[cycle[-1]])) != cycle[0]:
@@ -54,7 +56,8 @@ def _with_basins(network: Network, holds: Mapping[int, bool], most: int) -> Attr
 
 def _trap_spaces(network: Network, holds: Mapping[int, bool], most: int) -> Attractors:
     """The minimal ones, fixed points first, at any size. Each holds an attractor under every timing."""
-    circuit, d = Circuit("This network"), len(network.components)
+    circuit = Circuit("This network")
+    d = len(network.components)
     rules = [
         (ON if holds[index] else OFF) if index in holds else circuit.rule(network.rule(name), circuit.state)
         for index, name in enumerate(network.components)

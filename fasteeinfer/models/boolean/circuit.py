@@ -138,7 +138,8 @@ class Circuit:
             tests, root = formula.decisions
             for variable, low, high in tests:
                 nodes.append(self.choose(gated(named[variable], bool), nodes[low], nodes[high]))
-            output, new = nodes[root], [source for source in edges if source not in named]
+            output = nodes[root]
+            new = [source for source in edges if source not in named]
             for source in new:
                 output = self.choose(gated(source, lambda value: value > 0), output, ON)
             for source in new:
@@ -176,17 +177,21 @@ class Circuit:
         return outcome(0, 0)
 
     def program(self, outputs: Sequence[int]) -> Program:
-        first_use, needs, counts = {OFF: 0, ON: 0}, [], [0, 0]
+        first_use = {OFF: 0, ON: 0}
+        needs = []
+        counts = [0, 0]
         for place, output in enumerate(outputs):
             waiting = [output]
             while waiting:
                 if (number := waiting.pop()) not in first_use:
-                    first_use[number], node = place, self._nodes[number]
+                    first_use[number] = place
+                    node = self._nodes[number]
                     counts[isinstance(node, Gate)] += 1
                     waiting += node if isinstance(node, Gate) else ()
             needs.append(tuple(counts))
         order = sorted(first_use, key=lambda n: (isinstance(self._nodes[n], Gate), first_use[n], n))
-        places, nodes = {number: place for place, number in enumerate(order)}, [self._nodes[n] for n in order]
+        places = {number: place for place, number in enumerate(order)}
+        nodes = [self._nodes[n] for n in order]
         gates = [[places[operand] for operand in node] for node in nodes if isinstance(node, Gate)]
         return Program(
             [node for node in nodes[2:] if isinstance(node, Input)],
@@ -208,7 +213,8 @@ class Term(NamedTuple):
 
 def weighted_terms(rule: ThresholdRule) -> list[Term]:
     """The bias, then each source, in whole numbers: the rule is on when those that count add up to over 0."""
-    tie, slots = rule.tie, {slot.source: slot for slot in rule.slots}
+    tie = rule.tie
+    slots = {slot.source: slot for slot in rule.slots}
     unit = tie / (1 << 20)  # a tie is 1e-12 of the largest sum, so every sum fits in 63 bits
     terms = []
     for source in (None, *rule.regulators):

@@ -6,7 +6,8 @@ from typing import Any
 from fasteeinfer.utils.errors import TooLargeError
 
 MAX_STEPS = 2_000_000
-OFF, ON = 0, 1
+OFF = 0
+ON = 1
 _LEAF = 1 << 62  # the level below every variable
 
 Cube = tuple[tuple[int, bool], ...]  # variables, each with the value that it must have
@@ -39,7 +40,8 @@ class Diagrams:
 
     def _reachable(self, root: int) -> list[int]:
         """Children first, from OFF and ON."""
-        seen, waiting = {OFF, ON}, [root]
+        seen = {OFF, ON}
+        waiting = [root]
         while waiting:
             if (node := waiting.pop()) not in seen:
                 seen.add(node)
@@ -90,7 +92,8 @@ class Diagrams:
 
     def _split(self, first: int, second: int) -> tuple[int, int, int, int, int]:
         """The top variable of two functions, and each with that variable off and on."""
-        (i, *a), (j, *b) = self._nodes[first], self._nodes[second]
+        i, *a = self._nodes[first]
+        j, *b = self._nodes[second]
         if i < j:
             b = [second, second]
         elif j < i:
@@ -100,7 +103,8 @@ class Diagrams:
     def _run(self, method: Callable[..., _Steps], *arguments: Hashable) -> Any:
         """Memoised recursion on a stack of our own, since a rule can be deeper than Python's."""
         call: _Call = (method, *arguments)
-        stack, result = [(call, method(*arguments))], None
+        stack = [(call, method(*arguments))]
+        result = None
         while stack:
             call, steps = stack[-1]
             try:

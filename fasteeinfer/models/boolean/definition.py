@@ -36,7 +36,8 @@ class NetworkDefinition(NetworkTables):
 
     def _build_network(self, table: NetworkTable) -> None:
         wiring = Wiring.from_table(table, self.components)
-        self.inputs, self.drivers = wiring.inputs, wiring.drivers
+        self.inputs = wiring.inputs
+        self.drivers = wiring.drivers
         self.ruleless = wiring.ruleless()
         chances = dict.fromkeys(table.drivers, 0.5) | table.prevalence
         self._driver_flips = by_index(chances | table.switching, self.components, "[network] drivers")
@@ -47,7 +48,8 @@ class NetworkDefinition(NetworkTables):
         self.noise_levels: tuple[float, ...] = next(
             (unknown.values for unknown in self.unknowns if unknown.kind == "noise"), tuple(levels)
         )
-        self.timings, self.open_timings = stated_timings(table), open_timings(table)
+        self.timings = stated_timings(table)
+        self.open_timings = open_timings(table)
         initial = by_index(chances | table.initial, self.components, "[network] initial")
         self.initial = np.array([initial.get(index, 0.5) for index in range(len(self.components))])
 
@@ -168,7 +170,8 @@ class NetworkDefinition(NetworkTables):
 
     @cached_property
     def leaves_dynamics_open(self) -> bool:  # type: ignore[override]
-        table, stated = self._network_table, self.observation.values
+        table = self._network_table
+        stated = self.observation.values
         if "unknown" not in table or self._published or {"dynamics", "weights"} & table.keys():
             return False
         return not self._said_boolean() and bool(np.isnan([stated["baseline"], stated["shift"]]).all())
@@ -179,7 +182,8 @@ class NetworkDefinition(NetworkTables):
 
     def network(self, candidate: Candidate = None) -> Network:
         """One candidate's network, the true one by default. Drivers have no rule, so they become inputs."""
-        settings, unmodelled = self.settings(candidate), {*self.inputs, *self.drivers}
+        settings = self.settings(candidate)
+        unmodelled = {*self.inputs, *self.drivers}
         rules = [rule for rule in self.rules if rule.target not in unmodelled]
         return Network(
             self.state_names, {self.components[rule.target]: rule.resolve(settings) for rule in rules}
@@ -191,13 +195,15 @@ class NetworkDefinition(NetworkTables):
 
     def with_parameters(self, network: Mapping[str, float], observation: Measurement | None = None) -> Self:
         """As `replace`, for numbers that are not unknowns, but sharing whatever has been built and listed."""
-        twin, timing = copy(self), {key: value for key, value in network.items() if key != "noise"}
+        twin = copy(self)
+        timing = {key: value for key, value in network.items() if key != "noise"}
         twin._tables = self._tables | {"network": self._tables["network"] | network}
         twin._network_table = {**self._network_table, **network}
         twin.leaves_dynamics_open = False
         twin._widened = {}
         if observation is not None and observation is not self.observation:
-            twin.observation, twin._tables["observation"] = observation, observation.to_table()
+            twin.observation = observation
+            twin._tables["observation"] = observation.to_table()
         if "noise" in network:
             twin.noise_levels = (network["noise"],)
         if timing:

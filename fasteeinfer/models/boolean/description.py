@@ -18,7 +18,8 @@ from fasteeinfer.utils.logspace import Floats
 
 
 class BooleanDescription(NetworkDescription[NetworkDefinition]):
-    has_attractors, shading = True, "the more probable that the component is on"
+    has_attractors = True
+    shading = "the more probable that the component is on"
 
     def structure(self) -> Iterator[Block]:
         problem = self.problem
@@ -33,7 +34,8 @@ class BooleanDescription(NetworkDescription[NetworkDefinition]):
             yield f"Timing: {counted(substeps, 'update')} a step, with inertia {inertia:g}."
 
     def _role(self, index: int) -> list[str]:
-        names, rule = self.problem.components, self.problem.rules[index]
+        names = self.problem.components
+        rule = self.problem.rules[index]
         if index in self.unregulated:
             return [names[index], "driver" if index in self.problem.drivers else "input", "", ""]
         given = [f"{names[source]} {weight:+g}" for source, weight in rule.known.items() if weight]
@@ -64,13 +66,17 @@ class BooleanDescription(NetworkDescription[NetworkDefinition]):
 
     def given_edges(self, log_marginals: Sequence[Floats]) -> list[Edge]:
         """With those that come with a choice among logic rules."""
-        names, unknowns, edges = self.problem.components, self.problem.unknowns, []
+        names = self.problem.components
+        unknowns = self.problem.unknowns
+        edges = []
         choices = {
             u.target: np.exp(m) for u, m in zip(unknowns, log_marginals, strict=True) if u.kind == "rule"
         }
         for rule in (rule for rule in self.problem.rules if rule.target not in self.unregulated):
-            target, given = names[rule.target], {names[s]: weight for s, weight in rule.known.items()}
-            formulas, holders = rule.formulas if isinstance(rule, LogicRule) else (), defaultdict(list)
+            target = names[rule.target]
+            given = {names[s]: weight for s, weight in rule.known.items()}
+            formulas = rule.formulas if isinstance(rule, LogicRule) else ()
+            holders = defaultdict(list)
             for index, formula in enumerate(formulas):
                 for name in formula.names:
                     if given.get(name) != 0:  # a weight of 0 drops it

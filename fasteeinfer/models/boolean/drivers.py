@@ -12,15 +12,21 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.data import UNRECORDED, Data
 from fasteeinfer.models.boolean.definition import NetworkDefinition
-from fasteeinfer.models.boolean.switching import likeliest_rate, plain_rate
 from fasteeinfer.utils.logspace import Floats
 
 CONVINCING = 4.0  # the gain in log-likelihood at which a driver is no longer a fair coin
 EVER_ON = 1.35  # the gain over "always off" that noise passes about one time in twenty
 MOST_GAPS = 0.1  # the share of its readings that a driver may lack and still be drawn afresh
 FRESH = 0.35  # a driver that switches more often than this might as well be drawn afresh
-CLEAR, TRUSTED = 30.0, 4.0  # log-odds; and the most that one reading of an input, perhaps wild, counts for
+CLEAR = 30.0  # log-odds
+TRUSTED = 4.0  # the most log-odds that one reading of an input, perhaps wild, counts for
 ITERATIONS = 20
+RATES = np.geomspace(0.002, 0.5, 17)  # the chances a step that are tried
+PLAINLY = 12.0  # a gain in log-likelihood
+SHUFFLES = 12  # the orders that it is compared with
+# A wide log-normal prior.
+USUAL_RATE = 0.05
+RATE_SPREAD = 2.0
 
 
 @dataclass
@@ -64,7 +70,8 @@ def driver_roles(
     problem: NetworkDefinition, data: Data, table: dict[str, Any], inputs: list[int]
 ) -> DriverRoles:
     """Of these inputs, and of the drivers and ruleless components that the `[network]` table leaves open."""
-    observation, roles = problem.observation.fit(data), DriverRoles()
+    observation = problem.observation.fit(data)
+    roles = DriverRoles()
     log_odds = np.diff(np.maximum(observation.log_density(data, 0, len(data)), -1e100))[..., 0]
     seen = ~np.isnan(data.values) & ~problem.observation.doubtful_levels(data)
     if data.labels is not None:
@@ -76,7 +83,8 @@ def driver_roles(
             roles.changing = {problem.components[index]: rate for index in inputs}
     settled = {*table.get("prevalence", ()), *table.get("silent", ())}
     for index in sorted(problem.drivers + problem.ruleless):
-        name, free = problem.components[index], ~held_rows(problem, data, index)
+        name = problem.components[index]
+        free = ~held_rows(problem, data, index)
         shown = seen[:, index] & free
         if name in settled:
             continue
@@ -149,3 +157,45 @@ def _fresh(problem: NetworkDefinition, data: Data, indices: list[int]) -> NDArra
         is_set = np.isin(data.actions, [*setting, UNRECORDED] if setting else [])
         fresh.append(np.roll(is_set | ~data.followed(), 1) | held_rows(problem, data, index))
     return np.array(fresh)
+
+
+def likeliest_rate(log_odds: Floats, fresh: NDArray[np.bool_]) -> tuple[float, float]:
+    """One chance of changing at a step for all these components, and its log-likelihood over that of none.
+
+    Both arrays are [component, row]. Where it is `fresh`, a value owes nothing to the row before.
+    """
+    fits = log_likelihoods(log_odds.ravel(), fresh.ravel(), np.append(0.0, RATES))
+    best = np.argmax(fits[1:] - 0.5 * (np.log(RATES / USUAL_RATE) / RATE_SPREAD) ** 2)
+    return float(f"{RATES[best]:.2g}"), float(fits[1 + best] - fits[0])
+
+
+def plain_rate(log_odds: Floats, fresh: NDArray[np.bool_]) -> float:
+    """`likeliest_rate`, or 0 unless the readings plainly come in runs.
+
+    Readings that are trusted too much also seem to change, but they do so in any order.
+    """
+    rate, gain = likeliest_rate(log_odds, fresh)
+    if gain < PLAINLY:
+        return 0.0
+    rng = np.random.default_rng(0)
+    stretches = fresh.cumsum()
+    orders = (np.argsort(stretches + rng.random(fresh.size)) for _ in range(SHUFFLES))
+    by_chance = [likeliest_rate(log_odds.take(order), fresh)[1] for order in orders]
+    return rate if gain > np.mean(by_chance) + max(PLAINLY, 5 * float(np.std(by_chance))) else 0.0
+
+
+def log_likelihoods(log_odds: Floats, fresh: NDArray[np.bool_], rates: Floats) -> Floats:
+    """[rate]: against being off throughout. The rows' 2 x 2 matrices are multiplied in pairs."""
+    change = np.where(fresh, 0.5, rates[:, None])
+    odds = np.exp(log_odds)
+    matrices = np.array([[1 - change, change * odds], [change, (1 - change) * odds]])
+    logs = 0.0
+    while (count := matrices.shape[-1]) > 1:
+        first = matrices[..., : count - 1 : 2]
+        second = matrices[..., 1::2]
+        products = first[:, :1] * second[:1] + first[:, 1:] * second[1:]
+        scales = products.max((0, 1))
+        logs += np.log(scales).sum(1)
+        products = np.where(products > 0, np.maximum(products / scales, 1e-150), 0)  # so that none underflows
+        matrices = np.concatenate([products, matrices[..., count - count % 2 :]], -1)
+    return np.asarray(logs + np.log(matrices[0, :, :, 0].sum(0)))

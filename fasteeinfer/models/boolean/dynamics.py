@@ -9,9 +9,8 @@ import fasteeinfer._transitions as _transitions
 from fasteeinfer.core.candidates import Candidate
 from fasteeinfer.core.conditions import Condition
 from fasteeinfer.models.boolean.definition import NetworkDefinition
-from fasteeinfer.models.boolean.network import check_size
+from fasteeinfer.models.boolean.network import THREADED_FROM, check_size, mask, successors
 from fasteeinfer.models.boolean.parts import Action
-from fasteeinfer.models.boolean.successors import THREADED_FROM, mask, successors
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.models.boolean.wiring import SHARED
 from fasteeinfer.utils.errors import InputError
@@ -19,8 +18,12 @@ from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.resources import over_ranges, require_memory, thread_count
 
 Masks = NDArray[np.uint32]
-USUAL_NOISE, NOISE_SPREAD = 0.05, 1.0  # a log-normal prior, for data that hardly show the noise
-FLIPS, HOLDS = 1, 2  # as in `src_ext/rules.pxi`
+# A log-normal prior, for data that hardly show the noise.
+USUAL_NOISE = 0.05
+NOISE_SPREAD = 1.0
+# As in `src_ext/rules.pxi`.
+FLIPS = 1
+HOLDS = 2
 
 
 def candidate_successors(problem: NetworkDefinition, settings: Sequence[int]) -> NDArray[np.int64]:
@@ -108,11 +111,14 @@ def move_table(problem: NetworkDefinition, flips: Floats, masks: Masks, conditio
 
 
 def transition_matrix(problem: NetworkDefinition, action: str | int, candidate: Candidate) -> Floats:
-    d, settings = len(problem.components), problem.settings(candidate)
+    d = len(problem.components)
+    settings = problem.settings(candidate)
     check_size(d, "transition_matrix")
-    n, chosen = 1 << d, action_masks([problem.actions[problem.action_index(action)]], d)
+    n = 1 << d
+    chosen = action_masks([problem.actions[problem.action_index(action)]], d)
     require_memory(8 * n * n, f"A dense matrix of {n:,} states")
-    (inertia, substeps), points = timing_of(problem, settings), candidate_successors(problem, settings)
+    inertia, substeps = timing_of(problem, settings)
+    points = candidate_successors(problem, settings)
     flips = problem.flip_probabilities(noise_level(problem, settings), inertia)
     last = _dense(points, move_table(problem, flips, chosen, Condition())[0])
     if substeps == 1:
@@ -125,7 +131,8 @@ def transition_matrix(problem: NetworkDefinition, action: str | int, candidate: 
 
 def _dense(points: NDArray[np.int64], move: Floats) -> Floats:
     n = len(points)
-    d, out = n.bit_length() - 1, np.empty((n, n))
+    d = n.bit_length() - 1
+    out = np.empty((n, n))
     over_ranges(
         lambda first, last: _transitions.dense_rows(points[first:last], first, d, move, out[first:last]),
         n,

@@ -1,5 +1,6 @@
 """Simulating one Boolean network, at any size."""
 
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
@@ -21,14 +22,14 @@ from fasteeinfer.models.boolean.dynamics import (
     transition_matrix,
 )
 from fasteeinfer.models.boolean.lookahead import expert_values
-from fasteeinfer.models.boolean.projection import summed_levels
 from fasteeinfer.models.boolean.rule_arrays import LANES
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.logspace import Floats
 
 COINS_AT_ONCE = 1 << 17
 MOST_SUMMED = 8  # components, for a prediction to go through every state
-MOST_SAMPLES, LEAST_IN_SAMPLE = 16, 512  # the second counts trajectories
+MOST_SAMPLES = 16
+LEAST_IN_SAMPLE = 512  # trajectories
 
 
 class NetworkEnvironment(Environment):
@@ -65,8 +66,10 @@ class NetworkEnvironment(Environment):
         return _toss(initial_chances(self.problem, self._condition), (count,), rng)
 
     def walk(self, states: States, actions: Actions, policy: Policy, rng: Generator) -> None:
-        noise, dice = _toss(self.flips, actions.shape, rng), rng.random(actions.shape)
-        (inertia, substeps), d = self.timing, len(self.flips)
+        noise = _toss(self.flips, actions.shape, rng)
+        dice = rng.random(actions.shape)
+        inertia, substeps = self.timing
+        d = len(self.flips)
         if inertia:
             stuck = _toss(np.full(d, inertia), (*actions.shape, substeps), rng)
         else:
@@ -118,8 +121,45 @@ class NetworkEnvironment(Environment):
 def _toss(chances: Floats, shape: tuple[int, ...], rng: Generator) -> NDArray[np.uint8]:
     """[*shape, component]: a coin for each component."""
     tosses = np.empty((*shape, len(chances)), np.uint8)
-    rows, size = tosses.reshape(-1, len(chances)), max(1, COINS_AT_ONCE // len(chances))
+    rows = tosses.reshape(-1, len(chances))
+    size = max(1, COINS_AT_ONCE // len(chances))
     for first in range(0, len(rows), size):
         some = rows[first : first + size]
         some[:] = rng.random(some.shape) < chances
     return tosses
+
+
+def summed_levels(
+    matrices: Mapping[int, Floats],
+    start: Floats | tuple[States, Floats | None],
+    held: Mapping[int, bool],
+    scenarios: Scenarios,
+) -> Floats:
+    """[case, step, watched], from each action's dense matrix.
+
+    `start` is each component's chance of being on in a new trajectory, or else states and their chances.
+    """
+    n = len(next(iter(matrices.values())))
+    cases = len(scenarios.holds)
+    bits = n >> 1 + np.arange(n.bit_length() - 1)
+    becomes = np.tile(np.arange(n), (cases, 1))  # [case, state]: after the holds
+    for codes in (*(np.array([2 * index + on]) for index, on in held.items()), *scenarios.holds.T):
+        bit = np.where(codes < 0, 0, bits[codes // 2])[:, None]
+        becomes = becomes & ~bit | bit * (codes % 2)[:, None]
+    becomes += n * np.arange(cases)[:, None]
+
+    def hold(chances: Floats) -> Floats:
+        return np.asarray(np.bincount(becomes.ravel(), chances.ravel(), cases * n), float).reshape(cases, n)
+
+    on = np.arange(n)[:, None] & bits > 0
+    if isinstance(start, tuple):
+        first = np.bincount(start[0] @ bits, start[1], n)
+        chances = np.tile(first / first.sum(), (cases, 1))
+    else:
+        chances = hold(np.tile(np.where(on, start, 1 - start).prod(1), (cases, 1)))
+    watched = on[:, scenarios.watched].astype(float)
+    levels = [chances @ watched]
+    for action in scenarios.actions.tolist():
+        chances = hold(chances @ matrices[action])
+        levels.append(chances @ watched)
+    return np.stack(levels, 1).clip(0, 1)

@@ -123,7 +123,8 @@ class Formula:
         """The truth table over `order`, which includes every name; the first is the top bit."""
         shifts = {name: shift for shift, name in enumerate(reversed(order))}
         bits = min(len(order), _BLOCK_BITS)
-        columns, ones = _state_columns(bits), (1 << (1 << bits)) - 1
+        columns = _state_columns(bits)
+        ones = (1 << (1 << bits)) - 1
         blocks = []
         for block in range(1 << (len(order) - bits)):
             levels = [*columns, *(ones * (block >> shift & 1) for shift in range(len(order) - bits))]

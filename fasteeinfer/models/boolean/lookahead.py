@@ -61,7 +61,9 @@ class _Dynamics:
 
     def __init__(self, problem: NetworkDefinition, substeps: int, inert: bool) -> None:
         assert problem.expert is not None
-        self.problem, self.substeps, goals = problem, substeps, problem.expert.goals
+        self.problem = problem
+        self.substeps = substeps
+        goals = problem.expert.goals
         self.circuit = circuit = Circuit(f"{problem.name}: the expert's look ahead")
         self._inertia = circuit.input(Kind.INERTIA) if inert else OFF
         flips = zip(problem.flip_probabilities(0.0).tolist(), noisy(problem), strict=True)
@@ -76,7 +78,8 @@ class _Dynamics:
         )
 
     def step(self, levels: LevelNodes, action: int | None) -> LevelNodes:
-        (nodes, left), circuit = levels, self.circuit
+        nodes, left = levels
+        circuit = self.circuit
         for left in range(levels.updates_left - 1, levels.updates_left - 1 - self.substeps, -1):
             nodes = {
                 target: circuit.choose(
@@ -91,7 +94,8 @@ class _Dynamics:
 
     def _disturbed(self, component: int, level: int, action: int | None) -> int:
         """After the action's flip, the noise, the action's hold, and the condition's."""
-        circuit, taken = self.circuit, None if action is None else self.problem.actions[action]
+        circuit = self.circuit
+        taken = None if action is None else self.problem.actions[action]
         noise = self._noise[component]
         ends = noise, circuit.choose(noise, ON, OFF)
         level = OFF if component in self.problem.drivers else level
@@ -119,7 +123,8 @@ class _Dynamics:
 def look_ahead(problem: NetworkDefinition, substeps: int, inert: bool, relative: bool = False) -> Program:
     """Its outputs are Q[goal, action]. If `relative`, what every action earns alike is left out."""
     assert problem.expert is not None
-    dynamics, outputs = _Dynamics(problem, substeps, inert), []
+    dynamics = _Dynamics(problem, substeps, inert)
+    outputs = []
     for sums in action_values(dynamics, dynamics.start, problem.expert.goals, len(problem.actions)):
         totals = [OFF] * len(sums)
         for terms in zip(*sums, strict=True):

@@ -1,6 +1,6 @@
 """A Boolean network with nothing unknown: a published model, or one candidate of a problem."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -9,11 +9,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+import fasteeinfer._transitions as _transitions
 from fasteeinfer.models.boolean.logic import Formula
 from fasteeinfer.models.boolean.parts import MAX_COMPONENTS
 from fasteeinfer.models.boolean.rules import LogicRule, Threshold, ThresholdRule
-from fasteeinfer.models.boolean.successors import successors
 from fasteeinfer.utils.errors import InputError, TooLargeError
+from fasteeinfer.utils.resources import over_ranges, require_memory, thread_count
+
+THREADED_FROM = 1 << 17  # entries
 
 
 def check_size(count: int, where: str) -> None:
@@ -57,7 +60,8 @@ class Network:
 
     def formula(self, name: str) -> Formula:
         """A component's rule as logic, whether it is a formula, a threshold or an input."""
-        rule, where = self.rule(name), f"the rule for {name}"
+        rule = self.rule(name)
+        where = f"the rule for {name}"
         if isinstance(rule, LogicRule):
             return rule.formulas[0]
         check_size(len(rule.sources), where)
@@ -109,3 +113,27 @@ class Network:
             return LogicRule(self.components, target, formulas=(rule,))
         weights = {self._index[source]: weight for source, weight in rule.weights.items()}
         return ThresholdRule(self.components, target, weights, bias=rule.bias, keeps_at_tie=rule.keeps_at_tie)
+
+
+def mask(components: Sequence[int] | Mapping[int, Any], d: int) -> int:
+    """Their bits in a state's index."""
+    bits = 0
+    for component in components:
+        bits |= 1 << (d - 1 - component)
+    return bits
+
+
+def successors(sources: Sequence[tuple[int, ...]], tables: Sequence[NDArray[np.uint8]]) -> NDArray[np.int64]:
+    """The noise-free next state of each state, from each component's sources and truth table."""
+    d = len(sources)
+    require_memory(8 << d, f"A table of 2^{d} states")
+    masks = np.array([mask(read, d) for read in sources], np.uint32)
+    joined = np.concatenate([np.ravel(table) for table in tables]).astype(np.uint8, copy=False)
+    starts = np.cumsum([0, *(1 << len(read) for read in sources)], dtype=np.int64)
+    out = np.empty(1 << d, np.int64)
+    over_ranges(
+        lambda first, last: _transitions.successors(masks, joined, starts, first, out[first:last]),
+        len(out),
+        thread_count() if len(out) >= THREADED_FROM else 1,
+    )
+    return out

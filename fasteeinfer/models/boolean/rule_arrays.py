@@ -39,11 +39,16 @@ class RuleArrays:
         cls, rules: Sequence[LogicRule | ThresholdRule], unknowns: Sequence[Unknown], most_edges: int | None
     ) -> "RuleArrays":
         first_value = starts(unknown.values for unknown in unknowns)
-        programs, outputs, links, weights = [], [], [], list[int]()
+        programs = []
+        outputs = []
+        links = []
+        weights = list[int]()
         for target, rule in enumerate(rules):
             is_wide = len(rule.sources) + len(rule.slots) > FEW_TERMS
             if isinstance(rule, ThresholdRule) and is_wide and not rule.inhibitors:
-                instructions, output, own = list[Any](), -1, []
+                instructions = list[Any]()
+                output = -1
+                own = []
                 for source, slot, values in weighted_terms(rule):
                     unknown = -1 if slot is None else slot.unknown
                     own.append((-1 if source is None else source, target, unknown, len(weights)))

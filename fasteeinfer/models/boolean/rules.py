@@ -114,7 +114,8 @@ class ThresholdRule(_EdgeRule):
 
     def products(self) -> Iterator[Product]:
         """A known rule's smallest sets of conditions that turn the target on."""
-        names, table = [self.components[source] for source in self.sources], self.table()
+        names = [self.components[source] for source in self.sources]
+        table = self.table()
         helps = [self.known.get(source, 0) >= 0 for source in self.sources]
         # With repressors' axes reversed the rule only rises, so a smallest set needs every member.
         on = np.flip(
@@ -168,14 +169,16 @@ class LogicRule(_EdgeRule):
         absent, activators, repressors = (
             (signs @ edge_bits)[:, None] for signs in (values == 0, values > 0, values < 0)
         )
-        states, new = np.arange(tables.shape[1], dtype=np.int32), ~named[choice]
+        states = np.arange(tables.shape[1], dtype=np.int32)
+        new = ~named[choice]
         on = tables[choice, states & ~absent] | (states & (activators & new) != 0)
         return on & (states & (repressors & new) == 0)
 
     def resolve(self, candidate: Sequence[int]) -> Formula:
         """The rule under one setting of each of the problem's unknowns."""
         chosen = self._chosen(candidate)
-        formula, where = self.formulas[chosen.get(None, 0)], f"the rule for {self.components[self.target]}"
+        formula = self.formulas[chosen.get(None, 0)]
+        where = f"the rule for {self.components[self.target]}"
         edges = {name: chosen[i] for i, name in enumerate(self.components) if i in chosen}
         new = {quoted(name): weight for name, weight in edges.items() if name not in formula.names}
         if dropped := [name for name in formula.names if edges.get(name) == 0]:

@@ -67,7 +67,8 @@ class Wiring:
         )
         targets = dict.fromkeys(self._open_targets())
         pairs = {(edge.source, edge.target) for edge in self.table.edges}
-        sources, priors = self._open_sources(), self._priors(pairs)
+        sources = self._open_sources()
+        priors = self._priors(pairs)
         if len(targets) * len(sources) > MAX_OPEN_EDGES:
             raise TooLargeError(
                 f"[network] unknown: {len(targets):,} targets with {len(sources):,} sources each pass the "
@@ -99,17 +100,20 @@ class Wiring:
     def _rule(
         self, target: int, slots: tuple[Slot, ...], edges: dict[str, float | None]
     ) -> LogicRule | ThresholdRule:
-        name, table = self.components[target], self.table
+        name = self.components[target]
+        table = self.table
         if self._is_unmodelled(name):
             # A driver is drawn afresh after a step's last update, and must last until then.
             lasts = target not in self.drivers or stated_timings(table) != (PAPER,)
             return ThresholdRule(self.components, target, {target: 1} if lasts else {})
-        weights, opened = table.weights.get(name, {}) | edges, {slot.source for slot in slots}
+        weights = table.weights.get(name, {}) | edges
+        opened = {slot.source for slot in slots}
         known = {self.components.index(source): _tidy(weight) for source, weight in weights.items()}
         known = {source: w for source, w in known.items() if source not in opened}
         if name in self.formulas:
             return LogicRule(self.components, target, known, slots, self.formulas[name])
-        bias, tie = table.bias.get(name), table.tie.get(name) if isinstance(table.tie, dict) else table.tie
+        bias = table.bias.get(name)
+        tie = table.tie.get(name) if isinstance(table.tie, dict) else table.tie
         bias = _tidy(bias) if isinstance(bias, float) else 0
         return ThresholdRule(self.components, target, known, slots, bias, tie == "keep")
 
@@ -174,7 +178,8 @@ class Wiring:
         return _unknown("edge", name, values, edge.prior, weight, where, edge.source, edge.target)
 
     def _open_targets(self) -> list[str]:
-        opened, where = self.table.unknown, "[network] unknown.targets"
+        opened = self.table.unknown
+        where = "[network] unknown.targets"
         if opened is None:
             if self.table.sparsity is not None:
                 raise InputError("[network] sparsity: it applies only to the edges that `unknown` opens")
@@ -202,12 +207,15 @@ class Wiring:
 
     def _priors(self, listed: set[tuple[str, str]]) -> dict[tuple[str, str], EdgePrior]:
         """An entry of `edges` overrules its row, and `unknown` bounds which rows count."""
-        priors, where, opened = self.table.priors, "[network] priors", self.table.unknown
+        priors = self.table.priors
+        where = "[network] priors"
+        opened = self.table.unknown
         require_distinct((_edge_name(row.source, row.target) for row in priors), where)
         for row in priors:
             index_of(row.source, self.components, where)
             self._check_target(row.target, where)
-        sources, targets = set(self._open_sources()), set(self._open_targets() if opened else self.components)
+        sources = set(self._open_sources())
+        targets = set(self._open_targets() if opened else self.components)
         return {
             (row.source, row.target): row
             for row in priors
@@ -218,14 +226,16 @@ class Wiring:
         values: Sequence[float] = SIGNS
         truth: float | None = None
         if kept := self._kept_value(source, target):
-            values, truth = sorted((0, kept)), kept
+            values = sorted((0, kept))
+            truth = kept
         elif target in self.formulas:
             truth = None if any(source in formula.names for formula in self.formulas[target]) else 0
         elif target in self.table.weights:
             truth = self.table.weights[target].get(source, 0)
         signs = [value for value in values if value]
         if stated is not None:
-            present, signs = stated.probability, [stated.sign] if stated.sign in signs else signs
+            present = stated.probability
+            signs = [stated.sign] if stated.sign in signs else signs
         prior = [present * (value in signs) / len(signs) if value else 1 - present for value in values]
         truth = truth if truth in values else None
         return _unknown(

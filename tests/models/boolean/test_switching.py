@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fasteeinfer as fe
-from fasteeinfer.models.boolean.switching import log_likelihoods
+from fasteeinfer.models.boolean.drivers import log_likelihoods
 
 PROBLEM = fe.Problem(
     network={
