@@ -47,6 +47,12 @@ def _checked(result: Posterior, data: Data, given: int | None, seed: int) -> Dat
     whole_number(seed, 0, "seed")
     if given is not None:
         whole_number(given, 0, "given")
+    ours, theirs = (np.diff(each.times)[each.followed()[:-1]] for each in (result.data.as_recorded(), data))
+    is_stepped = not result.problem.description.has_levels and ours.size and theirs.size
+    if is_stepped and not np.allclose(theirs, step := np.median(ours), rtol=0.1):
+        raise InputError(
+            f"{data.source}: the network was fitted to steps of {step:g}, so read this with [data] step = {step:g}"
+        )
     return data.as_recorded()
 
 

@@ -100,6 +100,13 @@ def test_times_are_the_tables_own_and_inputs_are_always_shown():
     assert plots.forecast(table, Figure().subplots()).get_yscale() == "log"
 
 
+def test_a_table_with_other_steps_is_refused(ring):
+    with pytest.raises(fe.InputError, match="step = 1"):
+        ring.forecast(fe.Data.from_arrays(ring.problem, np.full((3, 3), 10), times=[0, 2, 4]))
+    stepped = ring.problem.replace(data={"step": 1})
+    assert len(ring.forecast(fe.Data.from_arrays(stepped, np.full((3, 3), 10), times=[0, 2, 4]))) == 9
+
+
 def test_cross_validation_scores_what_was_left_out(ring):
     values = fe.simulate(ring.problem, steps=6, trajectories=12, seed=3).values.reshape(12, 7, 3)[:, 1:]
     found = fe.cross_validate(ring.problem, fe.Data.from_arrays(ring.problem, list(values)), 3, threads=1)

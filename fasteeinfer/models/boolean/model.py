@@ -181,8 +181,6 @@ class BooleanModel(NetworkDefinition):
     def follow(
         self, draws: Callable[[int], list[Draw]], data: Data, given: int | None, rng: Generator
     ) -> tuple[Floats, Floats]:
-        if not data.evenly_spaced:
-            raise InputError(f"{data.source}: a Boolean network needs even steps, so set [data] step")
         drawn = draws(NETWORKS)
         sums = np.cumsum([draw.weight for draw in drawn])
         picked = sums.searchsorted((np.arange(NETWORKS) + rng.random()) * sums[-1] / NETWORKS)
