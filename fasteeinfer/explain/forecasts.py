@@ -51,7 +51,7 @@ def _checked(result: Posterior, data: Data, given: int | None, seed: int) -> Dat
     is_stepped = not result.problem.description.has_levels and ours.size and theirs.size
     if is_stepped and not np.allclose(theirs, step := np.median(ours), rtol=0.1):
         raise InputError(
-            f"{data.source}: the network was fitted to steps of {step:g}, so read this with [data] step = {step:g}"
+            f"{data.source}: the fit had steps of {step:g}, so read this with [data] step = {step:g}"
         )
     return data.as_recorded()
 
