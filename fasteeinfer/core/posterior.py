@@ -38,6 +38,13 @@ class Ranked:
     log_posterior: Floats  # normalised
     tied: int  # how many candidates share first place; at most MOST_TIED of them are listed
 
+    @classmethod
+    def of(cls, settings: Settings, scores: Floats, log_posterior: Floats, key: Floats) -> "Ranked":
+        """The best by `key`, from scores [log-likelihood or transition term, candidate]."""
+        tied = int((key >= ties_with(key.max())).sum())
+        order = np.argsort(-key, kind="stable")[: max(RANKED, tied)]
+        return cls(settings, scores[0], scores[1], log_posterior, tied).only(order)
+
     def only(self, rows: NDArray[Any]) -> "Ranked":
         return Ranked(
             self.settings[rows],

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fasteeinfer.core.job import Job
-from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Rows, Summary, ties_with
+from fasteeinfer.core.posterior import Posterior, Ranked, Rows, Summary
 from fasteeinfer.core.space import Settings, every_setting
 from fasteeinfer.engines.continuous.likelihood import TabularLikelihood
 from fasteeinfer.inference.fitting import Maximum
@@ -74,12 +74,9 @@ def summary(
     joint = scores[0] + log(likelihood.problem.grid.prior)
 
     def ranked(log_probs: Floats) -> Ranked:
-        order = np.argsort(-log_probs, kind="stable")
-        tied = int((log_probs >= ties_with(log_probs.max())).sum())
-        order = order[log_probs[order] > -np.inf][: max(RANKED, tied)]
-        return Ranked(
-            settings[order], scores[0, order], scores[1, order], joint[order] - log_sum(joint), tied
-        )
+        possible = log_probs > -np.inf
+        log_posterior = joint[possible] - log_sum(joint)
+        return Ranked.of(settings[possible], scores[:, possible], log_posterior, log_probs[possible])
 
     by_name = {row["parameter"]: row for row in tables["parameters"]}
     for who in likelihood.experimenters:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fasteeinfer.core.job import CHAINS, Job, SamplingOptions
-from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Summary, ties_with
+from fasteeinfer.core.posterior import Posterior, Ranked, Summary
 from fasteeinfer.core.protocols import Engine, Likelihood
 from fasteeinfer.core.scores import Attribution
 from fasteeinfer.core.space import Settings
@@ -244,7 +244,9 @@ def leaders(
     else:
         scores = scores[:, class_of]
         log_posterior = log_weights - np.nan_to_num(log_total)
-        first, second = (_ranked(candidates, scores, log_posterior, by) for by in (log_posterior, scores[0]))
+        first, second = (
+            Ranked.of(candidates, scores, log_posterior, by) for by in (log_posterior, scores[0])
+        )
     return Leaders(first, second, log_total if shared >= FEWEST_SHARED else np.nan, attribution)
 
 
@@ -255,12 +257,6 @@ def _log_total(log_weights: Floats, visits: np.ndarray) -> tuple[float, int]:
     shared = int((visits * by_others).sum())
     mass = log_sum((log(by_others * visits.sum(1, keepdims=True)) + log_weights).ravel())
     return float(max(mass - np.log(max(shared, 1)), log_sum(log_weights))), shared
-
-
-def _ranked(settings: Settings, scores: Floats, log_posterior: Floats, key: Floats) -> Ranked:
-    tied = int((key >= ties_with(key.max())).sum())
-    order = np.argsort(-key, kind="stable")[: max(RANKED, tied)]
-    return Ranked(settings[order], scores[0, order], scores[1, order], log_posterior[order], tied)
 
 
 # Chains of candidates under an exact likelihood, and the posterior that they agree on.
