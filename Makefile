@@ -62,7 +62,7 @@ clean:
 	$(PYTHON) -m venv .venv
 
 # The folder's own time changes when a file is added or removed.
-.venv/built: pyproject.toml setup.py src_ext $(wildcard src_ext/*) | .venv/bin/pip
+.venv/built: pyproject.toml setup.py src_ext $(wildcard src_ext/* src_ext/*/*) | .venv/bin/pip
 	@echo "Installing the dependencies and compiling the extensions in .venv: this takes a minute or two."
 	$(PIP) --editable .
 	@touch $@

@@ -6,7 +6,7 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-OPTIMISE = ["/O2"] if sys.platform == "win32" else ["-O3", "-g0"]
+OPTIMISE = ["/O2"] if sys.platform == "win32" else ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math"]
 
 setup(
     ext_modules=cythonize(

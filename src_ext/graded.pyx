@@ -1,136 +1,234 @@
-# cython: initializedcheck=False
-"""Gibbs sweeps over a graded network: each component's kinetics, regulators and hidden path in turn.
+# cython: initializedcheck=False, cpow=True
+"""A graded network's simulator, and Gibbs sweeps over its posterior.
 
-A component's regulators are drawn with both their weights and its own path integrated out. The Kalman filter
-whitens every candidate regulator, which leaves an ordinary spike-and-slab regression.
+Components act on one another only through their activities. Given those, each component's parameters and
+path are drawn by themselves; given all the levels, each activity is.
 """
 
 import numpy as np
 
-from libc.math cimport INFINITY, M_PI, NAN, erfc, exp, fabs, isnan, log, pow, sqrt
+from libc.math cimport INFINITY, M_PI, erfc, exp, expm1, fabs, isnan, log, log1p, pow, sqrt
 from libc.stdint cimport int64_t, uint64_t
 from libcpp.algorithm cimport copy_n, fill
 
-include "graded_random.pxi"
-include "graded_curves.pxi"
-include "graded_holds.pxi"
-include "graded_transitions.pxi"
-include "graded_paths.pxi"
-include "graded_selection.pxi"
-include "graded_regulators.pxi"
+ctypedef Py_ssize_t Index
+
+include "vectorised.pxi"
+include "graded/random.pxi"
+include "graded/effects.pxi"
+include "graded/solver.pxi"
+include "graded/regression.pxi"
+include "graded/state.pxi"
+include "graded/loops.pxi"
+include "graded/levels.pxi"
+include "graded/regulators.pxi"
+include "graded/choices.pxi"
+include "graded/activities.pxi"
+
+cdef enum:  # rounds of short moves in a sweep, for a component that readings do not hold in place
+    UNMEASURED_ROUNDS = 4
+    REWARDED_ROUNDS = 2
 
 
-cdef class Sweeper(RegulatorSampler):
-    """Works in place on the arrays of a `GradedDesign`, a `Position` and its `Conditionals`."""
+cdef class Sweeper(Activities):
+    """Works in place on a `Position`."""
 
-    def __init__(self, design, state):
-        Columns.__init__(self, design)
-        self.starts, self.gap_of_row, self.gaps = design.starts, design.gap_of_row, design.gaps
-        self.start_mean, self.start_variance, self.held = design.start_mean, design.start_variance, design.held
-        self.positive, self.counted, self.max_in_degree = design.positive, design.counted, design.max_in_degree
-        self.levels, self.kinetics, self.weights = state.levels, state.kinetics, state.weights
-        self.readings, self.bad, self.forms, self.spread = state.readings, state.bad, state.forms, state.spread
-        self.rows, self.recording = state.levels.shape[1], True
+    cdef double[::1] scores, kept_levels, kept_weights
+    cdef unsigned char[::1] kept_forms
+    cdef double[:, ::1] by_component
 
-        self.residual, self.gain, self.variance = np.zeros((3, 2 * self.components, self.rows))
-        self.features = np.zeros((self.rows, self.components, 2 * self.shapes))
-        self.child_precision, self.child_shift = np.zeros((2, self.shapes, self.rows))
-        self.by_gap = np.zeros((len(design.gaps), 3))
-        self.drive, self.decay, self.constant, self.pseudo, self.pseudo_variance = np.zeros((5, self.rows))
-        self.filtered, self.filtered_variance = np.zeros((2, self.rows))
-        slots = 2 * self.components + self.shared + self.local
-        columns = slots + BLOCK * self.local
-        self.fit = Regression(design.starts, self.rows, slots, columns)
-        self.column, self.form, self.offset, self.twin_of = np.zeros((4, columns), np.longlong)
-        self.response = np.zeros(columns)
+    def __init__(self, design, position, plans=None):
+        Activities.__init__(self, design, position, plans)
+        self.scores, self.kept_levels = np.zeros((2, self.rows))
+        self.kept_weights = position.weights[0].copy()
+        self.kept_forms = position.forms[0].copy()
+        self.by_component = np.zeros((3, self.components))
 
-    def prepare(self, given, seed):
-        """Before any of the moves, and again whenever the position has been changed from outside."""
-        cdef Py_ssize_t i
-        self.inputs, self.bad_odds, self.bad_density = given.inputs, given.bad_odds, given.bad_density
-        self.kinetics_mean, self.kinetics_sd = given.kinetics_mean, given.kinetics_sd
-        self.log_odds, self.slab_precision, self.form_cdf = given.log_odds, given.slab_precision, given.form_cdf
-        self.moments = np.zeros((*given.log_odds.shape, 4))
+    def sweep(self, priors, Index sweeps, uint64_t seed):
+        """Returns [component, column, 4], averaged over the sweeps.
+
+        These are each weight's conditional chance of being strong, and strong and positive; then its first two
+        moments, with 0 unless it is strong.
+        """
+        cdef Index i, stream, _
+        self.chance = priors.chance
+        self.weak_chance = priors.weak_chance
+        self.slab_precision = priors.slab_precision
+        self.weak_precision = priors.weak_precision
+        self.shape_cdf = priors.shape_cdf
+        self.kinetics_mean = priors.kinetics_mean
+        self.kinetics_sd = priors.kinetics_sd
+        self.bad_odds = priors.bad_odds
+        self.factor_precision = priors.factor_precision
+        self.moments = np.zeros((self.components, self.columns, MOMENTS), np.float32)
         self.counter = seed
         with nogil:
-            for i in range(2 * self.components):
-                self.set_features(i)
-            for i in range(2 * self.components):
-                self.set_drive(i)
-                self.set_transitions(i)
-                self.set_residual(i)
-
-    def sweep(self, Py_ssize_t sweeps, const long long[::1] components):
-        """Updates these components and their relays.
-
-        Returns [component, column, 4], averaged over the sweeps: each weight's conditional chance of being
-        present, and of being positive; then its first two moments, with 0 for an absent one.
-        """
-        cdef Py_ssize_t k, _
-        with nogil:
-            self.begin_sweeps()
+            self.catch_up()
+            self.draw_samples()
             for _ in range(sweeps):
-                for k in range(components.shape[0]):
-                    self.visit(components[k])
-                    self.visit(components[k] + self.components)
-        return np.divide(self.moments, sweeps)
+                for i in range(self.components):
+                    if self.movable[i]:
+                        self.update_component(i, 1.0 / sweeps)
+                for stream in range(self.hidden):
+                    self.update_activity(stream)
+        return np.asarray(self.moments)
 
     def transitions(self):
         """[component, row]: each step's residual, the drive's gain and the variance, after the last sweep."""
-        return np.array([self.residual, self.gain, self.variance])[:, : self.components]
+        return np.asarray(self.residual), np.add(self.early, self.late), np.asarray(self.variance)
 
-    cdef void begin_sweeps(self) noexcept nogil:
-        pass
-
-    cdef void visit(self, Py_ssize_t i) noexcept nogil:
-        if i < self.components:
-            self.update(i)
-        else:
-            self.update_relay(i)
-
-    cdef void update(self, Py_ssize_t i) noexcept nogil:
-        self.shift_targets(i, 1)
-        self.listen_to_targets(i)
-        self.set_drive(i)
-        self.draw_kinetics(i, False, 1)
-        self.list_columns(i)
-        self.whiten(i)
-        self.draw_regulators(i, FORMS | FLIPS | SWAPS, False)
-        self.set_drive(i)
-        if not self.pinned:
-            self.draw_path(i, NULL)
-        else:
-            self.draw_cells(i, 0, 1)
-        if self.pinned or self.uniform() < 0.3:  # after a whole path, this only finds the bad cells
-            self.draw_cells(i, 0, 1)
-        self.set_residual(i)
-        if self.uniform() < 0.5:
-            self.draw_spread(i)
-        self.set_features(i)
-        self.shift_targets(i, -1)
-
-    cdef void update_relay(self, Py_ssize_t i) noexcept nogil:
-        """A relay that regulates nothing is left out of its component's update, and drawn from the prior."""
-        cdef Py_ssize_t k
-        self.shift_targets(i, 1)
-        self.listen_to_targets(i)
-        self.set_drive(i)
-        if self.regulates(i):
-            self.draw_kinetics(i, False, 1)
-        else:
-            for k in range(2):
-                self.kinetics[i, k] = self.kinetics_mean[i, k] + self.kinetics_sd[i, k] * self.normal()
+    cdef void catch_up(self) noexcept nogil:
+        """With whatever was changed from outside."""
+        cdef Index i, stream
+        for stream in range(self.stream_count):
+            self.set_effects(stream)
+        self.forget_loops()
+        for i in range(self.components):
+            self.set_drive(i)
             self.set_transitions(i)
-        if self.pinned:
-            for k in range(3):
-                self.draw_cells(i, 0, 1)
-        else:
+            self.set_residual(i)
+            if self.activity_of(i) >= 0:
+                self.set_echo(self.activity_of(i), self.regulates(self.activity_of(i)))
+                self.set_loops(self.activity_of(i))
+        self.near[:] = False
+        if self.goals.shape[0]:
+            self.score(self.terms)
+
+    cdef void draw_samples(self) noexcept nogil:
+        cdef Index i, t, sample, stream
+        for i in range(self.components):
+            self.by_component[2, i] = exp(self.kinetics[i, READING_NOISE])
+        for t in range(self.rows):
+            for sample in range(self.first_sample[t], self.first_sample[t + 1]):
+                self.draw_sample(t, sample, &self.near[0], self.by_component)
+        for stream in range(self.hidden):
+            if not self.regulates(stream):
+                self.draw_from_prior(stream)
+
+    cdef void update_component(self, Index i, double share) noexcept nogil:
+        cdef Index k, t, stream = self.activity_of(i)
+        cdef bint heard = stream >= 0 and self.regulates(stream)
+        cdef double evidence
+        self.find_distances()
+        self.is_near = self.near[i]
+        self.origin = stream if heard else -1
+        if stream >= 0:
+            self.set_echo(stream, heard)
+        self.set_drive(i)
+        self.set_returned(i)
+        if not self.is_near:
+            self.recorded_share = share
+            self.observe(i)
+            evidence = self.log_evidence(i)
+            for k in range(KINETICS):
+                evidence = self.move_kinetics(i, k, evidence, 1)
+            if not heard:
+                self.exchange_noises(i, evidence)
+            self.draw_regulators(i, RESHAPES | SWAPS | FLIPS, 0)
             self.draw_path(i, NULL)
+        if heard or self.is_near:
+            self.move_with_activity(i, stream if heard else -1, share)
         self.set_residual(i)
-        self.set_features(i)
-        self.shift_targets(i, -1)
+        if stream < 0:
+            return
+        if not heard:
+            self.draw_from_prior(stream)
+        self.set_loops(stream)
+        for t in range(self.rows):  # per unit of the activity's gain, which its own moves change
+            self.loop_gain[stream, t] = self.late[i, t] * self.returned[t] / (self.activity_gain[t] + 1e-300)
 
+    cdef void move_with_activity(self, Index i, Index stream, double share) noexcept nogil:
+        """An activity that follows its level closely would hold it still, so here the two move together.
 
-include "graded_lookahead.pxi"
-include "graded_choices.pxi"
-include "graded_expert.pxi"
+        Each move is proposed from the readings and regulators, and accepted by the targets and any expert.
+        """
+        cdef Index column, _, rounds = 0 if self.measured[i] else UNMEASURED_ROUNDS
+        if self.is_near:
+            rounds += 2 + REWARDED_ROUNDS * (self.distance[i] == 0)
+        if stream >= 0:
+            self.listen_to_targets(stream)
+            self.set_echo(stream, False)
+        self.recorded_share = 0
+        self.observe(i)
+        self.set_transitions(i)
+        self.move_trajectories(i, stream)
+        for _ in range(rounds):
+            self.move_parameters(i, stream)
+            self.move_parameters(i, stream)
+            self.move_trajectories(i, stream)
+        if stream >= 0:
+            self.tell_targets(stream)
+        self.recorded_share = share
+        for column in range(self.columns if self.is_near else 0):
+            if self.weights[i, column] != 0 and not self.is_weak(i, column):
+                self.record(i, column, 1, self.weights[i, column], 0)
+
+    cdef void begin_joint_move(self, Index i, Index stream) noexcept nogil:
+        copy_n(&self.levels[i, 0], self.rows, &self.kept_levels[0])
+        self.find_scores(i, &self.scores[0])
+        self.begin_move(stream)
+        if stream >= 0:
+            self.find_innovations(stream)
+
+    cdef void score_joint_move(self, Index i, Index stream) noexcept nogil:
+        self.draw_path(i, &self.scores[0])
+        if stream >= 0:
+            self.follow_innovations(stream)
+        self.score_move(stream)
+
+    cdef void move_trajectories(self, Index i, Index stream) noexcept nogil:
+        """Draws a random share of each trajectory's standard scores afresh (Neal 1998)."""
+        cdef Index trajectory, t, first, end
+        cdef double fresh
+        self.begin_joint_move(i, stream)
+        for trajectory in range(self.starts.shape[0] - 1):
+            fresh = min(1.0, exp(0.5 - 3 * self.uniform()))
+            for t in range(self.starts[trajectory], self.starts[trajectory + 1]):
+                self.scores[t] = sqrt(1 - fresh * fresh) * self.scores[t] + fresh * self.normal()
+        self.score_joint_move(i, stream)
+        for trajectory in range(self.starts.shape[0] - 1):
+            first = self.starts[trajectory]
+            end = self.starts[trajectory + 1]
+            if not self.decide(stream, first, end, 0):
+                copy_n(&self.kept_levels[first], end - first, &self.levels[i, first])
+
+    cdef void move_parameters(self, Index i, Index stream) noexcept nogil:
+        """The path follows the parameters by keeping its standard scores."""
+        cdef double kept_kinetics[KINETICS]
+        cdef double u = self.uniform(), tightness = exp(4 * self.uniform() - 0.5)
+        copy_n(&self.kinetics[i, 0], KINETICS, &kept_kinetics[0])
+        copy_n(&self.weights[i, 0], self.columns, &self.kept_weights[0])
+        copy_n(&self.forms[i, 0], self.columns, &self.kept_forms[0])
+        self.begin_joint_move(i, stream)
+        if u < 0.35:
+            self.move_kinetics(i, <Index>(self.uniform() * KINETICS), self.log_evidence(i), exp(1 - 2 * self.uniform()))
+            self.set_transitions(i)
+        else:
+            if self.measured[i] and self.uniform() < 0.5:  # readings make the usual step short already
+                tightness = 0
+            self.draw_regulators(i, RESHAPES if u < 0.45 else SWAPS if u < 0.55 else FLIPS, tightness)
+        self.score_joint_move(i, stream)
+        if self.decide(stream, 0, self.rows, 0):
+            return
+        copy_n(&kept_kinetics[0], KINETICS, &self.kinetics[i, 0])
+        copy_n(&self.kept_weights[0], self.columns, &self.weights[i, 0])
+        copy_n(&self.kept_forms[0], self.columns, &self.forms[i, 0])
+        copy_n(&self.kept_levels[0], self.rows, &self.levels[i, 0])
+        self.observe(i)
+        self.set_drive(i)
+        self.set_returned(i)
+        self.set_transitions(i)
+
+    cdef void update_activity(self, Index stream) noexcept nogil:
+        cdef Index k, i = self.component_of_stream[stream]
+        if not self.listen_to_targets(stream):
+            self.draw_from_prior(stream)
+            return
+        self.find_distances()
+        self.is_near = i >= 0 and self.near[i]
+        self.set_activity_transitions(stream)
+        self.move_blocks(stream)
+        for k in range(KINETICS):
+            self.move_activity_kinetics(stream, k)
+        self.move_none(stream)
+        self.tell_targets(stream)

@@ -4,7 +4,9 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from fasteeinfer.core.designs import Names, holds_of
+import numpy as np
+
+from fasteeinfer.core.designs import Doses, Names, holds_of
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.utils.errors import ConvergenceWarning
 
@@ -32,12 +34,15 @@ class Interventions(Posterior):
         steps: int | None = None,
         off: Names = (),
         on: Names = (),
+        scale: Mapping[str, float] = {},
+        inhibit: Names = (),
+        inputs: Mapping[str, Doses] = {},
         condition: str | None = None,
         trajectory: int | str | None = None,
         draws: int = 2000,
         seed: int = 0,
     ) -> "pd.DataFrame":
-        """step, component, mean, low, high: what happens under these actions. Step 0 is the start.
+        """step, component, mean, low, high, median: what happens under these actions. Step 0 is the start.
 
         For a Boolean component, or a general model's state, `mean` is a probability. The true model's lies
         between `low` and `high` with probability 0.9. For a graded component they describe its level.
@@ -47,6 +52,9 @@ class Interventions(Posterior):
             steps: by default as many as the actions, or 20 if there are none.
             off: components to hold off throughout, as in a knock-out.
             on: components to hold on throughout.
+            scale: factors on the production of graded components: 0.5 for a knock-down.
+            inhibit: components that their targets see as off, and that go on responding.
+            inputs: the level of each input, or a list of them by step, whose last goes on.
             condition: a name from `[conditions]`.
             trajectory: go on from the last row of this one, under its condition, in place of starting anew.
             draws: the most models to simulate.
@@ -54,7 +62,13 @@ class Interventions(Posterior):
         from fasteeinfer.explain.prediction import Experiment, predict
 
         self._warn_if_unconverged()
-        return predict(self, Experiment.of(self, actions, steps, condition, trajectory), off, on, draws, seed)
+        listed = (
+            [np.size(each) for each in inputs.values() if np.ndim(each)]
+            if isinstance(inputs, Mapping)
+            else []
+        )
+        experiment = Experiment.of(self, actions, steps, condition, trajectory, max(listed, default=0))
+        return predict(self, experiment.besides(self.problem, scale, inhibit, inputs), off, on, draws, seed)
 
     def screen(
         self,

@@ -77,5 +77,6 @@ def pack_posterior(result: Posterior) -> dict[str, Any]:
 
 
 def unpack_posterior(packed: Mapping[str, Any]) -> Posterior:
-    summary = from_tables(Summary, packed["findings"])
-    return Posterior(*unpack_job(packed["job"]), packed["search"], lambda: summary, packed["scores"])
+    job, engine = unpack_job(packed["job"])
+    summary = engine.upgraded(job, from_tables(Summary, packed["findings"]))
+    return Posterior(job, engine, packed["search"], lambda: summary, packed["scores"])

@@ -88,6 +88,11 @@ def _csv(out: Path | None, table: "pd.DataFrame") -> files.Write:
 @click.command()
 @click.argument("result")
 @holds
+@click.option("--scale", type=(str, float), multiple=True, help="NAME FACTOR, on its production.")
+@click.option("--inhibit", multiple=True, metavar="NAME", help="Its targets see it as off. May be repeated.")
+@click.option(
+    "--input", "doses", type=(str, float), multiple=True, help="NAME LEVEL. Repeat it for each step."
+)
 @experiment
 @click.option("--plot", type=options.OUTPUT, help="Draw it here: .png, .svg or .pdf.")
 @usual
@@ -95,10 +100,16 @@ def predict(
     result: str, plot: Path | None, threads: int | None, as_json: bool, out: Path | None, **given: Any
 ) -> None:
     """Predict what happens under some actions or knock-outs, from a RESULT saved by `infer --out`."""
+    import numpy as np
+
     from fasteeinfer.report import interventions, pictures
 
     check_plot(plot)
-    table = (loaded := load(result, threads)).predict(**given)
+    inputs: dict[str, Any] = {}
+    for name, level in given.pop("doses"):
+        inputs[name] = [*np.atleast_1d(inputs[name]), level] if name in inputs else level
+    loaded = load(result, threads)
+    table = loaded.predict(scale=dict(given.pop("scale")), inputs=inputs, **given)
     writes = _csv(out, table), (plot, partial(pictures.save_prediction, table))
     deliver(loaded, table, interventions.prediction_blocks(table), as_json, *writes)
 

@@ -19,3 +19,4 @@ class Condition:
     scale: Mapping[int, float | None] = field(default_factory=dict)  # of production; None if it is inferred
     inhibit: tuple[int, ...] = ()  # their targets see them as off
     inputs: Mapping[int, float] = field(default_factory=dict)  # levels
+    name: str | None = field(default=None, compare=False)  # in the problem, of this or of what it adds to

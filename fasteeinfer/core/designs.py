@@ -14,6 +14,7 @@ from fasteeinfer.utils.resources import require_memory
 from fasteeinfer.utils.validation import one_of
 
 Names = Iterable[str] | str
+Doses = float | Sequence[float]
 
 
 def component_indices(components: Sequence[str], names: Names) -> list[int]:

@@ -1,6 +1,7 @@
 """One candidate under one condition: how its hidden state starts, moves and is measured."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ class Scenarios(NamedTuple):
     actions: Actions  # [step]
     holds: NDArray[np.int32]  # [case, any]: twice the component, plus 1 if it is held on; or -1
     watched: NDArray[np.int32]  # indices into the model's `state_names`
+    doses: Mapping[int, Sequence[float]] = {}  # of graded inputs that change, by step; the last goes on
 
 
 def blank_paths(first: States, rows: int) -> States:

@@ -51,6 +51,7 @@ class Model(CandidateGrid, ABC):
     symbols: tuple[str, ...] | None = None  # of categorical readings
     settle: Settling = 0
     parameters: tuple[Parameter, ...] = ()  # the continuous unknowns, which `unknowns` leaves out
+    stated_initial: Mapping[int, float] = {}  # of a graded network: `[network] initial`
     inputs: tuple[int, ...] = ()  # components that are set from outside
     inhibitors: Mapping[int, int] = {}  # of a Boolean network: the hidden input, after all others, for each
     drivers: tuple[int, ...] = ()  # components that are measured, and not modelled

@@ -14,7 +14,7 @@ from fasteeinfer.core.draws import Draw
 from fasteeinfer.core.estimators import NEEDS_EXACT, Controller, Planner, StateEstimator
 from fasteeinfer.core.job import Cost, Job, Request
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior, Rows
+from fasteeinfer.core.posterior import Posterior, Rows, Summary
 from fasteeinfer.core.scores import Attribution, Scan, Scores
 from fasteeinfer.core.space import Settings
 from fasteeinfer.core.suspects import Suspects
@@ -89,6 +89,10 @@ class Work(ABC, Generic[S, R]):
     @abstractmethod
     def advance(self, part: int, state: S | None, threads: int, tick: Tick = silent) -> S:
         """A part's next state, in a bounded time. Threads may call this at once, for different parts."""
+
+    def is_outdated(self, state: Mapping[str, Any]) -> bool:
+        """Whether a stored state is of a model that has since been replaced."""
+        return False
 
     def settled(self, states: Sequence[S]) -> bool:
         """Whether to stop, after a round."""
@@ -176,6 +180,10 @@ class Engine(ABC):
     ) -> Controller | None:
         """None if it has no filter for this. One is then fitted to simulations of `draws`."""
         return None
+
+    def upgraded(self, job: Job, summary: Summary) -> Summary:
+        """One that was stored, by this release or an earlier one."""
+        return summary
 
     def suspects(self, posterior: Posterior) -> Suspects:
         return posterior.problem.suspects(posterior.data)

@@ -1,14 +1,24 @@
 """What a trajectory will do under some actions and holds, averaged over the whole posterior."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fasteeinfer.core.designs import Names, holds_of, idle_action, schedule, settling
+from fasteeinfer.core.conditions import Condition
+from fasteeinfer.core.designs import (
+    Doses,
+    Names,
+    component_indices,
+    holds_of,
+    idle_action,
+    schedule,
+    settling,
+)
 from fasteeinfer.core.environment import OPEN, Actions, Scenarios
+from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.explain.claims import unconverged
 from fasteeinfer.utils.errors import InputError
@@ -30,6 +40,8 @@ class Experiment:
     actions: Actions  # [step]
     condition: str | None
     trajectory: int | None
+    design: Condition | None = None  # the condition with whatever is done besides, if anything is
+    doses: Mapping[int, Sequence[float]] = field(default_factory=dict)  # of inputs that change, by step
 
     @classmethod
     def of(
@@ -39,12 +51,17 @@ class Experiment:
         steps: int | None,
         condition: str | None,
         trajectory: int | str | None,
+        least_steps: int = 0,
     ) -> "Experiment":
         problem, data, began = result.problem, result.data, 0.0
         if not isinstance(actions, Iterable):
             raise InputError(f"actions must be a list of names, not {actions!r}; `steps` says how far to go")
         given = [actions] if isinstance(actions, str) else list(actions)
-        steps = (len(given) or STEPS) if steps is None else whole_number(steps, max(len(given), 1), "steps")
+        steps = (
+            (max(len(given), least_steps) or STEPS)
+            if steps is None
+            else whole_number(steps, max(len(given), 1), "steps")
+        )
         require_memory(8.0 * steps * len(problem.state_names), f"Predicting {steps:,} steps")
         if trajectory is not None:
             trajectory = data.trajectory_index(trajectory)
@@ -57,6 +74,59 @@ class Experiment:
             action = given[step] if step < len(given) else None
             planned[step] = idle_action(problem) if action is None else problem.action_index(action)
         return cls(planned, condition, trajectory)
+
+    def besides(
+        self, problem: Model, scale: Mapping[str, float], inhibit: Names, inputs: Mapping[str, Doses]
+    ) -> "Experiment":
+        """With these interventions too, which act just as they would in its condition."""
+        if not (scale or inhibit or inputs):
+            return self
+        problem.description.require_network()
+        factors = _by_component(problem, scale, "scale")
+        doses = _by_component(problem, inputs, "inputs")
+        for index, factor in factors.items():
+            if len(factor) > 1 or factor[0] <= 0 or index in problem.inputs:
+                raise InputError(
+                    f"scale: {problem.components[index]} takes one factor above 0, and cannot be an input"
+                )
+        for index in doses.keys() - problem.inputs:
+            raise InputError(f"inputs: {problem.components[index]} is not among [network] inputs")
+        if not problem.description.has_levels and (
+            factors or any(each not in ([0], [1]) for each in doses.values())
+        ):
+            raise InputError("a Boolean network takes no `scale`, and each of its `inputs` is one 0 or 1")
+        own = problem.condition(self.condition)
+        if any(index in own.scale and own.scale[index] is None for index in factors):
+            raise InputError(
+                f"scale: the condition {self.condition} infers that factor, so give one or the other"
+            )
+        settled_at = {index: level for index, level in problem.stated_initial.items() if index in doses}
+        design = replace(
+            own,
+            holds={index: on for index, on in own.holds.items() if index not in doses},
+            initial=settled_at | dict(own.initial),
+            scale={
+                **own.scale,
+                **{index: each[0] * (own.scale.get(index) or 1) for index, each in factors.items()},
+            },
+            inhibit=tuple({*own.inhibit, *component_indices(problem.components, inhibit)}),
+            inputs={**own.inputs, **{index: each[0] for index, each in doses.items()}},
+        )
+        return replace(
+            self, design=design, doses={index: each for index, each in doses.items() if len(each) > 1}
+        )
+
+
+def _by_component(problem: Model, given: Mapping[str, Doses], where: str) -> dict[int, list[float]]:
+    try:
+        numbers = [np.array(each, float, ndmin=1) for each in given.values()]
+    except (AttributeError, TypeError, ValueError):
+        numbers = [np.zeros(0)]
+    if not all(each.ndim == 1 and each.size and np.isfinite(each).all() for each in numbers):
+        raise InputError(f"{where} maps components to numbers, not {given!r}")
+    return dict(
+        zip(component_indices(problem.components, given), (each.tolist() for each in numbers), strict=True)
+    )
 
 
 def sample_levels(
@@ -76,12 +146,13 @@ def sample_levels(
     draws = result.engine.draws(result, effort[0], rng, experiment.trajectory)
     if experiment.trajectory is None:
         before = settling(result.problem, experiment.condition)
-    scenarios = Scenarios(np.append(before, experiment.actions), holds, np.array(watched, np.int32))
+    doses = {index: [each[0]] * len(before) + list(each) for index, each in experiment.doses.items()}
+    scenarios = Scenarios(np.append(before, experiment.actions), holds, np.array(watched, np.int32), doses)
     found, generators = [np.zeros(0)] * len(draws), rng.spawn(len(draws))
 
     def simulate(first: int, last: int) -> None:
         for index, draw in enumerate(draws[first:last], first):
-            environment = draw.environment(experiment.condition)
+            environment = draw.environment(experiment.design or experiment.condition)
             count = max(1, round(draw.weight * effort[1]))
             levels = environment.mean_levels(scenarios, count, generators[index], draw.ends, draw.end_chances)
             if draw.end_levels is not None:
@@ -130,7 +201,9 @@ def predict(
     samples = sample_levels(
         result, experiment, holds, range(len(names)), effort, seed, lambda levels: levels[:, 0]
     )
-    columns = dict(zip(("mean", "low", "high"), map(np.ravel, mean_and_interval(*samples)), strict=True))
+    mean, low, high = mean_and_interval(*samples)
+    median = np.quantile(samples[0], 0.5, 0, weights=samples[1], method="inverted_cdf")
+    columns = {"mean": mean.ravel(), "low": low.ravel(), "high": high.ravel(), "median": median.ravel()}
     table = pd.DataFrame(
         {"step": np.arange(rows).repeat(len(names)), "component": list(names) * rows, **columns}
     )

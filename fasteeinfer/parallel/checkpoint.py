@@ -1,6 +1,7 @@
 """Work that is stored: checkpoints, and shards to merge."""
 
 import hashlib
+import logging
 import math
 import os
 import re
@@ -181,6 +182,11 @@ class Checkpoint:
         content = store.read(path, KIND)
         try:
             plan = unpack(content["work"]["kind"], content["work"]["plan"])
+            if any(map(plan.work.is_outdated, content["states"].values())):
+                logging.getLogger("fasteeinfer").warning(
+                    "%s is of a model that has been replaced, so its work starts again.", path
+                )
+                content |= {"states": {}, "waiting": []}
             states = {
                 int(part): from_tables(plan.work.state_type, state)
                 for part, state in content["states"].items()

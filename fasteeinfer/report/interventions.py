@@ -54,10 +54,11 @@ def prediction_blocks(found: pd.DataFrame) -> Iterator[Block]:
     """A few steps, evenly spread and ending with the last."""
     steps = np.unique(np.linspace(0, found.step.max(), SHOWN_STEPS).round().astype(int))
     form = ".2f" if found.attrs["probabilities"] else ".3g"
-    cell = f"{{0.mean:{form}}} ({{0.low:{form}}} to {{0.high:{form}}})".format
+    centre = "median" if found.attrs["log_scale"] and not found.attrs["probabilities"] else "mean"
+    cell = f"{{0.{centre}:{form}}} ({{0.low:{form}}} to {{0.high:{form}}})".format
     groups = found[found.step.isin(steps)].groupby("component", sort=False)
     rows = ([name, *map(cell, own.itertuples())] for name, own in groups)
-    yield f"The mean {'probability' if found.attrs['probabilities'] else 'level'}, with its 90% interval:"
+    yield f"The {centre} {'probability' if found.attrs['probabilities'] else 'level'}, with its 90% interval:"
     yield table(["", *(f"step {step}" for step in steps)], rows)
 
 

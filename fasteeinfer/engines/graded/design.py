@@ -1,115 +1,361 @@
-"""A problem and its data as the arrays that the sampler reads. Components include the hidden causes."""
+"""A problem and its data as the arrays that the sampler reads."""
 
+from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logit, ndtri
+from scipy.special import ndtri
 
 from fasteeinfer.core.data import Data
-from fasteeinfer.engines.graded.inputs import OutsideInputs
-from fasteeinfer.engines.graded.readings import ReadingModel
-from fasteeinfer.models.graded.curves import Curves
-from fasteeinfer.models.graded.dynamics import READING_NOISE, STILL
+from fasteeinfer.engines.graded.columns import Columns
+from fasteeinfer.engines.graded.courses import find_courses, largest_factor_sd
+from fasteeinfer.engines.graded.timeline import START, Clock, Timeline, find_cultures
+from fasteeinfer.models.graded.interventions import FREE, OFF, ON, Landmarks
 from fasteeinfer.models.graded.model import GradedModel
-from fasteeinfer.models.graded.scale import Scale, column_means, stray_cells
+from fasteeinfer.models.graded.scale import Flags, Scale, column_means, stray_cells
+from fasteeinfer.models.graded.streams import FOUND_PUSH, SHAPES, Indices, Push, Streams, shapes_over
 from fasteeinfer.utils.logspace import Floats
 
-HIDDEN_CAUSES = 3  # the last keeps one level throughout a trajectory, as a batch does
-# Normal priors on the logit of the share kept a step, and on the log variances of process and reading noise
-COMPONENT_PRIOR = (0.0, -3.0, -2.0), (1.5, 1.5, 1.5)
-CAUSE_PRIOR = (2.0, -2.0, 0.0), (1.5, 1.0, 0.0)
-RELAY_PRIOR = (0.0, -3.5, 0.0), (1.0, 1.0, 0.0)
-START_VARIANCE = 2.0
-NORMAL_SAMPLE = ndtri(np.linspace(0.02, 0.98, 49))  # stands for the levels of what has no readings
+COMPONENTS_A_CAUSE, CAUSES = (
+    40,
+    (3, 24),
+)  # the last hidden cause keeps one level in a trajectory, as a batch does
+START_VARIANCE = 2.0  # before any first reading is seen
+ABSENCE = 0.25  # how far `none` lies below the least logarithm, as a share of their range
+MARGIN = 2.0  # how far a simulated level may pass the readings, in standard deviations
+MOST_GROWTH = 10.0  # and for a logarithm, by what factor at most
+NONE_SD = 2.0  # of the prior on the level that means "none", where the scale has no zero
+FREE_FACTOR = 2.0  # the sd of the logarithm of a total that says nothing
+LEAST_CULTURES = 3
+LEAST_ROUTED = (
+    6  # fewer treatments have no routes to share, and a cause would only take the place of their edges
+)
+MANY_READINGS = 20
+FOOTHOLD = 1.0  # how far an undetected logarithm may lie below the least that was read
+SCREENED_SHARE = 0.25
+UNMEASURED = ndtri(np.linspace(0.02, 0.98, 49))  # stands for the levels of what has no readings
+
+
+class WeightPriors(NamedTuple):
+    """Each [component, column]."""
+
+    chance: NDArray[np.float32]  # of being present; NaN where it is learnt with the rest of its column
+    positive: NDArray[np.float32]  # the chance of a positive sign
+    size: NDArray[np.float32]  # its sd, as a multiple of its column's
+
+
+class Observations:
+    """Readings as noisy levels. Each array is [component, sample], with the samples in the data's order."""
+
+    def __init__(self, scale: Scale, data: Data, timeline: Timeline) -> None:
+        is_off = timeline.under(timeline.arrived_by).hold[:, timeline.row_of_sample] == OFF
+        values = data.values.T
+        self.levels = scale.levels(data).T.copy()
+        self.censored = (values == 0) & (scale.power == 0)  # `levels` is then only a bound from above
+        self.sampling_variance = np.zeros(values.shape)
+        if scale.observation.uses_depth:
+            self.sampling_variance = 1 / (np.abs(np.nan_to_num(values)) + 0.5) / scale.unit[:, None] ** 2
+        elif self.censored.any() and not scale.load:
+            self.levels[self.censored] = np.fmax(self.levels, _sample_limits(scale, values))[self.censored]
+        if data.below is not None:
+            self.censored |= data.below.T
+        self.levels[is_off] = np.nan
+        self.censored &= ~np.isnan(self.levels)
+
+
+def _sample_limits(scale: Scale, values: Floats) -> Floats:
+    """[component, sample]: half the least of a sample's readings, where it has enough to show what it could
+    detect."""
+    positive = np.where((values > 0) & ~scale.is_input[:, None], values, np.nan)
+    least = np.where((positive > 0).sum(0) >= MANY_READINGS, np.fmin.reduce(positive), np.nan)
+    return np.asarray((np.log(least / 2) - scale.centre[:, None]) / scale.unit[:, None])
 
 
 class GradedDesign:
-    """Arrays are [component, row], or [component, column] where a column is a source or an input's weight."""
+    """Arrays are [component, row] or [component, sample], with the samples in the order of their rows."""
 
     def __init__(self, problem: GradedModel, data: Data) -> None:
-        self.problem, self.data = problem, data
-        self.named, self.size = len(problem.components), len(problem.components) + HIDDEN_CAUSES
-        self.scale, self.inputs = Scale.of(problem.observation, data), OutsideInputs.of(problem, data)
-        self.readings = ReadingModel(self.scale, data)
-        self.strays = stray_cells(problem.observation, data).T
-        self._lay_out_times()
-        samples = [
-            levels[~np.isnan(levels)] for levels in np.where(self.strays, np.nan, self.readings.levels)
-        ]
-        self.measured = np.array([len(sample) > 0 for sample in samples])
-        samples = [sample if len(sample) else NORMAL_SAMPLE for sample in samples]
-        units = np.r_[self.scale.unit, np.ones(HIDDEN_CAUSES)] if self.scale.power == 0 else None
-        self.curves = Curves.over(samples + [NORMAL_SAMPLE] * HIDDEN_CAUSES, units)
-        self._lay_out_holds(np.transpose([np.quantile(sample, [0.05, 0.95]) for sample in samples]))
+        self.problem = problem
+        self.data = data
+        self.clock = Clock.of(problem, data)
+        apart = Timeline(problem, data, self.clock)
+        self._choose_scale(apart)
+        seen = Observations(self.scale, data, apart)
+        usual = np.where(self.strays.T, np.nan, seen.levels)
+        self.unreadable = np.isnan(self.scale.levels(data)) & ~np.isnan(data.values) & ~self.scale.is_input
+        self.measured = np.asarray(~np.isnan(usual).all(1), np.uint8)
+        self.movable = (~self.scale.is_input).astype(np.uint8)
+        self.timeline = timeline = Timeline(
+            problem, data, self.clock, find_cultures(data, usual.T, problem.inputs)
+        )
+        self.done = timeline.under(timeline.arrived_by)
+        self.readings = np.ascontiguousarray(seen.levels[:, timeline.samples])
+        self.censored = seen.censored[:, timeline.samples]
+        self.sampling_variance = np.ascontiguousarray(seen.sampling_variance[:, timeline.samples])
+        self.least_readings = np.full(len(usual), -np.inf)
+        if self.scale.power == 0:
+            self.least_readings = np.fmin.reduce(self.readings, 1) - FOOTHOLD / self.scale.unit
+        self.rough_levels = row_means(usual, timeline)
+        self.landmarks = self._find_landmarks(usual)
+        self._lay_out_streams(apart, usual)
+        self._lay_out_rows()
         self._lay_out_priors()
+        # A knock-out's large responses are the signal, so only the readings that no response could give are
+        # bad.
+        is_screened = self._find_screened_rows()[timeline.row_of_sample]
+        self.is_screen = bool(is_screened.any())
+        self.may_be_bad = ~is_screened[timeline.samples]
+        self.unreadable |= self.strays & is_screened[:, None]
+        self.readings[self.unreadable.T[:, timeline.samples]] = np.nan
+        self.censored &= ~np.isnan(self.readings)
 
-    def _lay_out_times(self) -> None:
-        data = self.data
-        self.starts = np.asarray(data.starts, np.longlong)
-        self.trajectory_of_row = np.repeat(np.arange(len(data.trajectories)), np.diff(data.starts))
-        self.elapsed = data.times - data.times[data.starts[:-1]][self.trajectory_of_row]
-        self.continues = np.roll(data.followed(), 1)  # [row]: it is not a trajectory's first
-        gaps = np.diff(data.times, prepend=data.times[0])
-        self.step = float(np.median(gaps[self.continues])) if self.continues.any() else 1.0
-        in_steps = np.where(self.continues, gaps / self.step, 1).round(9).clip(1e-6)
-        self.gaps, gap_of_row = np.unique(in_steps, return_inverse=True)
-        self.gap_of_row = gap_of_row.astype(np.longlong)
+    def _choose_scale(self, timeline: Timeline) -> None:
+        problem, data = self.problem, self.data
+        inputs = list(problem.inputs)
+        done = timeline.under(timeline.arrived_by).take(timeline.row_of_sample)
+        measurements = np.where((done.hold == OFF).T, np.nan, data.values)
+        measurements[:, inputs] = np.nan
+        self.strays = stray_cells(problem.observation, replace(data, values=measurements))
+        disturbed = ((done.seen != FREE) | (done.factor != 1)).any(0) | (timeline.conditions >= 0)[
+            timeline.row_of_sample
+        ]
+        self.strays &= ~(disturbed[:, None] & _is_plausible(measurements, self.strays))
+        measurements[:, inputs] = np.nan
+        known = np.where((done.hold == OFF).T, 0, measurements)  # so that shares still add up
+        scale = Scale.of(
+            problem.observation, replace(data, values=known), self.strays | np.isnan(measurements)
+        )
 
-    def _lay_out_holds(self, extremes: Floats) -> None:
-        """A low or high level is as stated, or as read while it was held, or near an end of the range."""
-        problem, data, shape = self.problem, self.data, (self.named, len(self.data))
-        holds, initial = np.full(shape, np.nan), np.tile(problem.initial, (len(data.trajectories), 1))
-        for index, action in enumerate(problem.actions):
-            for component, on in action.holds.items():
-                holds[component, np.roll(data.actions == index, 1) & self.continues] = on
-        for trajectory, name in enumerate(data.conditions or ()):
-            if name is not None:
-                for component, chance in problem.conditions[name].initial.items():
-                    initial[trajectory, component] = chance
-                for component, on in problem.conditions[name].holds.items():
-                    holds[component, data.starts[trajectory] : data.starts[trajectory + 1]] = on
-        extremes[:, ~self.measured] = [[-1], [1]]
-        for side in (0, 1):
-            read = np.where((holds == side) & ~self.strays, self.readings.levels, np.nan).T
-            extremes[side] = np.where(np.isnan(read).all(0), extremes[side], column_means(read))
-        stated = np.where(self.measured, self.scale.stated_levels(), np.nan)
-        low, high = self.extremes = np.where(np.isnan(stated), extremes, stated)
-        self.held = np.full((2 * self.size, len(data)), np.nan)
-        self.held[: self.named] = low[:, None] + holds * (high - low)[:, None]
-        self.start_mean = np.zeros((2 * self.size, len(data.trajectories)))
-        self.start_mean[: self.named] = np.where(initial == 0.5, 0, low + initial * (high - low)).T
-        self.start_variance = np.where(np.arange(2 * self.size) < self.named, START_VARIANCE, 1.0)
+        stated = np.vstack([data.values, done.dose.T])
+        self.full_dose = np.nan_to_num(np.fmax.reduce(stated), nan=1.0)
+        self.full_dose[self.full_dose <= 0] = 1
+        self.usual_doses = np.nan_to_num(
+            np.clip(0, np.fmin.reduce(data.values), np.fmax.reduce(data.values))
+        )[inputs]
+        self.scale = scale.with_inputs(
+            problem.inputs, np.hstack(timeline.doses(self.full_dose, self.usual_doses)).T
+        )
 
-    def _unjudged(self) -> NDArray[np.bool_]:
+    def input_levels(self, timeline: Timeline) -> Floats:
+        """[in the gap that ends at the row or from the row on, input, row]."""
+        doses = np.zeros((2, len(timeline), len(self.problem.components)))
+        doses[..., self.problem.inputs] = np.swapaxes(timeline.doses(self.full_dose, self.usual_doses), 1, 2)
+        return self.scale.input_levels(doses)[..., self.problem.inputs].swapaxes(1, 2)
+
+    def _find_landmarks(self, usual: Floats) -> Landmarks:
+        scale = self.scale
+        least, low, high, most = _quantiles(usual, [0, 0.05, 0.95, 1])
+        held_on = column_means(np.where(self.done.hold == ON, self.rough_levels, np.nan).T)
+        high = np.where(held_on != 0, held_on, high)
+        stated = np.where(self.measured, scale.stated_levels(), np.nan)
+        low, high = np.where(np.isnan(stated), [low, high], stated)
+        has_zero = (
+            scale.power != 1 or not (np.fmin.reduce(usual, 1) < -scale.centre / scale.unit - 1e-9).any()
+        )
+        if scale.power == 0:
+            margin = np.minimum(MARGIN, np.log(MOST_GROWTH) / scale.unit)
+            none = least - np.maximum(ABSENCE * (most - least), 1.5 * margin)
+            floor = least - margin
+        else:
+            margin = np.maximum(1, (most - least) / 4)
+            none = np.where(has_zero & self.measured, -scale.centre / scale.unit, least - 1)
+            floor = none if has_zero else least - 2 * margin
+        inputs = scale.is_input
+        none = np.where(inputs, scale.input_levels(0 * none), none)
+        high = np.where(inputs, scale.input_levels(self.full_dose), high)
+        is_unknown = ~inputs & ~(has_zero & (self.measured > 0)) & (self.done.seen == OFF).any(1)
+        self.none_prior = np.stack([none, NONE_SD * is_unknown], 1)
+        middle = (np.where(inputs, none, low) + high) / 2
+        return Landmarks(scale, none, middle, high, floor, most + margin, bool(has_zero))
+
+    def _lay_out_streams(self, apart: Timeline, usual: Floats) -> None:
+        problem, timeline = self.problem, self.timeline
+        causes = int(np.clip(len(problem.components) // COMPONENTS_A_CAUSE, *CAUSES))
+        stated = Streams.of(problem, np.asarray(problem.edges.present.any(0)), causes)
+        explained = np.vstack([self.input_levels(apart)[0], push_values(stated, apart)])
+        self.courses = find_courses(problem, apart, row_means(usual, apart).T, explained.T)
+        unrecorded = list(self.courses.pushes)
+        if timeline.continues.any() and all(push.targets for push in stated.pushes if push.kind == "action"):
+            unrecorded.append(Push("found", FOUND_PUSH, own=True))
+        self.streams = streams = replace(
+            stated, pushes=(*stated.pushes, *unrecorded), knots=self.courses.knots
+        )
+        self.inputs = self.input_levels(timeline)
+        self.pushes = push_values(streams, timeline)
+        self.columns = Columns(streams, timeline, self.pushes)
+
+        none = self.landmarks.none
+        self.seen_inputs = np.where(
+            self.done.inhibited[streams.inputs], none[streams.inputs, None], self.inputs[0]
+        )
+        self.treatments = streams.treatments(self.done.seen == OFF, self.seen_inputs, self.pushes)
+        activities = np.where(self.done.seen == OFF, none[:, None], self.rough_levels)
+        activities[streams.inputs] = self.seen_inputs
+        shapes = []
+        for source in streams.sources:
+            sample = activities[source, ~np.isnan(activities[source])]
+            if not (self.measured[source] or source in streams.inputs):
+                sample = np.append(sample, UNMEASURED)
+            low, high = np.quantile(sample, [0.01, 0.99])
+            low = sample.min() if (self.done.seen[source] == OFF).any() else low
+            is_logarithm = self.scale.power == 0 and source not in streams.inputs
+            shapes.append(shapes_over(sample, low, high, self.scale.unit[source] if is_logarithm else None))
+        self.shapes = streams.shapes(np.reshape(shapes, (len(shapes), len(SHAPES), 4)))
+
+    def _lay_out_rows(self) -> None:
+        timeline, streams, scale = self.timeline, self.streams, self.scale
+        self.held = np.ascontiguousarray(self.done.hold != FREE, np.uint8)
+        self.pinned = np.zeros((streams.hidden, len(timeline)), np.uint8)
+        self.pinned[: len(streams.regulators)] = self.done.seen[streams.regulators]
+        self.multiplier, self.shift = map(np.ascontiguousarray, self.landmarks.resting_terms(self.done))
+        starts = timeline.kind_of_row == START
+        firsts = self.rough_levels[:, starts]
+        seen = (~np.isnan(firsts)).sum(1)
+        self.start_mean = np.nansum(firsts, 1) / (seen + 0.5)
+        self.start_variance = (
+            np.nansum((firsts - self.start_mean[:, None]) ** 2, 1) + 2 * START_VARIANCE
+        ) / (seen + 2)
+        self.multiplier[:, starts] = 0
+        self.shift[:, starts] = np.where(
+            self.held[:, starts], self.shift[:, starts], self.start_means(timeline.conditions[starts])
+        )
+        # How each level moves with the logarithm of the amount of material in a sample
+        is_amount = scale.power > 0 and self.landmarks.has_zero
+        loading = (scale.power * scale.centre if is_amount else 1) / scale.unit * self.measured
+        self.loading_size = float(np.sqrt(np.sum(loading**2) / max(self.measured.sum(), 1))) or 1.0
+        self.loading = loading / self.loading_size
+        self.largest_factor_sd = (
+            0.0  # a factor would take the treatments' shared route, which a cause can forecast
+        )
+        if not len(self.routed_treatments):
+            self.largest_factor_sd = largest_factor_sd(
+                timeline, self.rough_levels.T, self.loading, self.treatments[self.common_treatments].T
+            )
+
+    def free_factors(self, data: Data) -> Flags:
+        """[sample]: whether its readings are shares of a total that was not measured."""
+        loads = np.full(len(data), np.nan) if data.load is None else data.load
+        return np.asarray(np.isnan(loads) & (self.scale.whole is not None and self.scale.power == 0))
+
+    def factor_sds(self, data: Data, usual: float) -> Floats:
+        """[sample]: of what all its readings share."""
+        return np.where(self.free_factors(data), FREE_FACTOR * self.loading_size, usual + 1e-6)
+
+    @cached_property
+    def common_treatments(self) -> Indices:
+        """The rows of `treatments` that several cultures had, and whose targets are open."""
+        is_given = self.treatments != np.median(self.treatments, 1, keepdims=True)
+        is_common = np.logical_or.reduceat(is_given, self.timeline.starts[:-1], 1).sum(1) >= LEAST_CULTURES
+        pushes = self.streams.pushes
+        is_common[-len(pushes) :] &= [
+            push.kind == "action" and not push.own and not push.targets for push in pushes
+        ]
+        return np.flatnonzero(is_common)
+
+    @cached_property
+    def routed_treatments(self) -> Indices:
+        """Those of them that may act through the hidden causes."""
+        is_open = np.asarray(self.problem.edges.opened.any(0))
+        is_open = np.r_[is_open, is_open[self.streams.inputs], np.ones(len(self.streams.pushes), bool)]
+        routed = self.common_treatments[is_open[self.common_treatments]]
+        return routed if len(routed) >= LEAST_ROUTED else routed[:0]
+
+    def _find_screened_rows(self) -> Flags:
+        """[row]: whether something is disturbed there that few cultures have disturbed."""
+        is_disturbed = (self.done.seen != FREE) | (self.done.factor != 1)
+        for values, push in zip(self.pushes, self.streams.pushes, strict=True):
+            is_disturbed[push.targets or (), :] |= (values > 0) & (push.kind == "scale")
+        cultures = np.logical_or.reduceat(is_disturbed, self.timeline.starts[:-1], 1).sum(1)
+        return np.asarray(is_disturbed[cultures < SCREENED_SHARE * (len(self.timeline.starts) - 1)].any(0))
+
+    @property
+    def usual_inputs(self) -> Floats:
+        """[input]: its level where nothing says otherwise."""
+        doses = np.zeros(len(self.problem.components))
+        doses[self.streams.inputs] = self.usual_doses
+        return self.scale.input_levels(doses)[self.streams.inputs]
+
+    def start_means(self, conditions: NDArray[np.integer]) -> Floats:
+        """[component, trajectory]. A stated chance of starting on puts the mean between low and high."""
+        chances = np.tile(self.problem.initial, (len(self.problem.conditions) + 1, 1))
+        for own, condition in zip(chances, self.problem.conditions.values(), strict=False):
+            own[list(condition.initial)] = list(condition.initial.values())
+        middle, high = self.landmarks.middle, self.landmarks.high
+        return np.where(chances == 0.5, self.start_mean, middle + (2 * chances - 1) * (high - middle))[
+            conditions
+        ].T
+
+    def _unjudged(self) -> Flags:
         """[target, source]: edges that keep their prior, as nothing suggests that one end varies."""
-        values, present = self.data.values, self.problem.edges.present
-        still = ~(np.fmax.reduce(values) > np.fmin.reduce(values)) & np.isnan(self.held[: self.named]).all(1)
-        still[[target for push in self.problem.pushes.values() for target in push.targets or ()]] = False
-        still &= self.measured | (~present.any(1) & (present < 1).all(0))
+        present = self.problem.edges.present
+        levels = self.rough_levels.copy()
+        levels[self.streams.inputs] = self.seen_inputs
+        values = np.where(self.scale.is_input, levels.T[self.timeline.row_of_sample], self.data.values)
+        still = ~(np.fmax.reduce(values) > np.fmin.reduce(values))
+        still &= ~(self.movable & ((self.done.seen != FREE) | (self.done.factor != 1)).any(1)).astype(bool)
+        still[[target for push in self.streams.pushes for target in push.targets or ()]] = False
+        still &= (self.measured > 0) | self.scale.is_input | (~present.any(1) & (present < 1).all(0))
         return np.asarray(still | still[:, None])
 
     def _lay_out_priors(self) -> None:
-        problem, named, edges = self.problem, self.named, self.problem.edges
-        shape = self.size, self.size + self.inputs.width
-        self.log_odds, self.positive = np.full(shape, -np.inf), np.full(shape, 0.5)
-        self.log_odds[:named, :named], self.positive[:named, :named] = logit(edges.present), edges.positive
-        self.silent = self._unjudged() & np.isfinite(self.log_odds[:named, :named])
-        self.opened = edges.opened & ~self.silent
-        self.log_odds[:named, :named][self.silent] = -np.inf
-        self.counted = np.isfinite(self.log_odds).astype(np.uint8)
-        self.max_in_degree = named if problem.max_in_degree is None else problem.max_in_degree
-        priors = np.repeat([COMPONENT_PRIOR, CAUSE_PRIOR, RELAY_PRIOR], [named, HIDDEN_CAUSES, self.size], 0)
-        self.kinetics_mean, self.kinetics_sd = priors[:, 0].copy(), priors[:, 1].copy()
-        noise = np.log(self.scale.stated_noise()).clip(-14, 14)
-        stated = np.flatnonzero(~np.isnan(noise))
-        self.kinetics_mean[stated, READING_NOISE], self.kinetics_sd[stated, READING_NOISE] = noise[stated], 0
-        still = [*problem.inputs, self.size - 1]
-        self.kinetics_mean[still, :2], self.kinetics_sd[still, :2] = STILL, 0
+        problem, edges, streams = self.problem, self.problem.edges, self.streams
+        shape = len(problem.components), len(self.columns)
+        priors = WeightPriors(*(np.full(shape, value, np.float32) for value in (np.nan, 0.5, 1)))
+        self.silent = self._unjudged() & (edges.present > 0) & (edges.present < 1)
+        chances = np.where(self.silent, 0, np.where(edges.opened, np.nan, edges.present))
+        priors.chance[:, streams.of_sources] = chances[:, streams.sources]
+        priors.positive[:, streams.of_sources] = edges.positive[:, streams.sources]
+        sizes = iter(self.courses.sizes)
+        for stream, push in enumerate(streams.pushes, streams.first_push):
+            columns = self.columns.stream_of_column == stream
+            if push.targets is not None:
+                priors.chance[:, columns] = np.isin(np.arange(shape[0]), push.targets)[:, None]
+            if push.own:
+                priors.chance[:, stream] = push.kind == "bias"
+            if push.kind == "course":
+                size = next(sizes)
+                priors.chance[:, stream] = size > 0
+                priors.size[:, stream] = np.where(size > 0, size, 1)
+        priors.chance[self.measured == 0, len(streams.regulators) : streams.hidden] = (
+            0  # its own noise is a cause
+        )
+        priors.chance[self.movable == 0] = 0
+        self.weight_priors = priors
+        self.max_in_degree = shape[0] if problem.max_in_degree is None else problem.max_in_degree
 
-    @cached_property
-    def movable(self) -> NDArray[np.bool_]:
-        """[component]: whether anything but a hold can move it."""
-        movable = np.arange(self.size) < self.named
-        movable[list(self.problem.inputs)] = False
-        return movable
+
+def push_values(streams: Streams, timeline: Timeline) -> Floats:
+    """[push, row]. An action that was not recorded counts as each, in proportion to how often that was
+    taken."""
+    values = streams.push_values(timeline.arrived_by, timeline.conditions, timeline.clock, np.zeros((2, 1)))
+    recorded = max((timeline.arrived_by >= 0).sum(), 1)
+    for row, push in zip(values, streams.pushes, strict=True):
+        if push.action is not None:
+            row += timeline.unrecorded * row.sum() / recorded
+    return values
+
+
+def row_means(values: Floats, timeline: Timeline) -> Floats:
+    """[component, row], from [component, sample in the data's order]; NaN where there is none."""
+    sums, counts = np.zeros((2, len(timeline), len(values)))
+    np.add.at(sums, timeline.row_of_sample, np.nan_to_num(values.T))
+    np.add.at(counts, timeline.row_of_sample, ~np.isnan(values.T))
+    return np.ascontiguousarray((sums / np.where(counts > 0, counts, np.nan)).T)
+
+
+def _quantiles(levels: Floats, shares: list[float]) -> Floats:
+    """[share, component]."""
+    ordered = np.sort(levels)
+    counts = (~np.isnan(levels)).sum(1)
+    places = (np.array(shares)[:, None] * np.maximum(counts - 1, 0)).round().astype(np.intp)
+    return np.where(counts > 0, ordered[np.arange(len(levels)), places], np.array([[-2], [-1], [1], [2]]))
+
+
+def _is_plausible(values: Floats, strays: Flags) -> Flags:
+    """An intervention may move a component far, but hardly beyond twice the range of all the readings."""
+    usual = values[~strays & ~np.isnan(values)]
+    if not usual.size:
+        return np.zeros(values.shape, bool)
+    return np.asarray((usual.min() - np.ptp(usual) <= values) & (values <= usual.max() + np.ptp(usual)))

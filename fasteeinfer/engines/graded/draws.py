@@ -1,19 +1,20 @@
-"""A posterior's stored draws as networks that can be simulated or filtered."""
+"""A posterior's stored draws as networks that can be simulated."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fasteeinfer.core.conditions import Condition
 from fasteeinfer.core.draws import Draw
-from fasteeinfer.core.environment import States
 from fasteeinfer.core.posterior import Summary
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.models.graded.dynamics import LevelDynamics
-from fasteeinfer.models.graded.environment import GradedEnvironment, GradedParameters
+from fasteeinfer.engines.graded.summary import edge_signs
+from fasteeinfer.engines.graded.timeline import spaced
+from fasteeinfer.models.graded.dynamics import LevelDynamics, State
+from fasteeinfer.models.graded.environment import GradedEnvironment, condition_number
+from fasteeinfer.models.graded.interventions import FREE
 from fasteeinfer.utils.logspace import Floats
 
 
@@ -23,64 +24,65 @@ class StoredDraw:
     summary: Summary
     index: int
 
+    @classmethod
+    def spaced(cls, design: GradedDesign, summary: Summary, most: int) -> list["StoredDraw"]:
+        """From all the chains alike."""
+        return [cls(design, summary, index) for index in spaced(len(summary.draws["weights"]), most)]
+
     def __getitem__(self, name: str) -> Floats:
         return self.summary.draws[name][self.index]
 
     @cached_property
     def dynamics(self) -> LevelDynamics:
-        return dynamics_of(self.design, self["weights"], self["forms"], self["kinetics"])
+        design = self.design
+        shared = slice(len(design.streams))
+        return LevelDynamics(
+            design.streams,
+            design.landmarks,
+            design.shapes,
+            self["weights"][:, shared],
+            self["forms"][:, shared].astype(np.intp) >> 1,
+            self["cause_weights"],
+            self["kinetics"],
+            self["none"],
+            float(self["degrees_of_freedom"]),
+        )
 
     def settings(self) -> Settings:
-        problem = self.design.problem
-        signs = np.sign(self["weights"][problem.edges.places])
-        return problem.edges.settings(signs)
-
-    def states(self, which: str) -> States:
-        """[trajectory]: its "first" or "last" state."""
-        return states_of(self.design, self["weights"], self[which], np.arange(len(self[which])))
-
-    def environment(self, condition: str | None) -> GradedEnvironment:
-        """A new trajectory starts as one of the data's did, with that one's offsets and own pushes."""
-        design, starts = self.design, self.states("first")
-        alike = [name == condition for name in design.data.conditions or ()]
-        parameters = GradedParameters(
-            self.dynamics, design.scale, design.extremes, starts[alike] if any(alike) else starts
+        return self.design.problem.edges.settings(
+            edge_signs(self.design, self["weights"][None], self["forms"][None])[0]
         )
-        return GradedEnvironment(design.problem, parameters, condition)
 
+    def states(self, which: str) -> Floats:
+        """[part, culture]: its "first" or "last" state, with no unrecorded push to come."""
+        timeline = self.design.timeline
+        rows = timeline.starts[:-1] if which == "first" else timeline.starts[1:] - 1
+        own = self.design.columns.own_weights(self["weights"]).reshape(-1, len(rows))
+        return np.vstack([self[which], own, timeline.clock[rows], np.zeros((2, len(rows)))])
 
-def spaced_draws(design: GradedDesign, summary: Summary, most: int) -> list[StoredDraw]:
-    """From all the chains alike."""
-    stored = len(summary.draws["weights"])
-    return [
-        StoredDraw(design, summary, index * stored // min(most, stored)) for index in range(min(most, stored))
-    ]
-
-
-def posterior_draws(design: GradedDesign, summary: Summary, most: int, trajectory: int | None) -> list[Draw]:
-    draws = spaced_draws(design, summary, most)
-    return [
-        Draw(
-            1 / len(draws),
-            draw.settings(),
-            draw.environment,
-            None if trajectory is None else draw.states("last")[[trajectory]],
+    def environment(self, condition: Condition | str | None) -> GradedEnvironment:
+        """A new trajectory starts as one of the data's did, apart from what that one's condition did to
+        it."""
+        design, streams = self.design, self.design.streams
+        firsts = design.timeline.starts[:-1]
+        starts = self.states("first")
+        start = State.of(starts, streams)
+        was_held = design.done.seen[:, firsts] != FREE
+        np.copyto(start.levels, design.start_mean[:, None], where=was_held)
+        np.copyto(
+            start.hidden[: len(streams.regulators)],
+            start.levels[streams.regulators],
+            where=was_held[streams.regulators],
         )
-        for draw in draws
-    ]
+        start.hidden[len(streams.regulators) :] -= self["cause_weights"] @ design.treatments[:, firsts]
+        name = condition.name if isinstance(condition, Condition) else condition
+        alike = design.timeline.conditions[firsts] == condition_number(design.problem, name)
+        if name is None or not alike.any():
+            start.levels[streams.inputs] = design.usual_inputs[:, None]
+        return GradedEnvironment(design.problem, self.dynamics, condition, starts.T[alike | ~alike.any()])
 
-
-def dynamics_of(
-    design: GradedDesign, weights: Floats, forms: NDArray[Any], kinetics: Floats
-) -> LevelDynamics:
-    return LevelDynamics(
-        weights[:, : design.size].astype(np.float64), forms.astype(np.uint8), kinetics, design.curves
-    )
-
-
-def states_of(
-    design: GradedDesign, weights: Floats, levels: Floats, trajectories: NDArray[np.intp]
-) -> States:
-    """For `GradedEnvironment`, from levels [row, component then relay] in these trajectories."""
-    pushes = design.inputs.foreseen(len(design.problem.actions)) @ design.inputs.by_trajectory(weights)
-    return np.concatenate([levels.reshape(len(levels), 2, design.size), pushes[trajectories]], 1)
+    def as_draw(self, weight: float, trajectory: int | None) -> Draw:
+        if trajectory is None:
+            return Draw(weight, self.settings(), self.environment)
+        ends = self.states("last").T[[self.design.timeline.culture_of_trajectory[trajectory]]]
+        return Draw(weight, self.settings(), self.environment, ends)

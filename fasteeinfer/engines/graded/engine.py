@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,20 +13,19 @@ from fasteeinfer.core.draws import Draw
 from fasteeinfer.core.estimators import StateEstimator
 from fasteeinfer.core.job import Cost, Job, Request, SamplingOptions
 from fasteeinfer.core.lookahead import HORIZONS, looking_ahead
-from fasteeinfer.core.posterior import Posterior
+from fasteeinfer.core.posterior import Posterior, Summary
 from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.core.space import Settings
 from fasteeinfer.core.suspects import Suspects
-from fasteeinfer.engines.graded import filtering
-from fasteeinfer.engines.graded import search as sampling
-from fasteeinfer.engines.graded.cost import SHORTEST, Workload
+from fasteeinfer.engines.graded import forecasting
 from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.engines.graded.draws import posterior_draws
-from fasteeinfer.engines.graded.filtering import LevelEstimator
+from fasteeinfer.engines.graded.draws import StoredDraw
+from fasteeinfer.engines.graded.search import SHORTEST, GradedSearch, Workload
 from fasteeinfer.inference import lookahead
 from fasteeinfer.models.graded.model import GradedModel
-from fasteeinfer.models.graded.scale import POWERS
-from fasteeinfer.utils.errors import InputError
+from fasteeinfer.models.graded.scale import POWERS, Scale, stray_cells
+from fasteeinfer.utils.errors import InputError, UnavailableError
+from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.resources import require_memory
 
@@ -48,7 +48,16 @@ def _as_read(data: Data) -> Data:
     return replace(data, values=np.where(data.lines[:, None] == 0, np.nan, data.values), notes=notes)
 
 
+def _scale_note(words: str) -> str:
+    return f"Levels are modelled on the readings {words}."
+
+
 def _design(posterior: Posterior) -> GradedDesign:
+    if "weights" not in posterior.summary.draws:
+        raise UnavailableError(
+            f"{posterior.problem.name}: this result is of the graded model of version 0.2.0, which has been "
+            "replaced. Its tables stand, but this needs a new run: `infer(result.problem, result.data)`"
+        )
     return GradedDesign(_graded(posterior.job), posterior.whole or posterior.data)
 
 
@@ -68,10 +77,9 @@ class GradedEngine(Engine):
         work = Workload(problem, len(data), request.job.method.likelihood != "conventional")
         chains, size = asked.chains or work.chains, len(problem.components)
         each = work.iteration_seconds * chains / min(chains, request.threads)
-        least, most = asked.iterations or work.warm_up + SHORTEST, asked.iterations or work.most_iterations
+        least, most = asked.iterations or work.burn_in + SHORTEST, asked.iterations or work.most_iterations
         columns = size + 3 * len(data.trajectories)
         memory = size * (chains * (200 * len(data) + 110 * columns) + request.threads * 250 * len(data))
-        memory += request.threads * work.look_ahead_bytes
         return Cost("sample", asked.seconds or least * each, asked.seconds or most * each, memory)
 
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:
@@ -84,18 +92,22 @@ class GradedEngine(Engine):
         job = replace(job, problem=looking_ahead(job.problem), data=_as_read(job.data))
         require_memory(int(self.cost(request).memory), f"Sampling {job.problem.name}")
         design = GradedDesign(_graded(job), job.data)
-        notes.append(f"Levels are modelled on the readings {POWERS[design.scale.power]}.")
-        return sampling.GradedSearch(self, replace(job, notes=(*job.notes, *notes)), design, request.sampling)
+        notes.append(_scale_note(POWERS[design.scale.power]))
+        return GradedSearch(self, replace(job, notes=(*job.notes, *notes)), design, request.sampling)
 
     def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
-        return sampling.GradedSearch(
-            self, job, GradedDesign(_graded(job), job.data), SamplingOptions(**options)
-        )
+        return GradedSearch(self, job, GradedDesign(_graded(job), job.data), SamplingOptions(**options))
 
     def draws(
         self, posterior: Posterior, count: int, rng: Generator, trajectory: int | None = None
     ) -> list[Draw]:
-        return posterior_draws(_design(posterior), posterior.summary, count, trajectory)
+        draws = StoredDraw.spaced(_design(posterior), posterior.summary, count)
+        return [draw.as_draw(1 / len(draws), trajectory) for draw in draws]
+
+    def forecast(
+        self, posterior: Posterior, data: Data, given: int | None, rng: Generator
+    ) -> tuple[Floats, Floats]:
+        return forecasting.forecast(_design(posterior), posterior, _as_read(data), given, rng)
 
     def state_estimator(
         self, posterior: Posterior, settings: Settings | None = None, most: int | None = None
@@ -104,12 +116,27 @@ class GradedEngine(Engine):
             raise InputError(
                 "a graded network's levels are averaged over its whole posterior: name no candidates"
             )
-        return LevelEstimator(_design(posterior), posterior, most)
+        return forecasting.LevelEstimator(posterior, cache(partial(_design, posterior)))
 
     def affordable_rows(self, posterior: Posterior) -> int:
-        return filtering.affordable_rows(len(posterior.problem.components))
+        return forecasting.affordable_rows(len(posterior.problem.components))
+
+    def upgraded(self, job: Job, summary: Summary) -> Summary:
+        """Version 0.2.0 kept each chain's mean levels, on a scale that its notes name, and draws of another
+        model."""
+        if "smoothed" in summary.draws:
+            return summary
+        observation, data = _graded(job).observation, job.data
+        power = next(power for power, words in POWERS.items() if _scale_note(words) in job.notes)
+        scale = Scale.of(observation, data, stray_cells(observation, data), power)
+        smoothed = scale.values(summary.draws["levels"].mean(0, np.float64).T)
+        bad = np.maximum(
+            summary.draws["bad"].mean(0).T, np.isnan(scale.levels(data)) & ~np.isnan(data.values)
+        )
+        return replace(
+            summary, draws={"smoothed": smoothed, "bad": bad, "strength": summary.draws["strength"]}
+        )
 
     def suspects(self, posterior: Posterior) -> Suspects:
-        cells = posterior.summary.draws["bad"].mean(0).T[filtering.rows_in_whole(posterior)] > SUSPECT
-        cells |= np.isnan(_design(posterior).scale.levels(posterior.data)) & ~np.isnan(posterior.data.values)
+        cells = posterior.summary.draws["bad"][forecasting.rows_in_whole(posterior)] > SUSPECT
         return Suspects(posterior.data, cells, np.ones(cells.shape[1], bool))

@@ -1,26 +1,77 @@
 """Independent chains over a graded network, each resumable and advanced a little at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from fasteeinfer.core.job import Job, SamplingOptions
+from fasteeinfer.core.lookahead import HORIZONS
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Engine
 from fasteeinfer.engines.graded.chain import GradedChain
-from fasteeinfer.engines.graded.cost import EXPERT_WARM_UPS, FEW_CELLS, ON_TIME, SHORTEST, STRETCH, Workload
 from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.engines.graded.expert import ExpertChain
+from fasteeinfer.engines.graded.expert import BURN_INS, ExpertChain
 from fasteeinfer.engines.graded.position import Position
-from fasteeinfer.engines.graded.summary import summarise
-from fasteeinfer.engines.graded.trace import FAIR, PRECISE, EdgeAgreement, MomentTrace
+from fasteeinfer.engines.graded.priors import Hyperpriors
+from fasteeinfer.engines.graded.summary import FAIR, PRECISE, EdgeAgreement, MomentTrace, summarise
 from fasteeinfer.engines.graded.windows import Windows
 from fasteeinfer.inference.lookahead import AccountSampler
 from fasteeinfer.inference.sampling.chains import ChainSearch, Pace, RunState
+from fasteeinfer.models.graded.model import GradedModel
 from fasteeinfer.utils.progress import Tick
+
+FEW_CELLS = 1500
+BURN_IN, SHORTEST, STRETCH = 50, 60, 20  # iterations: then the least kept, and those between comparisons
+BURN_IN_SHARE = 0.4  # the most that it takes of a budget
+# A run with no budget usually ends on time. If its chains disagree, it goes on while that is cheap.
+ON_TIME, MOST_KEPT, MOST_SECONDS = 91, 951, 25.0  # iterations kept; the seconds are of one core
+
+
+@dataclass(frozen=True)
+class Workload:
+    """How many chains and iterations a graded network gets, and how long they should take."""
+
+    problem: GradedModel
+    rows: int
+    actions_count: bool
+
+    @property
+    def cells(self) -> int:
+        return len(self.problem.components) * self.rows
+
+    @property
+    def sweeps(self) -> int:
+        """In an iteration: enough to outweigh the rest of it, which is in Python."""
+        return int(np.clip(round(6000 / self.cells), 2, 8))
+
+    @property
+    def chains(self) -> int:
+        """The posterior can have several modes, above all from few data. Many chains weigh them best."""
+        return 16 if self.cells < FEW_CELLS else 8
+
+    @property
+    def burn_in(self) -> int:
+        return BURN_IN * (BURN_INS if self.actions_count else 1)
+
+    @cached_property
+    def iteration_seconds(self) -> float:
+        """Estimated, for one core."""
+        size = len(self.problem.components)
+        each_row = 4e-7 * (size + 2) + 6.4e-9 * np.count_nonzero(self.problem.edges.present)
+        if self.actions_count and self.problem.expert:
+            horizon = max(goal.horizon or max(HORIZONS) for goal in self.problem.expert.goals)
+            each_row += 5e-9 * len(self.problem.actions) * horizon * min(size, 20) ** 2
+        return float(1e-3 * (1 + self.actions_count) + self.sweeps * self.rows * each_row)
+
+    @property
+    def most_iterations(self) -> int:
+        """Of a run with no budget."""
+        affordable = MOST_SECONDS / self.chains / self.iteration_seconds - (BURN_IN - 1)
+        return self.burn_in - 1 + int(np.clip(affordable, ON_TIME, MOST_KEPT))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,41 +83,56 @@ class GradedState(RunState):
 
 class _Run:
     def __init__(self, search: "GradedSearch", part: int) -> None:
-        self._design, self._windows, self._seed = search.design, search.windows, (search.job.seed, part)
-        self._new_chain = GradedChain if search.accounts is None else partial(ExpertChain, search.accounts)
-        self._causes_first = part % 2 == 0  # edges and hidden causes seldom trade places, so try both
-        self._warm_up = search.pace.warm_up
+        self._search = search
+        self._seed = search.job.seed, part
+        # Edges and hidden causes seldom trade places, so try both orders. In a screen, a cause that came
+        # first would pass for the knock-out of a hub.
+        self._edges_last = part % 2 == 0 and not search.design.is_screen
         self._chain: GradedChain | None = None
 
     def start(self) -> GradedState:
-        position = Position.start(self._design, self._windows, np.random.default_rng(self._seed))
-        return GradedState(traces={}, position=position, kept=MomentTrace.empty(self._design))
+        search = self._search
+        rng = np.random.default_rng(self._seed)
+        position = Position.start(search.design, search.shared.kinetics[0], search.windows.start(rng), rng)
+        return GradedState(traces={}, position=position, kept=MomentTrace.empty(search.design))
 
     def _stream(self, iteration: int) -> np.random.Generator:
         return np.random.default_rng([*self._seed, iteration])
 
-    def _warmed_without_expert(self, state: GradedState) -> GradedState:
+    def _new_chain(self, position: Position, accounts: AccountSampler | None) -> GradedChain:
+        search = self._search
+        arguments = (
+            search.design,
+            search.shared,
+            search.windows,
+            position,
+            search.work.sweeps,
+            self._edges_last,
+        )
+        return GradedChain(*arguments) if accounts is None else ExpertChain(accounts, *arguments)
+
+    def _burnt_in_without_expert(self, state: GradedState) -> GradedState:
         """A network that was bent to fit a protocol's actions stays bent for long, so the chain starts again.
 
-        Until it finds an expert, it then repeats the `conventional` chain, if their warm-ups are as long.
+        Until it finds an expert, it then repeats the `conventional` chain, if their burn-ins are as long.
         """
-        position, length = self.start().position, max(1, (state.iteration + 1) // EXPERT_WARM_UPS)
-        chain = GradedChain(self._design, self._windows, position, self._causes_first)
+        length = max(1, (state.iteration + 1) // BURN_INS)
+        chain = self._new_chain(self.start().position, None)
         for iteration in range(1, length):
             chain.iterate(self._stream(iteration), iteration / length)
-        return replace(state, position=position, warmth=1.0, discarded=state.iteration + 1 - length)
+        return replace(state, position=chain.position, warmth=1.0, discarded=state.iteration + 1 - length)
 
     def iterate(self, state: GradedState, warmth: float) -> GradedState:
         if self._chain is None:  # the state that was handed in may be on its way to a checkpoint
             state = deepcopy(state)
-            self._chain = self._new_chain(self._design, self._windows, state.position, self._causes_first)
+            self._chain = self._new_chain(state.position, self._search.accounts)
         rng = self._stream(state.iteration + 1 - state.discarded)
-        moments = self._chain.iterate(rng, warmth + state.kept.count / self._warm_up)
+        moments = self._chain.iterate(rng, warmth + state.kept.count / self._search.work.burn_in)
         if state.warmth < 1 <= warmth and self._chain.misled:
             self._chain = None
-            return self.iterate(self._warmed_without_expert(state), warmth)
+            return self.iterate(self._burnt_in_without_expert(state), warmth)
         if warmth >= 1:
-            state.kept.add(self._design, state.position, moments, self._chain.chances)
+            state.kept.add(self._chain, moments)
         return replace(state, iteration=state.iteration + 1, warmth=warmth)
 
 
@@ -76,21 +142,25 @@ class GradedSearch(ChainSearch[GradedState]):
     state_type = GradedState
 
     def __init__(self, engine: Engine, job: Job, design: GradedDesign, sampling: SamplingOptions) -> None:
-        self.design, self.windows = design, Windows(design)
+        self.design = design
+        self.shared = Hyperpriors(design)
+        self.windows = Windows(design.timeline, design.rough_levels)
         self.accounts = None if job.method.likelihood == "conventional" else AccountSampler(job)
-        self._work = work = Workload(design.problem, len(job.data), self.accounts is not None)
-        pace = Pace((), 1, work.warm_up, SHORTEST, work.most_iterations)
+        self.work = work = Workload(design.problem, len(job.data), self.accounts is not None)
+        pace = Pace((), 1, work.burn_in, SHORTEST, work.most_iterations)
         super().__init__(engine, job, pace, replace(sampling, chains=sampling.chains or work.chains))
-        if sampling.open_ended:  # its last iteration allows for the whole warm-up
-            self.warm_up_share = 1.0
+        self.warm_up_share = 1.0 if sampling.open_ended else BURN_IN_SHARE
         # Such chains are mostly in Python, so threads would only wait for each other.
         self.wide |= work.cells < FEW_CELLS / 3
+
+    def is_outdated(self, state: Mapping[str, Any]) -> bool:
+        return "streams" not in state["position"]
 
     def chain(self, part: int, threads: int, tick: Tick) -> _Run:
         return _Run(self, part)
 
     def iteration_seconds(self, warmth: float) -> float:
-        return self._work.iteration_seconds
+        return self.work.iteration_seconds
 
     def _may_stop(self, state: GradedState) -> bool:
         return state.kept.count >= SHORTEST and state.kept.count % STRETCH == 0
@@ -100,6 +170,7 @@ class GradedSearch(ChainSearch[GradedState]):
         return error < (PRECISE if states[0].kept.count < ON_TIME else FAIR)
 
     def conclude(self, states: Sequence[GradedState], threads: int) -> Posterior:
-        traces, iterations = [state.kept for state in states], min(state.iteration for state in states)
-        summary = partial(summarise, self.design, self.windows, traces, iterations, self.accounts)
+        traces = [state.kept for state in states]
+        iterations = min(state.iteration for state in states)
+        summary = partial(summarise, self.design, traces, iterations, self.accounts)
         return Posterior(self.job, self.engine, self.name, summary, None, threads)

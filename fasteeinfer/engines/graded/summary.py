@@ -1,94 +1,183 @@
-"""From the chains' traces to a result's tables."""
+"""What a chain keeps after its burn-in, and from there to a result's tables."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from fasteeinfer.core.posterior import Ranked, Rows, Summary
+from fasteeinfer.engines.graded.chain import GradedChain
 from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.engines.graded.trace import (
-    ACCEPTABLE,
-    DISPUTED,
-    MEAN,
-    POSITIVE,
-    PRESENT,
-    SQUARE,
-    EdgeAgreement,
-    MomentTrace,
-)
-from fasteeinfer.engines.graded.windows import Windows
+from fasteeinfer.engines.graded.timeline import STEADY
 from fasteeinfer.inference.attribution import no_experimenter_tables
 from fasteeinfer.inference.lookahead import AccountSampler
-from fasteeinfer.models.graded.dynamics import DECAY, PROCESS_NOISE, READING_NOISE
+from fasteeinfer.models.graded.dynamics import KEPT, PROCESS_NOISE, READING_NOISE, SETTLED_NOISE
 from fasteeinfer.models.graded.edges import sign_priors
-from fasteeinfer.utils.formatting import listed, printable
+from fasteeinfer.utils.formatting import counted, listed, printable
 from fasteeinfer.utils.logspace import Floats, log
 
+PRESENT, POSITIVE, MEAN, SQUARE = range(4)  # a weight's moments
+MOST_DRAWS, MOST_NUMBERS = 16, 250_000  # that a chain keeps
+PRECISE, FAIR, ACCEPTABLE = 0.02, 0.085, 0.1  # standard errors: to stop early, to stop on time, and to warn
+DISPUTED = 0.15
 INTERVAL = 0.05, 0.95
 LISTED_SETTINGS = 200_000  # models times unknowns
 SHORTEST = 20  # iterations kept by each chain, for their agreement to mean anything
+NOTABLE_FACTOR = 0.2  # the sd of what a sample's readings share, in their own sds
+
+
+@dataclass(eq=False)
+class MomentTrace:
+    """Sums over `count` iterations, and every `stride`th of them as a draw."""
+
+    moments: NDArray[Any]  # [component, column, moment]
+    levels: Floats  # [component, row]
+    bad: Floats  # [component, sample]
+    accounts: Floats | None = None  # the chances of `AccountSampler`'s explanations, if the actions count
+    count: int = 0
+    stride: int = 1
+    draws: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+    @classmethod
+    def empty(cls, design: GradedDesign) -> "MomentTrace":
+        moments = np.zeros((*design.weight_priors.chance.shape, 4), np.float32)
+        return cls(
+            moments, np.zeros(design.held.shape, np.float32), np.zeros(design.readings.shape, np.float32)
+        )
+
+    def add(self, chain: GradedChain, moments: Floats) -> None:
+        if chain.chances is not None:
+            self.accounts = chain.chances if self.accounts is None else self.accounts + chain.chances
+        self.moments += moments
+        self.levels += chain.position.levels
+        self.bad += chain.position.bad
+        if self.count % self.stride == 0:
+            self._keep(chain)
+        self.count += 1
+
+    def _keep(self, chain: GradedChain) -> None:
+        at, starts = chain.position, chain.design.timeline.starts
+        nodes = np.vstack([at.levels, at.streams[: chain.design.streams.hidden]], dtype=np.float32)
+        draw = {
+            "weights": at.weights.astype(np.float32),
+            "forms": at.forms,
+            "cause_weights": at.cause_weights,
+            "kinetics": at.kinetics,
+            "none": at.none,
+            "window": chain.windows.times[at.window],
+            "degrees_of_freedom": at.degrees_of_freedom,
+            "factor_sd": at.factor_sd,
+            "first": nodes[:, starts[:-1]],
+            "last": nodes[:, starts[1:] - 1],
+        }
+        self.draws = {name: np.array([*self.draws.get(name, ()), each]) for name, each in draw.items()}
+        if len(self.draws["weights"]) > np.clip(MOST_NUMBERS // at.weights.size, 2, MOST_DRAWS):
+            self.draws = {name: each[::2] for name, each in self.draws.items()}
+            self.stride *= 2
+
+
+def of_unknowns(design: GradedDesign, by_column: Floats) -> Floats:
+    """[unknown, ...], from [component, column, ...]."""
+    targets, sources = design.problem.edges.places
+    return np.asarray(by_column[targets, design.columns.stream_of_component[sources]])
+
+
+def edge_signs(design: GradedDesign, weights: Floats, forms: Floats) -> Floats:
+    """[draw, unknown]. A weak effect is not an edge."""
+    return of_unknowns(design, np.moveaxis(np.sign(weights) * (forms % 2 == 0), 0, -1)).T
+
+
+@dataclass(frozen=True)
+class EdgeAgreement:
+    """Among thousands of edges some always differ between chains, so the edges are judged together."""
+
+    standard_error: float  # of an edge's pooled probability, averaged with the probabilities as weights
+    disagreement: float  # the largest of any edge
+    disputed: int  # how many are above DISPUTED
+    effective_size: float  # independent draws that would be as precise
+
+    @classmethod
+    def of(cls, traces: Sequence[MomentTrace], design: GradedDesign) -> "EdgeAgreement":
+        chances = np.array(
+            [of_unknowns(design, each.moments[..., PRESENT]) / each.count for each in traces], float
+        )
+        pooled = chances.mean(0)
+        errors = chances.std(0, ddof=1) / np.sqrt(len(traces))
+        size = (pooled * (1 - pooled)).sum() / max((errors**2).sum(), 1e-300)
+        return cls(
+            float(pooled @ errors / max(pooled.sum(), 1)),
+            float(errors.max(initial=0)),
+            int((errors > DISPUTED).sum()),
+            float(np.clip(size, len(traces), sum(each.count for each in traces))),
+        )
 
 
 def summarise(
-    design: GradedDesign,
-    windows: Windows,
-    traces: Sequence[MomentTrace],
-    iterations: int,
-    accounts: AccountSampler | None,
+    design: GradedDesign, traces: Sequence[MomentTrace], iterations: int, accounts: AccountSampler | None
 ) -> Summary:
-    moments = np.asarray(sum(each.moments / each.count for each in traces)) / len(traces)
-    edges, silent = design.problem.edges, np.nonzero(design.silent)
-    moments[*silent, PRESENT] = moments[*silent, SQUARE] = edges.present[silent]
-    moments[*silent, POSITIVE] = (edges.present * edges.positive)[silent]
+    def pooled(name: str) -> Floats:
+        return np.asarray(sum(getattr(each, name) / each.count for each in traces), float) / len(traces)
+
+    timeline, edges = design.timeline, design.problem.edges
+    moments = pooled("moments")
+    of_edges = of_unknowns(design, moments)
+    silent = design.silent[edges.places]
+    of_edges[silent, PRESENT] = of_edges[silent, SQUARE] = edges.present[edges.places][silent]
+    of_edges[silent, POSITIVE] = (edges.present * edges.positive)[edges.places][silent]
+    marginals = _log_marginals(design, of_edges, sum(each.count for each in traces))
     draws = {name: np.concatenate([each.draws[name] for each in traces]) for name in traces[0].draws}
-    marginals = _log_marginals(design, moments, sum(each.count for each in traces))
-    tables, by_chain = no_experimenter_tables(), []
+    tables = no_experimenter_tables()
+    by_chain = []
     if accounts is not None:
-        chances = [np.asarray(each.accounts) / each.count for each in traces]
-        tables = accounts.tables(np.mean(chances, 0))
-        by_chain = [[row["probability"] for row in accounts.tables(each)["accounts"]] for each in chances]
-    tables |= {"effects": _effects(design, windows, moments, draws), "parameters": _parameters(design, draws)}
-    # Means over each chain, which are less noisy than the draws
-    draws["levels"] = np.array([each.levels / each.count for each in traces], np.float32)
-    draws["bad"] = np.array([each.bad / each.count for each in traces], np.float16)
-    draws["strength"] = _strengths(design, moments)
-    ranked = _leading(design, marginals, draws["weights"])
+        tables = accounts.tables(pooled("accounts"))
+        by_chain = [
+            [
+                row["probability"]
+                for row in accounts.tables(np.asarray(each.accounts) / each.count)["accounts"]
+            ]
+            for each in traces
+        ]
+    tables |= {"effects": _effects(design, moments, draws), "parameters": _parameters(design, draws)}
+    draws["smoothed"] = design.landmarks.values(pooled("levels").T)[timeline.row_of_sample]
+    draws["bad"] = np.maximum(pooled("bad").T[np.argsort(timeline.samples)], design.unreadable).astype(
+        np.float16
+    )
+    draws["strength"] = _strengths(edges.positive[edges.places], of_edges)
+    ranked = _leading(design, marginals, edge_signs(design, draws["weights"], draws["forms"]))
     unranked = replace(ranked.only(np.zeros(len(ranked.settings), bool)), tied=0)
     diagnostics = _diagnostics(design, traces, iterations, np.array(by_chain))
-    diagnostics["notes"] += _findings(design, tables["effects"], moments)
+    diagnostics["notes"] += _findings(design, tables["effects"], moments, draws)
     measured = marginals if accounts is None else None
     return Summary(marginals, measured, ranked, unranked, np.nan, tables, None, diagnostics, draws)
 
 
-def _log_marginals(design: GradedDesign, moments: Floats, count: int) -> list[Floats]:
+def _log_marginals(design: GradedDesign, of_edges: Floats, count: int) -> list[Floats]:
     """With a trace of the prior, so that a value never drawn is not called impossible."""
-    unknowns, of_edges = design.problem.unknowns, moments[design.problem.edges.places]
-    present, positive = of_edges[:, PRESENT], of_edges[:, POSITIVE]
-    chances = np.stack([present - positive, 1 - present, positive], 1).clip(0)
+    unknowns = design.problem.unknowns
+    present = of_edges[:, PRESENT].clip(0, 1)
+    positive = of_edges[:, POSITIVE].clip(0, present)
+    chances = np.stack([present - positive, 1 - present, positive], 1)
     logs = log((chances * count + 0.01 * sign_priors(unknowns)) / (count + 0.01))
     return [row[[value + 1 for value in each.values]] for each, row in zip(unknowns, logs, strict=True)]
 
 
-def _strengths(design: GradedDesign, moments: Floats) -> Floats:
+def _strengths(positive: Floats, of_edges: Floats) -> Floats:
     """[mean or low or high, unknown]: each weight if it is present, from its first two moments."""
-    edges = design.problem.edges
-    of_edges, positive = moments[edges.places], edges.positive[edges.places]
-    mean, square = (of_edges[..., k] / np.maximum(of_edges[..., PRESENT], 1e-300) for k in (MEAN, SQUARE))
+    mean, square = (of_edges[:, k] / np.maximum(of_edges[:, PRESENT], 1e-300) for k in (MEAN, SQUARE))
     bounds = mean + ndtri((0.5, *INTERVAL))[:, None] * np.sqrt(np.maximum(square - mean**2, 0))
     return np.asarray(bounds.clip(np.where(positive == 1, 0, -np.inf), np.where(positive == 0, 0, np.inf)))
 
 
-def _leading(design: GradedDesign, marginals: list[Floats], weights: Floats) -> Ranked:
+def _leading(design: GradedDesign, marginals: list[Floats], signs: Floats) -> Ranked:
     """The network of each edge's likeliest value, then those drawn, by their edges' chances multiplied."""
-    problem, count = design.problem, len(marginals)
+    count = len(marginals)
     logs = np.full((count, 3), -np.inf)
     for index, marginal in enumerate(marginals):
         logs[index, : len(marginal)] = marginal
-    signs = np.sign(weights[:, *problem.edges.places])
-    drawn = [logs.argmax(1).astype(np.int32), *problem.edges.settings(signs)]
+    drawn = [logs.argmax(1).astype(np.int32), *design.problem.edges.settings(signs)]
     settings = np.array(list({row.tobytes(): row for row in drawn}.values()))
     log_posterior = logs[np.arange(count), settings].sum(1)
     order = np.argsort(-log_posterior, kind="stable")[: max(2, LISTED_SETTINGS // max(count, 1))]
@@ -96,58 +185,83 @@ def _leading(design: GradedDesign, marginals: list[Floats], weights: Floats) -> 
     return Ranked(settings[order], unscored, unscored, log_posterior[order], 1)
 
 
-def _effects(design: GradedDesign, windows: Windows, moments: Floats, draws: dict[str, Any]) -> Rows:
+def _effects(design: GradedDesign, moments: Floats, draws: dict[str, Floats]) -> Rows:
     """Every effect of a stated action; and of what was found unasked, those that are likelier than not."""
-    data, inputs, rows = design.data, design.inputs, []
-    chances, means = (inputs.by_trajectory(moments[: design.named, :, k]) for k in (PRESENT, MEAN))
-    times = windows.times[np.quantile(draws["window"], 0.5, 0, method="nearest")]
-    times += data.times[data.starts[:-1], None]
-    for index, each in enumerate(inputs.listed[1:], 1):
-        targets = None if each.action is None else design.problem.pushes[each.action].targets
-        acted = np.add.reduceat(inputs.values[:, index], data.starts[:-1]) > 0
-        if each.kind == "found":
-            acted = times[:, 0] < times[:, 1]
-        shared = index < inputs.shared
-        for trajectory in np.flatnonzero(acted)[: 1 if shared else None].tolist():
-            begin, end = times[trajectory].tolist() if each.kind == "found" else (np.nan, np.nan)
-            for target in targets or np.flatnonzero(design.movable).tolist():
-                chance = min(float(chances[trajectory, index, target]), 1.0)
-                if each.kind == "action" or chance > 0.5:
-                    rows.append(
-                        {
-                            "action": each.name,
-                            "trajectory": None if shared else data.trajectories[trajectory],
-                            "target": design.problem.components[target],
-                            "probability": chance,
-                            "mean": float(means[trajectory, index, target]),
-                            "begin": begin,
-                            "end": end,
-                        }
-                    )
+    streams, columns, timeline = design.streams, design.columns, design.timeline
+    firsts = timeline.starts[:-1]
+    windows = np.quantile(draws["window"], 0.5, 0, method="nearest") - timeline.clock[firsts, None]
+    times = (timeline.times[firsts, None] + design.clock.step * windows).round(9)
+    cultures = [None] * len(streams) + columns.own_culture.tolist()
+    rows = []
+    for column in range(streams.first_push, len(columns)):
+        push = streams.pushes[columns.stream_of_column[column] - streams.first_push]
+        culture = cultures[column]
+        begin, end = (
+            times[culture].tolist() if push.kind == "found" and culture is not None else (np.nan, np.nan)
+        )
+        if push.kind in ("course", "scale") or push.own != (culture is not None) or begin >= end:
+            continue
+        for target in push.targets or np.flatnonzero(design.movable).tolist():
+            chance, _, mean, _ = moments[target, column].tolist()
+            if push.kind == "action" or chance > 0.5:
+                rows.append(
+                    {
+                        "action": push.name,
+                        "trajectory": None
+                        if culture is None
+                        else design.data.trajectories[timeline.trajectories[culture]],
+                        "target": design.problem.components[target],
+                        "probability": min(chance, 1.0),
+                        "mean": mean,
+                        "begin": begin,
+                        "end": end,
+                    }
+                )
     return sorted(rows, key=lambda row: -row["probability"])
 
 
 def _parameters(design: GradedDesign, draws: dict[str, Floats]) -> Rows:
     """A half-life is in the data's time units, and the noises are sds on the transformed readings' scale."""
-    kinetics, unit = draws["kinetics"][:, : design.named], design.scale.unit
-    by_name = {
-        "half_life": (DECAY, design.step * np.log(2) / np.logaddexp(0, -kinetics[..., DECAY])),
-        "process_noise": (PROCESS_NOISE, unit * np.exp(kinetics[..., PROCESS_NOISE] / 2)),
-        "reading_noise": (READING_NOISE, unit * np.exp(kinetics[..., READING_NOISE] / 2)),
+    names, scale = design.problem.components, design.scale
+    kinetics = draws["kinetics"][:, : len(names)]
+    by_kind = {
+        "half_life": (KEPT, design.clock.step * np.log(2) / np.logaddexp(0, -kinetics[..., KEPT])),
+        "process_noise": (PROCESS_NOISE, scale.unit * np.exp(kinetics[..., PROCESS_NOISE] / 2)),
+        "reading_noise": (READING_NOISE, scale.unit * np.exp(kinetics[..., READING_NOISE] / 2)),
+        "steady_noise": (SETTLED_NOISE, scale.unit * np.exp(kinetics[..., SETTLED_NOISE] / 2)),
     }
-    rows = []
-    for name, (part, values) in by_name.items():
-        columns = np.array(
-            [np.median(values, 0), values.std(0), *np.quantile(values, INTERVAL, 0)]
-        ).T.tolist()
-        for index, component in enumerate(design.problem.components):
-            if design.kinetics_sd[index, part] > 0 and design.measured[index]:
-                found = zip(("estimate", "standard_error", "low", "high"), columns[index], strict=True)
-                rows.append({"parameter": f"{name}({component})", **dict(found)})
-    return rows
+    by_name = {
+        f"{kind}({names[index]})": values[:, index]
+        for kind, (part, values) in by_kind.items()
+        for index in np.flatnonzero(design.measured & (np.ptp(kinetics[..., part], axis=0) > 0))
+        if part != SETTLED_NOISE or (design.timeline.kind_of_row == STEADY).any()
+    }
+    for stream, push in enumerate(design.streams.pushes, design.streams.first_push):
+        for target in push.targets or () if push.kind == "scale" else ():
+            by_name[f"scale({names[target]}, {push.name})"] = _factors(design, draws, target, stream)
+    values = np.reshape(list(by_name.values()), (-1, len(kinetics)))
+    columns = np.vstack([np.median(values, 1), values.std(1), np.quantile(values, INTERVAL, 1)]).T.tolist()
+    keys = "parameter", "estimate", "standard_error", "low", "high"
+    return [
+        dict(zip(keys, (name, *found), strict=True)) for name, found in zip(by_name, columns, strict=True)
+    ]
 
 
-def _findings(design: GradedDesign, effects: Rows, moments: Floats) -> list[str]:
+def _factors(design: GradedDesign, draws: dict[str, Floats], target: int, stream: int) -> Floats:
+    """An unknown `scale` is fitted as a push. This is the factor that moves a typical level as far."""
+    pushes, scale = draws["weights"][:, target, stream].astype(float), design.scale
+    if scale.power == 0:
+        return np.exp(pushes * scale.unit[target])
+    is_untouched = design.pushes[stream - design.streams.first_push] == 0
+    seen = design.rough_levels[target, is_untouched & ~np.isnan(design.rough_levels[target])]
+    usual = (seen.mean() if seen.size else 0) - design.landmarks.none[target]
+    return np.asarray(np.maximum(1 + pushes / usual, 0) ** (1 / scale.power))
+
+
+def _findings(design: GradedDesign, effects: Rows, moments: Floats, draws: dict[str, Floats]) -> list[str]:
+    def names(flags: NDArray[Any]) -> str:
+        return printable(listed(np.array(design.problem.components)[flags].tolist(), 8))
+
     notes = []
     if found := [row for row in effects if not np.isnan(row["begin"]) and row["probability"] > 0.9]:
         begin, end = np.quantile([[row["begin"], row["end"]] for row in found], 0.5, 0, method="nearest")
@@ -155,10 +269,23 @@ def _findings(design: GradedDesign, effects: Rows, moments: Floats) -> list[str]
             f"Something that the problem does not mention seems to push some components from time "
             f"{begin:g} to {end:g}. It was allowed for, and is listed among the effects."
         )
-    caused = moments[: design.named, design.named : design.size, PRESENT].sum(1) > 0.9
+    caused = moments[:, len(design.streams.regulators) : design.streams.hidden, PRESENT].sum(1) > 0.9
     if caused.sum() > 1:
-        names = np.array(design.problem.components)[caused].tolist()
-        notes.append(f"Something unmeasured seems to move {printable(listed(names, 8))}. It was allowed for.")
+        notes.append(f"Something unmeasured seems to move {names(caused)}. It was allowed for.")
+    if design.courses.sizes:
+        notes.append(
+            f"The series share a course in time for {names(np.any(design.courses.sizes, 0))}. "
+            "Edges into those rest only on what differs between the series."
+        )
+    if repeats := len(design.data.trajectories) - len(design.timeline.trajectories):
+        notes.append(
+            f"{counted(repeats, 'trajectory', 'trajectories')} differed from an earlier one only by reading "
+            "noise, and counted as further readings of the same culture."
+        )
+    if np.median(draws["factor_sd"]) > NOTABLE_FACTOR and design.scale.whole is None:
+        notes.append(
+            "The readings of a sample rise and fall together, as its amount would. It was allowed for."
+        )
     return notes
 
 
@@ -166,7 +293,8 @@ def _diagnostics(
     design: GradedDesign, traces: Sequence[MomentTrace], iterations: int, accounts: Floats
 ) -> dict[str, Any]:
     """`accounts` holds their probabilities in each chain, and is empty unless the actions count."""
-    agreement, fault = EdgeAgreement.of(traces, design), None
+    agreement = EdgeAgreement.of(traces, design)
+    fault = None
     if min(each.count for each in traces) < SHORTEST:
         fault = "the runs were too short to compare"
     elif agreement.standard_error > ACCEPTABLE:

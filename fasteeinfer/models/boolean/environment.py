@@ -102,7 +102,7 @@ class NetworkEnvironment(Environment):
             _projections.Rules(problem.rule_arrays, self.settings.repeat(LANES, 0)),
             *(self._effects, self._driven, self.flips, *self.timing),
             np.ascontiguousarray(np.packbits(starts, 0).T).view(np.uint32),
-            *(*scenarios, ends is None, rng.integers(2**63), counts),
+            *(*scenarios[:3], ends is None, rng.integers(2**63), counts),
         )
         return counts.swapaxes(0, 1) / each
 

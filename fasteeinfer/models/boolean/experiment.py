@@ -44,7 +44,9 @@ def build_condition(
     require_among(table.schedule.values(), actions, f"{where} schedule", "in [actions]")
     initial = by_index(table.initial, components, f"{where} initial")
     interventions = _interventions(table, components, where)
-    return Condition(initial=initial, schedule=table.schedule, settle=table.settle, **interventions)
+    return Condition(
+        name=name, initial=initial, schedule=table.schedule, settle=table.settle, **interventions
+    )
 
 
 def build_expert(

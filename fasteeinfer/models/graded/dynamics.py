@@ -1,90 +1,182 @@
 """How a graded network's levels move, once every parameter has a value.
 
-Each level relaxes towards its *drive*: a bias, its regulators' weighted effects, and any pushes. Each
-component has a *relay*, such as its protein, which follows it with a lag and noise of its own. An edge's
-*form* is its shape, and whether it acts through its source's relay.
+Each level relaxes towards a resting level, which its *drive* sets: a bias, pushes, and its regulators'
+bounded effects. A regulator acts through its *activity*, such as its protein, which follows its level with a
+lag and noise of its own. The drive is a mean over the two ends of a gap, and leans to the later one as the
+gap grows. So a step is solved for, and an endless one gives a steady state.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fasteeinfer.models.graded.curves import Curves
+import fasteeinfer._graded as _graded
+from fasteeinfer.models.graded.interventions import FREE, OFF, Interventions, Landmarks
+from fasteeinfer.models.graded.streams import Streams
 from fasteeinfer.utils.logspace import Floats
 
-DECAY, PROCESS_NOISE, READING_NOISE = range(3)
-DEGREES_OF_FREEDOM = 4  # of a component's process noise
-STILL = 12.0, -12.0  # the decay and process noise of an input, which keeps its level
+KEPT, PROCESS_NOISE, READING_NOISE, SETTLED_NOISE, TIE = range(5)
+PROMPTNESS = TIE
+
+
+class State(NamedTuple):
+    """Views of one array [part, trajectory]."""
+
+    levels: Floats
+    hidden: Floats  # the activities, then the causes
+    own: Floats  # [stream in `Streams.own`, component, trajectory]: the trajectory's own weights
+    clock: Floats  # steps since the start
+    window: Floats  # when an unrecorded push begins and ends
+
+    @classmethod
+    def of(cls, array: Floats, streams: Streams) -> "State":
+        count = streams.components
+        levels, hidden, own, times = np.split(array, [count, count + streams.hidden, -3])
+        return cls(levels, hidden, own.reshape(len(own) // count, count, -1), times[0], times[1:])
+
+    @staticmethod
+    def width(streams: Streams) -> int:
+        return streams.components * (1 + len(streams.own)) + streams.hidden + 3
+
+
+class Step(NamedTuple):
+    """What is done to some trajectories in one gap. The last axes are [trajectory], or 1 for all alike."""
+
+    done: Interventions
+    actions: NDArray[np.integer]  # -1 for none
+    conditions: NDArray[np.integer]  # likewise
+    gaps: Floats  # in steps; infinite for a steady state
 
 
 @dataclass(frozen=True, eq=False)
 class LevelDynamics:
-    """Levels are [..., component then relay]. Any hidden causes are the last components."""
+    """Each level, and then each hidden stream, has five *kinetics*.
 
-    weights: Floats  # [target, source]: the move of the target's resting level, per unit of the effect
-    forms: NDArray[np.uint8]  # [target, source]: the shape, plus the number of shapes if through the relay
-    kinetics: Floats  # [component then relay]: the logit of the share kept a step; two noises' log variances
-    curves: Curves
+    They are the logit of the share that is kept a step, and the log variances of its process noise, reading
+    noise and noise at a steady state. The fifth is an activity's tie to its level, or a level's promptness:
+    from 1 up it responds within the gap, and from 0 down only to how its regulators were as the gap began.
+    """
 
-    @property
-    def size(self) -> int:
-        return len(self.weights)
+    streams: Streams
+    landmarks: Landmarks
+    shapes: Floats  # [stream, shape, 4]
+    weights: Floats  # [target, stream]: the move of the resting level, per unit of the effect
+    shape_of: NDArray[np.integer]  # [target, stream]
+    cause_weights: Floats  # [cause, row of `Streams.treatments`]
+    kinetics: Floats
+    seen_none: Floats  # [component]: the activity of what is off or inhibited
+    degrees_of_freedom: float  # of a level's process noise
+
+    def _regulation(self, first: int, end: int) -> _graded.Regulation:
+        targets, streams = np.nonzero(self.weights[:, first:end])
+        shapes = self.shapes[first + streams, self.shape_of[targets, first + streams]]
+        first_edge = np.searchsorted(targets, np.arange(len(self.weights) + 1)).astype(np.longlong)
+        activities = np.where(self.streams.of_component < self.streams.hidden, self.streams.of_component, -1)
+        weights = self.weights[targets, first + streams].astype(np.float64)
+        return _graded.Regulation(first_edge, streams.astype(np.longlong), weights, shapes, activities)
 
     @cached_property
-    def _edges(self) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp], Floats]:
-        """Each edge's source, the level that it reads, its shape, and [edge, target] its weight."""
-        targets, sources = np.nonzero(self.weights)
-        relayed, shapes = np.divmod(self.forms[targets, sources].astype(np.intp), self.curves.shapes)
-        spread = np.zeros((len(targets), self.size))
-        spread[np.arange(len(targets)), targets] = self.weights[targets, sources]
-        return sources, sources + relayed * self.size, shapes, spread
+    def _within(self) -> _graded.Regulation:
+        return self._regulation(0, self.streams.hidden)
 
-    def regulation(self, levels: Floats) -> Floats:
-        """[..., component]: the regulators' part of the drive."""
-        sources, read, shapes, weights = self._edges
-        return self.curves.at(levels[..., read], sources, shapes) @ weights
+    @cached_property
+    def _from_outside(self) -> _graded.Regulation:
+        return self._regulation(self.streams.hidden, len(self.streams))
 
     def upstream(self, components: NDArray[np.integer]) -> NDArray[np.bool_]:
-        """[level]: these components, and every level that can affect them."""
-        _, read, _, weights = self._edges
-        found, count, targets = np.isin(np.arange(2 * self.size), components), 0, weights.nonzero()[1]
+        """[component]: these, and every one that can affect them."""
+        found = np.isin(np.arange(len(self.weights)), components)
+        count = 0
         while count < found.sum():
             count = found.sum()
-            found[read[found[targets]]] = True
-            found[: self.size] |= found[self.size :]
+            found[self.streams.sources] |= self.weights[found][:, self.streams.of_sources].any(0)
         return found
 
-    def slopes(self, levels: Floats, width: Floats) -> Floats:
-        """[component, level]: how `regulation` changes with each level, on average within `width` of it."""
-        sources, read, shapes, weights = self._edges
-        above, below = (self.curves.at((levels + way * width)[read], sources, shapes) for way in (1, -1))
-        slopes = np.zeros((2 * self.size, self.size))
-        np.add.at(slopes, read, ((above - below) / (2 * width[read]))[:, None] * weights)
-        return slopes.T
+    def shocks(self, count: int, rng: Generator) -> Floats:
+        """[level then hidden stream, trajectory], in units of the noise's scale."""
+        heavy = rng.standard_t(self.degrees_of_freedom, (len(self.weights), count))
+        return np.vstack([heavy, rng.standard_normal((self.streams.hidden, count))])
 
-    @cached_property
-    def _per_step(self) -> tuple[Floats, Floats]:
-        return 1 / (1 + np.exp(-self.kinetics[:, DECAY])), np.exp(self.kinetics[:, PROCESS_NOISE])
+    def _outside(self, state: State, step: Step) -> tuple[Floats, Floats]:
+        """The values of the streams that are set from outside, and the level to which they take each
+        cause."""
+        streams = self.streams
+        self.landmarks.set_inputs(state.levels, step.done)
+        is_inhibited = step.done.inhibited[streams.inputs]
+        inputs = np.where(is_inhibited, self.seen_none[streams.inputs, None], state.levels[streams.inputs])
+        pushes = streams.push_values(step.actions, step.conditions, state.clock, state.window)
+        treatments = streams.treatments(step.done.seen == OFF, inputs, pushes)
+        return np.vstack([inputs, pushes]), self.cause_weights @ treatments
 
-    def over(self, gap: float) -> tuple[Floats, Floats]:
-        """The share of each level that is kept over so many steps, and the squared scale of its noise."""
-        kept, noise = self._per_step
-        if gap == 1:
-            return kept, noise
-        return kept**gap, noise * (1 - kept ** (2 * gap)) / (1 - kept**2)
+    def begin(self, state: State, step: Step) -> None:
+        """Puts a trajectory's start, whose causes are at their departures from the usual, under its
+        condition."""
+        regulators, done = self.streams.regulators, step.done
+        np.copyto(state.levels, self.landmarks.resting_terms(done)[1], where=done.hold != FREE)
+        np.copyto(
+            state.hidden[: len(regulators)], self._held_activities(done), where=done.seen[regulators] > 0
+        )
+        state.hidden[len(regulators) :] += self._outside(state, step)[1]
 
-    def step(
-        self, levels: Floats, push: Floats, held: Floats, shocks: Floats | None = None, gap: float = 1.0
-    ) -> Floats:
-        """`push` [..., component] includes the bias, and `held` is NaN where a component is free.
+    def _held_activities(self, done: Interventions) -> Floats:
+        held_at = np.where(done.seen == OFF, self.seen_none[:, None], self.landmarks.high[:, None])
+        return held_at[self.streams.regulators]
 
-        `shocks` are in units of the noise's scale. Without them, this gives the expected levels.
-        """
-        (kept, noise), size = self.over(gap), self.size
-        moved = kept * levels + (0 if shocks is None else np.sqrt(noise) * shocks)
-        moved[..., :size] += (1 - kept[:size]) * (self.regulation(levels) + push)
-        moved[..., :size] = np.where(np.isnan(held), moved[..., :size], held)
-        moved[..., size:] += (1 - kept[size:]) * moved[..., :size]
+    def step(self, states: Floats, step: Step, shocks: Floats | None) -> Floats:
+        """States [part, trajectory] after the gap. With no shocks, it is what an expert expects: no noise,
+        and regulators that keep their activity throughout the step."""
+        streams, done = self.streams, step.done
+        count, regulators = streams.components, streams.regulators
+        moved = np.array(states, order="C")
+        now = State.of(moved, streams)
+        now.clock[:] += np.where(np.isinf(step.gaps), 0, step.gaps)
+        kept, late, noise = transitions(self.kinetics, step.gaps)
+        noise = np.zeros(kept.shape) if shocks is None else noise * shocks
+        late = 0 * late[:count] if shocks is None else late[:count]
+
+        outside, cause_levels = self._outside(now, step)
+        drive = self._from_outside.drives(outside)
+        drive += np.einsum("sct,st->ct", now.own, outside[streams.own - streams.hidden])
+        drive += (1 - late) * self._within.drives(now.hidden)
+        multiplier, shift = self.landmarks.resting_terms(done)
+        is_free = (done.hold == FREE) & ~self.landmarks.scale.is_input[:, None]
+        lost = np.where(is_free, 1 - kept[:count], 1)
+        constant = (1 - lost) * now.levels + lost * (multiplier * drive + shift) + is_free * noise[:count]
+        constant[streams.inputs] = now.levels[streams.inputs]
+        floor, ceiling = (
+            multiplier * each[:, None] + shift for each in (self.landmarks.floor, self.landmarks.ceiling)
+        )
+        floor = np.where(is_free, np.minimum(floor, self.landmarks.floor[:, None]), -np.inf)
+        ceiling = np.where(is_free, np.maximum(ceiling, self.landmarks.ceiling[:, None]), np.inf)
+
+        followed = kept[count:] * now.hidden + noise[count:]
+        tie = (1 - kept[count:]) * self.kinetics[count:, TIE, None] + np.zeros(followed.shape)
+        is_held = done.seen[regulators] != FREE
+        np.copyto(followed[: len(regulators)], self._held_activities(done), where=is_held)
+        tie[: len(regulators)] *= ~is_held
+        now.hidden[len(regulators) :] = followed[len(regulators) :] + tie[len(regulators) :] * cause_levels
+
+        terms = constant, is_free * lost * multiplier * late, floor, ceiling
+        self._within.solve(
+            now.levels, now.hidden, [_spread(each, constant) for each in terms], (followed, tie)
+        )
         return moved
+
+
+def transitions(kinetics: Floats, gaps: Floats) -> tuple[Floats, Floats, Floats]:
+    """[level or hidden stream, gap]: the share that is kept, the drive's late share, and the noise's
+    scale."""
+    rates = np.logaddexp(0, -kinetics[:, KEPT, None])
+    lost = -np.expm1(-rates * gaps)
+    moving = np.exp(kinetics[:, PROCESS_NOISE, None]) * lost * (2 - lost) / -np.expm1(-2 * rates)
+    variance = np.where(np.isinf(gaps), np.exp(kinetics[:, SETTLED_NOISE, None]), moving)
+    late = (1 / lost - 1 / (rates * gaps)) * kinetics[:, PROMPTNESS, None].clip(0, 1)
+    return 1 - lost, np.where(np.isinf(gaps), 1, late), np.sqrt(variance)
+
+
+def _spread(values: Floats, like: Floats) -> Floats:
+    return np.ascontiguousarray(np.broadcast_to(values, like.shape), np.float64)

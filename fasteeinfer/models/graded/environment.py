@@ -1,38 +1,225 @@
 """Simulating one graded network: a draw from a posterior, or a problem's truth with standard parameters."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.special import logit
 
-import fasteeinfer._graded as _graded
+from fasteeinfer.core.conditions import Condition
 from fasteeinfer.core.data import Readings
 from fasteeinfer.core.environment import Actions, Environment, Policy, Scenarios, States, by_row
 from fasteeinfer.core.expert import Goal
-from fasteeinfer.core.lookahead import action_values
-from fasteeinfer.models.graded.curves import MIDWAY, Curves
-from fasteeinfer.models.graded.dynamics import DEGREES_OF_FREEDOM, READING_NOISE, STILL, LevelDynamics
-from fasteeinfer.models.graded.lookahead import START, LookAhead, expected_reward
+from fasteeinfer.models.graded.dynamics import PROCESS_NOISE, READING_NOISE, LevelDynamics, State, Step
+from fasteeinfer.models.graded.interventions import OFF, ON, Interventions, Landmarks
 from fasteeinfer.models.graded.scale import Scale
+from fasteeinfer.models.graded.streams import MIDWAY, SHAPES, Streams, sigmoid
 from fasteeinfer.models.network_tables import NetworkTables
 from fasteeinfer.utils.logspace import Floats
 
 # Of a simulation, where the low level is -1 and the high level +1
-KEPT, PROCESS_VARIANCE, READING_VARIANCE = 0.6, 0.06, 0.04
+LEVEL_KINETICS = logit(0.6), np.log(0.06), np.log(0.04), np.log(0.09), 1
+ACTIVITY_KINETICS = -12, -12, 0, -12, 1  # it is the level itself
+DEGREES_OF_FREEDOM = 4
+UNBOUNDED = 1e100
 PUSHED_SHARE, PUSH_SIZES = 1 / 3, (1.0, 2.0)
 TRAJECTORIES_A_SAMPLE = 256  # of those asked for, which are counted in a Boolean network's cheap ones
+LEVELS_AT_ONCE = 1 << 15  # so that a step's arrays stay in the cache
+ONE_STEP, SETTLED = np.ones(1), np.full(1, np.inf)
 
 
-def held_levels(cases: Sequence[Mapping[int, int]], extremes: Floats, size: int) -> Floats:
-    """[case, component]: the low or high level of what is held off or on, and NaN for the rest."""
-    levels = np.full((len(cases), size), np.nan)
-    for held, holds in zip(levels, cases, strict=True):
-        for component, on in holds.items():
-            held[component] = extremes[int(on), component]
-    return levels
+def standard_dynamics(problem: NetworkTables, weights: Floats) -> LevelDynamics:
+    """From weights [target, source]. Each effect takes levels of -1 and +1 nearly to -1 and +1."""
+    count = len(weights)
+    scale = Scale.stated(problem.observation, problem.inputs)
+    streams = Streams.of(problem, np.ones(count, bool))
+    streams = replace(streams, pushes=tuple(push._replace(own=True) for push in streams.pushes))
+    kinetics = np.repeat([LEVEL_KINETICS, ACTIVITY_KINETICS], [count, streams.hidden], 0)
+    stated = scale.stated_noise()
+    np.copyto(kinetics[:count, READING_NOISE], np.log(stated), where=~np.isnan(stated))
+    by_stream = np.zeros((count, len(streams)))
+    by_stream[:, streams.of_sources] = weights[:, streams.sources]
+    ones = np.ones(count)
+    landmarks = Landmarks(scale, -ones, 0 * ones, ones, -UNBOUNDED * ones, UNBOUNDED * ones, has_zero=False)
+    shapes = streams.shapes(np.tile([0, 1.5, 1, 0], (len(SHAPES), 1)))
+    shape_of = np.full(by_stream.shape, MIDWAY)
+    no_causes = np.zeros((0, count + len(streams) - streams.hidden))
+    return LevelDynamics(
+        streams, landmarks, shapes, by_stream, shape_of, no_causes, kinetics, -ones, DEGREES_OF_FREEDOM
+    )
+
+
+def condition_number(problem: NetworkTables, name: str | None) -> int:
+    return -1 if name is None else list(problem.conditions).index(name)
+
+
+def expected_reward(goal: Goal, chance_on: Callable[[int], Floats]) -> Floats:
+    """[row], with the components taken as independent."""
+    total = np.zeros(1)
+    for term in goal.reward:
+        expected = term.table[:, None]
+        for source in term.sources:
+            low, high = expected.reshape(2, len(expected) // 2, -1)
+            expected = low + chance_on(source) * (high - low)
+        total = total + expected[0]
+    return total
+
+
+class GradedEnvironment(Environment):
+    """A state is a row of the parts that `State` names."""
+
+    def __init__(
+        self,
+        problem: NetworkTables,
+        dynamics: LevelDynamics,
+        condition: Condition | str | None,
+        starts: States | None = None,
+    ) -> None:
+        """A new trajectory takes one of `starts`. With none, it starts from the low and high levels."""
+        self.problem = problem
+        self.dynamics = dynamics
+        self._starts = starts
+        self._condition = condition if isinstance(condition, Condition) else problem.condition(condition)
+        self._is_steady = problem.steady(self._condition.name)
+        self._number = np.array([condition_number(problem, self._condition.name)])
+        self._throughout = Interventions.of([self._condition], len(problem.components)).take([0])
+        self._by_action = Interventions.of(problem.actions, len(problem.components))
+
+    def _parts(self, states: States) -> State:
+        return State.of(states.T, self.dynamics.streams)
+
+    def _step(self, actions: Actions, throughout: Interventions, gaps: Floats = ONE_STEP) -> Step:
+        return Step(throughout.over(self._by_action.take(actions)), actions, self._number, gaps)
+
+    def _unsettled(self, count: int, rng: Generator) -> Floats:
+        """[part, trajectory]."""
+        streams, landmarks = self.dynamics.streams, self.dynamics.landmarks
+        initial = {
+            index: level
+            for index, level in self.problem.stated_initial.items()
+            if index in self.problem.inputs
+        }
+        initial |= self._condition.initial
+        if self._starts is None:
+            states = np.zeros((State.width(streams), count))
+            initial = dict(enumerate(self.problem.initial.tolist())) | initial
+            for own, push in zip(State.of(states, streams).own, streams.pushes, strict=True):
+                stated = None if push.action is None else self.problem.actions[push.action].push
+                if push.kind != "bias":
+                    own[:] = self._draw_push(
+                        push.targets, count if stated and stated.per_trajectory else 1, rng
+                    )
+        else:
+            states = self._starts[rng.integers(len(self._starts), size=count)].T.copy()
+        start = State.of(states, streams)
+        has_initial = {*self.problem.stated_initial, *self._condition.initial}
+        for component, chance in initial.items():
+            if component in self.problem.inputs and component in has_initial:
+                start.levels[component] = landmarks.scale.input_levels(np.array(chance))[component]
+            else:
+                low = 2 * landmarks.middle[component] - landmarks.high[component]
+                start.levels[component] = np.where(rng.random(count) < chance, landmarks.high[component], low)
+            start.hidden[: len(streams.regulators)][streams.regulators == component] = start.levels[component]
+        return states
+
+    def _draw_push(self, targets: tuple[int, ...] | None, count: int, rng: Generator) -> Floats:
+        shape = len(self.problem.components), count
+        among = np.setdiff1d(targets or np.arange(shape[0]), self.problem.inputs)
+        chosen = len(among) if targets else max(1, round(PUSHED_SHARE * len(among)))
+        pushed = np.zeros(shape)
+        pushed[among] = rng.random((len(among), count)).argsort(0) < chosen
+        return pushed * rng.choice([-1, 1], shape) * rng.uniform(*PUSH_SIZES, shape)
+
+    def _settle(self, states: Floats, throughout: Interventions, shocks: Floats) -> Floats:
+        is_stated = np.isin(np.arange(len(throughout.dose)), list(self._condition.initial))[:, None]
+        throughout = throughout._replace(dose=np.where(is_stated, np.nan, throughout.dose))
+        step = self._step(np.full(1, -1, np.int32), throughout, SETTLED)
+        self.dynamics.begin(State.of(states, self.dynamics.streams), step)
+        return self.dynamics.step(states, step, shocks) if self._is_steady else states
+
+    def start(self, count: int, rng: Generator) -> States:
+        if not count:
+            return np.zeros((0, State.width(self.dynamics.streams)))
+        return self._settle(self._unsettled(count, rng), self._throughout, self.dynamics.shocks(count, rng)).T
+
+    def walk(self, states: States, actions: Actions, policy: Policy, rng: Generator) -> None:
+        for row, taken in enumerate(actions.T):
+            shocks = self.dynamics.shocks(len(states), rng)
+            states[:, row + 1] = self.dynamics.step(
+                states[:, row].T, self._step(taken, self._throughout), shocks
+            ).T
+
+    def measure(self, states: States, rng: Generator) -> Readings:
+        landmarks, count = self.dynamics.landmarks, len(self.problem.components)
+        noise = np.exp(self.dynamics.kinetics[:count, READING_NOISE] / 2) * ~landmarks.scale.is_input
+        values = landmarks.scale.values(states[:, :count] + noise * rng.standard_normal((len(states), count)))
+        depth = landmarks.scale.observation.depth
+        return Readings(landmarks.scale.detected(values, rng), np.full(len(values), depth) if depth else None)
+
+    def spell(self, states: States) -> Floats:
+        return self.dynamics.landmarks.values(states[:, : len(self.problem.components)])
+
+    def mean_levels(
+        self, scenarios: Scenarios, count: int, rng: Generator, ends: States | None, chances: Floats | None
+    ) -> Floats:
+        samples = max(1, count // TRAJECTORIES_A_SAMPLE)
+        starts = self._unsettled(samples, rng) if ends is None else rng.choice(ends, samples, p=chances).T
+        shocks = [self.dynamics.shocks(samples, rng) for _ in range(len(scenarios.actions) + 1)]
+        holds, kind_of_case = _distinct_holds(scenarios.holds, self.dynamics.upstream(scenarios.watched))
+        batches = np.array_split(holds, -(-len(holds) * samples * len(starts) // LEVELS_AT_ONCE))
+        levels = [
+            self._follow(scenarios, batch, starts, shocks, ends is None) for batch in batches if len(batch)
+        ]
+        return np.concatenate(levels, 1)[:, kind_of_case]
+
+    def _follow(
+        self, scenarios: Scenarios, holds: NDArray[np.int32], starts: Floats, shocks: list[Floats], anew: bool
+    ) -> Floats:
+        """[sample, case, step, watched]. Every case has the same starts and shocks."""
+        count, samples = len(self.problem.components), starts.shape[1]
+        cases, places = np.nonzero(holds >= 0)
+        held = Interventions.of([], count).take([0] * len(holds))
+        held.hold[holds[cases, places] // 2, cases] = np.where(holds[cases, places] % 2, ON, OFF)
+        held = held.take(np.tile(np.arange(len(holds)), samples))
+        throughout = held.over(self._throughout)
+        states, levels = starts.repeat(len(holds), 1), []
+        for row, shock in enumerate(shocks):
+            for component, doses in scenarios.doses.items():
+                throughout.dose[component] = doses[min(max(row - 1, 0), len(doses) - 1)]
+            shock = shock.repeat(len(holds), 1)
+            if row:
+                states = self.dynamics.step(
+                    states, self._step(scenarios.actions[row - 1 : row], throughout), shock
+                )
+            elif anew:
+                states = self._settle(states, throughout, shock)
+            levels.append(self.spell(states.T)[:, scenarios.watched])
+        return np.stack(levels, 1).reshape(samples, len(holds), len(shocks), -1)
+
+    def rewards(self, goal: Goal, states: States, actions: Actions) -> Floats:
+        on = by_row(states[:, 1:])[:, : len(self.problem.components)] > self.dynamics.landmarks.middle
+        costs = np.array([action.cost for action in self.problem.actions])[actions]
+        earned = expected_reward(goal, lambda source: on[:, source].astype(float))
+        return np.asarray(earned.reshape(-1, costs.shape[1]) - costs)
+
+    def action_values(self, states: States) -> Floats:
+        """A component is on by its chance, given a step's noise, of being above its middle level."""
+        assert self.problem.expert is not None
+        goals, dynamics, count = self.problem.expert.goals, self.dynamics, len(self.problem.components)
+        costs = np.array([action.cost for action in self.problem.actions]).repeat(len(states))
+        actions = np.arange(len(self.problem.actions), dtype=np.int32).repeat(len(states))
+        ahead, values = np.tile(states.T, len(self.problem.actions)), np.tile(-costs, (len(goals), 1))
+        steepness = 0.8 * np.exp(-dynamics.kinetics[:count, PROCESS_NOISE, None] / 2)
+        for delay in range(max(goal.horizon or 0 for goal in goals)):
+            ahead = dynamics.step(ahead, self._step(actions, self._throughout), None)
+            actions = np.full(1, -1, np.int32)
+            chances = 0.5 + 0.5 * sigmoid((ahead[:count] - dynamics.landmarks.middle[:, None]) * steepness)
+            for total, goal in zip(values, goals, strict=True):
+                if delay < (goal.horizon or 0):
+                    total += goal.discount**delay * expected_reward(goal, chances.__getitem__)
+        return values.reshape(len(goals), -1, len(states))
 
 
 def _distinct_holds(
@@ -42,123 +229,5 @@ def _distinct_holds(
     holds = np.sort(np.where((holds >= 0) & needed[holds // 2], holds, -1))
     kinds = np.zeros(len(holds), np.intp)
     for codes in holds.T:
-        kinds = np.unique(kinds * (len(needed) + 1) + codes + 1, return_inverse=True)[1]
+        kinds = np.unique(kinds * (2 * len(needed) + 1) + codes + 1, return_inverse=True)[1]
     return holds[np.unique(kinds, return_index=True)[1]], kinds
-
-
-@dataclass(frozen=True, eq=False)
-class GradedParameters:
-    dynamics: LevelDynamics
-    scale: Scale
-    extremes: Floats  # [low or high, named component]
-    starts: States | None = None  # for a new trajectory to take one of; if None, they are drawn afresh
-
-    @classmethod
-    def standard(cls, problem: NetworkTables, weights: Floats) -> "GradedParameters":
-        """Effects saturate, so that the levels stay bounded whatever the weights."""
-        size, scale = len(weights), Scale.stated(problem.observation)
-        kinetics = np.tile([logit(KEPT), np.log(PROCESS_VARIANCE), 0], (2 * size, 1))
-        kinetics[:size, READING_NOISE] = np.log(np.nan_to_num(scale.stated_noise(), nan=READING_VARIANCE))
-        kinetics[problem.inputs, :2] = STILL
-        dynamics = LevelDynamics(
-            weights, np.full(weights.shape, MIDWAY, np.uint8), kinetics, Curves.standard(size)
-        )
-        return cls(dynamics, scale, np.repeat([[-1.0], [1.0]], size, 1))
-
-
-class GradedEnvironment(Environment):
-    """A state is [part, component]: the levels, their relays, and each action's push with the bias in it.
-
-    The last part is the push under no action. Pushes are in the state because they can differ by trajectory.
-    """
-
-    def __init__(self, problem: NetworkTables, parameters: GradedParameters, condition: str | None) -> None:
-        self.problem, self.parameters, self._dynamics = problem, parameters, parameters.dynamics
-        self._condition = problem.condition(condition)
-        self._named, self._size = len(problem.components), parameters.dynamics.size
-        by_action = [*(action.holds for action in problem.actions), {}]  # the last is for no action
-        self.held = held_levels(
-            [{**holds, **self._condition.holds} for holds in by_action], parameters.extremes, self._size
-        )
-
-    def start(self, count: int, rng: Generator) -> States:
-        chances, starts = dict(self._condition.initial), self.parameters.starts
-        if starts is None:
-            states = np.zeros((count, 2 + len(self.held), self._size))
-            for index, action in enumerate(self.problem.actions):
-                if action.push:
-                    states[:, 2 + index] = self._draw_push(index, count, rng)
-            chances = dict(enumerate(self.problem.initial.tolist())) | chances
-        else:
-            states = starts[rng.integers(len(starts), size=count)]
-        for component, chance in (chances | dict(self._condition.holds)).items():
-            on = (rng.random(count) < chance).astype(int)
-            states[:, :2, component] = self.parameters.extremes[on, component, None]
-        return states
-
-    def _draw_push(self, action: int, count: int, rng: Generator) -> Floats:
-        push = self.problem.actions[action].push
-        assert push is not None
-        shape = count if push.per_trajectory else 1, self._size
-        targets = [each for each in push.targets or range(self._size) if each not in self.problem.inputs]
-        chosen = len(targets) if push.targets else max(1, round(PUSHED_SHARE * len(targets)))
-        pushed = np.zeros(shape)
-        pushed[:, targets] = rng.random((shape[0], len(targets))).argsort() < chosen
-        return pushed * rng.choice([-1, 1], shape) * rng.uniform(*PUSH_SIZES, shape)
-
-    def advance(self, states: States, actions: Actions, rng: Generator, gap: float = 1) -> States:
-        """States [row], so many steps later."""
-        push = states[np.arange(len(states)), 2 + actions]
-        moved, levels = states.copy(), states[:, :2].reshape(len(states), 2 * self._size)
-        levels = self._dynamics.step(levels, push, self.held[actions], self.shocks(len(states), rng), gap)
-        moved[:, :2] = levels.reshape(len(states), 2, self._size)
-        return moved
-
-    def shocks(self, count: int, rng: Generator) -> Floats:
-        shape = count, self._size
-        return np.hstack([rng.standard_t(DEGREES_OF_FREEDOM, shape), rng.standard_normal(shape)])
-
-    def walk(self, states: States, actions: Actions, policy: Policy, rng: Generator) -> None:
-        for step, taken in enumerate(actions.T):
-            states[:, step + 1] = self.advance(states[:, step], taken, rng)
-
-    def measure(self, states: States, rng: Generator) -> Readings:
-        noise = np.exp(self._dynamics.kinetics[: self._named, READING_NOISE])
-        return self.parameters.scale.draw(states[:, 0, : self._named], noise, rng)
-
-    def spell(self, states: States) -> Floats:
-        return self.parameters.scale.values(states[:, 0, : self._named])
-
-    def mean_levels(
-        self, scenarios: Scenarios, count: int, rng: Generator, ends: States | None, chances: Floats | None
-    ) -> Floats:
-        samples, (_, noise) = max(1, count // TRAJECTORIES_A_SAMPLE), self._dynamics.over(1)
-        actions, watched, scale = scenarios.actions, scenarios.watched, self.parameters.scale
-        starts = self.start(samples, rng) if ends is None else rng.choice(ends, samples, p=chances)
-        shocks = np.empty((samples, len(actions), 2 * self._size))
-        for step in range(len(actions)):
-            shocks[:, step] = np.sqrt(noise) * self.shocks(samples, rng)
-        needed = self._dynamics.upstream(watched)
-        holds, kind_of_case = _distinct_holds(scenarios.holds, needed)
-        held, on = np.divmod(holds, 2)
-        courses, held_at = _graded.HeldCourses(self._dynamics, needed), self.parameters.extremes[on, held]
-        levels = np.empty((samples, len(holds), len(actions) + 1, len(watched)))
-        for start, own_shocks, out in zip(starts.astype(np.float64), shocks, levels, strict=True):
-            given = start[:2].ravel(), start[2 + actions], own_shocks, self.held[actions]
-            courses.follow(*given, held, held_at, ends is None, watched, out)
-        return replace(scale, centre=scale.centre[watched], unit=scale.unit[watched]).values(levels)[
-            :, kind_of_case
-        ]
-
-    def rewards(self, goal: Goal, states: States, actions: Actions) -> Floats:
-        on = by_row(states[:, 1:])[:, 0, : self._named] > self.parameters.extremes.mean(0)
-        costs = np.array([action.cost for action in self.problem.actions])[actions]
-        return np.asarray(
-            expected_reward(goal, lambda source: on[:, source]).reshape(-1, costs.shape[1]) - costs
-        )
-
-    def action_values(self, states: States) -> Floats:
-        assert self.problem.expert is not None
-        costs = [action.cost for action in self.problem.actions]
-        look = LookAhead(self._dynamics, self.parameters.extremes.mean(0), self.held, costs, states)
-        return np.array(action_values(look, START, self.problem.expert.goals, len(costs)))

@@ -17,7 +17,7 @@ from fasteeinfer.models.boolean.rules import Threshold
 from fasteeinfer.models.boolean.schema import NetworkTable
 from fasteeinfer.models.graded.description import GradedDescription
 from fasteeinfer.models.graded.edges import SignedEdges
-from fasteeinfer.models.graded.environment import GradedEnvironment, GradedParameters
+from fasteeinfer.models.graded.environment import GradedEnvironment, standard_dynamics
 from fasteeinfer.models.graded.scale import Scale, column_means
 from fasteeinfer.models.network_tables import NetworkTables
 from fasteeinfer.utils.errors import InputError, TooLargeError
@@ -56,8 +56,10 @@ class GradedModel(NetworkTables):
         self.unknowns = self.edges.unknowns
         self.inputs = indices_of(table.inputs, self.components, "[network] inputs")
         self.drivers = indices_of(table.drivers, self.components, "[network] drivers")
-        initial = by_index(table.initial, self.components, "[network] initial")
-        self.initial = np.array([initial.get(index, 0.5) for index in range(len(self.components))])
+        self.stated_initial = by_index(table.initial, self.components, "[network] initial")
+        self.initial = np.array(
+            [self.stated_initial.get(index, 0.5) for index in range(len(self.components))]
+        )
 
     @property
     def description(self) -> GradedDescription:
@@ -101,8 +103,8 @@ class GradedModel(NetworkTables):
 
     def environment(self, settings: Sequence[int], condition: str | None) -> Environment:
         sizes = np.where(self.edges.stated == 0, 1, np.abs(self.edges.stated))
-        parameters = GradedParameters.standard(self, sizes * self.edges.signs(tuple(settings)))
-        return GradedEnvironment(self, parameters, condition)
+        dynamics = standard_dynamics(self, sizes * self.edges.signs(tuple(settings)))
+        return GradedEnvironment(self, dynamics, condition)
 
     def log_odds(self, readings: Readings) -> Floats:
         """As if the high and low levels were one standard deviation from the mean."""

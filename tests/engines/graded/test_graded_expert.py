@@ -7,50 +7,43 @@ import fasteeinfer as fe
 from fasteeinfer.core.job import Job
 from fasteeinfer.core.lookahead import log_policy
 from fasteeinfer.core.method import Method
-from fasteeinfer.engines.graded.chain import GradedChain
-from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.engines.graded.draws import dynamics_of, states_of
-from fasteeinfer.engines.graded.expert import ExpertChain
-from fasteeinfer.engines.graded.position import Position
-from fasteeinfer.engines.graded.windows import Windows
+from fasteeinfer.engines.graded.draws import StoredDraw
+from fasteeinfer.engines.graded.summary import MomentTrace
 from fasteeinfer.inference.lookahead import AccountSampler
-from fasteeinfer.models.graded.environment import GradedEnvironment, GradedParameters
+from helpers.graded import chain_on
 
 
-def chains_on(problem, data, rng):
-    """One that takes the actions as given, and one that takes them for an expert's."""
-    design = GradedDesign(problem, data)
-    windows, accounts = Windows(design), AccountSampler(Job(problem, data, Method("robust", "expert")))
-    return (
-        GradedChain(design, windows, Position.start(design, windows, rng)),
-        ExpertChain(accounts, design, windows, Position.start(design, windows, rng)),
+def expert_chain(problem, data, rng, position=None):
+    return chain_on(
+        problem, data, rng, AccountSampler(Job(problem, data, Method("robust", "expert"))), position
     )
 
 
 def simulated_terms(chain, confidence, condition=None):
     """[goal, row]: each action's log-probability under the expert of `simulate`."""
     design, at, expert = chain.design, chain.position, chain.design.problem.expert
-    dynamics = dynamics_of(design, at.weights, at.forms, at.kinetics)
-    parameters = GradedParameters(dynamics, design.scale, design.extremes)
-    states = states_of(design, at.weights, at.levels.T, design.trajectory_of_row)
-    values = GradedEnvironment(design.problem, parameters, condition).action_values(states)
+    trace = MomentTrace.empty(design)
+    trace.add(chain, trace.moments)
+    draw = StoredDraw(design, trace, 0)
+    states = draw.states("first")[:, design.timeline.culture]
+    nodes = np.vstack([at.levels, at.streams[: design.streams.hidden]])
+    states[: len(nodes)] = nodes
+    states[-3] = design.timeline.clock
+    values = draw.environment(condition).action_values(states.T)
     taken = design.data.actions, np.arange(len(design.data))
-    return np.array(
-        [
-            log_policy(each, expert.policy, goal, confidence)[taken]
-            for each, goal in zip(values, expert.goals, strict=True)
-        ]
-    )
+    pairs = zip(values, expert.goals, strict=True)
+    return np.array([log_policy(each, expert.policy, goal, confidence)[taken] for each, goal in pairs])
 
 
 @pytest.mark.parametrize(("policy", "confidence"), [("softmax", 3.0), ("epsilon-greedy", 0.8)])
 def test_the_compiled_term_is_that_of_the_simulated_expert(policy, confidence):
     problem = fe.Problem(
-        network={"components": list("ABCD"), "dynamics": "graded", "unknown": "all"},
+        network={"components": list("ABCDE"), "inputs": ["E"], "dynamics": "graded", "unknown": "all"},
         actions={
             "none": {},
             "hold": {"on": ["A"], "off": ["B"], "cost": 0.1},
             "dose": {"affects": "unknown", "cost": 0.05},
+            "damp": {"inhibit": ["C"], "scale": {"D": 0.5}, "inputs": {"E": 2}, "cost": 0.02},
             "stress": {"affects": ["B", "C"], "per_trajectory": True},
         },
         conditions={"mutant": {"on": ["B"]}},
@@ -60,17 +53,25 @@ def test_the_compiled_term_is_that_of_the_simulated_expert(policy, confidence):
         problem.replace(network={"unknown": None}), 8, 4, protocol="coin", conditions=[None, "mutant"]
     )
     rng = np.random.default_rng(0)
-    chain = chains_on(problem, data, rng)[1]
-    at, choices, chosen = chain.position, chain.sweeper.choices, data.actions >= 0
-    mutant = np.array(data.conditions)[chain.design.trajectory_of_row] == "mutant"
+    chain = expert_chain(problem, data, rng)
+    design, at, chosen = chain.design, chain.position, data.actions >= 0
+    mutant = design.timeline.conditions == 0
+    design.landmarks.floor[:] = -1e9
+    design.landmarks.ceiling[:] = 1e9
     for _ in range(5):
-        at.weights[:] = rng.normal(size=at.weights.shape) * (rng.random(at.weights.shape) < 0.4)
-        at.forms[:], at.levels[:] = rng.integers(8, size=at.forms.shape), rng.normal(size=at.levels.shape)
+        at.weights[:4] = rng.normal(size=at.weights[:4].shape) * (rng.random(at.weights[:4].shape) < 0.4)
+        at.weights[:, 4 : design.streams.hidden] = 0  # nobody foresees a hidden cause
+        at.forms[:, design.streams.of_sources] = 2 * rng.integers(6, size=(5, 5))
+        at.levels[:4] = rng.normal(size=at.levels[:4].shape)
+        at.streams[:4] = rng.normal(size=at.levels[:4].shape)
         at.kinetics[:, :2] = rng.normal(size=(len(at.kinetics), 2))
         by_condition = (simulated_terms(chain, confidence, name) for name in ("mutant", None))
         expected, goals = np.where(mutant, *by_condition), rng.integers(4, size=len(data))
-        choices.explain(np.where(chosen, goals, -1), np.full(len(data), confidence), 1.0)
-        assert choices.log_terms() == pytest.approx(chosen * expected[goals, range(len(data))], abs=1e-3)
+        chain.sweeper.survey(0)
+        chain.sweeper.explain(np.where(chosen, goals, -1), np.full(len(data), confidence), 1.0)
+        assert chain.sweeper.log_terms() == pytest.approx(
+            chosen * expected[goals, range(len(data))], abs=1e-3
+        )
 
 
 @pytest.mark.parametrize(("policy", "confidence"), [("softmax", 5.0), ("epsilon-greedy", 0.45)])
@@ -88,21 +89,20 @@ def test_the_expert_term_gives_what_importance_weights_do(policy, confidence):
     rng = np.random.default_rng(2)
     values = rng.normal(size=(7, 3)) * [1, np.nan, 1]
     data = fe.Data.from_arrays(problem, values, ["up", "up", "none", "up", "up", "up"])
-    plain, steered = chains_on(problem, data, rng)
-    given, everyone = plain._conditionals(rng, 1.0), np.arange(plain.design.size)
-    choices = ExpertChain(steered._accounts, plain.design, plain.windows, plain.position).sweeper.choices
-    choices.explain(np.where(data.actions >= 0, 0, -1), np.full(len(data), confidence), 1.0)
-    plain.sweeper.prepare(given, 0)
+    plain = chain_on(problem, data, rng)
+    steered = expert_chain(problem, data, rng)
+    priors = plain.shared.draw(plain.position, True, rng)
+    judge = expert_chain(problem, data, rng, plain.position).sweeper
+    judge.survey(0.06)
+    judge.explain(np.where(data.actions >= 0, 0, -1), np.full(len(data), confidence), 1.0)
     drawn, log_weights = np.empty((20_000, 2)), np.empty(20_000)
     for index in range(len(drawn)):
-        plain.sweeper.sweep(1, everyone)
-        drawn[index], log_weights[index] = (
-            plain.position.weights[problem.edges.places],
-            choices.log_terms().sum(),
-        )
+        plain.sweeper.sweep(priors, 1, rng.integers(2**63))
+        drawn[index] = plain.position.weights[problem.edges.places]
+        log_weights[index] = judge.log_terms().sum()
     outcomes = np.stack([drawn != 0, drawn > 0], -1)
     expected = np.average(outcomes, 0, np.exp(log_weights))
-    found = np.mean([steered._sweep(given, 16, rng)[problem.edges.places][:, :2] for _ in range(400)], 0)
+    found = np.mean([steered._sweep(priors, 48, rng)[problem.edges.places][:, :2] for _ in range(400)], 0)
     assert np.abs(expected - outcomes.mean(0)).max() > 0.2
     assert found == pytest.approx(expected, abs=0.05)
 

@@ -9,7 +9,7 @@ import fasteeinfer as fe
 from fasteeinfer.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore::fasteeinfer.utils.errors.ConvergenceWarning")
-QUICK = {"iterations": 30, "chains": 2}
+QUICK = {"iterations": 60, "chains": 2}
 OPEN = {"components": list("ABC"), "unknown": "all", "dynamics": "graded"}
 DOSE = {"none": {}, "dose": {"affects": "unknown"}, "knock_out": {"off": ["A"]}}
 
@@ -124,7 +124,7 @@ def test_a_known_sign_and_a_limit_on_regulators_hold_against_the_data(dosed):
 def test_a_simulated_network_is_recovered():
     problem = fe.Problem(network=OPEN | {"weights": {"A": {}, "B": {"A": 1.5}, "C": {"B": -1.5}}})
     data = fe.simulate(problem, 30, 6, seed=3)
-    assert sorted(sure(fe.infer(problem, data, **QUICK))) == [("A", "B", 1), ("B", "C", -1)]
+    assert sorted(sure(fe.infer(problem, data, chains=4))) == [("A", "B", 1), ("B", "C", -1)]
 
 
 def test_the_command_line_exports_the_ranking_and_the_report(dosed, tmp_path):

@@ -1,5 +1,6 @@
-"""The sampler against what it must give: the prior, and a dense Gaussian posterior."""
+"""The sampler against what it must give: the prior, and dense Gaussian posteriors."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -7,79 +8,101 @@ import pytest
 from scipy import stats
 
 import fasteeinfer as fe
-from fasteeinfer.engines.graded.chain import GradedChain
-from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.engines.graded.position import Position
-from fasteeinfer.engines.graded.priors import Conditionals
-from fasteeinfer.engines.graded.readings import BAD_SCALE, bad_density
-from fasteeinfer.engines.graded.windows import Windows
+from fasteeinfer.engines.graded.priors import ACTIVITY_PRIOR, LEVEL_PRIOR
+from fasteeinfer.models.graded.streams import STRAIGHT
+from helpers.graded import chain_on
 
-PRIORS = {("A", "B"): (0.25, 0.5, 0.25), ("B", "C"): (0.1, 0.3, 0.6), ("C", "A"): (0.15, 0.7, 0.15)}
+PRIORS = {("A", "B"): (0.25, 0.5, 0.25), ("B", "C"): (0.1, 0.3, 0.6), ("A", "C"): (0.15, 0.7, 0.15)}
 EDGES = [{"source": s, "target": t, "unknown": True, "prior": list(p)} for (s, t), p in PRIORS.items()]
-NETWORK = {"components": list("ABC"), "dynamics": "graded", "edges": EDGES}
 
 
-def chain_on(problem, data, rng):
-    design = GradedDesign(problem, data)
-    windows = Windows(design)
-    return GradedChain(design, windows, Position.start(design, windows, rng))
+def only_edges(chain, rng, columns):
+    """Priors under which nothing moves but these columns' weights, whose effects are made straight."""
+    chain.design.shapes[:] = STRAIGHT
+    chain.design.weight_priors.chance[:, np.setdiff1d(range(chain.position.weights.shape[1]), columns)] = 0
+    chain.position.bad[:] = 0
+    priors = chain.shared.draw(chain.position, False, rng)
+    return replace(
+        priors,
+        chance=np.full_like(priors.chance, 0.5),
+        weak_chance=0 * priors.chance,
+        slab_precision=np.ones_like(priors.chance),
+        kinetics_mean=chain.position.kinetics.copy(),
+        kinetics_sd=0 * priors.kinetics_sd,
+        bad_odds=0 * priors.bad_odds,
+        factor_precision=1e12 + priors.factor_precision,
+    )
 
 
 def test_data_drawn_from_the_prior_give_the_prior_back():
     """Geweke's (2004) test: a sweep, then new readings of the levels, leaves the joint prior as it is."""
-    rng, problem = np.random.default_rng(0), fe.Problem(network=NETWORK)
+    rng = np.random.default_rng(0)
+    problem = fe.Problem(network={"components": list("ABC"), "dynamics": "graded", "edges": EDGES})
     data = fe.Data.from_arrays(problem, list(rng.normal(size=(2, 3, 3))), times=[[0, 1, 3], [0, 2, 2.5]])
     chain = chain_on(problem, data, rng)
-    at, signs, kinetics, relayed = chain.position, [], [], []
-    for _ in range(1500):
-        good = rng.normal(at.levels[:3], np.exp(at.kinetics[:3, 2:] / 2))
-        at.readings[:3] = np.where(at.bad[:3], BAD_SCALE * rng.standard_cauchy(good.shape), good)
-        chain.bad_density[:] = bad_density(at.readings)
+    at, signs, kinetics = chain.position, [], []
+    for _ in range(2000):
+        good = rng.normal(at.levels, np.exp(at.kinetics[:3, 2:3] / 2))
+        at.readings[:] = np.where(at.bad, 2 * rng.standard_cauchy(good.shape), good)
         chain.iterate(rng)
         signs.append(np.sign(at.weights[problem.edges.places]))
-        kinetics.append(at.kinetics[:3].mean(0))
-        relayed += list(at.forms[:3, :3][at.weights[:3, :3] != 0] >= chain.design.curves.shapes)
+        kinetics.append([at.kinetics[:3].mean(0), at.kinetics[3:5].mean(0)])
     shares = (np.array(signs)[..., None] == [-1, 0, 1]).mean(0)
-    assert shares == pytest.approx(np.array(list(PRIORS.values())), abs=0.07)
-    assert np.mean(kinetics, 0) == pytest.approx(chain.design.kinetics_mean[0], abs=0.25)
-    assert np.mean(relayed) == pytest.approx(1 / 3, abs=0.08)
+    assert shares == pytest.approx(np.array([each.prior for each in problem.unknowns]), abs=0.07)
+    assert np.mean(kinetics, 0) == pytest.approx(np.array([LEVEL_PRIOR[0], ACTIVITY_PRIOR[0]]), abs=0.25)
 
 
 def test_inclusion_matches_a_dense_gaussian_marginal_likelihood():
-    """With the sources' paths and the kinetics fixed, each set of regulators has a Gaussian likelihood."""
-    rng, times = np.random.default_rng(1), np.array([0, 1, 2, 4, 5, 5.5, 7, 8, 9, 10])
-    problem = fe.Problem(network={"components": list("ABC"), "dynamics": "graded", "unknown": "all"})
+    """With the activities pinned to exact readings, each set of regulators has a Gaussian likelihood."""
+    rng = np.random.default_rng(1)
+    times = np.array([0, 1, 2, 4, 5, 5.5, 7, 8, 9, 10])
+    edges = [{"source": source, "target": "C", "unknown": True, "prior": [1, 2, 1]} for source in "AB"]
+    problem = fe.Problem(network={"components": list("ABC"), "dynamics": "graded", "edges": edges})
     values = rng.normal(size=(10, 3))
     values[1:, 2] += 0.7 * values[:-1, 0]
     values[4, 2] = np.nan
     chain = chain_on(problem, fe.Data.from_arrays(problem, values, times=times), rng)
     design, at = chain.design, chain.position
-    at.bad[:], at.kinetics[2] = 0, [-0.5, -1.0, -1.5]
-    log_odds = np.full(at.weights.shape, -np.inf)
-    log_odds[2, :2] = 0
-    given = Conditionals(
-        log_odds,
-        np.ones_like(log_odds),
-        np.ones((design.size, 2 * design.curves.shapes)),
-        design.inputs.values,
-        at.kinetics.copy(),
-        np.zeros_like(at.kinetics),
-        chain.bad_density,
-        0.0,
-    )
-    found = []
-    for _ in range(2000):
-        at.spread[:] = 1
-        chain.sweeper.prepare(given, rng.integers(2**63))
-        found.append(chain.sweeper.sweep(1, np.array([2]))[2, :2, 0])
+    at.kinetics[:2, 2] = -16
+    at.kinetics[2] = -0.5, -1.0, -1.5, 0, 1
+    at.kinetics[3:5, :4] = -16
+    priors = only_edges(chain, rng, [0, 1])
+    found = chain.sweeper.sweep(priors, 3000, 1)[2, :2, 0]
 
-    kept, gaps = 1 / (1 + np.exp(0.5)), np.diff(times)
-    carried = np.tril(kept ** np.abs(times[:, None] - times))
-    noise = np.r_[design.start_variance[2], np.exp(-1) * (1 - kept ** (2 * gaps)) / (1 - kept**2)]
-    effects = carried[:, 1:] @ ((1 - kept**gaps) * at.levels[:2, :-1]).T
+    rate, gaps = np.log1p(np.exp(0.5)), np.diff(times)
+    carried = np.tril(np.exp(-rate * np.abs(times[:, None] - times)))
+    noise = np.r_[design.start_variance[2], np.exp(-1) * np.expm1(-2 * rate * gaps) / np.expm1(-2 * rate)]
+    within = np.linspace(0, 1, 2001)[:, None, None]  # the sources move straight across each gap
+    sources = (1 - within) * at.readings[:2, :-1] + within * at.readings[:2, 1:]
+    made = np.trapezoid(rate * gaps * np.exp(-rate * gaps * (1 - within)) * sources, within, axis=0)
+    effects = carried[:, 1:] @ made.T
     read, evidence = ~np.isnan(values[:, 2]), {}
+    errors = (at.readings[2] - carried[:, 0] * design.start_mean[2])[read]
     for present in product((0, 1), repeat=2):
         covariance = carried * noise @ carried.T + effects * present @ effects.T + np.exp(-1.5) * np.eye(10)
-        evidence[present] = stats.multivariate_normal(cov=covariance[read][:, read]).pdf(at.readings[2, read])
+        evidence[present] = stats.multivariate_normal(cov=covariance[read][:, read]).pdf(errors)
     expected = np.array(list(evidence)).T @ list(evidence.values()) / sum(evidence.values())
-    assert np.mean(found, 0) == pytest.approx(expected, abs=0.01)
+    assert found == pytest.approx(expected, abs=0.01)
+
+
+def test_a_loop_at_steady_state_has_the_weights_that_its_determinant_gives():
+    """Least squares, which leaves the determinant out, would make both weights about 0.65."""
+    rng = np.random.default_rng(2)
+    edges = [{"source": s, "target": t, "unknown": True, "prior": [1, 0, 1]} for s, t in ("AB", "BA")]
+    problem = fe.Problem(
+        network={"components": list("AB"), "dynamics": "graded", "edges": edges, "settle": "steady"}
+    )
+    values = np.linalg.solve([[1, -0.3], [-0.45, 1]], rng.normal(size=(2, 300))).T
+    chain = chain_on(problem, fe.Data.from_arrays(problem, list(values[:, None])), rng)
+    at = chain.position
+    at.kinetics[:2, 2:4] = -7, np.log(0.55)
+    at.kinetics[2:4, 3] = -7
+    moments = chain.sweeper.sweep(only_edges(chain, rng, [0, 1]), 3000, 1)
+
+    into_a, into_b = np.meshgrid(*[np.linspace(-0.6, 0.95, 160)] * 2, indexing="ij")
+    a, b = at.readings
+    squares = ((a - into_a[..., None] * b) ** 2 + (b - into_b[..., None] * a) ** 2).sum(-1)
+    log_density = 300 * np.log(1 - into_a * into_b) - squares / 1.1 - (into_a**2 + into_b**2) / 2
+    weights = np.exp(log_density - log_density.max())
+    expected = [np.average(each, weights=weights) for each in (into_a, into_b)]
+    assert moments[[0, 1], [1, 0], 2] == pytest.approx(expected, abs=0.03)

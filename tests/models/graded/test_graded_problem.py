@@ -78,7 +78,7 @@ def test_the_transform_that_evens_the_noise_is_chosen(power):
     rng, problem = np.random.default_rng(0), fe.Problem(network=OPEN)
     even = 4 + 3 * np.sin(np.arange(400) / 20)[:, None] + rng.normal(0, 0.15, (400, 3))
     data = fe.Data.from_arrays(problem, even ** (1 / power) if power else np.exp(even))
-    scale = Scale.of(problem.observation, data)
+    scale = Scale.of(problem.observation, data, np.zeros(data.values.shape, bool))
     assert scale.power == power and scale.values(scale.levels(data)) == pytest.approx(data.values)
 
 

@@ -24,3 +24,16 @@ cdef class Random:
         """Metropolis's rule. Bounds on the exponential settle most cases."""
         cdef double u = self.uniform()
         return u < 1 + log_ratio or (u * (1 - log_ratio) < 1 and u < exp(log_ratio))
+
+    cdef double positive_normal(self, double mean) noexcept nogil:
+        """A unit normal above zero. The tail is drawn by rejection from an exponential (Robert 1995)."""
+        cdef double draw, rate = 0.5 * (sqrt(mean * mean + 4) - mean)
+        while True:
+            if mean > 0:
+                draw = mean + self.normal()
+                if draw > 0:
+                    return draw
+            else:
+                draw = -log(self.uniform()) / rate
+                if self.accepts(-0.5 * (draw - mean - rate) * (draw - mean - rate)):
+                    return draw

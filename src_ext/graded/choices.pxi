@@ -1,0 +1,235 @@
+# The probability of a look-ahead expert's choices, as `GradedEnvironment.action_values` defines their values.
+
+cdef enum:
+    FAR = 1 << 30  # the distance of a component that cannot reach the reward in time
+cdef double LEAST_TERM = -200  # IMPOSSIBLE in inference/lookahead.py
+
+
+cdef class Choices(Regulators):
+    """With no expert, no component is `near`, and nothing here is used. Arrays of plans end with no action."""
+
+    cdef unsigned char[::1] near
+    cdef int[::1] distance
+    cdef double[::1] terms, proposed_terms  # [row]
+    # See `Plans` in engines/graded/expert.py
+    cdef const long long[::1] taken, horizons, first_term, arity
+    cdef const long long[:, ::1] sources
+    cdef const double[::1] costs, discounts, ties, middle
+    cdef const double[:, ::1] tables
+    cdef const double[:, :, ::1] planned_multiplier, planned_shift
+    cdef const double[:, :, :, ::1] planned_streams
+    cdef const unsigned char[:, :, ::1] planned_held, planned_pinned
+    cdef bint greedy
+    cdef double cost_range
+    # Who chose in each row
+    cdef const long long[::1] goal_of_row, goals
+    cdef const double[::1] confidence
+    cdef double heat, rounding
+    # Work space
+    cdef double[:, :, ::1] values
+    cdef double[:, ::1] levels_ahead, activities_ahead, chances
+    cdef double[::1] ahead
+    cdef int[:, ::1] inputs_of
+    cdef int[::1] input_count
+
+    def __init__(self, design, position, plans):
+        Regulators.__init__(self, design, position)
+        self.near = np.zeros(self.components, np.uint8)
+        self.terms, self.proposed_terms, self.ahead = np.zeros((3, self.rows))
+        self.goals = np.zeros(0, np.longlong)
+        if plans is None:
+            return
+        self.taken = plans.taken
+        self.horizons = plans.horizons
+        self.first_term = plans.first_term
+        self.arity = plans.arity
+        self.sources = plans.sources
+        self.costs = plans.costs
+        self.discounts = plans.discounts
+        self.ties = plans.ties
+        self.middle = plans.middle
+        self.tables = plans.tables
+        self.planned_multiplier = plans.multiplier
+        self.planned_shift = plans.shift
+        self.planned_streams = plans.streams
+        self.planned_held = plans.held
+        self.planned_pinned = plans.pinned
+        self.greedy = plans.greedy
+        self.cost_range = np.ptp(plans.costs)
+        self.distance, self.input_count = np.zeros((2, self.components), np.intc)
+        self.inputs_of = np.zeros(position.weights.shape, np.intc)
+        self.values = np.zeros((len(plans.horizons), len(plans.costs), self.rows))
+        self.levels_ahead = np.zeros(position.levels.shape)
+        self.activities_ahead = np.zeros((self.hidden, self.rows))
+        self.chances = np.zeros((plans.sources.shape[1], self.rows))
+
+    def explain(self, goal_of_row, confidence, double heat):
+        """A row's goal is -1 unless an expert chose there. The choices' log-probability is multiplied by `heat`."""
+        self.goal_of_row = goal_of_row
+        self.goals = np.unique(goal_of_row[goal_of_row >= 0])
+        self.confidence = confidence
+        self.heat = heat
+
+    def survey(self, double rounding):
+        """Under every goal: Q[goal, action, row], and the chance [goal, row] that a best action is the one taken."""
+        cdef Index goal, t
+        cdef double[:, ::1] shares = np.empty((self.horizons.shape[0], self.rows))
+        self.goals = np.arange(len(shares), dtype=np.longlong)
+        self.rounding = rounding
+        with nogil:
+            self.set_values()
+            for goal in range(shares.shape[0]):
+                for t in range(self.rows):
+                    shares[goal, t] = self.share_of_best(goal, t)
+        return np.array(self.values), np.asarray(shares)
+
+    def log_terms(self):
+        """[row], at the position as it is now."""
+        self.score(self.terms)
+        return np.array(self.terms)
+
+    cdef Index find_distances(self) noexcept nogil:
+        """The steps that each component takes to act on a reward that somebody is after. Returns the horizon."""
+        cdef Index place, term, k, i, column, source, steps, horizon = 0
+        self.near[:] = False
+        if self.goals.shape[0] == 0:
+            return 0
+        self.distance[:] = FAR
+        for place in range(self.goals.shape[0]):
+            horizon = max(horizon, self.horizons[self.goals[place]])
+            for term in range(self.first_term[self.goals[place]], self.first_term[self.goals[place] + 1]):
+                for k in range(self.arity[term]):
+                    self.distance[self.sources[term, k]] = 0
+        for steps in range(horizon + 1):
+            for i in range(self.components):
+                if self.distance[i] != steps:
+                    continue
+                self.near[i] = True
+                self.input_count[i] = 0
+                for column in range(self.columns if steps < horizon else 0):
+                    source = self.component_of_stream[column] if column < self.hidden else -1
+                    if self.weights[i, column] != 0 and (source >= 0 or column >= self.hidden):
+                        self.inputs_of[i, self.input_count[i]] = column
+                        self.input_count[i] += 1
+                        if source >= 0:
+                            self.distance[source] = min(self.distance[source], steps + 1)
+        return horizon
+
+    cdef void move_level_ahead(self, Index i, Index action, Index step) noexcept nogil:
+        cdef Index k, column, stream, first, t, plan = action if step == 0 else self.costs.shape[0]
+        cdef double kept = logistic(self.kinetics[i, KEPT]), resting
+        cdef const double* source
+        cdef const double* before = &self.levels[i, 0] if step == 0 else &self.levels_ahead[i, 0]
+        clear(&self.ahead[0], self.rows)
+        for k in range(self.input_count[i]):
+            column = self.inputs_of[i, k]
+            stream = self.stream_of_column[column]
+            first = self.first_row[column]
+            if stream >= self.hidden:
+                source = &self.planned_streams[action, min(step, 1), stream - self.hidden, first]
+            else:
+                source = &self.streams[stream, 0] if step == 0 else &self.activities_ahead[stream, 0]
+            add_effect(
+                &self.shapes[stream, self.shape_of(i, column), 0], self.weights[i, column],
+                source, &self.ahead[first], self.end_row[column] - first,
+            )
+        for t in range(self.rows):
+            resting = self.planned_multiplier[plan, i, t] * self.ahead[t] + self.planned_shift[plan, i, t]
+            self.levels_ahead[i, t] = resting + kept * (1 - self.planned_held[plan, i, t]) * (before[t] - resting)
+
+    cdef void move_activity_ahead(self, Index i, Index action, Index step) noexcept nogil:
+        cdef Index t, stream = self.activity_of(i), plan = action if step == 0 else self.costs.shape[0]
+        cdef double kept = logistic(self.kinetics[self.components + stream, KEPT])
+        cdef double gain = (1 - kept) * self.kinetics[self.components + stream, TIE]
+        cdef double* out = &self.activities_ahead[stream, 0]
+        cdef const double* before = &self.streams[stream, 0] if step == 0 else out
+        for t in range(self.rows):
+            if self.planned_pinned[plan, stream, t] == FREE:
+                out[t] = kept * before[t] + gain * self.levels_ahead[i, t]
+            else:
+                out[t] = self.none[i] if self.planned_pinned[plan, stream, t] == AT_NONE else self.levels_ahead[i, t]
+
+    cdef void add_reward(self, Index term, double weight, double* values) noexcept nogil:
+        """A component is on by its chance, given a step's noise, of being above its middle level."""
+        cdef Index k, i, t
+        cdef double chance_on[SHAPE_SIZE]
+        chance_on[HEIGHT] = 0.5
+        chance_on[OFFSET] = -0.5
+        for k in range(self.arity[term]):
+            i = self.sources[term, k]
+            chance_on[CENTRE] = self.middle[i]
+            chance_on[STEEPNESS] = 0.8 * exp(-self.kinetics[i, PROCESS_NOISE] / 2)
+            clear(&self.chances[k, 0], self.rows)
+            add_effect(chance_on, 1, &self.levels_ahead[i, 0], &self.chances[k, 0], self.rows)
+        for t in range(self.rows):
+            values[t] += weight * expectation(&self.tables[term, 0], self.arity[term], &self.chances[0, t], self.rows)
+
+    cdef void set_values(self) noexcept nogil:
+        cdef Index action, step, i, place, goal, term, horizon = self.find_distances()
+        for action in range(self.costs.shape[0]):
+            for goal in range(self.values.shape[0]):
+                fill(&self.values[goal, action, 0], &self.values[goal, action, 0] + self.rows, -self.costs[action])
+            for step in range(horizon):
+                for i in range(self.components):
+                    if self.distance[i] < horizon - step:
+                        self.move_level_ahead(i, action, step)
+                for i in range(self.components):
+                    if self.distance[i] < horizon - step and self.activity_of(i) >= 0:
+                        self.move_activity_ahead(i, action, step)
+                for place in range(self.goals.shape[0]):
+                    goal = self.goals[place]
+                    for term in range(self.first_term[goal], self.first_term[goal + 1]):
+                        if step < self.horizons[goal]:
+                            self.add_reward(term, pow(self.discounts[goal], step), &self.values[goal, action, 0])
+
+    cdef inline (double, double) extremes(self, Index goal, Index t) noexcept nogil:
+        cdef Index action
+        cdef double worst = INFINITY, best = -INFINITY
+        for action in range(self.costs.shape[0]):
+            worst = min(worst, self.values[goal, action, t])
+            best = max(best, self.values[goal, action, t])
+        return worst, best
+
+    cdef inline double share_of_best(self, Index goal, Index t) noexcept nogil:
+        """An action's weight is 1 if it ties with the best, and falls nearly exponentially with its shortfall."""
+        cdef Index action
+        cdef double worst, best, weight, total = 0, chosen = 0
+        worst, best = self.extremes(goal, t)
+        cdef double scale = 0.25 / (self.rounding * (best - worst + self.cost_range) + 1e-300)
+        for action in range(self.costs.shape[0]):
+            weight = 1 / (1 + scale * max(best - self.values[goal, action, t] - self.ties[goal], 0.0))
+            weight = (weight * weight) * (weight * weight)
+            total += weight
+            chosen = weight if action == self.taken[t] else chosen
+        return chosen / total
+
+    cdef inline double log_softmax(self, Index goal, Index t) noexcept nogil:
+        cdef Index action
+        cdef double total = 0, best = self.extremes(goal, t)[1]
+        for action in range(self.costs.shape[0]):
+            total += exp(self.confidence[t] * (self.values[goal, action, t] - best))
+        return self.confidence[t] * (self.values[goal, self.taken[t], t] - best) - log(total)
+
+    cdef void score(self, double[::1] terms) noexcept nogil:
+        """[row]: equations (6) and (7), as `log_policy` has them."""
+        cdef Index t, goal
+        cdef double term, sure
+        self.set_values()
+        for t in range(self.rows):
+            goal = self.goal_of_row[t]
+            sure = self.confidence[t]
+            if goal < 0:
+                term = 0
+            elif self.greedy:
+                term = log((1 - sure) / self.costs.shape[0] + sure * self.share_of_best(goal, t))
+            else:
+                term = self.log_softmax(goal, t)
+            terms[t] = self.heat * max(term, LEAST_TERM)
+
+
+cdef inline double expectation(const double* table, Index count, const double* chances, Index stride) noexcept nogil:
+    """Of a truth table over so many independent components, the first being the top bit."""
+    if count == 1:
+        return table[0] + chances[0] * (table[1] - table[0])
+    cdef double low = expectation(table, count - 1, chances + stride, stride)
+    return low + chances[0] * (expectation(table + (1 << count - 1), count - 1, chances + stride, stride) - low)

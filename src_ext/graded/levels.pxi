@@ -1,0 +1,239 @@
+# One component's levels, which are a scalar linear Gaussian chain given all the activities.
+
+cdef double BAD_SCALE = 2  # a bad reading is Cauchy about the middle level, with this scale
+
+
+cdef inline double bad_density(double reading) noexcept nogil:
+    return 1 / (M_PI * BAD_SCALE * (1 + min(fabs(reading / BAD_SCALE), 1e100) ** 2))
+
+
+cdef class Levels(Loops):
+    cdef double[::1] observed, observed_precision, filtered, filtered_variance, shrink
+    cdef double scatter  # the part of the log-likelihood that the levels cannot change
+    cdef double[:, ::1] echo, echo_precision  # [component, row]: its activity, as one more reading
+
+    def __init__(self, design, position):
+        Loops.__init__(self, design, position)
+        self.observed, self.observed_precision, self.filtered, self.filtered_variance = np.zeros((4, self.rows))
+        self.shrink = np.zeros(self.rows)
+        self.echo, self.echo_precision = np.zeros((2, self.regulators, self.rows))
+
+    cdef inline Index activity_of(self, Index i) noexcept nogil:
+        """Its stream; -1 if it can regulate nothing, or is an input."""
+        return self.stream_of_component[i] if self.stream_of_component[i] < self.hidden else -1
+
+    cdef inline bint is_read(self, Index i, Index sample) noexcept nogil:
+        return not (isnan(self.readings[i, sample]) or self.bad[i, sample])
+
+    cdef inline double corrected(self, Index i, Index sample) noexcept nogil:
+        return self.readings[i, sample] - self.loading[i] * self.factors[sample]
+
+    cdef void set_echo(self, Index stream, bint heard) noexcept nogil:
+        """An activity that regulates nothing is integrated out, and must then be drawn afresh."""
+        cdef Index t
+        cdef double gain
+        self.set_activity_transitions(stream)
+        for t in range(self.rows):
+            gain = self.activity_gain[t] if heard else 0
+            self.echo[stream, t] = self.echo_precision[stream, t] = 0
+            if gain != 0:
+                self.echo[stream, t] = (
+                    self.streams[stream, t] - self.activity_decay[t] * self.streams[stream, max(t - 1, 0)]
+                ) / gain
+                self.echo_precision[stream, t] = gain * gain / self.activity_variance[t]
+
+    cdef void observe(self, Index i) noexcept nogil:
+        """Pools each row's readings, and its echo, into one observation."""
+        cdef Index t, sample, stream = self.activity_of(i)
+        cdef double noise = exp(self.kinetics[i, READING_NOISE]), total, mean, precision, error, squares = 0
+        cdef LogSum logs = LogSum(0, 1)
+        for t in range(self.rows):
+            total = 0 if stream < 0 else self.echo_precision[stream, t]
+            mean = 0 if stream < 0 else self.echo[stream, t]
+            for sample in range(self.first_sample[t], self.first_sample[t + 1]):
+                if self.is_read(i, sample):
+                    precision = 1 / (noise + self.sampling_variance[i, sample])
+                    error = self.corrected(i, sample) - mean
+                    total += precision
+                    mean += error * precision / total
+                    squares += precision * error * (self.corrected(i, sample) - mean)
+                    add_log(&logs, precision)
+            self.observed[t] = mean
+            self.observed_precision[t] = total
+        self.scatter = 0.5 * (log_sum(logs) - squares)
+
+    cdef double run_filter(self, Index i) noexcept nogil:
+        """The Kalman filter. Returns the log-likelihood of the observations."""
+        cdef Index t
+        cdef double mean = 0, variance = 0, squares = 0, error, shrink
+        cdef LogSum logs = LogSum(0, 1)
+        for t in range(self.rows):
+            mean = self.decay[i, t] * mean + self.constant[t]
+            variance = self.decay[i, t] * self.decay[i, t] * variance + self.variance[i, t]
+            shrink = 1 / (1 + variance * self.observed_precision[t])
+            error = self.observed[t] - mean
+            squares += error * error * self.observed_precision[t] * shrink
+            add_log(&logs, shrink)
+            mean += (1 - shrink) * error
+            variance *= shrink
+            self.shrink[t] = shrink
+            self.filtered[t] = mean
+            self.filtered_variance[t] = variance
+        return self.scatter + 0.5 * (log_sum(logs) - squares)
+
+    cdef inline (double, double) given_next(self, Index i, Index t) noexcept nogil:
+        """A level's mean and sd, given the filter and the next level."""
+        cdef double mean = self.filtered[t], variance = self.filtered_variance[t], decay, ahead
+        if t + 1 < self.rows:
+            decay = self.decay[i, t + 1]
+            ahead = 1 / (decay * decay * variance + self.variance[i, t + 1])
+            mean += variance * decay * ahead * (self.levels[i, t + 1] - decay * mean - self.constant[t + 1])
+            variance *= self.variance[i, t + 1] * ahead
+        return mean, sqrt(variance)
+
+    cdef void draw_path(self, Index i, const double* scores) noexcept nogil:
+        """Forward filtering, backward sampling: with these standard scores, or with new ones if NULL."""
+        cdef Index t
+        cdef double mean, sd
+        self.run_filter(i)
+        for t in range(self.rows - 1, -1, -1):
+            mean, sd = self.given_next(i, t)
+            self.levels[i, t] = mean + sd * (self.normal() if scores == NULL else scores[t])
+
+    cdef void find_scores(self, Index i, double* scores) noexcept nogil:
+        """Those from which `draw_path` would give the present path."""
+        cdef Index t
+        cdef double mean, sd
+        self.run_filter(i)
+        for t in range(self.rows):
+            mean, sd = self.given_next(i, t)
+            scores[t] = (self.levels[i, t] - mean) / sd
+
+    cdef double log_evidence(self, Index i) noexcept nogil:
+        """Of its parameters, with its path integrated out."""
+        self.set_transitions(i)
+        if self.origin < 0:
+            return self.run_filter(i)
+        return self.run_filter(i) + self.log_determinant(&self.late[i, 0], &self.returned[0])
+
+    cdef double weights_log_prior(self, Index i) noexcept nogil:
+        """As a density of their logarithms, so that scaling them needs no Jacobian."""
+        cdef Index column
+        cdef double square, total = 0
+        cdef LogSum logs = LogSum(0, 1)
+        for column in range(self.columns):
+            if self.weights[i, column] != 0:
+                square = self.precision_of(i, column, self.is_weak(i, column)) * self.weights[i, column] ** 2
+                total += square
+                add_log(&logs, square)
+        return 0.5 * (log_sum(logs) - total)
+
+    cdef void scale_weights(self, Index i, double factor) noexcept nogil:
+        cdef Index column, t
+        for column in range(self.columns):
+            self.weights[i, column] *= factor
+        for t in range(self.rows):
+            self.drive_early[t] *= factor
+            self.drive_late[t] *= factor
+            self.returned[t] *= factor
+
+    cdef double move_kinetics(self, Index i, Index k, double current, double length) noexcept nogil:
+        """A Metropolis step from the log evidence `current`, which returns the new one.
+
+        Short gaps show only the weights times the share that is lost, so a change of rate may keep that product.
+        """
+        if self.kinetics_sd[i, k] == 0:
+            return current
+        cdef double old = self.kinetics[i, k], step = length * self.step_for(i, k), factor = 1
+        cdef double gain = self.prior_gain(i, k, step), proposed
+        if gain == -INFINITY:
+            return current
+        if k == KEPT:
+            gain -= self.weights_log_prior(i)
+            if self.uniform() < 0.5:
+                factor = logistic(-old) / logistic(-old - step)
+                self.scale_weights(i, factor)
+        self.kinetics[i, k] += step
+        if k == KEPT:
+            gain += self.weights_log_prior(i)
+        if k == READING_NOISE:
+            self.observe(i)
+        proposed = self.log_evidence(i)
+        if self.accepts(gain + proposed - current):
+            return proposed
+        self.kinetics[i, k] = old
+        if factor != 1:
+            self.scale_weights(i, 1 / factor)
+        if k == READING_NOISE:
+            self.observe(i)
+        return current
+
+    cdef void exchange_noises(self, Index i, double current) noexcept nogil:
+        """A level with no memory fits as well with its two noises exchanged, and short steps seldom get there."""
+        if self.kinetics_sd[i, PROCESS_NOISE] == 0 or self.kinetics_sd[i, READING_NOISE] == 0:
+            return
+        cdef double step = self.kinetics[i, READING_NOISE] - self.kinetics[i, PROCESS_NOISE]
+        cdef double gain = self.prior_gain(i, PROCESS_NOISE, step) + self.prior_gain(i, READING_NOISE, -step)
+        self.kinetics[i, PROCESS_NOISE] += step
+        self.kinetics[i, READING_NOISE] -= step
+        self.observe(i)
+        if not self.accepts(gain + self.log_evidence(i) - current):
+            self.kinetics[i, PROCESS_NOISE] -= step
+            self.kinetics[i, READING_NOISE] += step
+            self.observe(i)
+
+    cdef (double, double) given_neighbours(self, Index i, Index t, Index sample) noexcept nogil:
+        """A level's mean and variance given all else, but for one of its readings."""
+        cdef Index other, stream = self.activity_of(i)
+        cdef double precision = 1 / self.variance[i, t], weight, level = self.levels[i, t]
+        cdef double pull = -precision * self.residual[i, t]
+        if t + 1 < self.rows:
+            weight = self.decay[i, t + 1] / self.variance[i, t + 1]
+            precision += weight * self.decay[i, t + 1]
+            pull += weight * self.residual[i, t + 1]
+        if stream >= 0:
+            precision += self.echo_precision[stream, t]
+            pull += self.echo_precision[stream, t] * (self.echo[stream, t] - level)
+        for other in range(self.first_sample[t], self.first_sample[t + 1]):
+            if other != sample and self.is_read(i, other):
+                weight = 1 / (exp(self.kinetics[i, READING_NOISE]) + self.sampling_variance[i, other])
+                precision += weight
+                pull += weight * (self.corrected(i, other) - level)
+        return level + pull / precision, 1 / precision
+
+    cdef void draw_sample(self, Index t, Index sample, const unsigned char* fixed, double[:, ::1] scratch) noexcept nogil:
+        """Its factor, and then which of its readings are bad, with the levels integrated out unless `fixed`."""
+        cdef Index i
+        cdef double* means = &scratch[0, 0]
+        cdef double* variances = &scratch[1, 0]
+        cdef const double* noise = &scratch[2, 0]
+        cdef double precision = self.factor_precision[sample], pull = 0, total, error, good, mean, variance, change
+        for i in range(self.components):
+            if isnan(self.readings[i, sample]):
+                continue
+            means[i] = self.levels[i, t]
+            variances[i] = 0
+            if not fixed[i]:
+                means[i], variances[i] = self.given_neighbours(i, t, sample)
+            if not self.bad[i, sample]:
+                total = variances[i] + noise[i] + self.sampling_variance[i, sample]
+                precision += self.loading[i] ** 2 / total
+                pull += self.loading[i] * (self.readings[i, sample] - means[i]) / total
+        self.factors[sample] = pull / precision + self.normal() / sqrt(precision)
+        for i in range(self.components):
+            if isnan(self.readings[i, sample]):
+                continue
+            mean = means[i]
+            variance = variances[i]
+            total = variance + noise[i] + self.sampling_variance[i, sample]
+            error = self.corrected(i, sample) - mean
+            good = exp(-0.5 * error * error / total) / sqrt(2 * M_PI * total)
+            self.bad[i, sample] = self.uniform() * (good + self.bad_odds[sample] * bad_density(self.readings[i, sample])) > good
+            if not self.bad[i, sample]:
+                mean += variance / total * error
+                variance *= 1 - variance / total
+            change = mean + sqrt(variance) * self.normal() - self.levels[i, t]
+            self.levels[i, t] += change
+            self.residual[i, t] += change
+            if t + 1 < self.rows:
+                self.residual[i, t + 1] -= self.decay[i, t + 1] * change

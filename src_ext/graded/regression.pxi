@@ -1,0 +1,157 @@
+# Bayesian regression on a changing set of columns, by the sweep operator (Goodnight 1979).
+
+cdef enum:
+    MOST_MEMBERS = 200
+
+
+cdef Vectorised add_rows(const double* rows, Index width, Index slot, Index count, Out out) noexcept nogil:
+    """Adds every slot's product with one slot. Four rows go together, to store the sums less often."""
+    cdef Index c, _
+    cdef double a, b, g, d
+    for _ in range(count // 4):
+        a = rows[slot]
+        b = rows[width + slot]
+        g = rows[2 * width + slot]
+        d = rows[3 * width + slot]
+        for c in range(width):
+            out[c] += (a * rows[c] + b * rows[width + c]) + (g * rows[2 * width + c] + d * rows[3 * width + c])
+        rows += 4 * width
+    for _ in range(count % 4):
+        a = rows[slot]
+        for c in range(width):
+            out[c] += a * rows[c]
+        rows += width
+
+
+cdef class Regression:
+    """The weights of the *members* are integrated out. Any other column has the weight in `weight`.
+
+    A column is a slot of `whitened`, over a range of rows. For a member, `score` is the posterior mean of its
+    weight and `information` is minus the variance. For another column they are its product with what the
+    members leave unexplained, and with itself.
+    """
+
+    cdef double[::1] whitened  # [row, slot], in rows of `width`; the last slot is the response
+    cdef double[:, ::1] swept  # [member, column]
+    cdef double[::1] score, information, precision, weight, row, by_slot
+    cdef long long[::1] slot, first_row, end_row, members, place
+    cdef Index rows, width, columns, size
+
+    def __init__(self, rows, slots, columns):
+        self.rows = rows
+        self.whitened = np.zeros(rows * (slots + 1))
+        self.by_slot = np.zeros(slots + 1)
+        self.swept = np.zeros((min(columns, MOST_MEMBERS), columns))
+        self.score, self.information, self.precision, self.weight, self.row = np.zeros((5, columns))
+        self.slot, self.first_row, self.end_row, self.members, self.place = np.zeros((5, columns), np.longlong)
+
+    cdef inline double product(self, Index slot, Index other, Index first, Index end) noexcept nogil:
+        cdef Index t
+        cdef double total = 0
+        for t in range(first, end):
+            total += self.whitened[t * self.width + slot] * self.whitened[t * self.width + other]
+        return total
+
+    cdef inline bint is_whole(self, Index c) noexcept nogil:
+        return self.end_row[c] - self.first_row[c] == self.rows
+
+    cdef void set_products(self, Index slot, Index first, Index end, double* out) noexcept nogil:
+        cdef Index c
+        clear(&self.by_slot[0], self.width)
+        add_rows(&self.whitened[first * self.width], self.width, slot, end - first, &self.by_slot[0])
+        for c in range(self.columns):
+            if self.is_whole(c):
+                out[c] = self.by_slot[self.slot[c]]
+            else:
+                out[c] = self.product(slot, self.slot[c], max(first, self.first_row[c]), min(end, self.end_row[c]))
+
+    cdef void begin(self) noexcept nogil:
+        """With no members and no weights. `by_slot` must hold each slot's sum of squares."""
+        cdef Index c
+        self.size = 0
+        for c in range(self.columns):
+            self.place[c] = -1
+            self.weight[c] = 0
+            if self.is_whole(c):
+                self.information[c] = self.by_slot[self.slot[c]]
+            else:
+                self.information[c] = self.product(self.slot[c], self.slot[c], self.first_row[c], self.end_row[c])
+        self.set_products(self.width - 1, 0, self.rows, &self.score[0])
+
+    cdef void find_row(self, Index c) noexcept nogil:
+        """The swept matrix's row for a column that is not a member."""
+        cdef Index a
+        cdef double products[MOST_MEMBERS]
+        self.set_products(self.slot[c], self.first_row[c], self.end_row[c], &self.row[0])
+        for a in range(self.size):
+            products[a] = self.row[self.members[a]]
+        for a in range(self.size):
+            add_scaled(-products[a], &self.swept[a, 0], &self.row[0], self.columns)
+        for a in range(self.size):
+            self.row[self.members[a]] = self.swept[a, c]
+
+    cdef void pivot(self, Index c, double pivot, double direction) noexcept nogil:
+        """Sweeps on column c, whose row is in `row`. A direction of -1 undoes that."""
+        cdef Index a
+        cdef double factor, solved = self.score[c] / pivot
+        for a in range(self.size):
+            factor = self.row[self.members[a]] / pivot
+            add_scaled(-factor, &self.row[0], &self.swept[a, 0], self.columns)
+            self.swept[a, c] = direction * factor
+        add_product(-1 / pivot, &self.row[0], &self.row[0], &self.information[0], self.columns)
+        add_scaled(-solved, &self.row[0], &self.score[0], self.columns)
+        self.information[c] = -1 / pivot
+        self.score[c] = direction * solved
+
+    cdef void add(self, Index c, double precision) noexcept nogil:
+        cdef double pivot = max(self.information[c], 0.0) + precision
+        self.find_row(c)
+        self.pivot(c, pivot, 1)
+        clear(&self.swept[self.size, 0], self.columns)
+        add_scaled(1 / pivot, &self.row[0], &self.swept[self.size, 0], self.columns)
+        self.swept[self.size, c] = -1 / pivot
+        self.members[self.size] = c
+        self.place[c] = self.size
+        self.precision[c] = precision
+        self.size += 1
+
+    cdef void drop(self, Index c) noexcept nogil:
+        cdef Index place = self.place[c]
+        copy_n(&self.swept[place, 0], self.columns, &self.row[0])
+        self.size -= 1
+        copy_n(&self.swept[self.size, 0], self.columns, &self.swept[place, 0])
+        self.members[place] = self.members[self.size]
+        self.place[self.members[place]] = place
+        self.place[c] = -1
+        self.pivot(c, self.information[c], -1)
+        self.information[c] -= self.precision[c]
+
+    cdef void set_weight(self, Index c, double weight) noexcept nogil:
+        """Of a column that is not a member."""
+        if weight != self.weight[c]:
+            self.find_row(c)
+            self.row[c] = self.information[c]
+            add_scaled(self.weight[c] - weight, &self.row[0], &self.score[0], self.columns)
+            self.weight[c] = weight
+
+    cdef inline (double, double) evidence(self, Index c) noexcept nogil:
+        """The information and the score that a column would have if it were absent."""
+        if self.place[c] < 0:
+            return max(self.information[c], 0.0), self.score[c] + self.information[c] * self.weight[c]
+        cdef double precision = -1 / self.information[c]
+        return max(precision - self.precision[c], 0.0), self.score[c] * precision
+
+    cdef void draw_weights(self, Random random) noexcept nogil:
+        """Each member's in turn, given those already drawn. This uses up the swept matrix."""
+        cdef Index last, a, b, c
+        cdef double variance, surprise, pull
+        for last in range(self.size - 1, -1, -1):
+            c = self.members[last]
+            variance = max(-self.swept[last, c], 1e-300)
+            surprise = sqrt(variance) * random.normal()
+            self.weight[c] = self.score[c] + surprise
+            for a in range(last):
+                pull = -self.swept[last, self.members[a]] / variance
+                self.score[self.members[a]] += pull * surprise
+                for b in range(a + 1):
+                    self.swept[a, self.members[b]] -= pull * self.swept[last, self.members[b]]

@@ -1,0 +1,225 @@
+# A chain's position, and what follows from it. engines/graded/design.py describes the arrays.
+
+cdef enum:  # a level's or an activity's kinetics
+    KEPT, PROCESS_NOISE, READING_NOISE, SETTLED_NOISE, TIE, KINETICS
+    PROMPTNESS = TIE  # a level has this in its place
+cdef enum:  # the kinds of row that come before those with a gap
+    START, STEADY, FIRST_GAP
+cdef enum:  # how an activity is held
+    FREE, AT_NONE
+cdef double HELD_VARIANCE = 1e-6
+cdef double WIDEST = 12  # of any of the kinetics
+
+
+cdef class State(Random):
+    """A level is `decay` times the last, plus a constant, plus noise.
+
+    The constant has each effect `early` times as the gap starts, and `late` times as it ends.
+    """
+
+    # The design
+    cdef Index components, regulators, hidden, rows, columns, shape_count, max_in_degree
+    cdef const long long[::1] starts, kind_of_row, first_sample
+    cdef const long long[::1] stream_of_component, component_of_stream, stream_of_column, first_row, end_row
+    cdef const double[::1] gaps, start_variance, loading
+    cdef const double[:, ::1] multiplier, shift, sampling_variance, none_prior
+    cdef const double[:, :, ::1] shapes
+    cdef const unsigned char[:, ::1] held, pinned
+    cdef const unsigned char[::1] movable, measured, is_edge, is_per_step
+    cdef const float[:, ::1] stated_chance, positive, size
+    # The position
+    cdef double[:, ::1] levels, cause_levels, streams, readings, spread, kinetics, weights
+    cdef double[::1] factors, none
+    cdef unsigned char[:, ::1] forms, bad
+    # The priors that a sweep takes as given
+    cdef const double[::1] chance, weak_chance, slab_precision, shape_cdf, factor_precision, bad_odds
+    cdef const double[:, ::1] kinetics_mean, kinetics_sd
+    cdef double weak_precision
+    # What follows from them
+    cdef double[:, ::1] decay, early, late, variance, residual, streams_by_row
+    cdef double[:, :, ::1] effects, slopes  # [stream, shape, row]
+    cdef double[::1] drive_early, drive_late, constant  # of the component in hand
+    cdef double[::1] activity_decay, activity_gain, activity_variance  # of the activity in hand
+    cdef double[:, ::1] by_kind
+
+    def __init__(self, design, position):
+        self.components, self.rows = design.held.shape
+        self.regulators = len(design.streams.regulators)
+        self.hidden = design.streams.hidden
+        self.columns = position.weights.shape[1]
+        self.shape_count = design.shapes.shape[1]
+        self.max_in_degree = design.max_in_degree
+        self.starts = design.timeline.starts
+        self.kind_of_row = design.timeline.kind_of_row
+        self.first_sample = design.timeline.first_sample
+        self.gaps = design.timeline.gaps
+        self.stream_of_component = design.columns.stream_of_component
+        self.component_of_stream = design.columns.component_of_stream
+        self.stream_of_column = design.columns.stream_of_column
+        self.first_row, self.end_row = design.columns.ranges
+        self.is_edge = design.columns.is_edge
+        self.is_per_step = design.columns.is_per_step
+        self.start_variance = design.start_variance
+        self.loading = design.loading
+        self.multiplier = design.multiplier
+        self.shift = design.shift
+        self.sampling_variance = design.sampling_variance
+        self.none_prior = design.none_prior
+        self.shapes = design.shapes
+        self.held = design.held
+        self.pinned = design.pinned
+        self.movable = design.movable
+        self.measured = design.measured
+        self.stated_chance, self.positive, self.size = design.weight_priors
+
+        self.levels = position.levels
+        self.cause_levels = position.cause_levels
+        self.streams = position.streams
+        self.readings = position.readings
+        self.spread = position.spread
+        self.kinetics = position.kinetics
+        self.weights = position.weights
+        self.factors = position.factors
+        self.none = position.none
+        self.forms = position.forms
+        self.bad = position.bad
+
+        self.decay, self.early, self.late, self.variance, self.residual = np.zeros((5, self.components, self.rows))
+        self.streams_by_row = np.zeros(position.streams.T.shape)
+        self.effects, self.slopes = np.zeros((2, len(position.streams), self.shape_count, self.rows))
+        self.drive_early, self.drive_late, self.constant = np.zeros((3, self.rows))
+        self.activity_decay, self.activity_gain, self.activity_variance = np.zeros((3, self.rows))
+        self.by_kind = np.zeros((FIRST_GAP + len(self.gaps), 3))
+
+    cdef inline Index shape_of(self, Index i, Index column) noexcept nogil:
+        return self.forms[i, column] >> 1
+
+    cdef inline bint is_weak(self, Index i, Index column) noexcept nogil:
+        return self.forms[i, column] & 1
+
+    cdef inline double precision_of(self, Index i, Index column, bint weak) noexcept nogil:
+        """A course or an action has its size by what it adds in one step, however slowly the level relaxes."""
+        if self.is_per_step[column]:
+            return self.slab_precision[column] * (logistic(-self.kinetics[i, KEPT]) / self.size[i, column]) ** 2
+        return self.weak_precision if weak else self.slab_precision[column]
+
+    cdef bint regulates(self, Index stream) noexcept nogil:
+        cdef Index i
+        for i in range(self.components):
+            if self.weights[i, stream] != 0:
+                return True
+        return False
+
+    cdef void set_effects(self, Index stream) noexcept nogil:
+        cdef Index shape, t
+        for shape in range(self.shape_count if self.is_edge[stream] else 1):
+            set_effect(
+                &self.shapes[stream, shape, 0],
+                &self.streams[stream, 0],
+                &self.effects[stream, shape, 0],
+                &self.slopes[stream, shape, 0],
+                self.rows,
+            )
+        for t in range(self.rows):
+            self.streams_by_row[t, stream] = self.streams[stream, t]
+
+    cdef void set_drive(self, Index i) noexcept nogil:
+        """What is set from outside keeps its value throughout a gap. What is hidden moves from its last."""
+        cdef Index column, first
+        cdef const double* effect
+        clear(&self.drive_late[0], self.rows)
+        for column in range(self.columns):
+            if column == self.hidden:
+                copy_n(&self.drive_late[0], self.rows - 1, &self.drive_early[0] + 1)
+            if self.weights[i, column] != 0:
+                first = self.first_row[column]
+                effect = &self.effects[self.stream_of_column[column], self.shape_of(i, column), first]
+                add_scaled(self.weights[i, column], effect, &self.drive_late[first], self.end_row[column] - first)
+                if column >= self.hidden:
+                    add_scaled(self.weights[i, column], effect, &self.drive_early[first], self.end_row[column] - first)
+
+    cdef void set_kinds(self, Index node) noexcept nogil:
+        """For each kind of row: the share that is kept, the late share of the drive, and the noise."""
+        cdef Index kind
+        cdef double rate = log1p(exp(-self.kinetics[node, KEPT])), elapsed, lost
+        cdef double stationary = exp(self.kinetics[node, PROCESS_NOISE]) / -expm1(-2 * rate)
+        for kind in range(FIRST_GAP):
+            self.by_kind[kind, 1] = 1
+            self.by_kind[kind, 2] = exp(self.kinetics[node, SETTLED_NOISE])
+        for kind in range(FIRST_GAP, self.by_kind.shape[0]):
+            elapsed = rate * self.gaps[kind - FIRST_GAP]
+            lost = -expm1(-elapsed)
+            self.by_kind[kind, 0] = 1 - lost
+            self.by_kind[kind, 1] = (1 / lost - 1 / elapsed) * min(max(self.kinetics[node, PROMPTNESS], 0.0), 1.0)
+            self.by_kind[kind, 2] = stationary * lost * (2 - lost)
+
+    cdef void set_transitions(self, Index i) noexcept nogil:
+        cdef Index t, kind
+        cdef double kept, gain
+        self.set_kinds(i)
+        self.by_kind[START, 2] = self.start_variance[i]
+        for t in range(self.rows):
+            kind = self.kind_of_row[t]
+            kept = 0 if self.held[i, t] else self.by_kind[kind, 0]
+            gain = self.multiplier[i, t] * (1 - kept)
+            self.decay[i, t] = kept
+            self.late[i, t] = gain * self.by_kind[kind, 1]
+            self.early[i, t] = gain - self.late[i, t]
+            self.variance[i, t] = HELD_VARIANCE if self.held[i, t] else self.by_kind[kind, 2] * self.spread[i, t]
+            self.constant[t] = (
+                (1 - kept) * self.shift[i, t]
+                + self.early[i, t] * self.drive_early[t]
+                + self.late[i, t] * self.drive_late[t]
+            )
+
+    cdef void set_residual(self, Index i) noexcept nogil:
+        cdef Index t
+        cdef double last = 0
+        for t in range(self.rows):
+            self.residual[i, t] = self.levels[i, t] - self.decay[i, t] * last - self.constant[t]
+            last = self.levels[i, t]
+
+    cdef void set_activity_transitions(self, Index stream) noexcept nogil:
+        """An activity is `decay` times the last, plus `gain` times its level, plus noise. A held one has no noise."""
+        cdef Index t, kind, node = self.components + stream
+        self.set_kinds(node)
+        for t in range(self.rows):
+            kind = self.kind_of_row[t]
+            if self.pinned[stream, t]:
+                self.activity_decay[t] = self.activity_gain[t] = self.activity_variance[t] = 0
+            else:
+                self.activity_decay[t] = self.by_kind[kind, 0]
+                self.activity_gain[t] = (1 - self.by_kind[kind, 0]) * self.kinetics[node, TIE]
+                self.activity_variance[t] = self.by_kind[kind, 2]
+
+    cdef inline double expected_activity(self, Index stream, Index t) noexcept nogil:
+        cdef Index i = self.component_of_stream[stream]
+        cdef double level = self.levels[i, t] if i >= 0 else self.cause_levels[stream - self.regulators, t]
+        return self.activity_decay[t] * self.streams[stream, max(t - 1, 0)] + self.activity_gain[t] * level
+
+    cdef inline double step_for(self, Index node, Index k) noexcept nogil:
+        """For a random walk in the kinetics. Its size is random too, since no one size suits all data."""
+        cdef double usual = 0.4 if k == PROMPTNESS and node < self.components else 3 / sqrt(self.rows)
+        return self.normal() * min(self.kinetics_sd[node, k], usual) * exp(2 * self.uniform() - 0.5)
+
+    cdef inline double prior_gain(self, Index node, Index k, double step) noexcept nogil:
+        cdef double gap = self.kinetics[node, k] - self.kinetics_mean[node, k]
+        if fabs(self.kinetics[node, k] + step) > WIDEST:
+            return -INFINITY
+        return -step * (gap + step / 2) / self.kinetics_sd[node, k] ** 2
+
+
+cdef struct LogSum:  # a sum of logarithms that seldom takes one
+    double total
+    double product
+
+
+cdef inline void add_log(LogSum* logs, double value) noexcept nogil:
+    logs.product *= value
+    if not 1e-100 < logs.product < 1e100:
+        logs.total += log(logs.product)
+        logs.product = 1
+
+
+cdef inline double log_sum(LogSum logs) noexcept nogil:
+    return logs.total + log(logs.product)
