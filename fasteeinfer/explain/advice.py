@@ -10,7 +10,7 @@ from fasteeinfer.core.environment import NO_POLICY, Actions, blank_paths, by_row
 from fasteeinfer.core.estimators import Outlook, StateEstimator
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.utils.errors import UnavailableError
-from fasteeinfer.utils.formatting import printable
+from fasteeinfer.utils.formatting import printable, terminal_width
 from fasteeinfer.utils.logspace import Floats, log, shares
 from fasteeinfer.utils.resources import require_memory
 from fasteeinfer.utils.validation import whole_number
@@ -44,7 +44,12 @@ class Advice:
         else:
             lines.append("No action is expected to teach anything more about the unknowns.")
         shown = table.drop(columns=["best"] if self.best else ["best", "value"])
-        return "\n".join([*map(printable, lines), shown.to_string(index=False, float_format="{:.4f}".format)])
+        return "\n".join(
+            [
+                *map(printable, lines),
+                shown.to_string(index=False, line_width=terminal_width(), float_format="{:.4f}".format),
+            ]
+        )
 
 
 def next_action(result: Posterior, trajectory: int | str, horizon: int, samples: int, seed: int) -> Advice:

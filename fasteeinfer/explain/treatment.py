@@ -20,7 +20,7 @@ from fasteeinfer.simulation.episodes import EpisodeRunner
 from fasteeinfer.simulation.experimenters import History
 from fasteeinfer.simulation.regression import RegressionController
 from fasteeinfer.utils.errors import InputError, UnavailableError
-from fasteeinfer.utils.formatting import printable
+from fasteeinfer.utils.formatting import printable, terminal_width
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.validation import one_of, whole_number
 
@@ -84,7 +84,7 @@ class Treatment:
 
     def __repr__(self) -> str:
         table = self.values.drop(columns="standard_error").to_string(
-            index=False, float_format="{:.2f}".format
+            index=False, line_width=terminal_width(), float_format="{:.2f}".format
         )
         goal = printable(f"Discounted reward over {self.steps} steps ({self.goal}), with 90% intervals:")
         return f"{goal}\n{table}\n\nThe short rule, which gives up {self.given_up:.2f}:\n{self.rule!r}"

@@ -24,6 +24,15 @@ class RegressionController(Controller):
         size = 3 * len(self._problem.components) + actions + 1
         squares, products = PENALTY * np.eye(size), np.zeros((size, actions))
         self._weights: Floats = np.zeros_like(products)
+        self._usual: tuple[Floats, Floats] | None = None
+        if trials.problem.description.has_levels:
+            seen = self._transformed(
+                by_row(trials.run(lambda *_: rng.random((trials.count, actions))).values)
+            )
+            self._usual = (
+                np.ma.masked_invalid(seen).mean(0).filled(0),
+                np.ma.masked_invalid(seen).std(0).filled(0) + 1e-12,
+            )
         for share in RANDOM_SHARES:
             features, values = self._examples(trials, share, rng)
             squares += features.T @ features
@@ -45,12 +54,22 @@ class RegressionController(Controller):
         ]
         return by_row(np.stack(seen, 1)), np.concatenate(values)
 
+    def _transformed(self, values: Floats) -> Floats:
+        return np.log(np.maximum(values, 1e-12)) if self._problem.description.log_scale else values
+
+    def _heights(self, readings: Readings) -> Floats:
+        """From -1 to 1. A graded level is high or low beside those that were simulated."""
+        if self._usual is None:
+            return np.tanh(self._problem.log_odds(readings) / 2)
+        mean, sd = self._usual
+        return np.tanh((self._transformed(readings.values) - mean) / sd)
+
     def _features(self, count: int) -> Callable[[Actions | None, Readings], Floats]:
         """The latest readings from -1 to 1, those before them, their running mean, and the last action."""
         recent, actions = np.zeros((3, count, len(self._problem.components))), len(self._problem.action_names)
 
         def see(last: Actions | None, readings: Readings) -> Floats:
-            levels = np.nan_to_num(np.tanh(self._problem.log_odds(readings) / 2))
+            levels = np.nan_to_num(self._heights(readings))
             recent[:] = levels, recent[0], MEMORY * recent[2] + (1 - MEMORY) * levels
             taken = np.eye(actions + 1)[np.full(count, actions) if last is None else last]
             return np.hstack([*recent, taken])

@@ -18,7 +18,7 @@ from fasteeinfer.utils.logspace import Floats
 # For each kind of weight: a Beta prior on the share that is present, and the usual sd of one that is
 KINDS = {
     "edge": (1.0, 1.0, 1.0),
-    "cause": (0.2, 0.8, 0.7),
+    "cause": (0.1, 1.0, 0.7),
     "action": (1.0, 2.0, 1.0),
     "scale": (1.0, 1.0, 4.0),
     "found": (0.2, 2.0, 2.0),
@@ -35,7 +35,7 @@ SHIFTS, CONCENTRATIONS = np.linspace(-2.1, 2.1, 15)[:, None], np.geomspace(0.1, 
 HUB_LOG_PRIOR = -0.5 * (SHIFTS / 0.7) ** 2 - 0.5 * (np.log(CONCENTRATIONS) / 1.5) ** 2
 # Normal priors on the kinetics: their means, then their sds
 LEVEL_PRIOR = (0.0, -3.0, -2.0, -2.0, 0.6), (1.5, 1.5, 1.5, 1.5, 0.8)
-ACTIVITY_PRIOR = (-1.0, -4.0, 0.0, -3.5, 1.0), (1.5, 1.0, 0.0, 1.0, 0.0)
+ACTIVITY_PRIOR = (0.0, -4.0, 0.0, -3.5, 1.0), (1.5, 1.0, 0.0, 1.0, 0.0)
 CAUSE_PRIOR = (1.0, -1.5, 0.0, 0.0, 1.0), (2.0, 1.0, 0.0, 1.0, 0.0)
 BATCH_PRIOR = (12.0, -12.0, 0.0, 0.0, 1.0), (0.0, 0.0, 0.0, 1.0, 0.0)
 FACTOR_SHARES = np.geomspace(0.03, 1, 24)  # of the largest sd that a sample's factor may have, equally likely

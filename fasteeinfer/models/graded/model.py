@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from fasteeinfer.core.candidates import Candidate
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.core.environment import Environment
 from fasteeinfer.core.space import Settings, Space
+from fasteeinfer.models.boolean.model import LOG_SCALE
 from fasteeinfer.models.boolean.names import by_index, indices_of
 from fasteeinfer.models.boolean.network import Network
 from fasteeinfer.models.boolean.rules import Threshold
@@ -18,7 +19,7 @@ from fasteeinfer.models.boolean.schema import NetworkTable
 from fasteeinfer.models.graded.description import GradedDescription
 from fasteeinfer.models.graded.edges import SignedEdges
 from fasteeinfer.models.graded.environment import GradedEnvironment, standard_dynamics
-from fasteeinfer.models.graded.scale import Scale, column_means
+from fasteeinfer.models.graded.scale import Scale, are_abundances, column_means
 from fasteeinfer.models.network_tables import NetworkTables
 from fasteeinfer.utils.errors import InputError, TooLargeError
 from fasteeinfer.utils.logspace import Floats, log
@@ -75,6 +76,11 @@ class GradedModel(NetworkTables):
             raise InputError(
                 f"{data.source} gives known states of 0 and 1, which a graded network does not have"
             )
+
+    def adapted_to(self, data: Data, literal: bool = False) -> tuple[Self, tuple[str, ...]]:
+        if self._tables.get("observation") or not are_abundances(data, self.inputs):
+            return self, ()
+        return self.replace(observation={"model": "lognormal"}), (LOG_SCALE,)
 
     @cached_property
     def _log_priors(self) -> Floats:

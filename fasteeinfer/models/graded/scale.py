@@ -1,5 +1,6 @@
 """From readings to standard levels and back: a power transform, then each component's mean and sd."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from fasteeinfer.utils.logspace import Floats
 POWERS = {1.0: "as they are", 0.5: "as square roots", 0.0: "as logarithms"}
 MOST_LOG_COUNT = 34.0  # NumPy cannot draw counts far beyond e to this power
 STEADY_TOTAL = 0.02  # the sd of the log of the readings' sum, below which they are shares of one total
+WIDE_RANGE = 100
 DILUTION_SERIES = 30  # an input whose doses span this ratio acts through their logarithm
 
 Flags = NDArray[np.bool_]
@@ -65,7 +67,8 @@ class Scale:
         if observation.name != "gaussian" or load:
             power = 0.0
         elif power is None:
-            power = _evenest_power(usual, data) if _may_transform(observation, usual) else 1.0
+            powers = [power for power in POWERS if power or not (usual == 0).any()]
+            power = _evenest_power(usual, data, powers) if _may_transform(observation, usual) else 1.0
         transformed = _transformed(usual, power)
         centre = column_means(transformed)
         unit = np.sqrt(column_means((transformed - centre) ** 2))
@@ -219,7 +222,7 @@ def _may_transform(observation: Measurement, values: Floats) -> bool:
     return silent and not (values < 0).any()
 
 
-def _evenest_power(values: Floats, data: Data) -> float:
+def _evenest_power(values: Floats, data: Data, powers: Iterable[float]) -> float:
     """Box and Cox's choice: the power under which each reading is best predicted, by the last if any."""
     continues = np.roll(data.followed(), 1)
     before = np.roll(values, 1, 0)[continues] if continues.any() else np.ones(values.shape)
@@ -237,4 +240,13 @@ def _evenest_power(values: Floats, data: Data) -> float:
         left = column_means(y * y) - column_means(x * y) ** 2 / (column_means(x * x) + 1e-12)
         return float(-0.5 * usable.sum(0) @ np.log(np.maximum(left, 1e-12)))
 
-    return max((power for power in POWERS if power or not (values == 0).any()), key=log_likelihood)
+    return max(powers, key=log_likelihood)
+
+
+def are_abundances(data: Data, inputs: tuple[int, ...]) -> bool:
+    """Whether the readings span orders of magnitude, and their noise is most even on a logarithmic scale."""
+    values = np.delete(data.values, inputs, 1)
+    positive = np.where(values > 0, values, np.nan)
+    if (values < 0).any() or not (np.fmax.reduce(positive) > WIDE_RANGE * np.fmin.reduce(positive)).any():
+        return False
+    return _evenest_power(values, data, POWERS) == 0

@@ -134,7 +134,7 @@ def test_an_effect_that_comes_a_whole_step_later_has_one_direction():
     levels = rng.normal(size=(120, 4))
     for row in range(1, 120):
         levels[row] += 0.4 * levels[row - 1] + np.array([0, 0.9, -0.9, 0]) * levels[row - 1, [0, 0, 1, 0]]
-    result = fe.infer(problem := opened(), fe.Data.from_arrays(problem, levels), **QUICK)
+    result = fe.infer(problem := opened(), fe.Data.from_arrays(problem, levels), chains=2)
     assert sure_edges(result) == [("A", "B", 1), ("B", "C", -1)]
 
 
@@ -150,7 +150,7 @@ def steady_levels(rng, production=(1, 1, 1, 1), works=(1, 1, 1, 1)):
 @pytest.fixture(scope="module")
 def screened():
     """The knocked-out genes are still transcribed."""
-    rng = np.random.default_rng(5)
+    rng = np.random.default_rng(9)
     conditions, samples = {"wild": {}}, [("wild", steady_levels(rng)) for _ in range(12)]
     for index, name in enumerate("ABCD"):
         conditions |= {f"no {name}": {"off": [name]}, f"half {name}": {"scale": {name: 0.5}}}

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 import fasteeinfer as fe
 from fasteeinfer.cli import main
+from fasteeinfer.core.data import Readings
 
 pytestmark = pytest.mark.filterwarnings("ignore::fasteeinfer.utils.errors.ConvergenceWarning")
 QUICK = {"iterations": 60, "chains": 2}
@@ -149,3 +150,19 @@ def test_the_command_line_exports_the_ranking_and_the_report(dosed, tmp_path):
     assert CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False).exit_code == 0
     assert pd.read_csv(files[2], sep="\t").iloc[0, :3].tolist() == ["A", "inhibits", "B"]
     assert "half_life(B)" in files[3].read_text(encoding="utf-8")
+
+
+def test_a_policy_answers_to_one_trajectorys_readings(dosed):
+    policy = dosed.policy({"C": 1}, steps=12, trajectories=200)
+    scores = [policy._controller.start(1)(None, Readings(np.array([[0, 0, level]]))) for level in (0.0, 2.0)]
+    assert np.abs(scores[0] - scores[1]).max() > 0.01
+
+
+def test_abundances_with_zeros_are_taken_as_logarithms_unasked():
+    rng = np.random.default_rng(3)
+    values = np.exp(2 * relax(np.arange(60), rng))
+    problem = fe.Problem(network=OPEN)
+    data = fe.Data.from_arrays(problem, np.where(values < 0.1, 0, values))
+    assert (data.values == 0).any() and fe.infer(
+        problem, data, iterations=4, chains=2
+    ).problem.observation.name == "lognormal"
