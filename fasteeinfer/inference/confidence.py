@@ -40,7 +40,7 @@ class Given:
     grid = nodes
     log_weights = np.zeros(1)
 
-    def telling(self, choices: int) -> tuple[int, int]:
+    def informative_range(self, choices: int) -> tuple[int, int]:
         return 0, 0
 
     def on_grid(self, at_nodes: Floats) -> Floats:
@@ -109,7 +109,7 @@ class Inferred:
         count = len(self.nodes)
         return float(2 * choices / count * (reach + math.hypot(1, reach)) ** -count)
 
-    def telling(self, choices: int) -> tuple[int, int]:
+    def informative_range(self, choices: int) -> tuple[int, int]:
         """The points of the grid between which one score is a fair guide to the rest. Below them an expert's
         actions hardly show what they believe, and above them a single slip costs too much."""
         surest = 0.7 if self.softmax else max(0.7, 1 - 6 / (choices + 1))

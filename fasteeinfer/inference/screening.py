@@ -70,7 +70,7 @@ class RoughScores:
         self._curves[:, experts] = coarse.on_grid(self._totals(terms, len(coarse.nodes), experts))[..., 0]
         averaged = log_sum(self._curves + coarse.log_weights[:, None, None])
         best = self._curves.max(1, initial=-np.inf).sum(1)
-        self._point = int(np.clip(best.argmax(), *coarse.telling(self._choices)))
+        self._point = int(np.clip(best.argmax(), *coarse.informative_range(self._choices)))
         self._learned = experts
         self._gain = _difference(averaged, self._curves[self._point])[..., None]
         self._leader = leader
@@ -460,7 +460,7 @@ class Screen(Exploration):
         if self._is_smooth:
             focused.groups = [rough.focused(MARGIN + 3) for rough in self._rough]
         mixtures = focused.mix(self._in_full(focused, kept, tasks))
-        if _spills(focused.groups, mixtures, self._log_mass[kept]):
+        if _reaches_window_end(focused.groups, mixtures, self._log_mass[kept]):
             focused = self._likelihood
             mixtures = focused.mix(self._in_full(focused, kept, tasks))
 
@@ -549,7 +549,9 @@ class Screen(Exploration):
         return order[errors[order].cumsum() < DERIVED]
 
 
-def _spills(groups: Sequence[ExperimenterGroup], mixtures: Sequence[Mixed], log_mass: Floats) -> bool:
+def _reaches_window_end(
+    groups: Sequence[ExperimenterGroup], mixtures: Sequence[Mixed], log_mass: Floats
+) -> bool:
     """Whether the posterior reaches an end of the confidence's window, as when another class leads."""
     weights = shares(sum(mixed.log_likelihood.sum((0, 1)) for mixed in mixtures) + log_mass)[0]
     for group, mixed in zip(groups, mixtures, strict=True):
