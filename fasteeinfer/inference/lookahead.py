@@ -26,10 +26,6 @@ from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, draw_indices, log, shares
 
 IMPOSSIBLE = -200.0  # the log of 0, kept finite so that a walker who starts there can leave
-ACCOUNTS_LEFT_OUT = (
-    "The actions were averaged over a look-ahead expert and a protocol. The `observer` and `biased` accounts "
-    "were left out, since they cannot be scored on sampled paths."
-)
 
 
 def refusal(method: Method) -> InputError | None:

@@ -225,3 +225,7 @@ def test_a_result_gives_what_is_asked_or_says_that_it_cannot(case, tmp_path):
         assert found.assumptions == result.assumptions
     explained = CliRunner().invoke(main, ["explain", str(tmp_path / "result.json")])
     assert explained.exit_code == 0, explained.output
+
+
+def test_every_sampler_has_the_same_diagnostics():
+    assert len({frozenset(result_of(case).diagnostics) for case in CASES if case[2] == "sample"}) == 1

@@ -12,7 +12,7 @@ from fasteeinfer.core.data import Data
 from fasteeinfer.core.draws import Draw
 from fasteeinfer.core.estimators import StateEstimator
 from fasteeinfer.core.job import Cost, Job, Request, SamplingOptions
-from fasteeinfer.core.lookahead import HORIZONS, looking_ahead
+from fasteeinfer.core.lookahead import looking_ahead
 from fasteeinfer.core.posterior import Posterior, Summary
 from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.core.space import Settings
@@ -30,9 +30,6 @@ from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.resources import require_memory
 
 SUSPECT = 0.95  # the probability from which a cell is named as bad
-LOOKS_AHEAD = (
-    f"The expert was taken to look {', '.join(map(str, HORIZONS))} steps ahead, averaged over those."
-)
 
 
 def _graded(job: Job) -> GradedModel:
@@ -84,11 +81,6 @@ class GradedEngine(Engine):
 
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:
         job, notes = request.job, []
-        if job.method.likelihood != "conventional":
-            assert job.problem.expert is not None
-            if not job.problem.expert.looks_ahead:
-                notes.append(LOOKS_AHEAD)
-            notes.append(lookahead.ACCOUNTS_LEFT_OUT)
         job = replace(job, problem=looking_ahead(job.problem), data=_as_read(job.data))
         require_memory(int(self.cost(request).memory), f"Sampling {job.problem.name}")
         design = GradedDesign(_graded(job), job.data)

@@ -312,6 +312,8 @@ def _diagnostics(
         "effective_sample_size": agreement.effective_size,
         "disagreement": agreement.disagreement,
         "standard_error": agreement.standard_error,
+        "r_hat": float(np.sqrt(1 + len(traces) / agreement.effective_size)),  # of the edges together
+        "cautions": [],
         "chains": len(traces),
         "iterations": iterations,
         "notes": [f"{note}."],
