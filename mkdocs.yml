@@ -35,6 +35,7 @@ nav:
   - index.md
   - Tutorials:
       - stein.md
+      - knockouts.md
       - treatment.md
       - real-decisions.md
   - Models:

@@ -40,14 +40,16 @@ def idle_action(problem: Model) -> int:
     return idle[0]
 
 
-def schedule(problem: Model, condition: str | None, rows: int, began: float = 0.0) -> Actions:
+def schedule(
+    problem: Model, condition: str | None, rows: int, began: float = 0.0, gap: float = 1.0
+) -> Actions:
     """[row]: what the condition does, at the nearest step, as the data reader has it; OPEN elsewhere."""
     actions = np.full(rows, OPEN, np.int32)
-    interval = problem.data_settings.step or 1.0
+    interval = problem.data_settings.step or gap
     for time, action in problem.conditions[condition].schedule.items() if condition else ():
         row = int(np.floor((time - began) / interval + 0.5))
         if 0 <= row < rows:
-            if actions[row] != OPEN:
+            if actions[row] not in (OPEN, problem.action_names.index(action)):
                 raise InputError(f"[conditions.{condition}] schedule: two actions share step {row}")
             actions[row] = problem.action_names.index(action)
     return actions
@@ -68,6 +70,11 @@ def with_columns_of(problem: Model, data: Data) -> Data:
         if (cells := getattr(data, name)) is not None
     }
     return replace(data, columns=tuple(problem.components), **columns)
+
+
+def usual_gap(data: Data) -> float:
+    gaps = np.diff(data.times)[data.followed()[:-1]]
+    return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1.0
 
 
 def settles(problem: Model) -> bool:
@@ -99,8 +106,7 @@ def with_settling(problem: Model, data: Data) -> Data:
     before = data.starts[:-1].repeat(counts)
     added = np.append(0, counts.cumsum())
     steps_left = added[1:].repeat(counts) - np.arange(len(before))
-    gaps = np.diff(data.times)[data.followed()[:-1]]
-    interval = problem.data_settings.step or (float(np.median(gaps)) if len(gaps) else 1.0)
+    interval = problem.data_settings.step or usual_gap(data)
     blanks = {
         "values": np.nan,
         "actions": idle_action(problem),

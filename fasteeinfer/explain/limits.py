@@ -43,6 +43,9 @@ def _cause(result: Posterior) -> str | None:
     if problem.by_component:
         telling &= known | (problem.log_odds(Readings(data.values, data.depth)) != 0)
     later = np.roll(data.followed(), 1)
+    later[data.starts[:-1]] = [
+        problem.steady(name) for name in data.conditions or [None] * len(data.trajectories)
+    ]
     if not (seen | known).any():
         cause = "there are no readings"
     elif not (seen | known)[later].any() and problem.by_component:

@@ -16,6 +16,7 @@ from fasteeinfer.core.designs import (
     idle_action,
     schedule,
     settling,
+    usual_gap,
 )
 from fasteeinfer.core.environment import OPEN, Actions, Scenarios
 from fasteeinfer.core.model import Model
@@ -69,7 +70,7 @@ class Experiment:
             condition = condition or (data.conditions[trajectory] if data.conditions else None)
         if condition is not None:
             one_of(condition, tuple(problem.conditions), "condition")
-        planned = schedule(problem, condition, steps, began)
+        planned = schedule(problem, condition, steps, began, usual_gap(data))
         for step in np.flatnonzero(planned == OPEN):
             action = given[step] if step < len(given) else None
             planned[step] = idle_action(problem) if action is None else problem.action_index(action)

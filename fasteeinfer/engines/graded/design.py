@@ -156,7 +156,9 @@ class GradedDesign:
         )
         if scale.power == 0:
             margin = np.minimum(MARGIN, np.log(MOST_GROWTH) / scale.unit)
-            none = least - np.maximum(ABSENCE * (most - least), 1.5 * margin)
+            none = least - np.max(
+                [ABSENCE * (most - least), 1.5 * margin, np.log(MOST_GROWTH) / scale.unit], 0
+            )
             floor = least - margin
         else:
             margin = np.maximum(1, (most - least) / 4)

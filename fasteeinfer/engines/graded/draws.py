@@ -77,8 +77,9 @@ class StoredDraw:
         start.hidden[len(streams.regulators) :] -= self["cause_weights"] @ design.treatments[:, firsts]
         name = condition.name if isinstance(condition, Condition) else condition
         alike = design.timeline.conditions[firsts] == condition_number(design.problem, name)
-        if name is None or not alike.any():
-            start.levels[streams.inputs] = design.usual_inputs[:, None]
+        doses = start.levels[streams.inputs][:, alike]
+        is_shared = (doses == doses[:, :1]).all(1) & (name is not None) & alike.any()
+        start.levels[streams.inputs[~is_shared]] = design.usual_inputs[~is_shared, None]
         return GradedEnvironment(design.problem, self.dynamics, condition, starts.T[alike | ~alike.any()])
 
     def as_draw(self, weight: float, trajectory: int | None) -> Draw:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from fasteeinfer.core.data import Data
+from fasteeinfer.core.designs import with_settling
 from fasteeinfer.core.estimators import StateEstimator
 from fasteeinfer.core.forecast import Forecast, moments, time_numbers
 from fasteeinfer.core.posterior import Posterior
@@ -149,7 +150,7 @@ class Ensemble:
             landmarks = design.landmarks
             free = np.flatnonzero(design.movable > self._done.hold[:, self.timeline.row_of_sample[sample]])
             members[free] = members[free].clip(
-                landmarks.none[free, None] + 1e-4 if landmarks.has_zero else -np.inf
+                landmarks.none[free, None] + 1e-3 if landmarks.has_zero else -np.inf
             )
             states[:, :-3] = members.reshape(len(members), len(states), -1).swapaxes(0, 1)
 
@@ -168,16 +169,17 @@ def forecast(
     design: GradedDesign, posterior: Posterior, data: Data, given: int | None, rng: Generator
 ) -> tuple[Floats, Floats]:
     """See `Engine.forecast`."""
-    shown = (
-        np.full(data.values.shape, True)
-        if given is None
-        else (time_numbers(data) <= given)[:, None] & np.full(data.values.shape, True)
-    )
+    numbers = time_numbers(data)
+    data = with_settling(design.problem, data)
+    recorded = data.recorded()
+    shown = np.zeros(data.values.shape, bool)
+    shown[recorded] = True if given is None else (numbers <= given)[:, None]
     ensemble = Ensemble(StoredDraw.spaced(design, posterior.summary, MODELS), data, shown, rng)
     levels = np.empty((len(ensemble.noise), len(ensemble.timeline), len(data.columns)))
     for rows, before, after in ensemble:
         levels[:, rows] = before if given is None else after
-    levels = levels[:, ensemble.timeline.row_of_sample]
+    levels = levels[:, ensemble.timeline.row_of_sample[recorded]]
+    data = data.as_recorded()
     scale, landmarks = design.scale, design.landmarks
     values = landmarks.values(levels)
     errors = np.sqrt(ensemble.noise[:, None]) * rng.standard_normal(levels.shape)

@@ -17,7 +17,8 @@ from fasteeinfer.utils.logspace import Floats
 START, STEADY, FIRST_GAP = range(3)  # kinds of row
 NO_ACTION = -1
 MOST_UNSEEN = 8  # rows before a culture's only sample
-LEAST_ALIKE = 0.6  # the correlation of two series that may be one culture
+LEAST_ALIKE = 0.75  # the correlation of two series that may be one culture
+MOST_NOISE = 0.5  # between them, as a share of a typical step
 LEAST_TIMES = 7  # to tell noise that has no memory
 MOST_COMPARED = 2000  # series of one design
 
@@ -101,7 +102,7 @@ class Timeline:
             return times
         scheduled = list(self._problem.condition(condition).schedule)
         earlier = (
-            np.append(clock.unseen, scheduled)
+            np.r_[clock.unseen, scheduled, [] if clock.origin is None else clock.origin]
             if scheduled or len(times) > 1 or not self._problem.steady(condition)
             else times
         )
@@ -218,6 +219,13 @@ def _read_twice(series: Floats) -> Floats:
     alike = np.triu(centred @ centred.T > max(LEAST_ALIKE, by_chance), 1)
     for first in np.flatnonzero(alike.any(1)):
         differences = np.nan_to_num(series[alike[first]] - series[first])
+        if series.shape[2] > 2:  # the amount in each sample has no memory either, and would hide the rest's
+            differences -= differences.mean(2, keepdims=True)
         memory = (differences[:, 1:] * differences[:, :-1]).sum((1, 2))
-        alike[first, alike[first].copy()] = memory <= 2 / np.sqrt(cells) * (differences**2).sum((1, 2))
+        is_noise = memory <= 2 / np.sqrt(cells) * (differences**2).sum((1, 2))
+        steps = np.abs(np.diff(series[first], axis=0))
+        is_small = np.median(np.abs(differences[:, seen[first]]), 1) < MOST_NOISE * np.ma.median(
+            np.ma.masked_invalid(steps)
+        )
+        alike[first, alike[first].copy()] = is_noise & np.ma.filled(is_small, False)
     return np.asarray(alike)

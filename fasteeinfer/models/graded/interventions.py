@@ -91,4 +91,5 @@ class Landmarks:
     def values(self, levels: Floats) -> Floats:
         """Of levels [..., component]. Only `off` takes a logarithm down to `none`."""
         values = self.scale.values(levels)
-        return np.where(self.has_zero & (levels <= self.none + 1e-5) & ~self.scale.is_input, 0, values)
+        above = np.abs(levels - self.none) if self.scale.power == 0 else levels - self.none
+        return np.where(self.has_zero & (above <= 1e-4) & ~self.scale.is_input, 0, values)

@@ -96,7 +96,7 @@ class Scale:
         parts = np.asarray(~np.isnan(data.values).all(0))
         totals = data.values[:, parts].sum(1) / depths(self.observation, data)
         complete = totals > 0
-        if parts.sum() < 2 or not complete.any():
+        if parts.sum() < (1 if self.load else 2) or not complete.any():
             return None
         typical = float(np.median(totals[complete]))
         if self.load and self.observation.uses_depth and data.depth is not None:
@@ -115,7 +115,7 @@ class Scale:
             rates = np.where(rates == 0, self.limits / 2, rates)
         if self.load and isinstance(data, Data):
             if data.depth is None or not self.observation.uses_depth:
-                rates = rates / np.maximum(np.nansum(rates, 1, keepdims=True), 1e-300)
+                rates = rates / _totals(rates[:, ~self.is_input])[:, None]
             loads = self.load if data.load is None else np.where(data.load > 0, data.load, self.load)[:, None]
             rates = rates * loads
         return rates
@@ -190,6 +190,12 @@ def depths(observation: Measurement, data: Data | Readings) -> Floats:
 def column_means(values: Floats) -> Floats:
     """Without the NaN; 0 if there is nothing else."""
     return np.asarray(np.nansum(values, 0) / np.maximum((~np.isnan(values)).sum(0), 1))
+
+
+def _totals(parts: Floats) -> Floats:
+    """[row]: their sum, or the typical one where a part is missing."""
+    totals = parts[:, ~np.isnan(parts).all(0)].sum(1)
+    return np.where(totals > 0, totals, np.median(totals[totals > 0]) if (totals > 0).any() else 1)
 
 
 def _detection_limits(values: Floats) -> Floats:

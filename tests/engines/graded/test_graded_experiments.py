@@ -167,7 +167,7 @@ def screened():
 
 def test_a_screen_gives_its_cycle_and_its_unknown_factor(screened):
     assert sure_edges(screened) == [("A", "B", 1), ("B", "C", 1), ("C", "A", -1)]
-    assert screened.suspect_cells.empty
+    assert screened.suspect_cells.empty and screened.verdict.fits
     assert screened.parameters.set_index("parameter").estimate["scale(D, half D)"] == pytest.approx(
         0.5, abs=0.1
     )
@@ -237,3 +237,49 @@ def test_cultures_that_are_sampled_once_give_the_course_and_no_edges():
     result = fe.infer(problem, data, **QUICK)
     forecast = result.forecast(data, given=0).dropna()
     assert not sure_edges(result) and np.abs(forecast["mean"] - course.ravel()).mean() < 0.15
+
+
+def test_a_knock_down_of_a_steady_gene_is_not_a_knock_out():
+    rng = np.random.default_rng(10)
+    source = rng.lognormal(np.log(5), 0.07, 24) * (np.arange(24) < 18)
+    values = np.column_stack([source, (1 + source) * rng.lognormal(0, 0.03, 24)])
+    problem = opened(
+        "AB", {"settle": "steady"}, conditions={"out": {"off": ["A"]}}, observation={"model": "lognormal"}
+    )
+    data = fe.Data.from_arrays(problem, list(values[:, None]), conditions=[None] * 18 + ["out"] * 6)
+    knocked_down = fe.infer(problem, data, **QUICK).predict(scale={"A": 0.7}).query("step == 0")
+    assert knocked_down["median"].to_numpy() == pytest.approx([3.5, 4.5], rel=0.25)
+
+
+def test_neither_a_dose_nor_a_blank_cell_changes_the_shares_of_a_load():
+    rng = np.random.default_rng(11)
+    shares = rng.dirichlet([300, 300, 400], 12)
+    values = np.column_stack([shares, np.repeat([0, 50], 6)])
+    values[3, 1] = np.nan
+    problem = opened(network={"inputs": ["D"]}, observation={"model": "lognormal"})
+    result = fe.infer(problem, fe.Data.from_arrays(problem, values, load=np.full(12, 1e9)), **QUICK)
+    assert result.states().smoothed.A.to_numpy() == pytest.approx(3e8, rel=0.15)
+
+
+def test_a_forecast_settles_as_the_fit_did():
+    rng = np.random.default_rng(12)
+    conditions = {"low": {"inputs": {"D": 0}}, "high": {"inputs": {"D": 1}}}
+    problem = opened("AD", {"inputs": ["D"], "settle": 5}, conditions=conditions)
+    values = np.column_stack([np.repeat([1, 5], 8) + rng.normal(0, 0.2, 16), np.full(16, np.nan)])
+    data = fe.Data.from_arrays(problem, list(values[:, None]), conditions=["low"] * 8 + ["high"] * 8)
+    forecast = fe.infer(problem, data, **QUICK).forecast(data.select([0, 15]), given=0)
+    assert forecast.query("component == 'A'")["mean"].to_numpy() == pytest.approx([1, 5], abs=0.4)
+
+
+def test_times_mean_the_same_in_a_schedule_and_in_a_late_sample():
+    rng = np.random.default_rng(13)
+    times = 2.0 * np.arange(8)
+    conditions = {"late": {"schedule": {4: "cut"}}}
+    problem = opened("AB", actions={"none": {}, "cut": {"off": ["B"]}}, conditions=conditions)
+    series = [np.column_stack([1 + times, np.full(8, 3)]) + rng.normal(0, 0.1, (8, 2)) for _ in range(3)]
+    result = fe.infer(
+        problem, fe.Data.from_arrays(problem, series, [["none"] * 7] * 3, times=[times] * 3), **QUICK
+    )
+    assert result.predict(condition="late").query("component == 'B' and high == 0").step.tolist() == [3]
+    late = fe.Data.from_arrays(problem, np.full((1, 2), np.nan), ["none"], times=[10])
+    assert result.forecast(late)["mean"][0] == pytest.approx(11, abs=2)
