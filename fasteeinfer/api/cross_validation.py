@@ -66,8 +66,7 @@ def cross_validate(
     numbers = time_numbers(data)
     is_snapshot = numbers[data.starts[1:] - 1] == 1
     is_later = is_snapshot[owners] | (numbers > (1 if given is None else whole_number(given, 0, "given")))
-    scored = forecasts.listed_cells(problem, data) & is_later[:, None] & ~np.isnan(data.values)
-    scored[:, list(problem.inputs)] = False
+    scored = forecasts.modelled_cells(problem, data) & is_later[:, None] & ~np.isnan(data.values)
     if not scored.any():
         raise InputError(f"{data.source}: with given = {given}, no reading is left to forecast")
 

@@ -40,6 +40,16 @@ def listed_cells(problem: Model, data: Data) -> Flags:
     return np.outer(sampled, ~np.isin(problem.components, problem.data_settings.unmeasured))
 
 
+def modelled_cells(problem: Model, data: Data) -> Flags:
+    """Those that a forecast answers for: not inputs, nor what is absent, whatever its own cells read."""
+    cells = listed_cells(problem, data)
+    cells[:, list(problem.inputs)] = False
+    for name, first, end in zip(data.conditions or (), data.starts, data.starts[1:], strict=False):
+        absent = [index for index, on in problem.holds(name) if not on and problem.description.has_levels]
+        cells[first:end, absent] = False
+    return cells
+
+
 def _checked(result: Posterior, data: Data, given: int | None, seed: int) -> Data:
     result.problem.description.require_network()
     data = with_columns_of(result.problem, data)
@@ -170,8 +180,7 @@ def compare_with_baselines(result: Posterior, seed: int) -> list[Comparison]:
         return []
     data = _beginnings(result.data.as_recorded())
     numbers = time_numbers(data)
-    measured = listed_cells(problem, data) & np.isfinite(data.values / depths(data))
-    measured[:, list(problem.inputs)] = False
+    measured = modelled_cells(problem, data) & np.isfinite(data.values / depths(data))
     read = numbers[measured.any(1)]
     if not read.size:
         return []
