@@ -29,6 +29,7 @@ MOST_GROWTH = 10.0  # and for a logarithm, by what factor at most
 NONE_SD = 2.0  # of the prior on the level that means "none", where the scale has no zero
 FREE_FACTOR = 2.0  # the sd of the logarithm of a total that says nothing
 LEAST_CULTURES = 3
+SWINGING = 0.65  # minus the correlation between readings that are one or two samples apart
 LEAST_ROUTED = (
     6  # fewer treatments have no routes to share, and a cause would only take the place of their edges
 )
@@ -263,6 +264,20 @@ class GradedDesign:
         is_open = np.r_[is_open, is_open[self.streams.inputs], np.ones(len(self.streams.pushes), bool)]
         routed = self.common_treatments[is_open[self.common_treatments]]
         return routed if len(routed) >= LEAST_ROUTED else routed[:0]
+
+    @cached_property
+    def swinging(self) -> Flags:
+        """[component]: whether it keeps to a rhythm of about five samples or fewer, undisturbed."""
+        centred = self.rough_levels.T - column_means(self.rough_levels.T)
+        culture = self.timeline.culture
+        swings = np.zeros(centred.shape[1], bool)
+        for lag in (1, 2):
+            rows = np.flatnonzero(culture[lag:] == culture[:-lag])
+            correlation = column_means(centred[rows] * centred[rows + lag]) / (
+                column_means(centred**2) + 1e-12
+            )
+            swings |= correlation < -max(SWINGING, 3 / np.sqrt(len(rows) + 1))
+        return np.asarray(swings & ~((self.done.seen != FREE) | (self.done.factor != 1)).any(1))
 
     def _find_screened_rows(self) -> Flags:
         """[row]: whether something is disturbed there that few cultures have disturbed."""

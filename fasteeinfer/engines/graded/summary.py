@@ -127,6 +127,7 @@ def summarise(
     silent = design.silent[edges.places]
     of_edges[silent, PRESENT] = of_edges[silent, SQUARE] = edges.present[edges.places][silent]
     of_edges[silent, POSITIVE] = (edges.present * edges.positive)[edges.places][silent]
+    _open_directions(design, of_edges)
     marginals = _log_marginals(design, of_edges, sum(each.count for each in traces))
     draws = {name: np.concatenate([each.draws[name] for each in traces]) for name in traces[0].draws}
     tables = no_experimenter_tables()
@@ -152,6 +153,18 @@ def summarise(
     diagnostics["notes"] += _findings(design, tables["effects"], moments, draws)
     measured = marginals if accounts is None else None
     return Summary(marginals, measured, ranked, unranked, np.nan, tables, None, diagnostics, draws)
+
+
+def _open_directions(design: GradedDesign, of_edges: Floats) -> None:
+    """Between components whose rhythm is too fast for the samples, a link could run either way, or both."""
+    edges = design.problem.edges
+    if design.swinging.sum() < 2:
+        return
+    present = np.zeros(edges.present.shape)
+    present[edges.places] = of_edges[:, PRESENT]
+    is_open = np.outer(design.swinging, design.swinging) & edges.opened & edges.opened.T
+    shared = np.maximum(present, present.T) / (2 - edges.present)
+    of_edges *= np.where(is_open, shared / np.maximum(present, 1e-30), 1)[edges.places][:, None]
 
 
 def _log_marginals(design: GradedDesign, of_edges: Floats, count: int) -> list[Floats]:
@@ -276,6 +289,11 @@ def _findings(design: GradedDesign, effects: Rows, moments: Floats, draws: dict[
         notes.append(
             f"The series share a course in time for {names(np.any(design.courses.sizes, 0))}. "
             "Edges into those rest only on what differs between the series."
+        )
+    if design.swinging.sum() > 1:
+        notes.append(
+            f"The samples are too far apart to follow {names(design.swinging)}, so both directions between "
+            "those stay open."
         )
     if repeats := len(design.data.trajectories) - len(design.timeline.trajectories):
         notes.append(

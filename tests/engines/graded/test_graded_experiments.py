@@ -283,3 +283,15 @@ def test_times_mean_the_same_in_a_schedule_and_in_a_late_sample():
     assert result.predict(condition="late").query("component == 'B' and high == 0").step.tolist() == [3]
     late = fe.Data.from_arrays(problem, np.full((1, 2), np.nan), ["none"], times=[10])
     assert result.forecast(late)["mean"][0] == pytest.approx(11, abs=2)
+
+
+def test_a_rhythm_that_is_sampled_too_slowly_leaves_both_directions_open():
+    rng = np.random.default_rng(14)
+    phases = rng.uniform(0, 7, (3, 1)) + rng.normal(2.4, 0.15, (3, 25)).cumsum(1)
+    series = np.sin(phases[..., None] + [0, 2.1, 4.2]) + rng.normal(0, 0.05, (3, 25, 3))
+    problem = opened("ABC")
+    result = fe.infer(problem, fe.Data.from_arrays(problem, list(series)), **QUICK)
+    chances = (
+        result.ranking.pivot(index="source", columns="target", values="probability").fillna(0).to_numpy()
+    )
+    assert chances == pytest.approx(chances.T) and 0.4 < chances.max() < 0.6
