@@ -80,7 +80,8 @@ class Experiment:
         self, problem: Model, scale: Mapping[str, float], inhibit: Names, inputs: Mapping[str, Doses]
     ) -> "Experiment":
         """With these interventions too, which act just as they would in its condition."""
-        if not (scale or inhibit or inputs):
+        inhibited = component_indices(problem.components, inhibit)
+        if not (scale or inhibited or inputs):
             return self
         problem.description.require_network()
         factors = _by_component(problem, scale, "scale")
@@ -110,7 +111,7 @@ class Experiment:
                 **own.scale,
                 **{index: each[0] * (own.scale.get(index) or 1) for index, each in factors.items()},
             },
-            inhibit=tuple({*own.inhibit, *component_indices(problem.components, inhibit)}),
+            inhibit=tuple({*own.inhibit, *inhibited}),
             inputs={**own.inputs, **{index: each[0] for index, each in doses.items()}},
         )
         return replace(
@@ -192,9 +193,9 @@ def predict(
 ) -> pd.DataFrame:
     """See `Result.predict`."""
     problem, names, rows = result.problem, result.problem.state_names, len(experiment.actions) + 1
-    if off or on:
-        problem.description.require_network()
     codes = [2 * component + value for component, value in holds_of(problem.components, off, on).items()]
+    if codes:
+        problem.description.require_network()
     draws = whole_number(draws, 1, "draws")
     require_memory(40.0 * draws * rows * len(names), f"Predicting {rows - 1:,} steps from {draws:,} draws")
     holds = np.array([codes], np.int32)

@@ -9,7 +9,7 @@ import pytest
 import fasteeinfer as fe
 
 pytestmark = pytest.mark.filterwarnings("ignore::fasteeinfer.utils.errors.ConvergenceWarning")
-STORED = Path(__file__).parents[2] / "formats" / "2"
+STORED = Path(__file__).with_name("released")
 
 
 def test_its_result_keeps_every_table_and_asks_for_a_new_run(tmp_path):
