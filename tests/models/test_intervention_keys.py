@@ -88,3 +88,12 @@ def test_a_dose_between_off_and_on_leaves_only_graded_dynamics():
     job = chosen(problem, {"time": range(8), "A": [0, 5] * 4, "B": [5, 0] * 4})
     assert job.problem.kind == "graded"
     assert job.problem.initial[0] == 7
+
+
+def test_a_screen_whose_knock_outs_each_move_one_target_is_graded():
+    rng = np.random.default_rng(0)
+    names = list("ABCDEFGH")
+    moved = np.arange(32)[:, None] // 3 == np.arange(8)
+    table = dict(zip(names, (rng.normal(1, 0.05, moved.shape) - 0.7 * moved).T, strict=True))
+    job = chosen(fe.Problem(network={"components": names, "unknown": "all", "settle": "steady"}), table)
+    assert job.problem.kind == "graded"

@@ -23,6 +23,7 @@ STEPS = 20  # of EM
 OVERFIT = 1.5  # the log-likelihood that a component's three extra parameters gain by chance
 DEGREES = 3, 100  # of freedom, of a regression's errors
 LEAST_SPLIT = 2 / 3  # of the components of snapshots: the share that must show two levels
+RARE_LEVEL = 0.2  # of the snapshots: so few may be the responses to a knock-out or two
 CLEAR = 0.75  # the probability of a state, for a reading's distance from its level to be known
 # Each sign of gradual change must be significant, and larger than levels that are not quite normal give.
 STANDARD_ERRORS = 2.0
@@ -69,6 +70,10 @@ def reason_for_levels(observation: Measurement, data: Data) -> str | None:
         are_snapshots
     ):  # what a knock-out moves lies apart in either kind, so a few such components will not do
         split = gains > math.log(len(samples))  # Schwarz's criterion
+        high = (pairs[1] > (pairs[1].min(0) + pairs[1].max(0)) / 2).sum(0, where=seen) / np.maximum(
+            seen.sum(0), 1
+        )
+        split &= (np.minimum(high, 1 - high) > RARE_LEVEL)[seen.any(0)]
         if split.mean() < LEAST_SPLIT or _explain_each_other(fit.noise[1], fit.residuals[1]):
             return "the snapshots' readings do not fall into two levels"
         return None
