@@ -35,7 +35,8 @@ def test_each_series_runs_to_a_report(name, tmp_path):
 
 def test_a_starter_problem_runs_to_a_report(tmp_path):
     name = "irma/irma_switch_on.csv"
-    command("init", SERIES / name, "--out", tmp_path / "start.toml")
+    times = 'times = { Glc = -20, "Gal 0" = 0 }'
+    command("init", SERIES / name, "--set", times, "--out", tmp_path / "start.toml")
     result, page = report(tmp_path / "start.toml", name, tmp_path, *FEW)
     assert len(result["edges"]) == 5 * 4 * 3 and "GAL80" in page
 
