@@ -14,7 +14,7 @@ setup(
             Extension(
                 f"fasteeinfer._{source.stem}", [str(source)], language="c++", extra_compile_args=OPTIMISE
             )
-            for source in sorted(Path("src_ext").glob("*.pyx"))
+            for source in sorted(Path("src_ext").rglob("*.pyx"))
         ],
         include_path=["src_ext"],
         build_dir="build/cython",

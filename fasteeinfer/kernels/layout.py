@@ -17,7 +17,7 @@ from fasteeinfer.kernels.lanes import from_plain, zero
 from fasteeinfer.kernels.launch import inline
 from fasteeinfer.kernels.memory import at
 
-# `src_ext/diagrams.pyx` writes this record. Fields marked * count from the block's `base` in `program`.
+# `src_ext/exact/diagrams.pyx` writes this record. Fields marked * count from the block's `base` in `program`.
 BLOCK = np.dtype(
     [
         (name, np.int64)

@@ -26,7 +26,7 @@ from fasteeinfer.utils.resources import require_memory
 if TYPE_CHECKING:
     from fasteeinfer.kernels.filter import Experts
 
-SHARED_WORK = 20_000  # as in `src_ext/planner.pxi`
+SHARED_WORK = 20_000  # as in `src_ext/exact/planner.pxi`
 WORK_PER_CALL = 200_000_000  # vector operations: a few tenths of a second, so that Ctrl-C is heard
 
 
