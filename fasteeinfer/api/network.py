@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 from fasteeinfer.core.designs import Names, holds_of
 from fasteeinfer.models.boolean import network as model
-from fasteeinfer.models.boolean.parts import MAX_COMPONENTS
+from fasteeinfer.models.boolean.network import MAX_COMPONENTS
 
 if TYPE_CHECKING:
     import pandas as pd

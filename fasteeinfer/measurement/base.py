@@ -1,18 +1,20 @@
 """What every measurement model offers."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data, Readings
-from fasteeinfer.measurement.suspects import suspect_cells
+from fasteeinfer.core.forecast import Forecast, draws_per_row, moments, stretches, surprise_parts
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, log
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -236,3 +238,45 @@ class Measurement(ABC):
 def side_by_side(off: Floats, on: Floats) -> Floats:
     """[2 * component]: each component's value when off, then when on."""
     return np.array([off, on]).ravel("F")
+
+
+# Which readings a result names as suspect.
+
+FEW = 0.06  # the share of a component's readings that can be exceptions
+MISSING_CODES = frozenset({-99.0, -999.0, -9999.0, -99999.0, -999999.0, -99.9, -999.9, -9999.9})
+FALSE_ALARMS = 0.01  # about this share of clean data sets has a suspect cell
+
+
+def suspect_cells(values: Floats, residuals: Floats) -> NDArray[np.bool_]:
+    """[row, component]: readings that neither level explains, where they are the exception."""
+    counts = (~np.isnan(values)).sum(axis=0)
+    far = residuals > math.sqrt(2 * math.log(max(counts.sum(), 1) / FALSE_ALARMS))
+    exceptions = far.sum(axis=0) <= np.maximum(FEW * counts, 2)
+    return np.asarray(far & (exceptions | np.isin(values, list(MISSING_CODES))))
+
+
+# How surprising each component's reading is, given its probability of being on.
+
+
+def forecast_components(
+    observation: Measurement, data: Data, predicted: Floats, rng: Generator
+) -> Iterator[Forecast]:
+    """Half of the draws are of each level, weighted by its probability."""
+    draws = draws_per_row(len(data))
+    width = len(data.columns)
+    half = draws // 2
+    for rows in stretches(len(data), 2 * draws * width):
+        on = predicted[rows, :width]
+        depth = None if data.depth is None else data.depth[rows]
+        chances = np.array([np.maximum(1 - on, 1e-300), on])
+        states = np.arange(2, dtype=np.uint8).repeat(half * on.size).reshape(-1, width)
+        depths = None if depth is None else np.tile(np.nan_to_num(depth, nan=1.0), draws)
+        drawn = observation.log_density_of(observation.draw(states, rng, depths)[0], depths)
+        seen = observation.log_density_of(data.values[rows], depth)
+        found = moments(
+            surprise_parts(np.moveaxis(seen, -1, 0), log(chances)),
+            surprise_parts(np.moveaxis(drawn, -1, 0).reshape(2, draws, *on.shape), log(chances)[:, None]),
+            chances.repeat(half, 0) / half,
+            1,
+        )
+        yield Forecast(*np.where(np.isnan(data.values[rows]), 0.0, found))

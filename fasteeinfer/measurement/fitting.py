@@ -1,18 +1,293 @@
-"""Estimates for the measurement parameters that a problem leaves out."""
+"""Estimates for the measurement parameters that a problem leaves out. It starts at `TwoLevels`."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import NormalDist
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
+import fasteeinfer._levels as _levels
 from fasteeinfer.core.data import Data
-from fasteeinfer.measurement.base import Measurement
-from fasteeinfer.measurement.flatness import find_flat, other_signs_of_two_levels
-from fasteeinfer.measurement.mixture import MOST_STEPS, best_mixture, one_level, shared_mixture
-from fasteeinfer.measurement.outliers import isolated
-from fasteeinfer.measurement.sample import ROW_OF, Indices, Mask, Sample
+from fasteeinfer.measurement.base import FEW, MISSING_CODES, Measurement, Values
 from fasteeinfer.utils.logspace import Floats
+
+# Readings and parameters, laid out for the compiled fit.
+
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+# A table of parameters is [5, component]. A parameter that a model lacks is 0 there.
+ROW_OF = {"baseline": 0, "shift": 1, "sd": 2, "dispersion": 2, "zero_off": 3, "zero_on": 4}
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The readings that a fit sees."""
+
+    model: Measurement
+    readings: Floats  # [component, row], on the scale of `Measurement.fitted_scale`; NaN is missing
+    depth: Floats  # [row]
+    labels: NDArray[np.int8] | None  # [component, row]
+    given: Floats  # a table of parameters, NaN where they were left out
+
+    @classmethod
+    def of(cls, model: Measurement, data: Data) -> "Sample":
+        readings = np.ascontiguousarray(model.fitted_scale(data.values).T)
+        depth = np.full(len(data), model.depth or 1.0)
+        if data.depth is not None:
+            depth = unless_given(data.depth, depth)
+        labels = None if data.labels is None else np.ascontiguousarray(data.labels.T, np.int8)
+        return cls(model, readings, depth, labels, as_table(model.values))
+
+    @cached_property
+    def seen(self) -> Mask:
+        return ~np.isnan(self.readings)
+
+    @cached_property
+    def rates(self) -> Floats:
+        """Readings that can be compared from row to row."""
+        return self.readings / self.depth if self.model.uses_depth else self.readings
+
+    def rows(self, rows: Indices) -> "Sample":
+        labels = None if self.labels is None else self.labels.take(rows, 1)
+        return replace(self, readings=self.readings.take(rows, 1), depth=self.depth[rows], labels=labels)
+
+    def components(self, indices: Indices) -> "Sample":
+        labels = None if self.labels is None else self.labels[indices]
+        given = self.given.take(indices, 1)
+        return replace(self, readings=self.readings[indices], labels=labels, given=given)
+
+    def without(self, cells: Mask) -> "Sample":
+        return replace(self, readings=np.where(cells, np.nan, self.readings)) if cells.any() else self
+
+    def solver(self, on: Floats, tied: frozenset[str], start: Floats | None = None) -> "_levels.Levels":
+        """For probabilities [component, row] of being on, with the parameters in `tied` shared by all."""
+        shared = np.zeros(len(self.given), np.uint8)
+        shared[[ROW_OF[name] for name in tied]] = 1
+        solver = _levels.CountLevels if self.model.uses_depth else _levels.NormalLevels
+        return solver(
+            self.readings, self.depth, self.labels, np.ascontiguousarray(on), self.given, shared, start
+        )
+
+    def named(self, table: Floats) -> Values:
+        return {name: table[ROW_OF[name]] for name in self.model.parameter_names}
+
+
+def as_table(values: Values) -> Floats:
+    table = np.zeros((max(ROW_OF.values()) + 1, len(values["baseline"])))
+    for name, column in values.items():
+        table[ROW_OF[name]] = column
+    return table
+
+
+def unless_given(given: Floats, estimate: Floats) -> Floats:
+    return np.where(np.isnan(given), estimate, given)
+
+
+# Two levels for each component, fitted to its readings with no regard to their order.
+
+MAX_ITERATIONS = 60
+TOLERANCE = 0.01  # in the log-likelihood of up to TOLERANCE_ROWS readings, and in proportion for more
+TOLERANCE_ROWS = 500
+START_SHARES = (0.5, 0.15, 0.85)  # of the readings that start as on
+MOST_STEPS = 15  # for an M-step of counts to reach its maximum
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    table: Floats  # of parameters
+    log_likelihood: Floats  # [component], but for terms that no parameter changes
+    on: Floats  # [component, row]
+    tied: frozenset[str]  # the parameters that all components share
+
+
+def one_level(sample: Sample) -> Mixture:
+    """The fit in which off and on read alike, unless the user gave a shift."""
+    given = sample.given.copy()
+    given[ROW_OF["shift"]] = np.nan_to_num(given[ROW_OF["shift"]])
+    on = np.full(sample.readings.shape, 0.5)
+    solver = replace(sample, given=given).solver(on, frozenset())
+    table = solver.maximise(MOST_STEPS)
+    table[ROW_OF["zero_on"]] = unless_given(given[ROW_OF["zero_on"]], table[ROW_OF["zero_off"]])
+    return Mixture(table, solver.expect(), on, frozenset())
+
+
+def best_mixture(sample: Sample) -> Mixture:
+    """The best by BIC of: nothing shared, everything but the baseline shared, and everything shared.
+
+    A short series may show a rare level in only a few readings; components on one scale pool theirs.
+    """
+    fits = [_own_levels(sample)]
+    size = len(sample.readings)
+    left_out = np.isnan(sample.given)
+    if size > 1 and (left_out == left_out[:, :1]).all():
+        fits.append(shared_mixture(sample))
+        free = fits[-1].tied
+        if "baseline" in free and len(free) > 1:
+            fits.append(_mixture(sample, fits[0].on.copy(), free - {"baseline"}))
+    saving = (size - 1) * np.log(max(sample.seen.sum() / size, 2)) / 2  # for each parameter that is shared
+    idle = set() if np.isneginf(sample.readings).any() else {"zero_off", "zero_on"}
+    return max(fits, key=lambda fit: fit.log_likelihood.sum() + saving * len(fit.tied - idle))
+
+
+def shared_mixture(sample: Sample) -> Mixture:
+    """Components share each parameter that none of them was given."""
+    free = frozenset(name for name, given in sample.named(sample.given).items() if np.isnan(given).all())
+    start = _highest(sample.rates.reshape(1, -1), (0.5,)).reshape(sample.rates.shape)
+    return _mixture(sample, start, free)
+
+
+def _own_levels(sample: Sample) -> Mixture:
+    """Each component's best fit from several starts, which run side by side as further components."""
+    size = len(sample.readings)
+    copies = sample.components(np.tile(np.arange(size), len(START_SHARES)))
+    fits = _mixture(copies, _highest(sample.rates, START_SHARES), frozenset())
+    best = fits.log_likelihood.reshape(-1, size).argmax(axis=0) * size + np.arange(size)
+    return Mixture(fits.table[:, best], fits.log_likelihood[best], fits.on[best], frozenset())
+
+
+def _highest(rates: Floats, shares: tuple[float, ...]) -> Floats:
+    """Starts for P(on), [share * component, row]: the highest readings, and never the lowest."""
+    ordered = np.sort(rates)
+    last = np.maximum((~np.isnan(rates)).sum(axis=1) - 1, 0)
+    places = np.ceil(np.outer(1 - np.array(shares), last)).astype(np.intp)
+    least = ordered[np.arange(len(rates)), places][..., None]
+    return ((rates >= least) & (rates > ordered[:, :1])).reshape(-1, rates.shape[1]).astype(np.float64)
+
+
+def _mixture(sample: Sample, on: Floats, tied: frozenset[str]) -> Mixture:
+    """Expectation-maximisation from a first P(on), which it overwrites."""
+    tolerance = TOLERANCE * max(1, on.shape[1] / TOLERANCE_ROWS)
+    table, log_likelihood = sample.solver(on, tied).fit_mixture(MAX_ITERATIONS, tolerance)
+    return Mixture(table, log_likelihood, on, tied)
+
+
+# Which components show no sign of two levels.
+
+# Noise alone passes these gains in log-likelihood about one time in ten and one in twenty.
+GAIN_OVER_ONE_LEVEL = 2.3
+GAIN_OVER_EITHER_LEVEL = 1.35
+MISFIT = 5.0  # a level of its own suits a component this much better than the shared ones
+WELL_APART = 3.0  # the mean size of a reading's log-odds when normal levels are about 2.5 sd apart
+LAG_TEST_LEVEL = 0.02
+LAG_TEST_ROWS = 100_000
+
+
+def find_flat(
+    sample: Sample, mixture: Mixture, gain: Floats, whole: Sample, data: Data, components: Indices
+) -> Mask:
+    """`sample` is drawn from these `components` of `whole`, and `gain` is the mixture's over one level."""
+    flat = gain <= GAIN_OVER_ONE_LEVEL
+    if flat.any():
+        flat[flat] = ~other_signs_of_two_levels(whole, data, components[flat], LAG_TEST_LEVEL)
+    if "baseline" not in mixture.tied or not flat.any() or (flat.all() and gain.sum() <= GAIN_OVER_ONE_LEVEL):
+        return flat
+    # The components share two real levels, so one that is seldom on need not prove them again. It is
+    # flat only if they do not suit it, or if they are far enough apart to show that it keeps to one of them.
+    log_odds, likelier = sample.solver(np.zeros_like(mixture.on), mixture.tied, mixture.table).log_odds()
+    apart = np.abs(log_odds).sum() > WELL_APART * sample.seen.sum()
+    at_one = likelier - np.minimum(np.maximum(log_odds, 0).sum(axis=1), np.maximum(-log_odds, 0).sum(axis=1))
+    return flat & ((gain < -MISFIT) | (apart & (mixture.log_likelihood - at_one < GAIN_OVER_EITHER_LEVEL)))
+
+
+def other_signs_of_two_levels(sample: Sample, data: Data, components: Indices, level: float) -> Mask:
+    """Levels that overlap still show when a reading goes with those before or after it, or with the actions.
+
+    On a log scale, presence and absence are two levels as well.
+    """
+    rows = np.flatnonzero(sample.seen.any(axis=0))[:LAG_TEST_ROWS]
+    ranks = np.array([_centred_ranks(rates) for rates in sample.rates.take(rows, 1)])
+    actions, counts = np.unique(data.actions[rows], return_counts=True)
+    taken = data.actions[rows] == actions[(actions >= 0) & (counts > 4), None]
+    taken = taken - taken.mean(axis=1, keepdims=True)
+    pairs = np.flatnonzero(np.diff(np.searchsorted(data.starts, rows, side="right")) == 0)
+    before = ranks.take(pairs, 1)
+    after = ranks.take(pairs + 1, 1)
+    leads = _z_scores(before[components], after)
+    follows = _z_scores(after[components], np.vstack([before, taken.take(pairs, 1)]))
+    others = np.hstack([leads, follows, _z_scores(ranks[components], taken)])
+    signs = leads[np.arange(len(components)), components] > NormalDist().inv_cdf(1 - level / 2)
+    signs |= others.max(axis=1) > NormalDist().inv_cdf(1 - level / (2 * others.shape[1]))
+    readings = sample.readings[components]
+    return np.asarray(
+        signs | (np.isneginf(readings).sum(axis=1) > 1) & (np.isfinite(readings).sum(axis=1) > 1)
+    )
+
+
+def _z_scores(left: Floats, right: Floats) -> Floats:
+    """How strongly each centred row of one goes with each of the other, in standard errors."""
+    return np.abs(left @ right.T) / np.sqrt(np.maximum(left**2 @ (right**2).T, 1e-300))
+
+
+def _centred_ranks(readings: Floats) -> Floats:
+    """Ties share a rank, and a missing reading gets 0."""
+    order = np.argsort(readings)[: np.count_nonzero(~np.isnan(readings))]
+    ordered = readings[order]
+    ranks = np.zeros(len(readings))
+    ranks[order] = ordered.searchsorted(ordered, "left") + ordered.searchsorted(ordered, "right") - len(order)
+    return ranks
+
+
+# Readings that stand apart from all the others, and so must not shape the levels.
+
+LEAST_READINGS = 8  # among fewer, none stands apart
+WIDE_GAP = 0.3  # as a share of the other readings' range; more in a short series
+
+
+@dataclass(frozen=True, eq=False)
+class Isolated:
+    """Masks [component, row] of the readings beyond a wide gap."""
+
+    strays: Mask  # alone, or a code for "missing"
+    groups: Mask  # either a rare level, or the same mistake made again
+
+
+def isolated(sample: Sample) -> Isolated:
+    """Found from the order of the readings, since a fitted level would be drawn to them."""
+    scaled = sample.model.even_scale(sample.readings, sample.depth)
+    scaled = np.where(np.isfinite(scaled) & (sample.model.tail_shares > 0)[:, None], scaled, np.nan)
+    strays = _missing_codes(scaled)
+    groups = np.zeros(scaled.shape, bool)
+    scaled[strays] = np.nan
+    ordered = np.sort(scaled)
+    count = (~np.isnan(scaled)).sum(axis=1)[:, None]
+    few = np.maximum(np.ceil(FEW * count), 2).astype(np.intp)
+    inwards = np.arange(few.max() + 1)
+    each = np.arange(len(scaled))[:, None]
+    lowest = ordered[each, np.minimum(inwards, ordered.shape[1] - 1)]
+    highest = ordered[each, np.maximum(count - 1 - inwards, 0)]
+    least_gap = np.maximum(WIDE_GAP, 3 / np.sqrt(count + 1))
+    for sign, ends, others in ((1, highest, lowest), (-1, -lowest, -highest)):
+        gaps = ends[:, :-1] - ends[:, 1:]
+        wide = gaps > least_gap * (ends[:, 1:] - others[each, few])
+        wide &= (inwards[:-1] < few) & (count >= LEAST_READINGS)
+        for component in np.flatnonzero(wide.any(axis=1)):
+            last = np.flatnonzero(wide[component])[-1]
+            end = ends[component]
+            readings = sign * scaled[component]
+            first = int(last > 1 and wide[component, 0])  # a stray may lie beyond a group
+            together = last > 1 or (last == 1 and gaps[component, 0] < gaps[component, 1])
+            (groups if together else strays)[component] |= readings >= end[last]
+            strays[component] |= readings > end[first]
+    if sample.labels is not None:  # a known state vouches for a rare level, but not for a stray's value
+        groups &= sample.labels < 0
+    return Isolated(strays, groups & ~strays)
+
+
+def _missing_codes(scaled: Floats) -> Mask:
+    """Every -999, or the like, that lies far below the other readings, however many there are."""
+    codes = np.zeros(scaled.shape, bool)
+    for component, lowest in enumerate(np.fmin.reduce(scaled, axis=1).tolist()):
+        if lowest in MISSING_CODES:
+            others = scaled[component, scaled[component] > lowest]
+            if others.size and others.min() - lowest > WIDE_GAP * np.ptp(others):
+                codes[component] = scaled[component] == lowest
+    return codes
+
+
+# Estimates for the measurement parameters that a problem leaves out.
 
 MIXTURE_ROWS = 2500  # the first fit reads about this many rows, spread over the data
 CENSORED_STEPS = 15  # with a third of the readings censored, the levels have stopped drifting by then

@@ -7,7 +7,7 @@ import numpy as np
 
 from fasteeinfer.core.conditions import Condition, Settling
 from fasteeinfer.core.description import Description
-from fasteeinfer.models.boolean.parts import Action
+from fasteeinfer.models.boolean.experiment import Action
 from fasteeinfer.models.network_tables import NetworkTables
 from fasteeinfer.utils.blocks import Block, table
 from fasteeinfer.utils.formatting import counted, listed

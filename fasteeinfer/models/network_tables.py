@@ -15,13 +15,17 @@ from fasteeinfer.core.candidates import Candidate
 from fasteeinfer.core.conditions import Condition
 from fasteeinfer.core.data_settings import DataSettings
 from fasteeinfer.core.model import Model
-from fasteeinfer.measurement import build_measurement
 from fasteeinfer.measurement.base import Measurement
-from fasteeinfer.models.boolean.experiment import build_action, build_condition, build_expert
-from fasteeinfer.models.boolean.names import NameIndex, require_distinct, with_accents_of
+from fasteeinfer.measurement.families import build_measurement
+from fasteeinfer.models.boolean.experiment import Action, build_action, build_condition, build_expert
 from fasteeinfer.models.boolean.network import Network
-from fasteeinfer.models.boolean.parts import Action
-from fasteeinfer.models.boolean.schema import NetworkTable, ProblemTable
+from fasteeinfer.models.boolean.schema import (
+    NameIndex,
+    NetworkTable,
+    ProblemTable,
+    require_distinct,
+    with_accents_of,
+)
 from fasteeinfer.models.boolean.wiring import SHARED, SIGNS, with_listed_edges_open
 from fasteeinfer.utils.errors import InputError, TooLargeError
 from fasteeinfer.utils.formatting import counted

@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize, stats
 
 import fasteeinfer as fe
-from fasteeinfer.measurement import build_measurement
+from fasteeinfer.measurement.families import build_measurement
 
 NAMES = ("A", "B", "C")
 TABLES = {

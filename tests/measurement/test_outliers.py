@@ -5,7 +5,7 @@ import pytest
 from scipy import integrate
 
 import fasteeinfer as fe
-from fasteeinfer.measurement import build_measurement
+from fasteeinfer.measurement.families import build_measurement
 
 NAMES = ("A", "B", "C")
 # The scales differ, so no component can borrow another's levels.

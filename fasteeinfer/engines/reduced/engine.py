@@ -22,7 +22,7 @@ from fasteeinfer.inference.attribution import no_experimenter_tables
 from fasteeinfer.inference.belief_choice import with_beliefs
 from fasteeinfer.models.boolean.dynamics import noise_level, shared_axes, timing_of
 from fasteeinfer.models.boolean.model import BooleanModel, log_prior_of, require_network
-from fasteeinfer.models.boolean.parts import MAX_COMPONENTS
+from fasteeinfer.models.boolean.network import MAX_COMPONENTS
 from fasteeinfer.utils.errors import DeclinedError, InputError, TooLargeError
 from fasteeinfer.utils.logspace import Floats, log_sum, log_sum_by, shares
 from fasteeinfer.utils.progress import Tick, silent

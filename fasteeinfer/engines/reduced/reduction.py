@@ -15,11 +15,11 @@ from fasteeinfer.core.expert import Expert
 from fasteeinfer.core.job import Job
 from fasteeinfer.core.method import Method
 from fasteeinfer.models.boolean.circuit import Circuit, Kind, NodeOf, Program
-from fasteeinfer.models.boolean.decision_diagram import OFF
 from fasteeinfer.models.boolean.dynamics import FLIPS, HOLDS, action_effects, initial_chances, shared_axes
+from fasteeinfer.models.boolean.experiment import RewardTerm
+from fasteeinfer.models.boolean.logic import OFF
 from fasteeinfer.models.boolean.lookahead import evaluate
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
-from fasteeinfer.models.boolean.parts import RewardTerm
 from fasteeinfer.models.boolean.rules import LogicRule, ThresholdRule
 from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.logspace import Floats, log

@@ -12,10 +12,9 @@ from fasteeinfer.core.job import Job
 from fasteeinfer.engines.shared.path_layout import Layout, Parameters, walk_seconds
 from fasteeinfer.engines.shared.walkers import Sweeper, Walkers, anneal, shares_on
 from fasteeinfer.measurement.base import Measurement
-from fasteeinfer.measurement.scale import mixture_log_densities
-from fasteeinfer.measurement.table import build_measurement
+from fasteeinfer.measurement.families import build_measurement, mixture_log_densities
+from fasteeinfer.models.boolean.circuit import LANES
 from fasteeinfer.models.boolean.model import BooleanModel
-from fasteeinfer.models.boolean.rule_arrays import LANES
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.budget import Budget
 from fasteeinfer.utils.errors import DeclinedError

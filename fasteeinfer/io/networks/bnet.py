@@ -5,8 +5,8 @@ import re
 from fasteeinfer.io.definitions import identifiers, split_rows
 from fasteeinfer.io.networks.rule_lists import RuleText, parse_rules
 from fasteeinfer.models.boolean.logic import Formula
-from fasteeinfer.models.boolean.names import require_distinct
 from fasteeinfer.models.boolean.network import Network
+from fasteeinfer.models.boolean.schema import require_distinct
 from fasteeinfer.utils.errors import InputError
 
 HEADERS = (["targets", "factors"], ["targets", "functions"])

@@ -7,7 +7,7 @@ import numpy as np
 import fasteeinfer._projections as _projections
 from fasteeinfer.core.attractors import Attractor, Attractors
 from fasteeinfer.models.boolean.circuit import Circuit, Kind
-from fasteeinfer.models.boolean.decision_diagram import OFF, ON
+from fasteeinfer.models.boolean.logic import OFF, ON
 from fasteeinfer.models.boolean.network import Network, mask
 from fasteeinfer.utils.resources import require_memory
 from fasteeinfer.utils.validation import whole_number

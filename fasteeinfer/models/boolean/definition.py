@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 from fasteeinfer.core.candidates import Candidate
 from fasteeinfer.core.conditions import Condition
 from fasteeinfer.measurement.base import Measurement
-from fasteeinfer.models.boolean.names import NameIndex, by_index, require_distinct
+from fasteeinfer.models.boolean.circuit import RuleArrays
+from fasteeinfer.models.boolean.experiment import Action
 from fasteeinfer.models.boolean.network import Network
-from fasteeinfer.models.boolean.parts import Action
-from fasteeinfer.models.boolean.rule_arrays import RuleArrays
 from fasteeinfer.models.boolean.rules import LogicRule, ThresholdRule
-from fasteeinfer.models.boolean.schema import NetworkTable
+from fasteeinfer.models.boolean.schema import NameIndex, NetworkTable, by_index, require_distinct
 from fasteeinfer.models.boolean.timing import Timing, open_timings, stated_timings
 from fasteeinfer.models.boolean.wiring import Wiring
 from fasteeinfer.models.network_tables import NetworkTables

@@ -9,8 +9,8 @@ import fasteeinfer._transitions as _transitions
 from fasteeinfer.core.candidates import Candidate
 from fasteeinfer.core.conditions import Condition
 from fasteeinfer.models.boolean.definition import NetworkDefinition
+from fasteeinfer.models.boolean.experiment import Action
 from fasteeinfer.models.boolean.network import THREADED_FROM, check_size, mask, successors
-from fasteeinfer.models.boolean.parts import Action
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.models.boolean.wiring import SHARED
 from fasteeinfer.utils.errors import InputError

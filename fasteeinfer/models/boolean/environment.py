@@ -13,6 +13,7 @@ from fasteeinfer.core.conditions import Condition
 from fasteeinfer.core.data import Readings
 from fasteeinfer.core.environment import Actions, Environment, Policy, Scenarios, States
 from fasteeinfer.core.expert import Goal
+from fasteeinfer.models.boolean.circuit import LANES
 from fasteeinfer.models.boolean.definition import NetworkDefinition
 from fasteeinfer.models.boolean.dynamics import (
     action_effects,
@@ -22,7 +23,6 @@ from fasteeinfer.models.boolean.dynamics import (
     transition_matrix,
 )
 from fasteeinfer.models.boolean.lookahead import expert_values
-from fasteeinfer.models.boolean.rule_arrays import LANES
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.logspace import Floats
 

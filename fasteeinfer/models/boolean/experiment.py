@@ -1,19 +1,59 @@
-"""Builds what was done to a network, and why: its actions, its conditions and its expert."""
+"""What was done to a network, and why: its actions, its conditions and its expert."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fasteeinfer.core.conditions import Condition
 from fasteeinfer.core.expert import Expert, Goal
 from fasteeinfer.models.boolean.logic import Formula
-from fasteeinfer.models.boolean.names import by_index, index_of, indices_of, require_distinct
-from fasteeinfer.models.boolean.parts import Action, Push, RewardTerm
-from fasteeinfer.models.boolean.schema import ActionTable, ConditionTable, ExpertTable, HoldsTable
+from fasteeinfer.models.boolean.schema import (
+    ActionTable,
+    ConditionTable,
+    ExpertTable,
+    HoldsTable,
+    by_index,
+    index_of,
+    indices_of,
+    require_distinct,
+)
 from fasteeinfer.utils.errors import InputError, TooLargeError
 from fasteeinfer.utils.validation import require_among, validate
+
+
+@dataclass(frozen=True)
+class Push:
+    """An action's effect on a graded network, whose size is inferred."""
+
+    targets: tuple[int, ...] | None  # None if they are inferred too
+    per_trajectory: bool
+
+
+@dataclass(frozen=True)
+class Action:
+    """Flips apply before the noise, and holds after it."""
+
+    name: str
+    flip: tuple[int, ...] = ()
+    holds: Mapping[int, bool] = field(default_factory=dict)
+    cost: float = 0.0
+    push: Push | None = None
+    scale: Mapping[int, float | None] = field(default_factory=dict)  # these three are as in a `Condition`
+    inhibit: tuple[int, ...] = ()
+    inputs: Mapping[int, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class RewardTerm:
+    """What the next state earns: `table` is indexed by the values of `sources`, the first as top bit."""
+
+    sources: tuple[int, ...]
+    table: NDArray[np.float64]
+
 
 MAX_REWARD_SOURCES = 20
 

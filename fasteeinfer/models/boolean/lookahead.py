@@ -12,9 +12,9 @@ from fasteeinfer.core.expert import Goal
 from fasteeinfer.core.lookahead import HORIZONS, action_values
 from fasteeinfer.core.space import Settings
 from fasteeinfer.models.boolean.circuit import Circuit, Input, Kind, Program
-from fasteeinfer.models.boolean.decision_diagram import OFF, ON
 from fasteeinfer.models.boolean.definition import NetworkDefinition
 from fasteeinfer.models.boolean.dynamics import noisy
+from fasteeinfer.models.boolean.logic import OFF, ON
 from fasteeinfer.models.boolean.rules import ThresholdRule
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.logspace import Floats

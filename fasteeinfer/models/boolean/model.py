@@ -22,15 +22,15 @@ from fasteeinfer.core.model import Model
 from fasteeinfer.core.space import Factor, Settings, Space, every_setting
 from fasteeinfer.core.suspects import Suspects
 from fasteeinfer.core.unknowns import Unknown
-from fasteeinfer.measurement.forecast import forecast_components
-from fasteeinfer.measurement.scale import needs_logs
+from fasteeinfer.measurement.base import forecast_components
+from fasteeinfer.measurement.families import needs_logs
 from fasteeinfer.models.boolean.definition import NetworkDefinition
 from fasteeinfer.models.boolean.description import BooleanDescription
 from fasteeinfer.models.boolean.drivers import driver_roles
 from fasteeinfer.models.boolean.dynamics import shared_axes, transition_matrix
 from fasteeinfer.models.boolean.environment import NetworkEnvironment
 from fasteeinfer.models.boolean.forecast import NETWORKS, draw_paths
-from fasteeinfer.models.boolean.parts import Rule
+from fasteeinfer.models.boolean.rules import Rule
 from fasteeinfer.utils.errors import InputError, TooLargeError
 from fasteeinfer.utils.logspace import Floats, draw_indices
 

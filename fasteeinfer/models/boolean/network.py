@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 import fasteeinfer._transitions as _transitions
 from fasteeinfer.models.boolean.logic import Formula
-from fasteeinfer.models.boolean.parts import MAX_COMPONENTS
 from fasteeinfer.models.boolean.rules import LogicRule, Threshold, ThresholdRule
 from fasteeinfer.utils.errors import InputError, TooLargeError
 from fasteeinfer.utils.resources import over_ranges, require_memory, thread_count
 
+MAX_COMPONENTS = 26  # wherever each state is listed
 THREADED_FROM = 1 << 17  # entries
 
 

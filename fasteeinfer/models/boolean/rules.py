@@ -1,10 +1,10 @@
-"""The two kinds of `parts.Rule`: thresholds, as in equation (35), and logic."""
+"""The two kinds of `Rule`: thresholds, as in equation (35), and logic."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,21 @@ import fasteeinfer._thresholds as _thresholds
 from fasteeinfer.models.boolean.logic import Formula, Product, quoted
 
 TIE = 1e-12  # of a rule's largest possible sum: 0.1 + 0.2 - 0.3 is a tie, whatever the rounding
+
+
+class Rule(Protocol):
+    """One component's noise-free update, under every setting of the unknowns that touch it."""
+
+    @property
+    def sources(self) -> tuple[int, ...]:
+        """Every component that it may read, ascending."""
+
+    @property
+    def unknowns(self) -> tuple[int, ...]:
+        """Indices into `problem.unknowns`, ascending."""
+
+    def tables(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
+        """Truth tables [n, 2 ** len(sources)] for settings [n, len(unknowns)]; sources[0] is the top bit."""
 
 
 @dataclass(frozen=True)

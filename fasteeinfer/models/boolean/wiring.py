@@ -9,9 +9,17 @@ from typing import Any
 
 from fasteeinfer.core.unknowns import Unknown
 from fasteeinfer.models.boolean.logic import Formula
-from fasteeinfer.models.boolean.names import by_index, index_of, indices_of, require_distinct
 from fasteeinfer.models.boolean.rules import LogicRule, Slot, ThresholdRule
-from fasteeinfer.models.boolean.schema import Choice, EdgePrior, EdgeTable, NetworkTable
+from fasteeinfer.models.boolean.schema import (
+    Choice,
+    EdgePrior,
+    EdgeTable,
+    NetworkTable,
+    by_index,
+    index_of,
+    indices_of,
+    require_distinct,
+)
 from fasteeinfer.models.boolean.timing import PAPER, stated_timings
 from fasteeinfer.utils.errors import InputError, TooLargeError
 

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data
 from fasteeinfer.measurement.base import Measurement
-from fasteeinfer.measurement.outliers import isolated
-from fasteeinfer.measurement.sample import Sample
+from fasteeinfer.measurement.fitting import Sample, isolated
 from fasteeinfer.utils.logspace import Floats
 
 MOST_CELLS = 20_000

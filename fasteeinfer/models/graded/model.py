@@ -12,10 +12,9 @@ from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.core.environment import Environment
 from fasteeinfer.core.space import Settings, Space
 from fasteeinfer.models.boolean.model import LOG_SCALE
-from fasteeinfer.models.boolean.names import by_index, indices_of
 from fasteeinfer.models.boolean.network import Network
 from fasteeinfer.models.boolean.rules import Threshold
-from fasteeinfer.models.boolean.schema import NetworkTable
+from fasteeinfer.models.boolean.schema import NetworkTable, by_index, indices_of
 from fasteeinfer.models.graded.description import GradedDescription
 from fasteeinfer.models.graded.edges import SignedEdges
 from fasteeinfer.models.graded.environment import GradedEnvironment, standard_dynamics

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.measurement.base import Measurement
-from fasteeinfer.measurement.outliers import isolated
-from fasteeinfer.measurement.sample import Sample
+from fasteeinfer.measurement.fitting import Sample, isolated
 from fasteeinfer.utils.logspace import Floats
 
 POWERS = {1.0: "as they are", 0.5: "as square roots", 0.0: "as logarithms"}

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Readings
-from fasteeinfer.measurement import Measurement, build_measurement
-from fasteeinfer.measurement.continuous import NormalDensity
+from fasteeinfer.measurement.base import Measurement
+from fasteeinfer.measurement.families import NormalDensity, build_measurement
 from fasteeinfer.models.tabular import arrays
 from fasteeinfer.models.tabular.arrays import Axis, Thetas
 from fasteeinfer.models.tabular.emissions import Emissions, Indices

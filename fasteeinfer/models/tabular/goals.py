@@ -13,8 +13,7 @@ import numpy as np
 from fasteeinfer.core.expert import Expert, Goal
 from fasteeinfer.core.parameters import is_prior
 from fasteeinfer.models.boolean.experiment import expert_with
-from fasteeinfer.models.boolean.names import require_distinct
-from fasteeinfer.models.boolean.schema import ExpertTable
+from fasteeinfer.models.boolean.schema import ExpertTable, require_distinct
 from fasteeinfer.models.tabular.arrays import Axis, refuse_entries
 from fasteeinfer.models.tabular.grid import Grid, floats, frozen
 from fasteeinfer.utils.errors import InputError, OutOfRangeError

@@ -1,0 +1,414 @@
+"""The five measurement models, and the `[observation]` table that picks one."""
+
+import math
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from fasteeinfer.core.data import Data
+from fasteeinfer.measurement.base import Measurement, Values, side_by_side
+from fasteeinfer.measurement.fitting import TwoLevels, unless_given
+from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.validation import Table, require_among, suggestion, validate
+
+# Readings that are normal, on their own scale or on a log scale.
+
+
+class NormalDensity(NamedTuple):
+    scale: Floats
+    constant: Floats
+
+    @classmethod
+    def of(cls, sd: Floats) -> "NormalDensity":
+        return cls(math.sqrt(0.5) / sd, -np.log(sd) - 0.5 * math.log(2 * math.pi))
+
+    @np.errstate(over="ignore")
+    def log(self, apart: Floats) -> Floats:
+        """Of distances from the mean, which it overwrites."""
+        apart *= self.scale
+        return np.subtract(self.constant, np.square(apart, out=apart), out=apart)
+
+
+class Normal(TwoLevels):
+    """Equation (36): reading = baseline + shift * state + normal noise."""
+
+    name = "gaussian"
+    parameter_names: ClassVar[tuple[str, ...]] = ("baseline", "shift", "sd")
+
+    @cached_property
+    def _normal(self) -> tuple[Floats, NormalDensity]:
+        baseline = self.values["baseline"]
+        sd = self.values["sd"].repeat(2)
+        return side_by_side(baseline, baseline + self.values["shift"]), NormalDensity.of(sd)
+
+    def _log_density(self, doubled: Floats, depth: Floats | None) -> Floats:
+        doubled -= self._normal[0]
+        tail = self._tail(doubled) if self._has_tails else None
+        density = self._normal[1].log(doubled)
+        return density if tail is None else self._contaminated(density, tail)
+
+    def _chance_below(self, doubled: Floats, depth: Floats | None) -> Floats:
+        from scipy.special import ndtr, stdtr
+
+        apart = doubled - self._normal[0]
+        usual = ndtr(apart / self.values["sd"].repeat(2))
+        wild = stdtr(3, apart / (self.values["sd"] + self.values["shift"] / 8).repeat(2))
+        return usual + self.tail_shares.repeat(2) * (wild - usual)
+
+    def _tail(self, apart: Floats) -> Floats:
+        """Student's t with 3 degrees of freedom.
+
+        It is wide enough that a reading near one level favours it, and one far from both says nothing.
+        """
+        width = math.sqrt(3) * (self.values["sd"] + self.values["shift"] / 8).repeat(2)
+        tail = apart * (1 / width)
+        tail *= tail
+        tail += 1
+        tail *= tail
+        return np.divide(2 / math.pi / width, tail, out=tail)
+
+    def _draw(self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None) -> Floats:
+        noise = self.values["sd"] * rng.standard_normal(on.shape)
+        return Normal.means(self, on, depth) + noise
+
+    def means(self, on: NDArray[np.bool_], depth: Floats | None) -> Floats:
+        return self.values["baseline"] + self.values["shift"] * on
+
+    def _residuals(self, values: Floats, depth: Floats | None, level: int) -> Floats:
+        scaled = self.fitted_scale(values)
+        distance = np.abs(scaled - self._normal[0][level::2]) / self.values["sd"]
+        return np.where(np.isinf(scaled), 0.0, distance)
+
+
+class LogNormal(Normal):
+    """A reading is zero with a probability for each level; otherwise its natural log is Gaussian."""
+
+    name = "lognormal"
+    parameter_names = ("baseline", "shift", "sd", "zero_off", "zero_on")
+    support = "zero or above, and finite"
+
+    @cached_property
+    def _zero(self) -> Floats:
+        return side_by_side(self.values["zero_off"], self.values["zero_on"])
+
+    def outside_support(self, values: Floats) -> NDArray[np.bool_]:
+        return np.isinf(values) | (values < 0)
+
+    def _log_density(self, doubled: Floats, depth: Floats | None) -> Floats:
+        logs = np.log(doubled)
+        positive = np.log1p(-self._zero) - logs
+        positive += super()._log_density(logs, depth)
+        return np.where(doubled == 0, np.log(self._zero), positive)
+
+    def _chance_below(self, doubled: Floats, depth: Floats | None) -> Floats:
+        return self._zero + (1 - self._zero) * super()._chance_below(np.log(doubled), depth)
+
+    def _draw(self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None) -> Floats:
+        positive = np.exp(super()._draw(on, rng, depth))
+        zero = rng.random(on.shape) < np.where(on, self.values["zero_on"], self.values["zero_off"])
+        return np.where(zero, 0.0, positive)
+
+    def means(self, on: NDArray[np.bool_], depth: Floats | None) -> Floats:
+        positive = np.exp(super().means(on, depth) + self.values["sd"] ** 2 / 2)
+        return positive * (1 - np.where(on, self.values["zero_on"], self.values["zero_off"]))
+
+    def fitted_scale(self, values: Floats) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(values)
+
+
+# Read counts, whose mean is depth * exp(baseline + shift * state).
+
+LARGEST_COUNT = 1e15  # whole numbers are exact in floating point up to here
+
+
+class Poisson(TwoLevels):
+    """Counts whose variance is their mean."""
+
+    name = "poisson"
+    parameter_names: ClassVar[tuple[str, ...]] = ("baseline", "shift")
+    support = "a whole number from 0 to 1e15"
+    uses_depth = True
+
+    @cached_property
+    def _log_rate(self) -> Floats:
+        return side_by_side(self.values["baseline"], self.values["baseline"] + self.values["shift"])
+
+    def outside_support(self, values: Floats) -> NDArray[np.bool_]:
+        return (values < 0) | (values > LARGEST_COUNT) | (values > np.floor(values))
+
+    def _log_mean(self, depth: Floats | None) -> Floats:
+        return self._log_rate + np.log((self.depth or 1.0) if depth is None else np.asarray(depth)[:, None])
+
+    def _log_density(self, doubled: Floats, depth: Floats | None) -> Floats:
+        log_mean = self._log_mean(depth)
+        density = self._log_mass(doubled, log_mean)
+        if not self._has_tails:
+            return density
+        median = np.exp(log_mean)  # of a log-logistic distribution, rounded down to whole numbers
+        return self._contaminated(density, median / ((doubled + median) * (doubled + median + 1)))
+
+    def _log_mass(self, doubled: Floats, log_mean: Floats) -> Floats:
+        from scipy.special import gammaln
+
+        return doubled * log_mean - np.exp(log_mean) - gammaln(doubled[:, ::2] + 1).repeat(2, axis=1)
+
+    def _chance_below(self, doubled: Floats, depth: Floats | None) -> Floats:
+        mean = np.exp(self._log_mean(depth))
+        usual = self._chance_of_fewer(doubled, mean)
+        return usual + self.tail_shares.repeat(2) * (doubled / (doubled + mean) - usual)
+
+    def _chance_of_fewer(self, counts: Floats, mean: Floats) -> Floats:
+        from scipy.special import gammaincc
+
+        return gammaincc(counts, mean)
+
+    def means(self, on: NDArray[np.bool_], depth: Floats | None) -> Floats:
+        log_mean = self._log_mean(depth)
+        if log_mean.max(initial=0) > np.log(LARGEST_COUNT):
+            raise InputError(
+                f"[observation] gives mean counts above {LARGEST_COUNT:g}: "
+                f"under the {self.name} model, baseline and shift are natural logs"
+            )
+        return np.where(on, np.exp(log_mean[..., 1::2]), np.exp(log_mean[..., ::2]))
+
+    def _draw(
+        self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None
+    ) -> NDArray[np.int64]:
+        return rng.poisson(self.means(on, depth))
+
+    def _residuals(self, values: Floats, depth: Floats | None, level: int) -> Floats:
+        """The square root of the deviance."""
+        mean = np.exp(self._log_mean(depth)[..., level::2])
+        half = values * np.log(np.maximum(values, 1) / mean) - self._excess(values, mean)
+        return np.sqrt(2 * np.maximum(half, 0))
+
+    def _excess(self, counts: Floats, mean: Floats) -> Floats:
+        return counts - mean
+
+    def even_scale(self, readings: Floats, depth: Floats) -> Floats:
+        return np.sqrt(readings * (depth.mean() / depth))
+
+
+class NegativeBinomial(Poisson):
+    """Counts whose variance is mean + dispersion * mean ** 2."""
+
+    name = "negative-binomial"
+    parameter_names = ("baseline", "shift", "dispersion")
+
+    def _log_mass(self, doubled: Floats, log_mean: Floats) -> Floats:
+        from scipy.special import betaln
+
+        size = 1 / self.values["dispersion"]
+        counts = doubled[:, ::2]
+        ways = (-betaln(size, counts + 1) - np.log(size + counts)).repeat(2, axis=1)
+        size = size.repeat(2)
+        log_odds = log_mean - np.log(size)
+        return ways + doubled * log_odds - (doubled + size) * np.logaddexp(0, log_odds)
+
+    def _chance_of_fewer(self, counts: Floats, mean: Floats) -> Floats:
+        from scipy.special import betainc
+
+        size = 1 / self.values["dispersion"].repeat(2)
+        return betainc(size, counts, size / (size + mean))
+
+    def _draw(
+        self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None
+    ) -> NDArray[np.int64]:
+        dispersion = self.values["dispersion"]
+        return rng.poisson(rng.gamma(1 / dispersion, self.means(on, depth) * dispersion))
+
+    def _excess(self, counts: Floats, mean: Floats) -> Floats:
+        size = 1 / self.values["dispersion"]
+        return (counts + size) * np.log1p((counts - mean) / (mean + size))
+
+    def even_scale(self, readings: Floats, depth: Floats) -> Floats:
+        return np.arcsinh(super().even_scale(readings, depth) / 2)  # exact at a dispersion of a quarter
+
+
+# Readings that are already 0 or 1.
+
+TYPICAL_ERROR = 0.1
+TYPICAL_WEIGHT = 10  # imagined readings that pull the error rate of all components to the typical one
+SHARED_WEIGHT = 100  # and those that pull each component's rates to that of all
+
+
+class Bernoulli(Measurement):
+    """A reading is the state, misread with a probability for each level."""
+
+    name = "bernoulli"
+    parameter_names = ("false_positive", "false_negative")
+    support = "0 or 1"
+
+    @cached_property
+    def _one(self) -> Floats:
+        return side_by_side(self.values["false_positive"], 1 - self.values["false_negative"])
+
+    @cached_property
+    def _zero(self) -> Floats:
+        return side_by_side(1 - self.values["false_positive"], self.values["false_negative"])
+
+    def outside_support(self, values: Floats) -> NDArray[np.bool_]:
+        return (values != 0) & (values != 1) & ~np.isnan(values)
+
+    def _log_density(self, doubled: Floats, depth: Floats | None) -> Floats:
+        return np.where(doubled == 1, np.log(self._one), np.log(self._zero))
+
+    def _draw(
+        self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None
+    ) -> NDArray[np.bool_]:
+        return rng.random(on.shape) < self.means(on, depth)
+
+    def means(self, on: NDArray[np.bool_], depth: Floats | None) -> Floats:
+        return np.where(on, self._one[1::2], self._one[::2])
+
+    def _residuals(self, values: Floats, depth: Floats | None, level: int) -> Floats:
+        return np.zeros_like(values)  # a reading is always one of the levels
+
+    def _fit(self, data: Data, on: Floats | None, alike: bool) -> Measurement:
+        """0 and 1 are the two levels, and only the network can tell the error rates."""
+        if on is None:
+            return self.filled_in(self._with_rates(np.full((2, data.values.shape[1]), TYPICAL_ERROR)))
+        errors, right = self._tallies(data.values, on)
+        return self.filled_in(self._with_rates(errors / (errors + right)))
+
+    def redrawn(
+        self, data: Data, states: NDArray[np.uint8], alike: bool, rng: np.random.Generator
+    ) -> Measurement:
+        return self.filled_in(
+            self._with_rates(rng.beta(*self._tallies(data.values, states.astype(np.float64))))
+        )
+
+    def _tallies(self, values: Floats, on: Floats) -> tuple[Floats, Floats]:
+        """The wrong and the right readings [level, component], with those that are imagined."""
+        ones = values == 1
+        zeros = values == 0
+        errors = np.array([((1 - on) * ones).sum(axis=0), (on * zeros).sum(axis=0)])
+        right = np.array([zeros.sum(axis=0), ones.sum(axis=0)]) - errors[::-1]
+        overall = (errors.sum() + TYPICAL_ERROR * TYPICAL_WEIGHT) / ((errors + right).sum() + TYPICAL_WEIGHT)
+        return errors + overall * SHARED_WEIGHT, right + (1 - overall) * SHARED_WEIGHT
+
+    def _with_rates(self, rates: Floats) -> Values:
+        """These error rates [2, component] where none was given, capped so that on is the higher level."""
+        positive = self.values["false_positive"]
+        negative = self.values["false_negative"]
+        return {
+            "false_positive": unless_given(positive, np.fmin(rates[0], np.fmin(0.5, 1 - negative))),
+            "false_negative": unless_given(negative, np.fmin(rates[1], np.fmin(0.5, 1 - positive))),
+        }
+
+
+# The `[observation]` table.
+
+MODELS = {model.name: model for model in (Normal, LogNormal, Bernoulli, Poisson, NegativeBinomial)}
+
+Number = Annotated[float, Field(strict=True)]
+Positive = Annotated[Number, Field(gt=0)]
+Probability = Annotated[Number, Field(ge=0, le=1)]
+Share = Annotated[Number, Field(ge=0, le=0.5)]
+
+
+class ObservationTable(Table):
+    model: str = "gaussian"
+    baseline: Number | dict[str, Number] | None = None
+    shift: Number | dict[str, Number] | None = None
+    sd: Positive | dict[str, Positive] | None = None
+    zero_off: Probability | dict[str, Probability] | None = None
+    zero_on: Probability | dict[str, Probability] | None = None
+    false_positive: Probability | dict[str, Probability] | None = None
+    false_negative: Probability | dict[str, Probability] | None = None
+    dispersion: Positive | dict[str, Positive] | None = None
+    contamination: Share | dict[str, Share] | None = None
+    depth: Positive | None = None
+    flat: tuple[str, ...] = ()  # this and the next are the record of a fit
+    estimated: dict[str, list[str]] = Field(default_factory=dict)
+
+
+def build_measurement(table: Mapping[str, Any], components: tuple[str, ...]) -> Measurement:
+    """The model that an `[observation]` table describes. An empty one is Gaussian, all to estimate."""
+    spec = validate(ObservationTable, table, "[observation]")
+    model = _model_named(spec.model)
+    accepted = set(model.parameter_names)
+    if model.uses_depth:
+        accepted.add("depth")
+    if model is not Bernoulli:  # its error rates already allow for any wrong reading
+        accepted.add("contamination")
+    for key in sorted(spec.model_fields_set - accepted - {"model", "flat", "estimated"}):
+        if getattr(spec, key) is not None:
+            takes = ", ".join(sorted(accepted))
+            raise InputError(f"[observation] {key}: the {model.name} model has no such key; it takes {takes}")
+    values = {name: _by_component(name, getattr(spec, name), components) for name in model.parameter_names}
+    _require_on_higher(values, components)
+    require_among(spec.flat, components, "[observation] flat", "a component")
+    estimated = {name: np.isin(components, spec.estimated.get(name, [])) for name in values}
+    shares = spec.contamination
+    contamination = None if shares is None else _by_component("contamination", shares, components)
+    return model(tuple(components), values, estimated, spec.flat, spec.depth, contamination)
+
+
+def _model_named(name: str) -> type[Measurement]:
+    for known, model in MODELS.items():
+        if re.sub(r"[\s_-]", "", name.casefold()) == known.replace("-", ""):
+            return model
+    raise InputError(f"[observation] model: there is no model {name!r}{suggestion(name, MODELS)}")
+
+
+def _by_component(key: str, value: float | dict[str, float] | None, components: tuple[str, ...]) -> Floats:
+    if isinstance(value, dict):
+        require_among(value, components, f"[observation] {key}", "a component")
+        values = np.array([value.get(component, np.nan) for component in components], dtype=np.float64)
+    else:
+        values = np.full(len(components), np.nan if value is None else value)
+    values.flags.writeable = False
+    return values
+
+
+def _require_on_higher(values: Values, components: tuple[str, ...]) -> None:
+    faults = {}
+    if "shift" in values:
+        faults["shift must not be negative"] = values["shift"] < 0
+    if "zero_on" in values:
+        faults["zero_on must not be above zero_off"] = values["zero_on"] > values["zero_off"]
+    if "false_positive" in values:
+        total = values["false_positive"] + values["false_negative"]
+        faults["false_positive + false_negative must not be above 1"] = total > 1
+    for rule, broken in faults.items():
+        if broken.any():
+            name = components[int(broken.argmax())]
+            raise InputError(f"[observation] {rule} (it is for {name}): on is always the higher level")
+
+
+# Whether readings for which no model was named belong on a log scale.
+
+LEAST_SPAN = 20.0  # within a smaller ratio of readings, two levels fit well enough on either scale
+GAIN_EACH = 0.2
+GAIN_IN_ALL = 10.0  # in log-likelihood, for the log scale to be chosen
+ROWS = 1000
+
+
+def needs_logs(plain: Measurement, data: Data) -> bool:
+    """Normal levels fitted to readings that span orders of magnitude set a few peaks apart as "on"."""
+    if (data.values < 0).any():
+        return False
+    positive = np.where(data.values > 0, data.values, np.nan)
+    if not (np.fmax.reduce(positive) > LEAST_SPAN * np.fmin.reduce(positive)).any():
+        return False
+    some = data.stretches(ROWS)[0]
+    logged = build_measurement({"model": "lognormal"}, plain.components)
+    # A zero has a probability on one scale and a density on the other, so it cannot be compared.
+    seen = some.values > 0
+    on_logs, as_read = (mixture_log_densities(model.fit(some), some, seen)[seen] for model in (logged, plain))
+    return bool((on_logs - as_read).sum() > max(GAIN_EACH * seen.sum(), GAIN_IN_ALL))
+
+
+def mixture_log_densities(model: Measurement, data: Data, seen: NDArray[np.bool_]) -> Floats:
+    """[row, component], with each on as often as its readings that are `seen` suggest."""
+    off, on = np.moveaxis(model.log_density(data, 0, len(data)), -1, 0)
+    share = (((on > off) & seen).sum(axis=0) + 0.5) / (seen.sum(axis=0) + 1)
+    return np.asarray(np.logaddexp(off + np.log1p(-share), on + np.log(share)))
