@@ -16,7 +16,8 @@ from fasteeinfer.core.scores import normalised_posterior
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats
 
-THRESHOLD, LABELLED_SHARE = 0.45, 0.2  # the paper's
+THRESHOLD = 0.45  # the paper's
+LABELLED_SHARE = 0.2
 
 
 class Constrained(NamedTuple):
@@ -42,7 +43,8 @@ def constrain(
     """
     if not 0 <= threshold <= 1:
         raise InputError(f"the threshold is a probability, so it cannot be {threshold}")
-    transition, log_prior = np.asarray(transition, np.float64), np.asarray(log_prior, np.float64)
+    transition = np.asarray(transition, np.float64)
+    log_prior = np.asarray(log_prior, np.float64)
     mean = np.exp(np.asarray(expert) / np.maximum(choices, 1)[..., None])
     allowed = (mean > threshold * (1 + 1e-9)) & (transition + log_prior > -np.inf)  # rounding breaks no tie
     allowed |= ~allowed.any(-1, keepdims=True)

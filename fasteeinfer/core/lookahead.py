@@ -59,7 +59,8 @@ def looking_ahead(problem: M) -> M:
 
 def log_policy(values: Floats, policy: str, goal: Goal, confidence: ArrayLike) -> Floats:
     """log pi[action, ...] from Q[action, ...]: equations (6) and (7). `confidence` is broadcast against Q."""
-    gaps, confidence = values - values.max(0), np.asarray(confidence)
+    gaps = values - values.max(0)
+    confidence = np.asarray(confidence)
     if policy == "epsilon-greedy":
         best = gaps >= -tie(goal)
         return log((1 - confidence) / len(values) + confidence * best / best.sum(0))

@@ -58,7 +58,8 @@ class Box:
     """The values that some parameters may take. Each array is [parameter]."""
 
     def __init__(self, parameters: Sequence[Parameter]) -> None:
-        self.parameters, self.names = tuple(parameters), tuple(each.name for each in parameters)
+        self.parameters = tuple(parameters)
+        self.names = tuple(each.name for each in parameters)
         self.median = np.array([each.median for each in parameters])
         self.spread = np.array([each.spread for each in parameters])
         self.support = np.array([each.support for each in parameters]).reshape(-1, 2).T

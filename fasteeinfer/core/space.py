@@ -99,7 +99,8 @@ class Space:
 
     def classes_of(self, settings: Settings) -> NDArray[np.int64]:
         """Each candidate's class, or -1 if the prior rules it out."""
-        classes, allowed = np.zeros(len(settings), np.int64), np.ones(len(settings), bool)
+        classes = np.zeros(len(settings), np.int64)
+        allowed = np.ones(len(settings), bool)
         for factor in self.factors:
             options = factor.grid[tuple(settings[:, factor.unknowns].T)]
             classes = classes * factor.size + factor.class_of[options]

@@ -5,21 +5,19 @@ logit expert's soft maximum too.
 """
 
 import math
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import prange
 from numpy.typing import NDArray
 
 from fasteeinfer.kernels.extrapolation import WINDOW, extrapolate
 from fasteeinfer.kernels.folded import pooled_least
 from fasteeinfer.kernels.lanes import everywhere, larger, smaller, splat, where
-from fasteeinfer.kernels.launch import Kernel, call_worker, inline, inner
+from fasteeinfer.kernels.launch import ParallelKernel, inline, inner
 from fasteeinfer.kernels.layout import Dynamics, Scratch, Workspace, open_workspace
 from fasteeinfer.kernels.memory import at
 from fasteeinfer.kernels.policy import soft_larger
-from fasteeinfer.kernels.team import NEXT_UNIT, claim_unit, help_others, start_work
+from fasteeinfer.kernels.team import claim_unit, help_others, start_work
 from fasteeinfer.kernels.transition import action_values, expect, has_other_timing, outcome, read, spread
 from fasteeinfer.kernels.vector_math import WIDTH
 
@@ -58,7 +56,8 @@ def _best_of(workspace: Workspace, block: Any, decision: Decision, first: int, l
     for point in range(block.points):
         best = splat(-math.inf)
         for action in range(first, last):
-            value, pair = outcome(workspace, outcomes, point, action), point * workspace.actions + action
+            value = outcome(workspace, outcomes, point, action)
+            pair = point * workspace.actions + action
             if not has_other_timing(workspace):
                 value = read(rewards, pair, decision.by_lane) + decision.discount * value
             best = soft_larger(best, value, decision.softness if action > first else 0.0)
@@ -87,7 +86,8 @@ def _sweep_once(
     workspace: Workspace, block: Any, decision: Decision, values: Any, stopped: Any, changes: Any
 ) -> Any:
     """Returns the least and the greatest change, and the bound that they put on the gaps' error."""
-    fresh, discount = at(workspace.spare, block.points), decision.discount
+    fresh = at(workspace.spare, block.points)
+    discount = decision.discount
     if has_other_timing(workspace):
         action_values(workspace, block, at(decision.noise, 0), at(decision.rewards, 0), discount, values)
     else:
@@ -95,15 +95,21 @@ def _sweep_once(
             workspace.shared[state] = values[state]
         expect(workspace, block)
     _best_of(workspace, block, decision, 0, workspace.actions, fresh)
-    low, high, size = splat(math.inf), splat(-math.inf), splat(0.0)
+    low = splat(math.inf)
+    high = splat(-math.inf)
+    size = splat(0.0)
     # The shift keeps the values small and exact.
     shift = splat(0.0) if decision.tolerance > 0 else pooled_least(workspace, fresh[0])
     for state in range(block.states):
-        new, old = fresh[state], values[state]
-        low, high = smaller(low, new - old), larger(high, new - old)
+        new = fresh[state]
+        old = values[state]
+        low = smaller(low, new - old)
+        high = larger(high, new - old)
         size = larger(size, larger(new, 0.0 - new))
-        values[state], changes[state] = where(stopped > 0.0, old, new - shift), new - old - shift
-    low, high = pooled_least(workspace, low), 0.0 - pooled_least(workspace, 0.0 - high)
+        values[state] = where(stopped > 0.0, old, new - shift)
+        changes[state] = new - old - shift
+    low = pooled_least(workspace, low)
+    high = 0.0 - pooled_least(workspace, 0.0 - high)
     size = 0.0 - pooled_least(workspace, 0.0 - size)
     return low, high, where(high - low <= ROUNDING * size, 0.0, (high - low) * (discount / (1 - discount)))
 
@@ -112,10 +118,14 @@ def _sweep_once(
 def _solve_block(
     workspace: Workspace, block: Any, index: int, decision: Decision, iterate: Iterate, budget: int
 ) -> None:
-    states, discount = block.states, decision.discount
-    values, stopped = at(iterate.values, block.first_state), at(iterate.stopped, index)
-    q, fresh = at(iterate.q, block.first_state * workspace.actions), at(workspace.spare, block.points)
-    changes, rate = at(fresh, states), math.log(max(discount, 1e-9))
+    states = block.states
+    discount = decision.discount
+    values = at(iterate.values, block.first_state)
+    stopped = at(iterate.stopped, index)
+    q = at(iterate.q, block.first_state * workspace.actions)
+    fresh = at(workspace.spare, block.points)
+    changes = at(fresh, states)
+    rate = math.log(max(discount, 1e-9))
     enough = math.log(2.0**-56 * (1 - discount)) / rate + 2  # by then only rounding is left
     target = splat(min(decision.accuracy, 1e4 * decision.tie))
     for turn in range(budget * WINDOW):
@@ -150,7 +160,8 @@ def _solve_block(
     iterate.sweeps[index] = SOLVED
 
 
-def _solve_blocks(
+@ParallelKernel
+def sweep(
     thread: int,
     threads: int,
     dynamics: Dynamics,
@@ -159,6 +170,7 @@ def _solve_blocks(
     iterate: Iterate,
     budget: int,
 ) -> None:
+    """At most `budget` more windows of sweeps of every unsolved block, in parallel over blocks."""
     workspace = open_workspace(thread, dynamics, scratch)
     for cell in range(0 if has_other_timing(workspace) else decision.noise.size):
         workspace.weights[cell] = splat(at(decision.noise, 0)[cell])
@@ -169,22 +181,3 @@ def _solve_blocks(
             _solve_block(workspace, dynamics.blocks[index], index, decision, iterate, budget)
         index = claim_unit(workspace)
     help_others(workspace, threads)
-
-
-@partial(Kernel, worker=_solve_blocks)
-def sweep(
-    worker: int,
-    threads: int,
-    dynamics: Dynamics,
-    scratch: Scratch,
-    decision: Decision,
-    iterate: Iterate,
-    budget: int,
-) -> None:
-    """At most `budget` more windows of sweeps of every unsolved block, in parallel over blocks."""
-    scratch.board[0, NEXT_UNIT] = 0
-    if threads == 1:  # must not touch the thread pool: see `Kernel`
-        call_worker(worker, 0, (threads, dynamics, scratch, decision, iterate, budget))
-    else:
-        for thread in prange(threads):
-            call_worker(worker, thread, (threads, dynamics, scratch, decision, iterate, budget))

@@ -70,30 +70,35 @@ def run_task(workspace: Workspace, owner: int, base: int, task: int, forward: bo
     program = at(workspace.program, base)
     shared = at(workspace.shared, (owner - workspace.thread) * workspace.stride)
     weights = at(workspace.weights, (owner - workspace.thread) * workspace.stride)
-    start, last = program[task], program[task + 1] - STAGE
+    start = program[task]
+    last = program[task + 1] - STAGE
     for offset in range(0, last - start + 1, STAGE):
         stage = at(program, last - offset if forward else start + offset)
         parents = _table(stage[PARENTS], shared, workspace.private)
         children = _table(stage[CHILDREN], shared, workspace.private)
-        first, second = (
-            matrix_of(at(weights, stage[FIRST]), forward),
-            matrix_of(at(weights, stage[SECOND]), forward),
-        )
-        cells, nodes, width = at(program, stage[CELLS]), at(program, stage[NODES]), stage[WIDTH]
+        first = matrix_of(at(weights, stage[FIRST]), forward)
+        second = matrix_of(at(weights, stage[SECOND]), forward)
+        cells = at(program, stage[CELLS])
+        nodes = at(program, stage[NODES])
+        width = stage[WIDTH]
         if not forward:
             for index in range(stage[NODE_COUNT]):
                 node = at(nodes, NODE * index)
-                parent, (a, b, c, d) = at(parents, node[0]), _rows(children, node, workspace.waste)
+                parent = at(parents, node[0])
+                a, b, c, d = _rows(children, node, workspace.waste)
                 for column in range(width):
                     cell = at(cells, 4 * column)
                     values = parent[cell[0]], parent[cell[1]], parent[cell[2]], parent[cell[3]]
                     a[column], b[column], c[column], d[column] = butterfly(first, second, *values)
             continue
-        places, repeated = at(cells, 4 * width), at(cells, 8 * width)
-        parent_width, repeats = stage[PARENT_WIDTH], stage[REPEATS]
+        places = at(cells, 4 * width)
+        repeated = at(cells, 8 * width)
+        parent_width = stage[PARENT_WIDTH]
+        repeats = stage[REPEATS]
         for index in range(stage[NODE_COUNT]):
             node = at(nodes, NODE * index)
-            parent, (a, b, c, d) = at(parents, node[0]), _rows(children, node, workspace.blank)
+            parent = at(parents, node[0])
+            a, b, c, d = _rows(children, node, workspace.blank)
             for column in range(width):
                 place = at(places, 4 * column)
                 p, q, r, s = place[0], place[1], place[2], place[3]

@@ -47,7 +47,8 @@ def extrapolate(workspace: Workspace, values: Any, changes: Any, size: int, reac
     _fit(workspace, changes, size, where(reach > 0.0, 1.0 / reach, 0.0), at(room, WINDOW), room)
     for row in range(1, WINDOW):
         room[row] += room[row - 1]
-    unit, too_far = 1.0 / room[WINDOW - 1], splat(0.0)
+    unit = 1.0 / room[WINDOW - 1]
+    too_far = splat(0.0)
     for entry in range(size):
         back = splat(0.0)
         for row in range(1, WINDOW):

@@ -1,10 +1,8 @@
 """The Bayesian filter (15, 16) and the two terms of the log-likelihood (17, 18), for every likelihood."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import prange
 from numpy.typing import NDArray
 
 from fasteeinfer.kernels.folded import pooled_sum
@@ -21,11 +19,11 @@ from fasteeinfer.kernels.lanes import (
     where,
     zero,
 )
-from fasteeinfer.kernels.launch import Kernel, call_worker, inline, inner
+from fasteeinfer.kernels.launch import ParallelKernel, inline, inner
 from fasteeinfer.kernels.layout import Dynamics, Scratch, Workspace, is_folded, open_workspace
 from fasteeinfer.kernels.memory import at, doubles_of, load_lanes, plain_of
 from fasteeinfer.kernels.policy import choose
-from fasteeinfer.kernels.team import NEXT_UNIT, claim_unit, help_others, start_work
+from fasteeinfer.kernels.team import claim_unit, help_others, start_work
 from fasteeinfer.kernels.transition import advance, merge, move_of, restart
 from fasteeinfer.kernels.vector_math import WIDTH
 
@@ -95,7 +93,8 @@ def _confidence(run: Any) -> Any:
 @inner
 def tabulate_policy(workspace: Workspace, block: Any, experts: Experts, run: Any, out: Any) -> Any:
     """pi[action, state]. Returns a lower bound on the logarithms of its positive entries."""
-    states, actions = block.states, workspace.actions
+    states = block.states
+    actions = workspace.actions
     q = at(experts.q, run.goal * experts.q.shape[1] + block.first_state * actions)
     if run.belief != OWN:
         q = plain_of(out)
@@ -110,7 +109,9 @@ def tabulate_policy(workspace: Workspace, block: Any, experts: Experts, run: Any
                 )
                 for action in range(actions):
                     doubles_of(at(q, action * states + state))[lane] = believed[action]
-    least, tie, confidence = splat(0.0), experts.ties[run.goal], _confidence(run)
+    least = splat(0.0)
+    tie = experts.ties[run.goal]
+    confidence = _confidence(run)
     for state in range(states):
         found = choose(at(q, state), states, actions, experts.policy, confidence, tie, at(out, state))
         least = smaller(least, found)
@@ -122,10 +123,8 @@ def _observers_policy(
     workspace: Workspace, block: Any, experts: Experts, run: Any, belief: Any, scale: Any, out: Any
 ) -> Any:
     """pi[action] of an expert who averages Q over the belief."""
-    q, mean = (
-        at(experts.q, run.goal * experts.q.shape[1] + block.first_state * workspace.actions),
-        plain_of(out),
-    )
+    q = at(experts.q, run.goal * experts.q.shape[1] + block.first_state * workspace.actions)
+    mean = plain_of(out)
     for action in range(workspace.actions):
         total = splat(0.0)
         for state in range(block.states):
@@ -143,7 +142,8 @@ def _sees_state(mode: int) -> bool:
 def weigh_action(mode: int, states: int, policy: Any, action: int, belief: Any, scale: Any, out: Any) -> Any:
     """Writes the belief that the action is applied to, and returns the action's probability (18)."""
     if _sees_state(mode):
-        chance, column = zero(belief), at(policy, action * states)
+        chance = zero(belief)
+        column = at(policy, action * states)
         for state in range(states):
             joint = belief[state] * scale * column[state]
             out[state] = joint if mode == EXACT else belief[state] * scale
@@ -159,8 +159,12 @@ def _take_step(
     workspace: Workspace, block: Any, mode: int, step: Any, steps: Steps, update: Any, belief: Any, scale: Any
 ) -> Any:
     """Leaves the next belief, not normalised, in `workspace.shared`, and returns the action's probability."""
-    states, one, recorded = block.states, from_plain(belief, 1.0), step[ACTION] != UNRECORDED
-    weighed, arrived, policy = workspace.spare, at(workspace.spare, states), at(workspace.spare, 2 * states)
+    states = block.states
+    one = from_plain(belief, 1.0)
+    recorded = step[ACTION] != UNRECORDED
+    weighed = workspace.spare
+    arrived = at(workspace.spare, states)
+    policy = at(workspace.spare, 2 * states)
     first, count = (step[ACTION], 1) if recorded else (0, workspace.actions)
     for action in range(first, first + count):
         chance = weigh_action(mode, states, policy, action, belief, scale, weighed)
@@ -185,14 +189,21 @@ def _take_step(
 def _filter_block(
     workspace: Workspace, block: Any, index: int, number: int, experts: Experts, steps: Steps, tracks: Tracks
 ) -> None:
-    run, states, blocks = experts.runs[number], block.states, tracks.status.shape[1]
+    run = experts.runs[number]
+    states = block.states
+    blocks = tracks.status.shape[1]
     belief = at(tracks.beliefs, number * tracks.beliefs.shape[1] + block.first_state)
     carried = at(tracks.carried, (number * blocks + index) * CARRIED)
     scores = at(tracks.scores, number * tracks.scores.shape[1] * 2 * blocks + index)
-    policy, entries, one = at(workspace.spare, 2 * states), steps.evidence.shape[2], from_plain(belief, 1.0)
+    policy = at(workspace.spare, 2 * states)
+    entries = steps.evidence.shape[2]
+    one = from_plain(belief, 1.0)
     evidence = at(steps.evidence, index * steps.evidence.shape[1] * entries if steps.by_lane else 0)
-    scale, least_policy = carried[SCALE], splat(0.0)
-    unit, floor, score = from_plain(belief, 1 / steps.headroom), from_plain(belief, steps.floor), splat(0.0)
+    scale = carried[SCALE]
+    least_policy = splat(0.0)
+    unit = from_plain(belief, 1 / steps.headroom)
+    floor = from_plain(belief, steps.floor)
+    score = splat(0.0)
     measured = chosen = least_chance = least_total = faintest = one
     if _sees_state(run.mode):
         least_policy = tabulate_policy(workspace, block, experts, run, policy)
@@ -213,7 +224,8 @@ def _filter_block(
             total += mass
             faintest = smaller(where(possible(mass), mass, one), faintest)
         total = pooled_sum(workspace, total) * unit
-        least_chance, least_total = smaller(chance, least_chance), smaller(total, least_total)
+        least_chance = smaller(chance, least_chance)
+        least_total = smaller(total, least_total)
 
         alive = possible(scale)  # a lane that the data have ruled out scores nothing more
         chosen *= where(alive, chance, one)
@@ -224,7 +236,8 @@ def _filter_block(
         scale = where(possible(total), one / total, zero(belief))
         last_in_slot = row + 1 == len(steps.table) or step[STEP + SLOT] != step[SLOT]
         if last_in_slot or not everywhere(in_range(smaller(measured, chosen), SMALL_PRODUCT)):
-            of_readings, of_actions = to_log(measured), to_log(chosen)
+            of_readings = to_log(measured)
+            of_actions = to_log(chosen)
             scores[2 * step[SLOT] * blocks] += of_readings
             scores[(2 * step[SLOT] + 1) * blocks] += of_actions
             score += of_readings + of_actions
@@ -252,7 +265,8 @@ def _may_have_underflowed(
     return not everywhere(larger(kept, larger(refilled, least[LEAST_PRODUCT])) > SAFE_EXPONENT)
 
 
-def _filter_blocks(
+@ParallelKernel
+def filter_steps(
     thread: int,
     threads: int,
     dynamics: Dynamics,
@@ -261,32 +275,15 @@ def _filter_blocks(
     steps: Steps,
     tracks: Tracks,
 ) -> None:
+    """Take every run of every block through the steps, in parallel over both."""
     workspace = open_workspace(thread, dynamics, scratch)
     runs, blocks = tracks.status.shape
     start_work(workspace)
     unit = claim_unit(workspace)
     while unit < runs * blocks:
-        index, number = unit // runs, unit % runs
+        index = unit // runs
+        number = unit % runs
         if tracks.status[number, index] != SKIPPED:
             _filter_block(workspace, dynamics.blocks[index], index, number, experts, steps, tracks)
         unit = claim_unit(workspace)
     help_others(workspace, threads)
-
-
-@partial(Kernel, worker=_filter_blocks)
-def filter_steps(
-    worker: int,
-    threads: int,
-    dynamics: Dynamics,
-    scratch: Scratch,
-    experts: Experts,
-    steps: Steps,
-    tracks: Tracks,
-) -> None:
-    """Take every run of every block through the steps, in parallel over both."""
-    scratch.board[0, NEXT_UNIT] = 0
-    if threads == 1:  # must not touch the thread pool: see `Kernel`
-        call_worker(worker, 0, (threads, dynamics, scratch, experts, steps, tracks))
-    else:
-        for thread in prange(threads):
-            call_worker(worker, thread, (threads, dynamics, scratch, experts, steps, tracks))

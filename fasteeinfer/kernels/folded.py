@@ -19,7 +19,9 @@ TARGET, SOURCE, STRIDE, ROWS, PITCH, LENGTH, FIRST, SECOND, THIRD, STAGE = range
 # An action's row of `outcomes`: the product that it reads, what it does to a vector's index, and for each bit
 # in the lanes, the lanes whose bit it changes.
 PRODUCT, FLIPPED, KEPT, HELD_ON, CHANGED, OUTCOME = 0, 1, 2, 3, 4, 7
-LOW_ON, MIDDLE_ON, HIGH_ON = 0b10101010, 0b11001100, 0b11110000  # the lanes in which each bit is on
+LOW_ON = 0b10101010  # the lanes in which each bit is on
+MIDDLE_ON = 0b11001100
+HIGH_ON = 0b11110000
 _swap_low, _swap_middle, _swap_high = map(lane_swapper, (1, 2, 4))
 
 
@@ -47,7 +49,8 @@ def pooled_least(workspace: Workspace, value: Any) -> Any:
 
 @inner
 def merge_folded(workspace: Workspace, block: Any, mass: Any) -> None:
-    successors, points = at(workspace.program, block.base + block.links), doubles_of(workspace.shared)
+    successors = at(workspace.program, block.base + block.links)
+    points = doubles_of(workspace.shared)
     for point in range(block.points):
         workspace.shared[point] = zero(mass)
     for state in range(WIDTH * block.states):
@@ -87,12 +90,15 @@ def run_folded_task(workspace: Workspace, owner: int, base: int, task: int, forw
     weights = at(workspace.weights, (owner - workspace.thread) * workspace.stride)
     for offset in range(program[task], program[task + 1], STAGE):
         stage = at(program, offset)
-        target, stride = at(shared, stage[TARGET]), stage[STRIDE]
+        target = at(shared, stage[TARGET])
+        stride = stage[STRIDE]
         first = matrix_of(at(weights, stage[FIRST]), forward)
         second = matrix_of(at(weights, stage[SECOND]), forward)
         if stride == 0:
-            source, third = at(shared, stage[SOURCE]), matrix_of(at(weights, stage[THIRD]), forward)
-            high, middle = _lane_weights(first, HIGH_ON), _lane_weights(second, MIDDLE_ON)
+            source = at(shared, stage[SOURCE])
+            third = matrix_of(at(weights, stage[THIRD]), forward)
+            high = _lane_weights(first, HIGH_ON)
+            middle = _lane_weights(second, MIDDLE_ON)
             low = _lane_weights(third, LOW_ON)
             for index in range(stage[LENGTH]):
                 value = source[index]
@@ -103,7 +109,9 @@ def run_folded_task(workspace: Workspace, owner: int, base: int, task: int, forw
         for row in range(stage[ROWS]):
             start = row * stage[PITCH]
             a = at(target, start + 3 * (start & -stride))  # with the two bits put in, off
-            b, c, d = at(a, stride), at(a, 2 * stride), at(a, 3 * stride)
+            b = at(a, stride)
+            c = at(a, 2 * stride)
+            d = at(a, 3 * stride)
             for index in range(stage[LENGTH]):
                 values = a[index], b[index], c[index], d[index]
                 a[index], b[index], c[index], d[index] = butterfly(first, second, *values)

@@ -91,7 +91,8 @@ def as_number(cell: Any, value: Any) -> float:
 def _observe(v: Vectors, choices: Choices, belief: Any) -> None:
     """An observer's chance of each action."""
     for action in range(v.actions):
-        total, q = splat(0.0), at(choices.q, action * v.groups)
+        total = splat(0.0)
+        q = at(choices.q, action * v.groups)
         for group in range(v.groups):
             total += to_plain(belief[group]) * q[group]
         plain_of(v.chances)[action] = lane_sum(plain_of(v.cell), total)
@@ -101,7 +102,8 @@ def _observe(v: Vectors, choices: Choices, belief: Any) -> None:
 @inner
 def weigh_states(v: Vectors, choices: Choices, mode: int, action: int, count: int, belief: Any) -> Any:
     """Writes the joint probability of each state and this action, and returns the action's."""
-    chance, by_state = from_plain(belief, 1.0), at(choices.chances, action * v.groups)
+    chance = from_plain(belief, 1.0)
+    by_state = at(choices.chances, action * v.groups)
     if mode in (EXACT, PAPER):
         chance = zero(belief)
         for group in range(v.groups):
@@ -131,8 +133,11 @@ def begin_step(v: Vectors, choices: Choices, step: Any, belief: Any) -> tuple[in
 @inline
 def _arriving(hmm: Hmm, place: int, weighed: Any) -> Any:
     """The prediction (15) of one group. Four sums keep the multipliers busy."""
-    entries, sources, mass = at(hmm.entries, 0), at(hmm.sources, 0), doubles_of(weighed)
-    first, last = hmm.starts[place], hmm.starts[place + 1]
+    entries = at(hmm.entries, 0)
+    sources = at(hmm.sources, 0)
+    mass = doubles_of(weighed)
+    first = hmm.starts[place]
+    last = hmm.starts[place + 1]
     a = b = c = d = zero(entries)
     while first + 4 <= last:
         a += entries[first] * stored(entries, mass[sources[first]])
@@ -153,7 +158,8 @@ def forward(
     for group in range(v.groups):  # only state 0's mass is read
         v.beliefs[group] = from_plain(v.beliefs, 1.0)
     for row in range(first, last):
-        belief, after = at(v.beliefs, (row - first) * v.groups), at(v.beliefs, (row - first + 1) * v.groups)
+        belief = at(v.beliefs, (row - first) * v.groups)
+        after = at(v.beliefs, (row - first + 1) * v.groups)
         mode, lowest, count = begin_step(v, choices, at(data.table, row * STEP), belief)
         for branch in range(count):
             chance = weigh_states(v, choices, mode, lowest + branch, count, belief)

@@ -5,11 +5,9 @@ the arithmetic of the probabilities. The pass also finds how much of the result 
 If any does, the caller uses logarithms.
 """
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import prange
 from numpy.typing import NDArray
 
 from fasteeinfer.kernels.filter import EXACT, OBSERVER, PAPER, STEP
@@ -36,7 +34,7 @@ from fasteeinfer.kernels.lanes import (
     where,
     zero,
 )
-from fasteeinfer.kernels.launch import Kernel, call_worker, inline, inner
+from fasteeinfer.kernels.launch import ParallelKernel, inline, inner
 from fasteeinfer.kernels.memory import at, doubles_of, plain_of
 from fasteeinfer.kernels.policy import EPSILON_GREEDY
 from fasteeinfer.kernels.vector_math import WIDTH
@@ -65,11 +63,15 @@ def _flow_back(
     v: Vectors, hmm: Hmm, action: int, evidence: Any, after: Any, total: Any, counts: Any, arrived: Any
 ) -> None:
     """Share each state's count among the transitions into it. Leaves their sums by source in `flows`."""
-    entries, sources, mass = at(hmm.entries, 0), at(hmm.sources, 0), doubles_of(v.weighed)
+    entries = at(hmm.entries, 0)
+    sources = at(hmm.sources, 0)
+    mass = doubles_of(v.weighed)
     for state in range(v.groups * WIDTH):
         v.flows[state] = splat(0.0)
     for group in range(v.groups):
-        joint, later, into = after[group] * total, v.later[group], splat(0.0)
+        joint = after[group] * total
+        later = v.later[group]
+        into = splat(0.0)
         share = where(in_range(joint, 2 * FLOOR), evidence[group] / joint, zero(entries))
         place = action * v.groups + group
         for entry in range(hmm.starts[place], hmm.starts[place + 1]):
@@ -97,7 +99,8 @@ def _observer_back(
         return
     for other in range(v.actions):
         slope = count * ((1.0 if other == action else 0.0) - to_plain(v.chances[other])) * choices.confidence
-        q, by_q = at(choices.q, other * v.groups), at(out.q, (part * v.actions + other) * v.groups)
+        q = at(choices.q, other * v.groups)
+        by_q = at(out.q, (part * v.actions + other) * v.groups)
         for group in range(v.groups):
             by_q[group] += slope * to_plain(belief[group])
             v.earlier[group] += slope * to_plain(belief[group]) * q[group]
@@ -114,12 +117,16 @@ def _backward(
     out: Adjoints,
     part: int,
 ) -> None:
-    cell, counts, on_floor = plain_of(v.cell), at(out.entries, part * len(hmm.entries)), splat(0.0)
+    cell = plain_of(v.cell)
+    counts = at(out.entries, part * len(hmm.entries))
+    on_floor = splat(0.0)
     for group in range(v.groups):
         v.earlier[group] = splat(0.0)
     for row in range(last - 1, first - 1, -1):
-        belief, after = at(v.beliefs, (row - first) * v.groups), at(v.beliefs, (row - first + 1) * v.groups)
-        total, claimed = from_log(belief, out.scores[row, 0]), splat(0.0)
+        belief = at(v.beliefs, (row - first) * v.groups)
+        after = at(v.beliefs, (row - first + 1) * v.groups)
+        total = from_log(belief, out.scores[row, 0])
+        claimed = splat(0.0)
         for group in range(v.groups):
             claimed += v.earlier[group]
         unclaimed = 1.0 - lane_sum(cell, claimed)
@@ -129,16 +136,15 @@ def _backward(
             v.earlier[group] = splat(0.0)
         mode, lowest, count = begin_step(v, choices, at(data.table, row * STEP), belief)
         for action in range(lowest, lowest + count):
-            chance, branch = (
-                weigh_states(v, choices, mode, action, count, belief),
-                data.branches[row] + action - lowest,
-            )
+            chance = weigh_states(v, choices, mode, action, count, belief)
+            branch = data.branches[row] + action - lowest
             evidence = at(hmm.evidence, data.readings[branch] * v.groups)
             arrived = (
                 at(out.evidence, branch * v.groups) if len(out.evidence) else at(v.flows, WIDTH * v.groups)
             )
             _flow_back(v, hmm, action, evidence, after, total, counts, arrived)
-            by_state, taken = at(choices.chances, action * v.groups), splat(0.0)
+            by_state = at(choices.chances, action * v.groups)
+            taken = splat(0.0)
             by_chance = at(out.chances, (part * v.actions + action) * v.groups)
             for group in range(v.groups):
                 v.earlier[group] += v.flows[group]
@@ -156,7 +162,8 @@ def _backward(
     out.sums[part, ON_FLOOR] += as_number(v.cell, lane_sum(cell, on_floor))
 
 
-def _score_parts(
+@ParallelKernel
+def score_trajectories(
     thread: int,
     threads: int,
     hmm: Hmm,
@@ -165,6 +172,7 @@ def _score_parts(
     out: Adjoints,
     scratch: NDArray[np.void],
 ) -> None:
+    """In parallel over the parts."""
     actions, groups = choices.chances.shape
     cell = at(scratch, thread * scratch.shape[1])
     weighed = at(cell, 1 + actions)
@@ -175,24 +183,7 @@ def _score_parts(
     )
     for part in range(thread, len(data.parts) - 1, threads):
         for trajectory in range(data.parts[part], data.parts[part + 1]):
-            first, last = data.starts[trajectory], data.starts[trajectory + 1]
+            first = data.starts[trajectory]
+            last = data.starts[trajectory + 1]
             if forward(v, hmm, choices, data, first, last, at(out.scores, 0)) and out.wanted:
                 _backward(v, hmm, choices, data, first, last, out, part)
-
-
-@partial(Kernel, worker=_score_parts)
-def score_trajectories(
-    worker: int,
-    threads: int,
-    hmm: Hmm,
-    choices: Choices,
-    data: Trajectories,
-    out: Adjoints,
-    scratch: NDArray[np.void],
-) -> None:
-    """In parallel over the parts."""
-    if threads == 1:  # must not touch the thread pool: see `Kernel`
-        call_worker(worker, 0, (threads, hmm, choices, data, out, scratch))
-    else:
-        for thread in prange(threads):
-            call_worker(worker, thread, (threads, hmm, choices, data, out, scratch))

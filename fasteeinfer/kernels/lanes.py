@@ -33,7 +33,8 @@ class Mask(types.Type):
 
 register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, vm.DOUBLES))
 register_model(Mask)(lambda manager, kind: models.PrimitiveModel(manager, kind, vm.FLAGS))
-PLAIN, MASK = Lanes("plain"), Mask()
+PLAIN = Lanes("plain")
+MASK = Mask()
 
 
 def _as_vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:

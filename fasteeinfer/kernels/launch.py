@@ -14,18 +14,48 @@ from typing import Any
 
 import numba
 from llvmlite import binding
-from numba.core import cgutils, event
+from numba.core import cgutils, codegen, compiler, event
 from numba.extending import intrinsic
 
 from fasteeinfer.utils.budget import off_the_clock
 
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among the flags in /proc/PID/stat
+_ENTRY = {"nogil": True, "no_cfunc_wrapper": True}
 _INNER = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+
+
+class _Unfinished(codegen.JITCodeLibrary):
+    """Code that is only linked into its callers, and is optimised with them.
+
+    Numba would optimise and assemble it again at each level of the calls, which doubles the first run.
+    """
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self.codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _Linked(compiler.Compiler):
+    """Compiles a function into `_Unfinished` code."""
+
+    def compile_extra(self, function: Any) -> Any:
+        state = self.state
+        state.library = _Unfinished(state.targetctx.codegen(), function.__qualname__)
+        state.flags.no_compile = True
+        key = object().__sizeof__  # Numba wants a built-in function of its own, and never calls it
+        found = super().compile_extra(function)._replace(entry_point=key)
+        state.targetctx.insert_user_function(key, found.fndesc, [found.library])
+        return found
 
 
 def inner(function: Any, forceinline: bool = False) -> Any:
     """Compile a function that allocates nothing and that only kernels call."""
-    dispatcher = numba.njit(forceinline=forceinline, **_INNER)(function)
+    dispatcher = numba.njit(forceinline=forceinline, pipeline_class=_Linked, **_INNER)(function)
     resolve = dispatcher.get_call_template
 
     def widened(kind: Any) -> Any:  # or Numba compiles a copy for each constant and each integer width
@@ -39,17 +69,16 @@ def inline(function: Any) -> Any:
     return inner(function, forceinline=True)
 
 
+@cache
+def _announce() -> None:
+    logging.getLogger("fasteeinfer").warning("Compiling kernels for this processor; later runs reuse them.")
+
+
 class _Announcer(event.Listener):
     """Says, once, why the first run is slow."""
 
-    said = False
-
     def on_start(self, _: Any) -> None:
-        if not _Announcer.said:
-            _Announcer.said = True
-            logging.getLogger("fasteeinfer").warning(
-                "Compiling kernels for this processor; later runs reuse them."
-            )
+        _announce()
 
     def on_end(self, _: Any) -> None:
         pass
@@ -101,10 +130,10 @@ def _fingerprint(module: str) -> str:
     return hashlib.sha256(repr((source, [*map(_fingerprint, imported)], processor)).encode()).hexdigest()[:12]
 
 
-def _compiled(function: Any, arithmetic: str, signature: tuple[Any, ...], **options: Any) -> Any:
-    """Each version has a cache file to itself, so jobs that start cold together cannot mix theirs up."""
+def _compiled(function: Any, name: str, signature: tuple[Any, ...], **options: Any) -> Any:
+    """Each `name` has a cache file to itself, so jobs that start cold together cannot mix theirs up."""
     twin = FunctionType(function.__code__, function.__globals__)
-    twin.__qualname__ += f"_{arithmetic}_{_fingerprint(function.__module__.rpartition('.')[2])}"
+    twin.__qualname__ = f"{function.__name__}_{name}"
     version = numba.njit(**options)(twin)
     with suppress(RuntimeError):  # nowhere to write: compile each time
         version.enable_caching()
@@ -121,62 +150,128 @@ def _compiled(function: Any, arithmetic: str, signature: tuple[Any, ...], **opti
 
 
 @intrinsic
-def call_worker(_: Any, address: Any, thread: Any, arguments: Any) -> Any:
+def _call(_: Any, address: Any, first: Any, second: Any, third: Any) -> Any:
+    """Calls the compiled function at an address. Its arguments are three words."""
+    words = (numba.int64,) * 3
+
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kinds, none = (numba.int64, *arguments.types), numba.types.none
-        worker = builder.inttoptr(values[0], context.call_conv.get_function_type(none, kinds).as_pointer())
-        given = values[1], *cgutils.unpack_tuple(builder, values[2])
-        context.call_conv.call_function(builder, worker, none, kinds, given)
+        kind = context.call_conv.get_function_type(numba.none, words)
+        function = builder.inttoptr(values[0], kind.as_pointer())
+        context.call_conv.call_function(builder, function, numba.none, words, values[1:])
         return context.get_dummy_value()
 
-    return numba.types.none(address, numba.int64, arguments), lower
+    return numba.none(numba.int64, *words), lower
+
+
+@intrinsic
+def _address_of(_: Any, value: Any) -> Any:
+    """Of a copy on the stack."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        stored = context.data_model_manager[value].as_data(builder, values[0])
+        return builder.ptrtoint(cgutils.alloca_once_value(builder, stored), cgutils.intp_t)
+
+    return numba.int64(value), lower
+
+
+@intrinsic
+def _value_at(_: Any, pointer: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.unpack_value(builder, pointer.dtype, values[0])
+
+    return pointer.dtype(pointer), lower
+
+
+# A parallel kernel is entered through `_enter`, `_on_threads` and `_unpack`. They pass its arrays by address,
+# so that one parallel loop, which is slow to compile, serves every kernel.
+
+
+def _enter(driver: int, worker: int, threads: int, arrays: Any) -> None:
+    if threads == 1:  # must not touch the thread pool: see `_Pool`
+        _call(worker, 0, 1, _address_of(arrays))
+    else:
+        _call(driver, worker, threads, _address_of(arrays))
+
+
+def _on_threads(worker: int, threads: int, arrays: int) -> None:
+    for thread in numba.prange(threads):
+        _call(worker, thread, threads, arrays)
+
+
+def _unpack(thread: int, threads: int, arrays: Any) -> None:
+    work(thread, threads, *_value_at(arrays))  # type: ignore[name-defined]  # noqa: F821
+
+
+_linked: list[Any] = []  # code must outlive its address
+
+
+def _address(version: Any) -> int:
+    _linked.append(version)
+    (code,) = version.overloads.values()
+    return int(code.library.get_pointer_to_function(code.fndesc.llvm_func_name))
+
+
+@cache
+@off_the_clock()
+def _driver() -> int:
+    _Pool.start()
+    signature = (numba.int64,) * 3
+    return _address(_compiled(_on_threads, _fingerprint("launch"), signature, parallel=True, **_ENTRY))
 
 
 class Kernel:
-    """A function `(threads, *arrays)`, compiled and cached once for each arithmetic.
+    """A function of arrays, compiled and cached once for each `version` of their types."""
 
-    With a `worker(thread, threads, *arrays)`, the function is its `njit(parallel=True)` driver and takes the
-    worker's address first, for `call_worker`. Called by name, the worker would be compiled four more times.
-    """
-
-    def __init__(self, function: Any, worker: Any = None) -> None:
-        self._function, self._worker = function, worker
+    def __init__(self, function: Any) -> None:
+        self._function = function
         self._versions: dict[str, Any] = {}
-        self._workers: list[Any] = []  # their code must outlive its address
 
-    def __call__(self, arithmetic: str, threads: int, *arguments: Any) -> Any:
-        version = self._versions.get(arithmetic) or self._compile(arithmetic, (1, *arguments))
+    def __call__(self, version: str, *arrays: Any) -> Any:
+        return (self._versions.get(version) or self._load(version, arrays))(*arrays)
+
+    @off_the_clock()
+    def _load(self, version: str, arrays: tuple[Any, ...]) -> Any:
+        module = self._function.__module__.rpartition(".")[2]
+        name = f"{version}_{_fingerprint(module)}"
+        self._versions[version] = self._compile(name, tuple(map(numba.typeof, arrays)))
+        return self._versions[version]
+
+    def _compile(self, name: str, signature: tuple[Any, ...]) -> Any:
+        return _compiled(self._function, name, signature, **_ENTRY)
+
+
+class ParallelKernel(Kernel):
+    """A function `(thread, threads, *arrays)` that each of some threads runs."""
+
+    def __call__(self, version: str, threads: int, *arrays: Any) -> None:  # type: ignore[override]
+        enter, worker = self._versions.get(version) or self._load(version, arrays)
         if threads == 1 or not _Pool.usable or not _Pool.lock.acquire(blocking=False):
-            return version(1, *arguments)
+            enter(0, worker, 1, arrays)
+            return
         try:
+            driver = _driver()
             if threads >= numba.config.NUMBA_NUM_THREADS:
-                return version(numba.config.NUMBA_NUM_THREADS, *arguments)
+                enter(driver, worker, numba.config.NUMBA_NUM_THREADS, arrays)
+                return
             before = numba.get_num_threads()
             numba.set_num_threads(threads)
             try:
-                return version(threads, *arguments)
+                enter(driver, worker, threads, arrays)
             finally:
                 numba.set_num_threads(before)
         finally:
             _Pool.lock.release()
 
-    def serial(self, arithmetic: str) -> Any:
-        """Takes the arrays alone and skips the check of their types: for repeats of a call that passed."""
-        version = self._versions[arithmetic]
-        (compiled,) = version.func.overloads.values()
-        return partial(compiled.entry_point, *version.args, 1)
+    def serial(self, version: str) -> Any:
+        """Takes a tuple of the arrays, and does not check their types: for repeats of a call that passed."""
+        enter, worker = self._versions[version]
+        (compiled,) = enter.overloads.values()
+        return partial(compiled.entry_point, 0, worker, 1)
 
-    @off_the_clock()
-    def _compile(self, arithmetic: str, arguments: tuple[Any, ...]) -> Any:
-        signature, options = tuple(map(numba.typeof, arguments)), {"nogil": True, "no_cfunc_wrapper": True}
-        if self._worker is None:
-            version = _compiled(self._function, arithmetic, signature, **options)
-        else:
-            _Pool.start()
-            signature = numba.int64, *signature
-            self._workers.append(worker := _compiled(self._worker, arithmetic, signature, **_INNER))
-            code = worker.overloads[signature]
-            driver = _compiled(self._function, arithmetic, signature, parallel=True, **options)
-            version = partial(driver, code.library.get_pointer_to_function(code.fndesc.llvm_func_name))
-        self._versions[arithmetic] = version
-        return version
+    def _compile(self, name: str, signature: tuple[Any, ...]) -> Any:
+        name = f"{self._function.__name__}_{name}"
+        word = numba.int64
+        arrays = numba.types.Tuple(signature)
+        unpack = FunctionType(_unpack.__code__, globals() | {"work": inline(self._function)})
+        worker = _compiled(unpack, name, (word, word, numba.types.CPointer(arrays)), **_INNER)
+        return _compiled(_enter, name, (word, word, word, arrays), **_ENTRY), _address(worker)

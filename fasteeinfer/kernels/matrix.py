@@ -28,12 +28,12 @@ def _push(
     workspace: Workspace, block: Any, action: int, first: int, last: int, target: Any, size: int
 ) -> None:
     """The mass of points `first` to `last`, into `size` entries of the target."""
-    program, entries = at(workspace.program, block.base), at(workspace.entries, block.first_entry)
-    starts, columns = at(program, block.step_plan + action * block.states), at(program, block.sweep_plan)
-    length, masses = (
-        _full_length(workspace, block, at(starts, first), last - first),
-        at(workspace.shared, block.points_at),
-    )
+    program = at(workspace.program, block.base)
+    entries = at(workspace.entries, block.first_entry)
+    starts = at(program, block.step_plan + action * block.states)
+    columns = at(program, block.sweep_plan)
+    length = _full_length(workspace, block, at(starts, first), last - first)
+    masses = at(workspace.shared, block.points_at)
     for column in range(size):
         target[column] = zero(target)
     bundled = last - (last - first) % BUNDLE if length else first
@@ -57,12 +57,14 @@ def push_rows(workspace: Workspace, block: Any, action: int) -> None:
         return
     # Each product walks the bands in the opposite order to the last, so that it starts with those still in
     # the cache. Their sums are kept apart and added in one order, so the direction cannot change the answer.
-    groups, sums = (block.states + WIDTH - 1) // WIDTH, workspace.private
+    groups = (block.states + WIDTH - 1) // WIDTH
+    sums = workspace.private
     backwards = doubles_of(at(sums, BANDS * groups))
     backwards[0] = 0.0 if backwards[0] else 1.0
     for turn in range(BANDS):
         band = BANDS - 1 - turn if backwards[0] else turn
-        first, last = block.points * band // BANDS, block.points * (band + 1) // BANDS
+        first = block.points * band // BANDS
+        last = block.points * (band + 1) // BANDS
         _push(workspace, block, action, first, last, at(sums, band * groups), groups)
     for band in range(1, BANDS):
         for group in range(groups):
@@ -74,7 +76,8 @@ def push_rows(workspace: Workspace, block: Any, action: int) -> None:
 @inner
 def pull_rows(workspace: Workspace, block: Any, first_action: int, actions: int) -> None:
     """From the states to the points, for one action after another."""
-    program, entries = at(workspace.program, block.base), at(workspace.entries, block.first_entry)
+    program = at(workspace.program, block.base)
+    entries = at(workspace.entries, block.first_entry)
     starts = at(program, block.step_plan + first_action * block.states)
     columns = at(program, block.sweep_plan)
     source = workspace.private if workspace.kind == WIDE else workspace.shared
@@ -82,15 +85,19 @@ def pull_rows(workspace: Workspace, block: Any, first_action: int, actions: int)
         source[block.states // WIDTH] = zero(source)
         for state in range(block.states):
             doubles_of(source)[state] = doubles_of(workspace.shared)[WIDTH * state]
-    rows, results = actions * block.states, at(workspace.shared, block.points_at)
+    rows = actions * block.states
+    results = at(workspace.shared, block.points_at)
     length = _full_length(workspace, block, starts, rows)
     bundled = rows - rows % BUNDLE if length else 0
     for row in range(0, bundled, BUNDLE):
         a = b = c = d = zero(source)
         for column in range(length):
-            cell, value = at(entries, starts[0] + row * length + column), source[column]
-            a, b = a + cell[0] * value, b + cell[length] * value
-            c, d = c + cell[2 * length] * value, d + cell[3 * length] * value
+            cell = at(entries, starts[0] + row * length + column)
+            value = source[column]
+            a = a + cell[0] * value
+            b = b + cell[length] * value
+            c = c + cell[2 * length] * value
+            d = d + cell[3 * length] * value
         results[row], results[row + 1], results[row + 2], results[row + 3] = a, b, c, d
     for row in range(bundled, rows):
         total = zero(source)

@@ -23,7 +23,6 @@ class Linearised(NamedTuple):
 
 @Kernel
 def linearise(
-    threads: int,
     starts: NDArray[np.int64],
     columns: NDArray[np.int64],
     probabilities: NDArray[np.float64],
@@ -34,15 +33,15 @@ def linearise(
     out: Linearised,
 ) -> tuple[float, float, float]:
     """From sparse rows [action and state]. Returns the least and greatest residual, and the values' size."""
-    (actions, states), groups = rewards.shape, len(out.residual)
-    q, policy, residual = (
-        doubles_of(at(out.q, 0)),
-        doubles_of(at(out.policy, 0)),
-        doubles_of(at(out.residual, 0)),
-    )
+    actions, states = rewards.shape
+    groups = len(out.residual)
+    q = doubles_of(at(out.q, 0))
+    policy = doubles_of(at(out.policy, 0))
+    residual = doubles_of(at(out.residual, 0))
     for action in range(actions):
         for state in range(states):
-            row, expected = action * states + state, 0.0
+            row = action * states + state
+            expected = 0.0
             for entry in range(starts[row], starts[row + 1]):
                 expected += probabilities[entry] * values[columns[entry]]
             q[action * groups * WIDTH + state] = rewards[action, state] + discount * expected
@@ -54,18 +53,22 @@ def linearise(
             best = soft_larger(best, by_action[action * groups], softness)
         at(out.residual, group)[0] = best
         choose(by_action, groups, actions, rule, confidence, 0.0, at(out.policy, group))
-    low, high, size = math.inf, -math.inf, 0.0
+    low = math.inf
+    high = -math.inf
+    size = 0.0
     for state in range(states):
         size = max(size, abs(residual[state]), abs(values[state]))
         residual[state] -= values[state]
-        low, high = min(low, residual[state]), max(high, residual[state])
+        low = min(low, residual[state])
+        high = max(high, residual[state])
     for state in range(len(out.jacobian)):
         for column in range(states):
             out.jacobian[state, column] = 0.0
         out.jacobian[state, state] = 1.0
         out.jacobian[state, 0] += discount  # see `PolicyIteration`
         for action in range(actions):
-            row, weight = action * states + state, discount * policy[action * groups * WIDTH + state]
+            row = action * states + state
+            weight = discount * policy[action * groups * WIDTH + state]
             for entry in range(starts[row], starts[row + 1]):
                 out.jacobian[state, columns[entry]] -= weight * probabilities[entry]
     return low, high, size
@@ -73,20 +76,23 @@ def linearise(
 
 @Kernel
 def solve_linear(
-    threads: int, matrix: NDArray[np.float64], right: NDArray[np.float64], transposed: bool
+    matrix: NDArray[np.float64], right: NDArray[np.float64], transposed: bool
 ) -> NDArray[np.float64]:
     """Gaussian elimination that skips zeros, which on a small chain is several times quicker than LAPACK.
 
     A Jacobian's leading minors are all positive, so it needs no pivoting.
     """
-    n, factors, found = len(right), matrix.copy(), right.copy()
+    n = len(right)
+    factors = matrix.copy()
+    found = right.copy()
     ends = np.empty(n, np.int64)  # of each row's entries that are not 0
     for row in range(n):
         ends[row] = n
         while factors[row, ends[row] - 1] == 0 and ends[row] > row + 1:
             ends[row] -= 1
     for pivot in range(n):
-        source, inverse = at(factors, pivot * (n + 1) + 1), 1 / factors[pivot, pivot]
+        source = at(factors, pivot * (n + 1) + 1)
+        inverse = 1 / factors[pivot, pivot]
         for row in range(pivot + 1, n):
             target = at(factors, row * n + pivot)
             if target[0] != 0:

@@ -66,18 +66,24 @@ def _dice(particles: Particles, draw: int) -> Any:
 def _tabulate(network: Network, trial: Any, row: int, smooths: bool, table: Any) -> None:
     actions, components = network.moves.shape[1:3]
     action = actions - 1 if network.steps[row, ACTION] == UNRECORDED else network.steps[row, ACTION]
-    first, inertia = (network.steps[row, DESIGN] * actions + action) * components, trial.inertia
+    first = (network.steps[row, DESIGN] * actions + action) * components
+    inertia = trial.inertia
     for component in range(components):
-        move, slope = at(network.moves, 4 * (first + component)), at(network.slopes, 4 * (first + component))
-        reading, out = at(network.evidence, 2 * (row * components + component)), at(table, TABLE * component)
+        move = at(network.moves, 4 * (first + component))
+        slope = at(network.slopes, 4 * (first + component))
+        reading = at(network.evidence, 2 * (row * components + component))
+        out = at(table, TABLE * component)
         for pair in range(4):
-            own, ruled = (pair & 2) + 1, 2 * (pair & 1) + 1
+            own = (pair & 2) + 1
+            ruled = 2 * (pair & 1) + 1
             gain = slope[ruled] + inertia * (slope[own] - slope[ruled])
             on = move[ruled] + inertia * (move[own] - move[ruled]) + trial.noise * gain
             likelihood = (1 - on) * reading[0] + on * reading[1] + FLOOR
-            out[LIKELIHOOD + pair], out[CHANCE_ON + pair] = likelihood, on * reading[1] / likelihood
+            out[LIKELIHOOD + pair] = likelihood
+            out[CHANCE_ON + pair] = on * reading[1] / likelihood
             if smooths:
-                out[SCORE_OFF + pair], out[SCORE_ON + pair] = -gain / (1 - on + FLOOR), gain / (on + FLOOR)
+                out[SCORE_OFF + pair] = -gain / (1 - on + FLOOR)
+                out[SCORE_ON + pair] = gain / (on + FLOOR)
 
 
 @inner
@@ -88,10 +94,13 @@ def _apply_rules(network: Network, count: int, states: Any, points: Any) -> None
 
 @inner
 def _early_update(network: Network, particles: Particles, states: Any, inertia: float, draw: int) -> None:
-    count, points, chance = len(particles.weights), at(particles.work, 0), np.float32(inertia)
+    count = len(particles.weights)
+    points = at(particles.work, 0)
+    chance = np.float32(inertia)
     _apply_rules(network, count, states, points)
     for component in range(network.evidence.shape[1] if inertia else 0):
-        dice, bit = _dice(particles, draw + component), np.int32(1 << component)
+        dice = _dice(particles, draw + component)
+        bit = np.int32(1 << component)
         for particle in range(count):
             points[particle] ^= (points[particle] ^ states[particle]) & (
                 bit if dice[particle] < chance else 0
@@ -120,7 +129,11 @@ def _update_in_turn(network: Network, particles: Particles, states: Any, draw: i
 @inner
 def _look_up(count: int, entries: Any, bit: int, states: Any, points: Any, out: Any) -> None:
     """Multiplies by each particle's entry."""
-    a, b, c, d, mask = entries[0], entries[1], entries[2], entries[3], np.int32(bit)
+    a = entries[0]
+    b = entries[1]
+    c = entries[2]
+    d = entries[3]
+    mask = np.int32(bit)
     for particle in range(count):
         ruled = np.int32(points[particle] & mask)
         out[particle] *= (d if ruled else c) if np.int32(states[particle] & mask) else (b if ruled else a)
@@ -133,7 +146,8 @@ def _resample(count: int, weights: Any, die: float, parents: Any) -> float:
     for particle in range(count):
         total += weights[particle] + FLOOR
         parents[particle] = 0
-    scale, reached = count / total, die
+    scale = count / total
+    reached = die
     for particle in range(count):  # a particle with no offspring is overwritten by the next
         if reached < count:
             parents[int(reached)] = particle
@@ -153,7 +167,8 @@ def _draw(
     i, j, k, m = table[SCORE_ON], table[SCORE_ON + 1], table[SCORE_ON + 2], table[SCORE_ON + 3]
     mask = np.int32(bit)
     for particle in range(count):
-        own, ruled = np.int32(old[particle] & mask) != 0, np.int32(points[particle] & mask) != 0
+        own = np.int32(old[particle] & mask) != 0
+        ruled = np.int32(points[particle] & mask) != 0
         is_on = dice[particle] < ((d if ruled else c) if own else (b if ruled else a))
         if_off = (h if ruled else g) if own else (f if ruled else e)
         if_on = (m if ruled else k) if own else (j if ruled else i)
@@ -166,10 +181,16 @@ def _take_step(
     network: Network, particles: Particles, trial: Any, states: Any, row: int, smooths: bool
 ) -> float:
     """Returns the step's likelihood."""
-    count, components, draw = len(particles.weights), network.evidence.shape[1], row << 12
-    points, old = at(particles.work, POINTS * (count + 1)), at(particles.work, OLD * (count + 1))
-    table, weights, latest = at(particles.table, 0), at(particles.weights, 0), row % (2 * LAG) * count
-    parents, scores = at(particles.parents, latest), at(particles.scores, latest)
+    count = len(particles.weights)
+    components = network.evidence.shape[1]
+    draw = row << 12
+    points = at(particles.work, POINTS * (count + 1))
+    old = at(particles.work, OLD * (count + 1))
+    table = at(particles.table, 0)
+    weights = at(particles.weights, 0)
+    latest = row % (2 * LAG) * count
+    parents = at(particles.parents, latest)
+    scores = at(particles.scores, latest)
     if trial.substeps == IN_TURN:
         _update_in_turn(network, particles, states, draw + 64)
     for update in range(1, trial.substeps):
@@ -187,9 +208,11 @@ def _take_step(
         old[particle] = states[parents[particle]]
     _apply_rules(network, count, old, points)
     for particle in range(count):
-        states[particle], scores[particle] = 0, 0
+        states[particle] = 0
+        scores[particle] = 0
     for component in range(components):
-        bit, dice = 1 << (components - 1 - component), _dice(particles, draw + component)
+        bit = 1 << (components - 1 - component)
+        dice = _dice(particles, draw + component)
         _draw(count, at(table, TABLE * component), bit, dice, old, points, states, scores)
     for particle in range(count if smooths else 0):
         at(particles.drawn, latest)[particle] = states[particle]
@@ -199,19 +222,20 @@ def _take_step(
 @inner
 def _smooth(particles: Particles, now: int, first: int, last: int, found: Found) -> None:
     """Steps `first` to `last`, from the ancestors of the particles that there are `now`."""
-    count, components = len(particles.weights), found.on.shape[1]
-    later, earlier = at(particles.work, DESCENDANTS * (count + 1)), at(particles.work, EARLIER * (count + 1))
+    count = len(particles.weights)
+    components = found.on.shape[1]
+    later = at(particles.work, DESCENDANTS * (count + 1))
+    earlier = at(particles.work, EARLIER * (count + 1))
     for particle in range(count):
         later[particle] = 1
     for row in range(now, first - 1, -1):
         start = row % (2 * LAG) * count
-        drawn, parents, scores = (
-            at(particles.drawn, start),
-            at(particles.parents, start),
-            at(particles.scores, start),
-        )
+        drawn = at(particles.drawn, start)
+        parents = at(particles.parents, start)
+        scores = at(particles.scores, start)
         for component in range(components if row < last else 0):
-            on, mask = np.int32(0), np.int32(1 << (components - 1 - component))
+            on = np.int32(0)
+            mask = np.int32(1 << (components - 1 - component))
             for particle in range(count):
                 on = np.int32(on + (later[particle] if np.int32(drawn[particle] & mask) else np.int32(0)))
             found.on[row, component] = on / count
@@ -227,7 +251,6 @@ def _smooth(particles: Particles, now: int, first: int, last: int, found: Found)
 
 @Kernel
 def race_trials(
-    threads: int,
     network: Network,
     trials: NDArray[np.void],
     particles: Particles,
@@ -235,7 +258,10 @@ def race_trials(
     found: Found,
 ) -> None:
     """Filters under each trial's timing and noise. One that falls `margin` behind the first gets -inf."""
-    totals, rows, smooths, settled = found.log_likelihood, len(network.steps), len(found.on) > 0, 0
+    totals = found.log_likelihood
+    rows = len(network.steps)
+    smooths = len(found.on) > 0
+    settled = 0
     for row in range(rows):
         for index in range(len(trials)):
             if totals[index] < totals[0] - margin:

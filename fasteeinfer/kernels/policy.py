@@ -28,13 +28,15 @@ def choose(q: Any, stride: int, actions: int, policy: int, confidence: Any, tie:
 
     Returns a lower bound on the logarithms of those that are not zero.
     """
-    best, total = splat(-math.inf), splat(0.0)
+    best = splat(-math.inf)
+    total = splat(0.0)
     for action in range(actions):
         best = larger(best, q[action * stride])
     if policy == EPSILON_GREEDY:
         for action in range(actions):
             total += where(best - q[action * stride] <= tie, 1.0, 0.0)
-        share, wander = confidence / total, (1 - confidence) / actions
+        share = confidence / total
+        wander = (1 - confidence) / actions
         for action in range(actions):
             out[action * stride] = from_plain(
                 out, where(best - q[action * stride] <= tie, share, 0.0) + wander
@@ -42,7 +44,8 @@ def choose(q: Any, stride: int, actions: int, policy: int, confidence: Any, tie:
         return splat(-45.0)  # 1 - q is 0 or at least 2^-53
     for action in range(actions):
         total += exp((q[action * stride] - best) * confidence)
-    normaliser, least = to_log(total), splat(0.0)
+    normaliser = to_log(total)
+    least = splat(0.0)
     for action in range(actions):
         log_probability = (q[action * stride] - best) * confidence - normaliser
         least = smaller(least, log_probability)
@@ -51,7 +54,7 @@ def choose(q: Any, stride: int, actions: int, policy: int, confidence: Any, tie:
 
 
 @Kernel
-def choose_everywhere(threads: int, q: NDArray[np.void], policy: int, confidence: float, tie: float) -> None:
+def choose_everywhere(q: NDArray[np.void], policy: int, confidence: float, tie: float) -> None:
     """Turn Q[action, state] into the policy, in place and in the array's arithmetic."""
     actions, states = q.shape
     for state in range(states):

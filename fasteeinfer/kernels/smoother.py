@@ -85,9 +85,13 @@ def _through(
     product with `later`.
     """
     states = block.states
-    weighed, arrived, policy = workspace.spare, at(workspace.spare, states), at(workspace.spare, 2 * states)
+    weighed = workspace.spare
+    arrived = at(workspace.spare, states)
+    policy = at(workspace.spare, 2 * states)
     mode, first, last, share = _options(workspace, mode, step)
-    total, joint, scale = zero(vector), zero(vector), from_plain(vector, share)
+    total = zero(vector)
+    joint = zero(vector)
+    scale = from_plain(vector, share)
     for state in range(states):
         arrived[state] = zero(vector)
     for action in range(first, last):
@@ -128,9 +132,12 @@ def _look(
     found: Any,
 ) -> Any:
     """Fill one step's `found`, and return its overlap. Decoding leaves the chosen state as the belief."""
-    belief, arrived = at(smoother.belief, block.first_state), at(workspace.spare, block.states)
-    by_lane, entries = steps.by_lane and smoother.task != PREDICT, smoother.found.shape[3]
-    probe, decoding = at(smoother.probe, smoother.probe.shape[1]), smoother.task == DECODE
+    belief = at(smoother.belief, block.first_state)
+    arrived = at(workspace.spare, block.states)
+    by_lane = steps.by_lane and smoother.task != PREDICT
+    entries = smoother.found.shape[3]
+    probe = at(smoother.probe, smoother.probe.shape[1])
+    decoding = smoother.task == DECODE
     total, joint = _through(workspace, block, mode, steps, step, evidence, by_lane, belief, later, True)
     if not workspace.components:
         best = 0
@@ -149,7 +156,8 @@ def _look(
         probe[2 * component] = smoother.never
         on, on_joint = _through(workspace, block, mode, steps, step, probe, False, belief, later, True)
         probe[2 * component] = evidence[2 * component]
-        found[component], found[entries + component] = _share(on, total), _share(on_joint, joint)
+        found[component] = _share(on, total)
+        found[entries + component] = _share(on_joint, joint)
         if decoding:  # each choice binds the next, so that ties cannot mix two paths
             is_on = everywhere(found[entries + component] > 1 - LEVEL)
             probe[2 * component + (0 if is_on else 1)] = smoother.never
@@ -164,10 +172,17 @@ def _look(
 def _pass_block(
     workspace: Workspace, block: Any, index: int, experts: Experts, steps: Steps, smoother: SmootherState
 ) -> None:
-    run, states, task, count = experts.runs[0], block.states, smoother.task, len(steps.table)
-    belief, arrived = at(smoother.belief, block.first_state), at(workspace.spare, states)
-    policy, one = at(workspace.spare, 2 * states), from_plain(belief, 1.0)
-    width, blocks, entries = steps.evidence.shape[2], smoother.overlap.shape[1], smoother.found.shape[3]
+    run = experts.runs[0]
+    states = block.states
+    task = smoother.task
+    count = len(steps.table)
+    belief = at(smoother.belief, block.first_state)
+    arrived = at(workspace.spare, states)
+    policy = at(workspace.spare, 2 * states)
+    one = from_plain(belief, 1.0)
+    width = steps.evidence.shape[2]
+    blocks = smoother.overlap.shape[1]
+    entries = smoother.found.shape[3]
     if run.mode == EXACT:
         tabulate_policy(workspace, block, experts, run, policy)
     for turn in range(count):
@@ -178,10 +193,8 @@ def _pass_block(
             smoother.ahead, (row if task < PREDICT else 0) * len(smoother.belief) + block.first_state
         )
         later = at(earlier, len(smoother.belief) if task < PREDICT else 0)
-        found, overlap = (
-            at(smoother.found, (row * blocks + index) * 2 * entries),
-            at(smoother.overlap, row * blocks),
-        )
+        found = at(smoother.found, (row * blocks + index) * 2 * entries)
+        overlap = at(smoother.overlap, row * blocks)
         if step[ACTION] == workspace.actions:  # a trajectory starts, whatever went before
             if task == BACKWARD:
                 for state in range(states):
@@ -210,7 +223,6 @@ def _pass_block(
 
 @Kernel
 def pass_steps(
-    threads: int,
     dynamics: Dynamics,
     scratch: Scratch,
     experts: Experts,

@@ -10,7 +10,8 @@ from fasteeinfer.kernels.launch import inline, inner
 from fasteeinfer.kernels.layout import BOARD_ROW, Workspace, is_folded
 from fasteeinfer.kernels.memory import at, atomic_add, atomic_get, atomic_set
 
-NEXT_UNIT, WORKING, SHARING = range(3)  # the board's first row; SHARING: some product has several tasks
+# The board's first row. SHARING: some product has several tasks.
+NEXT_UNIT, WORKING, FINISHED, SHARING = range(4)
 UNCLAIMED, UNFINISHED, BASE, FIRST_TASK, FORWARD = range(5)  # each thread's row
 
 
@@ -48,6 +49,8 @@ def help_others(workspace: Workspace, threads: int) -> None:
     while workspace.board[SHARING] and atomic_get(at(workspace.board, WORKING)) > 0:
         for owner in range(threads):
             _take_tasks(workspace, owner)
+    if atomic_add(at(workspace.board, FINISHED), 1) == threads - 1:  # the last resets the board
+        workspace.board[NEXT_UNIT] = workspace.board[FINISHED] = 0
 
 
 @inner
@@ -62,7 +65,9 @@ def run_plan(workspace: Workspace, base: int, plan: int, forward: bool) -> None:
         if tasks == 1:
             _run(workspace, workspace.thread, base, bounds[phase], forward)
             continue
-        notice[BASE], notice[FIRST_TASK], notice[FORWARD] = base, bounds[phase], forward
+        notice[BASE] = base
+        notice[FIRST_TASK] = bounds[phase]
+        notice[FORWARD] = forward
         notice[UNFINISHED] = tasks
         atomic_set(at(notice, UNCLAIMED), tasks)
         while atomic_get(at(notice, UNFINISHED)) > 0:

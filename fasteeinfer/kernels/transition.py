@@ -24,7 +24,8 @@ def merge(workspace: Workspace, block: Any, mass: Any) -> None:
     if is_folded(workspace):
         merge_folded(workspace, block, mass)
         return
-    points, links = at(workspace.shared, block.points_at), at(workspace.program, block.base + block.links)
+    points = at(workspace.shared, block.points_at)
+    links = at(workspace.program, block.base + block.links)
     for point in range(block.points):
         points[point] = zero(points)
     for link in range(0, 3 * block.link_count, 3):
@@ -38,10 +39,12 @@ def spread(workspace: Workspace, block: Any, at_points: Any, at_states: Any) -> 
         spread_folded(workspace, block, at_points, at_states)
         return
     links = at(workspace.program, block.base + block.links)
-    previous, value = -1, zero(at_points)
+    previous = -1
+    value = zero(at_points)
     for link in range(0, 3 * block.link_count, 3):
         lanes = lanes_in(links[link + 2] if links[link] == previous else 255)
-        previous, value = links[link], where(lanes, at_points[links[link + 1]], value)
+        previous = links[link]
+        value = where(lanes, at_points[links[link + 1]], value)
         at_states[previous] = value
 
 
@@ -75,12 +78,11 @@ def _weigh_components(workspace: Workspace, move: Any, evidence: Any) -> None:
 @inner
 def _early_updates(workspace: Workspace, block: Any, forward: bool) -> None:
     """All of a step's updates but the last, from points to points."""
-    weights, points = workspace.weights, at(workspace.shared, block.points_at)
+    weights = workspace.weights
+    points = at(workspace.shared, block.points_at)
     for noise in range(workspace.noises):
-        stays, follows = (
-            from_plain(weights, noise * workspace.inertia),
-            from_plain(weights, 1 - noise * workspace.inertia),
-        )
+        stays = from_plain(weights, noise * workspace.inertia)
+        follows = from_plain(weights, 1 - noise * workspace.inertia)
         for component in range(workspace.components):
             matrix = at(weights, 8 * component + 4 * noise)
             matrix[0], matrix[1], matrix[2], matrix[3] = follows, stays, stays, follows
@@ -138,10 +140,8 @@ def action_values(
 
     The actions share no product here, and `rewards` are expected from the points of a step's last update.
     """
-    outcomes, points = (
-        at(workspace.program, block.base + block.outcomes),
-        at(workspace.shared, block.points_at),
-    )
+    outcomes = at(workspace.program, block.base + block.outcomes)
+    points = at(workspace.shared, block.points_at)
     for action in range(workspace.actions):
         for state in range(block.states):
             workspace.shared[state] = values[state] * discount

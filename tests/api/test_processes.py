@@ -52,7 +52,7 @@ from fasteeinfer.kernels.callee import offset
 from fasteeinfer.kernels.launch import Kernel
 
 @Kernel
-def shifted(threads, x):
+def shifted(x):
     return x + offset()
 """
 CALLEE = """
@@ -62,7 +62,7 @@ from fasteeinfer.kernels.launch import inner
 def offset():
     return {}
 """
-CALL = "from fasteeinfer.kernels.toy import shifted; print(shifted('plain', 1, 1), shifted('log', 1, 0.5))"
+CALL = "from fasteeinfer.kernels.toy import shifted; print(shifted('plain', 1), shifted('log', 0.5))"
 
 
 def start(*arguments, cwd=None, **environment):

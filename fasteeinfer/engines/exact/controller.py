@@ -117,7 +117,7 @@ class _ManyFilters:
                 filter_steps(compiled.dynamics.version("plain"), 1, *arrays)
                 self._call = filter_steps.serial(compiled.dynamics.version("plain"))
             else:
-                self._call(*arrays)
+                self._call(arrays)
         self._removed = self._removed + evidence.removed
         blocks = np.split(
             compiled.by_state(self._beliefs)[:, 0], compiled.dynamics.blocks["first_state"][1:], 1

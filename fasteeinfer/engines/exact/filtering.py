@@ -101,7 +101,7 @@ class Filters:
         threads = self.threads if self.step_work * len(table) > WORK_PER_THREAD else 1
         arrays = self._dynamics, self._scratch, self.experts, steps, self.tracks
         if threads == 1 and self._serial is not None:
-            self._serial(*arrays)
+            self._serial(arrays)
         else:
             version = self._dynamics.version(self.arithmetic)
             filter_steps(version, threads, *arrays)

@@ -103,7 +103,7 @@ class ParticleFilter:
             self._successors_of(settings), self._moves, self._slopes, self._steps, self._evidence
         )
         found = Found(np.zeros(len(trials)), np.zeros((rows, d)), np.zeros(rows))
-        race_trials("plain", 1, network, np.array(trials, TRIAL), particles, margin, found)
+        race_trials("plain", network, np.array(trials, TRIAL), particles, margin, found)
         return found
 
     def _successors_of(self, settings: NDArray[np.int32]) -> NDArray[np.int32]:

@@ -73,7 +73,6 @@ class Passes:
         smoother = SmootherState(task, horizon, self.belief, ahead, probe, never, found, overlap)
         pass_steps(
             self._dynamics.version(self.arithmetic),
-            1,
             self._dynamics,
             self._scratch,
             self.experts,

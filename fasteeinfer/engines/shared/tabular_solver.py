@@ -89,7 +89,7 @@ class PolicyIteration:
         values = np.zeros(self.shape[1]) if start is None else start
         equation = self._starts, self.moves.columns, self.moves.probabilities, rewards, discount, softness
         for _ in range(100 + 2 * self.shape[1]):  # good news may travel only one state in each step
-            low, high, size = linearise("plain", 1, *equation, values, self._out)
+            low, high, size = linearise("plain", *equation, values, self._out)
             if high - low <= PRECISION * max(size, softness):
                 level = (low + high) / 2 * discount / (1 - discount)
                 return SolvedQ(self._q.copy(), level, values, self._policy.copy(), discount)
@@ -113,7 +113,7 @@ class PolicyIteration:
         if not self._dense:
             return self._solve_sparse(discount, right, transposed)
         if self._small:
-            return np.asarray(solve_linear("plain", 1, self._out.jacobian, right, transposed))
+            return np.asarray(solve_linear("plain", self._out.jacobian, right, transposed))
         return np.asarray(np.linalg.solve(self._out.jacobian.T if transposed else self._out.jacobian, right))
 
     def _solve_sparse(self, discount: float, right: Floats, transposed: bool) -> Floats:
@@ -146,5 +146,5 @@ def policy_in(arithmetic: str, q: Floats, rule: int, confidence: float, tie: flo
     lanes = allocate(len(q), -(-size // WIDTH), arithmetic=arithmetic)
     flat = numbers(lanes).reshape(len(q), -1)[:, :size]
     flat[:] = q.reshape(len(q), size)
-    policy.choose_everywhere(arithmetic, 1, lanes, rule, confidence, tie)
+    policy.choose_everywhere(arithmetic, lanes, rule, confidence, tie)
     return flat.reshape(q.shape)
