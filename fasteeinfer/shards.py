@@ -7,7 +7,7 @@ from fasteeinfer.api.portable import Inference
 from fasteeinfer.api.result import Result
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.parallel.checkpoint import Filename, merge_shards
-from fasteeinfer.studies.work import StudyWork
+from fasteeinfer.studies.study import StudyWork
 
 
 def merge(shards: Iterable[Filename], *, threads: int | None = None) -> Any:

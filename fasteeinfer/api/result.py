@@ -2,33 +2,46 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, cast
+
+import numpy as np
 
 from fasteeinfer.api.data import Data
 from fasteeinfer.api.network import Network
 from fasteeinfer.api.registry import pack_posterior, unpack_posterior
-from fasteeinfer.api.result_tables import ResultTables
 from fasteeinfer.core import suspects
-from fasteeinfer.core.posterior import Posterior
+from fasteeinfer.core.designs import Doses, Names, holds_of
+from fasteeinfer.core.posterior import Posterior, Rows, guarded_posterior
+from fasteeinfer.core.scores import expert_term
 from fasteeinfer.explain import forecasts, tables
-from fasteeinfer.explain.parameters import choices
+from fasteeinfer.explain.claims import ranking
+from fasteeinfer.explain.parameters import choices, parameter_draws
+from fasteeinfer.explain.tables import timing_rows
 from fasteeinfer.inference import course
+from fasteeinfer.inference.exhaustive import Exhaustive, streams
 from fasteeinfer.io.stored import store
 from fasteeinfer.models.network_tables import NetworkTables
-from fasteeinfer.utils.errors import ConvergenceWarning, InputError
+from fasteeinfer.utils.errors import ConvergenceWarning, InputError, UnavailableError
+from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.resources import thread_count
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from fasteeinfer.explain.advice import Advice
-    from fasteeinfer.explain.fit import Check
+    from fasteeinfer.explain.fit import Check, Verdict
     from fasteeinfer.explain.states import States
-    from fasteeinfer.explain.verdict import Verdict
+    from fasteeinfer.explain.treatment import Treatment
 
 
-class Result(ResultTables):
+Plan = Iterable[str | int | None]
+
+
+class Result(Posterior):
     """The posterior over a problem's candidates. Printing it gives a summary; each table is a DataFrame.
 
     Attributes:
@@ -47,6 +60,173 @@ class Result(ResultTables):
     @property
     def data(self) -> Data:
         return cast(Data, self.job.data)
+
+    # Scores and tables
+
+    @cached_property
+    def _unscreened(self) -> Posterior:
+        """With every candidate and account scored in full, where the search screened them."""
+        if not self.job.screened or streams(self.problem):
+            return self
+        job = replace(self.job, screened=False)
+        return Exhaustive(self.engine, job, measure=False).run(thread_count(self.threads))
+
+    def _all_scores(self) -> Floats:
+        if (scores := self._unscreened.scores) is None:
+            raise UnavailableError(
+                "this search did not keep a score for every candidate, as an exhaustive one of up to "
+                "10 million does: see `models`, `edges` and `unknowns`"
+            )
+        return scores
+
+    @property
+    def log_likelihood(self) -> Floats:
+        """One for each candidate, in their order, averaged over what is unknown of the experimenter."""
+        return np.asarray(self._all_scores()[0])
+
+    @property
+    def transition_term(self) -> Floats:
+        """The measurements' part of `log_likelihood`, equation (17)."""
+        return np.asarray(self._all_scores()[1])
+
+    @property
+    def expert_term(self) -> Floats:
+        """The actions' part of `log_likelihood`, equation (18)."""
+        return expert_term(self.log_likelihood, self.transition_term)
+
+    @cached_property
+    def posterior(self) -> Floats:
+        """One for each candidate, in candidate order."""
+        return guarded_posterior(self.problem, self.job.method, self._all_scores())
+
+    @property
+    def assumptions(self) -> dict[str, Any]:
+        """The model that was fitted: its dynamics, timing, noise, measurement, expert and accounts.
+
+        Each has a `value`, and a `status` of "given", "inferred" or "set aside". It holds no engine, seed,
+        budget or estimate: results of one problem and its data agree if their assumptions are equal.
+        """
+        if not self.job.assumptions:
+            raise UnavailableError("release 0.2.0 and earlier did not record their assumptions: infer again")
+        return deepcopy(self.job.assumptions)
+
+    @property
+    def edges(self) -> "pd.DataFrame":
+        """source, target, value, probability: a row for each unknown edge and value."""
+        return self._frame(tables.edges(self), ("source", "target", "value", "probability"))
+
+    @property
+    def ranking(self) -> "pd.DataFrame":
+        """source, target, probability, sign, actions_alone: a row for each unknown edge, the likeliest first.
+
+        `actions_alone` marks an edge that the actions support, and the readings do not.
+        A graded edge also has its `strength` if it is present, between `low` and `high` with probability 0.9.
+        """
+        return self._frame(*ranking(self))
+
+    def save_ranking(self, path: str | os.PathLike[str]) -> None:
+        """Write `ranking` as an edge table that Cytoscape imports: `.csv`, `.tsv` or `.txt`."""
+        from fasteeinfer.io.networks.ranking_file import save_ranking
+
+        save_ranking(self.ranking, path)
+
+    @property
+    def effects(self) -> "pd.DataFrame":
+        """action, trajectory, target, probability, mean: what the actions with unknown effects did.
+
+        `trajectory` is empty for a shared effect. An unrecorded push has a `begin` and an `end`.
+        """
+        columns = "action", "trajectory", "target", "probability", "mean", "begin", "end"
+        return self._frame(self.summary.tables.get("effects", []), columns)
+
+    @property
+    def unknowns(self) -> "pd.DataFrame":
+        """unknown, kind, value, probability: as `edges`, for unknowns of every kind."""
+        return self._frame(tables.unknowns(self), ("unknown", "kind", "value", "probability"))
+
+    @property
+    def timing(self) -> "pd.DataFrame":
+        """inertia, substeps, probability: the timings that the data leave open, the likeliest first."""
+        return self._frame(timing_rows(self), ("inertia", "substeps", "probability"))
+
+    @property
+    def parameters(self) -> "pd.DataFrame":
+        """The continuous unknowns, with 90% intervals. A posterior gives its mean and standard deviation."""
+        columns = "parameter", "estimate", "standard_error", "low", "high"
+        return self._frame(self.summary.tables.get("parameters", []), columns)
+
+    @property
+    def parameter_draws(self) -> dict[str, Any]:
+        """Each continuous or listed unknown's draws as [chain, draw], for `arviz.convert_to_dataset`."""
+        self._warn_if_unconverged()
+        return parameter_draws(self)
+
+    @property
+    def models(self) -> "pd.DataFrame":
+        """The leading models by posterior: each unknown's value, the scores, and a rank that ties share."""
+        return self._frame(tables.models(self, self._unscreened.summary.by_posterior, by_posterior=True))
+
+    @property
+    def map_models(self) -> "pd.DataFrame":
+        """Every model tied for the highest posterior, equation (8)."""
+        ranked = self.summary.by_posterior
+        return self._frame(tables.models(self, ranked, by_posterior=True, count=ranked.tied))
+
+    @property
+    def ml_models(self) -> "pd.DataFrame":
+        """Every model tied for the highest likelihood, equation (8)."""
+        ranked = self.summary.by_likelihood
+        return self._frame(tables.models(self, ranked, by_posterior=False, count=ranked.tied))
+
+    @property
+    def evidence(self) -> "pd.DataFrame":
+        """Each unknown's likeliest value, with its log-odds split between measurements and actions."""
+        return self._frame(tables.evidence(self))
+
+    @property
+    def accounts(self) -> "pd.DataFrame":
+        """For each experimenter, the posterior of each account of how they chose the actions."""
+        return self._table("accounts", "account", "probability", "meaning")
+
+    @property
+    def goals(self) -> "pd.DataFrame":
+        """The posterior of each goal, if the experimenter is an expert of any kind."""
+        return self._table("goals", "goal", "discount", "probability")
+
+    @property
+    def confidence(self) -> "pd.DataFrame":
+        """Where it was left out: its joint estimate (24), posterior mean and 90% credible interval."""
+        return self._table("confidence", "estimate", "mean", "low", "high")
+
+    @property
+    def confidence_posterior(self) -> "pd.DataFrame":
+        """Where it was left out: its probability at each point of a grid."""
+        return self._table("confidence_posterior", "confidence", "probability")
+
+    @property
+    def joint_model(self) -> dict[str, Any] | None:
+        """The model of the joint estimate (24) of model and confidence, or one with its dynamics."""
+        settings = (
+            self._unscreened if "confidence" in self.summary.abridged else self
+        ).summary.joint_settings
+        return None if settings is None else self.problem.values_of(settings)
+
+    @property
+    def believed(self) -> "pd.DataFrame":
+        """What each experimenter appears to believe of each unknown, if they are a biased expert."""
+        return self._table("believed", "unknown", "source", "target", "value", "probability")
+
+    def _frame(self, rows: Rows, columns: Sequence[str] | None = None) -> "pd.DataFrame":
+        frame = tables.frame(rows, columns)
+        if warning := self._warn_if_unconverged():
+            frame.attrs["warning"] = warning
+        return frame
+
+    def _table(self, name: str, *columns: str) -> "pd.DataFrame":
+        found = self._unscreened if name in self.summary.abridged else self
+        return self._frame(found.summary.tables[name], ("experimenter", *columns))
+
+    # Explanations
 
     def course(self, candidates: Sequence[Any] | None = None) -> course.Course:
         """The log-likelihood, its terms and the posterior after each row: for these candidates, or all."""
@@ -85,7 +265,7 @@ class Result(ResultTables):
 
     def surprises(self, count: int | None = 5) -> "pd.DataFrame":
         """The `count` most surprising measurements, then as many actions; None gives every step's."""
-        from fasteeinfer.explain.surprises import surprises
+        from fasteeinfer.explain.states import surprises
 
         self._warn_if_unconverged()
         return surprises(self, count)
@@ -98,7 +278,7 @@ class Result(ResultTables):
     @property
     def verdict(self) -> "Verdict":
         """How far to trust the result, as the terminal, the JSON summary and the page all say it."""
-        from fasteeinfer.explain.verdict import verdict
+        from fasteeinfer.explain.fit import verdict
 
         return verdict(self)
 
@@ -121,6 +301,130 @@ class Result(ResultTables):
         self._warn_if_unconverged()
         return next_action(self, trajectory, horizon, samples, seed)
 
+    # Acting on it
+
+    def _warn_if_unconverged(self) -> str | None:
+        warning: str | None = self.diagnostics.get("warning")
+        if warning:
+            warnings.warn(warning, ConvergenceWarning, stacklevel=3)
+        return warning
+
+    def predict(
+        self,
+        actions: Plan = (),
+        *,
+        steps: int | None = None,
+        off: Names = (),
+        on: Names = (),
+        scale: Mapping[str, float] = {},
+        inhibit: Names = (),
+        inputs: Mapping[str, Doses] = {},
+        condition: str | None = None,
+        trajectory: int | str | None = None,
+        draws: int = 2000,
+        seed: int = 0,
+    ) -> "pd.DataFrame":
+        """step, component, mean, low, high, median: what happens under these actions. Step 0 is the start.
+
+        For a Boolean component, or a general model's state, `mean` is a probability. The true model's lies
+        between `low` and `high` with probability 0.9. For a graded component they describe its level.
+
+        Args:
+            actions: one for each step. Nothing is done at a None, or after the list has ended.
+            steps: by default as many as the actions, or 20 if there are none.
+            off: components to hold off throughout, as in a knock-out.
+            on: components to hold on throughout.
+            scale: factors on the production of graded components: 0.5 for a knock-down.
+            inhibit: components that their targets see as off, and that go on responding.
+            inputs: the level of each input, or a list of them by step, whose last goes on.
+            condition: a name from `[conditions]`.
+            trajectory: go on from the last row of this one, under its condition, in place of starting anew.
+            draws: the most models to simulate.
+        """
+        from fasteeinfer.explain.prediction import Experiment, predict
+
+        self._warn_if_unconverged()
+        listed = (
+            [np.size(each) for each in inputs.values() if np.ndim(each)]
+            if isinstance(inputs, Mapping)
+            else []
+        )
+        experiment = Experiment.of(self, actions, steps, condition, trajectory, max(listed, default=0))
+        return predict(self, experiment.besides(self.problem, scale, inhibit, inputs), off, on, draws, seed)
+
+    def screen(
+        self,
+        readout: str | Mapping[str, float],
+        aim: str = "raise",
+        *,
+        pairs: bool = True,
+        among: Names | None = None,
+        actions: Plan = (),
+        steps: int | None = None,
+        condition: str | None = None,
+        trajectory: int | str | None = None,
+        seed: int = 0,
+    ) -> "pd.DataFrame":
+        """intervention, effect, low, high, probability, gain, off, on: each way to hold one or two.
+
+        `effect` is the change in the readout's mean over the second half of the steps, and `probability` the
+        chance that it goes the way of the `aim`. A pair's `gain` is how much better it does than the better
+        of its parts. The best come first. See `predict` for the other arguments.
+
+        Args:
+            readout: a component, or a weight for each of several.
+            aim: "raise" or "lower".
+            pairs: if False, only single components are held.
+            among: the components that can be held. By default, all but those of the readout.
+        """
+        from fasteeinfer.explain.prediction import Experiment
+        from fasteeinfer.explain.screen import screen
+
+        self._warn_if_unconverged()
+        self.problem.description.require_network()
+        experiment = Experiment.of(self, actions, steps, condition, trajectory)
+        return screen(self, readout, aim, experiment, among, pairs, seed)
+
+    def policy(
+        self,
+        reward: Any = None,
+        *,
+        discount: float | None = None,
+        goal: int | None = None,
+        condition: str | None = None,
+        steps: int | None = None,
+        trajectories: int = 400,
+        seed: int = 0,
+    ) -> "Treatment":
+        """A good way to choose actions from the readings alone, with its value and a short rule.
+
+        Args:
+            reward: as in `[expert]`, whose own is the default.
+            discount: likewise.
+            goal: which of the expert's goals, if there are several. By default, the likeliest.
+            steps: to add rewards up over. By default, until the discount has fallen to 0.05, or 100.
+            trajectories: how many to simulate for each value.
+        """
+        from fasteeinfer.explain.treatment import treatment
+
+        self._warn_if_unconverged()
+        return treatment(self, goal, reward, discount, condition, steps, trajectories, seed)
+
+    def attractors(
+        self, *, off: Names = (), on: Names = (), most: int = 1000, draws: int = 200, seed: int = 0
+    ) -> "pd.DataFrame":
+        """kind, states, on, varying, probability, share: the attractors that the true network may have.
+
+        `share` is the mean size of the basin where the attractor exists. Above 20 components there are trap
+        spaces in place of cycles, and no basins. See `Network.attractors` for the rest.
+        """
+        from fasteeinfer.explain.attractors import probable_attractors
+
+        self._warn_if_unconverged()
+        return probable_attractors(self, holds_of(self.problem.components, off, on), most, draws, seed)
+
+    # Files and printing
+
     def to_dict(self) -> dict[str, Any]:
         """The summary that `--json` prints. Numbers that are not finite become None."""
         return tables.summary(self)
@@ -134,7 +438,7 @@ class Result(ResultTables):
 
         If networks that behave differently are tied for first place, none is picked: it is an error.
         """
-        from fasteeinfer.explain.best import best_settings
+        from fasteeinfer.explain.claims import best_settings
 
         problem = self.problem
         problem.description.require_network()

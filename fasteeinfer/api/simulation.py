@@ -1,7 +1,7 @@
-"""`simulate`: from a problem and a seed to data."""
+"""Before any data: `simulate` and `identifiability`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from fasteeinfer.simulation.simulator import Account, Design, Simulator
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.progress import meter
 from fasteeinfer.utils.validation import whole_number
+
+if TYPE_CHECKING:
+    from fasteeinfer.explain.identifiability import Identifiability
 
 
 def simulate(
@@ -69,3 +72,17 @@ def simulate(
         simulator = Simulator(model, design, lambda: engine.planner(model, threads, tick))
         data, states = simulator.draw(truth, np.random.default_rng(seed), seed)
     return (Data.of(data), states) if return_states else Data.of(data)
+
+
+def identifiability(
+    problem: Model | SolvedProblem, *, threads: int | None = None, seed: int = 0, progress: bool | None = None
+) -> "Identifiability":
+    """Which candidates have identical dynamics, and how often each unknown changes the expert's policy.
+
+    On a problem too large to list, settings are drawn from the prior with this seed.
+    """
+    from fasteeinfer.explain.identifiability import assess
+
+    model, engine = unwrapped(problem)
+    with meter("Solving", progress) as tick:
+        return assess(model, engine, threads, seed, tick)

@@ -11,14 +11,11 @@ from fasteeinfer.cli.check import check
 from fasteeinfer.cli.encoding import print_any_character
 from fasteeinfer.cli.explain import explain, identifiability
 from fasteeinfer.cli.files import guarded
-from fasteeinfer.cli.forecasts import cross_validate, forecast
 from fasteeinfer.cli.infer import infer
-from fasteeinfer.cli.interventions import attractors, policy, predict, screen
+from fasteeinfer.cli.interventions import attractors, cross_validate, forecast, policy, predict, screen
 from fasteeinfer.cli.merge import merge
 from fasteeinfer.cli.problems import example, init
-from fasteeinfer.cli.reproduce import reproduce
-from fasteeinfer.cli.simulate import simulate
-from fasteeinfer.cli.study import study
+from fasteeinfer.cli.study import reproduce, simulate, study
 from fasteeinfer.utils.errors import InputError
 
 

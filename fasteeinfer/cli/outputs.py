@@ -56,8 +56,7 @@ def write_ranking(result: "Result", path: Path) -> None:
 
 
 def write_network(result: "Result", path: Path) -> None:
-    from fasteeinfer.explain.best import best_settings
-    from fasteeinfer.explain.claims import unconverged
+    from fasteeinfer.explain.claims import best_settings, unconverged
     from fasteeinfer.io.networks.network_file import save_network
 
     try:

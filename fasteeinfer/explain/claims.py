@@ -1,4 +1,4 @@
-"""What a result says of each unknown, and how far the data moved it from the prior."""
+"""What a result says of each unknown, which edges it ranks first, and its one best network."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -7,11 +7,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from fasteeinfer.core.description import Edge
-from fasteeinfer.core.posterior import Posterior, Summary
+from fasteeinfer.core.posterior import Posterior, Rows, Summary
+from fasteeinfer.core.space import Settings
 from fasteeinfer.core.unknowns import Unknown
 from fasteeinfer.explain import tables
-from fasteeinfer.explain.ranking import ranking
+from fasteeinfer.explain.tables import rests_on_actions
+from fasteeinfer.utils.errors import UnavailableError
 from fasteeinfer.utils.formatting import listed, value_text
+from fasteeinfer.utils.logspace import Floats, log, log_sum
 
 SURE = 0.9
 UNLIKELY = 0.05
@@ -130,3 +133,72 @@ def inferred_edges(result: Posterior) -> list[Edge]:
         for sign in (1, -1)
     ]
     return sorted(edges, key=lambda edge: -(edge.probability or 0))
+
+
+COLUMNS = "source", "target", "probability", "sign"
+STRENGTH = "strength", "low", "high"
+
+
+def ranking(result: Posterior) -> tuple[Rows, tuple[str, ...]]:
+    """Its rows and their columns. `sign` is the likelier one, were the edge present; 0 if neither is."""
+    rows: Rows = []
+    strengths = result.summary.draws.get("strength")
+    marginals = zip(result.summary.log_marginals, result.measured_log_marginals, strict=True)
+    for index, (unknown, (marginal, measured)) in enumerate(
+        zip(result.problem.unknowns, marginals, strict=True)
+    ):
+        if unknown.kind != "edge":
+            continue
+        pairs = list(zip(unknown.values, np.exp(marginal).tolist(), strict=True))
+        positive = sum(chance for value, chance in pairs if value > 0)
+        negative = sum(chance for value, chance in pairs if value < 0)
+        present = min(positive + negative, 1.0)
+        lead = positive - negative
+        sign = 0 if abs(lead) <= 1e-9 * present else 1 if lead > 0 else -1
+        rows.append(dict(zip(COLUMNS, (unknown.source, unknown.target, present, sign), strict=True)))
+        if strengths is not None:
+            rows[-1] |= zip(STRENGTH, strengths[:, index].tolist(), strict=True)
+        rows[-1]["actions_alone"] = marginal is not measured and _is_unsupported(unknown, marginal, measured)
+    rows.sort(key=lambda row: -row["probability"])
+    return rows, (*COLUMNS, *(() if strengths is None else STRENGTH), "actions_alone")
+
+
+def _is_unsupported(unknown: Unknown, full: Floats, measured: Floats) -> bool:
+    """Whether the actions speak for the edge or its sign, while the readings do not show that it is there."""
+    signs = np.sign(unknown.values)
+    present, signed = (
+        [float(log_sum(each[claim]) - log_sum(each[~claim])) for each in (full, measured, log(unknown.prior))]
+        for claim in (signs != 0, signs * signs[full.argmax()] > 0)
+    )
+    return rests_on_actions(*present) or (
+        rests_on_actions(*signed) and rests_on_actions(np.inf, *present[1:])
+    )
+
+
+def disputed_rules(result: Posterior) -> list[str]:
+    """The components that behave differently among the models tied for first place."""
+    ranked = result.summary.by_posterior
+    return result.problem.description.differing_rules(ranked.settings[: ranked.tied])
+
+
+def best_settings(result: Posterior) -> tuple[Settings, list[str]]:
+    """Of the most probable network, with what its user must be told."""
+    ranked = result.summary.by_posterior
+    if (disputed := disputed_rules(result)) or ranked.tied > len(ranked.settings):
+        how = f"with different rules for {listed(disputed)}" if disputed else "too many to compare"
+        raise UnavailableError(
+            f"no single network is best: {ranked.tied:,} models are tied for first place, {how}. Make one of "
+            "their unknowns known in the problem, or in Python pass a row of `result.map_models` to "
+            "`result.network`"
+        )
+    present = np.zeros(ranked.tied, int)
+    for unknown, settings in zip(result.problem.unknowns, ranked.settings[: ranked.tied].T, strict=True):
+        if unknown.kind == "edge":
+            present += np.array(unknown.values)[settings] != 0
+    cautions = [warning] if (warning := unconverged(result)) else []
+    if ranked.tied > 1:
+        cautions.append(
+            f"{ranked.tied:,} models are tied for first place. Their rules behave identically; this one has "
+            "the fewest edges."
+        )
+    return ranked.settings[present.argmin()], cautions

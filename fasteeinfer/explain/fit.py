@@ -1,26 +1,30 @@
-"""A predictive check: are the data more surprising than the leading models expect their own data to be?
+"""How far to trust a posterior: its limits, a predictive check, and the verdict that sums them up.
 
+The check asks whether the data are more surprising than the leading models expect their own data to be.
 If a model is right, each step's surprise less its expectation has mean 0 given the past. So their sum has
 known moments, however the actions were chosen, and its tail gives a p-value. A model can pass that and still
 forecast badly, so it also fails if it loses to a simple baseline by more than on its own simulations.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaincc
 
+from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.core.estimators import StateEstimator
 from fasteeinfer.core.forecast import DYNAMICS, LARGEST, LEVELS, moments
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
+from fasteeinfer.core.unknowns import Unknown
 from fasteeinfer.explain.forecasts import Comparison, compare_with_baselines
-from fasteeinfer.explain.limits import holds_nothing
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.formatting import printable
 from fasteeinfer.utils.logspace import Floats, log
@@ -28,6 +32,114 @@ from fasteeinfer.utils.validation import whole_number
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+BURN_IN = 3  # rows, for a filter that joins a trajectory part of the way through to find its state
+
+
+def narrowed(result: Posterior, data: Data) -> Posterior:
+    """The same posterior, to be set beside a part of its data."""
+    if data is result.data:
+        return result
+    present, tables = set(data.experimenters or [None]), result.summary.tables
+    accounts = [row for row in tables.get("accounts", ()) if row["experimenter"] in present]
+    summary = replace(result.summary, tables=tables | {"accounts": accounts})
+    job = replace(result.job, data=data)
+    return Posterior(
+        job, result.engine, result.search, lambda: summary, None, result.threads, result.whole or result.data
+    )
+
+
+def spread_excerpt(result: Posterior) -> tuple[Posterior, NDArray[np.intp], NDArray[np.bool_]]:
+    """With as many rows as the engine can explain quickly, from all over the data.
+
+    Also returns where those rows were, and which of them are past the filter's burn-in.
+    """
+    data, rows = result.data.stretches(result.engine.affordable_rows(result))
+    part, settled = narrowed(result, data), np.ones(len(data), bool)
+    firsts, lengths = data.starts[:-1], np.diff(data.starts)
+    if (joins := ~np.isin(rows[firsts], result.data.starts)).any():
+        settled = ~joins.repeat(lengths) | (np.arange(len(data)) - firsts.repeat(lengths) >= BURN_IN)
+        part.job = replace(part.job, problem=result.problem.with_any_start())
+    return part, rows, settled
+
+
+ALIKE = 0.01  # candidates whose log-likelihoods differ by less are not told apart
+PILED_UP = 3.0  # the likelihood at a grid's end, over that at its median value
+NATURAL_ENDS = {"noise": (0, 0.5), "inertia": (0,), "substeps": (1,), "model": (0,)}  # of numeric kinds
+
+
+def holds_nothing(result: Posterior) -> str | None:
+    """If the data cannot move any unknown, a sentence that says so, and why."""
+    if not result.problem.unknowns:
+        return None
+    scores = result.summary.by_likelihood.log_likelihood
+    is_certain = result.search == "exhaustive" and not math.isnan(result.log_evidence)
+    if is_certain and scores[0] - result.log_evidence > ALIKE:  # the greatest, against the prior's mean
+        return None
+    if not is_certain and len(scores) and np.ptp(scores) > ALIKE:
+        return None
+    if (cause := _cause(result)) is None and not is_certain:
+        return None
+    return (
+        "These data hold nothing about the unknowns, so the probabilities are only the prior: "
+        f"{cause or 'every candidate explains them equally well'}."
+    )
+
+
+def _cause(result: Posterior) -> str | None:
+    problem, data = result.problem, result.data
+    seen = ~np.isnan(data.values)
+    known = np.zeros_like(seen) if data.labels is None else data.labels >= 0
+    telling = known | seen
+    if problem.by_component:
+        telling &= known | (problem.log_odds(Readings(data.values, data.depth)) != 0)
+    later = np.roll(data.followed(), 1)
+    later[data.starts[:-1]] = [
+        problem.steady(name) for name in data.conditions or [None] * len(data.trajectories)
+    ]
+    if not (seen | known).any():
+        cause = "there are no readings"
+    elif not (seen | known)[later].any() and problem.by_component:
+        cause = "no trajectory has a reading after its first row, so no step is seen"
+    elif not telling.any():
+        cause = "no component's readings show two levels"
+    elif not np.delete(telling[later], problem.drivers, axis=1).any() and problem.drivers:
+        cause = "only the drivers' readings show two levels"
+    else:
+        return None
+    if problem.has_actions and (
+        result.likelihood == "conventional" or not (data.chosen & (data.actions >= 0)).any()
+    ):
+        cause += ", and no choice of action is scored"
+    return cause
+
+
+def grid_ends(result: Posterior) -> Iterator[str]:
+    """A sentence for each numeric unknown whose likelihood is highest at an end that could be extended."""
+    for unknown, log_marginal in zip(result.problem.unknowns, result.summary.log_marginals, strict=True):
+        if (end := _end_reached(unknown, np.exp(log_marginal))) is not None:
+            value = unknown.values[end]
+            which, beyond = ("highest", "higher") if value == max(unknown.values) else ("lowest", "lower")
+            yield (
+                f"The posterior of {printable(unknown.name)} piles up at the end of its grid: {value:g}, the "
+                f"{which} value, has probability {math.exp(log_marginal[end]):.2f}. The truth may lie beyond "
+                f"it, so add {beyond} values."
+            )
+
+
+def _end_reached(unknown: Unknown, marginal: Floats) -> int | None:
+    values, prior = unknown.values, np.array(unknown.prior)
+    if unknown.kind not in NATURAL_ENDS or not all(isinstance(value, Real) for value in values):
+        return None
+    if unknown.kind == "model" and (len(values) < 3 or values in ((-1, 0, 1), tuple(range(len(values))))):
+        return None  # alternatives, signs, or candidates that are merely numbered
+    likelihoods = np.divide(marginal, prior, out=np.zeros_like(marginal), where=prior > 0)
+    best = int(likelihoods.argmax())
+    is_end = values[best] in (min(values), max(values)) and values[best] not in NATURAL_ENDS[unknown.kind]
+    typical = np.sort(likelihoods)[(len(values) - 1) // 2]
+    return best if is_end and likelihoods[best] > PILED_UP * typical else None
+
 
 LEVEL = 0.01  # the usual rate of false alarms
 FORECAST_MODELS = 64
@@ -186,3 +298,52 @@ def _verdict(tests: list[_Test], p_value: float) -> str:
         if (names := [each.subject for each in failed if each.test == test])
     ]
     return " ".join([f"No candidate fits: even the leading ones are surprised by the data ({p}).", *faults])
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """
+    Attributes:
+        fits: False if the data are more surprising than chance explains; None if that was not tested.
+        p_value: of the predictive check.
+        text: its outcome in plain words.
+        rows_checked: all of them, or a sample from all over the data.
+        alerts: whatever must be read before the probabilities.
+    """
+
+    fits: bool | None
+    p_value: float
+    text: str
+    rows_checked: int
+    alerts: tuple[str, ...]
+
+
+_made: WeakKeyDictionary[Posterior, Verdict] = WeakKeyDictionary()
+
+
+def verdict(result: Posterior) -> Verdict:
+    """Made on first use, in a bounded time and with no search."""
+    if result not in _made:
+        _made[result] = _judge(result)
+    return _made[result]
+
+
+def _judge(result: Posterior) -> Verdict:
+    if (nothing := holds_nothing(result)) is not None:
+        return Verdict(None, math.nan, nothing, 0, (nothing,))
+    part, rows, settled = spread_excerpt(result)
+    converged = result.diagnostics.get("converged", True)  # if not, the models that were drawn are to blame
+    alerts = tuple(grid_ends(result)) if converged else ()
+    try:
+        counted = settled[:, None] & ~result.suspects.discounted[rows]
+        found = check_rows(part, counted, compare_with_baselines(result, 0), LEVEL, 0)
+    except InputError as error:  # too large, or a stored problem without its functions
+        return Verdict(None, math.nan, f"The fit was not checked: {error}.", 0, alerts)
+    text = found.verdict
+    if not found.tested:
+        return Verdict(None, math.nan, text, 0, alerts)
+    if len(rows) < len(result.data):
+        text += f" The check read {len(rows):,} of {len(result.data):,} steps, from all over the data."
+    if converged and not found.fits:
+        alerts = text, *alerts
+    return Verdict(found.fits, found.p_value, text, len(rows), alerts)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fasteeinfer.core.posterior import Posterior, Rows
 from fasteeinfer.core.space import every_setting
-from fasteeinfer.explain.excerpt import spread_excerpt
+from fasteeinfer.explain.fit import spread_excerpt
 from fasteeinfer.utils.errors import UnavailableError
 
 GROUPS = 10

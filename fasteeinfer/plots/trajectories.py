@@ -12,7 +12,7 @@ from fasteeinfer.core.data import UNRECORDED, Data
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.explain.claims import leading_components, unconverged
-from fasteeinfer.explain.excerpt import narrowed
+from fasteeinfer.explain.fit import narrowed
 from fasteeinfer.plots.style import LITERAL, SKY, VERMILION, canvas
 from fasteeinfer.utils.formatting import shortened
 from fasteeinfer.utils.logspace import Floats

@@ -7,13 +7,11 @@ import numpy as np
 
 from fasteeinfer import __version__
 from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.explain.best import disputed_rules
-from fasteeinfer.explain.claims import claims
+from fasteeinfer.explain.claims import claims, disputed_rules
 from fasteeinfer.explain.evidence import MOST_CANDIDATES
-from fasteeinfer.explain.excerpt import spread_excerpt
+from fasteeinfer.explain.fit import spread_excerpt, verdict
 from fasteeinfer.explain.identifiability import assess
-from fasteeinfer.explain.surprises import surprises
-from fasteeinfer.explain.verdict import verdict
+from fasteeinfer.explain.states import surprises
 from fasteeinfer.report import inputs
 from fasteeinfer.utils.blocks import Block, Bullets, table
 from fasteeinfer.utils.formatting import counted, listed, value_text

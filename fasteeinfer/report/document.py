@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.explain.claims import unconverged
-from fasteeinfer.explain.verdict import verdict
+from fasteeinfer.explain.fit import verdict
 from fasteeinfer.report import answer, edges, experimenters, parameters, timing
 from fasteeinfer.utils.blocks import Alert, Block, Section
 from fasteeinfer.utils.errors import InputError

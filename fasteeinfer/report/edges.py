@@ -6,8 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.explain.claims import Claim, claims
-from fasteeinfer.explain.ranking import ranking
+from fasteeinfer.explain.claims import Claim, claims, ranking
 from fasteeinfer.report.answer import SPLIT, splits_evidence, verdict_on
 from fasteeinfer.utils.blocks import Block, bar, table
 from fasteeinfer.utils.logspace import Floats, log_sum

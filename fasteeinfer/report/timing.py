@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.explain.timing import timing_rows
+from fasteeinfer.explain.tables import timing_rows
 from fasteeinfer.utils.blocks import Block, bar, table
 
 SHOWN_FROM = 0.001

@@ -19,6 +19,7 @@ from fasteeinfer.core.method import ACCOUNTS
 from fasteeinfer.core.model import Model
 from fasteeinfer.inference.confidence import draw_confidence
 from fasteeinfer.simulation.experimenters import (
+    PROTOCOLS,
     ByState,
     Custom,
     Experimenter,
@@ -26,8 +27,8 @@ from fasteeinfer.simulation.experimenters import (
     LookingAhead,
     Observer,
     Record,
+    repeating,
 )
-from fasteeinfer.simulation.schedules import PROTOCOLS, repeating
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import draw_indices
 from fasteeinfer.utils.resources import require_memory

@@ -6,7 +6,7 @@ from scipy.special import softmax
 
 import fasteeinfer as fe
 from fasteeinfer.engines.exact import controller
-from fasteeinfer.explain.decision_rule import DecisionRule
+from fasteeinfer.explain.treatment import DecisionRule
 from helpers.reference import as_data, random_spec
 
 SPEC, STEPS = random_spec(11, 4, 2, sd=12), 12

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 from fasteeinfer.api.portable import Inference
 from fasteeinfer.cli import main
 from fasteeinfer.parallel.checkpoint import Checkpoint
-from fasteeinfer.studies.work import StudyWork
+from fasteeinfer.studies.study import StudyWork
 
 SEARCHES = {"exhaustive": {}, "sample": {"search": "sample", "iterations": 12, "seed": 3}}
 

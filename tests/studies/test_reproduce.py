@@ -13,7 +13,7 @@ from scipy.stats import norm
 import fasteeinfer as fe
 from fasteeinfer.cli import main
 from fasteeinfer.studies.experiments import PUBLISHED, Effort
-from fasteeinfer.studies.plan import StudyPlan
+from fasteeinfer.studies.study import StudyPlan
 from helpers.reference import Spec
 
 NAMES = [*(f"figure{number}" for number in (3, 4, 5, 6, 8, 9, 10, 11, 13)), "table1"]

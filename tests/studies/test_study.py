@@ -13,7 +13,7 @@ from fasteeinfer import baselines
 from fasteeinfer.cli import main
 from fasteeinfer.io.stored import store
 from fasteeinfer.models.tabular.examples import benchmark
-from fasteeinfer.studies.plan import StudyPlan
+from fasteeinfer.studies.study import StudyPlan
 
 P53 = fe.load_problem("p53").replace(observation={"sd": 25})
 MEANS = ["true_rate", "error", "max_posterior", "coverage"]

@@ -12,7 +12,7 @@ from fasteeinfer.core.method import Method
 from fasteeinfer.engines.exact import engine
 from fasteeinfer.engines.exact.engine import ExactEngine
 from fasteeinfer.engines.exact.fitter import ParticleFilter
-from fasteeinfer.explain.timing import timing_rows
+from fasteeinfer.explain.tables import timing_rows
 from helpers.reference import as_data, random_spec, untidy_runs
 
 RING = {"A": "!E", "B": "A", "C": "B", "D": "C & !A", "E": "D | B"}

@@ -1,24 +1,30 @@
-"""A study as fixed parts, which can be run anywhere and in any order."""
+"""`study`: how often inference finds the truth, and how much data that takes."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 
 from fasteeinfer.api.registry import pack_problem, unpack_problem
 from fasteeinfer.api.solved import SolvedProblem, unwrapped
 from fasteeinfer.baselines import reveal
+from fasteeinfer.core.candidates import Candidate
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.model import Model
+from fasteeinfer.core.protocols import Work
 from fasteeinfer.engines.exact.cache import ModelCache
 from fasteeinfer.engines.exact.engine import ExactEngine
+from fasteeinfer.io.atomic import replacing
 from fasteeinfer.io.stored import store
+from fasteeinfer.io.tables.names import as_plain_text
+from fasteeinfer.parallel.checkpoint import OPEN_TIMINGS, Checkpoint, Filename, Portable, Shard, essence
+from fasteeinfer.parallel.driver import Execution, carry_out
 from fasteeinfer.simulation.simulator import Simulator
-from fasteeinfer.studies.metrics import METRICS, Metrics, check_size
-from fasteeinfer.studies.scoring import batches, score_constrained, score_runs
+from fasteeinfer.studies.scoring import METRICS, Metrics, batches, check_size, score_constrained, score_runs
 from fasteeinfer.studies.settings import (
     ASSUMED_KEYS,
     SIMULATED_KEYS,
@@ -29,14 +35,17 @@ from fasteeinfer.studies.settings import (
     lay_out,
 )
 from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.formatting import printable, terminal_width
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.records import as_tables
 from fasteeinfer.utils.resources import require_memory
-from fasteeinfer.utils.validation import whole_number
+from fasteeinfer.utils.validation import one_of, whole_number
 
 if TYPE_CHECKING:
     import pandas as pd
+    from distributed import Client
+
 
 STAGES = 10  # reported on the way, if only the last is given
 PART_RUNS, PART_ROWS, LEAST_PARTS = 100, 200_000, 8
@@ -259,3 +268,168 @@ def _restated(truth: tuple[int, ...], simulated: Model, assumed: Model) -> tuple
         return truth
     values = {u.name: u.values[setting] for u, setting in zip(simulated.unknowns, truth, strict=True)}
     return tuple(assumed.settings({u.name: values[u.name] for u in assumed.unknowns if u.name in values}))
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    part: int
+    outcomes: Floats  # [analysis, metric, run, stage]
+    progress: float = 1.0
+
+
+class StudyWork(Work[Outcomes, "pd.DataFrame"], Portable):
+    kind, label, state_type = "study", "Running the study", Outcomes
+
+    def __init__(self, plan: StudyPlan) -> None:
+        self.work, self.plan, self.parts, self.wide = self, plan, plan.parts, plan.wide
+
+    def advance(self, part: int, state: Outcomes | None, threads: int, tick: Tick = silent) -> Outcomes:
+        return Outcomes(**self.plan.run(part, threads, tick))
+
+    def conclude(self, states: Sequence[Outcomes], threads: int) -> "pd.DataFrame":
+        return self.plan.conclude([as_tables(state) for state in states])
+
+    def inputs(self) -> dict[str, Any]:
+        packed = self.plan.to_dict()
+        problem, seed = essence(packed.pop("problem")["tables"]), packed.pop("seed")
+        inputs = {"problems": problem, "seeds": seed, "runs": packed.pop("runs"), "settings": packed}
+        return inputs | {OPEN_TIMINGS: len(self.plan.problem.open_timings)}
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.plan.to_dict()
+
+    @classmethod
+    def from_dict(cls, packed: dict[str, Any]) -> Self:
+        return cls(StudyPlan.from_dict(packed))
+
+
+def run_study(plan: StudyPlan, execution: Execution) -> Any:
+    work = StudyWork(plan)
+    return carry_out(StudyWork, lambda: work, work.inputs, execution)
+
+
+def study_shard(
+    problem: Model | SolvedProblem,
+    shard: str | tuple[int, int],
+    *,
+    threads: int | None = None,
+    client: Any = None,
+    checkpoint: Filename | None = None,
+    progress: bool | None = None,
+    **settings: Any,
+) -> Checkpoint:
+    """Shard "I/N" of `study`'s runs, with I from 0. `save` each one, and `merge` the files."""
+    execution = Execution(threads, client, checkpoint, Shard.of(shard), progress)
+    finished: Checkpoint = run_study(StudyPlan.of(problem, **settings), execution)
+    return finished
+
+
+def study(
+    problem: Model | SolvedProblem,
+    runs: int = 200,
+    steps: int | Iterable[int] = 100,
+    *,
+    likelihoods: str | Sequence[str] | None = None,
+    vary: Mapping[str, Any] | None = None,
+    assume: Mapping[str, Any] | None = None,
+    truth: Candidate | Literal["prior"] = None,
+    seed: int = 0,
+    threads: int | None = None,
+    client: "Client | None" = None,
+    checkpoint: Filename | None = None,
+    progress: bool | None = None,
+    **design: Any,
+) -> "pd.DataFrame":
+    """Simulate and infer many times over: a row for each setting, likelihood and number of steps.
+
+    The columns are means over the runs, with standard errors in `*_se`. Candidates that tie share the credit.
+    `true_rate`: the most probable candidate is the truth. `error`: its L1 distance from the truth.
+    `max_posterior`: its probability. `coverage`: the 90% credible set holds the truth. `dynamics_rate`: the
+    most probable candidate has the truth's dynamics. `impossible`: no candidate could have made the data.
+
+    Args:
+        runs: simulated data sets for each setting.
+        steps: the lengths to report at, or the last of ten.
+        likelihoods: by default "robust" and "conventional". The paper's baselines are "constrained" and
+            "supervised". They all see the same runs.
+        vary: lists of values to simulate, or tables of them by label, for any of: a problem's key such as
+            "observation.sd", "truth", "problem", "fix" (unknowns to make known), or a key of `design`.
+        assume: likewise, for what inference is told, where that differs from what was simulated: a problem's
+            key (None leaves it to be inferred), "problem", "fix", or "account" to pin one under "robust".
+        truth: a candidate, or "prior" to draw one for each run. By default, the problem's.
+        client: as for `infer`.
+        checkpoint: as for `infer`.
+        design: as for `simulate`: trajectories, account, belief, protocol, goal, confidence, conditions and
+            experimenters.
+    """
+    plan = StudyPlan.of(
+        problem,
+        runs,
+        steps,
+        likelihoods=likelihoods,
+        vary=vary,
+        assume=assume,
+        truth=truth,
+        seed=seed,
+        **design,
+    )
+    return run_study(plan, Execution(threads, client, checkpoint, progress=progress))
+
+
+def steps_needed(table: "pd.DataFrame", target: float = 0.9, metric: str = "true_rate") -> "pd.DataFrame":
+    """For each setting of a study, the fewest steps tried from which `metric` stays at `target` or above.
+
+    `steps` is missing where it is below the target at the end. `final` is its value there.
+    """
+    import pandas as pd
+
+    one_of(metric, ("true_rate", "dynamics_rate", "max_posterior"), "metric")
+    if not 0 < target <= 1:
+        raise InputError(f"the target is a probability above 0, not {target}")
+    keys, rows = list(table.columns[: table.columns.get_loc("steps")]), []
+    for labels, course in table.groupby(keys, sort=False):
+        enough = course["steps"][(course[metric] >= target)[::-1].cummin()[::-1]]
+        rows.append((*labels, enough.min(), course[metric].iloc[-1]))
+    return pd.DataFrame(rows, columns=[*keys, "steps", "final"]).astype({"steps": "Int64"})
+
+
+SHOWN = ("true_rate", "error", "max_posterior", "coverage")
+
+
+def save_table(table: "pd.DataFrame", path: str | os.PathLike[str]) -> None:
+    def inert(cell: Any) -> Any:
+        return as_plain_text(cell) if isinstance(cell, str) else cell
+
+    with replacing(path) as stream:
+        table.map(inert).rename(columns=inert).to_csv(stream, index=False, lineterminator="\n")
+
+
+def _printed(table: "pd.DataFrame") -> str:
+    return str(
+        table.map(lambda cell: printable(str(cell))).to_string(line_width=terminal_width(), index=False)
+    )
+
+
+def as_text(table: "pd.DataFrame", target: float) -> str:
+    """The means with their standard errors, and the answer to "how much data do I need?"."""
+    shown = table.loc[:, :"steps"].copy()
+    for name in SHOWN:
+        shown[name] = table[name].map("{:.3f}".format) + table[f"{name}_se"].map(" +- {:.3f}".format)
+    twins = (table["dynamics_rate"] > table["true_rate"] + 1e-9).any()
+    for name, is_shown in (("dynamics_rate", twins), ("impossible", table["impossible"].any())):
+        if is_shown:
+            shown[name] = table[name].map("{:.3f}".format)
+    needed = steps_needed(table, target).drop(columns="final")
+    needed["steps"] = needed["steps"].astype("string").fillna(f"over {table['steps'].max()}")
+    lines = [
+        f"Means of {table['runs'].iloc[0]:,} runs, +- one standard error",
+        _printed(shown),
+        f"\nSteps in each trajectory that it takes to name the true model in {100 * target:g}% of runs",
+        _printed(needed),
+    ]
+    if twins:
+        lines.append(
+            "\nOther candidates have the same dynamics as the truth, and no amount of data tells them apart: "
+            "dynamics_rate counts them as right."
+        )
+    return "\n".join(lines)
