@@ -289,6 +289,38 @@ class Result(Posterior):
         self._warn_if_unconverged()
         return check(self, level, seed)
 
+    def next_experiments(
+        self,
+        count: int = 5,
+        among: Iterable[Mapping[str, Any] | str] | None = None,
+        *,
+        edges: Iterable[str | tuple[str, str]] | None = None,
+        readout: str | None = None,
+        steps: int | None = None,
+        samples: int = 1000,
+        seed: int = 0,
+    ) -> "pd.DataFrame":
+        """candidate, experiment, gain, standard_error, settles: the set that should teach most, best first.
+
+        `gain` is the bits about the edges that an experiment adds to those before it, and `settles` names the
+        edges that it says most about. Where a network is too large to filter exactly, or is graded, gains are
+        approximate and have no `standard_error`.
+
+        Args:
+            count: how many to pick, if there are so many. None is picked twice.
+            among: conditions' tables, or names of conditions or actions; `candidate` is a place in this list.
+                By default, each single knock-out, condition and action.
+            edges: learn only about these, each as "A->B" or a pair.
+            readout: learn only about the edges into this component, and into those that probably act on it.
+            steps: in each experiment. By default one that settles is a snapshot, and any other is as long as
+                the data's series, up to 20 steps. An action is applied for the first half of them.
+            samples: the most futures to imagine.
+        """
+        from fasteeinfer.explain.advice import next_experiments
+
+        self._warn_if_unconverged()
+        return next_experiments(self, count, among, edges, readout, steps, samples, seed)
+
     def next_action(
         self, trajectory: int | str = -1, *, horizon: int = 2, samples: int = 500, seed: int = 0
     ) -> "Advice":

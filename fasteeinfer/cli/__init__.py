@@ -12,7 +12,15 @@ from fasteeinfer.cli.encoding import print_any_character
 from fasteeinfer.cli.explain import explain, identifiability
 from fasteeinfer.cli.files import guarded
 from fasteeinfer.cli.infer import infer
-from fasteeinfer.cli.interventions import attractors, cross_validate, forecast, policy, predict, screen
+from fasteeinfer.cli.interventions import (
+    attractors,
+    cross_validate,
+    forecast,
+    next_experiments,
+    policy,
+    predict,
+    screen,
+)
 from fasteeinfer.cli.merge import merge
 from fasteeinfer.cli.problems import example, init
 from fasteeinfer.cli.study import reproduce, simulate, study
@@ -63,6 +71,7 @@ main.add_command(forecast)
 main.add_command(cross_validate)
 main.add_command(predict)
 main.add_command(screen)
+main.add_command(next_experiments)
 main.add_command(policy)
 main.add_command(attractors)
 main.add_command(simulate)

@@ -52,7 +52,7 @@ def explain(
     loaded.threads = threads
     warning = unconverged(loaded)
     advice = None
-    with suppress(fe.UnavailableError):  # it has no actions, or its engine gives no advice
+    with suppress(fe.UnavailableError):  # it has no actions
         advice = loaded.next_action(-1 if trajectory is None else trajectory, seed=seed)
     check = loaded.check(seed=seed)
     surprises = loaded.surprises(count)

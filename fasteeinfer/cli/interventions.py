@@ -11,6 +11,7 @@ import click
 
 from fasteeinfer.cli import files, options
 from fasteeinfer.cli.infer import searching
+from fasteeinfer.cli.study import value_of
 from fasteeinfer.utils.errors import ConvergenceWarning, InputError
 
 if TYPE_CHECKING:
@@ -165,6 +166,39 @@ def policy(
     found = (loaded := load(result, threads)).policy(dict(reward) or None, **given)
     more = {"goal": found.goal, "steps": found.steps, "rule": found.rule.sentences()}
     deliver(loaded, found.values, treatment_blocks(found), as_json, _csv(out, found.values), **more)
+
+
+@click.command("next-experiments")
+@click.argument("result")
+@click.option("--count", type=click.IntRange(1), default=5, show_default=True)
+@click.option(
+    "--among",
+    multiple=True,
+    metavar="NAME",
+    help="A condition, an action, or a table such as '{ off = [\"G7\"] }'.  [default: all, and knock-outs]",
+)
+@click.option("--edge", "edges", multiple=True, metavar="A->B", help="Learn only about these.")
+@click.option("--readout", metavar="NAME", help="Learn only about what acts on this component.")
+@click.option(
+    "--steps", type=click.IntRange(1), help="[default: a snapshot if it settles, or as in the data]"
+)
+@usual
+def next_experiments(
+    result: str,
+    among: tuple[str, ...],
+    edges: tuple[str, ...],
+    threads: int | None,
+    as_json: bool,
+    out: Path | None,
+    **given: Any,
+) -> None:
+    """Pick the set of experiments that should teach most about a RESULT's edges."""
+    from fasteeinfer.report.interventions import experiment_blocks
+
+    loaded = load(result, threads)
+    candidates = [value_of(each) if each.startswith("{") else each for each in among]
+    table = loaded.next_experiments(among=candidates or None, edges=edges or None, **given)
+    deliver(loaded, table, experiment_blocks(table), as_json, _csv(out, table))
 
 
 @click.command()

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar
 
+from fasteeinfer.core.conditions import Condition
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.space import Settings
 from fasteeinfer.utils.blocks import Block
@@ -51,6 +52,10 @@ class Description(Generic[M]):
     def differing_rules(self, settings: Settings) -> list[str]:
         """The components that behave differently among these candidates."""
         return []
+
+    def design(self, condition: Condition) -> str:
+        """What it does, in words."""
+        return str(condition.name)
 
     def flat(self, data: Data) -> Sequence[str]:
         """The components whose readings say nothing of the hidden state."""

@@ -249,9 +249,9 @@ def treatment(
         one_of(condition, tuple(result.problem.conditions), "condition")
     count = whole_number(trajectories, 2, "trajectories")
     rng = np.random.default_rng(whole_number(seed, 0, "seed"))
-    result, goal = _aimed(result, goal, reward, discount)
+    result, goal = aimed(result, goal, reward, discount)
     if (controller := result.engine.controller(result, goal, condition, rng)) is None:
-        result = _with_expert(result, {"horizon": max(HORIZONS)})
+        result = looking_ahead(result)
     problem = result.problem
     expert = problem.expert_of(result.summary.by_posterior.settings[0].tolist())
     assert expert is not None
@@ -282,7 +282,7 @@ def treatment(
     return Treatment(aim.name, steps, values, rule, problem, controller)
 
 
-def _aimed(result: Posterior, goal: int | None, reward: Any, discount: float | None) -> tuple[Posterior, int]:
+def aimed(result: Posterior, goal: int | None, reward: Any, discount: float | None) -> tuple[Posterior, int]:
     """With an expert who plans as well as possible, and the index of the goal: by default the likeliest."""
     problem, expert = result.problem, result.problem.expert
     if len(problem.action_names) < 2:
@@ -305,6 +305,10 @@ def _aimed(result: Posterior, goal: int | None, reward: Any, discount: float | N
     if whole_number(goal or 0, 0, "goal") >= (goals := len(result.problem.expert.goals)):
         raise InputError(f"{problem.name}: goals run from 0 to {goals - 1}, not {goal}")
     return result, goal or 0
+
+
+def looking_ahead(result: Posterior) -> Posterior:
+    return _with_expert(result, {"horizon": max(HORIZONS)})
 
 
 def _with_expert(result: Posterior, changes: Mapping[str, Any]) -> Posterior:

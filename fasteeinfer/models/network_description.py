@@ -26,7 +26,7 @@ class NetworkDescription(Description[N]):
             rows = ([a.name, self._does(a) or "nothing", f"{a.cost:g}"] for a in problem.actions)
             yield table(["action", "does", "cost"], rows, left=2)
         if problem.conditions:
-            rows = ([name, self._design(condition)] for name, condition in problem.conditions.items())
+            rows = ([name, self.design(condition)] for name, condition in problem.conditions.items())
             yield table(["condition", "does"], rows, left=2)
 
     def _does(self, action: Action) -> str:
@@ -56,7 +56,7 @@ class NetworkDescription(Description[N]):
         others = {*self.problem.inhibitors.values(), *design.inputs}
         return {index: on for index, on in design.holds.items() if index not in others}
 
-    def _design(self, condition: Condition) -> str:
+    def design(self, condition: Condition) -> str:
         parts = [self._effect(condition)]
         for index, value in condition.initial.items():
             how = "at" if self.has_levels and index in self.problem.inputs else "on with chance"

@@ -73,6 +73,12 @@ def screen_blocks(found: pd.DataFrame, most: int) -> Iterator[Block]:
     yield shown._replace(hidden=every - len(shown.rows))
 
 
+def experiment_blocks(found: pd.DataFrame) -> Iterator[Block]:
+    rows = ([row.experiment, listed(row.settles), f"{row.gain:.2f}"] for row in found.itertuples())
+    yield "Each gain is the information about the edges that an experiment adds to those above it:"
+    yield table(["experiment", "says most about", "gain (bits)"], rows, left=2)
+
+
 def treatment_blocks(found: Treatment) -> Iterator[Block]:
     rows = (
         [row.policy, f"{row.value:.2f}", f"{row.low:.2f} to {row.high:.2f}"]

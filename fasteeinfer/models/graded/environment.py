@@ -1,6 +1,6 @@
 """Simulating one graded network: a draw from a posterior, or a problem's truth with standard parameters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -82,18 +82,18 @@ class GradedEnvironment(Environment):
         self.dynamics = dynamics
         self._starts = starts
         self._condition = condition if isinstance(condition, Condition) else problem.condition(condition)
-        self._is_steady = problem.steady(self._condition.name)
+        settle = problem.settle if self._condition.settle is None else self._condition.settle
+        self._is_steady = settle == "steady"
         self._number = np.array([condition_number(problem, self._condition.name)])
         self._throughout = Interventions.of([self._condition], len(problem.components)).take([0])
         self._by_action = Interventions.of(problem.actions, len(problem.components))
-
-    def _parts(self, states: States) -> State:
-        return State.of(states.T, self.dynamics.streams)
+        noise = np.exp(dynamics.kinetics[: len(problem.components), READING_NOISE] / 2)
+        self._reading_noise = noise * ~dynamics.landmarks.scale.is_input
 
     def _step(self, actions: Actions, throughout: Interventions, gaps: Floats = ONE_STEP) -> Step:
         return Step(throughout.over(self._by_action.take(actions)), actions, self._number, gaps)
 
-    def _unsettled(self, count: int, rng: Generator) -> Floats:
+    def unsettled(self, count: int, rng: Generator) -> Floats:
         """[part, trajectory]."""
         streams, landmarks = self.dynamics.streams, self.dynamics.landmarks
         initial = {
@@ -142,7 +142,7 @@ class GradedEnvironment(Environment):
     def start(self, count: int, rng: Generator) -> States:
         if not count:
             return np.zeros((0, State.width(self.dynamics.streams)))
-        return self._settle(self._unsettled(count, rng), self._throughout, self.dynamics.shocks(count, rng)).T
+        return self._settle(self.unsettled(count, rng), self._throughout, self.dynamics.shocks(count, rng)).T
 
     def walk(self, states: States, actions: Actions, policy: Policy, rng: Generator) -> None:
         for row, taken in enumerate(actions.T):
@@ -153,8 +153,9 @@ class GradedEnvironment(Environment):
 
     def measure(self, states: States, rng: Generator) -> Readings:
         landmarks, count = self.dynamics.landmarks, len(self.problem.components)
-        noise = np.exp(self.dynamics.kinetics[:count, READING_NOISE] / 2) * ~landmarks.scale.is_input
-        values = landmarks.scale.values(states[:, :count] + noise * rng.standard_normal((len(states), count)))
+        values = landmarks.scale.values(
+            states[:, :count] + self._reading_noise * rng.standard_normal((len(states), count))
+        )
         depth = landmarks.scale.observation.depth
         return Readings(landmarks.scale.detected(values, rng), np.full(len(values), depth) if depth else None)
 
@@ -165,7 +166,7 @@ class GradedEnvironment(Environment):
         self, scenarios: Scenarios, count: int, rng: Generator, ends: States | None, chances: Floats | None
     ) -> Floats:
         samples = max(1, count // TRAJECTORIES_A_SAMPLE)
-        starts = self._unsettled(samples, rng) if ends is None else rng.choice(ends, samples, p=chances).T
+        starts = self.unsettled(samples, rng) if ends is None else rng.choice(ends, samples, p=chances).T
         shocks = [self.dynamics.shocks(samples, rng) for _ in range(len(scenarios.actions) + 1)]
         holds, kind_of_case = _distinct_holds(scenarios.holds, self.dynamics.upstream(scenarios.watched))
         batches = np.array_split(holds, -(-len(holds) * samples * len(starts) // LEVELS_AT_ONCE))
@@ -197,6 +198,31 @@ class GradedEnvironment(Environment):
                 states = self._settle(states, throughout, shock)
             levels.append(self.spell(states.T)[:, scenarios.watched])
         return np.stack(levels, 1).reshape(samples, len(holds), len(shocks), -1)
+
+    def rehearse(
+        self, conditions: Sequence[Condition], actions: Actions, starts: States, anew: bool, rng: Generator
+    ) -> Floats:
+        """[with no noise or as read, condition, start, row, component]: standard levels under these
+        conditions in place of its own, and under actions [condition, start, step]."""
+        count = len(self.problem.components)
+        shape = (2, *actions.shape[:2])
+        is_noisy, case, start = np.indices(shape).reshape(3, -1)
+        throughout = Interventions.of(conditions, count).take(case)
+        states = starts.T[:, start % len(starts)]
+        if anew:  # a new culture's offset is part of its noise
+            State.of(states, self.dynamics.streams).own[0] *= is_noisy
+        levels = []
+        for row in range(actions.shape[2] + 1):
+            shocks = self.dynamics.shocks(shape[2], rng)[:, start] * is_noisy
+            if row:
+                states = self.dynamics.step(
+                    states, self._step(actions[case, start, row - 1], throughout), shocks
+                )
+            elif anew:
+                states = self._settle(states, throughout, shocks)
+            errors = self._reading_noise * rng.standard_normal((shape[2], count))
+            levels.append(states[:count].T + errors[start] * is_noisy[:, None])
+        return np.stack(levels, 1).reshape(*shape, len(levels), count)
 
     def rewards(self, goal: Goal, states: States, actions: Actions) -> Floats:
         on = by_row(states[:, 1:])[:, : len(self.problem.components)] > self.dynamics.landmarks.middle

@@ -1,0 +1,110 @@
+"""What each of some trials would teach about the unknowns, given those that were taken before it.
+
+Both measures work on a posterior's weighted draws and on imagined futures. Gains are in bits.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import entr, rel_entr, softmax
+
+from fasteeinfer.core.space import Settings
+from fasteeinfer.utils.logspace import Floats
+
+BIT = np.log(2)
+FEWEST_DRAWS = 32  # a posterior that gives fewer has listed its models, so they do not correlate by chance
+
+
+def _indicators(settings: Settings) -> NDArray[np.bool_]:
+    """[unknown, draw, setting]."""
+    return np.asarray(settings.T[..., None] == np.arange(settings.max(initial=0) + 1))
+
+
+class MutualInformation:
+    """The expected divergence of the posterior after a trial from that before it. It is exact but for the
+    luck of the futures, and cannot exceed the entropy of the draws."""
+
+    def __init__(self, log_likelihoods: Floats, weights: Floats, settings: Settings) -> None:
+        """From [trial, future, draw]. Under every trial, a future has the same draw as its truth."""
+        classes = np.unique(settings, axis=0, return_inverse=True)[1]
+        order = np.argsort(classes)
+        self._firsts = np.unique(classes[order], return_index=True)[1]
+        self._settings = settings[order]
+        self._scores = log_likelihoods[..., order]
+        self._log_posterior = np.log(weights[order])[None]
+
+    def _by_class(self, log_posterior: Floats) -> Floats:
+        return np.add.reduceat(softmax(log_posterior, 1), self._firsts, 1)
+
+    def gains(self) -> Floats:
+        """[trial, future]."""
+        before = self._by_class(self._log_posterior) + 1e-300
+        after = (self._by_class(self._log_posterior + scores) for scores in self._scores)
+        return np.array([rel_entr(each, before).sum(1) for each in after]).clip(0) / BIT
+
+    def take(self, trial: int) -> Floats:
+        """[unknown]: what it teaches about each."""
+        indicators = _indicators(self._settings)
+        before = softmax(self._log_posterior, 1) @ indicators + 1e-300
+        self._log_posterior = self._log_posterior + self._scores[trial]
+        after = softmax(self._log_posterior, 1) @ indicators
+        return np.asarray(rel_entr(after, before).sum(2).mean(1) / BIT)
+
+
+class ExplainedEntropy:
+    """Each unknown's entropy, times the share of its variance that its target's readings would explain.
+
+    A trial is taken by the update of an ensemble Kalman filter, one for each target. No draw is ever weighed,
+    so the gains do not stop at the logarithm of their number.
+    """
+
+    def __init__(
+        self, signals: Sequence[Floats], weights: Floats, settings: Settings, targets: NDArray[np.intp]
+    ) -> None:
+        """`signals` are each trial's expected readings [draw, future, row, component], over their noise."""
+        self._draws = max(len(weights), FEWEST_DRAWS)
+        self._entropy = entr(weights @ _indicators(settings)).sum(1) / BIT
+        self._lengths = np.array([signal.shape[2] for signal in signals])
+        self._firsts = self._lengths.cumsum() - self._lengths
+        self._futures = signals[0].shape[1]
+
+        def anomalies(values: np.ndarray) -> Floats:
+            """[..., draw], whose products are covariances."""
+            return np.asarray((values - (values @ weights)[..., None]) * np.sqrt(weights), np.float32)
+
+        readings = np.concatenate(signals, 2).transpose(3, 1, 2, 0)
+        unknowns = anomalies(settings.T)
+        unknowns /= np.linalg.norm(unknowns, axis=1, keepdims=True)
+        self._groups = []  # each target's unknowns, and its readings and then those [future, row, draw]
+        for target in np.unique(targets):
+            own = np.flatnonzero(targets == target)
+            tiled = np.tile(unknowns[own], (self._futures, 1, 1))
+            self._groups.append((own, np.concatenate([anomalies(readings[target]), tiled], 1)))
+        self._explained = np.zeros((len(signals), len(targets)))
+
+    def gains(self) -> Floats:
+        """[trial, 1]: the mean over the futures."""
+        for length in np.unique(self._lengths):
+            trials = np.flatnonzero(self._lengths == length)
+            rows = self._firsts[trials, None] + np.arange(length)
+            for own, ensemble in self._groups:
+                readings = ensemble[:, rows]
+                unknowns = ensemble[:, -len(own) :]
+                covariance = (ensemble[:, rows.ravel()] @ unknowns.mT).reshape(*readings.shape[:3], -1)
+                precision = np.linalg.inv(np.eye(length) + readings @ readings.mT)
+                explained = (covariance * (precision @ covariance)).sum(2)
+                # Each degree of freedom would explain one draw's share of any variance, by chance.
+                freedom = length - np.trace(precision, axis1=2, axis2=3)
+                by_chance = freedom[..., None] * np.square(unknowns).sum(2)[:, None] / self._draws
+                self._explained[trials[:, None], own] = (explained - by_chance).mean(0)
+        return (self._explained @ self._entropy).clip(0)[:, None]
+
+    def take(self, trial: int) -> Floats:
+        """[unknown]: what it teaches about each, as `gains` last found."""
+        for _, ensemble in self._groups:
+            readings = ensemble[:, self._firsts[trial] :][:, : self._lengths[trial]]
+            _, spreads, directions = np.linalg.svd(readings, full_matrices=False)
+            shrinkage = 1 - 1 / np.hypot(1, spreads)
+            ensemble -= (ensemble @ directions.mT * shrinkage[:, None]) @ directions
+        return np.asarray(self._explained[trial] * self._entropy)
