@@ -8,13 +8,13 @@ from .api.inference import infer as infer
 from .api.inference import infer_shard as infer_shard
 from .api.network import Network as Network
 from .api.network import load_network as load_network
-from .api.online import Online as Online
 from .api.problem import Problem as Problem
 from .api.problem import load_problem as load_problem
 from .api.result import Result as Result
 from .api.result import load_result as load_result
 from .api.simulation import identifiability as identifiability
 from .api.simulation import simulate as simulate
+from .api.solution import Online as Online
 from .api.solution import Solution as Solution
 from .api.solution import load_solution as load_solution
 from .api.solution import solve as solve

@@ -12,7 +12,7 @@ from fasteeinfer.api.result import Result
 from fasteeinfer.api.solved import SolvedProblem
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.scores import normalised_posterior
+from fasteeinfer.core.posterior import normalised_posterior
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats
 

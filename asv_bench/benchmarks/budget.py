@@ -7,8 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 import fasteeinfer as fe
-from fasteeinfer.core.job import Job, Request
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.job import Job, Method, Request
 from fasteeinfer.engines.exact.calibration import estimate
 from fasteeinfer.engines.exact.engine import ExactEngine
 

@@ -8,8 +8,7 @@ from fasteeinfer.api.planner import settled
 from fasteeinfer.api.registry import engine_named
 from fasteeinfer.api.result import Result
 from fasteeinfer.core.data import Data
-from fasteeinfer.core.job import Job, Request
-from fasteeinfer.core.method import Method, Pinned
+from fasteeinfer.core.job import Job, Method, Pinned, Request
 from fasteeinfer.core.model import Model, require_model
 from fasteeinfer.engines.continuous.engine import ContinuousEngine
 from fasteeinfer.engines.continuous.maximum import FitOptions

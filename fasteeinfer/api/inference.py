@@ -10,8 +10,7 @@ from fasteeinfer.api.result import Result
 from fasteeinfer.api.solved import SolvedProblem
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.designs import with_columns_of, with_settling
-from fasteeinfer.core.job import Job, Request, SamplingOptions
-from fasteeinfer.core.method import Method, Pinned
+from fasteeinfer.core.job import Job, Method, Pinned, Request, SamplingOptions
 from fasteeinfer.core.model import Model, require_model
 from fasteeinfer.core.protocols import Search
 from fasteeinfer.utils.budget import working_time

@@ -8,15 +8,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
-from fasteeinfer.api.dynamics import with_dynamics
+import numpy as np
+
 from fasteeinfer.api.registry import ENGINES, engine_named
 from fasteeinfer.core.data import Data
-from fasteeinfer.core.designs import with_settling
-from fasteeinfer.core.job import Cost, ExpertTooCostly, Job, Request
-from fasteeinfer.core.lookahead import HORIZONS, looking_ahead
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.designs import with_columns_of, with_settling
+from fasteeinfer.core.expert import HORIZONS, looking_ahead
+from fasteeinfer.core.job import Cost, ExpertTooCostly, Job, Method, Request
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.protocols import Engine, Search
+from fasteeinfer.models.boolean.drivers import held_rows
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.utils.errors import DeclinedError, InputError
 from fasteeinfer.utils.progress import Tick, silent
@@ -25,6 +26,53 @@ from fasteeinfer.utils.validation import one_of
 
 if TYPE_CHECKING:
     from fasteeinfer.engines.exact.engine import ExactEngine
+
+# Choosing between Boolean and graded dynamics, for a problem that leaves them open.
+
+
+def with_dynamics(request: Request) -> Request:
+    """The request for the dynamics that suit its data, with a note that says which and why."""
+    job = request.job
+    if not job.problem.leaves_dynamics_open:
+        return request
+    problem = require_network(job.problem)
+    data = job.data.as_recorded()
+    labelled = data.labels is not None and bool((data.labels >= 0).any())
+    if labelled or request.search == "exhaustive" or job.method.is_literal:
+        problem.require_boolean()
+        if not data.evenly_spaced:
+            raise InputError(f"{data.source}: a Boolean network needs even steps, so set [data] step")
+        return request
+    if why := why_graded(problem, data):
+        problem = problem.replace(network={"dynamics": "graded"})
+        job = replace(job, problem=problem, data=with_settling(problem, with_columns_of(problem, data)))
+        note = f'graded, since {why}. [network] dynamics = "boolean"'
+    else:
+        problem.require_boolean()
+        note = 'Boolean, since gradual change predicts the readings no better. [network] dynamics = "graded"'
+    notes = *job.notes, f"The network is taken to be {note} overrules this."
+    return replace(request, job=replace(job, notes=notes))
+
+
+def why_graded(problem: BooleanModel, data: Data) -> str | None:
+    from fasteeinfer.models.graded.choice import reason_for_levels
+
+    if problem.said_graded():
+        return "an input has levels other than 0 and 1"
+    if data.load is not None:
+        return "the samples have loads"
+    if (np.diff(data.times)[data.followed()[:-1]] == 0).any():
+        return "some times were sampled more than once"
+    if not data.evenly_spaced:
+        return "the times are uneven"
+    imposed = np.transpose([held_rows(problem, data, index) for index in range(len(problem.components))])
+    imposed[:, list(problem.inputs)] = True  # these have two levels in either kind of network
+    return reason_for_levels(
+        problem.observation, replace(data, values=np.where(imposed, np.nan, data.values))
+    )
+
+
+# From a request to a search: settle the model, then find an engine that computes it.
 
 MOST_CALIBRATED = 10  # components: beyond, the filter's estimates cost more than sampling them
 LOOKS_AHEAD = (

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self, cast, overload
 
 from fasteeinfer.api.network import Network, load_network
 from fasteeinfer.api.registry import model_named
-from fasteeinfer.core.candidates import Candidate
 from fasteeinfer.core.model import Model
+from fasteeinfer.core.space import Candidate
 from fasteeinfer.io.definitions import naming
 from fasteeinfer.io.problem_file import is_general_example, read_tables
 from fasteeinfer.models.boolean import network as model

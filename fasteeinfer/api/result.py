@@ -13,10 +13,9 @@ import numpy as np
 from fasteeinfer.api.data import Data
 from fasteeinfer.api.network import Network
 from fasteeinfer.api.registry import pack_posterior, unpack_posterior
-from fasteeinfer.core import suspects
+from fasteeinfer.core.data import SUSPECT_COLUMNS
 from fasteeinfer.core.designs import Doses, Names, holds_of
-from fasteeinfer.core.posterior import Posterior, Rows, guarded_posterior
-from fasteeinfer.core.scores import expert_term
+from fasteeinfer.core.posterior import Posterior, Rows, expert_term, guarded_posterior
 from fasteeinfer.explain import forecasts, tables
 from fasteeinfer.explain.claims import ranking
 from fasteeinfer.explain.parameters import choices, parameter_draws
@@ -273,7 +272,7 @@ class Result(Posterior):
     @property
     def suspect_cells(self) -> "pd.DataFrame":
         """Readings that are far from every level, and whether they were `discounted` for it."""
-        return tables.frame(self.suspects.rows(), suspects.COLUMNS)
+        return tables.frame(self.suspects.rows(), SUSPECT_COLUMNS)
 
     @property
     def verdict(self) -> "Verdict":

@@ -7,9 +7,9 @@ import numpy as np
 
 from fasteeinfer.api.data import Data
 from fasteeinfer.api.solved import SolvedProblem, unwrapped
-from fasteeinfer.core.candidates import Candidate
-from fasteeinfer.core.lookahead import looking_ahead
+from fasteeinfer.core.expert import looking_ahead
 from fasteeinfer.core.model import Model
+from fasteeinfer.core.space import Candidate
 from fasteeinfer.simulation.simulator import Account, Design, Simulator
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.progress import meter

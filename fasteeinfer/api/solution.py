@@ -1,21 +1,25 @@
 """Algorithm 1's two stages: solve the expert's problem once, then score any data."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from fasteeinfer.api.data import Data
 from fasteeinfer.api.inference import infer
+from fasteeinfer.api.planner import plan_search, settled
 from fasteeinfer.api.registry import pack_problem, unpack_problem
 from fasteeinfer.api.result import Result
 from fasteeinfer.api.solved import SolvedProblem
-from fasteeinfer.core.candidates import Candidate
-from fasteeinfer.core.data import Data
+from fasteeinfer.core.data import Data as BareData
 from fasteeinfer.core.expert import Expert, tie
-from fasteeinfer.core.method import Pinned
+from fasteeinfer.core.job import Job, Method, Pinned, Request
 from fasteeinfer.core.model import Model
-from fasteeinfer.engines.exact.cache import FULL_PRECISION, ModelCache
-from fasteeinfer.engines.exact.planning import action_probabilities
+from fasteeinfer.core.posterior import guarded_posterior
+from fasteeinfer.core.space import Candidate
+from fasteeinfer.engines.exact.cache import FULL_PRECISION, ModelCache, action_probabilities
+from fasteeinfer.engines.exact.online import OnlineFilter
 from fasteeinfer.inference import exhaustive
 from fasteeinfer.io.stored import store
 from fasteeinfer.utils.errors import InputError
@@ -24,8 +28,55 @@ from fasteeinfer.utils.progress import meter, part_of
 from fasteeinfer.utils.resources import require_memory
 from fasteeinfer.utils.validation import one_of
 
-if TYPE_CHECKING:
-    from fasteeinfer.api.online import Online
+# An inference that takes one step at a time.
+
+
+class Online(OnlineFilter):
+    """Make one with `solve(problem).online()`, then call `update` at each step.
+
+    At any moment it agrees with `infer` on the data so far. If the problem leaves its timing or drivers to
+    the data, each score that is read is therefore a new inference.
+    """
+
+    @property
+    def data(self) -> Data:
+        """The data so far."""
+        return Data.of(super().data)
+
+    def _is_settled(self) -> bool:
+        """Whether the running filters hold the model that `infer` would fit."""
+        problem = self._cache.problem
+        is_literal = self._method.is_literal
+        if problem.open_timings and not is_literal:
+            return False
+        return not problem.drivers or problem.adapted_to(self.data, is_literal)[0] is problem
+
+    def result(self) -> Result:
+        """The full result for the data so far."""
+        problem = self._cache.problem
+        # An account may be pinned for someone who has yet to act, which a new request would refuse.
+        request = Request(Job(problem, self.data, Method("conventional")), self._cache.threads)
+        request = request.with_job(replace(request.job, method=self._method))
+        if not self._is_settled():
+            return Result.of(plan_search(request, self._engine).run(request.threads))
+        found = self.conclude()
+        found.job = replace(found.job, assumptions=settled(request).job.assumptions)
+        return Result.of(found)
+
+    @property
+    def log_likelihood(self) -> Floats:
+        """One for each candidate, in candidate order."""
+        return self.running_scores()[0] if self._is_settled() else self.result().log_likelihood
+
+    @property
+    def posterior(self) -> Floats:
+        """One for each candidate, in candidate order; all 0 if the data are impossible."""
+        if not self._is_settled():
+            return self.result().posterior
+        return guarded_posterior(self._cache.problem, self._method, self.running_scores())
+
+
+# Algorithm 1's two stages: solve the expert's problem once, then score any data.
 
 
 class Solution(SolvedProblem):
@@ -89,14 +140,12 @@ class Solution(SolvedProblem):
             self._q(candidate, goal, condition, confidence).T, expert, expert.goals[goal], confidence
         ).T
 
-    def infer(self, data: Data, likelihood: str | None = None, **options: Any) -> Result:
+    def infer(self, data: BareData, likelihood: str | None = None, **options: Any) -> Result:
         """As `fasteeinfer.infer`, without solving again."""
         return infer(self, data, likelihood, **options)
 
-    def online(self, likelihood: str | None = None, account: Pinned = None) -> "Online":
+    def online(self, likelihood: str | None = None, account: Pinned = None) -> Online:
         """An inference that takes one step at a time."""
-        from fasteeinfer.api.online import Online
-
         return Online(self.engine, self.problem, likelihood, account)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -35,7 +35,7 @@ def example(name: str, out: Path | None) -> None:
 def _is_gradual(data: str, tables: dict[str, Any]) -> bool:
     """As `infer` would choose with every edge open. A network file would otherwise settle it as Boolean."""
     import fasteeinfer as fe
-    from fasteeinfer.api.dynamics import why_graded
+    from fasteeinfer.api.planner import why_graded
 
     problem = fe.Problem(**tables)
     if not problem.leaves_dynamics_open:

@@ -1,11 +1,12 @@
 """What a model says of itself to a reader, as plain data."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar
 
-from fasteeinfer.core.conditions import Condition
 from fasteeinfer.core.data import Data
+from fasteeinfer.core.environment import Condition
 from fasteeinfer.core.space import Settings
 from fasteeinfer.utils.blocks import Block
 from fasteeinfer.utils.errors import UnavailableError
@@ -87,3 +88,23 @@ class Description(Generic[M]):
             raise UnavailableError(
                 f"{self.problem.name} is a general hidden Markov model, so it has no network"
             )
+
+
+# A network's long-run behaviours.
+
+
+class Attractor(NamedTuple):
+    """A state is a 0 or a 1 for each component; a trap space has * for those that it leaves free."""
+
+    states: tuple[str, ...]  # a cycle's start at the least
+    basin: int | None = None  # how many states lead to it
+    share: float = math.nan  # of all the states
+
+    @property
+    def kind(self) -> str:
+        return "cycle" if len(self.states) > 1 else "trap space" if "*" in self.states[0] else "fixed point"
+
+
+class Attractors(NamedTuple):
+    found: list[Attractor]
+    complete: bool

@@ -1,8 +1,9 @@
 """One candidate under one condition: how its hidden state starts, moves and is measured."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -10,8 +11,31 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Readings
 from fasteeinfer.core.expert import Goal
+from fasteeinfer.core.space import Settings
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats
+
+# A trajectory's design: what is held, how it starts and what is scheduled.
+
+Holds = tuple[tuple[int, bool], ...]  # components that a trajectory's design fixes
+Settling = int | Literal["steady"]  # steps before a trajectory's first row, or as many as it takes
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A trajectory's design. Its holds last throughout, the first state included, and beat an action's."""
+
+    holds: Mapping[int, bool] = field(default_factory=dict)
+    initial: Mapping[int, float] = field(default_factory=dict)  # overrides the network's
+    schedule: Mapping[float, str] = field(default_factory=dict)  # time -> action; the data reader applies it
+    settle: Settling | None = None  # overrides the network's
+    scale: Mapping[int, float | None] = field(default_factory=dict)  # of production; None if it is inferred
+    inhibit: tuple[int, ...] = ()  # their targets see them as off
+    inputs: Mapping[int, float] = field(default_factory=dict)  # levels
+    name: str | None = field(default=None, compare=False)  # in the problem, of this or of what it adds to
+
+
+# One candidate under one condition: how its hidden state starts, moves and is measured.
 
 States = NDArray[Any]  # the last axes hold one state: none for an index, or one for its components
 Actions = NDArray[np.int32]
@@ -92,3 +116,17 @@ class Environment(ABC):
     def spell(self, states: States) -> NDArray[Any]:
         """States [row] as users see them."""
         return states
+
+
+# Models drawn from a posterior, each ready to be simulated.
+
+
+class Draw(NamedTuple):
+    weight: float  # the weights of a sample sum to 1
+    settings: Settings  # [unknown]
+    environment: Callable[
+        [Any], Environment
+    ]  # from a condition's name or None; for a network, a `Condition` too
+    ends: States | None = None  # hidden states at the last row of a trajectory, if one was named
+    end_chances: Floats | None = None  # of `ends`, if they are not equally likely
+    end_levels: Floats | None = None  # [state name]: the means at that row, if `ends` only go on as it would

@@ -9,19 +9,14 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fasteeinfer.core.attractors import Attractors
-from fasteeinfer.core.candidates import Candidate, CandidateGrid
-from fasteeinfer.core.conditions import Condition, Holds, Settling
-from fasteeinfer.core.data import Data, Readings
+from fasteeinfer.core.data import Data, Readings, Suspects
 from fasteeinfer.core.data_settings import DataSettings
-from fasteeinfer.core.description import Description
-from fasteeinfer.core.draws import Draw
-from fasteeinfer.core.environment import Environment
+from fasteeinfer.core.description import Attractors, Description
+from fasteeinfer.core.environment import Condition, Draw, Environment, Holds, Settling
 from fasteeinfer.core.expert import Expert
 from fasteeinfer.core.forecast import Forecast
 from fasteeinfer.core.parameters import Parameter
-from fasteeinfer.core.space import Settings, Space
-from fasteeinfer.core.suspects import Suspects
+from fasteeinfer.core.space import Candidate, CandidateGrid, Settings, Space
 from fasteeinfer.utils.errors import InputError, UnavailableError
 from fasteeinfer.utils.logspace import Floats, draw_indices
 

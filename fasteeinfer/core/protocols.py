@@ -9,15 +9,13 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.draws import Draw
+from fasteeinfer.core.data import Data, Suspects
+from fasteeinfer.core.environment import Draw
 from fasteeinfer.core.estimators import NEEDS_EXACT, Controller, Planner, StateEstimator
 from fasteeinfer.core.job import Cost, Job, Request
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior, Rows, Summary
-from fasteeinfer.core.scores import Attribution, Scan, Scores
+from fasteeinfer.core.posterior import Attribution, Posterior, Rows, Scan, Scores, Summary
 from fasteeinfer.core.space import Settings
-from fasteeinfer.core.suspects import Suspects
 from fasteeinfer.utils.errors import InputError, UnavailableError
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, silent

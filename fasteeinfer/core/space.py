@@ -1,15 +1,43 @@
-"""Classes of candidates with identical dynamics. They factor, so no candidate need be listed."""
+"""The unknowns, the candidates that they span, and the classes of those that behave alike."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer._transitions import every_setting
+from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, log_sum, log_sum_by
+from fasteeinfer.utils.validation import require_among
+
+# The axes of the candidate grid: the paper's parameter vector theta.
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """One entry of theta. Candidates are the product of every unknown's values, the last varying fastest.
+
+    A *setting* is an index into `values`; a candidate is one setting for each unknown.
+    """
+
+    kind: Literal["edge", "bias", "rule", "noise", "inertia", "substeps", "model"]
+    name: str  # unique within a problem: "Wip1->ATM", "bias(ATM)", "rule(ATM)", "noise"
+    values: tuple[Any, ...]
+    prior: tuple[float, ...]  # sums to 1
+    truth: int | None = None  # the setting that `simulate` uses; inference never reads it
+    source: str | None = None
+    target: str | None = None
+
+
+MODEL_COLUMNS = "rank", "posterior", "log_likelihood", "transition_term", "expert_term"  # no unknown's name
+
+
+# Classes of candidates with identical dynamics. They factor, so no candidate need be listed.
 
 __all__ = ["Choices", "Factor", "Settings", "Space", "every_setting"]
 
@@ -145,3 +173,94 @@ class Space:
             for column, unknown in enumerate(factor.unknowns):
                 marginals[unknown] = log_sum_by(factor.options[:, column], by_option, factor.shape[column])
         return [marginals[unknown] for unknown in range(self.n_unknowns)]
+
+
+# Naming a problem's candidates: by index, by their values in order, or by their values by name.
+
+Candidate = int | Sequence[Any] | Mapping[str, Any] | None
+
+
+class CandidateGrid:
+    """The product of every unknown's values."""
+
+    name: str
+    unknowns: tuple[Unknown, ...]
+    n_candidates: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """How many values each unknown has."""
+        return tuple(len(unknown.values) for unknown in self.unknowns)
+
+    @property
+    def truth(self) -> tuple[int, ...]:
+        """The true setting of each unknown, which `simulate` uses."""
+        return tuple(map(self._true_setting, self.unknowns))
+
+    def settings(self, candidate: Candidate) -> tuple[int, ...]:
+        """Each unknown's setting, from a candidate's index, its values in order, or its values by name.
+
+        Unknowns that a mapping leaves out are at their truth, as all are for None.
+        """
+        if candidate is None:
+            return self.truth
+        if isinstance(candidate, Integral):
+            return self._settings_at(int(candidate))
+        if isinstance(candidate, Mapping):
+            named = {name: _setting(self._unknown(name), value) for name, value in candidate.items()}
+            return tuple(named[u.name] if u.name in named else self._true_setting(u) for u in self.unknowns)
+        if not isinstance(candidate, Iterable) or len(values := list(candidate)) != len(self.unknowns):
+            raise InputError(f"a candidate is an index or {len(self.unknowns)} values, not {candidate!r}")
+        return tuple(map(_setting, self.unknowns, values))
+
+    def settings_of(self, candidates: Any) -> Settings:
+        """Of a list of candidates, or of rows of a result's `models`."""
+        if hasattr(candidates, "columns"):
+            candidates = candidates.to_dict("records")
+        if isinstance(candidates, str | Mapping) or not hasattr(candidates, "__len__") or not len(candidates):
+            raise InputError(f"candidates must be a list of one or more, such as [0, 1], not {candidates!r}")
+        named = (
+            {name: value for name, value in each.items() if name not in MODEL_COLUMNS}
+            if hasattr(each, "items")
+            else each
+            for each in candidates
+        )
+        return np.array([self.settings(each) for each in named], np.int32)
+
+    def values_of(self, settings: Iterable[int]) -> dict[str, Any]:
+        return {unknown.name: unknown.values[i] for unknown, i in zip(self.unknowns, settings, strict=True)}
+
+    def position(self, settings: Iterable[int]) -> int:
+        """A candidate's place in candidate order."""
+        index = 0
+        for unknown, setting in zip(self.unknowns, settings, strict=True):
+            index = index * len(unknown.values) + int(setting)
+        return index
+
+    def _unknown(self, name: str) -> Unknown:
+        by_name = {unknown.name: unknown for unknown in self.unknowns}
+        require_among([name], by_name, self.name, "an unknown")
+        return by_name[name]
+
+    def _true_setting(self, unknown: Unknown) -> int:
+        if unknown.truth is None:
+            key = "weight" if unknown.kind == "edge" else "truth"
+            raise InputError(
+                f"{self.name}: the unknown {unknown.name} has no `{key}`, so its true value is not known"
+            )
+        return unknown.truth
+
+    def _settings_at(self, index: int) -> tuple[int, ...]:
+        if not 0 <= index < self.n_candidates:
+            raise InputError(f"{self.name}: candidates run from 0 to {self.n_candidates - 1}, not {index}")
+        settings = []
+        for unknown in reversed(self.unknowns):
+            index, setting = divmod(index, len(unknown.values))
+            settings.append(setting)
+        return tuple(reversed(settings))
+
+
+def _setting(unknown: Unknown, value: Any) -> int:
+    if value not in unknown.values:
+        raise InputError(f"{unknown.name} takes the values {list(unknown.values)}, not {value!r}")
+    return unknown.values.index(value)

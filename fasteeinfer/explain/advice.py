@@ -10,14 +10,21 @@ import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
-from fasteeinfer.core.conditions import Condition
 from fasteeinfer.core.data import NO_ACTION, Data, Readings
 from fasteeinfer.core.designs import component_indices, schedule, settling, usual_gap, with_settling
-from fasteeinfer.core.draws import Draw
-from fasteeinfer.core.environment import NO_POLICY, OPEN, Actions, Environment, States, blank_paths, by_row
+from fasteeinfer.core.environment import (
+    NO_POLICY,
+    OPEN,
+    Actions,
+    Condition,
+    Draw,
+    Environment,
+    States,
+    blank_paths,
+    by_row,
+)
 from fasteeinfer.core.expert import tie
-from fasteeinfer.core.job import Job
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.job import Job, Method
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.explain.claims import ranking

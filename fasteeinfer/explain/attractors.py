@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fasteeinfer.core.attractors import Attractor, Attractors
+from fasteeinfer.core.description import Attractor, Attractors
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.utils.validation import whole_number
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from fasteeinfer.core.description import Edge
 from fasteeinfer.core.posterior import Posterior, Rows, Summary
-from fasteeinfer.core.space import Settings
-from fasteeinfer.core.unknowns import Unknown
+from fasteeinfer.core.space import Settings, Unknown
 from fasteeinfer.explain import tables
 from fasteeinfer.explain.tables import rests_on_actions
 from fasteeinfer.utils.errors import UnavailableError

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fasteeinfer.core.posterior import Posterior
+from fasteeinfer.core.posterior import Posterior, doubting_posterior
 from fasteeinfer.core.protocols import Likelihood
-from fasteeinfer.core.scores import doubting_posterior
 from fasteeinfer.explain.claims import Claim
 from fasteeinfer.inference.course import staged
 from fasteeinfer.utils.logspace import Floats, log

@@ -23,7 +23,7 @@ from fasteeinfer.core.estimators import StateEstimator
 from fasteeinfer.core.forecast import DYNAMICS, LARGEST, LEVELS, moments
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.core.unknowns import Unknown
+from fasteeinfer.core.space import Unknown
 from fasteeinfer.explain.forecasts import Comparison, compare_with_baselines
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.formatting import printable

@@ -11,8 +11,7 @@ import pandas as pd
 from fasteeinfer.core.expert import Expert, tie
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.protocols import Engine
-from fasteeinfer.core.space import Settings, Space, every_setting
-from fasteeinfer.core.unknowns import Unknown
+from fasteeinfer.core.space import Settings, Space, Unknown, every_setting
 from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.formatting import printable, terminal_width, value_text
 from fasteeinfer.utils.logspace import Floats

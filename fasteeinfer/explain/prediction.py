@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fasteeinfer.core.conditions import Condition
 from fasteeinfer.core.designs import (
     Doses,
     Names,
@@ -18,7 +17,7 @@ from fasteeinfer.core.designs import (
     settling,
     usual_gap,
 )
-from fasteeinfer.core.environment import OPEN, Actions, Scenarios
+from fasteeinfer.core.environment import OPEN, Actions, Condition, Scenarios
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.explain.claims import unconverged

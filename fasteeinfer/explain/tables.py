@@ -8,16 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fasteeinfer.core import method
-from fasteeinfer.core.posterior import Posterior, Ranked, Rows, ties_with
-from fasteeinfer.core.scores import expert_term
+from fasteeinfer.core import job
+from fasteeinfer.core.posterior import Posterior, Ranked, Rows, expert_term, ties_with
 from fasteeinfer.utils.logspace import Floats, log, log_sum, shares
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-SUBSTANTIAL = math.log(method.SUBSTANTIAL)
+SUBSTANTIAL = math.log(job.SUBSTANTIAL)
 MOST_COUNTED = 10**300  # candidates: a reader of JSON cannot take a much larger number
 SHOWN = 10  # models in a summary, beyond those tied for first place
 

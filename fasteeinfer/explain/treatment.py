@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.core.environment import Actions
 from fasteeinfer.core.estimators import Controller, Tracker
-from fasteeinfer.core.lookahead import HORIZONS
+from fasteeinfer.core.expert import HORIZONS
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.simulation.episodes import EpisodeRunner, RegressionController

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from fasteeinfer.core.job import Believed, Job
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.job import Believed, Job, Method
 from fasteeinfer.core.model import Model
+from fasteeinfer.core.posterior import Scan
 from fasteeinfer.core.protocols import Engine, Likelihood
-from fasteeinfer.core.scores import Scan
 from fasteeinfer.core.space import Space
 from fasteeinfer.inference.climbing import HillClimber
 from fasteeinfer.utils.progress import Tick, silent

@@ -6,9 +6,8 @@ from typing import NoReturn
 import numpy as np
 
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior
+from fasteeinfer.core.posterior import Posterior, doubting_posterior, expert_term
 from fasteeinfer.core.protocols import Candidates, Likelihood
-from fasteeinfer.core.scores import doubting_posterior, expert_term
 from fasteeinfer.core.space import Settings
 from fasteeinfer.utils.errors import ImpossibleDataError
 from fasteeinfer.utils.logspace import Floats

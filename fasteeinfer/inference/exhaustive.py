@@ -13,9 +13,18 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.job import Job
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import MOST_TIED, RANKED, Posterior, Ranked, Summary, guarded, ties_with
+from fasteeinfer.core.posterior import (
+    MOST_TIED,
+    RANKED,
+    Attribution,
+    Posterior,
+    Ranked,
+    Scan,
+    Summary,
+    guarded,
+    ties_with,
+)
 from fasteeinfer.core.protocols import Engine, Likelihood, Search
-from fasteeinfer.core.scores import Attribution, Scan
 from fasteeinfer.core.space import Choices, Space
 from fasteeinfer.inference.climbing import HillClimber
 from fasteeinfer.inference.course import refuse_impossible

@@ -12,14 +12,10 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from fasteeinfer.core.data import NO_ACTION, Readings
-from fasteeinfer.core.expert import Goal, tie
-from fasteeinfer.core.job import Job
-from fasteeinfer.core.lookahead import log_policy
-from fasteeinfer.core.method import OF_LOOK_AHEAD, Method
-from fasteeinfer.core.posterior import Rows
-from fasteeinfer.core.scores import Attribution
-from fasteeinfer.inference.accounts import ExperimenterGroup
-from fasteeinfer.inference.attribution import experimenter_tables
+from fasteeinfer.core.expert import Goal, log_policy, tie
+from fasteeinfer.core.job import OF_LOOK_AHEAD, Job, Method
+from fasteeinfer.core.posterior import Attribution, Rows
+from fasteeinfer.inference.accounts import ExperimenterGroup, experimenter_tables
 from fasteeinfer.inference.confidence import confidence_of
 from fasteeinfer.inference.unrelated_actions import unrelated_evidence
 from fasteeinfer.utils.errors import InputError

@@ -11,12 +11,10 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.data import NO_ACTION, UNRECORDED, Readings
 from fasteeinfer.core.job import Job
-from fasteeinfer.core.posterior import Rows
+from fasteeinfer.core.posterior import Attribution, Rows, Scores
 from fasteeinfer.core.protocols import Candidates, Likelihood, Weigh
-from fasteeinfer.core.scores import Attribution, Scores
 from fasteeinfer.core.space import Settings
-from fasteeinfer.inference.accounts import ExperimenterGroup, FilterRun, Mixed
-from fasteeinfer.inference.attribution import attribute, experimenter_tables
+from fasteeinfer.inference.accounts import ExperimenterGroup, FilterRun, Mixed, attribute, experimenter_tables
 from fasteeinfer.inference.confidence import Given, confidence_of
 from fasteeinfer.inference.unrelated_actions import unrelated_evidence
 from fasteeinfer.utils.logspace import Floats

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.core.data import UNRECORDED
-from fasteeinfer.core.scores import Scan, Scores
+from fasteeinfer.core.posterior import Scan, Scores
 from fasteeinfer.inference.accounts import ExperimenterGroup, FilterRun, Mixed
 from fasteeinfer.inference.confidence import Given, Inferred
 from fasteeinfer.inference.exhaustive import highest_log_prior

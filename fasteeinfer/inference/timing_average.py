@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.estimators import Outlook, StateEstimator
 from fasteeinfer.core.job import Job
-from fasteeinfer.core.posterior import Rows
+from fasteeinfer.core.posterior import Attribution, Rows, Scores
 from fasteeinfer.core.protocols import Candidates, Likelihood, Weigh
-from fasteeinfer.core.scores import Attribution, Scores
 from fasteeinfer.utils.logspace import Floats, log, log_sum, shares
 from fasteeinfer.utils.progress import Tick, part_of, silent
 

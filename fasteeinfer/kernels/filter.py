@@ -7,10 +7,15 @@ from numpy.typing import NDArray
 
 from fasteeinfer.kernels.folded import pooled_sum
 from fasteeinfer.kernels.lanes import (
+    WIDTH,
+    at,
+    doubles_of,
     everywhere,
     from_plain,
     in_range,
     larger,
+    load_lanes,
+    plain_of,
     possible,
     smaller,
     splat,
@@ -21,11 +26,9 @@ from fasteeinfer.kernels.lanes import (
 )
 from fasteeinfer.kernels.launch import ParallelKernel, inline, inner
 from fasteeinfer.kernels.layout import Dynamics, Scratch, Workspace, is_folded, open_workspace
-from fasteeinfer.kernels.memory import at, doubles_of, load_lanes, plain_of
 from fasteeinfer.kernels.policy import choose
 from fasteeinfer.kernels.team import claim_unit, help_others, start_work
 from fasteeinfer.kernels.transition import advance, merge, move_of, restart
-from fasteeinfer.kernels.vector_math import WIDTH
 
 # How a run treats an action: as given; as evidence about the state (9); as Algorithm 1 does; or as chosen
 # from the measurements alone.

@@ -13,9 +13,8 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from fasteeinfer.kernels.lanes import from_plain, zero
+from fasteeinfer.kernels.lanes import at, from_plain, zero
 from fasteeinfer.kernels.launch import inline
-from fasteeinfer.kernels.memory import at
 
 # `src_ext/exact/diagrams.pyx` writes this record. Fields marked * count from the block's `base` in `program`.
 BLOCK = np.dtype(

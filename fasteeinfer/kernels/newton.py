@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fasteeinfer.kernels.lanes import WIDTH, at, doubles_of
 from fasteeinfer.kernels.launch import Kernel
-from fasteeinfer.kernels.memory import at, doubles_of
 from fasteeinfer.kernels.policy import EPSILON_GREEDY, SOFTMAX, choose, soft_larger
-from fasteeinfer.kernels.vector_math import WIDTH
 
 
 class Linearised(NamedTuple):

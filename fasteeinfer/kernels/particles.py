@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.kernels.filter import ACTION, DESIGN, UNRECORDED
+from fasteeinfer.kernels.lanes import at
 from fasteeinfer.kernels.launch import Kernel, inner
-from fasteeinfer.kernels.memory import at
 
 TRIAL = np.dtype([("inertia", np.float64), ("substeps", np.int64), ("noise", np.float64)])
 IN_TURN = 0  # as `substeps`, with an inertia of 1: each component updates once, in a random order

@@ -6,9 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.kernels.lanes import exp, from_log, from_plain, larger, smaller, splat, to_log, where
+from fasteeinfer.kernels.lanes import (
+    at,
+    exp,
+    from_log,
+    from_plain,
+    larger,
+    plain_of,
+    smaller,
+    splat,
+    to_log,
+    where,
+)
 from fasteeinfer.kernels.launch import Kernel, inline, inner
-from fasteeinfer.kernels.memory import at, plain_of
 
 EPSILON_GREEDY, SOFTMAX = range(2)
 

@@ -22,10 +22,20 @@ from fasteeinfer.kernels.filter import (
     weigh_action,
 )
 from fasteeinfer.kernels.folded import pooled_sum
-from fasteeinfer.kernels.lanes import everywhere, from_plain, possible, splat, to_log, to_plain, where, zero
+from fasteeinfer.kernels.lanes import (
+    at,
+    doubles_of,
+    everywhere,
+    from_plain,
+    possible,
+    splat,
+    to_log,
+    to_plain,
+    where,
+    zero,
+)
 from fasteeinfer.kernels.launch import Kernel, inline, inner
 from fasteeinfer.kernels.layout import Dynamics, Scratch, Workspace, open_workspace
-from fasteeinfer.kernels.memory import at, doubles_of
 from fasteeinfer.kernels.transition import advance, backward, merge, move_of, restart, spread
 
 # RETREAT fills `ahead`, and SMOOTH and DECODE go forwards through it. PREDICT looks before each measurement.

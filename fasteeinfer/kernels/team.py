@@ -6,9 +6,9 @@ Tasks write to separate memory, so the answer does not depend on who ran them.
 
 from fasteeinfer.kernels.diagram import run_task
 from fasteeinfer.kernels.folded import run_folded_task
+from fasteeinfer.kernels.lanes import at, atomic_add, atomic_get, atomic_set
 from fasteeinfer.kernels.launch import inline, inner
 from fasteeinfer.kernels.layout import BOARD_ROW, Workspace, is_folded
-from fasteeinfer.kernels.memory import at, atomic_add, atomic_get, atomic_set
 
 # The board's first row. SHARING: some product has several tasks.
 NEXT_UNIT, WORKING, FINISHED, SHARING = range(4)

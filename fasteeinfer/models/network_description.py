@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from fasteeinfer.core.conditions import Condition, Settling
 from fasteeinfer.core.description import Description
+from fasteeinfer.core.environment import Condition, Settling
 from fasteeinfer.models.boolean.experiment import Action
 from fasteeinfer.models.network_tables import NetworkTables
 from fasteeinfer.utils.blocks import Block, table

@@ -11,10 +11,10 @@ from itertools import starmap
 from pathlib import Path
 from typing import Any, Self
 
-from fasteeinfer.core.candidates import Candidate
-from fasteeinfer.core.conditions import Condition
 from fasteeinfer.core.data_settings import DataSettings
+from fasteeinfer.core.environment import Condition
 from fasteeinfer.core.model import Model
+from fasteeinfer.core.space import Candidate
 from fasteeinfer.measurement.base import Measurement
 from fasteeinfer.measurement.families import build_measurement
 from fasteeinfer.models.boolean.experiment import Action, build_action, build_condition, build_expert

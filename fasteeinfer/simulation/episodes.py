@@ -8,8 +8,7 @@ from numpy.random import Generator
 
 from fasteeinfer.core.data import Readings
 from fasteeinfer.core.designs import schedule, settling
-from fasteeinfer.core.draws import Draw
-from fasteeinfer.core.environment import NO_POLICY, OPEN, Actions, States, blank_paths, by_row
+from fasteeinfer.core.environment import NO_POLICY, OPEN, Actions, Draw, States, blank_paths, by_row
 from fasteeinfer.core.estimators import Controller, Tracker
 from fasteeinfer.core.model import Model
 from fasteeinfer.utils.logspace import Floats

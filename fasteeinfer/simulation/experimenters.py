@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Readings
 from fasteeinfer.core.environment import NO_POLICY, OPEN, Actions, Environment, Policy, States, by_row
-from fasteeinfer.core.expert import Expert
-from fasteeinfer.core.lookahead import log_policy
+from fasteeinfer.core.expert import Expert, log_policy
 from fasteeinfer.core.model import Model
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, draw_indices

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fasteeinfer.core.candidates import Candidate
 from fasteeinfer.core.data import NO_ACTION, Data
 from fasteeinfer.core.designs import schedule, settling
 from fasteeinfer.core.environment import OPEN, by_row
 from fasteeinfer.core.estimators import Planner
 from fasteeinfer.core.expert import Expert
-from fasteeinfer.core.method import ACCOUNTS
+from fasteeinfer.core.job import ACCOUNTS
 from fasteeinfer.core.model import Model
+from fasteeinfer.core.space import Candidate
 from fasteeinfer.inference.confidence import draw_confidence
 from fasteeinfer.simulation.experimenters import (
     PROTOCOLS,

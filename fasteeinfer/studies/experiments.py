@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fasteeinfer.api.problem import load_problem
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.job import Method
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import ties_with
 from fasteeinfer.engines.exact.cache import ModelCache

@@ -11,11 +11,9 @@ import numpy as np
 from fasteeinfer.baselines import constrain
 from fasteeinfer.core.data import NO_ACTION, Data
 from fasteeinfer.core.designs import with_settling
-from fasteeinfer.core.job import Job
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.job import Job, Method
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import guarded_posterior, ties_with
-from fasteeinfer.core.scores import expert_term
+from fasteeinfer.core.posterior import expert_term, guarded_posterior, ties_with
 from fasteeinfer.engines.exact.cache import ModelCache
 from fasteeinfer.engines.exact.engine import ExactEngine
 from fasteeinfer.engines.exact.scorer import Scorer

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.job import Method
 from fasteeinfer.core.model import Model
 from fasteeinfer.simulation.simulator import Design
 from fasteeinfer.utils.errors import InputError, TooLargeError

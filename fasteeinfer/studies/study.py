@@ -12,10 +12,10 @@ import numpy as np
 from fasteeinfer.api.registry import pack_problem, unpack_problem
 from fasteeinfer.api.solved import SolvedProblem, unwrapped
 from fasteeinfer.baselines import reveal
-from fasteeinfer.core.candidates import Candidate
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.protocols import Work
+from fasteeinfer.core.space import Candidate
 from fasteeinfer.engines.exact.cache import ModelCache
 from fasteeinfer.engines.exact.engine import ExactEngine
 from fasteeinfer.io.atomic import replacing

@@ -7,8 +7,7 @@ from numpy.typing import ArrayLike
 
 from fasteeinfer.api.registry import engine_named
 from fasteeinfer.core.data import Data
-from fasteeinfer.core.job import Job
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.job import Job, Method
 from fasteeinfer.models.tabular.problem import TabularProblem
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats

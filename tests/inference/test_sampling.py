@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import fasteeinfer as fe
-from fasteeinfer.core.job import Job, Request, SamplingOptions
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.job import Job, Method, Request, SamplingOptions
 from fasteeinfer.engines.exact.engine import ExactEngine
 from fasteeinfer.inference.sampling import chains, sampler, trace
 from fasteeinfer.inference.sampling.sampler import Chain

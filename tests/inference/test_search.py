@@ -9,8 +9,7 @@ import pytest
 from scipy.special import logsumexp
 
 import fasteeinfer as fe
-from fasteeinfer.core.job import Job, Request, SamplingOptions
-from fasteeinfer.core.method import LIKELIHOODS, Method
+from fasteeinfer.core.job import LIKELIHOODS, Job, Method, Request, SamplingOptions
 from fasteeinfer.engines.exact import cost
 from fasteeinfer.engines.exact.engine import ExactEngine
 from fasteeinfer.inference import exhaustive

@@ -5,10 +5,9 @@ import pandas as pd
 import pytest
 
 import fasteeinfer as fe
-from fasteeinfer.api.dynamics import with_dynamics
+from fasteeinfer.api.planner import with_dynamics
 from fasteeinfer.core.designs import with_settling
-from fasteeinfer.core.job import Job, Request
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.job import Job, Method, Request
 
 OPEN = {"components": ["dose", "A", "B"], "inputs": ["dose"], "unknown": "all"}
 DESIGN = {"scale": {"A": 0.5, "B": "unknown"}, "inhibit": ["B"], "inputs": {"dose": 2.5}}

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.random import Generator
 
-from fasteeinfer.core.draws import Draw
+from fasteeinfer.core.environment import Draw
 from fasteeinfer.core.estimators import Controller
 from fasteeinfer.core.job import Cost, Job, Request
 from fasteeinfer.core.posterior import Posterior

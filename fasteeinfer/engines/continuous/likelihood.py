@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.core.expert import Expert, Goal, tie
-from fasteeinfer.core.method import ACCOUNTS, Method
+from fasteeinfer.core.job import ACCOUNTS, Method
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.parameters import Box, Density, Parameter
 from fasteeinfer.core.posterior import Rows
 from fasteeinfer.engines.continuous.passes import CachedPart, Chooser, Pass, Scored, Support, Theta, scorer_of
 from fasteeinfer.engines.shared.tabular_solver import POLICIES, PolicyIteration, policy_in
-from fasteeinfer.inference.attribution import no_experimenter_tables
+from fasteeinfer.inference.accounts import no_experimenter_tables
 from fasteeinfer.inference.confidence import LARGEST_ETA
 from fasteeinfer.inference.unrelated_actions import unrelated_evidence
 from fasteeinfer.kernels.filter import CONVENTIONAL, EXACT, OBSERVER, PAPER

@@ -13,10 +13,9 @@ from fasteeinfer.engines.shared.series import WORK_PER_THREAD, Series
 from fasteeinfer.engines.shared.tabular_solver import MoveList
 from fasteeinfer.kernels import gradient as kernel
 from fasteeinfer.kernels.filter import ACTION, CHOSEN, CONVENTIONAL, UNRECORDED
-from fasteeinfer.kernels.forward import FLOOR, Choices, Hmm, Trajectories
-from fasteeinfer.kernels.memory import LANE_BYTES, allocate, numbers
+from fasteeinfer.kernels.gradient import FLOOR, Choices, Hmm, Trajectories
+from fasteeinfer.kernels.lanes import LANE_BYTES, WIDTH, allocate, numbers
 from fasteeinfer.kernels.policy import SOFTMAX
-from fasteeinfer.kernels.vector_math import WIDTH
 from fasteeinfer.models.tabular.emissions import ONLY, Emissions, Observed
 from fasteeinfer.models.tabular.problem import TabularProblem
 from fasteeinfer.models.tabular.transitions import Transitions

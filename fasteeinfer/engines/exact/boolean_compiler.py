@@ -13,16 +13,15 @@ from numpy.typing import NDArray
 import fasteeinfer._diagrams as _diagrams
 import fasteeinfer._evidence as _evidence
 import fasteeinfer._transitions as _transitions
-from fasteeinfer.core.conditions import Holds
 from fasteeinfer.core.data import Readings
+from fasteeinfer.core.environment import Holds
 from fasteeinfer.core.expert import Goal
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.exact.compiler import CompiledBatch, ModelCompiler, Moves
 from fasteeinfer.engines.exact.folded_program import folded_program
 from fasteeinfer.engines.shared.series import Evidence, Series
+from fasteeinfer.kernels.lanes import LANE_BYTES, WIDTH, allocate
 from fasteeinfer.kernels.layout import BLOCK, DIAGRAM, Dynamics
-from fasteeinfer.kernels.memory import LANE_BYTES, allocate
-from fasteeinfer.kernels.vector_math import WIDTH
 from fasteeinfer.models.boolean.dynamics import (
     Masks,
     action_masks,

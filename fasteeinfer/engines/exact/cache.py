@@ -1,4 +1,4 @@
-"""Built and solved batches of a problem's candidates, kept for reuse if asked."""
+"""Algorithm 1's offline step: batches of candidates, built, solved for Q, and kept for reuse if asked."""
 
 import math
 from collections.abc import Callable, Hashable, Iterator
@@ -7,19 +7,95 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.core.conditions import Holds
-from fasteeinfer.core.expert import Expert
+from fasteeinfer.core.environment import Holds
+from fasteeinfer.core.expert import Expert, Goal, tie
 from fasteeinfer.core.model import Model, require_model
 from fasteeinfer.core.protocols import Candidates
 from fasteeinfer.engines.exact.boolean_compiler import BooleanCompiler, SwitchedCompiler
-from fasteeinfer.engines.exact.compiler import CompiledBatch, ModelCompiler
-from fasteeinfer.engines.exact.planning import block_of, solve_batch
-from fasteeinfer.kernels.memory import allocate
+from fasteeinfer.engines.exact.compiler import WORK_PER_CALL, CompiledBatch, ModelCompiler
+from fasteeinfer.engines.shared.series import WORK_PER_THREAD
+from fasteeinfer.engines.shared.tabular_solver import POLICIES, policy_in
+from fasteeinfer.kernels.bellman import SOLVED, WINDOW, Decision, Iterate, sweep
+from fasteeinfer.kernels.lanes import LANE_BYTES, allocate, numbers
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.resources import require_memory, thread_count
+
+# Algorithm 1's offline step: every candidate's Q, for each of the expert's goals.
+
+# Guesses, for threading and for progress.
+FEW_SWEEPS = 20
+USUAL_SWEEPS = 60
+
+
+def solve_batch(
+    compiled: CompiledBatch,
+    expert: Expert,
+    accuracy: float,
+    threads: int,
+    tick: Tick = silent,
+    confidence: float | None = None,
+) -> NDArray[np.void]:
+    """Q as `Experts.q`, within `accuracy` x the reward's range and with every best action certain.
+
+    A logit expert's Q depends on the `confidence`, which is the problem's by default.
+    """
+    states = compiled.vectors
+    blocks = len(compiled.dynamics.blocks)
+    actions = compiled.dynamics.actions
+    require_memory(
+        (len(expert.goals) * actions + 1) * states * LANE_BYTES,
+        f"Q for {len(compiled.examples):,} distinct states",
+    )
+    q = allocate(len(expert.goals), states * actions)
+    if expert.looks_ahead:
+        for block in range(blocks):
+            block_of(compiled, q, block)[...] = compiled.look_ahead(block)
+        return q
+    work = compiled.work("sweep")
+    threads = threads if work * FEW_SWEEPS > WORK_PER_THREAD else 1
+    softness = expert.softness(compiled.confidence if confidence is None else confidence)
+    most = math.inf if expert.tolerance else compiled.most_sweeps(softness)
+    scratch = compiled.scratch(threads)
+    budget = max(1, int(min(WORK_PER_CALL / work, most) / WINDOW))
+    for number, (goal, goal_q) in enumerate(zip(expert.goals, q, strict=True)):
+        error = accuracy * (goal.reward_range or 1.0)
+        stopping = float(goal.reward_range), tie(goal), error, expert.tolerance or 0.0
+        decision = Decision(*compiled.rewards(goal), float(goal.discount), *stopping, softness)
+        iterate = Iterate(allocate(states), allocate(blocks), np.zeros(blocks, np.int64), goal_q)
+        while (done := max(iterate.sweeps.tolist())) != SOLVED:
+            if done + WINDOW > most:
+                compiled.solve_directly(number, softness, numbers(goal_q), tick)
+                break
+            tick(done / (done + USUAL_SWEEPS))
+            sweep(
+                compiled.dynamics.version("plain"),
+                threads,
+                compiled.dynamics,
+                scratch,
+                decision,
+                iterate,
+                budget,
+            )
+    return q
+
+
+def block_of(compiled: CompiledBatch, q: NDArray[np.void], block: int) -> Floats:
+    """A view of one block's Q, as [goal, action, state, lane]."""
+    first, states = (int(compiled.dynamics.blocks[field][block]) for field in ("first_state", "states"))
+    actions = compiled.dynamics.actions
+    return compiled.by_state(
+        q[:, first * actions : (first + states) * actions].reshape(len(q), actions, states)
+    )
+
+
+def action_probabilities(q: Floats, expert: Expert, goal: Goal, confidence: float) -> Floats:
+    return policy_in("plain", q, POLICIES[expert.policy], float(confidence), tie(goal))
+
+
+# Built and solved batches of a problem's candidates, kept for reuse if asked.
 
 # Accuracies of Q, as shares of the reward's range.
 BEST_ACTIONS = math.inf

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fasteeinfer.core.job import Job, Request, Timings
-from fasteeinfer.core.method import SUBSTANTIAL
+from fasteeinfer.core.job import SUBSTANTIAL, Job, Request, Timings
 from fasteeinfer.core.protocols import Engine
 from fasteeinfer.engines.exact.boolean_compiler import MAX_INERT
 from fasteeinfer.engines.exact.fitter import BestModels, Fit, Fitter, ParticleFilter

@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.core.conditions import Holds
 from fasteeinfer.core.data import Readings
+from fasteeinfer.core.environment import Holds
 from fasteeinfer.core.expert import Goal
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.shared.series import Evidence, Series
-from fasteeinfer.kernels.extrapolation import ROOM, WINDOW
+from fasteeinfer.kernels.bellman import ROOM, WINDOW
+from fasteeinfer.kernels.lanes import LANE_BYTES, WIDTH, allocate, numbers
 from fasteeinfer.kernels.layout import BOARD_ROW, SEGMENT, WEIGHTS, Dynamics, Scratch
-from fasteeinfer.kernels.memory import LANE_BYTES, allocate, numbers
 from fasteeinfer.kernels.team import SHARING
-from fasteeinfer.kernels.vector_math import WIDTH
 from fasteeinfer.utils.logspace import Floats, log
 from fasteeinfer.utils.progress import Tick
 from fasteeinfer.utils.resources import require_memory

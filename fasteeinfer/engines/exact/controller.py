@@ -10,10 +10,9 @@ from fasteeinfer.core.data import Readings
 from fasteeinfer.core.environment import Actions
 from fasteeinfer.core.estimators import Controller, Tracker
 from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.engines.exact.cache import ModelCache, Solved
+from fasteeinfer.engines.exact.cache import ModelCache, Solved, block_of
 from fasteeinfer.engines.exact.filtering import Filters, actions_as_given
 from fasteeinfer.engines.exact.model_average import sampled_models
-from fasteeinfer.engines.exact.planning import block_of
 from fasteeinfer.engines.exact.scorer import AVERAGED_Q
 from fasteeinfer.inference.resampling import NEGLIGIBLE
 from fasteeinfer.kernels.filter import (
@@ -23,7 +22,7 @@ from fasteeinfer.kernels.filter import (
     Tracks,
     filter_steps,
 )
-from fasteeinfer.kernels.memory import allocate, numbers
+from fasteeinfer.kernels.lanes import allocate, numbers
 from fasteeinfer.utils.logspace import Floats, log, shares
 from fasteeinfer.utils.resources import require_memory
 

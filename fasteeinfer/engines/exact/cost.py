@@ -16,8 +16,7 @@ from fasteeinfer.engines.exact.scorer import Scorer
 from fasteeinfer.inference import exhaustive
 from fasteeinfer.inference.belief_choice import KEPT_BELIEFS
 from fasteeinfer.inference.confidence import NODES
-from fasteeinfer.kernels.memory import LANE_BYTES
-from fasteeinfer.kernels.vector_math import WIDTH
+from fasteeinfer.kernels.lanes import LANE_BYTES, WIDTH
 from fasteeinfer.models.boolean.dynamics import USUAL_NOISE
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.utils.errors import TooLargeError

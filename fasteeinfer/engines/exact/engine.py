@@ -10,13 +10,12 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fasteeinfer.core.draws import Draw
+from fasteeinfer.core.environment import Draw
 from fasteeinfer.core.estimators import Controller, Planner, StateEstimator
 from fasteeinfer.core.job import CHAINS, Cost, ExpertTooCostly, Job, Request, SamplingOptions
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior
+from fasteeinfer.core.posterior import Posterior, Scan
 from fasteeinfer.core.protocols import Engine, Likelihood, Search
-from fasteeinfer.core.scores import Scan
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.exact import cost
 from fasteeinfer.engines.exact.cache import ModelCache, compiler_of

@@ -9,9 +9,15 @@ from fasteeinfer.core.data import Readings
 from fasteeinfer.core.environment import Policy
 from fasteeinfer.core.estimators import Planner
 from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.exact.cache import BEST_ACTIONS, FULL_PRECISION, ModelCache, Solved
+from fasteeinfer.engines.exact.cache import (
+    BEST_ACTIONS,
+    FULL_PRECISION,
+    ModelCache,
+    Solved,
+    action_probabilities,
+    block_of,
+)
 from fasteeinfer.engines.exact.filtering import Filters, actions_as_given
-from fasteeinfer.engines.exact.planning import action_probabilities, block_of
 from fasteeinfer.engines.exact.scorer import AVERAGED_Q
 from fasteeinfer.kernels.filter import ACTION, STEP
 from fasteeinfer.utils.logspace import Floats

@@ -24,7 +24,7 @@ from fasteeinfer.kernels.filter import (
     Tracks,
     filter_steps,
 )
-from fasteeinfer.kernels.memory import LANE_BYTES, allocate, numbers
+from fasteeinfer.kernels.lanes import LANE_BYTES, allocate, numbers
 from fasteeinfer.utils.logspace import Floats, log
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.resources import require_memory

@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 import fasteeinfer._evidence as _evidence
 from fasteeinfer.core.data import Data
-from fasteeinfer.core.job import Job
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.job import Job, Method
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.protocols import Engine
 from fasteeinfer.core.space import Settings

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 import fasteeinfer._transitions as _transitions
 from fasteeinfer.kernels.folded import OUTCOME
+from fasteeinfer.kernels.lanes import WIDTH
 from fasteeinfer.kernels.layout import BLOCK
-from fasteeinfer.kernels.vector_math import WIDTH
 from fasteeinfer.models.boolean.dynamics import Masks
 from fasteeinfer.utils.resources import over_ranges
 

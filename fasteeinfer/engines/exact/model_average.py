@@ -10,10 +10,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fasteeinfer.core.conditions import Holds
 from fasteeinfer.core.data import NO_ACTION, Readings
-from fasteeinfer.core.draws import Draw
-from fasteeinfer.core.environment import Actions, States
+from fasteeinfer.core.environment import Actions, Draw, Holds, States
 from fasteeinfer.core.estimators import Outlook, StateEstimator
 from fasteeinfer.core.expert import tie
 from fasteeinfer.core.job import Job
@@ -21,10 +19,9 @@ from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Likelihood
 from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.exact.cache import Batch, ModelCache, compiler_of
+from fasteeinfer.engines.exact.cache import Batch, ModelCache, block_of, compiler_of
 from fasteeinfer.engines.exact.compiler import CompiledBatch
 from fasteeinfer.engines.exact.filtering import Filters, filter_series
-from fasteeinfer.engines.exact.planning import block_of
 from fasteeinfer.engines.exact.scorer import Scorer
 from fasteeinfer.engines.exact.smoothing import Passes, filtered, last_probabilities, state_probabilities
 from fasteeinfer.engines.shared.series import Series
@@ -32,8 +29,8 @@ from fasteeinfer.inference.accounts import ExperimenterGroup, FilterRun
 from fasteeinfer.inference.resampling import posterior_sample, resample
 from fasteeinfer.inference.timing_average import TimingAverage, TimingStates
 from fasteeinfer.kernels.filter import ACTION, SLOT, STEP, Experts
+from fasteeinfer.kernels.lanes import WIDTH
 from fasteeinfer.kernels.smoother import DECODE, IMAGINE, PREDICT, SMOOTH
-from fasteeinfer.kernels.vector_math import WIDTH
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, log, shares
 from fasteeinfer.utils.progress import silent

@@ -9,11 +9,9 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.data import NO_ACTION, UNRECORDED, Data, Readings
 from fasteeinfer.core.designs import settles
-from fasteeinfer.core.job import Job
-from fasteeinfer.core.method import Method, Pinned
+from fasteeinfer.core.job import Job, Method, Pinned
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.core.scores import Scores
+from fasteeinfer.core.posterior import Posterior, Scores
 from fasteeinfer.engines.exact.engine import ExactEngine
 from fasteeinfer.engines.exact.filtering import Filters
 from fasteeinfer.engines.exact.scorer import Scorer

@@ -10,25 +10,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fasteeinfer._diagrams as _diagrams
-from fasteeinfer.core.conditions import Holds
+from fasteeinfer.core.environment import Holds
 from fasteeinfer.core.expert import Expert, tie
 from fasteeinfer.core.job import Believed, Job
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Rows
+from fasteeinfer.core.posterior import Rows, Scores
 from fasteeinfer.core.protocols import Candidates, Engine
-from fasteeinfer.core.scores import Scores
-from fasteeinfer.engines.exact.cache import BEST_ACTIONS, FULL_PRECISION, Batch, ModelCache
+from fasteeinfer.engines.exact.cache import (
+    BEST_ACTIONS,
+    FULL_PRECISION,
+    Batch,
+    ModelCache,
+    block_of,
+    solve_batch,
+)
 from fasteeinfer.engines.exact.compiler import CompiledBatch
 from fasteeinfer.engines.exact.filtering import filter_series
-from fasteeinfer.engines.exact.planning import block_of, solve_batch
 from fasteeinfer.engines.shared.series import Series
 from fasteeinfer.engines.shared.tabular_solver import POLICIES
 from fasteeinfer.inference.accounts import FilterRun
 from fasteeinfer.inference.mixture import MixtureLikelihood
 from fasteeinfer.inference.screening import Screen
 from fasteeinfer.kernels.filter import CONVENTIONAL, EXACT, OBSERVER, OWN, PAPER, RUN, Experts
-from fasteeinfer.kernels.memory import allocate
-from fasteeinfer.kernels.vector_math import WIDTH
+from fasteeinfer.kernels.lanes import WIDTH, allocate
 from fasteeinfer.utils.logspace import Floats, log_sum, log_sum_by
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.resources import require_memory

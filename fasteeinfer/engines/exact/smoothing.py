@@ -12,7 +12,7 @@ from fasteeinfer.engines.exact.compiler import WORK_PER_CALL, CompiledBatch
 from fasteeinfer.engines.exact.filtering import Filters
 from fasteeinfer.engines.shared.series import Series
 from fasteeinfer.kernels.filter import Experts, Steps
-from fasteeinfer.kernels.memory import LANE_BYTES, allocate, numbers
+from fasteeinfer.kernels.lanes import LANE_BYTES, allocate, numbers
 from fasteeinfer.kernels.smoother import BACKWARD, DECODE, PREDICT, SMOOTH, SmootherState, pass_steps
 from fasteeinfer.utils.logspace import Floats, log
 from fasteeinfer.utils.resources import require_memory

@@ -9,19 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import fasteeinfer._evidence as _evidence
-from fasteeinfer.core.conditions import Holds
 from fasteeinfer.core.data import Readings
+from fasteeinfer.core.environment import Holds
 from fasteeinfer.core.expert import Goal
 from fasteeinfer.core.space import Settings
+from fasteeinfer.engines.exact.cache import action_probabilities
 from fasteeinfer.engines.exact.compiler import CompiledBatch, ModelCompiler, Moves
-from fasteeinfer.engines.exact.planning import action_probabilities
 from fasteeinfer.engines.shared.series import Evidence, Series
 from fasteeinfer.engines.shared.tabular_solver import MoveList, PolicyIteration
 from fasteeinfer.kernels.filter import ACTION, CHOSEN, CONVENTIONAL, OWN, SLOT, UNRECORDED, Experts
+from fasteeinfer.kernels.lanes import DTYPES, WIDTH, allocate, numbers
 from fasteeinfer.kernels.layout import BLOCK, INTERLEAVED, WIDE, Dynamics
-from fasteeinfer.kernels.matrix import BANDS
-from fasteeinfer.kernels.memory import DTYPES, allocate, numbers
-from fasteeinfer.kernels.vector_math import WIDTH
+from fasteeinfer.kernels.transition import BANDS
 from fasteeinfer.models.tabular.emissions import Observed
 from fasteeinfer.models.tabular.problem import TabularProblem
 from fasteeinfer.models.tabular.transitions import Dense, Indices, Sparse, Transitions, select

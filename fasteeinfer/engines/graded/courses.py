@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fasteeinfer.core.conditions import Condition
+from fasteeinfer.core.environment import Condition
 from fasteeinfer.engines.graded.timeline import STEADY, Timeline, spaced
 from fasteeinfer.models.graded.model import GradedModel
 from fasteeinfer.models.graded.scale import column_means

@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fasteeinfer.core.conditions import Condition
-from fasteeinfer.core.draws import Draw
+from fasteeinfer.core.environment import Condition, Draw
 from fasteeinfer.core.posterior import Summary
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.graded.design import GradedDesign

@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.draws import Draw
+from fasteeinfer.core.data import Data, Suspects
+from fasteeinfer.core.environment import Draw
 from fasteeinfer.core.estimators import StateEstimator
+from fasteeinfer.core.expert import looking_ahead
 from fasteeinfer.core.job import Cost, Job, Request, SamplingOptions
-from fasteeinfer.core.lookahead import looking_ahead
 from fasteeinfer.core.posterior import Posterior, Summary
 from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.core.space import Settings
-from fasteeinfer.core.suspects import Suspects
 from fasteeinfer.engines.graded import forecasting
 from fasteeinfer.engines.graded.design import GradedDesign
 from fasteeinfer.engines.graded.draws import StoredDraw

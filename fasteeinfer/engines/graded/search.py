@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from fasteeinfer.core.expert import HORIZONS
 from fasteeinfer.core.job import Job, SamplingOptions
-from fasteeinfer.core.lookahead import HORIZONS
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Engine
 from fasteeinfer.engines.graded.chain import GradedChain

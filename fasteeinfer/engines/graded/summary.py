@@ -12,7 +12,7 @@ from fasteeinfer.core.posterior import Ranked, Rows, Summary
 from fasteeinfer.engines.graded.chain import GradedChain
 from fasteeinfer.engines.graded.design import GradedDesign
 from fasteeinfer.engines.graded.timeline import STEADY
-from fasteeinfer.inference.attribution import no_experimenter_tables
+from fasteeinfer.inference.accounts import no_experimenter_tables
 from fasteeinfer.inference.lookahead import AccountSampler
 from fasteeinfer.models.graded.dynamics import KEPT, PROCESS_NOISE, READING_NOISE, SETTLED_NOISE
 from fasteeinfer.models.graded.edges import sign_priors

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.random import Generator
 
-from fasteeinfer.core.draws import Draw
+from fasteeinfer.core.environment import Draw
 from fasteeinfer.core.estimators import StateEstimator
 from fasteeinfer.core.job import (
     BASE_BYTES,

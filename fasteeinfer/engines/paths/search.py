@@ -33,7 +33,7 @@ from fasteeinfer.engines.shared.walkers import (
     sound_parents,
     warm,
 )
-from fasteeinfer.inference.attribution import no_experimenter_tables
+from fasteeinfer.inference.accounts import no_experimenter_tables
 from fasteeinfer.inference.lookahead import AccountSampler
 from fasteeinfer.inference.resampling import thinned
 from fasteeinfer.inference.sampling import trace

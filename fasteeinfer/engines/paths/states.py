@@ -9,10 +9,10 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fasteeinfer.core.draws import Draw
+from fasteeinfer.core.environment import Draw
 from fasteeinfer.core.estimators import StateEstimator
+from fasteeinfer.core.expert import log_policy
 from fasteeinfer.core.forecast import Forecast
-from fasteeinfer.core.lookahead import log_policy
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.shared.path_layout import ExpertChoices, Layout, Parameters, fit_for

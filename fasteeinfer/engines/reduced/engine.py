@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.draws import Draw
+from fasteeinfer.core.environment import Draw
 from fasteeinfer.core.job import BASE_BYTES, WORTH_EXACT, Cost, Job, Request
 from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Summary, ties_with
 from fasteeinfer.core.protocols import Delegating, Engine, Likelihood, Search
@@ -18,7 +18,7 @@ from fasteeinfer.engines.reduced.reduction import Piece, Reduction, connected, r
 from fasteeinfer.engines.shared.path_layout import likely_options, timing_prior
 from fasteeinfer.engines.shared.pilot import pilot
 from fasteeinfer.inference import exhaustive
-from fasteeinfer.inference.attribution import no_experimenter_tables
+from fasteeinfer.inference.accounts import no_experimenter_tables
 from fasteeinfer.inference.belief_choice import with_beliefs
 from fasteeinfer.models.boolean.dynamics import noise_level, shared_axes, timing_of
 from fasteeinfer.models.boolean.model import BooleanModel, log_prior_of, require_network

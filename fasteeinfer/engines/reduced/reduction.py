@@ -9,11 +9,10 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.core.conditions import Condition
 from fasteeinfer.core.data import UNRECORDED, Data, Readings
+from fasteeinfer.core.environment import Condition
 from fasteeinfer.core.expert import Expert
-from fasteeinfer.core.job import Job
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.job import Job, Method
 from fasteeinfer.models.boolean.circuit import Circuit, Kind, NodeOf, Program
 from fasteeinfer.models.boolean.dynamics import FLIPS, HOLDS, action_effects, initial_chances, shared_axes
 from fasteeinfer.models.boolean.experiment import RewardTerm

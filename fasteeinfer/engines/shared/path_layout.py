@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.expert import tie
-from fasteeinfer.core.job import CHAINS, Job
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.job import CHAINS, Job, Method
 from fasteeinfer.core.space import Settings
 from fasteeinfer.inference.lookahead import AccountSampler
 from fasteeinfer.inference.sampling import trace

@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.kernels import policy
-from fasteeinfer.kernels.memory import allocate, numbers
+from fasteeinfer.kernels.lanes import WIDTH, allocate, numbers
 from fasteeinfer.kernels.newton import Linearised, linearise, solve_linear
-from fasteeinfer.kernels.vector_math import WIDTH
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.resources import require_memory
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import fasteeinfer._paths as _paths
 from fasteeinfer.core.data import Data
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.job import Method
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.shared.path_layout import (

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fasteeinfer.core.job import CHAINS, Job, SamplingOptions
-from fasteeinfer.core.posterior import Posterior, Ranked, Summary
+from fasteeinfer.core.posterior import Attribution, Posterior, Ranked, Summary
 from fasteeinfer.core.protocols import Engine, Likelihood
-from fasteeinfer.core.scores import Attribution
 from fasteeinfer.core.space import Settings
 from fasteeinfer.inference.course import refuse_impossible
 from fasteeinfer.inference.exhaustive import ScoreAccumulator

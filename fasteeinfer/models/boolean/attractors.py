@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 import fasteeinfer._projections as _projections
-from fasteeinfer.core.attractors import Attractor, Attractors
+from fasteeinfer.core.description import Attractor, Attractors
 from fasteeinfer.models.boolean.circuit import Circuit, Kind
 from fasteeinfer.models.boolean.logic import OFF, ON
 from fasteeinfer.models.boolean.network import Network, mask

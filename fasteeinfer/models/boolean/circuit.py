@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.core.unknowns import Unknown
+from fasteeinfer.core.space import Unknown
 from fasteeinfer.models.boolean.logic import OFF, ON, Formula
 from fasteeinfer.models.boolean.rules import LogicRule, Slot, ThresholdRule
 from fasteeinfer.utils.errors import TooLargeError

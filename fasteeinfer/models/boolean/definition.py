@@ -10,8 +10,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.core.candidates import Candidate
-from fasteeinfer.core.conditions import Condition
+from fasteeinfer.core.environment import Condition
+from fasteeinfer.core.space import Candidate
 from fasteeinfer.measurement.base import Measurement
 from fasteeinfer.models.boolean.circuit import RuleArrays
 from fasteeinfer.models.boolean.experiment import Action

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fasteeinfer._transitions as _transitions
-from fasteeinfer.core.candidates import Candidate
-from fasteeinfer.core.conditions import Condition
+from fasteeinfer.core.environment import Condition
+from fasteeinfer.core.space import Candidate
 from fasteeinfer.models.boolean.definition import NetworkDefinition
 from fasteeinfer.models.boolean.experiment import Action
 from fasteeinfer.models.boolean.network import THREADED_FROM, check_size, mask, successors

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 import fasteeinfer._projections as _projections
 import fasteeinfer._walks as _walks
-from fasteeinfer.core.conditions import Condition
 from fasteeinfer.core.data import Readings
-from fasteeinfer.core.environment import Actions, Environment, Policy, Scenarios, States
+from fasteeinfer.core.environment import Actions, Condition, Environment, Policy, Scenarios, States
 from fasteeinfer.core.expert import Goal
 from fasteeinfer.models.boolean.circuit import LANES
 from fasteeinfer.models.boolean.definition import NetworkDefinition

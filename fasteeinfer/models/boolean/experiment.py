@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.core.conditions import Condition
+from fasteeinfer.core.environment import Condition
 from fasteeinfer.core.expert import Expert, Goal
 from fasteeinfer.models.boolean.logic import Formula
 from fasteeinfer.models.boolean.schema import (

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fasteeinfer._walks as _walks
-from fasteeinfer.core.expert import Goal
-from fasteeinfer.core.lookahead import HORIZONS, action_values
+from fasteeinfer.core.expert import HORIZONS, Goal, action_values
 from fasteeinfer.core.space import Settings
 from fasteeinfer.models.boolean.circuit import Circuit, Input, Kind, Program
 from fasteeinfer.models.boolean.definition import NetworkDefinition

@@ -10,18 +10,13 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 import fasteeinfer._transitions as _transitions
-from fasteeinfer.core.attractors import Attractors
-from fasteeinfer.core.candidates import Candidate
-from fasteeinfer.core.conditions import Condition
-from fasteeinfer.core.data import Data, Readings
+from fasteeinfer.core.data import Data, Readings, Suspects
+from fasteeinfer.core.description import Attractors
 from fasteeinfer.core.designs import with_settling
-from fasteeinfer.core.draws import Draw
-from fasteeinfer.core.environment import Environment
+from fasteeinfer.core.environment import Condition, Draw, Environment
 from fasteeinfer.core.forecast import Forecast, time_numbers
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.space import Factor, Settings, Space, every_setting
-from fasteeinfer.core.suspects import Suspects
-from fasteeinfer.core.unknowns import Unknown
+from fasteeinfer.core.space import Candidate, Factor, Settings, Space, Unknown, every_setting
 from fasteeinfer.measurement.base import forecast_components
 from fasteeinfer.measurement.families import needs_logs
 from fasteeinfer.models.boolean.definition import NetworkDefinition

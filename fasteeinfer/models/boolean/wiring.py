@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-from fasteeinfer.core.unknowns import Unknown
+from fasteeinfer.core.space import Unknown
 from fasteeinfer.models.boolean.logic import Formula
 from fasteeinfer.models.boolean.rules import LogicRule, Slot, ThresholdRule
 from fasteeinfer.models.boolean.schema import (

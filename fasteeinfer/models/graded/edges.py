@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.core.space import Settings
-from fasteeinfer.core.unknowns import Unknown
+from fasteeinfer.core.space import Settings, Unknown
 from fasteeinfer.models.boolean.schema import EdgeTable, NetworkTable
 from fasteeinfer.models.boolean.wiring import EXPECTED_REGULATORS, SIGNS, Wiring
 from fasteeinfer.utils.logspace import Floats

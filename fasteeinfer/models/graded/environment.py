@@ -8,9 +8,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy.special import logit
 
-from fasteeinfer.core.conditions import Condition
 from fasteeinfer.core.data import Readings
-from fasteeinfer.core.environment import Actions, Environment, Policy, Scenarios, States, by_row
+from fasteeinfer.core.environment import Actions, Condition, Environment, Policy, Scenarios, States, by_row
 from fasteeinfer.core.expert import Goal
 from fasteeinfer.models.graded.dynamics import PROCESS_NOISE, READING_NOISE, LevelDynamics, State, Step
 from fasteeinfer.models.graded.interventions import OFF, ON, Interventions, Landmarks

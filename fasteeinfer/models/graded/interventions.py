@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.core.conditions import Condition
+from fasteeinfer.core.environment import Condition
 from fasteeinfer.models.boolean.experiment import Action
 from fasteeinfer.models.graded.scale import Flags, Scale
 from fasteeinfer.utils.logspace import Floats

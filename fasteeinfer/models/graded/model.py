@@ -7,10 +7,9 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.core.candidates import Candidate
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.core.environment import Environment
-from fasteeinfer.core.space import Settings, Space
+from fasteeinfer.core.space import Candidate, Settings, Space
 from fasteeinfer.models.boolean.model import LOG_SCALE
 from fasteeinfer.models.boolean.network import Network
 from fasteeinfer.models.boolean.rules import Threshold

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.core.conditions import Condition
+from fasteeinfer.core.environment import Condition
 from fasteeinfer.core.expert import Goal
 from fasteeinfer.models.boolean.dynamics import initial_chances
 from fasteeinfer.models.boolean.model import BooleanModel

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from fasteeinfer.core.parameters import Parameter, is_prior
-from fasteeinfer.core.unknowns import MODEL_COLUMNS, Unknown
+from fasteeinfer.core.space import MODEL_COLUMNS, Unknown
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.records import as_tables

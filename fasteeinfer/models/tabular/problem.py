@@ -8,13 +8,12 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fasteeinfer.core.candidates import Candidate
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.environment import Environment
 from fasteeinfer.core.expert import Expert
 from fasteeinfer.core.forecast import Forecast
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.space import Factor, Settings, Space, every_setting
+from fasteeinfer.core.space import Candidate, Factor, Settings, Space, every_setting
 from fasteeinfer.models.tabular.definition import TabularDefinition
 from fasteeinfer.models.tabular.environment import ChainEnvironment
 from fasteeinfer.models.tabular.forecast import forecast_rows

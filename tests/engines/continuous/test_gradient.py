@@ -6,7 +6,7 @@ from scipy import sparse, stats
 from scipy.special import softmax
 
 import fasteeinfer as fe
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.job import Method
 from fasteeinfer.engines.continuous.likelihood import TabularLikelihood
 from fasteeinfer.tabular import Gaussian, LogLikelihood
 from fasteeinfer.tabular.objective import objective

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import fasteeinfer as fe
-from fasteeinfer.core.job import Job, Request
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.job import Job, Method, Request
 from fasteeinfer.engines.exact import fitter
 from fasteeinfer.engines.exact.calibration import estimate
 from fasteeinfer.engines.exact.engine import ExactEngine

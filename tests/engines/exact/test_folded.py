@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fasteeinfer as fe
-from fasteeinfer.engines.exact import boolean_compiler, filtering, folded_program, planning
+from fasteeinfer.engines.exact import boolean_compiler, cache, filtering, folded_program
 from fasteeinfer.engines.exact.boolean_compiler import BooleanCompiler
 from helpers.reference import as_data, random_spec, untidy_runs
 
@@ -58,7 +58,7 @@ def test_tiles_and_threads_leave_the_answer_alone(fold, monkeypatch):
     monkeypatch.setattr(folded_program, "SMALL_TILE", 4)
     monkeypatch.setattr(folded_program, "LARGE_TILE", 6)
     monkeypatch.setattr(folded_program, "RUN", 16)
-    for module in (filtering, planning):
+    for module in (filtering, cache):
         monkeypatch.setattr(module, "WORK_PER_THREAD", 0)
     one, two = (fe.infer(spec.problem(), data, "exact", threads=count).log_likelihood for count in (1, 2))
     np.testing.assert_allclose(one, expected, rtol=1e-11)

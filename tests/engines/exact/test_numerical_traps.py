@@ -6,8 +6,7 @@ import pytest
 
 import fasteeinfer as fe
 from fasteeinfer.engines.exact.compiler import CompiledBatch
-from fasteeinfer.kernels.lanes import exp, to_log
-from fasteeinfer.kernels.memory import allocate, at, numbers
+from fasteeinfer.kernels.lanes import allocate, at, exp, numbers, to_log
 from helpers.reference import as_data, random_spec, untidy_runs
 
 

@@ -7,8 +7,7 @@ import pytest
 from scipy.special import logsumexp, softmax
 
 import fasteeinfer as fe
-from fasteeinfer.core.job import Job, Request, Timings
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.job import Job, Method, Request, Timings
 from fasteeinfer.engines.exact import engine
 from fasteeinfer.engines.exact.engine import ExactEngine
 from fasteeinfer.engines.exact.fitter import ParticleFilter

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import fasteeinfer as fe
-from fasteeinfer.core.job import Job
-from fasteeinfer.core.lookahead import log_policy
-from fasteeinfer.core.method import Method
+from fasteeinfer.core.expert import log_policy
+from fasteeinfer.core.job import Job, Method
 from fasteeinfer.engines.graded.draws import StoredDraw
 from fasteeinfer.engines.graded.summary import MomentTrace
 from fasteeinfer.inference.lookahead import AccountSampler

@@ -7,8 +7,7 @@ import pytest
 from scipy.stats import norm
 
 import fasteeinfer as fe
-from fasteeinfer.core.conditions import Condition
-from fasteeinfer.core.environment import Scenarios
+from fasteeinfer.core.environment import Condition, Scenarios
 
 pytestmark = pytest.mark.filterwarnings("ignore::fasteeinfer.ConvergenceWarning")
 STATES = np.array(list(product((0, 1), repeat=4)))  # U, A, B, C
