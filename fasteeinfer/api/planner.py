@@ -13,9 +13,9 @@ import numpy as np
 from fasteeinfer.api.registry import ENGINES, engine_named
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.designs import with_columns_of, with_settling
-from fasteeinfer.core.expert import HORIZONS, looking_ahead
+from fasteeinfer.core.expert import HORIZONS
 from fasteeinfer.core.job import Cost, ExpertTooCostly, Job, Method, Request
-from fasteeinfer.core.model import Model
+from fasteeinfer.core.model import Model, looking_ahead
 from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.models.boolean.drivers import held_rows
 from fasteeinfer.models.boolean.model import BooleanModel, require_network

@@ -7,8 +7,7 @@ import numpy as np
 
 from fasteeinfer.api.data import Data
 from fasteeinfer.api.solved import SolvedProblem, unwrapped
-from fasteeinfer.core.expert import looking_ahead
-from fasteeinfer.core.model import Model
+from fasteeinfer.core.model import Model, looking_ahead
 from fasteeinfer.core.space import Candidate
 from fasteeinfer.simulation.simulator import Account, Design, Simulator
 from fasteeinfer.utils.errors import InputError

@@ -3,16 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, log, log_sum
-
-if TYPE_CHECKING:
-    from fasteeinfer.core.model import Model
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +68,6 @@ def tie(goal: Goal) -> float:
 # the components' expected levels. That is a definition and not an approximation, so it holds at any size.
 
 HORIZONS = 1, 2, 3, 4, 5  # averaged over, where none is given and the optimal expert cannot be solved
-M = TypeVar("M", bound="Model")
 Levels = TypeVar("Levels")
 Value = TypeVar("Value")
 
@@ -104,13 +100,6 @@ def action_values(
                 total = dynamics.earn(total, goal.discount**delay, levels, goal)
             found.append(total)
     return values
-
-
-def looking_ahead(problem: M) -> M:
-    """With the usual horizons if its expert has none, for where the optimal expert cannot be solved."""
-    if problem.expert is None or problem.expert.looks_ahead:
-        return problem
-    return problem.replace(expert={"horizon": list(HORIZONS)})
 
 
 def log_policy(values: Floats, policy: str, goal: Goal, confidence: ArrayLike) -> Floats:

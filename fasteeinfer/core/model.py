@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -13,7 +13,7 @@ from fasteeinfer.core.data import Data, Readings, Suspects
 from fasteeinfer.core.data_settings import DataSettings
 from fasteeinfer.core.description import Attractors, Description
 from fasteeinfer.core.environment import Condition, Draw, Environment, Holds, Settling
-from fasteeinfer.core.expert import Expert
+from fasteeinfer.core.expert import HORIZONS, Expert
 from fasteeinfer.core.forecast import Forecast
 from fasteeinfer.core.parameters import Parameter
 from fasteeinfer.core.space import Candidate, CandidateGrid, Settings, Space
@@ -279,3 +279,13 @@ def require_model(problem: object) -> Model:
             f"expected a problem, such as `load_problem` returns, not a {type(problem).__name__}"
         )
     return problem
+
+
+M = TypeVar("M", bound=Model)
+
+
+def looking_ahead(problem: M) -> M:
+    """With the usual horizons if its expert has none, for where the optimal expert cannot be solved."""
+    if problem.expert is None or problem.expert.looks_ahead:
+        return problem
+    return problem.replace(expert={"horizon": list(HORIZONS)})

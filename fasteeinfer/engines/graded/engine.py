@@ -11,8 +11,8 @@ from numpy.random import Generator
 from fasteeinfer.core.data import Data, Suspects
 from fasteeinfer.core.environment import Draw
 from fasteeinfer.core.estimators import StateEstimator
-from fasteeinfer.core.expert import looking_ahead
 from fasteeinfer.core.job import Cost, Job, Request, SamplingOptions
+from fasteeinfer.core.model import looking_ahead
 from fasteeinfer.core.posterior import Posterior, Summary
 from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.core.space import Settings
