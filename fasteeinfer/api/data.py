@@ -43,11 +43,12 @@ class Data(core.Data):
         `actions` (names or indices; the last may be left off), `times`, `depth`, `load` and `labels`
         (-1 where unknown) have an entry for each row, and are listed by trajectory when `values` is.
         """
-        from fasteeinfer.io.tables.arrays import read_arrays
+        from fasteeinfer.io.tables.reader import read_arrays
 
         by_row = {"action": actions, "time": times, "depth": depth, "load": load, "labels": labels}
         by_trajectory = {"trajectory": trajectories, "experimenter": experimenters, "condition": conditions}
-        return cls.of(read_arrays(problem, values, by_row, by_trajectory))
+        given = {key: names for key, names in by_trajectory.items() if names is not None}
+        return cls.of(read_arrays(problem, values, by_row, given))
 
     def to_frame(self) -> "pd.DataFrame":
         """The plain table, with a row for each step, which `read_data` reads back."""

@@ -63,7 +63,6 @@ def init(
 
     from fasteeinfer import Problem
     from fasteeinfer.io.tables.draft import Draft
-    from fasteeinfer.io.tables.network_draft import add_network
 
     try:
         given = tomllib.loads("\n".join(lines)) | ({"layout": layout} if layout else {})
@@ -72,7 +71,7 @@ def init(
     try:
         draft = Draft(Path(data), given, regulators)
         if network is not None:
-            add_network(draft, network, lambda: _is_gradual(data, draft.tables()))
+            draft.add_network(network, lambda: _is_gradual(data, draft.tables()))
         text = draft.text(Problem, None if out is None else out.parent)
     except InputError as error:
         if "[data]" not in str(error):

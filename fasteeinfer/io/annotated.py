@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fasteeinfer.io.tables import names as words
-from fasteeinfer.io.tables.sheet import Indices, Sheet, require_few_cells
+from fasteeinfer.io.tables.sheet import Indices, Sheet, firsts, require_few_cells
 from fasteeinfer.io.tables.sources import from_frame
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats
@@ -38,30 +38,30 @@ def _pooled(name: str, obs: Any, genes: Any, matrix: Any, wanted: words.Wanted) 
     """Cells are of one sample if they agree in every field of `obs` that says how a sample was made."""
     if matrix is None or not len(obs):
         raise InputError(f"{name}: it has no readings in X")
-    cells = replace(from_frame(obs.rename_axis("obs_names"), wanted), source=name, line_word="observation")
+    cells = from_frame(obs.rename_axis("obs_names"), wanted, name)
     tests = wanted.is_field, words.is_time, words.is_design, words.is_feature
-    keys = [index for index, field in enumerate(cells.names) if any(test(field) for test in tests)]
-    # A field such as "cell_id" or "depth" describes the cell.
     keys = [
-        i
-        for i in keys
-        if len(cells.texts(i)[1]) <= len(cells) / 2
-        or not cells.names[i].endswith(("id", "depth"))
-        or words.is_sample(cells.names[i])
+        field
+        for field in cells.fields
+        if any(test(field.name) for test in tests)
+        # A field such as "cell_id" or "depth" describes the cell.
+        if words.is_sample(field.name)
+        or not (field.name.endswith(("id", "depth")) and field.texts[len(cells) // 2 :])
     ]
-    sample = cells.groups(keys or [0])
+    sample = cells.groups(*keys or [cells.first])
     sizes = np.bincount(sample)
     require_few_cells(len(sizes), len(genes), name)
     totals, whole = _totals(matrix, sample, len(genes))
-    firsts = np.unique(sample, return_index=True)[1]
     if len(sizes) < len(cells):
-        pooled = f"{len(cells):,} cells were {'summed' if whole else 'averaged'} into {len(sizes):,} samples"
-        cells.note(f'{pooled} by {cells.listing(keys)}; [data] sample = "obs_names" keeps them apart')
-        cells = cells.only(keys)
-    sheet = cells.take(firsts)
-    readings = totals if whole else totals / sizes[:, None]
-    names = [*sheet.names, *map(words.cell_text, genes)]
-    return replace(sheet, names=names, fields=[*sheet.fields, *readings.T], metadata=frozenset(sheet.names))
+        cells.note(
+            f"{len(cells):,} cells were {'summed' if whole else 'averaged'} into {len(sizes):,} samples "
+            f'by {words.listing(keys)}; [data] sample = "obs_names" keeps them apart'
+        )
+        cells = replace(cells, fields=keys)
+    sheet = cells.take(firsts(sample))
+    fields = [replace(field, is_metadata=True) for field in sheet.fields]
+    fields += map(sheet.field, map(words.cell_text, genes), (totals if whole else totals / sizes[:, None]).T)
+    return replace(sheet, fields=fields, line_word="observation")
 
 
 def _totals(matrix: Any, sample: Indices, genes: int) -> tuple[Floats, bool]:

@@ -1,4 +1,4 @@
-"""What problem and network files share: text, rows, plain names, and errors that name the file."""
+"""What the readers share: text, rows, plain names, and errors that name the file."""
 
 import csv
 import os
@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fasteeinfer.io.text import as_utf8
 from fasteeinfer.utils.errors import InputError, TooLargeError
 
 MAX_BYTES = 32 << 20
+# In this order: any UTF-8 would pass for the others, garbled. The last takes every byte, so none is guessed.
+ENCODINGS = ("utf-8", "windows-1252", "latin-1")
 
 _COMMENT = re.compile(r'("[^"]*")|(?:^|(?<=\s))#.*')  # a quoted cell is matched first, to be kept
 _IDENTIFIER = re.compile(r"(?!(?i:not|and|or|xor|true|false|targets)$)[A-Za-z_][A-Za-z0-9_]*")
@@ -23,6 +24,20 @@ def naming(path: str | os.PathLike[str]) -> Iterator[None]:
         yield
     except InputError as error:
         raise type(error)(f"{path}: {error}") from None
+
+
+def as_utf8(raw: bytes, encoding: str | None = None, advice: str = "") -> bytes:
+    """With "\\n" ending each line. A byte-order mark settles the encoding, and is removed."""
+    if encoding or not raw.isascii():  # ASCII is UTF-8 already, and large files nearly always are
+        from bs4 import UnicodeDammit
+
+        text = UnicodeDammit(raw, user_encodings=[encoding or "utf-8", *ENCODINGS]).unicode_markup
+        raw = (text or "").encode(errors="replace")
+    if b"\0" in raw:
+        raise InputError(f"this is not text in a known encoding; save it as UTF-8{advice}")
+    if b"\r" in raw:
+        raw = raw.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return raw
 
 
 def read_definition(path: Path) -> str:

@@ -28,12 +28,12 @@ def with_prior_knowledge(
     lookup = Lookup(components)
 
     def spelt(names: Sequence[str], what: str) -> dict[str, str]:
-        found = {name: components[i] for name in names if (i := lookup.only(name)) is not None}
-        if absent := [name for name in dict.fromkeys(names) if name not in found]:
-            if not found:
+        found = {name: lookup.only(name) for name in names}
+        if absent := [name for name in found if not found[name]]:
+            if len(absent) == len(found):
                 raise InputError(f"[network] {what}: none is a component: {listing(absent)}")
             notes.append(f"Skipped {len(absent):,} {what} that are not components: {listing(absent)}.")
-        return found
+        return {name: found[name] for name in found if found[name]}
 
     opened = network.get("unknown")
     sources = opened.get("sources") if isinstance(opened, Mapping) else None
@@ -64,10 +64,10 @@ def read_regulators(path: Path, components: Sequence[str]) -> list[str]:
     wanted = Wanted(DataSettings(), tuple(components), symbolic=True)
     sheet = open_sheet(path, wanted)
     lists = [sheet.names] * (not len(sheet))
-    for index, name in enumerate(sheet.names):
+    for index, (name, field) in enumerate(zip(sheet.names, sheet.fields, strict=True)):
         heading = (is_feature(name) or column_named(name.rstrip("s"))) and not wanted.is_reading(name)
         above = [cell for row in sheet.preamble for cell in row[index : index + 1] if wanted.is_reading(cell)]
-        lists.append([*above, *[name] * (not heading), *sheet.texts(index)[1]])
+        lists.append([*above, *[name] * (not heading), *field.texts])
     names = max(lists, key=lambda names: sum(map(wanted.is_reading, names)))
     return [name for name in names if name and not name.startswith("#")] or [""]
 
@@ -79,20 +79,12 @@ def _read_priors(sheet: Sheet, sources: Sequence[str], notes: list[str]) -> list
         for name in (name.lower().lstrip("# ") for name in sheet.names)
     ]
     if not {"source", "target"} <= set(roles):
-        if (
-            len(sheet)
-            and roles[1:]
-            and not sheet.try_numbers(1)[1].all()
-            and not any(map(is_number, sheet.names[1:3]))
-        ):
+        if roles[1:] and not (sheet.fields[1].worded.all() or any(map(is_number, sheet.names[1:3]))):
             return _from_matrix(sheet, roles[0], sources, notes)
-        fields = [
-            np.append(name, cells.astype(object))
-            for name, cells in zip(sheet.names, sheet.fields, strict=True)
-        ]
+        fields = [sheet.field("", [field.name, *field.strings]) for field in sheet.fields]
         sheet = replace(sheet, fields=fields, lines=np.append(len(sheet.preamble) + 1, sheet.lines))
         roles = ["source", "target", "probability", "interaction"][: len(fields)]
-    cells = {role: sheet.map(index, str, object) for index, role in reversed(list(enumerate(roles)))}
+    cells = {role: sheet.fields[roles.index(role)].strings for role in roles}
     blank = [""] * len(sheet)
     chances = cells.get("probability", cells.get("prior"))
     if chances is None:
@@ -128,9 +120,9 @@ def _read_priors(sheet: Sheet, sources: Sequence[str], notes: list[str]) -> list
 
 def _from_matrix(sheet: Sheet, corner: str, sources: Sequence[str], notes: list[str]) -> list[Any]:
     """A row for each target, as Inferelator has it, unless the corner or the regulators' names say not."""
-    labels = list(sheet.map(0, str, object))
+    labels = list(sheet.first.strings)
     header = sheet.names[1:]
-    matrix = np.nan_to_num([sheet.numbers(index + 1) for index in range(len(header))])
+    matrix = np.nan_to_num(list(map(sheet.numbers, sheet.fields[1:])))
     across, down = (np.isin(names, sources).mean() for names in (header, labels))
     turned = corner == "source" or (corner != "target" and down > across)
     if turned:

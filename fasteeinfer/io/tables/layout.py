@@ -1,102 +1,161 @@
-"""Finds the table in a sheet, and turns it so that it has a row for each sample."""
+"""Finds the table in a sheet, and makes it tidy: with a row for each sample, and a field for each reading."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from itertools import pairwise, zip_longest
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fasteeinfer.io.tables import names as words
-from fasteeinfer.io.tables.names import fold, has_digit, hints_at_time, is_missing, listing, mostly
-from fasteeinfer.io.tables.sheet import Sheet, is_number, parse_number
+from fasteeinfer.io.tables.names import (
+    Lookup,
+    Wanted,
+    fold,
+    has_digit,
+    hints_at_time,
+    is_design,
+    is_missing,
+    is_sample,
+    is_series,
+    listing,
+    mostly,
+)
+from fasteeinfer.io.tables.sheet import (
+    Field,
+    Fields,
+    Sheet,
+    firsts,
+    is_number,
+    latest,
+    require_few_cells,
+    starts_run,
+)
+from fasteeinfer.io.tables.sources import HEAD, open_sheet
 from fasteeinfer.io.tables.times import states_time, time_in_name
+from fasteeinfer.utils.validation import suggestion
 
-is_sample_file = re.compile(r"^(GSM|[SED]RR)\d+|\.(bam|sam|cel|fastq)\b", re.IGNORECASE).search
-is_numbered_sample = words.like(r"s(ample)?_?\d+")
+PLAIN_HEADER = ["trajectory", "time", "action"]
+LISTED_ELSEWHERE = 'metadata = "FILE"  # with each one\'s series and time'
+is_sample_file = re.compile(r"(?i)^(GSM|[SED]RR)\d+|\.(bam|sam|cel|fastq)\b").search
 
 
 def arranged(sheet: Sheet) -> Sheet:
     """One table, with no remarks, and a row for each sample; or for each reading, in long form."""
     layout = layout_of(sheet)
     if layout is None:
-        labels = sheet.texts(0)[1]
         raise sheet.question(
             "cannot tell which are the samples",
-            f'layout = "rows"     # if they are {listing(labels, 3)}',
+            f'layout = "rows"     # if they are {listing(sheet.first.texts, 3)}',
             f'layout = "columns"  # if they are {listing(sheet.names[1:], 3)}',
         )
-    if titles := [row[0] for row in sheet.preamble if any(row) and sheet.names[0] != "ID_REF"]:
+    if titles := [row[0] for row in sheet.preamble if any(row) and sheet.first.name != "ID_REF"]:
         sheet.note(f"skipped {len(titles):,} {sheet.line_word}s above the header: {listing(titles, 3)}")
     sheet = _chosen_block(replace(sheet, layout=layout))
-    sheet = _transposed(sheet) if layout == "columns" else _without_remarks(_without_footer(sheet))
-    if not len(sheet):
+    sheet = _transposed(sheet) if layout == "columns" else _without_remarks(sheet)
+    if not sheet:
         raise sheet.error("there are no samples")
-    if layout == "rows" and not (sheet.names[0] or sheet.like(words.is_sample)):
-        sheet = replace(sheet, names=["sample", *sheet.names[1:]])  # the rows' own names
+    if layout == "rows" and not (sheet.first.name or sheet.like(is_sample)):  # the rows' own names
+        return replace(sheet, fields=[replace(sheet.first, name="sample"), *sheet.fields[1:]])
     return sheet
 
 
-def name_column(sheet: Sheet) -> tuple[int, list[str]]:
-    """The column that names the components, and the wanted names in it."""
-    worded = [index for index in range(len(sheet.names)) if sheet.holds_text(index)]
-    found = {
-        i: list(filter(sheet.wanted.is_reading, sheet.texts(i)[1])) for i in (0, *worded[:12], *worded[-1:])
-    }
-    index = max(found, key=lambda i: (len(found[i]), words.is_feature(sheet.names[i]), i in worded))
-    return index, found[index]
+def tidy(sheet: Sheet) -> Sheet:
+    """From an `arranged` sheet."""
+    sheet = _with_named_times(_filled_down(sheet if sheet.layout == "columns" else _stacked(sheet)))
+    for position, path in enumerate(sheet.settings.metadata):
+        sheet = with_metadata(sheet, path, complete=not position)
+    if "*" in (time := sheet.settings.time or ""):  # pseudotime: a field for each branch, blank off it
+        times = np.array(list(map(sheet.numbers, sheet.require("time", time))))
+        branch, rows = np.nonzero(~np.isnan(times))
+        sheet = sheet.take(rows).described(trajectory=branch + 1, **{time: times[branch, rows]})
+    sheet = _selected(sheet)
+    return _widened(sheet) if sheet.layout == "long" else sheet
+
+
+def find_role(sheet: Sheet, key: str) -> Fields:
+    """The fields that `[data] key` names; or else the one named `key`, or the only one named like it."""
+    if (given := getattr(sheet.settings, key, None)) is not None:
+        return sheet.require(key, *np.ravel(given).tolist())
+
+    def free(fields: Fields) -> Fields:
+        return [
+            f for f in fields if not (sheet.wanted.is_reading(f.name) or f.name in sheet.settings.unmeasured)
+        ]
+
+    test = {"time": words.is_time, "trajectory": is_series}.get(key)
+    if (found := free(sheet.find(key))) or not test:
+        return found
+    if (found := free(sheet.like(test)))[1:]:
+        raise sheet.question(
+            f"any of {listing(found)} could be the {key}", *(f'{key} = "{f}"' for f in found)
+        )
+    if found:
+        sheet.note(f"took {listing(found)!r} as the {key}")
+    return found
+
+
+# Which way the table lies.
+
+
+def _name_field(sheet: Sheet) -> Field:
+    """The one that names the components, if they run down the file."""
+    worded = [field for field in sheet.fields if field.holds_text]
+    return max(
+        [sheet.first, *worded[:12], *worded[-1:]],
+        key=lambda f: (sum(map(sheet.wanted.is_reading, f.texts)), words.is_feature(f.name), f.holds_text),
+    )
 
 
 def layout_of(sheet: Sheet) -> str | None:
     """As given, or by where the readings are named, or by the marks of a kind of file; or else None."""
     wanted = sheet.wanted
     header = sheet.names
-    given = wanted.settings.layout
-    if sheet.metadata or (given == "columns" and header[:3] == ["trajectory", "time", "action"]):
+    given = sheet.settings.layout
+    if sheet.metadata or (given == "columns" and header[:3] == PLAIN_HEADER):
         return "rows"  # whatever layout the lab's own file has
     across = len(set(filter(wanted.is_reading, header)))
     if given or across > 1:
         return given or "rows"
-    column, down = name_column(sheet)
-    numbers = sum(map(is_number, header))
+    names = _name_field(sheet)
+    numbers = len(list(filter(is_number, header)))
     keys = [not numbers and (wanted.is_field(name) or hints_at_time(name)) for name in header]
     if wanted.readings:
-        if (
-            any(keys)
-            and down
-            and not across
-            and sheet.map(column, wanted.is_reading).sum() >= 1.5 * len(down)
-        ):
+        down = sum(map(wanted.is_reading, names.texts))
+        if any(keys) and not across and names.map(wanted.is_reading).sum() >= 1.5 * down > 0:
             return "long"
-        return "columns" if len(down) > across or (across and 2 * numbers > max(len(header), 2)) else "rows"
-    if numbers == len(header) and not sheet.holds_text(0):
+        return "columns" if down > across or (across and 2 * numbers > max(len(header), 2)) else "rows"
+    if numbers == len(header) and not sheet.first.holds_text:
         raise sheet.error("it has only numbers; add a header with the components' names")
-    labels = [text for text in sheet.take(slice(200)).texts(column)[1] if text]
-    if header[0] == "ID_REF" or mostly(lambda name: states_time(name) or is_sample_file(name), header[1:]):
-        if words.is_series(header[0]):
-            raise sheet.error(f"each row is one {header[0]}'s times; reshape it, with a column of times")
+    corner, *others = header
+    labels = list(filter(None, names.texts[:HEAD]))
+    if corner == "ID_REF" or mostly(lambda name: states_time(name) or is_sample_file(name), others):
+        if is_series(corner):
+            raise sheet.error(f"each row is one {corner}'s times; reshape it, with a column of times")
         return "columns"
-    if any(keys[1:]) or hints_at_time(header[0]) or any(map(words.is_taxon, header[1:])):
+    if any(keys[1:]) or hints_at_time(corner) or any(map(words.is_taxon, others)):
         return "columns" if numbers else "rows"
     if any(map(hints_at_time, labels[:6])) or mostly(words.is_taxon, labels):
         return "columns"
-    if keys[0] and not mostly(is_numbered_sample, header):
+    if keys[0] and not mostly(words.like(r"s(ample)?_?\d+"), header):
         return "rows"
-    if any(map(sheet.named, labels)):  # they head columns too, so they may be knock-outs
-        return "rows" if any(map(words.is_control, labels)) or words.is_design(header[column]) else None
-    if words.is_feature(header[column]):
-        return "rows" if len(labels) < len(sheet) and sheet.like(words.is_value) else "columns"
-    if not numbers and (mostly(_names_a_sample, labels) or any(map(_is_setting, header[1:]))):
+    if sheet.named(*labels):  # they head columns too, so they may be knock-outs
+        return "rows" if any(map(words.is_control, labels)) or is_design(names.name) else None
+    if words.is_feature(names.name):
+        return "rows" if len(names.texts) < len(sheet) and sheet.like(words.is_value) else "columns"
+    if not numbers and (mostly(_names_a_sample, labels) or any(map(_is_setting, others))):
         return "rows"
-    if mostly(time_in_name, header[1:]) or any(map(_is_setting, labels[:6])):
+    if mostly(time_in_name, others) or any(map(_is_setting, labels[:6])):
         return "columns"
-    return "rows" if not labels or _is_setting(header[0]) else None
+    return "rows" if not labels or _is_setting(corner) else None
 
 
 def _is_setting(name: str) -> bool:
     """An ID could as well be a gene's."""
-    return words.is_design(name) and not fold(name).endswith("id")
+    return is_design(name) and not fold(name).endswith("id")
 
 
 def _names_a_sample(text: str) -> bool:
@@ -105,207 +164,300 @@ def _names_a_sample(text: str) -> bool:
 
 def _chosen_block(sheet: Sheet) -> Sheet:
     """The header may recur, on each page or above each of a plate reader's reads."""
-    header = list(filter(None, sheet.names))
-    first = sheet.names.index(header[0]) if header else 0
-    worded = sheet.holds_text(first) and not is_number(sheet.names[first])
-    again = np.flatnonzero(sheet.map(first, sheet.names[first].__eq__)).tolist() if worded else []
-    starts = [row for row in again if 2 * len(set(header).intersection(sheet.row(row))) > len(set(header))]
+    header = set(sheet.names) - {""}
+    first = next((field for field in sheet.fields if field.name), sheet.first)
+    if not first.holds_text or is_number(first.name) or first.name not in first.texts:
+        return sheet
+    again = np.flatnonzero(first.strings == first.name).tolist()
+    starts = [row for row in again if 2 * len(header.intersection(sheet.row(row))) > len(header)]
     if not starts:
         return sheet
-    above = [sheet.preamble[-5:], *([sheet.row(row) for row in range(max(at - 5, 0), at)] for at in starts)]
-    titles = []
-    for rows in above:
-        cells = next((cells for row in reversed(rows) if (cells := list(filter(None, row)))), [""])
-        titles.append(cells[0] if len(cells) == 1 < len(header) or not any(map(is_number, cells)) else "")
+
+    def title(rows: Any) -> str:
+        cells = list(filter(None, [[], *filter(any, rows)][-1]))
+        return cells[0] if len(cells) == 1 < len(header) or (cells and not any(map(is_number, cells))) else ""
+
+    titles = [title(map(sheet.row, range(row)[-5:])) for row in starts]
     block = sheet.settings.block
     alike = sheet.layout != "columns" and all(sheet.row(row) == sheet.names for row in starts)
-    continued = sheet.settings.trajectory or sheet.named("trajectory") or not any(titles[1:])
+    continued = sheet.settings.trajectory or sheet.named("trajectory") or not any(titles)
     if alike and (block == "all" or (block is None and continued)):
         return sheet.take(np.delete(np.arange(len(sheet)), starts))
-    if isinstance(block, int) and block <= len(titles):
+    if isinstance(block, int) and block <= len(starts) + 1:
         start, stop = [-1, *starts, len(sheet)][block - 1 : block + 1]
-        return replace(
-            sheet.take(slice(start + 1, stop)), names=sheet.row(start) if block > 1 else sheet.names
-        )
-    lines = [len(sheet.preamble) + 1, *sheet.lines[starts]]
-    tables = [
-        f"{title} at {sheet.line_word} {line}".strip() for title, line in zip(titles, lines, strict=True)
-    ]
-    choices = ["block = 1  # or the number of another", *['block = "all"  # if each is a series'] * alike]
-    raise sheet.question(f"there are {len(tables)} tables ({listing(tables)})", *choices)
-
-
-def _without_footer(sheet: Sheet) -> Sheet:
-    """A footer is a gap and a title, after which no row fits under the header."""
-    filled = [sheet.filled(index) for index in range(len(sheet.names))]
-    counts = np.sum(filled, axis=0)
-    titled = (counts[1:] == 1) & ((counts[:-1] == 0) | (np.diff(sheet.lines) > 1))
-    if titled.any():
-        fits = counts > 1
-        for index, name in enumerate(sheet.names):
-            if index in sheet.like(hints_at_time)[:1] or (index == 0 and is_number(sheet.row(0)[0])):
-                fits &= sheet.map(index, has_digit)
-            elif index and not name:
-                fits &= ~filled[index]
-        titled[: np.flatnonzero(fits).max(initial=0)] = False
-    if titled.any() and fits.any():
-        sheet.note(f"skipped as a footer: all from {sheet.place(titled.argmax() + 1)}")
-        sheet = sheet.take(slice(titled.argmax() + 1))
-    return sheet
-
-
-def _without_remarks(sheet: Sheet) -> Sheet:
-    """Without blank rows, captions, footnotes, totals and a second header row."""
-    wanted = sheet.wanted
-    indices = range(len(sheet.names))
-    rows = np.arange(len(sheet))  # that have no numbers
-    for index in sorted(indices, key=sheet.holds_text):
-        part = sheet.only([index]).take(rows)
-        rows = (
-            rows[~(part.map(0, is_number) if part.holds_text(0) else part.filled(0))] if rows.size else rows
-        )
-    last = np.delete(np.arange(len(sheet)), rows).max(initial=-1)
-    part = sheet.take(rows)
-    data = set(map(fold, wanted.words))
-    counts = np.zeros(len(rows), int)
-    known = np.zeros(len(rows), bool)
-    for index in indices if rows.size else ():
-        counts += ~part.map(index, is_missing)
-        known |= part.map(index, lambda text: fold(text) in data)
-    alone = (counts == 1) & part.filled(0)
-    spaced = part.map(0, re.compile("[ ;]").search)
-    if not wanted.is_reading(sheet.names[0]):  # a title, unless it is a sample's name or time
-        spaced |= alone & ((rows > last) | ~part.map(0, _names_a_sample))
-    remarks = {*rows[~known & spaced & (alone | (rows > last))], *_second_header(sheet)}
-    if sheet.holds_text(0) and len(indices) > 1:
-        remarks.update(np.flatnonzero(sheet.map(0, re.compile("# |#q2:").match)))  # these may hold numbers
-        totals = np.flatnonzero(sheet.map(0, words.is_summary))
-        if len(totals) == len(sheet.take(totals).texts(0)[1]):  # a trajectory's name would recur
-            remarks.update(totals[totals > last - len(totals)])
-    blanks = rows[~known & (counts == 0)]
-    if all(wanted.is_reading(name) or fold(name) in ("", "action") for name in sheet.names):
-        # Nothing else marks the steps, so to drop a row would shift every later reading in time.
-        if (inside := (blanks < last) | (sheet.source == "DataFrame") | wanted.symbolic).any():
-            sheet.note(f"read as steps with no sample: {listing(list(map(sheet.place, blanks[inside])))}")
-        blanks = blanks[~inside]
-    if remarks:
-        sheet.note(f"skipped as remarks or totals: {listing(list(map(sheet.place, sorted(remarks))))}")
-    return (
-        sheet.take(np.delete(np.arange(len(sheet)), [*remarks, *blanks])) if remarks or blanks.size else sheet
+        names = sheet.row(start) if block > 1 else sheet.names
+        sheet = sheet.take(slice(start + 1, stop))
+        return replace(sheet, fields=[replace(field, name=names.pop(0)) for field in sheet.fields])
+    tables = [f"{title(sheet.preamble[-5:])} at {sheet.line_word} {len(sheet.preamble) + 1}"]
+    tables += map("{} at {}".format, titles, map(sheet.place, starts))
+    raise sheet.question(
+        f"there are {len(tables)} tables ({listing(map(str.strip, tables))})",
+        "block = 1  # or the number of another",
+        *['block = "all"  # if each is a series'] * alike,
     )
 
 
-def _second_header(sheet: Sheet) -> list[int]:
-    """The first row, if it has no time, and holds units or the columns' numbers where readings follow."""
+def _without_remarks(sheet: Sheet) -> Sheet:
+    """Without blank rows, captions, footnotes, totals, a second header row and a footer."""
+    wanted = sheet.wanted
+    first = sheet.first
+    rows = np.arange(len(sheet))
+    is_data = np.zeros(len(sheet), bool)
+    for field in sorted(sheet.fields, key=lambda field: field.holds_text):
+        if not is_data.all():
+            is_data |= (
+                ~np.isnan(field.numbers) | field.map(wanted.is_word) if field.holds_text else field.filled
+            )
+    last = rows[is_data].max(initial=-1)
+    remarks = rows < _has_second_header(sheet)
+    blanks = ~is_data
+    if blanks.any():
+        counts = sum(~field.map(is_missing) if field.holds_text else field.filled for field in sheet.fields)
+        if footer := _footer(sheet, counts):
+            sheet.note(f"skipped as a footer: all from {sheet.place(footer)}")
+            return _without_remarks(sheet.take(slice(footer)))
+        alone = (counts == 1) & first.filled
+        is_prose = first.map(re.compile("[ ;]").search)
+        if not wanted.is_reading(first.name):  # a title, unless it is a sample's name or time
+            is_prose |= alone & ((rows > last) | ~first.map(_names_a_sample))
+        remarks |= blanks & is_prose & (alone | (rows > last))
+        blanks &= counts == 0
+    if first.holds_text and sheet.fields[1:]:
+        remarks |= first.map(re.compile("# |#q2:").match)  # these may hold numbers
+        totals = first.map(words.is_summary)
+        if totals.sum() == len(first.at(totals).texts):  # a trajectory's name would recur
+            remarks |= totals & (rows > last - totals.sum())
+    if all(wanted.is_reading(name) or fold(name) in ("", "action") for name in sheet.names):
+        # Nothing else marks the steps, so to drop a row would shift every later reading in time.
+        steps = blanks & ((rows < last) | (sheet.source == "DataFrame") | wanted.symbolic)
+        if steps.any():
+            sheet.note(f"read as steps with no sample: {listing(map(sheet.place, rows[steps]))}")
+        blanks &= ~steps
+    if remarks.any():
+        sheet.note(f"skipped as remarks or totals: {listing(map(sheet.place, rows[remarks]))}")
+    return sheet.take(~skipped) if (skipped := remarks | blanks).any() else sheet
+
+
+def _footer(sheet: Sheet, counts: Any) -> Any:
+    """Where one starts, or 0. A footer is a gap and a title, after which no row fits under the header."""
+    fits = counts > 1
+    for field in sheet.like(hints_at_time)[:1] + [sheet.first] * bool(is_number(sheet.first.texts[0])):
+        fits &= field.map(has_digit)
+    for field in sheet.fields[1:]:
+        if not field.name:
+            fits &= ~field.filled
+    titles = 1 + np.flatnonzero((counts[1:] == 1) & ((counts[:-1] == 0) | (np.diff(sheet.lines) > 1)))
+    return next((row for row in titles if fits.any() and not fits[row:].any()), 0)
+
+
+def _has_second_header(sheet: Sheet) -> Any:
+    """Whether the first row has no time, and holds units or the columns' numbers where readings follow."""
     times = sheet.like(hints_at_time)
-    if len(sheet) < 2 or not times or has_digit(time := sheet.row(0)[times[0]]):
-        return []
+    if len(sheet) < 2 or not times or has_digit(time := times[0].at([0]).texts[0]):
+        return False
     pairs = zip(sheet.row(0), sheet.row(1), strict=True)
-    cells = [cell for i, (cell, below) in enumerate(pairs) if i != times[0] and cell and is_number(below)]
-    numbered = not time and cells[1:] and all(map(str.isdecimal, cells)) and _count_up(cells)
-    return [0] if numbered or (cells and all(parse_number(cell, None) is None for cell in cells)) else []
+    cells = [cell for cell, below in pairs if cell not in ("", time) and is_number(below)]
+    if not time and cells[1:] and all(map(str.isdecimal, cells)):
+        return _count_up(cells)
+    return any(cells) and sheet.field("", cells).worded.all()
 
 
 def _transposed(sheet: Sheet) -> Sheet:
     """Samples in columns, as gene counts, taxa and microarrays are saved. The header becomes a field."""
-    label = name_column(sheet)[0]
-    labels = sheet.map(label, str, object)
-    columns = [index for index in range(len(sheet.names)) if index != label]
-    if label < len(columns):  # and not in the last column
-        columns = [index for index in columns if index > label or _names_a_sample(sheet.names[index])]
-    kept = np.any([pd.notna(sheet.fields[index]) for index in columns], axis=0)
-    kept |= sheet.map(label, sheet.wanted.is_reading)
-    kept &= ~sheet.map(label, re.compile("# |.*:$").match)  # such as "End Time:"
-    sheet = sheet.take(kept)
-    names = [sheet.names[label] or "header", *labels[kept]]
-    head = sheet.take(slice(200))
-    second = [sheet.names[columns[0]], *head.map(columns[0], str, object)] if columns else []
-    if (timed := np.flatnonzero(list(map(hints_at_time, second)))).size and not any(map(is_number, second)):
-        names[: timed[-1] + 1] = second[: timed[-1] + 1]  # some plate readers name the header's rows there
-    samples = _sample_columns(head, columns)
+    wanted = sheet.wanted
+    labels = _name_field(sheet)
+    position = sheet.fields.index(labels)
+    before = sheet.fields[:position]
+    after = sheet.fields[position + 1 :]
+    columns = [field for field in before if not after or _names_a_sample(field.name)] + after
+    kept = np.any([pd.notna(field.cells) for field in columns], 0) | labels.map(wanted.is_reading)
+    kept &= ~labels.map(re.compile("# |.*:$").match)  # such as "End Time:"
+    head = np.flatnonzero(kept)[:HEAD]
+    names = [labels.name or "header", *labels.strings[kept]]
+    for field in columns[:1]:  # some plate readers name the header's rows there
+        second = [field.name, *field.at(head).strings]
+        if (timed := np.flatnonzero(list(map(hints_at_time, second)))).size and not any(
+            map(is_number, second)
+        ):
+            names[: timed[-1] + 1] = second[: timed[-1] + 1]
+    others: Fields = []
+    for field in columns:
+        if _describes_components(field.at(head), wanted) or (
+            others and fold(field.name) in ("start", "end", "stop")
+        ):
+            others.append(field)
+    if others:
+        sheet.note(f"these columns are not samples: {listing(others)}")
+    samples = [field for field in columns if field not in others]
     if not samples:
         raise sheet.error("there are no samples")
-    fields = [np.array(sheet.names, object)[samples], *np.column_stack(sheet.only(samples).fields)]
-    turned = replace(sheet, names=names, fields=fields, lines=np.add(samples, 1), line_word="column")
-    described = {}  # by a GEO series matrix, in characteristics such as "time: 2 h"
+    places = np.flatnonzero(list(map(set(samples).__contains__, sheet.fields)))
+    header = sheet.field(names[0], np.array(sheet.names, object)[places], names[0] not in wanted.readings)
+    fields = map(sheet.field, names[1:], np.column_stack([field.cells[kept] for field in samples]))
+    # A GEO series matrix describes its samples above the header, in characteristics such as "time: 2 h".
+    described: Any = defaultdict(lambda: np.full(len(sheet.fields), "", object))
     for kind, *cells in filter(None, sheet.preamble):
-        if kind == "!Sample_title":
-            described["title"] = cells
-        for column, cell in enumerate(cells if kind.startswith("!Sample_characteristics") else ()):
+        for column, cell in enumerate(cells[: len(sheet.fields) - 1], 1):
             key, colon, value = cell.partition(": ")
-            if colon:  # samples may list them in different orders
-                described.setdefault(key + " ch2" * kind.endswith("ch2"), [""] * len(cells))[column] = value
-    padded = {
-        key: np.array(["", *cells, *[""] * len(sheet.names)], object) for key, cells in described.items()
-    }
-    return replace(turned, metadata=frozenset(names[:1]) - {*sheet.wanted.readings}).described(
-        {key: cells[samples] for key, cells in padded.items()}
+            if kind == "!Sample_title":
+                described["title"][column] = cell
+            elif colon and kind.startswith("!Sample_characteristics"):
+                described[f"{key} ch2" if kind.endswith("ch2") else key][column] = value
+    turned = replace(sheet, fields=[header, *fields], lines=places + 1, line_word="column")
+    return turned.described(**{key: cells[places] for key, cells in described.items()})
+
+
+def _describes_components(column: Field, wanted: Wanted) -> bool:
+    """Whether it is no sample: by its header, or by holding words and no number."""
+    name = column.name
+
+    def is_known(text: str) -> bool:
+        return wanted.is_word(text) or fold(text) in map(fold, wanted.settings.times)
+
+    if (words.is_annotation(name) or words.is_summary(name)) and not is_known(name):
+        return True
+    if not name and column.map(is_missing).all():
+        return True
+    if wanted.symbolic or has_digit(name) or not column.holds_text or any(map(is_number, column.texts)):
+        return False
+    return not all(map(is_known, column.at(column.worded).texts))
+
+
+def _stacked(sheet: Sheet) -> Sheet:
+    """Prism puts a component's replicates side by side, under its name repeated or given once."""
+    groups: dict[str, Fields] = {}
+    name = ""
+    for field in sheet.fields:
+        name = field.name or name
+        groups.setdefault(name, []).append(field)
+    shared = [name for name in groups if not groups[name][1:]]
+    is_prism = any(map(hints_at_time, shared)) and len(groups) > len(shared) + ("" in sheet.names)
+    if not (
+        is_prism
+        and sheet.layout == "rows"
+        and all(hints_at_time(n) or sheet.wanted.is_field(n) for n in shared)
+    ):
+        # Any other number with no name above it means that its row's cells are out of place.
+        for field in list(groups.values())[-1][1:]:
+            if not field.name and (extra := ~np.isnan(field.numbers)).any():
+                raise sheet.error("there are more cells than the header has names", extra)
+        return sheet
+    count = max(map(len, groups.values()))
+    sheet.note(f"each component's {count} columns were read as replicates")
+    fields = []
+    for name, group in groups.items():
+        parts = [field.cells for field in group] * (count if name in shared else 1)
+        parts += [np.full(len(sheet), np.nan)] * (count - len(parts))
+        fields.append(sheet.field(name, np.concatenate(parts)))
+    key = "replicate" if sheet.settings.repeats or sheet.like(is_series) else "trajectory"
+    stacked = replace(sheet, fields=fields, lines=np.tile(sheet.lines, count))
+    return stacked.described(**{key: np.arange(count).repeat(len(sheet)) + 1})
+
+
+def _widened(sheet: Sheet) -> Sheet:
+    """Long form, with a row for each reading. A second reading of the same sample starts a replicate."""
+    settings = sheet.settings
+    wanted = sheet.wanted
+    label = sheet.require("name", settings.name)[0] if settings.name else _name_field(sheet)
+    keys = (sheet.named(settings.sample) or sheet.like(is_sample)) + sheet.named(*settings.condition or ())
+    keys = [
+        key for key in keys + find_role(sheet, "trajectory") + find_role(sheet, "time") if key is not label
+    ]
+    if not keys:
+        raise sheet.error("long form needs a time or a sample column; set [data] time")
+    values = [field for field in sheet.spare() if field not in (label, *keys)]
+    values = [field for field in values if words.is_value(field.name)] or values
+    values = sheet.require("value", settings.value) if settings.value else values
+    if len(values) != 1:
+        raise sheet.question("this is long form", *(f'value = "{field}"' for field in values))
+    if "" in label.texts:
+        raise sheet.error(f"{label} is blank", ~label.filled)
+    # Rows that spell one name in two ways must not count as two names, one of them unused.
+    ours = Lookup(wanted.readings)
+    pairs = zip(label.texts, words.first_spellings(label.texts), strict=True)
+    spelt = [[*ours.all(text), *ours.all(text.rstrip(".")), first][0] for text, first in pairs]
+    merged, names = pd.factorize(np.array(spelt, object))
+    codes = merged[label.codes]
+    sample = sheet.groups(*keys)
+    repeat = pd.Series(codes).groupby([sample, codes]).cumcount().to_numpy()
+    if (again := repeat > 0).any() and not settings.repeats:
+        raise sheet.error(
+            f"{names[codes[again][0]]} has a second reading with the same {listing(keys)}; "
+            'set [data] trajectory, or repeats to "each" or "mean"',
+            again,
+        )
+    sample = pd.factorize(sample * (repeat.max() + 1) + repeat)[0]
+    starts = firsts(sample)
+    fields = []
+    for field in (field for field in sheet.fields if field not in (label, *values)):
+        cells = field.cells[starts]
+        if wanted.is_field(field.name) and field not in keys:  # a sample's rows must agree, or be blank
+            filled = field.filled
+            cells[sample[filled]] = field.cells[filled]
+            if (clash := filled & (cells[sample] != field.cells)).any():
+                raise sheet.error(f"{field} differs between the rows of one sample", clash)
+        fields.append(sheet.field(field.name, cells, True))
+    needed = np.array(
+        [settings.depth == "total" or not wanted.readings or wanted.is_reading(n) for n in names]
+    )
+    require_few_cells(len(starts), needed.sum(), sheet.source)
+    rows = needed[codes]
+    value = values[0].at(rows)
+    if wanted.readings and not wanted.symbolic:  # so that a bad cell is refused by its own line
+        replace(sheet, lines=sheet.lines[rows]).numbers(value, limits=True)
+    readings = np.full((needed.sum(), len(starts)), np.nan, object if value.holds_text else float)
+    readings[needed.cumsum()[codes[rows]] - 1, sample[rows]] = value.cells
+    if not needed.all():
+        sheet.note(f"unused names: {listing(names[~needed], 40)}")
+    return replace(
+        sheet, fields=[*fields, *map(sheet.field, names[needed], readings)], lines=sheet.lines[starts]
     )
 
 
-def _sample_columns(head: Sheet, columns: list[int]) -> list[int]:
-    """All but those that describe the components: by their header, or by holding words and no number."""
-    wanted = head.wanted
-    known = set(map(fold, (*head.settings.missing, *head.settings.times, *wanted.words)))
-    others: list[int] = []
-    for index in columns:
-        name = head.names[index]
-        annotates = (
-            words.is_annotation(name)
-            or words.is_summary(name)
-            or (others and fold(name) in ("start", "end", "stop"))
-        )
-        is_blank = not name and head.map(index, is_missing).all()
-        texts = head.texts(index)[1] if head.holds_text(index) else []
-        wordy = not (wanted.symbolic or has_digit(name) or any(map(is_number, texts)))
-        wordy = wordy and any(parse_number(text, ",") is None and fold(text) not in known for text in texts)
-        if wordy or (annotates and fold(name) not in known) or is_blank:
-            others.append(index)
-    if others:
-        head.note(f"these columns are not samples: {head.listing(others)}")
-    return sorted(set(columns) - set(others))
+# What the samples' names, and other files, say of them.
 
 
-def read_sample_names(sheet: Sheet) -> Sheet:
+def _with_named_times(sheet: Sheet) -> Sheet:
     """Adds the times that the samples' names state ("10", "day3.bam", "wt 2 h"), and their series."""
     settings = sheet.settings
-    index = [*sheet.named("title" if "title" in sheet.metadata else None), 0][0]
-    if sheet.layout != "columns":
-        index = [*sheet.like(words.is_sample), 0][0]
-    corner = sheet.names[index]
-    stated = settings.time or settings.metadata or settings.sample or sheet.like(words.is_time)
-    if stated or sheet.wanted.is_reading(corner) or corner in (settings.trajectory or ()):
+    in_rows = sheet.layout != "columns"
+    named = sheet.like(is_sample) if in_rows else [field for field in sheet.metadata if field.name == "title"]
+    field = [*named, sheet.first][0]
+    if settings.time or settings.metadata or settings.sample or sheet.like(words.is_time):
         return sheet
-    if sheet.layout != "columns" and not (sheet.holds_text(index) and words.is_sample(corner)):
+    if (
+        sheet.wanted.is_reading(field.name)
+        or field.name in (settings.trajectory or ())
+        or (in_rows and not named)
+    ):
         return sheet
-    cells = sheet.map(index, str, object)
-    settled = set(map(fold, (*settings.times, *settings.drop.get(corner, ()))))
+    cells = field.strings
+    settled = set(map(fold, (*settings.times, *settings.drop.get(field.name, ()))))
     names = [cell for cell in cells if fold(cell) not in settled]
-    if (sheet.layout != "columns" and not mostly(states_time, names)) or not _are_times(sheet, corner, names):
+    if (in_rows and not mostly(states_time, names)) or not _are_times(sheet, field.name, names):
         return sheet
     sheet.note(f"took the times from the samples' names, such as {cells[-1]!r}")
-    series = [time.rest if (time := time_in_name(cell)) else "" for cell in cells]
+    series = [time.rest if time else "" for time in map(time_in_name, cells)]
     stems, _, suffixes = zip(*(cell.partition(".") for cell in cells), strict=True)
-    count = len(set(suffixes))
+    kinds = sorted(set(suffixes))
     if (
-        set(suffixes) - {""} == set("12345"[: count - ("" in suffixes)])
-        and len(set(cells)) == count * len(set(stems)) > count > 1
+        "12345".startswith("".join(kinds))
+        and len(set(cells)) == len(kinds) * len(set(stems)) > len(kinds) > 1
     ):
-        sheet.note(f'{cells[-1]!r} was read as a replicate of {stems[-1]!r}; if not, set time = "{corner}"')
+        sheet.note(f'{cells[-1]!r} was read as a replicate of {stems[-1]!r}; if not, set time = "{field}"')
         cells = stems
         series = [suffix or "0" for suffix in suffixes]
     counts = Counter(filter(None, series))
-    described = sheet.like(words.is_series) or sheet.named("trajectory")
-    if len(counts) < 2 or max(counts.values()) < 2 or described:
-        return sheet.described({"time": cells})
-    if min(counts.values()) < 2:
-        choices = (
-            f'time = "{corner}"  # if they are one',
-            'metadata = "FILE"  # with each one\'s series and time',
+    if len(counts) < 2 or max(counts.values()) < 2 or sheet.like(is_series) or sheet.named("trajectory"):
+        return sheet.described(time=cells)
+    if 1 in counts.values():
+        raise sheet.question(
+            f"cannot tell the series of {listing(names, 4)}",
+            f'time = "{field}"  # if they are one',
+            LISTED_ELSEWHERE,
         )
-        raise sheet.question(f"cannot tell the series of {listing(names, 4)}", *choices)
-    sheet.note(f"took the rest of each sample's name as its series: {listing(list(counts))}")
-    return sheet.described({"time": cells, "trajectory": series})
+    sheet.note(f"took the rest of each sample's name as its series: {listing(counts)}")
+    return sheet.described(time=cells, trajectory=series)
 
 
 def _are_times(sheet: Sheet, corner: str, names: list[str]) -> bool:
@@ -313,12 +465,16 @@ def _are_times(sheet: Sheet, corner: str, names: list[str]) -> bool:
     numbers = np.array([time.number for time in map(time_in_name, names) if time])
     stated = mostly(time_in_name, names) and len(set(numbers)) > 1
     usual = time_in_name if stated else has_digit
-    in_order = f'sample = "{corner}"  # if they are one series, a step apart, in this order'
-    apart = f'trajectory = "{corner}"  # if each is a snapshot of its own'
+    untimed = (
+        f'sample = "{corner}"  # if they are one series, a step apart, in this order',
+        f'trajectory = "{corner}"  # if each is a snapshot of its own',
+    )
     if mostly(usual, names) and (odd := [name for name in names if not usual(name)]):
-        keep = [f'times = {{ "{odd[0]}" = 0 }}  # with its time'] if stated else [in_order, apart]
-        drop = f'drop = {{ "{corner}" = "{odd[0]}" }}  # if it is no sample'
-        raise sheet.question(f"{odd[0]!r} is named unlike the samples", *keep, drop)
+        raise sheet.question(
+            f"{odd[0]!r} is named unlike the samples",
+            *[f'times = {{ "{odd[0]}" = 0 }}  # with its time'] if stated else untimed,
+            f'drop = {{ "{corner}" = "{odd[0]}" }}  # if it is no sample',
+        )
     if len(numbers) == len(names) and (sheet.settings.times or (stated and all(map(states_time, names)))):
         return True
     # What is left has numbers that could as well count the samples.
@@ -333,14 +489,119 @@ def _are_times(sheet: Sheet, corner: str, names: list[str]) -> bool:
             return False
     elif 0 in numbers or (numbers[1:][np.diff(numbers) < 0] == numbers[0]).all():
         return True
-    listed = 'metadata = "FILE"  # with each one\'s series and time'
-    cause = f"{listing(names, 4)} could be times or the samples' numbers"
-    raise sheet.question(cause, f'time = "{corner}"' if stated else listed, in_order, apart)
+    timed = f'time = "{corner}"' if stated else LISTED_ELSEWHERE
+    raise sheet.question(f"{listing(names, 4)} could be times or the samples' numbers", timed, *untimed)
 
 
 def _count_up(names: list[str]) -> bool:
     """Whether the names differ in one number alone, which rises."""
     parts = zip_longest(*(re.split(r"(\d+)", name) for name in names), fillvalue="")
     varying = [part for part in parts if len(set(part)) > 1]
-    steps = [step for part in varying for step in pairwise(part)]
-    return len(varying) < 2 and all(a.isdecimal() and b.isdecimal() and int(a) < int(b) for a, b in steps)
+    steps = (step for part in varying for step in pairwise(part))
+    return not varying[1:] and all(a.isdecimal() and b.isdecimal() and int(a) < int(b) for a, b in steps)
+
+
+def _filled_down(sheet: Sheet) -> Sheet:
+    """What is given only in a trajectory's first row, as its name may be, is given to all of its rows."""
+    settings = sheet.settings
+    keys = sheet.named(*settings.trajectory or ["trajectory"]) or sheet.like(is_series)
+    constant = sheet.named(*settings.condition or ["condition"], settings.experimenter or "experimenter")
+    # In MIDAS, a blank treatment is none.
+    filled = {
+        f: replace(f, cells=np.where(f.filled, f.cells, 0)) for f in sheet.like(words.is_midas_treatment)
+    }
+    for field in dict.fromkeys([*keys, *constant, *sheet.named(*settings.keep, *settings.drop)]):
+        if field in filled or sheet.wanted.is_reading(field.name) or (given := field.filled).all():
+            continue
+        starts = starts_run(sheet.groups(*(filled.get(key, key) for key in keys)))
+        count = len(field.texts) - 1
+        once = given[0] and count > 1 and np.all(given == starts if keys else given.sum() == count)
+        if field in keys and given[0] and (once or not (is_design(field.name) and keys[1:])):
+            given[1:] |= (given & ~starts_run(field.codes))[:-1]  # a blank after a repeated name is no ditto
+        elif field in constant and field not in keys and keys:
+            given |= starts
+        elif not once:
+            continue
+        filled[field] = field.at(latest(given))
+        sheet.note(f"a blank {field} was read as the one before it")
+    return replace(sheet, fields=[filled.get(field, field) for field in sheet.fields])
+
+
+def _chained(sheet: Sheet) -> Sheet:
+    """Inferelator's metadata give each sample the one before it, and the time between them."""
+    sheet = sheet.take(firsts(sheet.require("metadata", "condName")[0].codes))  # a start may be shared
+    own, before, gap = sheet.require("metadata", "condName", "prevCol", "del.t")
+    earlier = dict(zip(own.texts, before.strings, strict=True))
+    gaps = dict(zip(own.texts, np.nan_to_num(sheet.numbers(gap)), strict=True))
+    followers = {earlier[sample]: sample for sample in reversed(earlier)}  # any other starts a branch
+    series = []
+    times = []
+    for sample in earlier:
+        chain = [sample]
+        while earlier[chain[-1]] in earlier and len(chain) <= len(earlier):
+            chain.append(earlier[chain[-1]])
+        series.append(next((each for each in chain if followers[earlier[each]] != each), chain[-1]))
+        times.append(sum(gaps[each] for each in chain[:-1]))
+    return sheet.described(trajectory=series, time=times)
+
+
+def with_metadata(sheet: Sheet, path: Path, complete: bool = True) -> Sheet:
+    """Adds a second file's fields, matched by the samples' names. Unless `complete`, it may lack some."""
+    settings = sheet.settings
+    unset = dict.fromkeys(("sheet", "separator", "decimal", "block")) | {"layout": "rows"}
+    about = _filled_down(
+        arranged(open_sheet(path, Wanted(settings.model_copy(update=unset), notes=sheet.wanted.notes)))
+    )
+    if about.named("prevCol") and about.named("del.t"):
+        about = _chained(about)
+    if settings.sample and not sheet.named(settings.sample):
+        about.require("sample", settings.sample)
+    own, theirs = (
+        [*part.named(settings.sample), *part.like(is_sample), part.first][0] for part in (sheet, about)
+    )
+    rows = np.arange(len(about))
+    if (sheet.wanted.is_reading(own.name) or theirs.name in (settings.load or ())) and len(sheet) == len(
+        about
+    ):
+        sheet.note(f"the samples have no names, so they were matched to {about.source} in order")
+    else:
+        lookup = Lookup(theirs.strings, range(len(about)))
+        rows = own.map(lambda name: [*lookup.all(name), -1][0], int)
+        twice = own.map(lambda name: len(lookup.all(name)) > 1)
+        if (bad := twice | ((rows < 0) & (complete or rows.max() < 0))).any():
+            raise sheet.error(
+                f"the sample {own.strings[bad][0]!r} is listed "
+                f"{'more than once' if twice[bad][0] else 'nowhere'} under {theirs.name!r} in "
+                f"{about.source}; "
+                "see [data] sample",
+                bad,
+            )
+    added = [
+        replace(field, cells=pd.api.extensions.take(field.cells, rows, allow_fill=True), is_metadata=True)
+        for field in about.fields
+        if field.name and not sheet.named(field.name)
+    ]
+    return replace(sheet, fields=sheet.fields + added)
+
+
+def _selected(sheet: Sheet) -> Sheet:
+    """The samples that `[data] keep` and `[data] drop` leave."""
+    kept = np.ones(len(sheet), bool)
+    for key in "keep", "drop":
+        for name, cells in getattr(sheet.settings, key).items():
+            field = sheet.joined(sheet.require(key, name))
+            lookup = Lookup(field.texts)
+            if key == "keep" and (absent := [cell for cell in cells if not lookup.all(cell)]):
+                raise sheet.error(
+                    f"[data] keep: no sample has {name} {absent[0]!r}{suggestion(absent[0], field.texts)}"
+                )
+            if key == "keep" and "" in field.texts and "" not in cells:
+                sheet.note(f"[data] keep left out the samples whose {name} is blank")
+            listed = {text for cell in cells for text in lookup.all(cell)}
+            kept &= field.map(listed.__contains__) == (key == "keep")
+    if not kept.any():
+        raise sheet.error("there are no samples left by [data] keep and drop")
+    if not (sheet.settings.keep or sheet.settings.drop):
+        return sheet
+    sheet.note(f"[data] keep and drop left {kept.sum():,} of {len(kept):,} samples")
+    return sheet.take(kept)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from fnmatch import fnmatchcase
@@ -17,12 +17,13 @@ from fasteeinfer.utils.formatting import listed, shortened
 FORMULA_START = r"'*[=+\-@\t\r]"  # a spreadsheet would run a cell that starts like this
 NOT_MEASURED = re.compile(r"|#?n/a|na|n\.a\.|nan|<na>|null|none|missing|[-\u2013\u2014]{1,2}|[.?]")
 LABEL_SUFFIX = "_state"
+has_digit = re.compile(r"\d").search
 
 
 def like(pattern: str) -> Callable[[str], bool]:
     """A test of whether a whole name, once folded, is of this kind."""
-    compiled = re.compile(pattern)
-    return lambda name: bool(compiled.fullmatch(fold(name)))
+    matches = re.compile(pattern).fullmatch
+    return lambda name: bool(matches(fold(name)))
 
 
 _SERIES = r"(series|subject|mouse|animal|patient|individual|run|simulationcondition)(_?id)?"
@@ -42,6 +43,7 @@ is_value = like(
 )
 is_summary = like(r"(grand_)?totals?|sum|mean|average|median|sd")
 is_taxon = re.compile(r"[dkpcofgs]__|D_0__").match  # as QIIME and MetaPhlAn mark ranks
+is_midas_treatment = re.compile("TR:").match
 is_unassigned = like(r"n_(unmapped|multimapping|nofeature|ambiguous)|__[a-z_]+")  # STAR's rows, and HTSeq's
 is_annotation = like(  # heads a column that describes the components, and so is no sample
     r"(.*[\W_])?(length|width|chr|chrom|chromosome|strand|description|symbol|biotype|taxonomy|lineage|tax_?id"
@@ -51,7 +53,8 @@ is_annotation = like(  # heads a column that describes the components, and so is
 # "day" and "drug time" may be a field of times, and "day 3" may not. BEELINE and MIDAS have the last two.
 hints_at_time = like(
     r"(?!.*((time|point|month|step|day|hour|minute|week)s?[\W_]*\d|\d_?(day|week|month)))"
-    rf"({_TIME}|(.*[\W_])?(time|day|week|month)s?([\W_].*)?|[hd]pi|hr|min|visit|passage|generation)|pseudotime.*|da:.*"
+    rf"({_TIME}|(.*[\W_])?(time|day|week|month)s?([\W_].*)?|[hd]pi|hr|min|visit|passage|generation"
+    r"|elapsed|year)|pseudotime.*|da:.*"
 )
 _TREATMENT = r"(compound|ligand)(_?name)?|(drug|inhibitor|stimulus|(.*[\W_])?treatment)s?[\W_]?(\d|name)?"
 _MUTATION = r"(.*[\W_])?(ko|kd|knock.*|delet.*|mutant|mutation|genotype|perturb.*|s[ih]rna|overexpr.*)"
@@ -105,31 +108,27 @@ def is_missing(text: str) -> bool:
     return bool(NOT_MEASURED.fullmatch(text.casefold()))
 
 
-def has_digit(text: str) -> bool:
-    return any(map(str.isdigit, text))
-
-
 def mostly(test: Callable[[str], Any], texts: Sequence[str]) -> bool:
     return 2 * sum(bool(test(text)) for text in texts) > len(texts)
 
 
-def listing(names: Sequence[Any], most: int = 8) -> str:
+def listing(names: Iterable[Any], most: int = 8) -> str:
     return listed([shortened(name, 60) for name in names], most)
 
 
 class Lookup:
-    """Finds names exactly, or failing that by `fold`."""
+    """Finds the `items` that have a name: exactly, or failing that by `fold`. By default, the names."""
 
-    def __init__(self, names: Sequence[str]) -> None:
-        self._places: dict[Any, list[int]] = {}
-        for index, name in enumerate(names):
+    def __init__(self, names: Sequence[str], items: Iterable[Any] = ()) -> None:
+        self._items: dict[Any, list[Any]] = {}
+        for name, item in zip(names, items or names, strict=False):
             for key in name, (fold(name),):
-                self._places.setdefault(key, []).append(index)
+                self._items.setdefault(key, []).append(item)
 
-    def all(self, name: str) -> list[int]:
-        return self._places.get(name) or self._places.get((fold(name),), [])
+    def all(self, name: str) -> list[Any]:
+        return self._items.get(name) or self._items.get((fold(name),), [])
 
-    def only(self, name: str) -> int | None:
+    def only(self, name: str) -> Any:
         found = self.all(name)
         return found[0] if len(found) == 1 else None
 
@@ -162,6 +161,9 @@ class Wanted:
     def is_field(self, name: str) -> bool:
         """Whether this names a field that describes the samples."""
         return is_role(name) or fold(name) in self._fields
+
+    def is_word(self, text: str) -> bool:
+        return fold(text) in map(fold, self.words)
 
     def is_text(self, name: str) -> bool:
         """Whether "01" is not "1" in this field."""

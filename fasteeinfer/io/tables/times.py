@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 
 from fasteeinfer.io.tables.names import fold, is_missing
-from fasteeinfer.io.tables.sheet import Sheet, is_number, parse_number
+from fasteeinfer.io.tables.sheet import Field, Sheet, is_number, parse_number
 from fasteeinfer.utils.formatting import shortened
 from fasteeinfer.utils.logspace import Floats
 
 NUMBER = r"(?P<number>\d+(?:[.,]\d+)?)"
 WORDED_NUMBER = re.compile(r"([^\W\d]*\.?)[\s_]*(-?\d+(?:[.,]\d+)?)\s*([^\W\d]*\.?)")
 CLOCK = re.compile(r"(?:(\d+)\.)?(\d+:\d\d)(:\d\d(?:\.\d+)?)?")  # days, hours and minutes, seconds
-TWO_UNITS = re.compile(r"\d+ ?(d|h|min)( \d+ ?(h|min|s))+")
-DATE = re.compile(r"\d+[-/. ](\d+[-/.]\d+|[A-Z][a-z]{2}\b).*")
+has_two_units = re.compile(r"\d+ ?(d|h|min)( \d+ ?(h|min|s))+").fullmatch
+is_date = re.compile(r"\d+[-/. ](\d+[-/.]\d+|[A-Z][a-z]{2}\b).*").fullmatch
 UNITS = r"(?P<unit>s|secs?|m|mins?|minutes?|h|hrs?|hours?|[hd]pi|d|days?|w|wks?|weeks?)"
 # Best first. The last could as well be a tumour, a donor or a sample's number.
 TIMES_IN_NAMES = [
-    re.compile(rf"(?<![a-z\d]){pattern}(?![a-z\d])", re.IGNORECASE)
+    re.compile(rf"(?i)(?<![a-z\d]){pattern}(?![a-z\d])")
     for pattern in (
         rf"(?P<word>time|tp|zt|day|week|wk|month|hour)[\s_.]?(?P<sign>-?){NUMBER}{UNITS}?",
         rf"(?P<word>t|^x|)(?P<sign>^-|){NUMBER}[\s_.]?{UNITS}",
@@ -39,7 +39,7 @@ class NamedTime(NamedTuple):
 
 def time_in_name(text: str) -> NamedTime | None:
     """The one time that a sample's name states. For a date or a clock, `number` only tells names apart."""
-    if CLOCK.fullmatch(text) or DATE.fullmatch(text) or TWO_UNITS.fullmatch(text):
+    if CLOCK.fullmatch(text) or is_date(text) or has_two_units(text):
         return NamedTime(float(re.sub(r"\D", "", text)))
     if is_number(text):
         return NamedTime(parse_number(text, "," if "," in text else ".") or 0.0, certain=False)
@@ -58,44 +58,46 @@ def states_time(text: str) -> bool:
     return (time := time_in_name(text)) is not None and time.certain
 
 
-def read_times(sheet: Sheet, index: int) -> tuple[Floats, bool]:
+def read_times(sheet: Sheet, field: Field) -> tuple[Floats, bool]:
     """Each row's time, and whether they were dates, whose zero is arbitrary."""
-    times = sheet.fields[index]
-    dated = False
-    if sheet.holds_text(index) or sheet.settings.date_format:
-        times, dated = _from_text(sheet, index)
+    times, dated = (
+        _from_text(sheet, field) if field.holds_text or sheet.settings.date_format else (field.cells, False)
+    )
     if (bad := ~np.isfinite(times)).any():
-        name = sheet.names[index]
-        texts = sheet.take(bad).texts(index)[1]
+        texts = field.at(bad).texts
         if is_missing(texts[0]):
-            raise sheet.error(f'{name} is missing; fill it in, or drop = {{ "{name}" = "{texts[0]}" }}', bad)
+            raise sheet.error(
+                f'{field} is missing; fill it in, or drop = {{ "{field}" = "{texts[0]}" }}', bad
+            )
         line = ", ".join(f'"{shortened(text)}" = ...' for text in texts[:4])
-        advice = f"set [data] times = {{ {line} }} with the values, or a [data] date_format"
-        raise sheet.error(f"{name} {shortened(texts[0])!r} is not a time; {advice}", bad)
-    if dated:
-        sheet.note(f"dates were read as {sheet.settings.time_unit} since each trajectory's first sample")
+        raise sheet.error(
+            f"{field} {shortened(texts[0])!r} is not a time; "
+            f"set [data] times = {{ {line} }} with the values, or a [data] date_format",
+            bad,
+        )
     return times.astype(float), dated
 
 
-def _from_text(sheet: Sheet, index: int) -> tuple[Floats, bool]:
-    codes, texts = sheet.texts(index)
+def _from_text(sheet: Sheet, field: Field) -> tuple[Floats, bool]:
     settings = sheet.settings
     unit = pd.Timedelta(1, settings.time_unit)
     stated = {fold(text): time for text, time in settings.times.items()}
-    times = np.array([stated.get(fold(text), np.nan) for text in texts])
-    unstated = [text for text in texts if fold(text) not in stated]
-    if not settings.date_format and (spans := _spans(unstated, sheet.decimal, unit)) is not None:
-        times[np.isnan(times)] = spans
-        if unstated and not is_number(unstated[-1]):
-            scale = f" {settings.time_unit} (see [data] time_unit)" if ":" in unstated[-1] else ""
-            sheet.note(f"times such as {unstated[-1]!r} were read as {spans[-1]:g}{scale}")
-        return times[codes], False
-    dates, *others = _date_readings(texts, settings.date_format)
-    if others and not dates.equals(others[0]):
-        code = (dates != others[0]).argmax()
-        cause = f'{texts[code]!r} could be day first or month first; set [data] date_format, as "%d/%m/%Y"'
-        raise sheet.error(cause, codes == code)
-    return np.asarray((dates - dates.min()) / unit)[codes], True
+    texts = [text for text in field.texts if fold(text) not in stated]
+    if not settings.date_format and (spans := _spans(texts, field.decimal, unit)) is not None:
+        if texts and not is_number(texts[-1]):
+            scale = f" {settings.time_unit} (see [data] time_unit)" if ":" in texts[-1] else ""
+            sheet.note(f"times such as {texts[-1]!r} were read as {spans[-1]:g}{scale}")
+        read = dict(zip(texts, spans, strict=True))
+        return field.map(lambda text: read.get(text, stated.get(fold(text))), float), False
+    dates, *others = _date_readings(field.texts, settings.date_format)
+    if others and (unclear := (dates != others[0])[field.codes]).any():
+        raise sheet.error(
+            f"{field.strings[unclear][0]!r} could be day first or month first; "
+            'set [data] date_format, as "%d/%m/%Y"',
+            unclear,
+        )
+    sheet.note(f"dates were read as {settings.time_unit} since each trajectory's first sample")
+    return np.asarray((dates - dates.min()) / unit)[field.codes], True
 
 
 def _spans(texts: list[str], decimal: str | None, unit: pd.Timedelta) -> Floats | None:
@@ -105,9 +107,9 @@ def _spans(texts: list[str], decimal: str | None, unit: pd.Timedelta) -> Floats 
         return numbers
     if any(map(CLOCK.fullmatch, texts)):
         return np.where(numbers == 0, 0, _clock_times(texts) / unit)
-    if any(map(TWO_UNITS.fullmatch, texts)):
+    if any(map(has_two_units, texts)):
         return np.asarray(pd.to_timedelta(texts, errors="coerce") / unit)
-    if any(map(DATE.fullmatch, texts)):
+    if any(map(is_date, texts)):
         return None
     named = [time_in_name(text) or _worded(text) for text in texts]
     numbers = np.array([time.number if time else np.nan for time in named])
@@ -135,20 +137,16 @@ def _worded(text: str) -> NamedTime | None:
 
 
 def _date_readings(texts: list[str], date_format: str | None) -> list[pd.DatetimeIndex]:
-    """The ways of reading these dates that leave the fewest unread."""
+    """The ways of reading these dates that leave none unread, or else the one that leaves the fewest."""
     formats = [date_format or "ISO8601"]
     if not date_format and not re.match(r"\d{4}-", texts[0]):
         with warnings.catch_warnings(action="ignore"):  # that a date does not suit the order being tried
-            orders = (False,) if re.match(r"\d{4}", texts[0]) else (False, True)
+            orders = False, not re.match(r"\d{4}", texts[0])
             guesses = [pd.tseries.api.guess_datetime_format(texts[0], dayfirst=order) for order in orders]
         short_years = [f"%{a}{mark}%{b}{mark}%y" for a, b in ("md", "dm") for mark in "/.-"] + ["%d-%b-%y"]
-        formats += [guess for guess in dict.fromkeys(guesses) if guess] or short_years
-    readings = []
-    for pattern in formats:
-        try:
-            readings.append(pd.to_datetime(texts, format=pattern, errors="coerce", utc=True))
-        except (ValueError, re.error):  # the pattern itself is faulty, so it reads nothing
-            readings.append(pd.DatetimeIndex([pd.NaT] * len(texts), tz="UTC"))
-    fewest = min(reading.isna().sum() for reading in readings)
-    best = [reading for reading in readings if reading.isna().sum() == fewest]
-    return best[:1] if fewest else best
+        formats += list(filter(None, guesses)) or short_years
+    try:
+        readings = [pd.to_datetime(texts, format=pattern, errors="coerce", utc=True) for pattern in formats]
+    except (ValueError, re.error):  # the pattern itself is faulty, so it reads nothing
+        readings = [pd.DatetimeIndex([None] * len(texts))]
+    return [dates for dates in readings if not dates.hasnans] or [min(readings, key=lambda d: d.isna().sum())]

@@ -60,7 +60,8 @@ def test_petab_is_long_form(draft):
 def test_a_qpcr_export_averages_its_wells(draft):
     frame = design(sample=["0h", "2h", "4h"], well=[1, 2])
     long = frame.melt(["sample", "well"], var_name="Target Name", value_name="CT").drop(columns="well")
-    long = long.rename(columns={"sample": "Sample Name"}).assign(Task="UNKNOWN", Threshold=0.2)
+    long = long.rename(columns={"sample": "Sample Name"})
+    long = long.assign(Task="UNKNOWN", Threshold=0.2).iloc[:, [0, 1, 3, 4, 2]]
     data, _, text = draft("* Chemistry = SYBR\n\n[Results]\n" + long.to_csv(sep="\t", index_label="Well"))
     assert data.times.tolist() == [0, 2, 4] and "Ct falls as expression rises" in text
     np.testing.assert_allclose(data.values, frame.groupby("sample")[GENES].mean())
@@ -165,6 +166,8 @@ def test_a_screen_needs_no_glue(draft, field, cell, expected):
         ("day,hour,A\n0,0,1.5\n0,12,2\n1,0,3\n", 'time = "hour"'),
         ("mouse,day0,day1\nm1,1.5,2\nm2,2,3\n", "reshape"),
         ("time,A,B\n0,1.5,5%\n1,2,6%\n", "B is '5%'"),
+        ("time,A\n0,5%\n1,6%\n", "A is '5%'"),
+        ("mouse,m1,,m2,\ngene,0,1,0,1\nA,1.5,2,3,4\n", "more cells than the header"),
         ("time,A,B\n0,1.5,<LOD\n1,2,6\n", "with that limit"),
         ("1.5,2.5\n3.5,4\n", "add a header"),
         ("mouse,time,A\nm1,0,1.5\nm1,1,2\nM1,2,3\n", "'M1' is spelt almost like 'm1'"),
