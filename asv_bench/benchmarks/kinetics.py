@@ -11,11 +11,12 @@ DESIGNS = {
     "perturbed": (10, 15, 10, 21, 50, 0.05, 0.08),
     "unpushed": (10, 15, 10, 21, 20, 0.05, 0.08),
     "switched": (5, 7, 1, 20, 15, 0.025, 0.12),
+    "fifty": (50, 75, 5, 21, 50, 0.05, 0.08),
     "hundred": (100, 200, 10, 21, 50, 0.05, 0.08),
 }
 
 
-def _wiring(genes, edges, hubs, rng):
+def wiring(genes, edges, hubs, rng):
     """Signs [target, source]."""
     signs = np.zeros((genes, genes), int)
     pull = rng.gamma(0.5, size=genes) + 0.02 if hubs else np.ones(genes)
@@ -42,17 +43,20 @@ def _activation(signs, rng):
     return activation
 
 
-def simulate(design, seed):
+def simulate(design, seed, knock_outs=False):
     """Readings [series, sample, gene], and which [source, target] pairs are edges.
 
     "perturbed" and "hundred" push a third of the genes for the first half of each series. "switched"
     reverses a push on the gene with the most targets. "unpushed" starts each series at random levels.
+    With `knock_outs`, the same network is read once at its steady state, with each gene absent in turn.
     """
     rng, perturbed = np.random.default_rng(seed), design != "switched"
     genes, edges, series, samples, spacing, molecular, measured = DESIGNS[design]
-    signs = _wiring(genes, edges, perturbed, rng)
+    signs = wiring(genes, edges, perturbed, rng)
     activation = _activation(signs, rng)
     decay, turnover = np.log(2) / rng.normal(27.5, 7.5, (2, genes)).clip(5, 50)
+    series, samples = (genes, 1) if knock_outs else (series, samples)
+    present = 1 - np.eye(genes) if knock_outs else 1
     push = rng.uniform(-1, 1, (series, genes)) * (rng.random((series, genes)) < 1 / 3)
     if not perturbed:
         push = rng.choice([-1, 1]) * (np.arange(genes) == np.count_nonzero(signs, 0).argmax())
@@ -64,7 +68,7 @@ def simulate(design, seed):
         if time >= 0 and time % spacing == 0:
             taken.append(mrna)
         force = 0 <= time < samples // 2 * spacing if perturbed else 1 - 2 * (time < 0)
-        made, lost = decay * (activation(protein) + force * push).clip(0, 1), decay * mrna
+        made, lost = present * decay * (activation(protein) + force * push).clip(0, 1), decay * mrna
         jitter = molecular * rng.normal(size=(2, series, genes))
         mrna = (mrna + made - lost + jitter[0] * np.sqrt(made + lost)).clip(0)
         protein = protein + turnover * (mrna - protein) + jitter[1] * np.sqrt(turnover * (mrna + protein))

@@ -420,6 +420,7 @@ class Result(Posterior):
         self,
         reward: Any = None,
         *,
+        actions: Names | None = None,
         discount: float | None = None,
         goal: int | None = None,
         condition: str | None = None,
@@ -430,7 +431,10 @@ class Result(Posterior):
         """A good way to choose actions from the readings alone, with its value and a short rule.
 
         Args:
-            reward: as in `[expert]`, whose own is the default.
+            reward: as in `[expert]`, whose own is the default. For a graded network, a key may be a threshold
+                on a level in `predict`'s units, such as "PSA < 10".
+            actions: those that it may use, besides doing nothing. By default, all but those that
+                were only ever scheduled by a condition, as a challenge is, if that leaves any.
             discount: likewise.
             goal: which of the expert's goals, if there are several. By default, the likeliest.
             steps: to add rewards up over. By default, until the discount has fallen to 0.05, or 100.
@@ -439,7 +443,7 @@ class Result(Posterior):
         from fasteeinfer.explain.treatment import treatment
 
         self._warn_if_unconverged()
-        return treatment(self, goal, reward, discount, condition, steps, trajectories, seed)
+        return treatment(self, goal, reward, discount, condition, steps, trajectories, seed, actions)
 
     def attractors(
         self, *, off: Names = (), on: Names = (), most: int = 1000, draws: int = 200, seed: int = 0
@@ -448,6 +452,9 @@ class Result(Posterior):
 
         `share` is the mean size of the basin where the attractor exists. Above 20 components there are trap
         spaces in place of cycles, and no basins. See `Network.attractors` for the rest.
+
+        A graded network has steady states, which are `stable` or not. Their `states` are the median levels,
+        `on` names the components above their middle, and `share` is that of random starts which settle there.
         """
         from fasteeinfer.explain.attractors import probable_attractors
 

@@ -148,6 +148,9 @@ def screen(
 @click.command()
 @click.argument("result")
 @click.option("--reward", type=(str, float), multiple=True, help="NAME AMOUNT.  [default: the expert's]")
+@click.option(
+    "--action", "actions", multiple=True, metavar="NAME", help="One that it may use. May be repeated."
+)
 @click.option("--discount", type=float, help="[default: the expert's]")
 @click.option("--steps", type=click.IntRange(1), help="To add the reward up over.")
 @condition
@@ -155,6 +158,7 @@ def screen(
 def policy(
     result: str,
     reward: tuple[tuple[str, float], ...],
+    actions: tuple[str, ...],
     threads: int | None,
     as_json: bool,
     out: Path | None,
@@ -163,8 +167,8 @@ def policy(
     """Find a treatment that needs only the readings, from a RESULT: its value, and a short rule."""
     from fasteeinfer.report.interventions import treatment_blocks
 
-    found = (loaded := load(result, threads)).policy(dict(reward) or None, **given)
-    more = {"goal": found.goal, "steps": found.steps, "rule": found.rule.sentences()}
+    found = (loaded := load(result, threads)).policy(dict(reward) or None, actions=actions or None, **given)
+    more = {"goal": found.goal, "steps": found.steps, "rule": found.rule.sentences(), "units": found.units}
     deliver(loaded, found.values, treatment_blocks(found), as_json, _csv(out, found.values), **more)
 
 

@@ -105,6 +105,16 @@ class Attractor(NamedTuple):
         return "cycle" if len(self.states) > 1 else "trap space" if "*" in self.states[0] else "fixed point"
 
 
+class SteadyState(NamedTuple):
+    """Of a graded network. Arrays are [component]."""
+
+    levels: Floats  # standardised
+    values: Floats  # in the readings' units
+    on: Floats  # 1 if it is above its middle level
+    stable: bool
+    share: float  # of random starts that settle there; NaN if it is unstable
+
+
 class Attractors(NamedTuple):
     found: list[Attractor]
     complete: bool

@@ -206,9 +206,7 @@ class Model(CandidateGrid, ABC):
         self, settings: Sequence[int], holds: Mapping[int, bool], most: int, basins: bool
     ) -> Attractors:
         """One candidate's: with `basins`, its fixed points and cycles; without, its minimal trap spaces."""
-        raise UnavailableError(
-            f"{self.name}: only a Boolean network has attractors; `predict` shows where this goes"
-        )
+        raise UnavailableError(f"{self.name}: only a network has attractors; `predict` shows where this goes")
 
     # The experiment
 

@@ -30,6 +30,7 @@ from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.explain.claims import ranking
 from fasteeinfer.explain.information import ExplainedEntropy, MutualInformation
 from fasteeinfer.explain.treatment import aimed, looking_ahead
+from fasteeinfer.simulation.episodes import joined
 from fasteeinfer.utils.errors import InputError, UnavailableError
 from fasteeinfer.utils.formatting import printable, terminal_width
 from fasteeinfer.utils.logspace import Floats
@@ -211,9 +212,7 @@ def _imagined(
         path = _walk(environment, states, own, rng)
         before = np.insert(own, 0, 0, axis=1)
         found.append(environment.measure_after(before[:, read].ravel(), by_row(path[:, read]), rng))
-    values = np.concatenate([each.values for each in found])
-    values[:, np.isin(problem.components, problem.data_settings.unmeasured)] = np.nan
-    return Readings(values, None if found[0].depth is None else np.full(len(values), found[0].depth[0]))
+    return joined(problem, found)
 
 
 def _summed(

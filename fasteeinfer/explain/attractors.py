@@ -3,16 +3,19 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fasteeinfer.core.description import Attractor, Attractors
+from fasteeinfer.core.description import Attractor, Attractors, SteadyState
+from fasteeinfer.core.environment import Condition, Draw
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.utils.validation import whole_number
 
 MOST_LISTED = 20  # components, for the states of many networks to be listed
+SAME_STATE = 1.5  # low and high levels are about 3 apart
 
 
 def attractor_table(attractors: Attractors, components: Sequence[str]) -> pd.DataFrame:
@@ -24,12 +27,18 @@ def probable_attractors(
     result: Posterior, holds: Mapping[int, bool], most: int, draws: int, seed: int
 ) -> pd.DataFrame:
     """See `Result.attractors`."""
-    problem, complete = result.problem, True
-    weights: dict[tuple[str, ...], list[tuple[float, float]]] = defaultdict(list)
-    rng, basins = np.random.default_rng(whole_number(seed, 0, "seed")), len(problem.components) <= MOST_LISTED
+    problem = result.problem
+    whole_number(most, 1, "most")
+    rng = np.random.default_rng(whole_number(seed, 0, "seed"))
+    drawn = result.engine.draws(result, whole_number(draws, 1, "draws"), rng)
+    if problem.description.has_levels:
+        return _steady_states(drawn, Condition(holds), problem.components, most, rng)
+    basins = len(problem.components) <= MOST_LISTED
     chances: dict[tuple[int, ...], float] = defaultdict(float)
-    for draw in result.engine.draws(result, whole_number(draws, 1, "draws"), rng):
+    for draw in drawn:
         chances[tuple(draw.settings.tolist())] += draw.weight
+    weights: dict[tuple[str, ...], list[tuple[float, float]]] = defaultdict(list)
+    complete = True
     for settings, weight in chances.items():
         attractors = problem.attractors(settings, holds, most, basins)
         complete &= attractors.complete
@@ -42,6 +51,47 @@ def probable_attractors(
         rows.append(_row(Attractor(states), problem.components) | found)
     rows.sort(key=lambda row: (-round(row["probability"], 6), -np.nan_to_num(row["share"])))
     return _marked(pd.DataFrame(rows), complete)
+
+
+def _steady_states(
+    draws: list[Draw], condition: Condition, components: Sequence[str], most: int, rng: np.random.Generator
+) -> pd.DataFrame:
+    """Each draw's states are matched one to one with the nearest that earlier draws had, if any is near."""
+    groups: list[list[SteadyState]] = []
+    for draw in draws:
+        environment: Any = draw.environment(condition)
+        unmatched = list(groups)
+        for state in environment.steady_states(rng):
+            gaps = [_gap(state, group) for group in unmatched]
+            if min(gaps, default=np.inf) < SAME_STATE:
+                unmatched.pop(np.argmin(gaps)).append(state)
+            else:
+                groups.append([state])
+    rows = []
+    for group in sorted(groups, key=lambda group: (-len(group), not group[0].stable))[:most]:
+        _, values, on, (stable, *_), shares = zip(*group, strict=True)
+        rows.append(
+            {
+                "kind": "steady state",
+                "states": dict(zip(components, np.median(values, 0).tolist(), strict=True)),
+                "on": tuple(compress(components, np.mean(on, 0) > 0.5)),
+                "varying": (),
+                "probability": len(group) / len(draws),
+                "share": np.mean(shares),
+                "stable": stable,
+            }
+        )
+    return _marked(pd.DataFrame(rows), len(groups) <= most)
+
+
+def _gap(state: SteadyState, group: list[SteadyState]) -> float:
+    """The root mean square, in standard levels, over the few components that differ most."""
+    squares = np.square(state.levels - np.mean([each.levels for each in group], 0))
+    return (
+        np.sqrt(np.sort(squares)[-1 - len(squares) // 4 :].mean())
+        if state.stable == group[0].stable
+        else np.inf
+    )
 
 
 def _row(attractor: Attractor, components: Sequence[str]) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """A treatment that needs only the readings, a short rule that stands for it, and what both are worth."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.core.environment import Actions
 from fasteeinfer.core.estimators import Controller, Tracker
-from fasteeinfer.core.expert import HORIZONS
+from fasteeinfer.core.expert import HORIZONS, Expert, Goal
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.simulation.episodes import EpisodeRunner, RegressionController
@@ -23,155 +23,116 @@ from fasteeinfer.utils.formatting import printable, terminal_width
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.validation import one_of, whole_number
 
-MOST_LINES, ROUNDS = 5, 3
-LEAST_GAIN = 0.03  # of what the best single action gives up
-MOST_CASES, CUTS = 8000, 15
-PAIRED = 12  # questions that are tried with a second one below them
+MOST_LINES = 4  # of a rule, before its "otherwise"
+# In each round of fitting: how much of the loss in the cases that a line leaves counts against it.
+# Later lines can mend that loss, but never the loss in the cases that it covers.
+LASTING = 0.5, 1.0, 0.75, 1.0
+MARGINS = 0.7, 0.85, 1.0  # of a reward's threshold, at which to try treating
+LEAST_GAIN = 0.02  # of what the best single action gives up
+MOST_CASES = 8000
+CUTS = np.arange(1, 16) / 16  # the quantiles that a question may ask about
+PAIRED = 24  # clauses that are tried with a second one
+MOST_STEPS, LAST_DISCOUNT = 100, 0.05  # by default, a simulation ends at whichever comes first
+Z_90 = 1.645
 
 
-class Question(NamedTuple):
+class Clause(NamedTuple):
     column: int
     mark: float
     exact: bool  # whether it asks for that symbol, and not for a reading above the mark
+    answer: bool
 
-    def asked_of(self, values: Floats) -> NDArray[np.bool_]:
+    def holds(self, values: Floats) -> NDArray[np.bool_]:
         """A missing reading gives no."""
-        return np.asarray(
-            values[:, self.column] == self.mark if self.exact else values[:, self.column] > self.mark
-        )
-
-
-class Line(NamedTuple):
-    answers: tuple[tuple[Question, bool], ...]
-    action: int
-
-    def covers(self, values: Floats) -> NDArray[np.bool_]:
-        covered = np.ones(len(values), bool)
-        for question, answer in self.answers:
-            covered &= question.asked_of(values) == answer
-        return covered
+        readings = values[:, self.column]
+        return np.asarray((readings == self.mark if self.exact else readings > self.mark) == self.answer)
 
 
 @dataclass(frozen=True, repr=False)
-class DecisionRule:
-    """The leaves of a decision tree: exactly one of its lines covers any readings."""
+class DecisionRule(Controller):
+    """A decision list: the first line whose clauses all hold gives the action. No question is asked twice."""
 
     problem: Model
-    lines: tuple[Line, ...]
+    lines: tuple[tuple[tuple[Clause, ...], int], ...]
+    otherwise: int
 
     @classmethod
-    def fit(cls, problem: Model, values: Floats, scores: Floats) -> Self:
-        """Grown a question at a time, to collect the most of these values of Q [trajectory, step, action]."""
+    def fit(cls, problem: Model, values: Floats, scores: Floats, lasting: float = 0.75) -> Self:
+        """Grown a line at a time, to collect the most of these values of Q [trajectory, step, action]."""
         every = -(-scores[..., 0].size // MOST_CASES)
-        values, scores = (
-            each.swapaxes(0, 1).reshape(-1, each.shape[2])[::every] for each in (values, scores)
-        )
+        values, scores = (np.vstack(list(each.swapaxes(0, 1)))[::every] for each in (values, scores))
         scores = scores - scores.max(1, keepdims=True)
-        questions, lines = _questions(problem, values), [Line((), int(scores.sum(0).argmax()))]
-        answers = np.array([question.asked_of(values) for question in questions], np.float32)
         worthwhile = -LEAST_GAIN * scores.sum(0).max() + 1e-9
-        while questions and len(lines) < MOST_LINES:
-            deep = len(lines) + 1 < MOST_LINES
-            splits = [_best_split(answers, scores * line.covers(values)[:, None], deep) for line in lines]
-            place = max(range(len(lines)), key=splits.__getitem__)
-            if splits[place][0] < worthwhile:
+        clauses = _clauses(problem, values)
+        lines: list[tuple[tuple[Clause, ...], int]] = []
+        while clauses and len(lines) < MOST_LINES:
+            holds = np.array([clause.holds(values) for clause in clauses], np.float32)
+            if not (chosen := _best_line(holds, scores.astype(np.float32), worthwhile, lasting)):
                 break
-            parts = (
-                Line((*lines[place].answers, (questions[splits[place][1]], a)), 0) for a in (True, False)
-            )
-            lines[place : place + 1] = (
-                p._replace(action=int((p.covers(values) @ scores).argmax())) for p in parts
-            )
-        return cls(problem, tuple(_merged(lines)))
+            covered = holds[chosen].all(0)
+            lines.append((tuple(clauses[each] for each in chosen), int(scores[covered].sum(0).argmax())))
+            clauses = [each for each in clauses if each[:2] not in [asked[:2] for asked in lines[-1][0]]]
+            values = values[~covered]
+            scores = scores[~covered]
+        return cls(problem, tuple(lines), int(scores.sum(0).argmax()))
 
-    def scores(self, actions: Actions | None, readings: Readings) -> Floats:
-        """1 for its action, as a `Tracker`."""
-        scores = np.zeros((len(readings.values), len(self.problem.action_names)))
-        for line in self.lines:
-            scores[line.covers(readings.values), line.action] = 1
-        return scores
+    def _actions(self, values: Floats) -> NDArray[np.integer]:
+        actions = np.full(len(values), self.otherwise)
+        for clauses, action in reversed(self.lines):
+            actions[np.all([clause.holds(values) for clause in clauses], 0)] = action
+        return actions
+
+    def start(self, count: int) -> Tracker:
+        return lambda _, readings: np.eye(len(self.problem.action_names))[self._actions(readings.values)]
 
     def __call__(self, history: History) -> str:
-        return self.problem.action_names[int(self.scores(None, Readings(history.values[-1:])).argmax())]
+        return self.problem.action_names[int(self._actions(history.values[-1:])[0])]
 
     def sentences(self) -> list[str]:
-        """The action that takes the most lines is given once, for whatever the others leave."""
-        names, actions = self.problem.action_names, [line.action for line in self.lines]
-        usual = max(reversed(actions), key=actions.count)
+        names = self.problem.action_names
         told = [
-            f"If {' and '.join(self._words(*answer) for answer in line.answers)}: {names[line.action]}."
-            for line in self.lines
-            if line.action != usual
+            f"{'Else if' if place else 'If'} {' and '.join(map(self._words, clauses))}: {names[action]}."
+            for place, (clauses, action) in enumerate(self.lines)
         ]
-        return [*told, f"{'Otherwise' if told else 'Always'}: {names[usual]}."]
+        return [*told, f"{'Otherwise' if told else 'Always'}: {names[self.otherwise]}."]
 
-    def _words(self, question: Question, answer: bool) -> str:
-        symbols, verb = self.problem.symbols, "is" if answer else "is not"
-        mark = symbols[int(question.mark)] if symbols else f"above {question.mark:g}"
-        return f"{self.problem.components[question.column]} {verb} {mark}"
+    def _words(self, clause: Clause) -> str:
+        symbols = self.problem.symbols
+        mark = symbols[int(clause.mark)] if symbols else f"above {clause.mark:g}"
+        return f"{self.problem.components[clause.column]} {'is' if clause.answer else 'is not'} {mark}"
 
     def __repr__(self) -> str:
         return "\n".join(map(printable, self.sentences()))
 
 
-def short_rule(controller: Controller, trials: EpisodeRunner, discount: float) -> DecisionRule:
-    """A rule leads to other states than the policy does, so it is refitted to those. The best one is kept."""
-    discounts = discount ** np.arange(trials.steps)
-    runs = [trials.run(controller.start(trials.count))]
-    rules = []
-    for _ in range(ROUNDS):
-        values = np.concatenate([run.values for run in runs])
-        scores = np.concatenate([run.scores for run in runs])
-        rules.append(DecisionRule.fit(trials.problem, values, scores * discounts[:, None]))
-        runs.append(trials.run(rules[-1].scores, controller.start(trials.count)))
-    return rules[int(np.argmax([run.rewards.mean(0) @ discounts for run in runs[1:]]))]
-
-
-def _questions(problem: Model, values: Floats) -> list[Question]:
-    questions = []
+def _clauses(problem: Model, values: Floats) -> list[Clause]:
+    exact = bool(problem.symbols)
+    clauses = []
     for column, readings in enumerate(values.T):
         if len(seen := readings[~np.isnan(readings)]):
             marks = (
-                seen
-                if problem.symbols
-                else np.quantile(seen, np.arange(1, CUTS + 1) / (CUTS + 1), method="lower")
+                seen if exact else [float(f"{mark:.3g}") for mark in np.quantile(seen, CUTS, method="lower")]
             )
-            rounded = sorted({mark if problem.symbols else float(f"{mark:.3g}") for mark in np.unique(marks)})
-            questions += [Question(column, mark, bool(problem.symbols)) for mark in rounded]
-    return questions
+            clauses += [
+                Clause(column, mark, exact, yes) for mark in np.unique(marks) for yes in (True, False)
+            ]
+    return clauses
 
 
-def _gains(answers: NDArray[np.float32], scores: Floats) -> Floats:
-    """[question]: from acting on its answer. Cases that are not in question have scores of 0."""
-    yes, total = answers @ scores.astype(np.float32), scores.sum(0)
-    return np.asarray(yes.max(1) + (total - yes).max(1) - total.max())
+def _best_line(holds: np.ndarray, scores: np.ndarray, worthwhile: float, lasting: float) -> list[int]:
+    """Up to three of the clauses in `holds` [clause, case]. Each must add something worthwhile."""
+    total = scores.sum(0)
 
+    def extended(line: list[int]) -> tuple[float, list[int]]:
+        inside = holds @ (scores * holds[line].prod(0)[:, None])
+        gains = inside.max(1) + lasting * ((total - inside).max(1) - total.max())
+        return gains.max() - worthwhile * (len(line) + 1), [*line, gains.argmax()]
 
-def _best_split(answers: NDArray[np.float32], scores: Floats, deep: bool) -> tuple[float, int]:
-    """Its gain, and the question. If `deep`, it is judged with the next, since an action may need two."""
-    gains = _gains(answers, scores)
-    if deep:
-        shares = answers @ (scores != 0).any(1).astype(np.float32)
-        contrasts = (answers @ (scores - scores.mean(0)).astype(np.float32)).std(1) / np.sqrt(1 + shares)
-        for question in {int(gains.argmax()), *np.argsort(-contrasts)[:PAIRED].tolist()}:
-            sides = answers[question, :, None], 1 - answers[question, :, None]
-            both = gains[question] + max(_gains(answers, scores * side).max() for side in sides)
-            gains[question] = max(gains[question], both / 2)
-    return float(gains.max()), int(gains.argmax())
-
-
-def _merged(lines: list[Line]) -> list[Line]:
-    """Without the questions whose two answers lead to one action."""
-    for place, (first, second) in enumerate(pairwise(lines)):
-        if first.action == second.action and first.answers[:-1] == second.answers[:-1]:
-            return _merged([*lines[:place], Line(first.answers[:-1], first.action), *lines[place + 2 :]])
-    return lines
-
-
-TRUTHS = 32  # models that are simulated
-MOST_STEPS, LAST_DISCOUNT = 100, 0.05  # by default, a simulation ends at whichever comes first
-POLICY, RULE = "this policy", "the short rule"
-Z_90 = 1.645
+    # An action may need two clauses, neither of which gains anything by itself.
+    contrasts = (holds @ (scores - scores.mean(0))).std(1) / np.sqrt(1 + holds.sum(1))
+    single = extended([])
+    pairs = sorted(extended([first]) for first in {*single[1], *np.argsort(-contrasts)[:PAIRED]})
+    return max((0.0, []), single, pairs[-1], *(extended(line) for _, line in pairs[-3:]))[1]
 
 
 @dataclass(eq=False, repr=False)
@@ -179,19 +140,21 @@ class Treatment:
     """Call it with a `History`, as `simulate(account=...)` does, or use `choose` at the bench.
 
     Attributes:
-        goal: the reward and the discount.
+        goal: the reward, the discount, and any actions that it may not use.
         steps: over how many the discounted reward was added up.
         values: policy, value, low, high, standard_error: for this policy, its short rule, doing nothing and
             the recorded choices. The true model's value lies between `low` and `high` with probability 0.9.
         rule: a few lines on the latest readings. `simulate` accepts it too.
+        units: what the rule's numbers are, if not the readings as they stand in the table.
     """
 
     goal: str
     steps: int
     values: pd.DataFrame
     rule: DecisionRule
-    _problem: Model
+    units: str | None
     _controller: Controller
+    _allowed: NDArray[np.bool_]
     _last: tuple[Floats, Actions, Tracker] | None = field(default=None, init=False)
 
     @property
@@ -203,25 +166,53 @@ class Treatment:
         """By following the short rule."""
         return self.value - float(self.values.value[1])
 
-    def choose(self, readings: ArrayLike, actions: Iterable[str | int] = ()) -> str:
-        """The next action, after readings [row, component] and the actions between those rows."""
-        values, names = np.array(readings, float, ndmin=2), self._problem.action_names
-        taken = np.array([self._problem.action_index(action) for action in actions], np.int32)
-        if values.shape != (len(taken) + 1, len(self._problem.components)):
+    def choose(
+        self,
+        readings: ArrayLike,
+        actions: Iterable[str | int] = (),
+        *,
+        depth: ArrayLike | None = None,
+        load: ArrayLike | None = None,
+    ) -> str:
+        """The next action, after readings [row, component] and the actions between those rows.
+
+        If the data had each row's `depth` or `load`, give these rows' too.
+        """
+        problem = self.rule.problem
+        values = np.array(readings, float, ndmin=2)
+        taken = np.array([problem.action_index(action) for action in actions], np.int32)
+        if values.shape != (len(taken) + 1, len(problem.components)):
             raise InputError(
-                f"give a row of {len(self._problem.components)} readings for each step so far, "
+                f"give a row of {len(problem.components)} readings for each step so far, "
                 f"and one action fewer; there are readings of shape {values.shape} and {len(taken)} actions"
             )
-        done, track = 0, None
+        values = self._in_units(values, depth, load)
+        done = 0
+        track = None
         if self._last is not None:  # a trajectory that grows by a row costs only that row
             seen, before, tracker = self._last
             if np.array_equal(seen, values[:-1], equal_nan=True) and np.array_equal(before, taken[:-1]):
-                done, track = len(seen), tracker
-        track, self._last = track or self._controller.start(1), None
+                done = len(seen)
+                track = tracker
+        track = track or self._controller.start(1)
+        self._last = None
         for row in range(done, len(values)):
             scores = track(taken[row - 1 : row] if row else None, Readings(values[row : row + 1]))
         self._last = values, taken, track
-        return names[int(scores[0].argmax())]
+        return problem.action_names[int(np.where(self._allowed, scores[0], -np.inf).argmax())]
+
+    def _in_units(self, values: Floats, depth: Any, load: Any) -> Floats:
+        problem = self.rule.problem
+        for name, given, needed in ("depth", depth, SHARES), ("load", load, ABUNDANCES):
+            if (given is not None or self.units == needed) and np.shape(given) != (len(values),):
+                raise InputError(f"give a `{name}` for each of the {len(values)} rows of readings")
+        parts = ~np.isin(np.arange(len(problem.components)), problem.inputs)
+        if self.units == ABUNDANCES:
+            totals = np.nansum(values[:, parts], 1) if depth is None else depth
+            values[:, parts] *= (load / np.maximum(totals, 1e-300))[:, None]
+        elif depth is not None:
+            values[:, parts] *= (_stated_depth(problem) or 1) / np.array(depth)[:, None]
+        return values
 
     def __call__(self, history: History) -> str:
         return self.choose(history.values, history.actions)
@@ -231,7 +222,24 @@ class Treatment:
             index=False, line_width=terminal_width(), float_format="{:.2f}".format
         )
         goal = printable(f"Discounted reward over {self.steps} steps ({self.goal}), with 90% intervals:")
-        return f"{goal}\n{table}\n\nThe short rule, which gives up {self.given_up:.2f}:\n{self.rule!r}"
+        units = f" on {self.units}" if self.units else ""
+        return f"{goal}\n{table}\n\nThe short rule{units}, which gives up {self.given_up:.2f}:\n{self.rule!r}"
+
+
+SHARES = "counts over their depth"
+ABUNDANCES = "shares of the sample times its load"
+
+
+def _stated_depth(problem: Model) -> float | None:
+    return getattr(problem.observation, "depth", None)
+
+
+def _units(problem: Model, data: Data) -> str | None:
+    if problem.description.has_levels and data.load is not None:
+        return ABUNDANCES
+    if data.depth is None:
+        return None
+    return f"counts at a depth of {depth:g}" if (depth := _stated_depth(problem)) else SHARES
 
 
 def treatment(
@@ -243,6 +251,7 @@ def treatment(
     steps: int | None,
     trajectories: int,
     seed: int,
+    actions: Iterable[str] | str | None = None,
 ) -> Treatment:
     """See `Result.policy`."""
     if condition is not None:
@@ -250,41 +259,105 @@ def treatment(
     count = whole_number(trajectories, 2, "trajectories")
     rng = np.random.default_rng(whole_number(seed, 0, "seed"))
     result, goal = aimed(result, goal, reward, discount)
-    if (controller := result.engine.controller(result, goal, condition, rng)) is None:
-        result = looking_ahead(result)
+    idle = result.problem.description.idle_actions[:1]
+    allowed = _allowed(result, actions)
+    exact = result.engine.controller(_discouraged(result, allowed), goal, condition, rng)
+    result = result if exact else looking_ahead(result)
     problem = result.problem
-    expert = problem.expert_of(result.summary.by_posterior.settings[0].tolist())
-    assert expert is not None
-    aim = expert.goals[goal]
+    aim = _expert(result).goals[goal]
     if steps is None:
-        steps = min(
-            MOST_STEPS, math.ceil(math.log(LAST_DISCOUNT) / math.log(max(aim.discount, LAST_DISCOUNT)))
-        )
-    steps = whole_number(steps, 1, "steps")
+        steps = min(MOST_STEPS, math.ceil(math.log(LAST_DISCOUNT, max(aim.discount, LAST_DISCOUNT))))
+    discounts = aim.discount ** np.arange(whole_number(steps, 1, "steps"), dtype=np.float64)
+    # Nothing is judged on what it was fitted to.
+    training, trials = (EpisodeRunner(result, count, steps, goal, condition, allowed, rng) for _ in range(2))
+    controller = exact or RegressionController(training, rng)
+    rule = _short_rule(controller, training, discounts, [] if exact else _plain_rules(problem, aim, allowed))
 
-    def episodic() -> EpisodeRunner:
-        draws = result.engine.draws(result, TRUTHS, rng)
-        return EpisodeRunner(problem, draws, count, steps, goal, condition, int(rng.integers(2**63)))
+    def worth(track: Tracker) -> Value:
+        return Value.of(trials.run(track).rewards @ discounts, trials)
 
-    training, trials = episodic(), episodic()  # so that nothing is judged on what it was fitted to
-    controller = controller or RegressionController(training, rng)
-    rule, discounts = short_rule(controller, training, aim.discount), aim.discount ** np.arange(steps)
-    plans = {"the recorded choices, replayed": _replayed(result.data, condition, trials, rng)}
-    if idle := problem.description.idle_actions:
-        plans = {"doing nothing": np.full((1, steps), idle[0]), **plans}
-    rewards = {
-        POLICY: trials.run(controller.start(trials.count)).rewards,
-        RULE: trials.run(rule.scores).rewards,
-    }
-    rewards |= {name: trials.follow(plan) for name, plan in plans.items() if plan is not None}
-    rows = [(name, *_value(each @ discounts, trials)) for name, each in rewards.items()]
-    values = pd.DataFrame(rows, columns=["policy", "value", "low", "high", "standard_error"])
-    return Treatment(aim.name, steps, values, rule, problem, controller)
+    policy, short = (worth(each.start(trials.count)) for each in (controller, rule))
+    others = {}
+    for action in idle:
+        nothing = DecisionRule(problem, (), action)
+        others["doing nothing"] = worth(nothing.start(trials.count))
+        if short.value < others["doing nothing"].value:
+            rule = nothing
+            short = others["doing nothing"]
+    least = [short.value - 3 * policy.standard_error, *(each.value for each in others.values())]
+    if policy.value < max(least):
+        controller = rule
+        policy = short
+    if (plan := _replayed(result.data, condition, trials, rng)) is not None:
+        others["the recorded choices, replayed"] = Value.of(trials.follow(plan) @ discounts, trials)
+    found = {"this policy": policy, "the short rule": short, **others}
+    values = pd.DataFrame(list(found.values()), pd.Index(found, name="policy")).reset_index()
+    barred = ", ".join(np.array(problem.action_names)[~allowed])
+    name = aim.name.partition("; horizon")[0] + (f"; without {barred}" if barred else "")
+    return Treatment(name, steps, values, rule, _units(problem, result.data), controller, allowed)
+
+
+def _plain_rules(problem: Model, goal: Goal, allowed: NDArray[np.bool_]) -> list[DecisionRule]:
+    """A look-ahead weighs one dose, so it misses what takes a course: given always, or near a threshold."""
+    idle = problem.description.idle_actions[:1]
+    rules = []
+    for action in np.setdiff1d(np.flatnonzero(allowed), idle).tolist():
+        rules.append(DecisionRule(problem, (), action))
+        for term, margin, otherwise in product(goal.reward, MARGINS, idle):
+            if term.threshold is not None:
+                above = bool(term.table[0] > term.table[1])
+                mark = term.threshold + abs(term.threshold) * (margin - 1 if above else 1 - margin)
+                clause = Clause(term.sources[0], mark, False, above)
+                rules.append(DecisionRule(problem, (((clause,), action),), otherwise))
+    return rules
+
+
+def _short_rule(
+    controller: Controller, trials: EpisodeRunner, discounts: Floats, rules: list[DecisionRule]
+) -> DecisionRule:
+    """The best of these and of some new ones. Each leads to other states, to which the next is fitted too."""
+    returns = [trials.run(rule.start(trials.count)).rewards.mean(0) @ discounts for rule in rules]
+    runs = [trials.run(controller.start(trials.count))]
+    for lasting in LASTING:
+        values = np.concatenate([run.values for run in runs])
+        scores = np.concatenate([run.scores for run in runs])
+        rules = [*rules, DecisionRule.fit(trials.problem, values, scores * discounts[:, None], lasting)]
+        runs.append(trials.run(rules[-1].start(trials.count), controller.start(trials.count)))
+        returns.append(runs[-1].rewards.mean(0) @ discounts)
+    return rules[int(np.argmax(returns))]
+
+
+def _allowed(result: Posterior, actions: Any) -> NDArray[np.bool_]:
+    """[action]. What was only ever scheduled, as a challenge is, is part of the design and no treatment."""
+    problem = result.problem
+    if actions is None:
+        names = np.array(problem.action_names)
+        scheduled = {name for each in problem.conditions.values() for name in each.schedule.values()}
+        scheduled -= set(names[result.data.actions[result.data.chosen & (result.data.actions >= 0)]])
+        treatments = set(np.delete(names, problem.description.idle_actions))
+        actions = [name for name in problem.action_names if name not in scheduled or treatments <= scheduled]
+    listed = [actions] if isinstance(actions, str) or not isinstance(actions, Iterable) else actions
+    chosen = [*map(problem.action_index, listed), *problem.description.idle_actions[:1]]
+    if not chosen:
+        raise InputError("actions: name at least one that the policy may use")
+    return np.isin(np.arange(len(problem.action_names)), chosen)
+
+
+def _discouraged(result: Posterior, allowed: NDArray[np.bool_]) -> Posterior:
+    """With the other actions costing more than they could ever earn, so that no plan counts on them."""
+    if allowed.all() or not result.problem.description.is_network:
+        return result
+    tables = result.problem.to_dict()["actions"]
+    cost = max(table.get("cost", 0) for table in tables.values()) + 1
+    cost += max(goal.reward_range / (1 - goal.discount) for goal in _expert(result).goals)
+    barred = np.array(result.problem.action_names)[~allowed].tolist()
+    return _restated(result, actions={name: tables[name] | {"cost": cost} for name in barred})
 
 
 def aimed(result: Posterior, goal: int | None, reward: Any, discount: float | None) -> tuple[Posterior, int]:
     """With an expert who plans as well as possible, and the index of the goal: by default the likeliest."""
-    problem, expert = result.problem, result.problem.expert
+    problem = result.problem
+    expert = problem.expert
     if len(problem.action_names) < 2:
         raise UnavailableError(
             f"{problem.name} has no actions to choose among: see `screen` for lasting holds"
@@ -300,20 +373,31 @@ def aimed(result: Posterior, goal: int | None, reward: Any, discount: float | No
             chances[row["goal"]] += row["probability"]
         horizons = len({each.horizon for each in expert.goals})  # they vary fastest
         goal = int(np.reshape(list(chances.values()), (-1, horizons)).sum(1).argmax())
-    result = _with_expert(result, changes | dict.fromkeys(("policy", "confidence", "tolerance", "horizon")))
-    assert result.problem.expert is not None
-    if whole_number(goal or 0, 0, "goal") >= (goals := len(result.problem.expert.goals)):
+    result = _restated(
+        result, expert=changes | dict.fromkeys(("policy", "confidence", "tolerance", "horizon"))
+    )
+    if whole_number(goal or 0, 0, "goal") >= (goals := len(_expert(result).goals)):
         raise InputError(f"{problem.name}: goals run from 0 to {goals - 1}, not {goal}")
     return result, goal or 0
 
 
 def looking_ahead(result: Posterior) -> Posterior:
-    return _with_expert(result, {"horizon": max(HORIZONS)})
+    return _restated(result, expert={"horizon": max(HORIZONS)})
 
 
-def _with_expert(result: Posterior, changes: Mapping[str, Any]) -> Posterior:
-    job, summary = replace(result.job, problem=result.problem.replace(expert=changes)), result.summary
-    return Posterior(job, result.engine, result.search, lambda: summary, result.scores, result.threads)
+def _expert(result: Posterior) -> Expert:
+    expert = result.problem.expert_of(result.summary.by_posterior.settings[0].tolist())
+    assert expert is not None
+    return expert
+
+
+def _restated(result: Posterior, **tables: Any) -> Posterior:
+    """The same posterior, of a problem with other goals or costs."""
+    problem = result.problem
+    if problem.description.is_network:
+        tables["network"] = {"dynamics": problem.kind}
+    job = replace(result.job, problem=problem.replace(**tables))
+    return Posterior(job, result.engine, result.search, lambda: result.summary, result.scores, result.threads)
 
 
 def _replayed(
@@ -330,11 +414,21 @@ def _replayed(
     )
 
 
-def _value(returns: Floats, trials: EpisodeRunner) -> tuple[float, float, float, float]:
+class Value(NamedTuple):
     """The interval holds the spread among the models and the error of simulating, but not one run's luck."""
-    groups, weights = np.split(returns, trials.sizes.cumsum()[:-1]), trials.weights
-    means, noise = np.array([(group.mean(), group.var(ddof=1) / len(group)) for group in groups]).T
-    value, error = weights @ means, weights**2 @ noise
-    spread = max(weights @ (means - value) ** 2 - (weights * (1 - weights)) @ noise, 0.0)
-    reach = Z_90 * math.sqrt(spread + error)
-    return value, value - reach, value + reach, math.sqrt(error)
+
+    value: float
+    low: float
+    high: float
+    standard_error: float
+
+    @classmethod
+    def of(cls, returns: Floats, trials: EpisodeRunner) -> Self:
+        weights = trials.weights
+        groups = trials.by_model(returns)
+        means, noise = np.array([(group.mean(), group.var(ddof=1) / len(group)) for group in groups]).T
+        value = weights @ means
+        error = weights**2 @ noise
+        spread = max(weights @ (means - value) ** 2 - (weights * (1 - weights)) @ noise, 0.0)
+        reach = Z_90 * math.sqrt(spread + error)
+        return cls(value, value - reach, value + reach, math.sqrt(error))

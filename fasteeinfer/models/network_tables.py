@@ -137,6 +137,9 @@ class NetworkTables(Model):
     def said_graded(self) -> list[str]:
         """The keys that mean nothing in a Boolean network."""
         said = [f"[actions.{action.name}] affects" for action in self.actions if action.push]
+        goals = self.expert.goals if self.expert else ()
+        if any(term.threshold is not None for goal in goals for term in goal.reward):
+            said.append("[expert] reward: a threshold")
         for where, design in self._designs().items():
             if design.scale:
                 said.append(f"{where} scale")

@@ -24,6 +24,9 @@ MOST_PAIRED, MOST_SEARCHED = 16, 100  # components, and attractors of each model
 
 
 def attractor_blocks(found: pd.DataFrame, most: int) -> Iterator[Block]:
+    if "stable" in found:
+        yield from _steady_state_blocks(found, most)
+        return
     counts = Counter(name for names in found.on[:most] for name in names)
 
     def telling(names: tuple[str, ...]) -> list[str]:
@@ -48,6 +51,15 @@ def attractor_blocks(found: pd.DataFrame, most: int) -> Iterator[Block]:
     yield table(header, rows, 3, most)
     if not found.attrs["complete"]:
         yield "Some models have more attractors than were listed, so these probabilities are lower bounds."
+
+
+def _steady_state_blocks(found: pd.DataFrame, most: int) -> Iterator[Block]:
+    rows = (
+        ["stable" if row.stable else "unstable", listed(row.on, NAMED) or "nothing", bar(row.probability)]
+        for row in found.itertuples()
+    )
+    yield "With no noise and no action:"
+    yield table(["steady state", "high", "probability"], rows, 2, most)
 
 
 def prediction_blocks(found: pd.DataFrame) -> Iterator[Block]:
@@ -86,7 +98,8 @@ def treatment_blocks(found: Treatment) -> Iterator[Block]:
     )
     yield f"The discounted reward over {found.steps} steps ({found.goal}), from the readings alone:"
     yield table(["policy", "value", "90% interval"], rows)
-    yield f"The short rule looks only at the latest readings, and gives up {found.given_up:.2f}:"
+    units = f", as {found.units}" if found.units else ""
+    yield f"The short rule looks only at the latest readings{units}, and gives up {found.given_up:.2f}:"
     yield Bullets(found.rule.sentences())
 
 

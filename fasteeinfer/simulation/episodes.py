@@ -1,18 +1,24 @@
 """Trajectories of models drawn from a posterior, simulated side by side, and a controller fitted to them."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Readings
-from fasteeinfer.core.designs import schedule, settling
-from fasteeinfer.core.environment import NO_POLICY, OPEN, Actions, Draw, States, blank_paths, by_row
+from fasteeinfer.core.designs import schedule, settling, usual_gap
+from fasteeinfer.core.environment import NO_POLICY, OPEN, Actions, Environment, States, blank_paths, by_row
 from fasteeinfer.core.estimators import Controller, Tracker
 from fasteeinfer.core.model import Model
+from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.resources import require_memory
+
+TRUTHS = 32  # models that are simulated
+MEMORY = 0.6  # of a running mean of the readings
+RANDOM_SHARES = 1.0, 0.1  # of the actions, in each round of fitting
 
 
 class Episodes(NamedTuple):
@@ -29,95 +35,98 @@ class EpisodeRunner:
 
     def __init__(
         self,
-        problem: Model,
-        draws: Sequence[Draw],
+        result: Posterior,
         count: int,
         steps: int,
         goal: int,
         condition: str | None,
-        seed: int,
+        allowed: NDArray[np.bool_],
+        rng: Generator,
     ) -> None:
         """About `count` trajectories. Each draw has at least two, so that its value can be told from luck."""
+        self.problem = problem = result.problem
         require_memory(64.0 * count * steps * len(problem.components), f"Simulating {count * steps:,} steps")
-        self.problem, self.steps, self.goal, self._draws, self._seed = problem, steps, goal, draws, seed
+        draws = result.engine.draws(result, TRUTHS, rng)
+        self.steps = steps
+        self.goal = goal
         self.environments = [draw.environment(condition) for draw in draws]
         self.weights = np.array([draw.weight for draw in draws])
-        self.sizes = np.maximum(2, (count * self.weights).round().astype(int))
-        self.count = int(self.sizes.sum())
-        self._schedule, self._settling = schedule(problem, condition, steps), settling(problem, condition)
+        self._sizes = np.maximum(2, (count * self.weights).round().astype(int))
+        self.count = int(self._sizes.sum())
+        experts: list[Any] = [problem.expert_of(draw.settings.tolist()) for draw in draws]
+        self._goals = [expert.goals[goal] for expert in experts]
+        self._allowed = allowed
+        self._schedule = schedule(problem, condition, steps, gap=usual_gap(result.data))
+        self._settling = settling(problem, condition)
+        self._seed = rng.integers(2**63)
 
-    def _start(self) -> tuple[list[States], Generator]:
-        rng, models = np.random.default_rng(self._seed), zip(self.environments, self.sizes, strict=True)
-        firsts = (environment.settled(size, self._settling, rng) for environment, size in models)
-        return [blank_paths(first, self.steps + 1) for first in firsts], rng
+    def by_model(self, by_trajectory: np.ndarray) -> list[np.ndarray]:
+        return np.split(by_trajectory, self._sizes.cumsum()[:-1])
 
-    def _by_model(self, actions: Actions) -> list[Actions]:
-        return np.split(actions, self.sizes.cumsum()[:-1])
+    def _start(self, actions: Actions) -> tuple[list[tuple[Environment, States, Actions]], Generator]:
+        """Each model with its paths, which are yet to be filled in, and its part of the actions."""
+        rng = np.random.default_rng(self._seed)
+        return [
+            (model, blank_paths(model.settled(len(own), self._settling, rng), self.steps + 1), own)
+            for model, own in zip(self.environments, self.by_model(actions), strict=True)
+        ], rng
 
-    def _rewards(self, paths: list[States], actions: Actions) -> Floats:
-        rewards = []
-        for draw, environment, *own in zip(
-            self._draws, self.environments, paths, self._by_model(actions), strict=True
-        ):
-            expert = self.problem.expert_of(draw.settings.tolist())
-            assert expert is not None
-            rewards.append(environment.rewards(expert.goals[self.goal], *own))
-        return np.concatenate(rewards)
+    def _rewards(self, models: list[tuple[Environment, States, Actions]]) -> Floats:
+        pairs = zip(models, self._goals, strict=True)
+        return np.concatenate([model.rewards(goal, path, taken) for (model, path, taken), goal in pairs])
 
     def follow(self, plan: Actions) -> Floats:
-        """The rewards under actions [trajectory or 1, step] that are settled in advance."""
-        (paths, rng), actions = self._start(), np.empty((self.count, self.steps), np.int32)
-        actions[:] = np.where(self._schedule == OPEN, plan, self._schedule)
-        for environment, path, taken in zip(self.environments, paths, self._by_model(actions), strict=True):
-            environment.walk(path, taken, NO_POLICY, rng)
-        return self._rewards(paths, actions)
+        """The rewards under actions [trajectory, step] that are settled in advance."""
+        models, rng = self._start(np.where(self._schedule == OPEN, plan, self._schedule).astype(np.int32))
+        for model, path, taken in models:
+            model.walk(path, taken, NO_POLICY, rng)
+        return self._rewards(models)
 
     def run(self, choose: Tracker, judge: Tracker | None = None) -> Episodes:
-        """Each action is the first that `choose` scores highest, unless the condition schedules one."""
-        problem, (paths, rng), shape = self.problem, self._start(), (self.count, self.steps)
-        values, depth = np.full((shape[0], self.steps + 1, len(problem.components)), np.nan), None
-        actions, scores = np.empty(shape, np.int32), np.empty((*shape, len(problem.action_names)))
-        unmeasured = np.isin(problem.components, problem.data_settings.unmeasured)
-        models = list(zip(self.environments, paths, self._by_model(actions), strict=True))
+        """Each action is the allowed one that `choose` scores highest, unless the condition schedules one."""
+        problem = self.problem
+        actions = np.empty((self.count, self.steps), np.int32)
+        scores = np.empty((*actions.shape, len(problem.action_names)))
+        values = np.full((self.count, self.steps + 1, len(problem.components)), np.nan)
+        depth = None
+        models, rng = self._start(actions)
         for step, scheduled in enumerate(self._schedule):
             known = actions[:, step - 1] if step else None, Readings(values[:, step], depth)
             own = choose(*known)
             scores[:, step] = own if judge is None else judge(*known)
-            actions[:, step] = own.argmax(1) if scheduled == OPEN else scheduled
+            best = np.where(self._allowed, own, -np.inf).argmax(1)
+            actions[:, step] = best if scheduled == OPEN else scheduled
             measured = []
-            for environment, path, taken in models:
-                environment.walk(path[:, step : step + 2], taken[:, step : step + 1], NO_POLICY, rng)
-                measured.append(environment.measure_after(taken[:, step], path[:, step + 1], rng))
-            values[:, step + 1] = np.where(
-                unmeasured, np.nan, np.concatenate([each.values for each in measured])
-            )
-            if depths := [each.depth for each in measured if each.depth is not None]:
-                depth = np.concatenate(depths)
-        return Episodes(values[:, :-1], scores, self._rewards(paths, actions), paths)
+            for model, path, taken in models:
+                model.walk(path[:, step : step + 2], taken[:, step : step + 1], NO_POLICY, rng)
+                measured.append(model.measure_after(taken[:, step], path[:, step + 1], rng))
+            values[:, step + 1], depth, *_ = joined(problem, measured)
+        worst = scores.min(2, keepdims=True)
+        scores = np.where(self._allowed, scores, worst - np.ptp(scores[..., self._allowed]) - 1)
+        return Episodes(values[:, :-1], scores, self._rewards(models), [path for _, path, _ in models])
 
 
-MEMORY = 0.6  # of a running mean of the readings
-PENALTY = 1.0
-RANDOM_SHARES = 1.0, 0.1  # of the actions, in each round of fitting
+def joined(problem: Model, parts: Sequence[Readings]) -> Readings:
+    """End to end, and blank where the problem measures nothing."""
+    values = np.concatenate([part.values for part in parts])
+    values[:, np.isin(problem.components, problem.data_settings.unmeasured)] = np.nan
+    return Readings(values, None if parts[0].depth is None else np.full(len(values), parts[0].depth[0]))
 
 
 class RegressionController(Controller):
     """A ridge regression of the look-ahead Q, in simulations from the posterior, on what could be seen."""
 
     def __init__(self, trials: EpisodeRunner, rng: Generator) -> None:
-        self._problem, actions = trials.problem, len(trials.problem.action_names)
-        size = 3 * len(self._problem.components) + actions + 1
-        squares, products = PENALTY * np.eye(size), np.zeros((size, actions))
+        self._problem = trials.problem
+        actions = len(trials.problem.action_names)
+        squares = np.eye(3 * len(self._problem.components) + actions + 1)  # the ridge's penalty
+        products = np.zeros((len(squares), actions))
         self._weights: Floats = np.zeros_like(products)
-        self._usual: tuple[Floats, Floats] | None = None
         if trials.problem.description.has_levels:
-            seen = self._transformed(
-                by_row(trials.run(lambda *_: rng.random((trials.count, actions))).values)
-            )
-            self._usual = (
-                np.ma.masked_invalid(seen).mean(0).filled(0),
-                np.ma.masked_invalid(seen).std(0).filled(0) + 1e-12,
-            )
+            values = by_row(trials.run(lambda *_: rng.random((trials.count, actions))).values)
+            seen = np.ma.masked_invalid(self._transformed(values))
+            self._mean = seen.mean(0).filled(0)
+            self._sd = seen.std(0).filled(0) + 1e-12
         for share in RANDOM_SHARES:
             features, values = self._examples(trials, share, rng)
             squares += features.T @ features
@@ -126,7 +135,8 @@ class RegressionController(Controller):
 
     def _examples(self, trials: EpisodeRunner, random_share: float, rng: Generator) -> tuple[Floats, Floats]:
         """Features and Q, each [case, ...], under the fit so far."""
-        see, seen = self._features(trials.count), []
+        see = self._features(trials.count)
+        seen = []
 
         def choose(actions: Actions | None, readings: Readings) -> Floats:
             seen.append(see(actions, readings))
@@ -144,14 +154,14 @@ class RegressionController(Controller):
 
     def _heights(self, readings: Readings) -> Floats:
         """From -1 to 1. A graded level is high or low beside those that were simulated."""
-        if self._usual is None:
-            return np.tanh(self._problem.log_odds(readings) / 2)
-        mean, sd = self._usual
-        return np.tanh((self._transformed(readings.values) - mean) / sd)
+        if self._problem.description.has_levels:
+            return np.tanh((self._transformed(readings.values) - self._mean) / self._sd)
+        return np.tanh(self._problem.log_odds(readings) / 2)
 
     def _features(self, count: int) -> Callable[[Actions | None, Readings], Floats]:
         """The latest readings from -1 to 1, those before them, their running mean, and the last action."""
-        recent, actions = np.zeros((3, count, len(self._problem.components))), len(self._problem.action_names)
+        recent = np.zeros((3, count, len(self._problem.components)))
+        actions = len(self._problem.action_names)
 
         def see(last: Actions | None, readings: Readings) -> Floats:
             levels = np.nan_to_num(self._heights(readings))

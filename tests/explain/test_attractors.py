@@ -87,5 +87,5 @@ def test_a_results_attractors_have_the_probability_of_the_models_that_have_them(
             expected[states] += weight
     found = {frozenset(row.states): row.probability for row in result.attractors().itertuples()}
     assert found == pytest.approx(dict(expected), abs=1e-6) and len(found) > 2
-    with pytest.raises(fe.InputError, match="only a Boolean network"):
+    with pytest.raises(fe.InputError, match="only a network"):
         fe.infer(result.problem.to_tabular(), result.data).attractors()

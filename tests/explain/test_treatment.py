@@ -5,6 +5,7 @@ import pytest
 from scipy.special import softmax
 
 import fasteeinfer as fe
+from fasteeinfer.core.data import Readings
 from fasteeinfer.engines.exact import controller
 from fasteeinfer.explain.treatment import DecisionRule
 from helpers.reference import as_data, random_spec
@@ -94,3 +95,38 @@ def test_a_reward_can_be_given_where_there_is_no_expert(result):
     assert bare.policy(reward, discount=SPEC.discount, steps=5).value == result.policy(steps=5).value
     with pytest.raises(fe.InputError, match="one action fewer"):
         result.policy(steps=1).choose(np.zeros((3, 4)), ["a0"])
+
+
+def test_a_rule_asks_no_question_twice(result):
+    values = np.random.default_rng(0).uniform(0, 60, (500, 4, 4))
+    best = np.where(values[..., 0] > 30, np.digitize(values[..., 1], [20, 40]), 3)
+    rule = DecisionRule.fit(result.problem, values, 1.0 * (best[..., None] == np.arange(4)))
+    asked = [clause[:2] for clauses, _ in rule.lines for clause in clauses]
+    assert len(set(asked)) == len(asked)
+    chosen = rule.start(1)(None, Readings(values.reshape(-1, 4))).argmax(1)
+    assert (chosen == best.ravel()).mean() > 0.9
+
+
+def test_allowed_actions_give_the_policy_of_a_problem_that_has_only_those():
+    problem = fe.load_problem("p53")
+    data = fe.simulate(problem, 30, protocol=["none", "flip_Wip1"])
+    barred = dict.fromkeys(set(problem.action_names) - {"none", "flip_Wip1"})
+    fewer = problem.replace(actions=barred)
+    alone = fe.infer(
+        fewer, fe.Data.from_arrays(fewer, [data.values], [["none", "flip_Wip1"] * 15]), "conventional"
+    )
+    policies = (
+        fe.infer(problem, data, "conventional").policy(actions=["flip_Wip1"], steps=8),
+        alone.policy(steps=8),
+    )
+    assert policies[0].value == pytest.approx(policies[1].value, abs=1e-9)
+
+
+def test_what_was_only_scheduled_is_no_treatment_and_a_boolean_level_has_no_threshold():
+    problem = fe.load_problem("p53").replace(conditions={"stressed": {"schedule": {"2": "flip_ATM"}}})
+    result = fe.infer(
+        problem, fe.simulate(problem, 9, protocol=["none"], conditions="stressed"), "conventional"
+    )
+    assert result.policy(steps=2).goal.endswith("without flip_ATM")
+    with pytest.raises(fe.InputError, match="threshold"):
+        result.policy({"p53 < 10": 1})

@@ -14,6 +14,7 @@ from fasteeinfer.engines.graded.timeline import spaced
 from fasteeinfer.models.graded.dynamics import LevelDynamics, State
 from fasteeinfer.models.graded.environment import GradedEnvironment, condition_number
 from fasteeinfer.models.graded.interventions import FREE
+from fasteeinfer.models.graded.scale import depths
 from fasteeinfer.utils.logspace import Floats
 
 
@@ -79,7 +80,10 @@ class StoredDraw:
         doses = start.levels[streams.inputs][:, alike]
         is_shared = (doses == doses[:, :1]).all(1) & (name is not None) & alike.any()
         start.levels[streams.inputs[~is_shared]] = design.usual_inputs[~is_shared, None]
-        return GradedEnvironment(design.problem, self.dynamics, condition, starts.T[alike | ~alike.any()])
+        depth = np.median(depths(design.scale.observation, design.data))
+        return GradedEnvironment(
+            design.problem, self.dynamics, condition, starts.T[alike | ~alike.any()], depth
+        )
 
     def as_draw(self, weight: float, trajectory: int | None) -> Draw:
         if trajectory is None:

@@ -22,6 +22,7 @@ from fasteeinfer.engines.graded.timeline import NO_ACTION
 from fasteeinfer.inference.lookahead import IMPOSSIBLE, Accounts, AccountSampler
 from fasteeinfer.models.graded.interventions import FREE
 from fasteeinfer.models.graded.streams import Indices
+from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, log
 
 BURN_INS = 3  # how many times as long the burn-in is
@@ -46,6 +47,8 @@ class Plans:
     def _lay_out_rewards(self, expert: Expert) -> None:
         goals = expert.goals
         terms = [term for goal in goals for term in goal.reward]
+        if any(term.threshold is not None for term in terms):
+            raise InputError("[expert] reward: a threshold cannot explain choices, so give it to `policy`")
         self.horizons = np.array([goal.horizon for goal in goals], np.longlong)
         self.discounts = np.array([goal.discount for goal in goals], np.float64)
         self.ties = np.array([tie(goal) for goal in goals])

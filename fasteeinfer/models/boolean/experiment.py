@@ -1,5 +1,6 @@
 """What was done to a network, and why: its actions, its conditions and its expert."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import product
@@ -53,9 +54,11 @@ class RewardTerm:
 
     sources: tuple[int, ...]
     table: NDArray[np.float64]
+    threshold: float | None = None  # of a graded level, above which its one source counts as on
 
 
 MAX_REWARD_SOURCES = 20
+THRESHOLD = re.compile(r"\s*(?P<name>.+?)\s*(?P<sign>[<>])=?\s*(?P<level>[-+]?\d*\.?\d+([eE][-+]?\d+)?)\s*")
 
 
 def build_action(name: str, given: Any, components: tuple[str, ...]) -> Action:
@@ -141,6 +144,9 @@ def _goals(table: ExpertTable, components: tuple[str, ...], actions: tuple[Actio
 
 def _reward_term(key: str, amount: float, components: tuple[str, ...]) -> RewardTerm:
     where = "[expert] reward"
+    if key not in components and (match := THRESHOLD.fullmatch(key)):
+        table = np.array([amount, 0.0] if match["sign"] == "<" else [0.0, amount])
+        return RewardTerm((index_of(match["name"], components, where),), table, float(match["level"]))
     if key in components or not set(key) & set("!~&|^()\"' "):
         return RewardTerm((index_of(key, components, where),), np.array([0.0, amount]))
     formula = Formula.parse(key, where, components)

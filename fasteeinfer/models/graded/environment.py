@@ -1,7 +1,8 @@
 """Simulating one graded network: a draw from a posterior, or a problem's truth with standard parameters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import logit
 
 from fasteeinfer.core.data import Readings
+from fasteeinfer.core.description import SteadyState
 from fasteeinfer.core.environment import Actions, Condition, Environment, Policy, Scenarios, States, by_row
 from fasteeinfer.core.expert import Goal
 from fasteeinfer.models.graded.dynamics import PROCESS_NOISE, READING_NOISE, LevelDynamics, State, Step
@@ -26,6 +28,9 @@ UNBOUNDED = 1e100
 PUSHED_SHARE, PUSH_SIZES = 1 / 3, (1.0, 2.0)
 TRAJECTORIES_A_SAMPLE = 256  # of those asked for, which are counted in a Boolean network's cheap ones
 LEVELS_AT_ONCE = 1 << 15  # so that a step's arrays stay in the cache
+STARTS, NEWTON_STEPS = 32, 20  # in a search for steady states
+NUDGE, SAME_LEVEL = 0.01, 0.2  # in standard levels: a finite difference, and the gap within one steady state
+GRID = np.linspace(-30, 30, 3001)  # of levels, to find the one at which a threshold lies
 ONE_STEP, SETTLED = np.ones(1), np.full(1, np.inf)
 
 
@@ -54,18 +59,6 @@ def condition_number(problem: NetworkTables, name: str | None) -> int:
     return -1 if name is None else list(problem.conditions).index(name)
 
 
-def expected_reward(goal: Goal, chance_on: Callable[[int], Floats]) -> Floats:
-    """[row], with the components taken as independent."""
-    total = np.zeros(1)
-    for term in goal.reward:
-        expected = term.table[:, None]
-        for source in term.sources:
-            low, high = expected.reshape(2, len(expected) // 2, -1)
-            expected = low + chance_on(source) * (high - low)
-        total = total + expected[0]
-    return total
-
-
 class GradedEnvironment(Environment):
     """A state is a row of the parts that `State` names."""
 
@@ -75,8 +68,13 @@ class GradedEnvironment(Environment):
         dynamics: LevelDynamics,
         condition: Condition | str | None,
         starts: States | None = None,
+        depth: float | None = None,
     ) -> None:
-        """A new trajectory takes one of `starts`. With none, it starts from the low and high levels."""
+        """A new trajectory takes one of `starts`. With none, it starts from the low and high levels.
+
+        A fitted network has the `depth` of a typical sample.
+        """
+        self._depth = depth
         self.problem = problem
         self.dynamics = dynamics
         self._starts = starts
@@ -151,12 +149,19 @@ class GradedEnvironment(Environment):
             ).T
 
     def measure(self, states: States, rng: Generator) -> Readings:
-        landmarks, count = self.dynamics.landmarks, len(self.problem.components)
-        values = landmarks.scale.values(
-            states[:, :count] + self._reading_noise * rng.standard_normal((len(states), count))
-        )
-        depth = landmarks.scale.observation.depth
-        return Readings(landmarks.scale.detected(values, rng), np.full(len(values), depth) if depth else None)
+        """In the units of `spell`, whatever a sample's depth and load."""
+        scale = self.dynamics.landmarks.scale
+        levels = states[:, : len(self.problem.components)]
+        values = scale.values(levels + self._reading_noise * rng.standard_normal(levels.shape))
+        if self._depth is None:
+            values = scale.detected(values, rng)
+        else:
+            in_table = scale.as_read(values, np.full(len(values), self._depth))
+            values = scale.detected(in_table, rng) * np.divide(
+                values, in_table, 0 * values, where=in_table != 0
+            )
+        depth = scale.observation.depth
+        return Readings(values, np.full(len(values), depth) if depth else None)
 
     def spell(self, states: States) -> Floats:
         return self.dynamics.landmarks.values(states[:, : len(self.problem.components)])
@@ -223,27 +228,92 @@ class GradedEnvironment(Environment):
             levels.append(states[:count].T + errors[start] * is_noisy[:, None])
         return np.stack(levels, 1).reshape(*shape, len(levels), count)
 
+    def steady_states(self, rng: Generator) -> list[SteadyState]:
+        """With no noise and no action. Random starts relax to some, and Newton's method finds the saddles
+        between those. A state is stable if the Jacobian of a step shrinks every departure from it."""
+        streams = self.dynamics.streams
+        landmarks = self.dynamics.landmarks
+        count = streams.components
+        idle = np.full(1, -1, np.int32)
+        calm = np.zeros((count + streams.hidden, 1))
+        free = np.delete(np.arange(len(calm)), streams.inputs)
+
+        states = self.unsettled(1, rng).repeat(STARTS, 1)
+        start = State.of(states, streams)
+        spread = (landmarks.high - landmarks.middle)[:, None] * rng.uniform(-1, 1, (count, STARTS))
+        np.copyto(start.levels, landmarks.middle[:, None] + spread, where=~landmarks.scale.is_input[:, None])
+        start.hidden[: len(streams.regulators)] = start.levels[streams.regulators]
+        start.own[:] = start.window[:] = 0
+        self.dynamics.begin(start, self._step(idle, self._throughout))
+        ends = self.dynamics.step(states, self._step(idle, self._throughout, SETTLED), calm).T
+        alike = (np.abs(ends[:, None, :count] - ends[:, :count]).max(2) < SAME_LEVEL).argmax(1)
+        firsts, counts = np.unique(alike, return_counts=True)
+        guesses = [*ends[firsts], *(ends[firsts[1:]] + ends[firsts[:-1]]) / 2]
+
+        found: list[SteadyState] = []
+        nudges = NUDGE * np.eye(len(states))[:, free]
+        for state, share in zip(guesses, [*counts / STARTS, *[np.nan] * (len(counts) - 1)], strict=True):
+            for _ in range(NEWTON_STEPS):
+                around = state[:, None] + np.insert(nudges, 0, 0, axis=1)
+                moved = self.dynamics.step(around, self._step(idle, self._throughout), calm)[free]
+                jacobian = (moved[:, 1:] - moved[:, :1]) / NUDGE
+                change = np.linalg.solve(np.eye(len(free)) - jacobian, moved[:, 0] - state[free])
+                state[free] += change.clip(-1, 1)
+                if np.abs(change).max() < NUDGE:
+                    break
+            else:
+                continue
+            levels = state[:count]
+            if all(np.abs(levels - other.levels).max() > SAME_LEVEL for other in found):
+                stable = bool(np.abs(np.linalg.eigvals(jacobian)).max() < 1)
+                on = 1.0 * (levels > landmarks.middle)
+                found.append(
+                    SteadyState(levels, self.spell(state[None])[0], on, stable, share if stable else np.nan)
+                )
+        return found
+
+    def _expected_reward(self, goal: Goal, levels: Floats, steepness: Floats) -> Floats:
+        """[case], of levels [component, case]. Each is on by its own chance, which is sure if it is steep."""
+        landmarks = self.dynamics.landmarks
+        total = np.zeros(levels.shape[1])
+        for term in goal.reward:
+            expected = term.table[:, None]
+            for source in term.sources:
+                middle = landmarks.middle[source]
+                if term.threshold is not None:
+                    middle = np.interp(term.threshold, self._values_on_grid[:, source], GRID)
+                chance = 0.5 + 0.5 * sigmoid((levels[source] - middle) * steepness[source])
+                low, high = expected.reshape(2, len(expected) // 2, -1)
+                expected = low + chance * (high - low)
+            total += expected[0]
+        return total
+
+    @cached_property
+    def _values_on_grid(self) -> Floats:
+        return self.dynamics.landmarks.scale.values(GRID[:, None])
+
     def rewards(self, goal: Goal, states: States, actions: Actions) -> Floats:
-        on = by_row(states[:, 1:])[:, : len(self.problem.components)] > self.dynamics.landmarks.middle
         costs = np.array([action.cost for action in self.problem.actions])[actions]
-        earned = expected_reward(goal, lambda source: on[:, source].astype(float))
-        return np.asarray(earned.reshape(-1, costs.shape[1]) - costs)
+        sure = np.full(len(self.problem.components), UNBOUNDED)
+        return np.asarray(
+            self._expected_reward(goal, by_row(states[:, 1:]).T, sure).reshape(costs.shape) - costs
+        )
 
     def action_values(self, states: States) -> Floats:
         """A component is on by its chance, given a step's noise, of being above its middle level."""
         assert self.problem.expert is not None
-        goals, dynamics, count = self.problem.expert.goals, self.dynamics, len(self.problem.components)
+        goals = self.problem.expert.goals
+        dynamics = self.dynamics
         costs = np.array([action.cost for action in self.problem.actions]).repeat(len(states))
         actions = np.arange(len(self.problem.actions), dtype=np.int32).repeat(len(states))
         ahead, values = np.tile(states.T, len(self.problem.actions)), np.tile(-costs, (len(goals), 1))
-        steepness = 0.8 * np.exp(-dynamics.kinetics[:count, PROCESS_NOISE, None] / 2)
+        steepness = 0.8 * np.exp(-dynamics.kinetics[:, PROCESS_NOISE] / 2)
         for delay in range(max(goal.horizon or 0 for goal in goals)):
             ahead = dynamics.step(ahead, self._step(actions, self._throughout), None)
             actions = np.full(1, -1, np.int32)
-            chances = 0.5 + 0.5 * sigmoid((ahead[:count] - dynamics.landmarks.middle[:, None]) * steepness)
             for total, goal in zip(values, goals, strict=True):
                 if delay < (goal.horizon or 0):
-                    total += goal.discount**delay * expected_reward(goal, chances.__getitem__)
+                    total += goal.discount**delay * self._expected_reward(goal, ahead, steepness)
         return values.reshape(len(goals), -1, len(states))
 
 
