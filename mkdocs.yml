@@ -41,6 +41,7 @@ nav:
   - Models:
       - models.md
       - graded.md
+      - genomes.md
       - large-networks.md
       - general-hmms.md
   - Describing an experiment:

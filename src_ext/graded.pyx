@@ -18,6 +18,8 @@ include "graded/random.pxi"
 include "graded/effects.pxi"
 include "graded/solver.pxi"
 include "graded/regression.pxi"
+include "graded/selection.pxi"
+include "graded/genome.pxi"
 include "graded/state.pxi"
 include "graded/loops.pxi"
 include "graded/levels.pxi"
@@ -54,24 +56,26 @@ cdef class Sweeper(Activities):
         self.chance = priors.chance
         self.weak_chance = priors.weak_chance
         self.slab_precision = priors.slab_precision
-        self.weak_precision = priors.weak_precision
+        self.weak_precision = self.fit.weak_precision = priors.weak_precision
         self.shape_cdf = priors.shape_cdf
         self.kinetics_mean = priors.kinetics_mean
         self.kinetics_sd = priors.kinetics_sd
         self.bad_odds = priors.bad_odds
         self.factor_precision = priors.factor_precision
-        self.moments = np.zeros((self.components, self.columns, MOMENTS), np.float32)
+        cdef float[:, :, ::1] moments = np.zeros((self.components, self.columns, MOMENTS), np.float32)
         self.counter = seed
+        self.fit.counter = ~seed
         with nogil:
             self.catch_up()
             self.draw_samples()
             for _ in range(sweeps):
                 for i in range(self.components):
                     if self.movable[i]:
+                        self.fit.moments = &moments[i, 0, 0]
                         self.update_component(i, 1.0 / sweeps)
                 for stream in range(self.hidden):
                     self.update_activity(stream)
-        return np.asarray(self.moments)
+        return np.asarray(moments)
 
     def transitions(self):
         """[component, row]: each step's residual, the drive's gain and the variance, after the last sweep."""
@@ -117,7 +121,7 @@ cdef class Sweeper(Activities):
         self.set_drive(i)
         self.set_returned(i)
         if not self.is_near:
-            self.recorded_share = share
+            self.fit.recorded_share = share
             self.observe(i)
             evidence = self.log_evidence(i)
             for k in range(KINETICS):
@@ -148,7 +152,7 @@ cdef class Sweeper(Activities):
         if stream >= 0:
             self.listen_to_targets(stream)
             self.set_echo(stream, False)
-        self.recorded_share = 0
+        self.fit.recorded_share = 0
         self.observe(i)
         self.set_transitions(i)
         self.move_trajectories(i, stream)
@@ -158,10 +162,10 @@ cdef class Sweeper(Activities):
             self.move_trajectories(i, stream)
         if stream >= 0:
             self.tell_targets(stream)
-        self.recorded_share = share
+        self.fit.recorded_share = share
         for column in range(self.columns if self.is_near else 0):
             if self.weights[i, column] != 0 and not self.is_weak(i, column):
-                self.record(i, column, 1, self.weights[i, column], 0)
+                self.fit.record(column, 1, self.weights[i, column], 0)
 
     cdef void begin_joint_move(self, Index i, Index stream) noexcept nogil:
         copy_n(&self.levels[i, 0], self.rows, &self.kept_levels[0])

@@ -1,7 +1,7 @@
 """A network problem, with the parts that read files or build other kinds of model."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, cast, overload
 
@@ -14,7 +14,7 @@ from fasteeinfer.io.problem_file import is_general_example, read_tables
 from fasteeinfer.models.boolean import network as model
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.models.boolean.schema import NetworkTable, ProblemTable
-from fasteeinfer.models.network_tables import NetworkTables
+from fasteeinfer.models.network_tables import BOOLEAN_KEYS, NetworkTables
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.validation import validate
 
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     _Base = BooleanModel  # so that type checkers see a concrete class, with every method
 else:
     _Base = NetworkTables
+
+MOST_OPEN = 1000  # components, of a network whose data say if it is Boolean
 
 
 class Problem(_Base):
@@ -102,11 +104,22 @@ class BooleanProblem(Problem, BooleanModel):
             self.require_boolean()
 
 
+def _is_genome(network: Mapping[str, Any]) -> bool:
+    """Too many edges are opened for a Boolean network, and nothing says that it is one."""
+    components, opened = network.get("components"), network.get("unknown")
+    if not isinstance(components, Sized) or len(components) <= MOST_OPEN or opened in (None, "listed"):
+        return False
+    is_all = not isinstance(opened, Mapping) or opened.get("targets") is None
+    return is_all and not any(network.get(key) for key in ("file", "weights", *BOOLEAN_KEYS))
+
+
 def _says_graded(tables: Mapping[str, Any]) -> bool:
     """Before the tables are validated."""
     network = tables.get("network")
     if isinstance(network, Mapping) and network.get("dynamics") is not None:
         return bool(network["dynamics"] == "graded")
+    if isinstance(network, Mapping) and _is_genome(network):
+        return True
     groups = [group for key in ("actions", "conditions") if isinstance(group := tables.get(key), Mapping)]
     designs = [design for group in groups for design in group.values() if isinstance(design, Mapping)]
     return any(design.get("affects") is not None or design.get("scale") for design in designs)

@@ -68,7 +68,8 @@ def unpack_job(packed: Mapping[str, Any]) -> tuple[Job, Engine]:
 
 
 def pack_posterior(result: Posterior) -> dict[str, Any]:
-    summary = replace(result.summary, measured_log_marginals=result.measured_log_marginals)
+    measured = None if result.likelihood == "conventional" else result.measured_log_marginals
+    summary = replace(result.summary, measured_log_marginals=measured)
     return {
         "job": pack_job(result.job, result.engine),
         "findings": as_tables(summary),

@@ -16,8 +16,9 @@ from fasteeinfer.api.registry import pack_posterior, unpack_posterior
 from fasteeinfer.core.data import SUSPECT_COLUMNS
 from fasteeinfer.core.designs import Doses, Names, holds_of
 from fasteeinfer.core.posterior import Posterior, Rows, expert_term, guarded_posterior
+from fasteeinfer.core.space import Chosen
 from fasteeinfer.explain import forecasts, tables
-from fasteeinfer.explain.claims import ranking
+from fasteeinfer.explain.claims import ranked_edges
 from fasteeinfer.explain.parameters import choices, parameter_draws
 from fasteeinfer.explain.tables import timing_rows
 from fasteeinfer.inference import course
@@ -112,7 +113,7 @@ class Result(Posterior):
     @property
     def edges(self) -> "pd.DataFrame":
         """source, target, value, probability: a row for each unknown edge and value."""
-        return self._frame(tables.edges(self), ("source", "target", "value", "probability"))
+        return self._frame(tables.every_edge(self), ("source", "target", "value", "probability"))
 
     @property
     def ranking(self) -> "pd.DataFrame":
@@ -121,7 +122,7 @@ class Result(Posterior):
         `actions_alone` marks an edge that the actions support, and the readings do not.
         A graded edge also has its `strength` if it is present, between `low` and `high` with probability 0.9.
         """
-        return self._frame(*ranking(self))
+        return self._frame(ranked_edges(self))
 
     def save_ranking(self, path: str | os.PathLike[str]) -> None:
         """Write `ranking` as an edge table that Cytoscape imports: `.csv`, `.tsv` or `.txt`."""
@@ -215,7 +216,7 @@ class Result(Posterior):
         """What each experimenter appears to believe of each unknown, if they are a biased expert."""
         return self._table("believed", "unknown", "source", "target", "value", "probability")
 
-    def _frame(self, rows: Rows, columns: Sequence[str] | None = None) -> "pd.DataFrame":
+    def _frame(self, rows: Rows | dict[str, Any], columns: Sequence[str] | None = None) -> "pd.DataFrame":
         frame = tables.frame(rows, columns)
         if warning := self._warn_if_unconverged():
             frame.attrs["warning"] = warning
@@ -486,7 +487,7 @@ class Result(Posterior):
             for caution in cautions:
                 kind = ConvergenceWarning if caution == self.diagnostics.get("warning") else UserWarning
                 warnings.warn(caution, kind, stacklevel=2)
-            model = problem.values_of(settings)
+            model = Chosen(settings)
         elif hasattr(model, "keys") and "rank" in model:
             model = {unknown.name: model[unknown.name] for unknown in problem.unknowns}
         return Network.of(problem.network(model))

@@ -50,6 +50,10 @@ class StateEstimator(ABC):
     def path(self) -> NDArray[Any]:
         """The most likely sequence under the best model."""
 
+    def activities(self) -> dict[str, Floats]:
+        """By regulator, given all the data."""
+        raise UnavailableError("only a graded network's regulators have activities, from release 0.3.0 on")
+
     def forecast(self, rng: Generator) -> Forecast:
         """How surprising each reading was."""
         stretches = self.problem.forecast(self.data, self.predicted(), self.settings[0].tolist(), rng)

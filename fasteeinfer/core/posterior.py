@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fasteeinfer.core.data import Data, Suspects
 from fasteeinfer.core.job import Job, Method
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.space import Settings
+from fasteeinfer.core.space import Settings, Unknown
 from fasteeinfer.utils.logspace import Floats, log, shares
 
 if TYPE_CHECKING:
@@ -93,6 +93,7 @@ def doubting_posterior(log_likelihood: Floats, transition: Floats, log_prior: Fl
 
 Rows = list[dict[str, Any]]
 RANKED = 1000  # models listed, beyond those tied for first place
+LISTED = 5000  # of a genome's edges
 MOST_TIED = 100_000
 WRONG_ODDS = 0.2  # of a wrong expert beforehand. At 0.5, a right one lost first place on p53 in 2% of runs.
 RESOLUTION = 1e-3  # a sampler cannot tell smaller probabilities apart, and every engine must doubt alike
@@ -241,6 +242,23 @@ class Posterior:
     @cached_property
     def summary(self) -> Summary:
         return guarded(self.summarise(), self.job)
+
+    @cached_property
+    def listed(self) -> list[tuple[int, Unknown, Floats, Floats]]:
+        """Each unknown with its position, and its log marginals with and without the actions.
+
+        Where the marginals are one array there are too many, so these are only the likeliest edges.
+        """
+        full, measured = self.summary.log_marginals, self.measured_log_marginals
+        if not isinstance(full, np.ndarray):
+            return list(zip(range(len(full)), self.problem.unknowns, full, measured, strict=True))
+        absent = self.problem.unknown_edges(full).chances[:, 1]
+        listed = []
+        for position in np.sort(np.argpartition(absent, LISTED)[:LISTED]).tolist():
+            unknown = self.problem.unknowns[position]
+            marginal = full[position, : len(unknown.values)].astype(float)
+            listed.append((position, unknown, marginal, marginal))
+        return listed
 
     @cached_property
     def suspects(self) -> Suspects:

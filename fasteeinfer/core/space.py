@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,22 @@ class Unknown:
     truth: int | None = None  # the setting that `simulate` uses; inference never reads it
     source: str | None = None
     target: str | None = None
+
+
+class UnknownEdges(NamedTuple):
+    """Each is [edge]."""
+
+    positions: NDArray[np.intp]  # among the unknowns
+    sources: NDArray[np.object_]
+    targets: NDArray[np.object_]
+    chances: Floats  # [edge, negative or absent or positive]
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """A candidate whose settings are known already."""
+
+    settings: Any
 
 
 MODEL_COLUMNS = "rank", "posterior", "log_likelihood", "transition_term", "expert_term"  # no unknown's name
@@ -177,7 +193,7 @@ class Space:
 
 # Naming a problem's candidates: by index, by their values in order, or by their values by name.
 
-Candidate = int | Sequence[Any] | Mapping[str, Any] | None
+Candidate = int | Sequence[Any] | Mapping[str, Any] | Chosen | None
 
 
 class CandidateGrid:
@@ -204,6 +220,8 @@ class CandidateGrid:
         """
         if candidate is None:
             return self.truth
+        if isinstance(candidate, Chosen):
+            return tuple(candidate.settings.tolist())
         if isinstance(candidate, Integral):
             return self._settings_at(int(candidate))
         if isinstance(candidate, Mapping):
@@ -229,6 +247,17 @@ class CandidateGrid:
 
     def values_of(self, settings: Iterable[int]) -> dict[str, Any]:
         return {unknown.name: unknown.values[i] for unknown, i in zip(self.unknowns, settings, strict=True)}
+
+    def unknown_edges(self, log_marginals: Sequence[Floats]) -> UnknownEdges:
+        edges = {position: each for position, each in enumerate(self.unknowns) if each.kind == "edge"}
+        chances = [
+            np.bincount(np.sign(each.values).astype(int) + 1, np.exp(log_marginals[position]), 3)
+            for position, each in edges.items()
+        ]
+        ends = np.array([(each.source, each.target) for each in edges.values()], object).reshape(-1, 2)
+        return UnknownEdges(
+            np.array(list(edges), np.intp), ends[:, 0], ends[:, 1], np.reshape(chances, (-1, 3))
+        )
 
     def position(self, settings: Iterable[int]) -> int:
         """A candidate's place in candidate order."""

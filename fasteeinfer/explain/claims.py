@@ -1,7 +1,7 @@
 """What a result says of each unknown, which edges it ranks first, and its one best network."""
 
 from collections import defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -88,8 +88,8 @@ def claims(result: Posterior) -> list[Claim]:
     for row in tables.evidence(result):
         rows[row["unknown"]].append(row)
     found = []
-    for position, unknown in enumerate(result.problem.unknowns):
-        chances = np.minimum(np.exp(result.summary.log_marginals[position]), 1)
+    for position, unknown, marginal, _ in result.listed:
+        chances = np.minimum(np.exp(marginal), 1)
         row = rows[unknown.name][0]
         informed = np.abs(_gains(chances, unknown)).max() >= tables.SUBSTANTIAL
         split = row["from_measurements"], row["from_actions"], row["actions_alone"]
@@ -134,32 +134,35 @@ def inferred_edges(result: Posterior) -> list[Edge]:
     return sorted(edges, key=lambda edge: -(edge.probability or 0))
 
 
-COLUMNS = "source", "target", "probability", "sign"
 STRENGTH = "strength", "low", "high"
 
 
+def ranked_edges(result: Posterior, most: int | None = None) -> dict[str, Any]:
+    """By column, the likeliest first. `sign` is the likelier one, were the edge present; 0 if neither is."""
+    positions, sources, targets, chances = result.problem.unknown_edges(result.summary.log_marginals)
+    present = np.minimum(chances[:, 0] + chances[:, 2], 1)
+    lead = chances[:, 2] - chances[:, 0]
+    signs = np.sign(lead).astype(int) * (np.abs(lead) > 1e-9 * present)
+    columns = {"source": sources, "target": targets, "probability": present, "sign": signs}
+    if (strengths := result.summary.draws.get("strength")) is not None:
+        columns |= zip(STRENGTH, strengths, strict=True)
+    columns["actions_alone"] = np.zeros(len(present), bool)
+    if result.likelihood != "conventional":
+        columns["actions_alone"][:] = [_is_unsupported(*result.listed[place][1:]) for place in positions]
+    order = (
+        np.arange(len(present))
+        if most is None or most >= len(present)
+        else np.argpartition(-present, most)[:most]
+    )
+    order = order[np.argsort(-present[order], kind="stable")]
+    return {name: column[order] for name, column in columns.items()}
+
+
 def ranking(result: Posterior) -> tuple[Rows, tuple[str, ...]]:
-    """Its rows and their columns. `sign` is the likelier one, were the edge present; 0 if neither is."""
-    rows: Rows = []
-    strengths = result.summary.draws.get("strength")
-    marginals = zip(result.summary.log_marginals, result.measured_log_marginals, strict=True)
-    for index, (unknown, (marginal, measured)) in enumerate(
-        zip(result.problem.unknowns, marginals, strict=True)
-    ):
-        if unknown.kind != "edge":
-            continue
-        pairs = list(zip(unknown.values, np.exp(marginal).tolist(), strict=True))
-        positive = sum(chance for value, chance in pairs if value > 0)
-        negative = sum(chance for value, chance in pairs if value < 0)
-        present = min(positive + negative, 1.0)
-        lead = positive - negative
-        sign = 0 if abs(lead) <= 1e-9 * present else 1 if lead > 0 else -1
-        rows.append(dict(zip(COLUMNS, (unknown.source, unknown.target, present, sign), strict=True)))
-        if strengths is not None:
-            rows[-1] |= zip(STRENGTH, strengths[:, index].tolist(), strict=True)
-        rows[-1]["actions_alone"] = marginal is not measured and _is_unsupported(unknown, marginal, measured)
-    rows.sort(key=lambda row: -row["probability"])
-    return rows, (*COLUMNS, *(() if strengths is None else STRENGTH), "actions_alone")
+    """The listed edges as rows, and their columns."""
+    columns = ranked_edges(result, len(result.listed))
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows], tuple(columns)
 
 
 def _is_unsupported(unknown: Unknown, full: Floats, measured: Floats) -> bool:
@@ -191,9 +194,9 @@ def best_settings(result: Posterior) -> tuple[Settings, list[str]]:
             "`result.network`"
         )
     present = np.zeros(ranked.tied, int)
-    for unknown, settings in zip(result.problem.unknowns, ranked.settings[: ranked.tied].T, strict=True):
+    for position, unknown, _, _ in result.listed:
         if unknown.kind == "edge":
-            present += np.array(unknown.values)[settings] != 0
+            present += np.array(unknown.values)[ranked.settings[: ranked.tied, position]] != 0
     cautions = [warning] if (warning := unconverged(result)) else []
     if ranked.tied > 1:
         cautions.append(

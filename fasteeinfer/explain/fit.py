@@ -117,7 +117,7 @@ def _cause(result: Posterior) -> str | None:
 
 def grid_ends(result: Posterior) -> Iterator[str]:
     """A sentence for each numeric unknown whose likelihood is highest at an end that could be extended."""
-    for unknown, log_marginal in zip(result.problem.unknowns, result.summary.log_marginals, strict=True):
+    for _, unknown, log_marginal, _ in result.listed:
         if (end := _end_reached(unknown, np.exp(log_marginal))) is not None:
             value = unknown.values[end]
             which, beyond = ("highest", "higher") if value == max(unknown.values) else ("lowest", "lower")
@@ -331,10 +331,10 @@ def verdict(result: Posterior) -> Verdict:
 def _judge(result: Posterior) -> Verdict:
     if (nothing := holds_nothing(result)) is not None:
         return Verdict(None, math.nan, nothing, 0, (nothing,))
-    part, rows, settled = spread_excerpt(result)
     converged = result.diagnostics.get("converged", True)  # if not, the models that were drawn are to blame
     alerts = tuple(grid_ends(result)) if converged else ()
     try:
+        part, rows, settled = spread_excerpt(result)
         counted = settled[:, None] & ~result.suspects.discounted[rows]
         found = check_rows(part, counted, compare_with_baselines(result, 0), LEVEL, 0)
     except InputError as error:  # too large, or a stored problem without its functions

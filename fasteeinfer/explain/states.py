@@ -59,6 +59,13 @@ class States:
         return pd.DataFrame(self._estimator.smoothed()[self._cells], self._index, self._names)
 
     @cached_property
+    def activities(self) -> pd.DataFrame:
+        """Of a graded network's regulators, in standard units: what their targets respond to."""
+        return pd.DataFrame(self._estimator.activities(), row_index(self._estimator.data)).iloc[
+            self._cells[0]
+        ]
+
+    @cached_property
     def path(self) -> pd.DataFrame:
         """The most likely sequence under the best model: 0 or 1 for each component, or one column, `state`.
 

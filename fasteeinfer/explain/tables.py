@@ -21,7 +21,7 @@ MOST_COUNTED = 10**300  # candidates: a reader of JSON cannot take a much larger
 SHOWN = 10  # models in a summary, beyond those tied for first place
 
 
-def frame(rows: Rows, columns: Sequence[str] | None = None) -> "pd.DataFrame":
+def frame(rows: Rows | dict[str, Any], columns: Sequence[str] | None = None) -> "pd.DataFrame":
     import pandas as pd
 
     return pd.DataFrame(rows, columns=columns)
@@ -30,7 +30,7 @@ def frame(rows: Rows, columns: Sequence[str] | None = None) -> "pd.DataFrame":
 def _marginals(result: Posterior) -> list[tuple[Any, Any, float]]:
     return [
         (unknown, value, min(chance, 1.0))
-        for unknown, marginal in zip(result.problem.unknowns, result.summary.log_marginals, strict=True)
+        for _, unknown, marginal, _ in result.listed
         for value, chance in zip(unknown.values, np.exp(marginal).tolist(), strict=True)
     ]
 
@@ -43,6 +43,20 @@ def edges(result: Posterior) -> Rows:
     ]
 
 
+def every_edge(result: Posterior) -> Rows | dict[str, Any]:
+    """As `edges`, with those of a genome that are not listed."""
+    if not isinstance(result.summary.log_marginals, np.ndarray):
+        return edges(result)
+    _, sources, targets, chances = result.problem.unknown_edges(result.summary.log_marginals)
+    signs = np.tile(np.arange(-1, 2), len(chances))
+    return {
+        "source": sources.repeat(3),
+        "target": targets.repeat(3),
+        "value": signs,
+        "probability": chances.ravel(),
+    }
+
+
 def unknowns(result: Posterior) -> Rows:
     return [
         {"unknown": unknown.name, "kind": unknown.kind, "value": value, "probability": chance}
@@ -51,6 +65,8 @@ def unknowns(result: Posterior) -> Rows:
 
 
 def models(result: Posterior, ranked: Ranked, by_posterior: bool, count: int | None = None) -> Rows:
+    if isinstance(result.summary.log_marginals, np.ndarray):  # a column for each edge would be too many
+        return []
     scores = (ranked.log_posterior if by_posterior else ranked.log_likelihood)[:count].tolist()
     actions = expert_term(ranked.log_likelihood, ranked.transition)
     rows = []
@@ -84,8 +100,7 @@ def rests_on_actions(total: float, measured: float, prior: float) -> bool:
 def evidence(result: Posterior) -> Rows:
     """A row for each unknown's likeliest value; several, if they are tied."""
     rows = []
-    marginals = zip(result.summary.log_marginals, result.measured_log_marginals, strict=True)
-    for unknown, (full, measured) in zip(result.problem.unknowns, marginals, strict=True):
+    for _, unknown, full, measured in result.listed:
         for best in np.flatnonzero(full >= ties_with(full.max())).tolist():
             total = _log_odds(full, best)
             measurements = _log_odds(measured, best)

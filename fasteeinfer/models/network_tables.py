@@ -60,9 +60,7 @@ class NetworkTables(Model):
         self.max_in_degree = table.max_in_degree
         self.settle = table.settle
         self._build_network(table)
-        self.n_candidates = math.prod(
-            starmap(pow, Counter(len(each.values) for each in self.unknowns).items())
-        )
+        self.n_candidates = self._count_candidates()
 
         actions = tuple(build_action(name, table, self.components) for name, table in given.actions.items())
         self.has_actions = bool(actions)
@@ -77,6 +75,9 @@ class NetworkTables(Model):
         folder = None if given.folder is None else Path(given.folder)
         self.data_settings = DataSettings.from_table(given.data, self.components, self.action_names, folder)
         self._build_observation(given.observation)
+
+    def _count_candidates(self) -> int:
+        return math.prod(starmap(pow, Counter(len(each.values) for each in self.unknowns).items()))
 
     def _build_observation(self, table: Mapping[str, Any]) -> None:
         self.observation = build_measurement(table, self.components)

@@ -23,7 +23,7 @@ cdef Vectorised add_rows(const double* rows, Index width, Index slot, Index coun
         rows += width
 
 
-cdef class Regression:
+cdef class Regression(Random):
     """The weights of the *members* are integrated out. Any other column has the weight in `weight`.
 
     A column is a slot of `whitened`, over a range of rows. For a member, `score` is the posterior mean of its
@@ -141,14 +141,14 @@ cdef class Regression:
         cdef double precision = -1 / self.information[c]
         return max(precision - self.precision[c], 0.0), self.score[c] * precision
 
-    cdef void draw_weights(self, Random random) noexcept nogil:
+    cdef void draw_weights(self) noexcept nogil:
         """Each member's in turn, given those already drawn. This uses up the swept matrix."""
         cdef Index last, a, b, c
         cdef double variance, surprise, pull
         for last in range(self.size - 1, -1, -1):
             c = self.members[last]
             variance = max(-self.swept[last, c], 1e-300)
-            surprise = sqrt(variance) * random.normal()
+            surprise = sqrt(variance) * self.normal()
             self.weight[c] = self.score[c] + surprise
             for a in range(last):
                 pull = -self.swept[last, self.members[a]] / variance

@@ -9,11 +9,6 @@ cdef enum:  # the moves
     SWAPS = 4
 cdef enum:
     MOST_TWINS = 16
-    MOST_SWAPS = 2
-cdef enum:  # a column's state
-    ABSENT, STRONG, WEAK
-cdef enum:  # a weight's moments
-    PRESENT, POSITIVE, MEAN, SQUARE, MOMENTS
 cdef enum:  # the rows of `by_slot`, after the shape
     MOVES_IN_GAP = SHAPE_SIZE
     SOURCE, LAST_EFFECT, CARRIED, SLOT_FIELDS
@@ -38,30 +33,22 @@ cdef Vectorised whiten_row(
 
 
 cdef class Regulators(Levels):
-    cdef Regression fit
+    cdef Selection fit
     cdef double[:, ::1] by_slot
-    cdef double[::1] odds, pull
-    cdef long long[::1] column_of, shape, stream_of_slot
-    cdef unsigned char[::1] state, usable
-    cdef Index stream_count, twins, degree
-    cdef float[:, :, ::1] moments
-    cdef double recorded_share  # of this visit in `moments`
+    cdef double[::1] pull
+    cdef long long[::1] shape, stream_of_slot
+    cdef Index stream_count, twins
 
     def __init__(self, design, position):
         Levels.__init__(self, design, position)
         self.stream_count = len(position.streams)
         slots = self.stream_count + MOST_TWINS
         columns = self.columns + MOST_TWINS
-        self.fit = Regression(self.rows + 1, slots, columns)  # the last row is for the determinant
+        # The last row is for the determinant.
+        self.fit = Selection(self.rows + 1, slots, columns, design.max_in_degree)
         self.by_slot = np.zeros((SLOT_FIELDS, slots))
-        self.odds = np.zeros(columns)
         self.pull = np.zeros(self.rows)
-        self.column_of, self.shape, self.stream_of_slot = np.zeros((3, columns), np.longlong)
-        self.state, self.usable = np.zeros((2, columns), np.uint8)
-
-    cdef inline double chance_of(self, Index i, Index column) noexcept nogil:
-        """Of a strong weight."""
-        return self.chance[column] if isnan(self.stated_chance[i, column]) else self.stated_chance[i, column]
+        self.shape, self.stream_of_slot = np.zeros((2, columns), np.longlong)
 
     cdef inline Index draw_shape(self) noexcept nogil:
         cdef Index shape = 0
@@ -70,12 +57,18 @@ cdef class Regulators(Levels):
             shape += 1
         return shape
 
-    cdef void list_column(self, Index c, Index column, Index slot, Index shape) noexcept nogil:
+    cdef void list_column(self, Index i, Index c, Index column, Index slot, Index shape) noexcept nogil:
         cdef Index k, stream = self.stream_of_column[column]
-        self.column_of[c] = column
+        cdef double stated = self.stated_chance[i, column]
         self.shape[c] = shape
-        self.state[c] = ABSENT
-        self.usable[c] = c == column
+        self.fit.column_of[c] = column
+        self.fit.state[c] = ABSENT
+        self.fit.usable[c] = c == column
+        self.fit.chance[c] = self.chance[column] if isnan(stated) else stated
+        self.fit.weak_chance[c] = self.weak_chance[column] if isnan(stated) else 0
+        self.fit.slab_precision[c] = self.precision_of(i, column, False)
+        self.fit.positive[c] = self.positive[i, column]
+        self.fit.counts[c] = column == stream and self.is_edge[stream] and stated != 1
         self.stream_of_slot[slot] = stream
         self.fit.slot[c] = slot
         self.fit.first_row[c] = self.first_row[column]
@@ -90,12 +83,12 @@ cdef class Regulators(Levels):
             shape = self.shape_of(i, column)
             if self.weights[i, column] == 0:
                 shape = self.draw_shape() if self.is_edge[self.stream_of_column[column]] else 0
-            self.list_column(column, column, self.stream_of_column[column], shape)
+            self.list_column(i, column, column, self.stream_of_column[column], shape)
         self.twins = 0
         for place in range(first, first + self.stream_count):
             column = place % self.stream_count
             if self.is_edge[column] and self.weights[i, column] != 0 and self.twins < MOST_TWINS:
-                self.list_column(self.columns + self.twins, column, self.stream_count + self.twins, self.draw_shape())
+                self.list_column(i, self.columns + self.twins, column, self.stream_count + self.twins, self.draw_shape())
                 self.twins += 1
         self.fit.columns = self.columns + self.twins
         self.fit.width = self.stream_count + self.twins + 1
@@ -138,7 +131,7 @@ cdef class Regulators(Levels):
             count += self.late[i, t] != 0
         row[response] = -sqrt(count)
         for c in range(self.fit.columns if count else 0):
-            stream = self.column_of[c]
+            stream = self.fit.column_of[c]
             if self.set_along(stream):
                 for t in range(self.rows):
                     self.along[t] *= self.pull[t]
@@ -159,125 +152,21 @@ cdef class Regulators(Levels):
             self.fit.information[c] += inverse_sd**2
             self.fit.score[c] += score
             for twin in range(self.columns, self.fit.columns):
-                if self.column_of[twin] == c:
+                if self.fit.column_of[twin] == c:
                     self.fit.information[twin] += inverse_sd**2
                     self.fit.score[twin] += score
 
-    cdef inline bint is_signed(self, Index i, Index c) noexcept nogil:
-        """A weight whose prior favours one sign cannot be integrated out."""
-        return self.positive[i, self.column_of[c]] != 0.5
-
-    cdef void set_state(self, Index i, Index c, int state, double weight) noexcept nogil:
-        if self.is_signed(i, c):
-            self.fit.set_weight(c, weight if state != ABSENT else 0)
-        elif state != self.state[c]:
-            if self.state[c] != ABSENT:
-                self.fit.drop(c)
-            if state != ABSENT:
-                self.fit.add(c, self.precision_of(i, self.column_of[c], state == WEAK))
-        self.degree += self.counts(i, c) * ((state == STRONG) - (self.state[c] == STRONG))
-        self.state[c] = state
-
-    cdef inline bint counts(self, Index i, Index c) noexcept nogil:
-        """Towards `max_in_degree`."""
-        cdef Index column = self.column_of[c]
-        return column < self.stream_count and self.is_edge[column] and self.stated_chance[i, column] != 1
-
-    cdef inline double log_bayes_factor(self, Index i, Index c, bint weak) noexcept nogil:
-        cdef double information, score, prior = self.precision_of(i, self.column_of[c], weak)
-        information, score = self.fit.evidence(c)
-        cdef double z = score / sqrt(information + prior)
-        return 0.5 * (z * z + log(prior / (information + prior))) + log_sign_factor(self.positive[i, self.column_of[c]], z)
-
-    cdef double signed_weight(self, Index i, Index c) noexcept nogil:
-        """A draw, were it present."""
-        if not self.is_signed(i, c):
-            return 0
-        cdef double information, score
-        information, score = self.fit.evidence(c)
-        cdef double sd = 1 / sqrt(information + self.precision_of(i, self.column_of[c], False))
-        cdef double sign = 1 if self.uniform() < positive_share(self.positive[i, self.column_of[c]], score * sd) else -1
-        return sign * sd * self.positive_normal(sign * score * sd)
-
-    cdef void reshape(self, Index i, Index twin) noexcept nogil:
-        cdef Index own = self.column_of[twin], chosen = own
-        cdef int state = self.state[own]
+    cdef void reshape(self, Index twin) noexcept nogil:
+        cdef Index own = self.fit.column_of[twin], chosen = own
+        cdef int state = self.fit.state[own]
         if self.shape[twin] == self.shape[own]:
             return
-        self.set_state(i, own, ABSENT, 0)
-        if self.accepts(self.log_bayes_factor(i, twin, state == WEAK) - self.log_bayes_factor(i, own, state == WEAK)):
+        self.fit.set_state(own, ABSENT, 0)
+        if self.accepts(self.fit.log_bayes_factor(twin, state == WEAK) - self.fit.log_bayes_factor(own, state == WEAK)):
             chosen = twin
-            self.usable[own] = False
-            self.usable[twin] = True
-        self.set_state(i, chosen, state, self.signed_weight(i, chosen))
-
-    cdef void flip(self, Index i, Index c) noexcept nogil:
-        """A Gibbs draw among absent, strong and weak."""
-        cdef Index column = self.column_of[c]
-        cdef double chance = self.chance_of(i, column), information, score
-        cdef double weak_chance = self.weak_chance[column] if isnan(self.stated_chance[i, column]) else 0
-        if self.state[c] != STRONG and self.counts(i, c) and self.degree >= self.max_in_degree:
-            chance = 0
-        if self.state[c] == ABSENT and (chance + weak_chance == 0 or self.fit.size == MOST_MEMBERS):
-            return
-        information, score = self.fit.evidence(c)
-        cdef double prior = self.precision_of(i, column, False), variance = 1 / (information + prior)
-        cdef double z = score * sqrt(variance), weak = 0, weak_variance
-        cdef double exponent = 0.5 * z * z + log_sign_factor(self.positive[i, column], z)
-        # All three are divided by e to that power.
-        cdef double absent = (1 - chance) * (1 - weak_chance) * exp(-max(exponent, -600.0))
-        cdef double strong = chance * sqrt(prior * variance)
-        if weak_chance > 0:
-            weak_variance = 1 / (information + self.weak_precision)
-            weak = (1 - chance) * weak_chance * sqrt(self.weak_precision * weak_variance)
-            weak *= exp(min(0.5 * score * score * weak_variance - exponent, 600.0))
-        cdef double total = absent + strong + weak + 1e-300, u = self.uniform() * total
-        cdef int state = STRONG if u < strong else WEAK if u < strong + weak else ABSENT
-        cdef double weight = self.signed_weight(i, c)
-        if self.is_signed(i, c):
-            self.record(i, column, strong / total, weight, 0)
-        else:
-            self.record(i, column, strong / total, score * variance, variance)
-        self.set_state(i, c, state, weight)
-
-    cdef inline void record(self, Index i, Index column, double chance, double mean, double variance) noexcept nogil:
-        chance *= self.recorded_share
-        self.moments[i, column, PRESENT] += chance
-        self.moments[i, column, POSITIVE] += chance * (0.5 + 0.5 * sigmoid(0.8 * mean / sqrt(variance + 1e-300)))
-        self.moments[i, column, MEAN] += chance * mean
-        self.moments[i, column, SQUARE] += chance * (mean * mean + variance)
-
-    cdef inline bint may_swap(self, Index i, Index c) noexcept nogil:
-        cdef Index column = self.column_of[c]
-        return self.usable[c] and self.counts(i, c) and not self.is_signed(i, c) and 0 < self.chance_of(i, column) < 1
-
-    cdef void swap(self, Index i) noexcept nogil:
-        """Takes one strong edge away, and draws any in its place."""
-        cdef Index c, column, count = 0, chosen = -1
-        cdef double largest = -INFINITY, total = 0, chance
-        for c in range(self.fit.columns):
-            if self.state[c] == STRONG and self.may_swap(i, c):
-                count += 1
-                if self.uniform() * count < 1:
-                    chosen = c
-        if chosen < 0:
-            return
-        self.set_state(i, chosen, ABSENT, 0)
-        for c in range(self.fit.columns):
-            self.odds[c] = -INFINITY
-            if self.state[c] == ABSENT and self.may_swap(i, c):
-                self.odds[c] = self.log_bayes_factor(i, c, False)
-                largest = max(largest, self.odds[c])
-        for c in range(self.fit.columns):
-            if self.odds[c] > largest - 30:
-                column = self.column_of[c]
-                chance = self.chance_of(i, column)
-                chance /= (1 - chance) * (1 - self.weak_chance[column] if isnan(self.stated_chance[i, column]) else 1)
-                chance *= exp(self.odds[c] - largest)
-                total += chance
-                if self.uniform() * total < chance:
-                    chosen = c
-        self.set_state(i, chosen, STRONG, 0)
+            self.fit.usable[own] = False
+            self.fit.usable[twin] = True
+        self.fit.set_state(chosen, state, self.fit.signed_weight(chosen))
 
     cdef void draw_regulators(self, Index i, int moves, double tightness) noexcept nogil:
         """One kind of move, in a random direction, is reversible. It can then serve as a proposal."""
@@ -289,39 +178,23 @@ cdef class Regulators(Levels):
         self.whiten(i)
         if tightness:
             self.shorten_steps(i, tightness)
-        self.degree = 0
+        self.fit.degree = 0
         for c in range(self.columns):
             if self.weights[i, c] != 0:
-                self.set_state(i, c, WEAK if self.is_weak(i, c) else STRONG, self.weights[i, c])
+                self.fit.set_state(c, WEAK if self.is_weak(i, c) else STRONG, self.weights[i, c])
         for place in range(self.twins if moves & RESHAPES else 0):
-            self.reshape(i, self.fit.columns - 1 - place if backwards else self.columns + place)
+            self.reshape(self.fit.columns - 1 - place if backwards else self.columns + place)
         for _ in range(MOST_SWAPS if moves & SWAPS else 0):
-            self.swap(i)
+            self.fit.swap()
         for place in range(self.fit.columns if moves & FLIPS else 0):
             c = self.fit.columns - 1 - place if backwards else place
-            if self.usable[c]:
-                self.flip(i, c)
-        self.fit.draw_weights(self)
+            if self.fit.usable[c]:
+                self.fit.flip(c)
+        self.fit.draw_weights()
         for c in range(self.fit.columns):
-            if self.usable[c]:
-                self.weights[i, self.column_of[c]] = self.fit.weight[c]
-                self.forms[i, self.column_of[c]] = 2 * self.shape[c] + (self.state[c] == WEAK)
+            if self.fit.usable[c]:
+                self.weights[i, self.fit.column_of[c]] = self.fit.weight[c]
+                self.forms[i, self.fit.column_of[c]] = 2 * self.shape[c] + (self.fit.state[c] == WEAK)
         self.set_drive(i)
         self.set_returned(i)
         self.set_transitions(i)
-
-
-cdef inline double positive_share(double prior, double z) noexcept nogil:
-    """The chance of a positive weight, from its prior chance and the weight's standard score."""
-    if prior == 0 or prior == 1:
-        return prior
-    cdef double above = prior * erfc(-z / sqrt(2.0))
-    return above / (above + (1 - prior) * erfc(z / sqrt(2.0)))
-
-
-cdef inline double log_sign_factor(double prior, double z) noexcept nogil:
-    """What a prior chance of being positive does to the log evidence for a weight."""
-    if prior == 0.5:
-        return 0
-    cdef double factor = prior * erfc(-z / sqrt(2.0)) + (1 - prior) * erfc(z / sqrt(2.0))
-    return log(factor) if factor > 1e-200 else -0.5 * z * z - log(fabs(z) * sqrt(M_PI / 2))

@@ -18,7 +18,7 @@ cdef class State(Random):
     """
 
     # The design
-    cdef Index components, regulators, hidden, rows, columns, shape_count, max_in_degree
+    cdef Index components, regulators, hidden, rows, columns, shape_count
     cdef const long long[::1] starts, kind_of_row, first_sample
     cdef const long long[::1] stream_of_component, component_of_stream, stream_of_column, first_row, end_row
     cdef const double[::1] gaps, start_variance, loading
@@ -48,7 +48,6 @@ cdef class State(Random):
         self.hidden = design.streams.hidden
         self.columns = position.weights.shape[1]
         self.shape_count = design.shapes.shape[1]
-        self.max_in_degree = design.max_in_degree
         self.starts = design.timeline.starts
         self.kind_of_row = design.timeline.kind_of_row
         self.first_sample = design.timeline.first_sample

@@ -6,16 +6,25 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from scipy.special import ndtri
 
 from fasteeinfer.core.data import Data
 from fasteeinfer.engines.graded.columns import Columns
-from fasteeinfer.engines.graded.courses import find_courses, largest_factor_sd
+from fasteeinfer.engines.graded.courses import Courses, find_courses, largest_factor_sd
 from fasteeinfer.engines.graded.timeline import START, Clock, Timeline, find_cultures
 from fasteeinfer.models.graded.interventions import FREE, OFF, ON, Landmarks
 from fasteeinfer.models.graded.model import GradedModel
 from fasteeinfer.models.graded.scale import Flags, Scale, column_means, stray_cells
-from fasteeinfer.models.graded.streams import FOUND_PUSH, SHAPES, Indices, Push, Streams, shapes_over
+from fasteeinfer.models.graded.streams import (
+    FOUND_PUSH,
+    SHAPES,
+    STRAIGHT,
+    Indices,
+    Push,
+    Streams,
+    shapes_over,
+)
 from fasteeinfer.utils.logspace import Floats
 
 COMPONENTS_A_CAUSE, CAUSES = (
@@ -84,6 +93,7 @@ class GradedDesign:
         apart = Timeline(problem, data, self.clock)
         self._choose_scale(apart)
         seen = Observations(self.scale, data, apart)
+        self.strays &= not problem.is_genome  # there, a wild reading is only reined in
         usual = np.where(self.strays.T, np.nan, seen.levels)
         self.unreadable = np.isnan(self.scale.levels(data)) & ~np.isnan(data.values) & ~self.scale.is_input
         self.measured = np.asarray(~np.isnan(usual).all(1), np.uint8)
@@ -175,16 +185,19 @@ class GradedDesign:
 
     def _lay_out_streams(self, apart: Timeline, usual: Floats) -> None:
         problem, timeline = self.problem, self.timeline
-        causes = int(np.clip(len(problem.components) // COMPONENTS_A_CAUSE, *CAUSES))
-        stated = Streams.of(problem, np.asarray(problem.edges.present.any(0)), causes)
-        explained = np.vstack([self.input_levels(apart)[0], push_values(stated, apart)])
-        self.courses = find_courses(problem, apart, row_means(usual, apart).T, explained.T)
-        unrecorded = list(self.courses.pushes)
-        if timeline.continues.any() and all(push.targets for push in stated.pushes if push.kind == "action"):
-            unrecorded.append(Push("found", FOUND_PUSH, own=True))
-        self.streams = streams = replace(
-            stated, pushes=(*stated.pushes, *unrecorded), knots=self.courses.knots
-        )
+        sources = problem.edges.sources[problem.edges.present.any(0)]
+        if problem.is_genome:  # the dependence between its samples stands for all that is unrecorded
+            stated = Streams.of(problem, sources)
+            self.courses = Courses(stated.knots, [], [])
+            pushes = [push._replace(own=False) for push in stated.pushes]
+        else:
+            stated = Streams.of(problem, sources, int(np.clip(len(usual) // COMPONENTS_A_CAUSE, *CAUSES)))
+            explained = np.vstack([self.input_levels(apart)[0], push_values(stated, apart)])
+            self.courses = find_courses(problem, apart, row_means(usual, apart).T, explained.T)
+            pushes = [*stated.pushes, *self.courses.pushes]
+            if timeline.continues.any() and all(push.targets for push in pushes if push.kind == "action"):
+                pushes.append(Push("found", FOUND_PUSH, own=True))
+        self.streams = streams = replace(stated, pushes=tuple(pushes), knots=self.courses.knots)
         self.inputs = self.input_levels(timeline)
         self.pushes = push_values(streams, timeline)
         self.columns = Columns(streams, timeline, self.pushes)
@@ -194,7 +207,11 @@ class GradedDesign:
             self.done.inhibited[streams.inputs], none[streams.inputs, None], self.inputs[0]
         )
         self.treatments = streams.treatments(self.done.seen == OFF, self.seen_inputs, self.pushes)
-        activities = np.where(self.done.seen == OFF, none[:, None], self.rough_levels)
+        self.shapes = streams.shapes(np.array(STRAIGHT) if problem.is_genome else self._fit_shapes())
+
+    def _fit_shapes(self) -> Floats:
+        streams = self.streams
+        activities = np.where(self.done.seen == OFF, self.landmarks.none[:, None], self.rough_levels)
         activities[streams.inputs] = self.seen_inputs
         shapes = []
         for source in streams.sources:
@@ -205,7 +222,7 @@ class GradedDesign:
             low = sample.min() if (self.done.seen[source] == OFF).any() else low
             is_logarithm = self.scale.power == 0 and source not in streams.inputs
             shapes.append(shapes_over(sample, low, high, self.scale.unit[source] if is_logarithm else None))
-        self.shapes = streams.shapes(np.reshape(shapes, (len(shapes), len(SHAPES), 4)))
+        return np.reshape(shapes, (len(shapes), len(SHAPES), 4))
 
     def _lay_out_rows(self) -> None:
         timeline, streams, scale = self.timeline, self.streams, self.scale
@@ -232,7 +249,7 @@ class GradedDesign:
         self.largest_factor_sd = (
             0.0  # a factor would take the treatments' shared route, which a cause can forecast
         )
-        if not len(self.routed_treatments):
+        if not (self.problem.is_genome or len(self.routed_treatments)):
             self.largest_factor_sd = largest_factor_sd(
                 timeline, self.rough_levels.T, self.loading, self.treatments[self.common_treatments].T
             )
@@ -260,7 +277,8 @@ class GradedDesign:
     @cached_property
     def routed_treatments(self) -> Indices:
         """Those of them that may act through the hidden causes."""
-        is_open = np.asarray(self.problem.edges.opened.any(0))
+        edges = self.problem.edges
+        is_open = np.isin(np.arange(len(edges.opened)), edges.sources[edges.opened.any(0)])
         is_open = np.r_[is_open, is_open[self.streams.inputs], np.ones(len(self.streams.pushes), bool)]
         routed = self.common_treatments[is_open[self.common_treatments]]
         return routed if len(routed) >= LEAST_ROUTED else routed[:0]
@@ -305,16 +323,17 @@ class GradedDesign:
         ].T
 
     def _unjudged(self) -> Flags:
-        """[target, source]: edges that keep their prior, as nothing suggests that one end varies."""
-        present = self.problem.edges.present
+        """Of `SignedEdges`: those that keep their prior, as nothing suggests that one end varies."""
+        edges = self.problem.edges
         levels = self.rough_levels.copy()
         levels[self.streams.inputs] = self.seen_inputs
         values = np.where(self.scale.is_input, levels.T[self.timeline.row_of_sample], self.data.values)
         still = ~(np.fmax.reduce(values) > np.fmin.reduce(values))
         still &= ~(self.movable & ((self.done.seen != FREE) | (self.done.factor != 1)).any(1)).astype(bool)
         still[[target for push in self.streams.pushes for target in push.targets or ()]] = False
-        still &= (self.measured > 0) | self.scale.is_input | (~present.any(1) & (present < 1).all(0))
-        return np.asarray(still | still[:, None])
+        is_known = np.isin(np.arange(len(still)), edges.sources[(edges.present == 1).any(0)])
+        still &= (self.measured > 0) | self.scale.is_input | ~(edges.present.any(1) | is_known)
+        return np.asarray(still[edges.sources] | still[:, None])
 
     def _lay_out_priors(self) -> None:
         problem, edges, streams = self.problem, self.problem.edges, self.streams
@@ -322,8 +341,10 @@ class GradedDesign:
         priors = WeightPriors(*(np.full(shape, value, np.float32) for value in (np.nan, 0.5, 1)))
         self.silent = self._unjudged() & (edges.present > 0) & (edges.present < 1)
         chances = np.where(self.silent, 0, np.where(edges.opened, np.nan, edges.present))
-        priors.chance[:, streams.of_sources] = chances[:, streams.sources]
-        priors.positive[:, streams.of_sources] = edges.positive[:, streams.sources]
+        places = self.columns.stream_of_component[edges.sources]
+        priors.chance[:, streams.of_sources] = 0
+        priors.chance[:, places[places >= 0]] = chances[:, places >= 0]
+        priors.positive[:, places[places >= 0]] = edges.positive[:, places >= 0]
         sizes = iter(self.courses.sizes)
         for stream, push in enumerate(streams.pushes, streams.first_push):
             columns = self.columns.stream_of_column == stream
@@ -356,9 +377,12 @@ def push_values(streams: Streams, timeline: Timeline) -> Floats:
 
 def row_means(values: Floats, timeline: Timeline) -> Floats:
     """[component, row], from [component, sample in the data's order]; NaN where there is none."""
-    sums, counts = np.zeros((2, len(timeline), len(values)))
-    np.add.at(sums, timeline.row_of_sample, np.nan_to_num(values.T))
-    np.add.at(counts, timeline.row_of_sample, ~np.isnan(values.T))
+    samples = np.arange(values.shape[1])
+    adding = csr_array(
+        (np.ones(len(samples)), (timeline.row_of_sample, samples)), (len(timeline), len(samples))
+    )
+    sums = adding @ np.nan_to_num(values.T)
+    counts = adding @ ~np.isnan(values.T)
     return np.ascontiguousarray((sums / np.where(counts > 0, counts, np.nan)).T)
 
 

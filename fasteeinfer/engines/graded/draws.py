@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from fasteeinfer.models.graded.interventions import FREE
 from fasteeinfer.models.graded.scale import depths
 from fasteeinfer.utils.logspace import Floats
 
+DEGREES_OF_FREEDOM = 10  # of a genome's process noise
+
 
 @dataclass(frozen=True, eq=False)
 class StoredDraw:
@@ -27,10 +30,29 @@ class StoredDraw:
     @classmethod
     def spaced(cls, design: GradedDesign, summary: Summary, most: int) -> list["StoredDraw"]:
         """From all the chains alike."""
-        return [cls(design, summary, index) for index in spaced(len(summary.draws["weights"]), most)]
+        return [
+            cls(design, summary, index)
+            for index in spaced(len(summary.draws.get("sizes", summary.draws["kinetics"])), most)
+        ]
 
-    def __getitem__(self, name: str) -> Floats:
-        return self.summary.draws[name][self.index]
+    def __getitem__(self, name: str) -> Any:
+        """A genome keeps only each target's largest weights, and once what all of its draws have alike."""
+        draws = self.summary.draws
+        if name in draws:
+            return draws[name][self.index % len(draws[name])]
+        design = self.design
+        shape = design.weight_priors.chance.shape
+        if name == "weights":
+            weights = np.zeros(shape, np.float32)
+            np.add.at(weights, (np.arange(shape[0])[:, None], self["columns"]), self["sizes"])
+            return weights
+        return {
+            "forms": np.broadcast_to(np.uint8(0), shape),
+            "cause_weights": np.zeros((0, len(design.treatments))),
+            "degrees_of_freedom": DEGREES_OF_FREEDOM,
+            "factor_sd": 0,
+            "window": np.zeros((1, 2)),
+        }[name]
 
     @cached_property
     def dynamics(self) -> LevelDynamics:
@@ -41,7 +63,7 @@ class StoredDraw:
             design.landmarks,
             design.shapes,
             self["weights"][:, shared],
-            self["forms"][:, shared].astype(np.intp) >> 1,
+            self["forms"][:, shared] >> 1,
             self["cause_weights"],
             self["kinetics"],
             self["none"],

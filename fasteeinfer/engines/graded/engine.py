@@ -11,14 +11,15 @@ from numpy.random import Generator
 from fasteeinfer.core.data import Data, Suspects
 from fasteeinfer.core.environment import Draw
 from fasteeinfer.core.estimators import StateEstimator
-from fasteeinfer.core.job import Cost, Job, Request, SamplingOptions
+from fasteeinfer.core.job import Cost, ExpertTooCostly, Job, Request, SamplingOptions
 from fasteeinfer.core.model import looking_ahead
 from fasteeinfer.core.posterior import Posterior, Summary
 from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.graded import forecasting
+from fasteeinfer.engines.graded import forecasting, genome
 from fasteeinfer.engines.graded.design import GradedDesign
 from fasteeinfer.engines.graded.draws import StoredDraw
+from fasteeinfer.engines.graded.regulons import Regulons
 from fasteeinfer.engines.graded.search import SHORTEST, GradedSearch, Workload
 from fasteeinfer.inference import lookahead
 from fasteeinfer.models.graded.model import GradedModel
@@ -26,6 +27,7 @@ from fasteeinfer.models.graded.scale import POWERS, Scale, stray_cells
 from fasteeinfer.utils.errors import InputError, UnavailableError
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, silent
+from fasteeinfer.utils.records import from_tables
 from fasteeinfer.utils.resources import require_memory
 
 SUSPECT = 0.95  # the probability from which a cell is named as bad
@@ -49,7 +51,7 @@ def _scale_note(words: str) -> str:
 
 
 def _design(posterior: Posterior) -> GradedDesign:
-    if "weights" not in posterior.summary.draws:
+    if "cause_weights" not in posterior.summary.draws and "sizes" not in posterior.summary.draws:
         raise UnavailableError(
             f"{posterior.problem.name}: this result is of the graded model of version 0.2.0, which has been "
             "replaced. Its tables stand, but this needs a new run: `infer(result.problem, result.data)`"
@@ -70,6 +72,10 @@ class GradedEngine(Engine):
 
     def cost(self, request: Request) -> Cost:
         problem, data, asked = _graded(request.job), request.job.data, request.sampling
+        if problem.is_genome:
+            edges = problem.edges.present.size
+            seconds = genome.schedule(request, edges)[2] + 3e-6 * (edges + data.values.size)
+            return Cost("sample", seconds, seconds, 250 * (edges + data.values.size))
         work = Workload(problem, len(data), request.job.method.likelihood != "conventional")
         chains, size = asked.chains or work.chains, len(problem.components)
         each = work.iteration_seconds * chains / min(chains, request.threads)
@@ -79,15 +85,29 @@ class GradedEngine(Engine):
         return Cost("sample", asked.seconds or least * each, asked.seconds or most * each, memory)
 
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:
-        job, notes = request.job, []
-        job = replace(job, problem=looking_ahead(job.problem), data=_as_read(job.data))
-        require_memory(int(self.cost(request).memory), f"Sampling {job.problem.name}")
-        design = GradedDesign(_graded(job), job.data)
-        notes.append(_scale_note(POWERS[design.scale.power]))
-        return GradedSearch(self, replace(job, notes=(*job.notes, *notes)), design, request.sampling)
+        job = replace(
+            request.job, problem=looking_ahead(request.job.problem), data=_as_read(request.job.data)
+        )
+        problem = _graded(job)
+        if problem.is_genome and job.method.likelihood != "conventional":
+            raise ExpertTooCostly(job, "no expert's plans can be followed in a genome")
+        require_memory(int(self.cost(request).memory), f"Sampling {problem.name}")
+        design = GradedDesign(problem, job.data)
+        job = replace(job, notes=(*job.notes, _scale_note(POWERS[design.scale.power])))
+        if not problem.is_genome:
+            return GradedSearch(self, job, design, request.sampling)
+        chains, iterations, _ = genome.schedule(request, problem.edges.present.size)
+        regulons = Regulons.of(design, np.random.default_rng(0))
+        return genome.GenomeSearch(self, job, design, regulons, chains, iterations)
 
     def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
-        return GradedSearch(self, job, GradedDesign(_graded(job), job.data), SamplingOptions(**options))
+        design = GradedDesign(_graded(job), job.data)
+        if "regulons" in options:
+            regulons = from_tables(Regulons, options["regulons"])
+            return genome.GenomeSearch(self, job, design, regulons, options["chains"], options["iterations"])
+        if design.problem.is_genome:  # a checkpoint of release 0.2.0
+            return self.plan(Request(job, 1, sampling=SamplingOptions(**options)))
+        return GradedSearch(self, job, design, SamplingOptions(**options))
 
     def draws(
         self, posterior: Posterior, count: int, rng: Generator, trajectory: int | None = None

@@ -17,8 +17,10 @@ from fasteeinfer.engines.graded.draws import StoredDraw
 from fasteeinfer.engines.graded.timeline import START, Timeline
 from fasteeinfer.models.graded.dynamics import READING_NOISE, SETTLED_NOISE, TIE, State, Step
 from fasteeinfer.models.graded.interventions import FREE
+from fasteeinfer.models.graded.model import MOST_FOLLOWED
 from fasteeinfer.models.graded.scale import Flags
 from fasteeinfer.models.graded.streams import Indices
+from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.logspace import Floats
 
 MODELS, MEMBERS = 64, 16  # of a forecast: the draws, and the trajectories that each simulates
@@ -135,24 +137,29 @@ class Ensemble:
         read = np.flatnonzero(self._shown[:, sample])
         for some in np.array_split(read, -(-len(read) // MOST_COUPLED)) if len(read) else ():
             design, rng = self._design, self._rng
-            members = states[:, :-3].swapaxes(0, 1).reshape(states.shape[1] - 3, -1)
+            parts = np.arange(states.shape[1] - 3)
+            if design.problem.is_genome:  # its readings tell only of their own levels and of the activities
+                parts = np.r_[some, parts[len(design.held) :]]
+            members = states[:, parts].swapaxes(0, 1).reshape(len(parts), -1)
+            places = parts.searchsorted(some)
             noise = self.noise.T[some] + self.seen.sampling_variance[some, sample, None]
             shared = design.loading[some, None] * self._factor_sds[sample]
-            expected = rng.normal(members[some], np.sqrt(noise)) + shared * rng.standard_normal(
+            expected = rng.normal(members[places], np.sqrt(noise)) + shared * rng.standard_normal(
                 noise.shape[1]
             )
             errors = self.seen.levels[some, sample, None] - expected
             errors = np.where(self.seen.censored[some, sample, None], np.minimum(errors, 0), errors)
-            covariances = _thinned_covariances(members, some)
-            spreads, axes = np.linalg.eigh(covariances[some])
+            covariances = _thinned_covariances(members, places)
+            spreads, axes = np.linalg.eigh(covariances[places])
             total = axes * spreads.clip(0) @ axes.T + np.diag(noise.mean(1)) + shared @ shared.T
             members = members + covariances @ np.linalg.solve(total, errors)
             landmarks = design.landmarks
-            free = np.flatnonzero(design.movable > self._done.hold[:, self.timeline.row_of_sample[sample]])
+            is_free = design.movable > self._done.hold[:, self.timeline.row_of_sample[sample]]
+            free = np.flatnonzero(is_free[parts[parts < len(is_free)]])
             members[free] = members[free].clip(
-                landmarks.none[free, None] + 1e-3 if landmarks.has_zero else -np.inf
+                landmarks.none[parts[free], None] + 1e-3 if landmarks.has_zero else -np.inf
             )
-            states[:, :-3] = members.reshape(len(members), len(states), -1).swapaxes(0, 1)
+            states[:, parts] = members.reshape(len(members), len(states), -1).swapaxes(0, 1)
 
 
 def _thinned_covariances(members: Floats, read: Indices) -> Floats:
@@ -191,6 +198,8 @@ def forecast(
 
 def affordable_rows(components: int) -> int:
     """In about a second."""
+    if components > MOST_FOLLOWED:
+        raise TooLargeError("following a genome takes minutes, so it is left to `cross_validate`")
     return max(8, 8000 // (40 + components))
 
 
@@ -244,6 +253,13 @@ class LevelEstimator(StateEstimator):
 
     def smoothed(self) -> Floats:
         return np.asarray(self._posterior.summary.draws["smoothed"][self._rows])
+
+    def activities(self) -> dict[str, Floats]:
+        draws = self._posterior.summary.draws
+        if "activities" not in draws:
+            return super().activities()
+        names = [self.problem.components[regulator] for regulator in draws["regulators"]]
+        return dict(zip(names, draws["activities"][self._rows].T, strict=True))
 
     def path(self) -> Floats:
         """Levels are continuous, so their posterior mean stands for the likeliest path."""

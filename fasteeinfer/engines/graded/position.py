@@ -83,8 +83,10 @@ def _rough_factors(design: GradedDesign) -> Floats:
 def _as_targets_suggest(design: GradedDesign, source: int, rough: Floats, rng: Generator) -> Floats:
     """[row]: an unmeasured component's levels, from its measured targets under signs drawn from the prior."""
     edges = design.problem.edges
-    is_target = (rng.random(len(rough)) < edges.present[:, source]) & (design.measured > 0)
-    signs = np.where(rng.random(len(rough)) < edges.positive[:, source], 1, -1)
+    if (column := edges.column_of[source]) < 0:
+        return np.asarray(np.nan)
+    is_target = (rng.random(len(rough)) < edges.present[:, column]) & (design.measured > 0)
+    signs = np.where(rng.random(len(rough)) < edges.positive[:, column], 1, -1)
     levels = np.nansum(signs[is_target, None] * rough[is_target], 0)
     return np.asarray(levels / levels.std() if levels.std() else np.nan)
 

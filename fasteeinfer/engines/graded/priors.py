@@ -77,8 +77,7 @@ class Hyperpriors:
         self._is_learnt = np.isnan(design.weight_priors.chance)
         self._open = self._is_learnt.sum(0)
         self.edges = streams.of_sources
-        opened = design.problem.edges.present[design.problem.edges.opened]
-        self._stated_chance = float(opened[0]) if opened.size else 0.0
+        self._stated_chance = design.problem.edges.share * design.problem.edges.opened.any()
 
         count = len(design.problem.components)
         repeats = count, len(streams.regulators), streams.causes - 1, 1

@@ -15,7 +15,6 @@ from fasteeinfer.engines.graded.timeline import STEADY
 from fasteeinfer.inference.accounts import no_experimenter_tables
 from fasteeinfer.inference.lookahead import AccountSampler
 from fasteeinfer.models.graded.dynamics import KEPT, PROCESS_NOISE, READING_NOISE, SETTLED_NOISE
-from fasteeinfer.models.graded.edges import sign_priors
 from fasteeinfer.utils.formatting import counted, listed, printable
 from fasteeinfer.utils.logspace import Floats, log
 
@@ -34,25 +33,25 @@ class MomentTrace:
     """Sums over `count` iterations, and every `stride`th of them as a draw."""
 
     moments: NDArray[Any]  # [component, column, moment]
-    levels: Floats  # [component, row]
+    levels: Floats  # [component then regulator, row]: with the activities
     bad: Floats  # [component, sample]
     accounts: Floats | None = None  # the chances of `AccountSampler`'s explanations, if the actions count
     count: int = 0
     stride: int = 1
     draws: dict[str, NDArray[Any]] = field(default_factory=dict)
+    alike: dict[str, NDArray[Any]] = field(default_factory=dict)  # in every draw
 
     @classmethod
     def empty(cls, design: GradedDesign) -> "MomentTrace":
         moments = np.zeros((*design.weight_priors.chance.shape, 4), np.float32)
-        return cls(
-            moments, np.zeros(design.held.shape, np.float32), np.zeros(design.readings.shape, np.float32)
-        )
+        nodes = len(design.held) + len(design.streams.regulators), len(design.timeline)
+        return cls(moments, np.zeros(nodes, np.float32), np.zeros(design.readings.shape, np.float32))
 
     def add(self, chain: GradedChain, moments: Floats) -> None:
         if chain.chances is not None:
             self.accounts = chain.chances if self.accounts is None else self.accounts + chain.chances
         self.moments += moments
-        self.levels += chain.position.levels
+        self.levels += np.vstack([chain.position.levels, chain.position.streams])[: len(self.levels)]
         self.bad += chain.position.bad
         if self.count % self.stride == 0:
             self._keep(chain)
@@ -81,8 +80,8 @@ class MomentTrace:
 
 def of_unknowns(design: GradedDesign, by_column: Floats) -> Floats:
     """[unknown, ...], from [component, column, ...]."""
-    targets, sources = design.problem.edges.places
-    return np.asarray(by_column[targets, design.columns.stream_of_component[sources]])
+    edges = design.problem.edges
+    return np.asarray(by_column[:, design.columns.stream_of_component[edges.sources]][edges.places])
 
 
 def edge_signs(design: GradedDesign, weights: Floats, forms: Floats) -> Floats:
@@ -101,10 +100,8 @@ class EdgeAgreement:
 
     @classmethod
     def of(cls, traces: Sequence[MomentTrace], design: GradedDesign) -> "EdgeAgreement":
-        chances = np.array(
-            [of_unknowns(design, each.moments[..., PRESENT]) / each.count for each in traces], float
-        )
-        pooled = chances.mean(0)
+        chances = np.array([of_unknowns(design, each.moments[..., PRESENT]) / each.count for each in traces])
+        pooled = chances.mean(0, float)
         errors = chances.std(0, ddof=1) / np.sqrt(len(traces))
         size = (pooled * (1 - pooled)).sum() / max((errors**2).sum(), 1e-300)
         return cls(
@@ -119,17 +116,21 @@ def summarise(
     design: GradedDesign, traces: Sequence[MomentTrace], iterations: int, accounts: AccountSampler | None
 ) -> Summary:
     def pooled(name: str) -> Floats:
-        return np.asarray(sum(getattr(each, name) / each.count for each in traces), float) / len(traces)
+        return np.asarray(sum(getattr(each, name) / (each.count * len(traces)) for each in traces))
 
     timeline, edges = design.timeline, design.problem.edges
     moments = pooled("moments")
-    of_edges = of_unknowns(design, moments)
+    of_edges = of_unknowns(design, moments).astype(
+        float if isinstance(design.problem.unknowns, tuple) else np.float32
+    )
     silent = design.silent[edges.places]
-    of_edges[silent, PRESENT] = of_edges[silent, SQUARE] = edges.present[edges.places][silent]
-    of_edges[silent, POSITIVE] = (edges.present * edges.positive)[edges.places][silent]
+    places = edges.places[0][silent], edges.places[1][silent]
+    of_edges[silent, PRESENT] = of_edges[silent, SQUARE] = edges.present[places]
+    of_edges[silent, POSITIVE] = edges.present[places] * edges.positive[places]
     _open_directions(design, of_edges)
-    marginals = _log_marginals(design, of_edges, sum(each.count for each in traces))
+    marginals: Any = _log_marginals(design, of_edges, sum(each.count for each in traces))
     draws = {name: np.concatenate([each.draws[name] for each in traces]) for name in traces[0].draws}
+    draws |= {name: each[None] for name, each in traces[0].alike.items()}
     tables = no_experimenter_tables()
     by_chain = []
     if accounts is not None:
@@ -142,57 +143,65 @@ def summarise(
             for each in traces
         ]
     tables |= {"effects": _effects(design, moments, draws), "parameters": _parameters(design, draws)}
-    draws["smoothed"] = design.landmarks.values(pooled("levels").T)[timeline.row_of_sample]
+    levels, activities = np.split(pooled("levels").T[timeline.row_of_sample], [len(design.held)], 1)
+    draws["smoothed"] = design.landmarks.values(levels)
+    draws["activities"] = activities
+    draws["regulators"] = design.streams.regulators
     draws["bad"] = np.maximum(pooled("bad").T[np.argsort(timeline.samples)], design.unreadable).astype(
         np.float16
     )
     draws["strength"] = _strengths(edges.positive[edges.places], of_edges)
-    ranked = _leading(design, marginals, edge_signs(design, draws["weights"], draws["forms"]))
+    drawn = edge_signs(design, draws["weights"], draws["forms"]) if "weights" in draws else of_edges.T[:0]
+    ranked = _leading(design, marginals, drawn)
+    if isinstance(design.problem.unknowns, tuple):
+        marginals = [
+            row[: len(each.values)] for row, each in zip(marginals, design.problem.unknowns, strict=True)
+        ]
     unranked = replace(ranked.only(np.zeros(len(ranked.settings), bool)), tied=0)
     diagnostics = _diagnostics(design, traces, iterations, np.array(by_chain))
     diagnostics["notes"] += _findings(design, tables["effects"], moments, draws)
-    measured = marginals if accounts is None else None
-    return Summary(marginals, measured, ranked, unranked, np.nan, tables, None, diagnostics, draws)
+    return Summary(marginals, None, ranked, unranked, np.nan, tables, None, diagnostics, draws)
 
 
 def _open_directions(design: GradedDesign, of_edges: Floats) -> None:
     """Between components whose rhythm is too fast for the samples, a link could run either way, or both."""
     edges = design.problem.edges
-    if design.swinging.sum() < 2:
+    if design.problem.is_genome or design.swinging.sum() < 2:
         return
-    present = np.zeros(edges.present.shape)
-    present[edges.places] = of_edges[:, PRESENT]
-    is_open = np.outer(design.swinging, design.swinging) & edges.opened & edges.opened.T
-    shared = np.maximum(present, present.T) / (2 - edges.present)
-    of_edges *= np.where(is_open, shared / np.maximum(present, 1e-30), 1)[edges.places][:, None]
+    ends = edges.places[0], edges.sources[edges.places[1]]
+    present, is_open = np.zeros((2, len(edges.present), len(edges.present)))
+    present[ends] = of_edges[:, PRESENT]
+    is_open[ends] = edges.opened[edges.places]
+    is_open *= is_open.T * np.outer(design.swinging, design.swinging)
+    shared = np.maximum(present, present.T) / (2 - edges.share)
+    of_edges *= np.where(is_open, shared / np.maximum(present, 1e-30), 1)[ends][:, None]
 
 
-def _log_marginals(design: GradedDesign, of_edges: Floats, count: int) -> list[Floats]:
-    """With a trace of the prior, so that a value never drawn is not called impossible."""
-    unknowns = design.problem.unknowns
+def _log_marginals(design: GradedDesign, of_edges: Floats, count: int) -> Floats:
+    """[unknown, setting]. With a trace of the prior, so that a value never drawn is not called impossible."""
+    edges = design.problem.edges
     present = of_edges[:, PRESENT].clip(0, 1)
     positive = of_edges[:, POSITIVE].clip(0, present)
     chances = np.stack([present - positive, 1 - present, positive], 1)
-    logs = log((chances * count + 0.01 * sign_priors(unknowns)) / (count + 0.01))
-    return [row[[value + 1 for value in each.values]] for each, row in zip(unknowns, logs, strict=True)]
+    chances += 0.01 / count * edges.priors()
+    return log(edges.by_setting(chances) / (1 + 0.01 / count))
 
 
 def _strengths(positive: Floats, of_edges: Floats) -> Floats:
     """[mean or low or high, unknown]: each weight if it is present, from its first two moments."""
-    mean, square = (of_edges[:, k] / np.maximum(of_edges[:, PRESENT], 1e-300) for k in (MEAN, SQUARE))
-    bounds = mean + ndtri((0.5, *INTERVAL))[:, None] * np.sqrt(np.maximum(square - mean**2, 0))
-    return np.asarray(bounds.clip(np.where(positive == 1, 0, -np.inf), np.where(positive == 0, 0, np.inf)))
+    mean, square = (of_edges[:, k] / np.maximum(of_edges[:, PRESENT], 1e-30) for k in (MEAN, SQUARE))
+    sd = np.sqrt(np.maximum(square - mean**2, 0))
+    bounds = np.array([mean + float(ndtri(share)) * sd for share in (0.5, *INTERVAL)])
+    np.maximum(bounds, 0, out=bounds, where=positive == 1)
+    return np.asarray(np.minimum(bounds, 0, out=bounds, where=positive == 0))
 
 
-def _leading(design: GradedDesign, marginals: list[Floats], signs: Floats) -> Ranked:
+def _leading(design: GradedDesign, logs: Floats, signs: Floats) -> Ranked:
     """The network of each edge's likeliest value, then those drawn, by their edges' chances multiplied."""
-    count = len(marginals)
-    logs = np.full((count, 3), -np.inf)
-    for index, marginal in enumerate(marginals):
-        logs[index, : len(marginal)] = marginal
-    drawn = [logs.argmax(1).astype(np.int32), *design.problem.edges.settings(signs)]
+    count = len(logs)
+    drawn = [logs.argmax(1).astype(np.int8), *design.problem.edges.settings(signs)]
     settings = np.array(list({row.tobytes(): row for row in drawn}.values()))
-    log_posterior = logs[np.arange(count), settings].sum(1)
+    log_posterior = logs[np.arange(count), settings].sum(1, float)
     order = np.argsort(-log_posterior, kind="stable")[: max(2, LISTED_SETTINGS // max(count, 1))]
     unscored = np.full(len(order), np.nan)
     return Ranked(settings[order], unscored, unscored, log_posterior[order], 1)
@@ -202,7 +211,7 @@ def _effects(design: GradedDesign, moments: Floats, draws: dict[str, Floats]) ->
     """Every effect of a stated action; and of what was found unasked, those that are likelier than not."""
     streams, columns, timeline = design.streams, design.columns, design.timeline
     firsts = timeline.starts[:-1]
-    windows = np.quantile(draws["window"], 0.5, 0, method="nearest") - timeline.clock[firsts, None]
+    windows = np.quantile(draws.get("window", [0]), 0.5, 0, method="nearest") - timeline.clock[firsts, None]
     times = (timeline.times[firsts, None] + design.clock.step * windows).round(9)
     cultures = [None] * len(streams) + columns.own_culture.tolist()
     rows = []
@@ -235,6 +244,8 @@ def _effects(design: GradedDesign, moments: Floats, draws: dict[str, Floats]) ->
 
 def _parameters(design: GradedDesign, draws: dict[str, Floats]) -> Rows:
     """A half-life is in the data's time units, and the noises are sds on the transformed readings' scale."""
+    if design.problem.is_genome:
+        return []
     names, scale = design.problem.components, design.scale
     kinetics = draws["kinetics"][:, : len(names)]
     by_kind = {
@@ -290,7 +301,7 @@ def _findings(design: GradedDesign, effects: Rows, moments: Floats, draws: dict[
             f"The series share a course in time for {names(np.any(design.courses.sizes, 0))}. "
             "Edges into those rest only on what differs between the series."
         )
-    if design.swinging.sum() > 1:
+    if not design.problem.is_genome and design.swinging.sum() > 1:
         notes.append(
             f"The samples are too far apart to follow {names(design.swinging)}, so both directions between "
             "those stay open."
@@ -300,7 +311,7 @@ def _findings(design: GradedDesign, effects: Rows, moments: Floats, draws: dict[
             f"{counted(repeats, 'trajectory', 'trajectories')} differed from an earlier one only by reading "
             "noise, and counted as further readings of the same culture."
         )
-    if np.median(draws["factor_sd"]) > NOTABLE_FACTOR and design.scale.whole is None:
+    if np.median(draws.get("factor_sd", 0)) > NOTABLE_FACTOR and design.scale.whole is None:
         notes.append(
             "The readings of a sample rise and fall together, as its amount would. It was allowed for."
         )

@@ -33,4 +33,7 @@ class GradedDescription(NetworkDescription[NetworkTables]):
     def given_edges(self, log_marginals: Sequence[Floats]) -> list[Edge]:
         names, signs = self.problem.components, np.sign(self.edges.stated)
         signs[self.edges.places] = 0
-        return [Edge(names[s], names[t], int(signs[t, s]), None) for t, s in np.argwhere(signs).tolist()]
+        return [
+            Edge(names[self.edges.sources[column]], names[target], int(signs[target, column]), None)
+            for target, column in np.argwhere(signs).tolist()
+        ]

@@ -36,7 +36,7 @@ class State(NamedTuple):
     def of(cls, array: Floats, streams: Streams) -> "State":
         count = streams.components
         levels, hidden, own, times = np.split(array, [count, count + streams.hidden, -3])
-        return cls(levels, hidden, own.reshape(len(own) // count, count, -1), times[0], times[1:])
+        return cls(levels, hidden, own.reshape(len(own) // count, *levels.shape), times[0], times[1:])
 
     @staticmethod
     def width(streams: Streams) -> int:

@@ -16,7 +16,7 @@ from fasteeinfer.core.expert import Goal
 from fasteeinfer.models.graded.dynamics import PROCESS_NOISE, READING_NOISE, LevelDynamics, State, Step
 from fasteeinfer.models.graded.interventions import OFF, ON, Interventions, Landmarks
 from fasteeinfer.models.graded.scale import Scale
-from fasteeinfer.models.graded.streams import MIDWAY, SHAPES, Streams, sigmoid
+from fasteeinfer.models.graded.streams import MIDWAY, SHAPES, Indices, Streams, sigmoid
 from fasteeinfer.models.network_tables import NetworkTables
 from fasteeinfer.utils.logspace import Floats
 
@@ -34,21 +34,21 @@ GRID = np.linspace(-30, 30, 3001)  # of levels, to find the one at which a thres
 ONE_STEP, SETTLED = np.ones(1), np.full(1, np.inf)
 
 
-def standard_dynamics(problem: NetworkTables, weights: Floats) -> LevelDynamics:
-    """From weights [target, source]. Each effect takes levels of -1 and +1 nearly to -1 and +1."""
+def standard_dynamics(problem: NetworkTables, weights: Floats, sources: Indices) -> LevelDynamics:
+    """From weights [target, place in `sources`]. An effect leaves levels of -1 and +1 nearly as they are."""
     count = len(weights)
     scale = Scale.stated(problem.observation, problem.inputs)
-    streams = Streams.of(problem, np.ones(count, bool))
+    streams = Streams.of(problem, sources)
     streams = replace(streams, pushes=tuple(push._replace(own=True) for push in streams.pushes))
     kinetics = np.repeat([LEVEL_KINETICS, ACTIVITY_KINETICS], [count, streams.hidden], 0)
     stated = scale.stated_noise()
     np.copyto(kinetics[:count, READING_NOISE], np.log(stated), where=~np.isnan(stated))
     by_stream = np.zeros((count, len(streams)))
-    by_stream[:, streams.of_sources] = weights[:, streams.sources]
+    by_stream[:, streams.of_component[sources]] = weights
     ones = np.ones(count)
     landmarks = Landmarks(scale, -ones, 0 * ones, ones, -UNBOUNDED * ones, UNBOUNDED * ones, has_zero=False)
     shapes = streams.shapes(np.tile([0, 1.5, 1, 0], (len(SHAPES), 1)))
-    shape_of = np.full(by_stream.shape, MIDWAY)
+    shape_of = np.broadcast_to(MIDWAY, by_stream.shape)
     no_causes = np.zeros((0, count + len(streams) - streams.hidden))
     return LevelDynamics(
         streams, landmarks, shapes, by_stream, shape_of, no_causes, kinetics, -ones, DEGREES_OF_FREEDOM

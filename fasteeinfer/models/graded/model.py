@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.core.environment import Environment
-from fasteeinfer.core.space import Candidate, Settings, Space
+from fasteeinfer.core.space import Candidate, Settings, Space, UnknownEdges
 from fasteeinfer.models.boolean.model import LOG_SCALE
 from fasteeinfer.models.boolean.network import Network
 from fasteeinfer.models.boolean.rules import Threshold
 from fasteeinfer.models.boolean.schema import NetworkTable, by_index, indices_of
+from fasteeinfer.models.boolean.wiring import SIGNS
 from fasteeinfer.models.graded.description import GradedDescription
 from fasteeinfer.models.graded.edges import SignedEdges
 from fasteeinfer.models.graded.environment import GradedEnvironment, standard_dynamics
@@ -22,7 +23,8 @@ from fasteeinfer.models.network_tables import NetworkTables
 from fasteeinfer.utils.errors import InputError, TooLargeError
 from fasteeinfer.utils.logspace import Floats, log
 
-MAX_COMPONENTS = 1000
+MOST_FOLLOWED = 1000  # components: a larger network is a genome
+MOST_MADE = 100_000  # unknowns: any more are made only when they are asked for
 
 
 class GradedModel(NetworkTables):
@@ -46,18 +48,38 @@ class GradedModel(NetworkTables):
         return Network(published.components, rules).beneath(table)
 
     def _build_network(self, table: NetworkTable) -> None:
-        if len(self.components) > MAX_COMPONENTS:
-            raise TooLargeError(
-                f"[network]: {len(self.components):,} components are too many; a graded network may have "
-                f"{MAX_COMPONENTS:,}. Keep those that vary most"
-            )
-        self.edges = SignedEdges.of(table, self.components)
-        self.unknowns = self.edges.unknowns
+        self.edges = SignedEdges(table, self.components)
+        is_lazy = len(self.edges) > MOST_MADE and len(self.components) > MOST_FOLLOWED
+        self.unknowns = self.edges if is_lazy else tuple(self.edges)  # type: ignore[assignment]
         self.inputs = indices_of(table.inputs, self.components, "[network] inputs")
         self.drivers = indices_of(table.drivers, self.components, "[network] drivers")
         self.stated_initial = by_index(table.initial, self.components, "[network] initial")
         self.initial = np.array(
             [self.stated_initial.get(index, 0.5) for index in range(len(self.components))]
+        )
+
+    @cached_property
+    def is_genome(self) -> bool:
+        """Whether its targets are regressed on the regulators' activities, and not followed with them."""
+        return len(self.components) > MOST_FOLLOWED or (self.expert is None and self.edges.has_regulons)
+
+    def _count_candidates(self) -> int:
+        """Beyond MOST_MADE, to 15 digits: all of them would take minutes."""
+        if isinstance(self.unknowns, tuple):
+            return super()._count_candidates()
+        bits, fraction = divmod(len(self.edges) * np.log2(3), 1)
+        return int(2 ** (52 + fraction)) << int(bits) - 52
+
+    def unknown_edges(self, log_marginals: Sequence[Floats]) -> UnknownEdges:
+        if not isinstance(log_marginals, np.ndarray):
+            return super().unknown_edges(log_marginals)
+        chances = np.exp(log_marginals)
+        signs = self.edges.signs_of_listed
+        chances[: len(signs)] = (chances[: len(signs), :, None] * (signs[..., None] == SIGNS)).sum(1)
+        names = np.array(self.components, object)
+        targets, columns = self.edges.places
+        return UnknownEdges(
+            np.arange(len(chances)), names[self.edges.sources][columns], names[targets], chances
         )
 
     @property
@@ -80,13 +102,10 @@ class GradedModel(NetworkTables):
             return self, ()
         return self.replace(observation={"model": "lognormal"}), (LOG_SCALE,)
 
-    @cached_property
-    def _log_priors(self) -> Floats:
-        return log(np.array([(*each.prior, 0, 0)[:3] for each in self.unknowns]).reshape(-1, 3))
-
     def log_prior(self, settings: Settings) -> Floats:
         """With the edges taken one by one, and so without the prior's liking for hubs."""
-        return np.asarray(self._log_priors[np.arange(len(self.unknowns)), settings].sum(1))
+        priors = self.edges.by_setting(self.edges.priors())
+        return np.asarray(log(priors)[np.arange(len(priors)), settings].sum(1))
 
     def behaviours(self, settings: Settings) -> NDArray[np.integer]:
         return settings
@@ -98,8 +117,9 @@ class GradedModel(NetworkTables):
     def network(self, candidate: Candidate = None) -> Network:
         """One candidate's signed edges, the true one's by default. What has none is listed as an input."""
         weights = self.edges.signs(self.settings(candidate))
+        sources = [self.components[source] for source in self.edges.sources]
         rules = {
-            name: Threshold({self.components[source]: int(row[source]) for source in np.flatnonzero(row)})
+            name: Threshold({sources[column]: int(row[column]) for column in np.flatnonzero(row)})
             for name, row in zip(self.components, weights, strict=True)
             if row.any()
         }
@@ -107,7 +127,8 @@ class GradedModel(NetworkTables):
 
     def environment(self, settings: Sequence[int], condition: str | None) -> Environment:
         sizes = np.where(self.edges.stated == 0, 1, np.abs(self.edges.stated))
-        dynamics = standard_dynamics(self, sizes * self.edges.signs(tuple(settings)))
+        weights = sizes * self.edges.signs(settings)
+        dynamics = standard_dynamics(self, weights, self.edges.sources)
         return GradedEnvironment(self, dynamics, condition)
 
     def log_odds(self, readings: Readings) -> Floats:

@@ -1,6 +1,5 @@
 """Whatever can act on a graded network's levels. Each has a value in every row, and is called a stream."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -58,14 +57,7 @@ class Streams:
     knots: Floats  # of the courses, in steps since the start
 
     @classmethod
-    def of(
-        cls,
-        problem: NetworkTables,
-        sources: NDArray[np.bool_],
-        causes: int = 0,
-        unrecorded: Sequence[Push] = (),
-        knots: Sequence[float] | Floats = (),
-    ) -> "Streams":
+    def of(cls, problem: NetworkTables, sources: Indices, causes: int = 0) -> "Streams":
         pushes = [Push("bias", OFFSET, own=True)]
         for index, action in enumerate(problem.actions):
             if action.push:
@@ -76,9 +68,9 @@ class Streams:
         for index, (name, condition) in enumerate(problem.conditions.items()):
             if unknown := tuple(target for target, factor in condition.scale.items() if factor is None):
                 pushes.append(Push("scale", name, condition=index, targets=unknown))
-        regulators = np.setdiff1d(np.flatnonzero(sources), problem.inputs).astype(np.intp)
+        regulators = np.setdiff1d(sources, problem.inputs).astype(np.intp)
         inputs = np.array(problem.inputs, np.intp)
-        return cls(len(sources), regulators, causes, inputs, (*pushes, *unrecorded), np.array(knots, float))
+        return cls(len(problem.components), regulators, causes, inputs, tuple(pushes), np.zeros(0))
 
     @property
     def hidden(self) -> int:

@@ -91,7 +91,7 @@ def test_one_taxons_rise_is_not_anothers_fall(with_load):
     problem = opened("ABCDE", observation={"model": "negative-binomial"})
     loads = [1e9 * each.sum(1) for each in abundances] if with_load else None
     data = fe.Data.from_arrays(problem, counts, depth=[each.sum(1) for each in counts], load=loads)
-    result = fe.infer(problem, data, **QUICK)
+    result = fe.infer(problem, data, iterations=60, chains=8)
     assert not sure_edges(result)
     assert result.forecast(data.select([0])).groupby("time")["mean"].sum().to_numpy() == pytest.approx(20_000)
     if with_load:

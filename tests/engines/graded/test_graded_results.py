@@ -101,7 +101,7 @@ def test_an_unrecorded_push_is_timed():
 @pytest.mark.parametrize("model", ["lognormal", "negative-binomial"])
 def test_abundances_at_uneven_times_with_zeros(model):
     rng = np.random.default_rng(2)
-    times = [np.cumsum(rng.choice([0.5, 1, 2], 40)) for _ in range(3)]
+    times = [np.cumsum(rng.choice([0.5, 1, 2], 40)) for _ in range(5)]
     values, depth = [np.exp(relax(each, rng)) for each in times], None
     if model == "lognormal":
         values = [np.where(each < 0.2, 0, each) for each in values]
