@@ -32,6 +32,7 @@ def simulate(
     confidence: float | None = None,
     conditions: str | Sequence[str | None] | None = None,
     experimenters: str | Sequence[str] | None = None,
+    replicates: int = 1,
     return_states: bool = False,
     threads: int | None = None,
     progress: bool | None = None,
@@ -54,14 +55,25 @@ def simulate(
         confidence: in place of the problem's. If neither is given, it is drawn from its prior.
         conditions: names from `[conditions]`, or None. They change after each round of the experimenters.
         experimenters: names, who take the trajectories in turn.
+        replicates: readings of each time, for a graded network.
         return_states: return a pair: the data, and the hidden states as [row, component] for a Boolean
             network or [row] for a general model.
     """
     model, engine = unwrapped(problem)
     design = Design(
-        steps, trajectories, account, belief, protocol, goal, confidence, conditions, experimenters
+        steps,
+        trajectories,
+        account,
+        belief,
+        protocol,
+        goal,
+        confidence,
+        conditions,
+        experimenters,
+        replicates,
     )
-    seed, (model, truth) = whole_number(seed, 0, "seed"), model.specify(candidate)
+    seed = whole_number(seed, 0, "seed")
+    (model, truth) = model.specify(candidate)
     if model.expert is not None:
         try:
             engine.planner(model, threads)

@@ -66,6 +66,7 @@ design_options = options.together(
     ),
     click.option("--confidence", type=float, help="[default: the problem's, or else drawn from the prior]"),
     click.option("--condition", "conditions", multiple=True, help="From [conditions]. May be repeated."),
+    click.option("--replicates", type=click.IntRange(1), help="Readings of each time, if it is graded."),
     click.option("--experimenter", "experimenters", multiple=True, help="A name. May be repeated."),
 )
 
@@ -94,7 +95,7 @@ def simulate(problem: str, out: Path | None, states: Path | None, **settings: An
     import fasteeinfer as fe
     from fasteeinfer.io.tables.writer import write_csv
 
-    settings = {key: None if value == () else value for key, value in settings.items()}
+    settings = {key: value for key, value in settings.items() if value not in ((), None)}
     drawn: Any = fe.simulate(fe.load_problem(problem), return_states=True, progress=True, **settings)
     data, hidden = drawn
     for note in data.notes:
@@ -131,17 +132,18 @@ def _truth(context: click.Context, parameter: click.Parameter, given: tuple[str,
 
 
 def deliver(table: Any, target: float, as_json: bool, out: Path | None) -> None:
-    from fasteeinfer.studies.study import as_text, save_table
+    from fasteeinfer.io.tables.writer import save_frame
+    from fasteeinfer.studies.study import as_text
 
     files.deliver(
         lambda: table.to_json(orient="records", double_precision=15) if as_json else as_text(table, target),
-        (out, partial(save_table, table)),
+        (out, partial(save_frame, table)),
     )
 
 
 @click.command()
 @click.argument("problem")
-@click.option("--runs", type=click.IntRange(1), default=200, show_default=True, help="For each setting.")
+@click.option("--runs", type=click.IntRange(1), help="For each setting.  [default: 200, or 5 if graded]")
 @click.option(
     "--steps",
     default="100",
@@ -184,7 +186,7 @@ def deliver(table: Any, target: float, as_json: bool, out: Path | None) -> None:
     type=click.FloatRange(0, 1, min_open=True),
     default=0.9,
     show_default=True,
-    help="Say how many steps it takes to name the true model this often.",
+    help="Say how many steps it takes to be right this often, or to find this share of graded edges.",
 )
 @spread.options
 @options.threads
@@ -204,7 +206,7 @@ def study(
     import fasteeinfer as fe
 
     spread.check_shard(shard, out, json=as_json)
-    settings = {key: None if value == () else value for key, value in settings.items()}
+    settings = {key: value for key, value in settings.items() if value not in ((), None)}
     loaded = fe.load_problem(problem)
     with spread.connected(scheduler) as client:
         if shard is None:

@@ -41,7 +41,8 @@ def narrowed(result: Posterior, data: Data) -> Posterior:
     """The same posterior, to be set beside a part of its data."""
     if data is result.data:
         return result
-    present, tables = set(data.experimenters or [None]), result.summary.tables
+    present = set(data.experimenters or [None])
+    tables = result.summary.tables
     accounts = [row for row in tables.get("accounts", ()) if row["experimenter"] in present]
     summary = replace(result.summary, tables=tables | {"accounts": accounts})
     job = replace(result.job, data=data)
@@ -56,8 +57,10 @@ def spread_excerpt(result: Posterior) -> tuple[Posterior, NDArray[np.intp], NDAr
     Also returns where those rows were, and which of them are past the filter's burn-in.
     """
     data, rows = result.data.stretches(result.engine.affordable_rows(result))
-    part, settled = narrowed(result, data), np.ones(len(data), bool)
-    firsts, lengths = data.starts[:-1], np.diff(data.starts)
+    part = narrowed(result, data)
+    settled = np.ones(len(data), bool)
+    firsts = data.starts[:-1]
+    lengths = np.diff(data.starts)
     if (joins := ~np.isin(rows[firsts], result.data.starts)).any():
         settled = ~joins.repeat(lengths) | (np.arange(len(data)) - firsts.repeat(lengths) >= BURN_IN)
         part.job = replace(part.job, problem=result.problem.with_any_start())
@@ -88,7 +91,8 @@ def holds_nothing(result: Posterior) -> str | None:
 
 
 def _cause(result: Posterior) -> str | None:
-    problem, data = result.problem, result.data
+    problem = result.problem
+    data = result.data
     seen = ~np.isnan(data.values)
     known = np.zeros_like(seen) if data.labels is None else data.labels >= 0
     telling = known | seen
@@ -129,7 +133,8 @@ def grid_ends(result: Posterior) -> Iterator[str]:
 
 
 def _end_reached(unknown: Unknown, marginal: Floats) -> int | None:
-    values, prior = unknown.values, np.array(unknown.prior)
+    values = unknown.values
+    prior = np.array(unknown.prior)
     if unknown.kind not in NATURAL_ENDS or not all(isinstance(value, Real) for value in values):
         return None
     if unknown.kind == "model" and (len(values) < 3 or values in ((-1, 0, 1), tuple(range(len(values))))):

@@ -56,7 +56,8 @@ class Identifiability:
         return pd.DataFrame(columns | {"class": self._problem.space.classes_of(settings)})
 
     def __repr__(self) -> str:
-        problem, lines = self._problem, []
+        problem = self._problem
+        lines = []
         if self.classes is None:
             lines.append("There are too many candidates to count their classes of identical dynamics.")
         else:
@@ -121,7 +122,8 @@ def _counts(unknown: Unknown, signatures: Floats, expert: Expert | None) -> tupl
     """From signatures [dynamics or policy, value, others' setting], NaN where the prior rules one out."""
     signatures = signatures[..., ~np.isnan(signatures[0]).all(0)]
     dynamics, policy = (np.nanmax(signatures, 1) - np.nanmin(signatures, 1) > DIFFERENT).sum(1).tolist()
-    policy, count = np.nan if expert is None else policy, signatures.shape[2]
+    policy = np.nan if expert is None else policy
+    count = signatures.shape[2]
     return unknown.name, unknown.source, unknown.target, count, dynamics, policy, policy / count
 
 
@@ -150,11 +152,13 @@ def _sampled(
 
 def _policies(problem: Model, engine: Engine, threads: int | None, tick: Tick, settings: Settings) -> Floats:
     """A number for each candidate's policy: a random projection, so that no policy need be kept."""
-    expert, size = problem.expert, max(1, Q_AT_ONCE // max(problem.n_states, 256))
+    expert = problem.expert
+    size = max(1, Q_AT_ONCE // max(problem.n_states, 256))
     if expert is None:
         return np.zeros(len(settings))
     ties = np.array([tie(goal) for goal in expert.goals])[:, None, None]
-    signatures, planner = [], engine.planner(problem, threads)
+    signatures = []
+    planner = engine.planner(problem, threads)
     for first in range(0, len(settings), size):
         tick(first / len(settings))
         gaps = planner.action_values(settings[first : first + size])

@@ -53,7 +53,9 @@ class Experiment:
         trajectory: int | str | None,
         least_steps: int = 0,
     ) -> "Experiment":
-        problem, data, began = result.problem, result.data, 0.0
+        problem = result.problem
+        data = result.data
+        began = 0.0
         if not isinstance(actions, Iterable):
             raise InputError(f"actions must be a list of names, not {actions!r}; `steps` says how far to go")
         given = [actions] if isinstance(actions, str) else list(actions)
@@ -143,13 +145,15 @@ def sample_levels(
 
     `effort` is the most posterior draws, and the trajectories to share among them.
     """
-    rng, before = np.random.default_rng(whole_number(seed, 0, "seed")), np.zeros(0, np.int32)
+    rng = np.random.default_rng(whole_number(seed, 0, "seed"))
+    before = np.zeros(0, np.int32)
     draws = result.engine.draws(result, effort[0], rng, experiment.trajectory)
     if experiment.trajectory is None:
         before = settling(result.problem, experiment.condition)
     doses = {index: [each[0]] * len(before) + list(each) for index, each in experiment.doses.items()}
     scenarios = Scenarios(np.append(before, experiment.actions), holds, np.array(watched, np.int32), doses)
-    found, generators = [np.zeros(0)] * len(draws), rng.spawn(len(draws))
+    found = [np.zeros(0)] * len(draws)
+    generators = rng.spawn(len(draws))
 
     def simulate(first: int, last: int) -> None:
         for index, draw in enumerate(draws[first:last], first):
@@ -170,12 +174,15 @@ def mean_and_interval(samples: Floats, weights: Floats) -> tuple[Floats, Floats,
 
     A few heavy models can make the central interval hold much more. It then moves to where it holds least.
     """
-    samples, weights = samples.round(12), weights / weights.sum()  # so that equal values tie
-    tails, mean = np.array(LOWER_TAILS), np.tensordot(weights, samples, 1)
+    samples = samples.round(12)
+    weights = weights / weights.sum()
+    tails = np.array(LOWER_TAILS)
+    mean = np.tensordot(weights, samples, 1)
     ends = np.quantile(
         samples, np.minimum([tails, tails + LEVEL], 1), 0, weights=weights, method="inverted_cdf"
     )
-    lows, highs = np.minimum(ends[0], mean), np.maximum(ends[1], mean)
+    lows = np.minimum(ends[0], mean)
+    highs = np.maximum(ends[1], mean)
     held = np.array(
         [
             np.tensordot(weights, (low <= samples) & (samples <= high), 1)
@@ -191,7 +198,9 @@ def predict(
     result: Posterior, experiment: Experiment, off: Names, on: Names, draws: int, seed: int
 ) -> pd.DataFrame:
     """See `Result.predict`."""
-    problem, names, rows = result.problem, result.problem.state_names, len(experiment.actions) + 1
+    problem = result.problem
+    names = result.problem.state_names
+    rows = len(experiment.actions) + 1
     codes = [2 * component + value for component, value in holds_of(problem.components, off, on).items()]
     if codes:
         problem.description.require_network()

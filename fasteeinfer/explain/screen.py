@@ -35,7 +35,8 @@ def screen(
     quick: bool = False,
 ) -> pd.DataFrame:
     """See `Result.screen`."""
-    problem, names = result.problem, result.problem.components
+    problem = result.problem
+    names = result.problem.components
     one_of(aim, tuple(AIMS), "aim")
     weights = _readout(problem, readout)
     fixed = {*weights, *dict(problem.holds(experiment.condition))}
@@ -68,7 +69,8 @@ def screen(
             "on": [tuple(name for name, on in case if on) for case in held],
         }
     )
-    benefit, alone = AIMS[aim] * table.effect.to_numpy(), cases[1:, 1] < 0
+    benefit = AIMS[aim] * table.effect.to_numpy()
+    alone = cases[1:, 1] < 0
     by_code = np.zeros(2 * len(names))
     by_code[cases[1:, 0][alone]] = benefit[alone]
     table.insert(5, "gain", np.where(alone, np.nan, benefit - by_code[cases[1:]].max(1)))

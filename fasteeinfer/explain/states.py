@@ -43,7 +43,8 @@ class States:
         settings = None if candidates is None else result.problem.settings_of(candidates)
         self._estimator = estimator = result.engine.state_estimator(result, settings)
         self._cells = result.data.recorded(), slice(len(result.problem.state_names))
-        self._index, self._names = row_index(result.data.as_recorded()), list(result.problem.state_names)
+        self._index = row_index(result.data.as_recorded())
+        self._names = list(result.problem.state_names)
         self.models = len(estimator.weights)
         self.covered = estimator.covered
         self.accounts = estimator.accounts
@@ -94,7 +95,8 @@ def surprises(result: Posterior, count: int | None) -> pd.DataFrame:
     expected of that; `subject` and `value` are those of the reading that added most. An action's is
     -log p(action | the past) under the experimenter's account; `subject` is its name, `value` that chance.
     """
-    data, estimator = result.data, forecaster(result)
+    data = result.data
+    estimator = forecaster(result)
     count = None if count is None else whole_number(count, 1, "count")
     excess = estimator.forecast(np.random.default_rng(0)).excess.sum(0)
     by_column = excess.shape[1] == len(data.columns)
@@ -108,7 +110,8 @@ def surprises(result: Posterior, count: int | None) -> pd.DataFrame:
         ),
         "action": (np.array(data.action_names, object)[np.maximum(data.actions, 0)], chances, -log(chances)),
     }
-    places, tables = row_index(data).to_frame(index=False).assign(row=data.recorded().cumsum() - 1), []
+    places = row_index(data).to_frame(index=False).assign(row=data.recorded().cumsum() - 1)
+    tables = []
     for kind, (subject, value, surprise) in kinds.items():
         table = places.assign(subject=subject, value=value, surprise=surprise).dropna(subset="surprise")
         table.insert(0, "kind", kind)
@@ -118,7 +121,8 @@ def surprises(result: Posterior, count: int | None) -> pd.DataFrame:
 
 def _action_chances(estimator: StateEstimator) -> Floats:
     """[row]: the probability of its action given the past; NaN if that was not scored as a choice."""
-    data, chances = estimator.data, estimator.action_chances()
+    data = estimator.data
+    chances = estimator.action_chances()
     owners = np.array(data.experimenters or [None] * len(data.trajectories))
     for who, account in estimator.accounts.items():
         if account == "protocol":

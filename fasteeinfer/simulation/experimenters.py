@@ -137,7 +137,8 @@ class Custom(ByHistory):
     rule: Callable[[History], str | int]
 
     def choose(self, environment: Environment, record: Record, step: int, rng: Generator) -> int:
-        values, actions = record.values[0, : step + 1], record.actions[0, :step]
+        values = record.values[0, : step + 1]
+        actions = record.actions[0, :step]
         values.flags.writeable = actions.flags.writeable = False
         history = History(step, values, actions, environment.spell(record.states[:, step].copy())[0], rng)
         return self.problem.action_index(self.rule(history))
@@ -166,20 +167,23 @@ def _coin(problem: Model, steps: int, rng: Generator) -> Described:
 
 
 def _periodic(problem: Model, steps: int, rng: Generator) -> Described:
-    (action, name), period = _treatment(problem, rng), rng.integers(2, LONGEST_PERIOD + 1)
+    (action, name) = _treatment(problem, rng)
+    period = rng.integers(2, LONGEST_PERIOD + 1)
     first = rng.integers(period)
     plan = action * (np.arange(steps) % period == first)
     return ByClock(lambda *_: plan), f"{name} every {period} steps from step {first}"
 
 
 def _one_off(problem: Model, steps: int, rng: Generator) -> Described:
-    (action, name), when = _treatment(problem, rng), rng.integers(steps)
+    (action, name) = _treatment(problem, rng)
+    when = rng.integers(steps)
     plan = action * (np.arange(steps) == when)
     return ByClock(lambda *_: plan), f"{name} once, at step {when}"
 
 
 def _block(problem: Model, steps: int, rng: Generator) -> Described:
-    (action, name), (first, last) = _treatment(problem, rng), sorted(rng.integers(steps, size=2))
+    (action, name) = _treatment(problem, rng)
+    (first, last) = sorted(rng.integers(steps, size=2))
     plan = np.zeros(steps, np.int32)
     plan[first : last + 1] = action
     return ByClock(lambda *_: plan), f"{name} from step {first} to step {last}"
@@ -209,7 +213,8 @@ class Reaction(ByHistory):
 
 
 def _reaction(problem: Model, steps: int, rng: Generator) -> Described:
-    (action, name), symbols = _treatment(problem, rng), problem.symbols
+    (action, name) = _treatment(problem, rng)
+    symbols = problem.symbols
     watched = int(rng.integers(len(symbols or problem.components)))
     if symbols:
         reaction = Reaction(action, lambda last: last.values[:, 0] == watched)

@@ -1,7 +1,7 @@
 """From a design and a seed to data."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -9,8 +9,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fasteeinfer.core.data import NO_ACTION, Data
-from fasteeinfer.core.designs import schedule, settling
+from fasteeinfer.core.data import NO_ACTION, Data, Readings
+from fasteeinfer.core.designs import idle_action, schedule, settling
 from fasteeinfer.core.environment import OPEN, by_row
 from fasteeinfer.core.estimators import Planner
 from fasteeinfer.core.expert import Expert
@@ -18,6 +18,7 @@ from fasteeinfer.core.job import ACCOUNTS
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.space import Candidate
 from fasteeinfer.inference.confidence import draw_confidence
+from fasteeinfer.simulation.episodes import joined
 from fasteeinfer.simulation.experimenters import (
     PROTOCOLS,
     ByState,
@@ -59,6 +60,7 @@ class Design:
     confidence: float | None = None
     conditions: str | Sequence[str | None] | None = None
     experimenters: str | Sequence[str] | None = None
+    replicates: int = 1
 
 
 class Simulator:
@@ -66,10 +68,14 @@ class Simulator:
 
     def __init__(self, problem: Model, design: Design, planner: Callable[[], Planner]) -> None:
         """`planner` is called only if an expert is to be simulated."""
-        self.problem, self.design, self._planner = problem, design, cache(planner)
+        self.problem = problem
+        self.design = design
+        self._planner = cache(planner)
         self.steps = whole_number(design.steps, 1, "steps")
         count = whole_number(design.trajectories, 1, "trajectories")
-        rows = count * (self.steps + 1)
+        if whole_number(design.replicates, 1, "replicates") > 1 and not problem.description.has_levels:
+            raise InputError(f"{problem.name}: only a graded network takes several readings of one time")
+        rows = count * (self.steps + 1) * design.replicates
         require_memory(rows * (32 * len(self.problem.components) + 100), f"Simulating {rows:,} rows")
         self._lay_out(count)
         self._accounts = {name: self._account_of(name) for name, _ in self._groups}
@@ -86,7 +92,8 @@ class Simulator:
 
     def _lay_out(self, count: int) -> None:
         """Experimenters take the trajectories in turn, and conditions change after each round of them."""
-        design, settings = self.design, self.problem.data_settings
+        design = self.design
+        settings = self.problem.data_settings
         by_name = list(design.account) if isinstance(design.account, Mapping) else None
         people = _listed(by_name if design.experimenters is None else design.experimenters, "experimenters")
         conditions = _listed(design.conditions, "conditions")
@@ -145,7 +152,9 @@ class Simulator:
         self, name: str | None, truth: OneCandidate, rng: Generator
     ) -> tuple[Callable[[str | None], Experimenter], str]:
         """One experimenter's way of choosing under each condition, and a description of it."""
-        account, design, problem = self._accounts[name], self.design, self.problem
+        account = self._accounts[name]
+        design = self.design
+        problem = self.problem
         if callable(account):
             return lambda _: Custom(problem, account), "a function of the history"
         if account == "protocol":
@@ -165,7 +174,8 @@ class Simulator:
         believed = truth if account == "expert" else self._belief
         if believed is None:
             believed = tuple(problem.draw_settings(1, rng)[0].tolist())
-            told += f"; the belief was drawn from the prior: {describe(problem, believed)}"
+            beliefs = ", ".join(f"{name} = {value}" for name, value in problem.values_of(believed).items())
+            told += f"; the belief was drawn from the prior: {beliefs}"
         if self._expert.looks_ahead:
             return lambda c: LookingAhead(
                 self._environment(believed, c), self._expert, goal, confidence
@@ -176,7 +186,8 @@ class Simulator:
         self, name: str | None, truth: OneCandidate, rng: Generator
     ) -> tuple[int, float, str]:
         expert = self.problem.expert_of(truth) or self._expert
-        goal, confidence = self.design.goal, self.design.confidence
+        goal = self.design.goal
+        confidence = self.design.confidence
         if confidence is None:
             confidence = expert.confidence_of(name)
         source = " (drawn from the prior)" if confidence is None else ""
@@ -191,20 +202,26 @@ class Simulator:
 
     def draw(self, truth: OneCandidate, rng: Generator, seed: int | None = None) -> tuple[Data, NDArray[Any]]:
         """Data, and the hidden state in each of its rows."""
-        problem, shape = self.problem, (self.design.trajectories, self.steps + 1)
+        problem = self.problem
+        shape = (self.design.trajectories, self.steps + 1)
         none = self._environment(truth, self._groups[0][1]).start(0, rng)
         states = np.empty((*shape, *none.shape[1:]), none.dtype)
-        actions, chosen = np.empty(shape, np.int32), np.empty(shape, bool)
-        values, depth = np.full((*shape, len(problem.components)), np.nan), np.full(shape, np.nan)
+        actions = np.empty(shape, np.int32)
+        chosen = np.empty(shape, bool)
+        values = np.full((*shape, len(problem.components)), np.nan)
+        depth = np.full(shape, np.nan)
         whole = Record(states, actions[:, :-1], values, depth, self._blank)
         people = {name: self._experimenter(name, truth, rng) for name in self._accounts}
         for first, (name, condition) in enumerate(self._groups):
-            own, environment = slice(first, None, len(self._groups)), self._environment(truth, condition)
+            own = slice(first, None, len(self._groups))
+            environment = self._environment(truth, condition)
             actions[own] = scheduled = schedule(problem, condition, shape[1])
             chosen[own] = scheduled == OPEN
             states[own, 0] = environment.settled(len(states[own]), settling(problem, condition), rng)
             people[name][0](condition).conduct(environment, whole.only(own), rng)
-        actions[chosen[:, -1], -1], chosen[:, -1], depth[:, 0] = NO_ACTION, False, depth[:, 1]
+        actions[chosen[:, -1], -1] = NO_ACTION
+        chosen[:, -1] = False
+        depth[:, 0] = depth[:, 1]
         notes = [f"{name}'s actions" if name else "The actions" for name in people]
         notes = [
             f"{whose} were simulated from {told}."
@@ -224,8 +241,22 @@ class Simulator:
             seed=seed,
             **self._fields,
         )
-        return data, environment.spell(by_row(states))
+        states = by_row(states)
+        if self.design.replicates > 1:
+            rows = np.arange(len(data)).repeat(self.design.replicates)
+            states = states[rows]
+            data = self._replicated(data, rows, joined(problem, [environment.measure(states, rng)]))
+        return data, environment.spell(states)
 
-
-def describe(problem: Model, settings: OneCandidate) -> str:
-    return ", ".join(f"{name} = {value}" for name, value in problem.values_of(settings).items())
+    def _replicated(self, data: Data, rows: NDArray[np.intp], readings: Readings) -> Data:
+        """The last reading of each time has its action."""
+        is_last = np.diff(rows, append=-1) != 0
+        return replace(
+            data,
+            values=np.where(np.isnan(data.values[rows]), np.nan, readings.values),
+            depth=readings.depth,
+            actions=np.where(is_last, data.actions[rows], idle_action(self.problem)).astype(np.int32),
+            chosen=data.chosen[rows] & is_last,
+            starts=data.starts * self.design.replicates,
+            times=data.times[rows],
+        )

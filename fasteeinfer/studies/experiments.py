@@ -15,10 +15,11 @@ from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import ties_with
 from fasteeinfer.engines.exact.cache import ModelCache
 from fasteeinfer.io.atomic import check_writable, replacing
+from fasteeinfer.io.tables.writer import save_frame
 from fasteeinfer.models.tabular.examples import benchmark
 from fasteeinfer.parallel.driver import Execution
 from fasteeinfer.studies.scoring import METRICS, Metrics, batches, staged_scorer
-from fasteeinfer.studies.study import StudyPlan, run_study, save_table, summarise
+from fasteeinfer.studies.study import StudyPlan, run_study, summarise
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import meter, silent
@@ -68,9 +69,12 @@ class Effort:
         plan = StudyPlan.of(problem, runs, steps, seed=self.seed)
         unsure = problem.replace(expert={"confidence": None})
         drawn = [plan.simulate(0, run, self.threads).data for run in range(runs)]
-        cache, metrics, found = ModelCache(unsure, self.threads, keep=True), Metrics(unsure), {}
+        cache = ModelCache(unsure, self.threads, keep=True)
+        metrics = Metrics(unsure)
+        found = {}
         for likelihood in LIKELIHOODS[:2]:
-            method, pieces = Method(likelihood), []
+            method = Method(likelihood)
+            pieces = []
             for some in batches(cache, drawn, method, steps):
                 log_posteriors, confidence = _peaks(staged_scorer(cache, drawn[some], method, steps))
                 outcomes = metrics.metrics(
@@ -86,7 +90,8 @@ def _peaks(scorer: Any) -> tuple[Floats, Floats]:
     """Log-likelihoods [run, stage, class] at the best confidence, and the winners' mean confidence."""
     confidence = scorer.groups[0].confidence
     curves = scorer.mix(scorer.filter(range(scorer.problem.space.size), silent))[0].curves[:, 0, 0]
-    log_posteriors, best = confidence.on_grid(curves).max(0), np.zeros(curves.shape[1:])
+    log_posteriors = confidence.on_grid(curves).max(0)
+    best = np.zeros(curves.shape[1:])
     close = log_posteriors > log_posteriors.max(2, keepdims=True) - 1  # only these can win on a finer grid
     log_posteriors[close], best[close] = confidence.peak(curves[:, close])
     winners = log_posteriors >= ties_with(log_posteriors.max(2, keepdims=True))
@@ -105,7 +110,9 @@ def figure4(effort: Effort) -> pd.DataFrame:
 
 def figure5(effort: Effort) -> pd.DataFrame:
     """One run: a row for each step and each model that is tied for best."""
-    problem, steps, rows = benchmark(), range(1, 101), []
+    problem = benchmark()
+    steps = range(1, 101)
+    rows = []
     space = problem.space
     for likelihood, found in effort.joint_estimates(problem, 1, steps).items():
         courses = space.per_candidate(found["peaks"][0]), found["confidence"][0]
@@ -134,7 +141,8 @@ def figure9(effort: Effort) -> pd.DataFrame:
 
 
 def figure10(effort: Effort) -> pd.DataFrame:
-    problem, tables = load_problem("p53").replace(expert={"confidence": 0.85}), []
+    problem = load_problem("p53").replace(expert={"confidence": 0.85})
+    tables = []
     effort = effort.reduced()
     for likelihood, found in effort.joint_estimates(problem, effort.runs, COURSE).items():
         outcomes = {name: found[name] for name in METRICS[:2]}
@@ -192,7 +200,9 @@ def reproduce(
     names = list(dict.fromkeys([only] if isinstance(only, str) else only)) or list(EXPERIMENTS)
     for name in names:
         one_of(name, tuple(EXPERIMENTS), "experiment")
-    runs, seed, tables = whole_number(runs, 2, "runs"), whole_number(seed, 0, "seed"), {}
+    runs = whole_number(runs, 2, "runs")
+    seed = whole_number(seed, 0, "seed")
+    tables = {}
     if out is not None:
         try:
             Path(out).mkdir(parents=True, exist_ok=True)
@@ -214,7 +224,7 @@ def _save(folder: Path, name: str, table: "pd.DataFrame") -> None:
     from fasteeinfer.plots.style import STYLE
     from fasteeinfer.studies import figures
 
-    save_table(table, folder / f"{name}.csv")
+    save_frame(table, folder / f"{name}.csv")
     with matplotlib.rc_context(STYLE):
         figure = figures.draw(name, table)
         for kind in "png", "pdf":

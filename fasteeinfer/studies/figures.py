@@ -65,7 +65,9 @@ LAYOUTS = {
 def _means(axes: Axes, table: pd.DataFrame, x: str, metric: str) -> None:
     """With a band of one standard error."""
     for likelihood, rows in table.dropna(subset=metric).groupby("likelihood", sort=False):
-        style, mean, error = LINES[likelihood], rows[metric], rows[f"{metric}_se"]
+        style = LINES[likelihood]
+        mean = rows[metric]
+        error = rows[f"{metric}_se"]
         axes.plot(rows[x], mean, clip_on=False, **style)
         axes.fill_between(rows[x], mean - error, mean + error, color=style["color"], alpha=0.18, linewidth=0)
         if (published := rows.get(f"published_{metric}")) is not None and published.notna().any():

@@ -13,7 +13,7 @@ from fasteeinfer.core.data import NO_ACTION, Data
 from fasteeinfer.core.designs import with_settling
 from fasteeinfer.core.job import Job, Method
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import expert_term, guarded_posterior, ties_with
+from fasteeinfer.core.posterior import Posterior, expert_term, guarded_posterior, ties_with
 from fasteeinfer.engines.exact.cache import ModelCache
 from fasteeinfer.engines.exact.engine import ExactEngine
 from fasteeinfer.engines.exact.scorer import Scorer
@@ -38,13 +38,15 @@ def first_steps(data: Data, steps: int) -> Data:
     cut: dict[str, Any] = {
         name: getattr(data, name)[kept] for name in BY_ROW if getattr(data, name) is not None
     }
-    cut["actions"][steps :: steps + 1], cut["chosen"][steps :: steps + 1] = NO_ACTION, False
+    cut["actions"][steps :: steps + 1] = NO_ACTION
+    cut["chosen"][steps :: steps + 1] = False
     return replace(data, starts=np.arange(0, kept.sum() + 1, steps + 1), **cut)
 
 
 def side_by_side(runs: Sequence[Data]) -> Data:
     """One data set in which each run has its own experimenter, and so its own scores."""
-    first, count = runs[0], len(runs)
+    first = runs[0]
+    count = len(runs)
     joined: dict[str, Any] = {
         name: np.concatenate([getattr(run, name) for run in runs])
         for name in BY_ROW
@@ -116,23 +118,42 @@ def score_constrained(
     return constrain(measured, actions, choices, log_prior=log_mass).log_likelihood
 
 
+EDGE_METRICS = ("found", "precision", "area")
 METRICS = ("true_rate", "error", "max_posterior", "coverage", "dynamics_rate", "impossible")
 CREDIBLE = 0.9
 
 
 def check_size(problem: Model) -> None:
-    if problem.n_candidates > MOST_KEPT:
+    if not problem.description.has_levels and problem.n_candidates > MOST_KEPT:
         raise TooLargeError(
             f"a study scores every candidate in every run, and {problem.name} has over {MOST_KEPT:,}: "
             "make fewer things unknown"
         )
 
 
+def edge_metrics(result: Posterior, truth: Sequence[int]) -> tuple[float, float, float]:
+    """An edge is claimed if it is likelier than not. Each is NaN if it is a share of nothing."""
+    unknowns = result.problem.unknowns
+    marginals = result.summary.log_marginals
+    signs = np.array([each.values[setting] for each, setting in zip(unknowns, truth, strict=True)])
+    present = np.array(
+        [np.exp(own) @ np.abs(each.values) for each, own in zip(unknowns, marginals, strict=True)]
+    )
+    likeliest = np.array([each.values[own.argmax()] for each, own in zip(unknowns, marginals, strict=True)])
+    claimed = likeliest * (present > 0.5)
+    right = (claimed * signs > 0).sum()
+    hits = signs[np.argsort(-present)] != 0
+    precisions = hits.cumsum() / np.arange(1, len(hits) + 1)
+    with np.errstate(invalid="ignore"):
+        return right / hits.sum(), right / np.abs(claimed).sum(), precisions @ hits / hits.sum()
+
+
 class Metrics:
     """Evaluates scores of one problem's classes. Candidates that tie share the credit, as if drawn by lot."""
 
     def __init__(self, problem: Model) -> None:
-        self.problem, space = problem, problem.space
+        self.problem = problem
+        space = problem.space
         self._log_prior = space.log_prior()
         self._class_of = np.nan_to_num(space.per_candidate(np.arange(float(space.size)))).astype(np.intp)
 
@@ -147,7 +168,8 @@ class Metrics:
         log_posteriors[impossible] = self._log_prior  # nothing was learnt
         posterior = shares(log_posteriors, 2)[0]
         winners = log_posteriors >= ties_with(log_posteriors.max(2, keepdims=True))
-        count, runs = winners.sum(2), np.arange(len(truths))
+        count = winners.sum(2)
+        runs = np.arange(len(truths))
         alike = self._class_of == self._class_of[indices, None]
         return np.array(
             [

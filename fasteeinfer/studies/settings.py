@@ -30,6 +30,7 @@ class Analysis:
     labels: dict[str, Any]
     problem: Model
     method: Method
+    account: Any  # that was pinned
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,11 +103,12 @@ def _edited(problem: Model, changes: Mapping[str, Any]) -> Any:
 
 def _analyses(problem: Model, likelihoods: list[str | None], assume: StudyAxes) -> Iterator[Analysis]:
     for labels, changes in _combinations(assume):
-        assumed, named = _edited(problem, changes), {f"assumed {key}": label for key, label in labels.items()}
+        assumed = _edited(problem, changes)
+        named = {f"assumed {key}": label for key, label in labels.items()}
         for likelihood in likelihoods:
             pinned = changes.get("account") if likelihood in (None, "robust") else None
             method = Method.of(assumed, BASELINES.get(likelihood or "", likelihood), pinned)
-            yield Analysis(named | {"likelihood": likelihood or method.likelihood}, assumed, method)
+            yield Analysis(named | {"likelihood": likelihood or method.likelihood}, assumed, method, pinned)
 
 
 def lay_out(
@@ -129,9 +131,13 @@ def lay_out(
             raise InputError(f"{key} is both given and varied: leave out one of the two")
     settings = []
     for labels, varied in _combinations(vary):
-        changes, simulated = {**fixed, **varied}, _edited(problem, varied)
+        changes = {**fixed, **varied}
+        simulated = _edited(problem, varied)
         design = Design(steps, **{key: value for key, value in changes.items() if key in DESIGN_KEYS})
         candidate = changes.get("truth")
+        if candidate is None and simulated.description.has_levels:  # an edge with no weight is absent
+            signs = np.sign(simulated.edges.stated[simulated.edges.places])
+            candidate = signs.astype(int).tolist() if signs.any() else "prior"
         truth = None if isinstance(candidate, str) and candidate == "prior" else simulated.settings(candidate)
         settings.append(
             Setting(labels, simulated, design, truth, list(_analyses(simulated, likelihoods, assume)))

@@ -1,14 +1,15 @@
 """`study`: how often inference finds the truth, and how much data that takes."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
+from fasteeinfer.api.inference import infer
 from fasteeinfer.api.registry import pack_problem, unpack_problem
 from fasteeinfer.api.solved import SolvedProblem, unwrapped
 from fasteeinfer.baselines import reveal
@@ -18,13 +19,20 @@ from fasteeinfer.core.protocols import Work
 from fasteeinfer.core.space import Candidate
 from fasteeinfer.engines.exact.cache import ModelCache
 from fasteeinfer.engines.exact.engine import ExactEngine
-from fasteeinfer.io.atomic import replacing
 from fasteeinfer.io.stored import store
-from fasteeinfer.io.tables.names import as_plain_text
 from fasteeinfer.parallel.checkpoint import OPEN_TIMINGS, Checkpoint, Filename, Portable, Shard, essence
 from fasteeinfer.parallel.driver import Execution, carry_out
 from fasteeinfer.simulation.simulator import Simulator
-from fasteeinfer.studies.scoring import METRICS, Metrics, batches, check_size, score_constrained, score_runs
+from fasteeinfer.studies.scoring import (
+    EDGE_METRICS,
+    METRICS,
+    Metrics,
+    batches,
+    check_size,
+    edge_metrics,
+    score_constrained,
+    score_runs,
+)
 from fasteeinfer.studies.settings import (
     ASSUMED_KEYS,
     SIMULATED_KEYS,
@@ -47,7 +55,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 
-STAGES = 10  # reported on the way, if only the last is given
+RUNS, GRADED_RUNS = 200, 5
+STAGES, GRADED_STAGES = 10, 3  # reported on the way, if only the last is given
 PART_RUNS, PART_ROWS, LEAST_PARTS = 100, 200_000, 8
 SIDE_BY_SIDE_STATES = 1 << 12
 KEPT_Q = 1 << 27  # entries of Q worth keeping between runs
@@ -58,6 +67,10 @@ class SimulatedRun(NamedTuple):
     data: Data
     states: np.ndarray
     spare_seed: int  # for anything more that is drawn about it
+
+
+Runs = list[SimulatedRun]
+Truths = list[tuple[int, ...]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +90,7 @@ class StudyPlan:
     def of(
         cls,
         problem: Model | SolvedProblem,
-        runs: int = 200,
+        runs: int | None = None,
         steps: int | Iterable[int] = 100,
         *,
         likelihoods: str | Sequence[str] | None = None,
@@ -88,13 +101,15 @@ class StudyPlan:
     ) -> "StudyPlan":
         problem = unwrapped(problem)[0]
         if isinstance(vary, Mapping) and "steps" in vary:  # one simulation serves every length
-            steps, vary = vary["steps"], {key: values for key, values in vary.items() if key != "steps"}
+            steps = vary["steps"]
+            vary = {key: values for key, values in vary.items() if key != "steps"}
         if likelihoods is None:
             likelihoods = ["robust", "conventional"] if problem.expert else ["conventional"]
+        is_graded = problem.description.has_levels
         plan = cls(
             problem,
-            whole_number(runs, 1, "runs"),
-            _stages(steps),
+            whole_number((GRADED_RUNS if is_graded else RUNS) if runs is None else runs, 1, "runs"),
+            _stages(steps, GRADED_STAGES if is_graded else STAGES),
             list(dict.fromkeys([likelihoods] if isinstance(likelihoods, str) else likelihoods)) or [None],
             {key: value for key, value in fixed.items() if value is not None},
             axes_of(vary, SIMULATED_KEYS, "vary"),
@@ -105,6 +120,8 @@ class StudyPlan:
             _simulator(setting, None)
             for analysis in setting.analyses:
                 check_size(analysis.problem)
+                if {each.problem.description.has_levels for each in (setting, analysis)} != {is_graded}:
+                    raise InputError("a study's problems must be all graded, or all not")
         cells = sum(len(setting.analyses) for setting in plan.settings) * len(plan.steps) * len(METRICS)
         require_memory(24 * cells * plan.runs, f"The outcomes of {plan.runs:,} runs")
         return plan
@@ -136,24 +153,22 @@ class StudyPlan:
         return states > SIDE_BY_SIDE_STATES or any(map(callable, accounts))
 
     @cached_property
-    def _workspace(self) -> Any:
-        """A setting's simulator, and the solved models and metrics of each problem. Parts share them."""
+    def _simulator(self) -> Callable[[int, int | None], Simulator]:
+        """A setting's. Parts share it, and the solved models of `_tools`."""
+        return lru_cache(2)(lambda index, threads: _simulator(self.settings[index], threads))
 
-        @lru_cache(2)
-        def prepare(
-            index: int, threads: int | None
-        ) -> tuple[Simulator, dict[Any, tuple[ModelCache, Metrics]]]:
-            setting, tools = self.settings[index], {}
-            for problem in dict.fromkeys(analysis.problem for analysis in setting.analyses):
-                small = problem.space.size * problem.n_states * len(problem.action_names) <= KEPT_Q
-                tools[problem] = ModelCache(problem, threads, keep=small), Metrics(problem)
-            return _simulator(setting, threads), tools
+    @cached_property
+    def _tools(self) -> Callable[[Model, int | None], tuple[ModelCache, Metrics]]:
+        def prepare(problem: Model, threads: int | None) -> tuple[ModelCache, Metrics]:
+            small = problem.space.size * problem.n_states * len(problem.action_names) <= KEPT_Q
+            return ModelCache(problem, threads, keep=small), Metrics(problem)
 
-        return prepare
+        return lru_cache(2 * len({analysis.problem for analysis in self.settings[0].analyses}))(prepare)
 
     def simulate(self, setting: int, run: int, threads: int | None = None) -> SimulatedRun:
         """One run, which depends on nothing but the seed and these two numbers."""
-        simulator, truth = self._workspace(setting, threads)[0], self.settings[setting].truth
+        simulator = self._simulator(setting, threads)
+        truth = self.settings[setting].truth
         rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(setting, run)))
         truth = tuple(simulator.problem.draw_settings(1, rng)[0].tolist()) if truth is None else truth
         data, states = simulator.draw(truth, rng)
@@ -164,31 +179,58 @@ class StudyPlan:
         if not 0 <= part < self.parts:
             raise InputError(f"this study's parts run from 0 to {self.parts - 1}, not {part}")
         index, numbers = self._shares[part]
-        setting, tools, runs = self.settings[index], self._workspace(index, threads)[1], []
+        setting = self.settings[index]
+        runs = []
         for number in numbers:
             tick(0)
             runs.append(self.simulate(index, number, threads))
-        outcomes = [
-            self._analyse(
-                setting, analysis, tools[analysis.problem], runs, part_of(tick, place, len(setting.analyses))
-            )
-            for place, analysis in enumerate(setting.analyses)
-        ]
+        analyse = self._sample if self.problem.description.has_levels else self._score
+        outcomes = []
+        for place, analysis in enumerate(setting.analyses):
+            truths = [_restated(run.truth, setting.problem, analysis.problem) for run in runs]
+            ticks = part_of(tick, place, len(setting.analyses))
+            outcomes.append(analyse(setting, analysis, runs, truths, threads, ticks))
         return {"part": part, "outcomes": np.array(outcomes)}
 
-    def _analyse(
+    def _sample(
         self,
         setting: Setting,
         analysis: Analysis,
-        tools: tuple[ModelCache, Metrics],
-        runs: list[SimulatedRun],
+        runs: Runs,
+        truths: Truths,
+        threads: int | None,
         tick: Tick,
     ) -> Floats:
-        (cache, metrics), name, data = tools, analysis.labels["likelihood"], [run.data for run in runs]
+        """[metric, run, stage], from a search of each run's first steps."""
+        outcomes = np.empty((len(EDGE_METRICS), len(runs), len(self.steps)))
+        for place, stage in np.ndindex(outcomes.shape[1:]):
+            tick(place / len(runs))
+            rows = (self.steps[stage] + 1) * setting.design.replicates
+            data = runs[place].data.select(range(setting.design.trajectories), rows)
+            likelihood = analysis.labels["likelihood"]
+            result = infer(
+                analysis.problem, data, likelihood, account=analysis.account, threads=threads, progress=False
+            )
+            outcomes[:, place, stage] = edge_metrics(result, truths[place])
+        return outcomes
+
+    def _score(
+        self,
+        setting: Setting,
+        analysis: Analysis,
+        runs: Runs,
+        truths: Truths,
+        threads: int | None,
+        tick: Tick,
+    ) -> Floats:
+        """Likewise, from the score of every candidate."""
+        cache, metrics = self._tools(analysis.problem, threads)
+        name = analysis.labels["likelihood"]
+        data = [run.data for run in runs]
         if name == "supervised":
             data = [reveal(setting.problem, run.data, run.states, seed=run.spare_seed) for run in runs]
-        truths = [_restated(run.truth, setting.problem, analysis.problem) for run in runs]
-        together, outcomes = batches(cache, data, analysis.method, self.steps), []
+        together = batches(cache, data, analysis.method, self.steps)
+        outcomes = []
         for index, some in enumerate(together):
             ticks = part_of(tick, index, len(together))
             if name == "constrained":
@@ -198,17 +240,16 @@ class StudyPlan:
             outcomes.append(metrics.metrics(scores, truths[some], analysis.method))
         return np.concatenate(outcomes, 1)
 
-    def conclude(self, results: Sequence[Mapping[str, Any]]) -> "pd.DataFrame":
+    def conclude(self, results: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
         """The table, from what `run` returned for every part, in any order."""
-        import pandas as pd
-
         if sorted(result["part"] for result in results) != list(range(self.parts)):
             raise InputError(f"this study needs each of its {self.parts} parts exactly once")
         by_setting: list[list[np.ndarray]] = [[] for _ in self.settings]
         for result in sorted(results, key=lambda result: result["part"]):
             by_setting[self._shares[result["part"]][0]].append(result["outcomes"])
+        names = EDGE_METRICS if self.problem.description.has_levels else METRICS
         tables = [
-            summarise(setting.labels | analysis.labels, self.steps, dict(zip(METRICS, outcomes, strict=True)))
+            summarise(setting.labels | analysis.labels, self.steps, dict(zip(names, outcomes, strict=True)))
             for setting, pieces in zip(self.settings, by_setting, strict=True)
             for analysis, outcomes in zip(setting.analyses, np.concatenate(pieces, 2), strict=True)
         ]
@@ -241,23 +282,22 @@ def _simulator(setting: Setting, threads: int | None) -> Simulator:
     return Simulator(setting.problem, setting.design, lambda: ExactEngine().planner(setting.problem, threads))
 
 
-def summarise(labels: Mapping[str, Any], steps: Sequence[int], outcomes: Mapping[str, Any]) -> "pd.DataFrame":
+def summarise(labels: Mapping[str, Any], steps: Sequence[int], outcomes: Mapping[str, Any]) -> pd.DataFrame:
     """A row for each stage, with the mean and standard error of each of `outcomes` [run, stage]."""
-    import pandas as pd
-
     columns = {**labels, "steps": steps}
     for name, values in outcomes.items():
-        columns["runs"], columns[name] = len(values), values.mean(0)
+        by_run = pd.DataFrame(values, dtype=float)
+        columns |= {"runs": len(values), name: by_run.mean()}
         if name != "impossible":
-            columns[f"{name}_se"] = values.std(0, ddof=1) / len(values) ** 0.5 if len(values) > 1 else np.nan
+            columns[f"{name}_se"] = by_run.sem()
     return pd.DataFrame(columns)
 
 
-def _stages(steps: Any) -> list[int]:
+def _stages(steps: Any, count: int) -> list[int]:
     if isinstance(steps, Integral) or not isinstance(steps, Iterable):
         last = whole_number(steps, 1, "steps")
-        steps = [-(-last * stage // STAGES) for stage in range(1, STAGES + 1)]
-    if not (stages := sorted({whole_number(count, 1, "steps") for count in steps})):
+        steps = [-(-last * stage // count) for stage in range(1, count + 1)]
+    if not (stages := sorted({whole_number(each, 1, "steps") for each in steps})):
         raise InputError("steps: give at least one")
     return stages
 
@@ -277,21 +317,27 @@ class Outcomes:
     progress: float = 1.0
 
 
-class StudyWork(Work[Outcomes, "pd.DataFrame"], Portable):
-    kind, label, state_type = "study", "Running the study", Outcomes
+class StudyWork(Work[Outcomes, pd.DataFrame], Portable):
+    kind = "study"
+    label = "Running the study"
+    state_type = Outcomes
 
     def __init__(self, plan: StudyPlan) -> None:
-        self.work, self.plan, self.parts, self.wide = self, plan, plan.parts, plan.wide
+        self.work = self
+        self.plan = plan
+        self.parts = plan.parts
+        self.wide = plan.wide
 
     def advance(self, part: int, state: Outcomes | None, threads: int, tick: Tick = silent) -> Outcomes:
         return Outcomes(**self.plan.run(part, threads, tick))
 
-    def conclude(self, states: Sequence[Outcomes], threads: int) -> "pd.DataFrame":
+    def conclude(self, states: Sequence[Outcomes], threads: int) -> pd.DataFrame:
         return self.plan.conclude([as_tables(state) for state in states])
 
     def inputs(self) -> dict[str, Any]:
         packed = self.plan.to_dict()
-        problem, seed = essence(packed.pop("problem")["tables"]), packed.pop("seed")
+        problem = essence(packed.pop("problem")["tables"])
+        seed = packed.pop("seed")
         inputs = {"problems": problem, "seeds": seed, "runs": packed.pop("runs"), "settings": packed}
         return inputs | {OPEN_TIMINGS: len(self.plan.problem.open_timings)}
 
@@ -326,7 +372,7 @@ def study_shard(
 
 def study(
     problem: Model | SolvedProblem,
-    runs: int = 200,
+    runs: int | None = None,
     steps: int | Iterable[int] = 100,
     *,
     likelihoods: str | Sequence[str] | None = None,
@@ -339,7 +385,7 @@ def study(
     checkpoint: Filename | None = None,
     progress: bool | None = None,
     **design: Any,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Simulate and infer many times over: a row for each setting, likelihood and number of steps.
 
     The columns are means over the runs, with standard errors in `*_se`. Candidates that tie share the credit.
@@ -347,20 +393,24 @@ def study(
     `max_posterior`: its probability. `coverage`: the 90% credible set holds the truth. `dynamics_rate`: the
     most probable candidate has the truth's dynamics. `impossible`: no candidate could have made the data.
 
+    A graded network has `found`: the share of its edges that are likelier than not, with the right sign;
+    `precision`: the share of such claims that are right; and `area`, under the precision-recall curve.
+
     Args:
-        runs: simulated data sets for each setting.
-        steps: the lengths to report at, or the last of ten.
+        runs: simulated data sets for each setting. By default 200, or 5 of a graded network.
+        steps: the lengths to report at, or the last of ten; of three, if it is graded.
         likelihoods: by default "robust" and "conventional". The paper's baselines are "constrained" and
             "supervised". They all see the same runs.
         vary: lists of values to simulate, or tables of them by label, for any of: a problem's key such as
             "observation.sd", "truth", "problem", "fix" (unknowns to make known), or a key of `design`.
         assume: likewise, for what inference is told, where that differs from what was simulated: a problem's
             key (None leaves it to be inferred), "problem", "fix", or "account" to pin one under "robust".
-        truth: a candidate, or "prior" to draw one for each run. By default, the problem's.
+        truth: a candidate, or "prior" to draw one for each run. By default, the problem's; if that is a
+            graded network with no weights, it is drawn.
         client: as for `infer`.
         checkpoint: as for `infer`.
-        design: as for `simulate`: trajectories, account, belief, protocol, goal, confidence, conditions and
-            experimenters.
+        design: as for `simulate`: trajectories, account, belief, protocol, goal, confidence, conditions,
+            experimenters and replicates.
     """
     plan = StudyPlan.of(
         problem,
@@ -376,17 +426,19 @@ def study(
     return run_study(plan, Execution(threads, client, checkpoint, progress=progress))
 
 
-def steps_needed(table: "pd.DataFrame", target: float = 0.9, metric: str = "true_rate") -> "pd.DataFrame":
+def steps_needed(table: pd.DataFrame, target: float = 0.9, metric: str | None = None) -> pd.DataFrame:
     """For each setting of a study, the fewest steps tried from which `metric` stays at `target` or above.
 
-    `steps` is missing where it is below the target at the end. `final` is its value there.
+    `steps` is missing where it is below the target at the end. `final` is its value there. The metric is by
+    default `true_rate`, or `found` for a graded network.
     """
-    import pandas as pd
-
-    one_of(metric, ("true_rate", "dynamics_rate", "max_posterior"), "metric")
+    metrics = EDGE_METRICS if "found" in table else ("true_rate", "dynamics_rate", "max_posterior")
+    metric = metric or metrics[0]
+    one_of(metric, metrics, "metric")
     if not 0 < target <= 1:
         raise InputError(f"the target is a probability above 0, not {target}")
-    keys, rows = list(table.columns[: table.columns.get_loc("steps")]), []
+    keys = list(table.columns[: table.columns.get_loc("steps")])
+    rows = []
     for labels, course in table.groupby(keys, sort=False):
         enough = course["steps"][(course[metric] >= target)[::-1].cummin()[::-1]]
         rows.append((*labels, enough.min(), course[metric].iloc[-1]))
@@ -396,35 +448,29 @@ def steps_needed(table: "pd.DataFrame", target: float = 0.9, metric: str = "true
 SHOWN = ("true_rate", "error", "max_posterior", "coverage")
 
 
-def save_table(table: "pd.DataFrame", path: str | os.PathLike[str]) -> None:
-    def inert(cell: Any) -> Any:
-        return as_plain_text(cell) if isinstance(cell, str) else cell
-
-    with replacing(path) as stream:
-        table.map(inert).rename(columns=inert).to_csv(stream, index=False, lineterminator="\n")
-
-
-def _printed(table: "pd.DataFrame") -> str:
+def _printed(table: pd.DataFrame) -> str:
     return str(
         table.map(lambda cell: printable(str(cell))).to_string(line_width=terminal_width(), index=False)
     )
 
 
-def as_text(table: "pd.DataFrame", target: float) -> str:
+def as_text(table: pd.DataFrame, target: float) -> str:
     """The means with their standard errors, and the answer to "how much data do I need?"."""
     shown = table.loc[:, :"steps"].copy()
-    for name in SHOWN:
+    is_graded = "found" in table
+    for name in EDGE_METRICS if is_graded else SHOWN:
         shown[name] = table[name].map("{:.3f}".format) + table[f"{name}_se"].map(" +- {:.3f}".format)
-    twins = (table["dynamics_rate"] > table["true_rate"] + 1e-9).any()
-    for name, is_shown in (("dynamics_rate", twins), ("impossible", table["impossible"].any())):
+    twins = not is_graded and (table["dynamics_rate"] > table["true_rate"] + 1e-9).any()
+    for name, is_shown in (("dynamics_rate", twins), ("impossible", np.any(table.get("impossible")))):
         if is_shown:
             shown[name] = table[name].map("{:.3f}".format)
     needed = steps_needed(table, target).drop(columns="final")
     needed["steps"] = needed["steps"].astype("string").fillna(f"over {table['steps'].max()}")
+    aim = "find {:g}% of the edges" if is_graded else "name the true model in {:g}% of runs"
     lines = [
         f"Means of {table['runs'].iloc[0]:,} runs, +- one standard error",
         _printed(shown),
-        f"\nSteps in each trajectory that it takes to name the true model in {100 * target:g}% of runs",
+        f"\nSteps in each trajectory that it takes to {aim.format(100 * target)}",
         _printed(needed),
     ]
     if twins:

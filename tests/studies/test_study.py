@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from fasteeinfer import baselines
 from fasteeinfer.cli import main
 from fasteeinfer.io.stored import store
 from fasteeinfer.models.tabular.examples import benchmark
+from fasteeinfer.studies import study as studies
 from fasteeinfer.studies.study import StudyPlan
 
 P53 = fe.load_problem("p53").replace(observation={"sd": 25})
@@ -171,3 +173,32 @@ def test_the_command_gives_the_facades_table(tmp_path):
     np.testing.assert_allclose(pd.read_csv(tmp_path / "study.csv")[MEANS], table[MEANS])
     rows = json.loads(CliRunner().invoke(main, [*command, "--json"]).stdout)
     np.testing.assert_allclose(pd.DataFrame(rows)[MEANS], table[MEANS])
+
+
+def graded(**observation):
+    weights = {"B": {"A": 1}, "C": {"B": 1}}
+    network = {"components": list("ABC"), "weights": weights, "unknown": "all", "dynamics": "graded"}
+    return fe.Problem(network=network, observation={"baseline": 0, "shift": 2} | observation)
+
+
+def test_replicates_are_fresh_readings_of_one_state():
+    data, states = fe.simulate(
+        graded(sd=0.5).replace(network={"unknown": None}), 200, replicates=3, return_states=True
+    )
+    assert data.times.tolist() == np.arange(201).repeat(3).tolist()
+    assert np.ptp(states.reshape(-1, 3, 3), axis=1).max() == 0
+    assert data.values[3:].reshape(-1, 3, 3).var(1, ddof=1).mean() == pytest.approx(0.25, rel=0.15)
+    with pytest.raises(fe.InputError, match="only a graded network"):
+        fe.simulate(P53, replicates=2)
+
+
+def test_a_graded_study_counts_the_edges_that_infer_finds(monkeypatch):
+    monkeypatch.setattr(studies, "infer", partial(fe.infer, iterations=60, chains=2))
+    options = {"trajectories": 12, "replicates": 2, "vary": {"observation.sd": [30, 0.1]}}
+    table = fe.study(graded(sd=1), 1, [8], **options)
+    assert table.found.tolist() == [0, 1] and table.area[1] == 1
+    plan = StudyPlan.of(graded(sd=1), 1, [8], **options)
+    ranking = studies.infer(plan.settings[1].problem, plan.simulate(1, 0).data).ranking
+    assert table.precision[1] == pytest.approx(2 / (ranking.probability > 0.5).sum())
+    assert fe.steps_needed(table).steps.isna().tolist() == [True, False]
+    assert "find 90% of the edges" in studies.as_text(table, 0.9)

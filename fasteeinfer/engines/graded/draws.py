@@ -85,7 +85,8 @@ class StoredDraw:
     def environment(self, condition: Condition | str | None) -> GradedEnvironment:
         """A new trajectory starts as one of the data's did, apart from what that one's condition did to
         it."""
-        design, streams = self.design, self.design.streams
+        design = self.design
+        streams = self.design.streams
         firsts = design.timeline.starts[:-1]
         starts = self.states("first")
         start = State.of(starts, streams)

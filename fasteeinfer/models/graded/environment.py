@@ -92,7 +92,8 @@ class GradedEnvironment(Environment):
 
     def unsettled(self, count: int, rng: Generator) -> Floats:
         """[part, trajectory]."""
-        streams, landmarks = self.dynamics.streams, self.dynamics.landmarks
+        streams = self.dynamics.streams
+        landmarks = self.dynamics.landmarks
         initial = {
             index: level
             for index, level in self.problem.stated_initial.items()
@@ -183,13 +184,15 @@ class GradedEnvironment(Environment):
         self, scenarios: Scenarios, holds: NDArray[np.int32], starts: Floats, shocks: list[Floats], anew: bool
     ) -> Floats:
         """[sample, case, step, watched]. Every case has the same starts and shocks."""
-        count, samples = len(self.problem.components), starts.shape[1]
+        count = len(self.problem.components)
+        samples = starts.shape[1]
         cases, places = np.nonzero(holds >= 0)
         held = Interventions.of([], count).take([0] * len(holds))
         held.hold[holds[cases, places] // 2, cases] = np.where(holds[cases, places] % 2, ON, OFF)
         held = held.take(np.tile(np.arange(len(holds)), samples))
         throughout = held.over(self._throughout)
-        states, levels = starts.repeat(len(holds), 1), []
+        states = starts.repeat(len(holds), 1)
+        levels = []
         for row, shock in enumerate(shocks):
             for component, doses in scenarios.doses.items():
                 throughout.dose[component] = doses[min(max(row - 1, 0), len(doses) - 1)]
@@ -306,7 +309,8 @@ class GradedEnvironment(Environment):
         dynamics = self.dynamics
         costs = np.array([action.cost for action in self.problem.actions]).repeat(len(states))
         actions = np.arange(len(self.problem.actions), dtype=np.int32).repeat(len(states))
-        ahead, values = np.tile(states.T, len(self.problem.actions)), np.tile(-costs, (len(goals), 1))
+        ahead = np.tile(states.T, len(self.problem.actions))
+        values = np.tile(-costs, (len(goals), 1))
         steepness = 0.8 * np.exp(-dynamics.kinetics[:, PROCESS_NOISE] / 2)
         for delay in range(max(goal.horizon or 0 for goal in goals)):
             ahead = dynamics.step(ahead, self._step(actions, self._throughout), None)
