@@ -137,7 +137,7 @@ def inferred_edges(result: Posterior) -> list[Edge]:
 STRENGTH = "strength", "low", "high"
 
 
-def ranked_edges(result: Posterior, most: int | None = None) -> dict[str, Any]:
+def ranked_edges(result: Posterior, only_listed: bool = False) -> dict[str, Any]:
     """By column, the likeliest first. `sign` is the likelier one, were the edge present; 0 if neither is."""
     positions, sources, targets, chances = result.problem.unknown_edges(result.summary.log_marginals)
     present = np.minimum(chances[:, 0] + chances[:, 2], 1)
@@ -149,18 +149,16 @@ def ranked_edges(result: Posterior, most: int | None = None) -> dict[str, Any]:
     columns["actions_alone"] = np.zeros(len(present), bool)
     if result.likelihood != "conventional":
         columns["actions_alone"][:] = [_is_unsupported(*result.listed[place][1:]) for place in positions]
-    order = (
-        np.arange(len(present))
-        if most is None or most >= len(present)
-        else np.argpartition(-present, most)[:most]
-    )
+    order = np.arange(len(present))
+    if only_listed:
+        order = order[np.isin(positions, [position for position, *_ in result.listed])]
     order = order[np.argsort(-present[order], kind="stable")]
     return {name: column[order] for name, column in columns.items()}
 
 
 def ranking(result: Posterior) -> tuple[Rows, tuple[str, ...]]:
     """The listed edges as rows, and their columns."""
-    columns = ranked_edges(result, len(result.listed))
+    columns = ranked_edges(result, only_listed=True)
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     return [dict(zip(columns, row, strict=True)) for row in rows], tuple(columns)
 
