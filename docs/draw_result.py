@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import fasteeinfer as fe
 from fasteeinfer import plots
-from fasteeinfer.plots.style import STYLE
+from fasteeinfer.plots import STYLE
 
 problem = fe.load_problem("p53").replace(observation={"sd": 20})
 result = fe.infer(problem, fe.simulate(problem, steps=60, seed=0))

@@ -23,7 +23,7 @@ from fasteeinfer.explain.parameters import choices, parameter_draws
 from fasteeinfer.explain.tables import timing_rows
 from fasteeinfer.inference import course
 from fasteeinfer.inference.exhaustive import Exhaustive, streams
-from fasteeinfer.io.stored import store
+from fasteeinfer.io import store
 from fasteeinfer.models.network_tables import NetworkTables
 from fasteeinfer.utils.errors import ConvergenceWarning, InputError, UnavailableError
 from fasteeinfer.utils.logspace import Floats
@@ -126,7 +126,7 @@ class Result(Posterior):
 
     def save_ranking(self, path: str | os.PathLike[str]) -> None:
         """Write `ranking` as an edge table that Cytoscape imports: `.csv`, `.tsv` or `.txt`."""
-        from fasteeinfer.io.networks.ranking_file import save_ranking
+        from fasteeinfer.io.networks.network_file import save_ranking
 
         save_ranking(self.ranking, path)
 
@@ -500,7 +500,7 @@ class Result(Posterior):
 
     def _repr_html_(self) -> str:
         from fasteeinfer.report.document import summary
-        from fasteeinfer.report.page import as_html
+        from fasteeinfer.report.text import as_html
 
         return as_html("fragment.html", sections=summary(self))
 

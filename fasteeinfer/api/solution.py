@@ -21,7 +21,7 @@ from fasteeinfer.core.space import Candidate
 from fasteeinfer.engines.exact.cache import FULL_PRECISION, ModelCache, action_probabilities
 from fasteeinfer.engines.exact.online import OnlineFilter
 from fasteeinfer.inference import exhaustive
-from fasteeinfer.io.stored import store
+from fasteeinfer.io import store
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, log_sum
 from fasteeinfer.utils.progress import meter, part_of

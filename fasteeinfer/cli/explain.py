@@ -1,6 +1,7 @@
 """`fasteeinfer explain` and `fasteeinfer identifiability`."""
 
 import json
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,7 @@ def explain(
     from fasteeinfer.explain.claims import unconverged
     from fasteeinfer.utils.records import as_tables
 
+    warnings.simplefilter("ignore", fe.ConvergenceWarning)  # it is printed with the answer
     loaded = fe.load_result(result)
     loaded.threads = threads
     warning = unconverged(loaded)

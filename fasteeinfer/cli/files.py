@@ -1,6 +1,9 @@
 """Every command's outputs: checked before its work starts, and all tried after it ends."""
 
+import codecs
+import io
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import wraps
 from pathlib import Path
@@ -86,7 +89,7 @@ def _inputs(given: Mapping[str, Any]) -> Iterator[Path]:
 
 def _spare_sources(stored: Path, outputs: list[Path]) -> None:
     """A result names its sources as they were typed, from a folder that it does not record."""
-    from fasteeinfer.io.stored.sources import sources_of
+    from fasteeinfer.io.store import sources_of
 
     for source in sources_of(stored):
         ending = tuple(part for part in source.parts if part not in ("..", "~"))
@@ -94,3 +97,25 @@ def _spare_sources(stored: Path, outputs: list[Path]) -> None:
         for path in outputs:
             if _identity(path) in nearby or path.absolute().parts[-len(ending) :] == ending:
                 raise InputError(f"{path}: {stored} was made from a file of that name: choose another name")
+
+
+_PLAIN = {
+    "\N{RIGHTWARDS ARROW}": "->",
+    "\N{BOX DRAWINGS LIGHT HORIZONTAL}": "-",
+    "\N{HORIZONTAL ELLIPSIS}": "...",
+}
+
+
+def _respell(error: UnicodeError) -> tuple[str, int]:
+    """Our own signs in ASCII, and any other character as an escape that TOML would read back."""
+    assert isinstance(error, UnicodeEncodeError)
+    character = error.object[error.start]
+    code = ord(character)
+    return _PLAIN.get(character, f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"), error.start + 1
+
+
+def print_any_character() -> None:
+    codecs.register_error("fasteeinfer", _respell)
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="fasteeinfer")

@@ -237,10 +237,20 @@ forecasting = options.together(
 )
 
 
-def _writes(table: Any, out: Path | None, plot: Path | None) -> tuple[files.Write, ...]:
-    from fasteeinfer.report.pictures import save_prediction
+def _save_plot(table: Any, path: Path) -> None:
+    from matplotlib import figure, style
 
-    return _csv(out, table), (plot, partial(save_prediction, table))
+    from fasteeinfer import plots
+    from fasteeinfer.io.atomic import replacing
+
+    with style.context(["default", plots.STYLE]), replacing(path) as stream:
+        drawing = figure.Figure((7, 3.5), layout="constrained")
+        (plots.prediction if "step" in table else plots.forecast)(table, drawing.subplots())
+        drawing.savefig(stream, format=path.suffix[1:].lower())
+
+
+def _writes(table: Any, out: Path | None, plot: Path | None) -> tuple[files.Write, ...]:
+    return _csv(out, table), (plot, partial(_save_plot, table))
 
 
 @click.command()

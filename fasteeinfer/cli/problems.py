@@ -1,5 +1,6 @@
-"""Commands that start a problem file."""
+"""Commands that start a problem file, and try it."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -80,3 +81,32 @@ def init(
     _deliver(text, out)
     if out is not None:
         click.echo(f"Wrote {out}. Edit it, then try it with `fasteeinfer check`.", err=True)
+
+
+@click.command()
+@click.argument("problem")
+@click.argument("data", required=False)
+@options.likelihood
+@options.threads
+def check(problem: str, data: str | None, likelihood: str | None, threads: int | None) -> None:
+    """Show how PROBLEM and DATA are read, and the time and memory that `infer` should take."""
+    import fasteeinfer as fe
+    from fasteeinfer.api.planner import estimate_cost
+    from fasteeinfer.report import inputs
+    from fasteeinfer.report.text import as_text
+    from fasteeinfer.utils.blocks import Section
+
+    loaded: Any = fe.load_problem(problem)
+    try:
+        if data is None:
+            blank = [[math.nan] * len(loaded.components)] * inputs.USUAL_STEPS
+            table = fe.Data.from_arrays(loaded, blank, [0] * len(blank) if loaded.has_actions else None)
+        else:
+            table = fe.read_data(data, loaded)
+        request, cost = estimate_cost(loaded, table, likelihood, threads, data is None)
+        loaded = request.job.problem  # with the dynamics that `infer` would choose
+    finally:  # even with an error in the data, which it may explain
+        click.echo(as_text([Section(f"Problem: {loaded.name}", list(inputs.problem_blocks(loaded)))]) + "\n")
+    if data is not None:
+        click.echo(as_text([inputs.data_section(loaded, request.job.data.as_recorded())]) + "\n")
+    click.echo(as_text([inputs.cost_section(request, cost, data is None)]))

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from fasteeinfer.cli import files, options, spread
+from fasteeinfer.cli import files, options
 
 PROTOCOLS = ("coin", "periodic", "one-off", "block", "habit", "reaction")
 
@@ -188,7 +188,7 @@ def deliver(table: Any, target: float, as_json: bool, out: Path | None) -> None:
     show_default=True,
     help="Say how many steps it takes to be right this often, or to find this share of graded edges.",
 )
-@spread.options
+@options.spreading
 @options.threads
 @options.seed
 @click.option("--json", "as_json", is_flag=True, help="Print the table's rows as JSON.")
@@ -205,14 +205,16 @@ def study(
     """Simulate and infer many times, to see how much data PROBLEM needs."""
     import fasteeinfer as fe
 
-    spread.check_shard(shard, out, json=as_json)
+    options.check_shard(shard, out, json=as_json)
     settings = {key: value for key, value in settings.items() if value not in ((), None)}
     loaded = fe.load_problem(problem)
-    with spread.connected(scheduler) as client:
+    with options.connected(scheduler) as client:
         if shard is None:
             deliver(fe.study(loaded, client=client, progress=True, **settings), target, as_json, out)
         else:
-            spread.deliver_shard(fe.study_shard(loaded, shard, client=client, progress=True, **settings), out)
+            options.deliver_shard(
+                fe.study_shard(loaded, shard, client=client, progress=True, **settings), out
+            )
 
 
 @click.command()

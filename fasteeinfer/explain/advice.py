@@ -352,7 +352,7 @@ def _rule_signals(
     signals = outcomes / np.sqrt(1e-3 + flips + misread + misread.mean(), dtype=np.float32)
     signals = signals.reshape(len(draws), len(trials), futures, -1, count)
     for place, trial in enumerate(trials):
-        signals[:, place, ..., list(trial.condition.holds)] = 0
+        signals[:, place, ..., [index for index in trial.condition.holds if index < count]] = 0
     return signals
 
 

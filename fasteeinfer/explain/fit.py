@@ -8,7 +8,7 @@ forecast badly, so it also fails if it loses to a simple baseline by more than o
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, NamedTuple
@@ -314,6 +314,7 @@ class Verdict:
         text: its outcome in plain words.
         rows_checked: all of them, or a sample from all over the data.
         alerts: whatever must be read before the probabilities.
+        forecast_errors: the error of its forecasts of these data, as a multiple of each baseline's.
     """
 
     fits: bool | None
@@ -321,6 +322,7 @@ class Verdict:
     text: str
     rows_checked: int
     alerts: tuple[str, ...]
+    forecast_errors: dict[str, float] = field(default_factory=dict)
 
 
 _made: WeakKeyDictionary[Posterior, Verdict] = WeakKeyDictionary()
@@ -341,7 +343,8 @@ def _judge(result: Posterior) -> Verdict:
     try:
         part, rows, settled = spread_excerpt(result)
         counted = settled[:, None] & ~result.suspects.discounted[rows]
-        found = check_rows(part, counted, compare_with_baselines(result, 0), LEVEL, 0)
+        comparisons = compare_with_baselines(result, 0)
+        found = check_rows(part, counted, comparisons, LEVEL, 0)
     except InputError as error:  # too large, or a stored problem without its functions
         return Verdict(None, math.nan, f"The fit was not checked: {error}.", 0, alerts)
     text = found.verdict
@@ -351,4 +354,5 @@ def _judge(result: Posterior) -> Verdict:
         text += f" The check read {len(rows):,} of {len(result.data):,} steps, from all over the data."
     if converged and not found.fits:
         alerts = text, *alerts
-    return Verdict(found.fits, found.p_value, text, len(rows), alerts)
+    errors = {each.baseline: (each.ours / each.theirs) ** 0.5 for each in comparisons}
+    return Verdict(found.fits, found.p_value, text, len(rows), alerts, errors)

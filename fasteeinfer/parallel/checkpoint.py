@@ -16,7 +16,7 @@ import numpy as np
 
 from fasteeinfer import __version__
 from fasteeinfer.core.protocols import PartState, Work
-from fasteeinfer.io.stored import store
+from fasteeinfer.io import store
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.formatting import listed
 from fasteeinfer.utils.records import as_tables, from_tables

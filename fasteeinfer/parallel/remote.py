@@ -15,7 +15,7 @@ from distributed import Client, KilledWorker, Scheduler, SchedulerPlugin, Worker
 
 from fasteeinfer import __version__
 from fasteeinfer.core.protocols import PartState, Work
-from fasteeinfer.io.stored import store
+from fasteeinfer.io import store
 from fasteeinfer.parallel.checkpoint import Abandoned, Portable, Submit
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.resources import thread_count

@@ -1,29 +1,38 @@
-"""The sections of a result's document. One that has nothing to say is left out."""
+"""A result's answer and its main tables. The terminal, a notebook and the page all begin with these."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from weakref import WeakKeyDictionary
 
-from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.explain.claims import unconverged
+import numpy as np
+
+from fasteeinfer.core.posterior import Posterior, Rows
+from fasteeinfer.explain import tables
+from fasteeinfer.explain.claims import Claim, claims, ranking, statement, unconverged
 from fasteeinfer.explain.fit import verdict
-from fasteeinfer.report import answer, edges, experimenters, parameters, timing
-from fasteeinfer.utils.blocks import Alert, Block, Section
+from fasteeinfer.report.text import wrapped
+from fasteeinfer.utils.blocks import Alert, Bar, Block, Bullets, Section, bar, records, table
 from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.formatting import chance, counted, listed, value_text
+from fasteeinfer.utils.logspace import log_sum
 
 Writers = dict[str, Callable[[Posterior], Iterable[Block]]]  # by title
 
-# These only read the result, so they are instant. The terminal, a notebook and the page all show them.
-FINDINGS: Writers = {
-    "Continuous unknowns": parameters.continuous_unknowns,
-    "The likeliest edges": edges.likeliest,
-    "What the actions did": edges.effects,
-    "Unknowns": answer.unknowns,
-    "Timing": timing.timing,
-    "Leading models": answer.models,
-    "Who chose the actions": experimenters.accounts,
-}
+LINE = 100  # characters
+FEW = 6  # rows or columns
+MANY = 20
+NEGLIGIBLE = 0.01  # a probability that earns no row
+LIKELY = 0.75  # from which an edge earns a row among many, and a sign is named
+MOST_ADVISED = 20  # components: beyond this, weighing experiments takes more than a few seconds
+SPLIT = "Its log-odds are split between the measurements, with the prior, and the actions. +3 is 20 to 1."
+
+_answers: WeakKeyDictionary[Posterior, list[str]] = WeakKeyDictionary()
 
 
-def _sections(result: Posterior, writers: Writers) -> Iterator[Section]:
+def sections(result: Posterior, writers: Writers) -> Iterator[Section]:
+    """One that has nothing to say is left out."""
     for title, write in writers.items():
         try:
             blocks = list(write(result))
@@ -33,38 +42,394 @@ def _sections(result: Posterior, writers: Writers) -> Iterator[Section]:
             yield Section(title, blocks)
 
 
+def summary(result: Posterior) -> Iterator[Section]:
+    """It starts no search and draws nothing."""
+    title = f"{result.problem.name}: {result.likelihood} likelihood, {result.search} search"
+    return sections(result, {"": alerts, title: answer, **FINDINGS, "Notes": notes})
+
+
 def alerts(result: Posterior) -> list[Alert]:
     return [Alert(text) for text in (unconverged(result), *verdict(result).alerts) if text]
 
 
-def summary(result: Posterior) -> list[Section]:
-    """For the terminal and for a notebook. It starts no search and draws nothing."""
-    title = f"{result.problem.name}: {result.likelihood} likelihood, {result.search} search"
-    writers: Writers = {"": alerts, title: answer.answer, **FINDINGS, "Notes": answer.notes}
-    return list(_sections(result, writers))
+def notes(result: Posterior) -> Iterator[Block]:
+    if every := (*result.notes, *result.diagnostics.get("notes", ())):
+        yield Bullets(every)
 
 
-def full_report(result: Posterior) -> list[Section]:
-    from fasteeinfer.report import caveats, interventions, pictures
+def answer(result: Posterior) -> list[str]:
+    """At most six lines: what is known, how well it forecasts, and what to do next."""
+    if unconverged(result):
+        return ["There is no answer yet. What follows shows where the search had got to: do not quote it."]
+    if result not in _answers:
+        lines = _what_was_done, _the_rest, _who_chose, _forecasts, _next_step
+        others = [text for line in lines if (text := line(result))]
+        _answers[result] = list(filter(None, [_known(result, min(FEW - len(others), 3)), *others]))
+    return _answers[result]
 
-    uses: Writers = {
-        "What to expect": pictures.prediction,
-        "Where the network ends up": interventions.attractors,
-        "Knock-outs and activations": interventions.knock_outs,
-        "A treatment": interventions.policy,
-    }
-    writers: Writers = {
-        "The answer": lambda result: [*alerts(result), *answer.answer(result)],
-        "The network": pictures.network,
-        **FINDINGS,
-        "The fitted choices and the real ones": parameters.choices,
-        "Evidence over time": pictures.evidence,
-        "The data and the hidden states": pictures.states,
-        "Does any candidate fit?": caveats.fit,
-        **({} if unconverged(result) else uses),
-        "What cannot be told apart": caveats.ambiguities,
-        "Parameters": parameters.other_parameters,
-        "Notes": answer.notes,
-        "How the run was made": caveats.provenance,
-    }
-    return list(_sections(result, writers))
+
+def _line(start: str, items: list[str], room: int = 1) -> str:
+    """As many as fit in so many lines of a terminal, and at least one."""
+    counts = range(min(len(items), MANY), 0, -1)
+    lines = [f"{start} {listed(items, count)}." for count in counts]
+    return next((line for line in lines if len(wrapped(line, LINE)) <= room), lines[-1])
+
+
+def _stated(found: list[Claim]) -> list[str]:
+    return [
+        f"{claim.statement} ({'' if place else 'probability '}{chance(claim.probability)}"
+        f"{', on the actions alone' if claim.actions_alone else ''})"
+        for place, claim in enumerate(found)
+    ]
+
+
+def _is_from_input(claim: Claim, result: Posterior) -> bool:
+    return any(claim.unknown.source == result.problem.components[index] for index in result.problem.inputs)
+
+
+def _is_likely(claim: Claim) -> bool:
+    return claim.informed and claim.probability > 0.5 and not claim.absent
+
+
+def _known(result: Posterior, room: int) -> str | None:
+    if not result.problem.unknowns:
+        rows = result.summary.tables.get("parameters", ())
+        if estimates := [
+            f"{row['parameter']} = {row['estimate']:.3g}" for row in rows if math.isfinite(row["estimate"])
+        ]:
+            return _line("Estimates:", estimates, room)
+        evidence = (
+            f" The log-likelihood is {result.log_evidence:,.2f}."
+            if math.isfinite(result.log_evidence)
+            else ""
+        )
+        return "These data identify no parameter." if rows else f"Nothing was unknown.{evidence}"
+    found = [claim for claim in claims(result) if not _is_from_input(claim, result)]
+    likely = list(filter(_is_likely, found))
+    if sure := [claim for claim in likely if claim.established]:
+        return _line("Supported:", _stated(sure), room)
+    if likely:
+        return _line("Likely, not settled:", _stated(likely), room)
+    if absent := [claim for claim in found if claim.established]:
+        return _line("Supported:", _stated(absent), room)
+    return "These data do not settle any of the unknowns." if len(found) == len(claims(result)) else None
+
+
+def _asked(result: Posterior) -> list[str]:
+    """The actions whose targets were left open. A target that was given has probability 1."""
+    doubted = {row["action"] for row in result.summary.tables.get("effects", ()) if row["probability"] < 1}
+    return [name for name in result.problem.action_names if name in doubted]
+
+
+def _what_was_done(result: Posterior) -> str | None:
+    """By inputs and by actions."""
+    asked = _asked(result)
+    items = _stated(
+        [claim for claim in claims(result) if _is_likely(claim) and _is_from_input(claim, result)]
+    )
+    said = ""
+    for row in result.summary.tables.get("effects", ()):
+        if row["action"] in asked and row["probability"] > 0.5:
+            start = f"{row['action']} {'raises' if row['mean'] > 0 else 'lowers'} "
+            items.append(f"{start * (start != said)}{row['target']} ({chance(row['probability'])})")
+            said = start
+    if items:
+        return _line("Effects:", items)
+    return f"No target of {listed(asked, 2)} is more likely than not." if asked else None
+
+
+def _the_rest(result: Posterior) -> str | None:
+    found = claims(result)
+    ranked = result.summary.by_posterior
+    if not found:
+        return None
+    size = counted(result.problem.n_candidates, "candidate model")
+    best = math.exp(ranked.log_posterior[0])
+    if ranked.tied > 1 and best > NEGLIGIBLE:
+        return f"Of {size}, {ranked.tied:,} are tied for first place, each with probability {chance(best)}."
+    counts = Counter(map(_standing, found))
+    sentences = []
+    if not all(claim.established for claim in found) or counts["ruled out"]:
+        sentences.append(
+            f"Of {counted(len(found), 'unknown')}: {listed([f'{counts[key]:,} {key}' for key in counts])}."
+        )
+    if best > NEGLIGIBLE and not result.problem.description.has_levels:
+        sentences.append(f"The best {'model' if sentences else f'of {size}'} has probability {chance(best)}.")
+    return " ".join(sentences)
+
+
+def _standing(claim: Claim) -> str:
+    if claim.established:
+        return "ruled out" if claim.absent else "supported"
+    return "open" if claim.informed else "near the prior"
+
+
+def _who_chose(result: Posterior) -> str | None:
+    """If one account of the actions prevails for everyone."""
+    if result.likelihood != "robust" or result.job.method.account is not None:
+        return None
+    likeliest = [row for row in result.summary.tables["accounts"] if row["probability"] > 0.5]
+    people = len(set(result.data.experimenters or [None]))
+    if len(likeliest) != people or len({row["account"] for row in likeliest}) > 1:
+        return None
+    least = chance(min(row["probability"] for row in likeliest))
+    return f"The actions fit {likeliest[0]['meaning']} ({least}{' or more' * (people > 1)})."
+
+
+def _forecasts(result: Posterior) -> str | None:
+    checked = verdict(result)
+    if ratios := [f'{ratio:.2f} times that of "{name}"' for name, ratio in checked.forecast_errors.items()]:
+        return f"Forecast error on these data: {listed(ratios)}."
+    return (
+        "It forecasts each next step as well as it expects to: no sign of misfit." if checked.fits else None
+    )
+
+
+def _next_step(result: Posterior) -> str | None:
+    if not any(claim.unknown.kind in ("edge", "rule") and not claim.established for claim in claims(result)):
+        return None
+    if len(result.problem.components) > MOST_ADVISED:
+        return "Next: the next-experiments command picks the experiments that should teach most."
+    from fasteeinfer.explain.advice import next_experiments
+
+    with suppress(InputError):  # it cannot be simulated, or was stored without its model
+        best = next_experiments(result, 1, samples=100).iloc[0]
+        if best.settles:
+            return _line(f"Next experiment: {best.experiment}, to learn about", list(best.settles))
+    return None
+
+
+# The tables.
+
+
+def _verdict_on(claim: Claim, result: Posterior) -> str:
+    if unconverged(result):
+        return "not converged"
+    basis = "; rests on the actions alone" if claim.actions_alone else ""
+    return f"{_standing(claim)}{', tied' if claim.tied else ''}{basis}"
+
+
+def _edges(result: Posterior) -> Iterator[Block]:
+    """Of many, only those that are likely."""
+    edges = ranking(result)[0]
+    if not edges:
+        return
+    by_ends = {(c.unknown.source, c.unknown.target): c for c in claims(result) if c.unknown.kind == "edge"}
+    is_split = result.likelihood != "conventional"
+    rows: Rows = []
+    for edge in edges[:MANY]:
+        if len(edges) > 2 * FEW and len(rows) >= FEW and edge["probability"] < LIKELY:
+            break
+        claim = by_ends[edge["source"], edge["target"]]
+        signs = np.sign(claim.unknown.values)
+        is_clear = edge["sign"] and claim.chances[signs == edge["sign"]].sum() >= LIKELY * edge["probability"]
+        row = {
+            "edge": claim.unknown.name,
+            "if present": ("activates" if edge["sign"] > 0 else "represses") if is_clear else "either",
+            "verdict": _verdict_on(claim, result),
+            "probability": bar(edge["probability"]),
+        }
+        if "strength" in edge:
+            row["strength"] = f"{edge['strength']:+.2f}" if is_clear else ""
+            row["90% interval"] = f"{edge['low']:+.2f} to {edge['high']:+.2f}"
+        if is_split:
+            total, measured = (
+                log_sum(each[claim.position][signs != 0]) - log_sum(each[claim.position][signs == 0])
+                for each in (result.summary.log_marginals, result.measured_log_marginals)
+            )
+            row |= _split(measured, 0 if total == measured else total - measured)
+        rows.append(row)
+    yield records(rows, 3)._replace(hidden=len(edges) - len(rows))
+    if is_split:
+        yield f"The probability is of being present. {SPLIT}"
+
+
+def _split(measurements: float, actions: float) -> dict[str, str]:
+    return {"measurements": f"{measurements:+.1f}", "actions": f"{actions:+.1f}"}
+
+
+def _effects(result: Posterior) -> Iterator[Block]:
+    given = set(result.problem.action_names).difference(_asked(result))
+    rows = [
+        {
+            "action": row["action"]
+            + ("" if math.isnan(row["begin"]) else f", {row['begin']:g} to {row['end']:g}"),
+            "trajectory": row["trajectory"] or "",
+            "target": row["target"],
+            "probability": "given" if row["action"] in given else bar(row["probability"]),
+            "mean push": f"{row['mean']:+.2f}",
+        }
+        for row in result.summary.tables.get("effects", ())
+        if row["probability"] > 0.5 and row["action"] != "(offset)"
+    ]
+    if rows:
+        yield records(rows, 3, MANY)
+
+
+def _unknowns(result: Posterior) -> Iterator[Block]:
+    """All but the edges. Of many, only those that the data bear on."""
+    found = [claim for claim in claims(result) if claim.unknown.kind != "edge"]
+    is_split = result.likelihood != "conventional"
+    rows = [
+        {
+            "likeliest value": claim.statement,
+            "verdict": _verdict_on(claim, result),
+            "prior": chance(claim.unknown.prior[claim.setting]),
+            "probability": bar(claim.probability),
+            **(_split(claim.from_measurements, claim.from_actions) if is_split else {}),
+        }
+        for claim in found
+        if claim.informed or len(found) <= FEW
+    ]
+    if rows:
+        yield records(rows, 2, MANY)
+        yield from [SPLIT] * is_split
+
+
+def _timing(result: Posterior) -> Iterator[Block]:
+    """Where it is not simply the paper's."""
+    rows = [row for row in tables.timing_rows(result) if row["probability"] >= NEGLIGIBLE]
+    if any((row["inertia"], row["substeps"]) != (0, 1) for row in rows):
+        yield (
+            "Between two steps of the data the network updates `substeps` times, and at each update a "
+            "component keeps its value with probability `inertia`."
+        )
+        cells = ([f"{row['inertia']:g}", row["substeps"], bar(row["probability"])] for row in rows)
+        yield table(["inertia", "substeps", "probability"], cells, left=0)
+
+
+def _models(result: Posterior) -> Iterator[Block]:
+    """Down to the first that is negligible. A graded network's only repeat its edges."""
+    ranked = result.summary.by_posterior
+    every = result.problem.unknowns
+    scored = not math.isnan(ranked.log_likelihood[0])
+    count = int(sum(ranked.log_posterior[:FEW] > math.log(NEGLIGIBLE)))
+    if not every or result.problem.description.has_levels or not (scored or count):
+        return
+    if ranked.tied > 1:
+        yield f"{ranked.tied:,} models are tied for first place. Their order here means nothing."
+    if scored and math.isnan(result.log_evidence):
+        yield "These are the best models that the sampler met. Their true posteriors are lower than shown."
+    models = tables.models(result, ranked, True, max(count + 1, min(ranked.tied, MANY)))
+    rows = []
+    for model in models:
+        share = model["posterior"]
+        row = {"rank": model["rank"], "posterior": bar(share) if share > 0.99 else Bar(f"{share:.3g}", share)}
+        row["log-likelihood"] = f"{model['log_likelihood']:,.2f}" if scored else ""
+        values = {each.name: value_text(model[each.name]) for each in every}
+        changes = [f"{name}: {values[name]}" for name in values if model[name] != models[0][name]]
+        rows.append(
+            row
+            | (
+                values
+                if len(listed(list(values))) < 0.6 * LINE
+                else {"how it differs from the first": listed(changes, 4, "; ")}
+            )
+        )
+    yield records(rows, 0)
+    if any(unknown.kind == "edge" for unknown in every):
+        yield "An edge's value is positive if it activates, negative if it represses, and 0 if it is absent."
+
+
+def _experimenters(result: Posterior) -> Iterator[Block]:
+    if result.likelihood == "conventional":
+        return
+    found = result.summary.tables
+
+    def chances(title: str, rows: Rows, text: str) -> Iterator[Block]:
+        likely = [
+            {
+                "experimenter": row["experimenter"] or "",
+                title: text.format(**row),
+                "probability": bar(row["probability"]),
+            }
+            for row in rows
+            if row["probability"] >= NEGLIGIBLE
+        ]
+        if likely:
+            yield records(likely, 2)
+
+    if result.likelihood != "robust":
+        yield Alert(
+            f"The {result.likelihood} likelihood assumes that an expert who sees the true state chose the "
+            "actions. If they followed a protocol it can be sure of a wrong model: the robust one checks."
+        )
+    elif result.job.method.account is not None:
+        yield "The account was pinned, so it is an assumption."
+    if result.likelihood == "robust" and not (
+        _who_chose(result) in answer(result)
+        and all(row["probability"] > 0.5 or row["probability"] < NEGLIGIBLE for row in found["accounts"])
+    ):
+        yield from chances("account", found["accounts"], "{account}: {meaning}")
+    yield from chances(
+        "a biased expert appears to believe", _beliefs(result), "{belief} (the data favour another value)"
+    )
+    if result.problem.expert and result.problem.expert.goals[1:]:
+        yield from chances("goal, if an expert", found["goals"], "{goal}")
+    if rows := [
+        {
+            "experimenter": row["experimenter"] or "",
+            "confidence, if an expert": f"{row['estimate']:.3g}",
+            "posterior mean": f"{row['mean']:.3g}",
+            "90% interval": f"{row['low']:.3g} to {row['high']:.3g}",
+        }
+        for row in found["confidence"]
+    ]:
+        yield records(rows, 2)
+
+
+def _beliefs(result: Posterior) -> Rows:
+    """Of those who may well be biased, the beliefs that differ from the inferred model."""
+    found = result.summary.tables
+    by_name = {claim.unknown.name: claim for claim in claims(result)}
+    biased = [
+        row["experimenter"]
+        for row in found["accounts"]
+        if row["account"] == "biased" and row["probability"] > 0.1
+    ]
+    beliefs = []
+    for row in found["believed"]:
+        if row["experimenter"] in biased and row["probability"] > 0.5:
+            claim = by_name[row["unknown"]]
+            if (setting := claim.unknown.values.index(row["value"])) != claim.setting:
+                beliefs.append(row | {"belief": statement(claim.unknown, setting)})
+    return beliefs
+
+
+def estimates(result: Posterior) -> Iterator[Block]:
+    """Of continuous unknowns."""
+    if not (rows := result.summary.tables.get("parameters")):
+        return
+    yield from map(Alert, result.diagnostics.get("cautions", ()))
+
+    def cells(name: str, estimate: float, error: float, low: float, high: float) -> list[str]:
+        if math.isnan(error):
+            why = "at a bound" if name in result.diagnostics.get("at_bound", ()) else "not identified"
+            return [name, "" if math.isnan(estimate) else f"{estimate:.5g}", "", why]
+        return [name, f"{estimate:.5g}", f"{error:.3g}", f"{low:.4g} to {high:.4g}"]
+
+    fitted = result.search == "fit"
+    header = ("estimate", "standard error") if fitted else ("posterior mean", "standard deviation")
+    yield table(["parameter", *header, "90% interval"], (cells(*row.values()) for row in rows))
+    if fitted:
+        best = result.summary.by_likelihood
+        total = best.log_likelihood[0]
+        actions = total - best.transition[0]
+        split = (
+            "" if result.likelihood == "conventional" else f", of which the actions' part is {actions:,.3f}"
+        )
+        yield f"The greatest log-likelihood is {total:,.3f}{split}."
+    elif not unconverged(result) and math.isfinite(result.log_evidence):
+        yield f"The log of the evidence is about {result.log_evidence:,.1f}."
+
+
+FINDINGS: Writers = {
+    # A network's are not what was asked, so they wait for the end of the page.
+    "Continuous unknowns": lambda result: () if result.problem.description.is_network else estimates(result),
+    "The likeliest edges": _edges,
+    "What the actions did": _effects,
+    "Unknowns": _unknowns,
+    "Timing": _timing,
+    "Leading models": _models,
+    "Who chose the actions": _experimenters,
+}

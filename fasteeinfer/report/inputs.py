@@ -3,22 +3,22 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from fasteeinfer.core.data import NO_ACTION, UNRECORDED, Data
 from fasteeinfer.core.job import Cost, Request
 from fasteeinfer.core.model import Model
-from fasteeinfer.utils.blocks import Alert, Block, Bullets, Section, TableBlock, table
+from fasteeinfer.utils.blocks import Alert, Block, Bullets, Section, TableBlock, records, table
 from fasteeinfer.utils.formatting import counted, duration, listed
 from fasteeinfer.utils.resources import available_memory
 
-TRAJECTORIES, FIRST_ROWS, FIRST_COLUMNS = 12, 5, 4
+TRAJECTORIES = 12
+FIRST_ROWS = 5
+FIRST_COLUMNS = 4
+COLUMNS = 40
 USUAL_STEPS = 100  # for an estimate with no data
-
-
-def problem_section(problem: Model) -> Section:
-    return Section(f"Problem: {problem.name}", list(problem_blocks(problem)))
 
 
 def problem_blocks(problem: Model) -> Iterator[Block]:
@@ -38,7 +38,7 @@ def problem_blocks(problem: Model) -> Iterator[Block]:
 
 def data_section(problem: Model, data: Data) -> Section:
     problem.check_data(data)
-    blocks = [size(data), trajectories(data), _readings(data)]
+    blocks = [*trajectories(data), _readings(data)]
     blocks += ["The first steps and columns:", _first_rows(problem, data)]
     if problem.has_actions:
         counts = np.bincount(data.actions - NO_ACTION, minlength=len(data.action_names) - NO_ACTION)
@@ -50,34 +50,25 @@ def data_section(problem: Model, data: Data) -> Section:
     return Section(f"Data: {data.source}", blocks)
 
 
-def _sampled(data: Data) -> np.ndarray:
-    return np.asarray(~np.isnan(data.values).all(1))
-
-
-def size(data: Data) -> Block:
-    runs = counted(len(data.trajectories), "trajectory", "trajectories")
-    return f"{runs} and {counted(len(data), 'step')}, {_sampled(data).sum():,} of them with a sample."
-
-
-def trajectories(data: Data) -> TableBlock:
-    labels = {
-        "trajectory": data.trajectories,
-        "condition": data.conditions,
-        "experimenter": data.experimenters,
-    }
-    given = {title: names for title, names in labels.items() if names and any(names)}
-    sampled, bounds = _sampled(data), data.starts[: TRAJECTORIES + 1]
-    rows = [
-        [
-            *(names[index] or "" for names in given.values()),
-            *(f"{data.times[first]:g} to {data.times[end - 1]:g}", f"{end - first:,}"),
-            f"{sampled[first:end].sum():,}",
-        ]
-        for index, (first, end) in enumerate(pairwise(bounds))
-    ]
-    return TableBlock(
-        [*given, "time", "steps", "samples"], rows, len(given), len(data.trajectories) - len(rows)
+def trajectories(data: Data) -> Iterator[Block]:
+    sampled: Any = ~np.isnan(data.values).all(1)
+    count = len(data.trajectories)
+    yield (
+        f"{counted(count, 'trajectory', 'trajectories')} and {counted(len(data), 'step')}, "
+        f"{sampled.sum():,} of them with a sample."
     )
+    rows = [
+        {
+            "trajectory": data.trajectories[index],
+            "condition": (data.conditions and data.conditions[index]) or "",
+            "experimenter": data.experimenters[index] if data.experimenters else "",
+            "time": f"{data.times[first]:g} to {data.times[end - 1]:g}",
+            "steps": f"{end - first:,}",
+            "samples": f"{sampled[first:end].sum():,}",
+        }
+        for index, (first, end) in enumerate(pairwise(data.starts[: TRAJECTORIES + 1]))
+    ]
+    yield records(rows, 3)._replace(hidden=count - len(rows))
 
 
 def _reading(data: Data, value: float) -> str:
@@ -86,11 +77,13 @@ def _reading(data: Data, value: float) -> str:
 
 def _readings(data: Data) -> TableBlock:
     rows = []
-    for name, column in zip(data.columns, data.values.T, strict=True):
+    for name, column in zip(data.columns[:COLUMNS], data.values.T, strict=False):
         seen = column[~np.isnan(column)]
         spread = np.quantile(seen, [0, 0.5, 1], method="lower") if len(seen) else [np.nan] * 3
         rows.append([name, f"{len(seen):,}", *(_reading(data, value) for value in spread)])
-    return table(["column", "readings", "least", "median", "greatest"], rows)
+    return table(["column", "readings", "least", "median", "greatest"], rows)._replace(
+        hidden=len(data.columns) - len(rows)
+    )
 
 
 def _first_rows(problem: Model, data: Data) -> TableBlock:
@@ -106,16 +99,17 @@ def _first_rows(problem: Model, data: Data) -> TableBlock:
 
 def cost_section(request: Request, found: Cost, assumed: bool) -> Section:
     """`assumed` says that the request's data are blank, since none were given."""
-    method, threads, blocks = request.job.method, request.threads, list[Block]()
-    if assumed:
-        blocks.append(f"With no data given, this is for one trajectory of {USUAL_STEPS} steps.")
+    blocks: list[Block] = [
+        f"With no data given, this is for one trajectory of {USUAL_STEPS} steps."
+    ] * assumed
+    blocks += request.job.notes
     time = "under a second" if found.seconds < 1 else f"about {duration(found.seconds)}"
-    time += f" on {counted(threads, 'thread')}"
+    time += f" on {counted(request.threads, 'thread')}"
     if found.search == "sample":
         time += f" if the chains agree at once, and {duration(found.most_seconds)} if they never do"
         time += " (--seconds caps it)"
     blocks += [
-        f"The {method.likelihood} likelihood. {found.reason}",
+        f"The {request.job.method.likelihood} likelihood. {found.reason}",
         f"Expected time: {time}. Memory: {found.memory / 1e9:.1f} GB.",
         "That is good to a factor of about three, and leaves out starting up and the first compile.",
     ]

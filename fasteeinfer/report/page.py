@@ -1,36 +1,308 @@
-"""A document as HTML, which needs no other file, no script and no network."""
+"""A result as one HTML page, which needs no other file, no script and no network."""
 
+import base64
+import io
+import math
 import os
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+import matplotlib.style
+import numpy as np
+from matplotlib.figure import Figure
 
+from fasteeinfer import __version__, plots
 from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.explain.claims import unconverged
+from fasteeinfer.explain import parameters
+from fasteeinfer.explain.attractors import probable_attractors
+from fasteeinfer.explain.claims import claims, disputed_rules, unconverged
+from fasteeinfer.explain.evidence import MOST_CANDIDATES, can_score_all
+from fasteeinfer.explain.fit import spread_excerpt, verdict
+from fasteeinfer.explain.identifiability import assess
+from fasteeinfer.explain.prediction import Experiment, predict
+from fasteeinfer.explain.screen import screen
+from fasteeinfer.explain.states import surprises
+from fasteeinfer.explain.treatment import treatment
 from fasteeinfer.io.atomic import replacing
-from fasteeinfer.report.document import full_report
-from fasteeinfer.utils.formatting import printable
+from fasteeinfer.report import document, inputs, interventions
+from fasteeinfer.report.text import as_html
+from fasteeinfer.utils.blocks import Block, Bullets, Picture, table
+from fasteeinfer.utils.formatting import counted, listed, value_text
 
-
-def as_html(template: str, **values: Any) -> str:
-    environment = Environment(
-        loader=PackageLoader("fasteeinfer", "report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-        trim_blocks=True,
-    )
-    environment.filters["kind"] = lambda block: type(block).__name__
-    return environment.get_template(template).render(**values)
+WIDTH = 9.0  # inches
+EXAMPLES = 3  # of surprises, attractors and twins
+SHORT = 40  # steps: trajectories no longer than this go three abreast
+GRID_FROM = 16  # unknown edges
+DRAWS = 200  # few, since a page must be quick
+MOST_SOLVED = 150  # components, for attractors
+MOST_PAIRED = 16  # components, for a screen of pairs
+POLICY_WORK = 1 << 20  # classes x hidden states that are worth solving again
+SVG = {"svg.fonttype": "none", "svg.hashsalt": "fasteeinfer"}  # text stays text; the same bytes every time
 
 
 def save_page(result: Posterior, path: str | os.PathLike[str]) -> None:
+    uses: document.Writers = {
+        "What to expect": _prediction,
+        "Where the network ends up": _attractors,
+        "Knock-outs and activations": _knock_outs,
+        "A treatment": _treatment,
+    }
+    writers: document.Writers = {
+        "The answer": lambda result: [*document.alerts(result), *document.answer(result)],
+        "The network": _network,
+        **document.FINDINGS,
+        "The fitted choices and the real ones": _choices,
+        "Evidence over time": _evidence,
+        "The data and the hidden states": _states,
+        "Does any candidate fit?": _fit,
+        **({} if unconverged(result) else uses),
+        "What cannot be told apart": _ambiguities,
+        "Parameters": _parameters,
+        "Notes": document.notes,
+        "How the run was made": _provenance,
+    }
     text = as_html(
         "page.html",
         name=result.problem.name,
         source=os.path.basename(result.data.source),
-        unconverged=bool(unconverged(result)),
-        sections=full_report(result),
+        unconverged=unconverged(result),
+        sections=list(document.sections(result, writers)),
     )
     with replacing(path) as stream:
         stream.write(text.encode())
+
+
+def _picture(height: float, description: str, draw: Callable[..., Any], subject: Any, *grid: int) -> Picture:
+    with matplotlib.style.context(["default", plots.STYLE, SVG]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")  # the browser's job
+        figure = Figure((WIDTH, height), layout="constrained")
+        draw(subject, figure.subplots(*grid, sharey=True))
+        stream = io.BytesIO()
+        figure.savefig(stream, format="svg", metadata={"Date": None}, bbox_inches="tight")
+    return Picture(f"data:image/svg+xml;base64,{base64.b64encode(stream.getvalue()).decode()}", description)
+
+
+def _network(result: Posterior) -> Iterator[Block]:
+    if not result.problem.description.is_network:
+        return
+    names, edges = plots.neighbourhood(result)
+    every = len(result.problem.components)
+    text = (
+        f"The heavier an edge, the more probable it is. Those below {plots.LEAST} are left out, as are any "
+    )
+    text += f"past the likeliest {plots.MOST_EDGES}. One that could have either sign is drawn twice."
+    if len(names) < every:
+        text += f" Shown: the {len(names)} of {every:,} components that are nearest to the likeliest edges."
+    if edges:
+        yield _picture(min(3.8 + 0.22 * len(names), 8.5), text, plots.network, result)
+    if every <= plots.MOST_NODES and sum(c.unknown.kind == "edge" for c in claims(result)) >= max(
+        GRID_FROM, every
+    ):
+        text = "Each unknown edge's probability of activating, less that of repressing. Grey was given."
+        yield _picture(min(2.5 + 0.2 * every, 8), text, plots.edges, result)
+
+
+def _choices(result: Posterior) -> Iterator[Block]:
+    rows: dict[str, Any] = {}
+    for row in parameters.choices(result) if result.summary.tables.get("parameters") else ():
+        cells = rows.setdefault(row["states"], [row["states"], f"{row['choices']:,}"])
+        cells.append(f"{row['observed']:,} ({row['expected']:,.1f})")
+    if rows:
+        yield (
+            "How often each action was chosen, with the number that the fitted expert would choose in "
+            "brackets. A choice is listed under the state that was likeliest when it was made."
+        )
+        yield table(["states", "choices", *result.data.action_names], rows.values())
+
+
+def _evidence(result: Posterior) -> Iterator[Block]:
+    if not result.problem.unknowns or math.isnan(result.summary.by_posterior.log_likelihood[0]):
+        return  # the engine does not score models one by one
+    if not can_score_all(result):
+        yield (
+            "The candidates are too many to follow, so each line takes the rest of the first model as known. "
+            "It shows where the evidence comes from, and need not end at the probability given above."
+        )
+    text = (
+        "The clearest unknowns, as the data are read in order. A line that is still moving at the end calls "
+        "for more data. Any estimated parameters come from all the data."
+    )
+    yield _picture(2.8, text, plots.evidence, result)
+
+
+def _states(result: Posterior) -> Iterator[Block]:
+    """Of the first few trajectories. Snapshots have no course to show."""
+    problem = result.problem
+    lengths = np.diff(result.data.as_recorded().starts)
+    abreast = min(3, len(lengths)) if lengths[:9].max() <= SHORT else 1
+    chosen = np.flatnonzero(lengths > 1)[: abreast * (3 if len(problem.components) <= 12 else 1)]
+    if not chosen.size:
+        return
+    plot = plots.TrajectoryPlot(result, chosen.tolist())
+    count = len(plot.data.trajectories)
+    down = math.ceil(count / abreast)
+
+    def draw(warning: str | None, axes: Any) -> None:
+        for index, ax in enumerate(np.ravel(axes)):
+            plot.draw(plots.canvas(warning, ax), index) if index < count else ax.set_axis_off()
+
+    scale = ", on a log scale" if problem.description.log_scale else ""
+    text = f"Dots are the readings, each lane from its lowest to its highest{scale}. "
+    text += f"The deeper the blue, {problem.description.shading}."
+    if problem.by_component and len(problem.components) > plots.MOST_LANES:
+        text += f" These are the {plots.MOST_LANES} components with the likeliest edges."
+    if problem.has_actions:
+        text += " Triangles are actions, taken after that time's reading; hollow ones were not choices."
+    if (shown := np.minimum(np.diff(plot.data.starts), plots.STEPS).sum()) < len(result.data):
+        text += (
+            f" Shown: {shown:,} of {len(result.data):,} steps, from {count} of {len(lengths):,} trajectories."
+        )
+    yield _picture(down * plot.height, text, draw, unconverged(result), down, abreast)
+
+
+def _fit(result: Posterior) -> Iterator[Block]:
+    checked = verdict(result)
+    yield "Probabilities only compare the candidates with each other. This asks whether any will do."
+    yield checked.text
+    if checked.forecast_errors:
+        yield "Those forecasts are of the data that were fitted. The cross-validate command leaves them out."
+    if checked.fits is not None:
+        part, _, settled = spread_excerpt(result)
+        steps = surprises(part, None)
+        rows = []
+        for step in (
+            steps[settled[part.data.recorded()][steps.row]].groupby("kind").head(EXAMPLES).itertuples()
+        ):
+            text = f"the reading of {step.subject}, {step.value:.4g}".removesuffix(", nan")
+            if step.kind == "action":
+                text = f"the action {step.subject}, which had probability {step.value:.2g}"
+            rows.append([step.trajectory, f"{step.time:g}", text, f"{step.surprise:.1f}"])
+        yield table(["trajectory", "time", "the most surprising steps", "surprise (nats)"], rows, left=3)
+
+
+def _prediction(result: Posterior) -> Iterator[Block]:
+    """Of a graded or a large network, a course that nobody asked about says too little."""
+    description = result.problem.description
+    if (
+        description.idle_actions
+        and not description.has_levels
+        and len(result.problem.components) <= plots.WHOLE
+    ):
+        found = predict(result, Experiment.of(result, (), None, None, None), (), (), DRAWS, 0)
+        text = "A new trajectory with no action, with 90% intervals. The predict command takes actions."
+        yield _picture(2.8, text, plots.prediction, found)
+
+
+def _attractors(result: Posterior) -> Iterator[Block]:
+    """Only if the data make one likelier than not."""
+    if result.problem.description.has_attractors and len(result.problem.components) <= MOST_SOLVED:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "There are more attractors")  # the page says so
+            found = probable_attractors(result, {}, 100, DRAWS // 4, 0)
+        if found.attrs["complete"] and found.probability.max() > 0.5:
+            yield from interventions.attractor_blocks(found, EXAMPLES)
+
+
+def _knock_outs(result: Posterior) -> Iterator[Block]:
+    """For the components that the expert's first goal rewards."""
+    description = result.problem.description
+    readout = description.rewarded
+    size = len(result.problem.components)
+    if description.idle_actions and 0 < len(readout) < size:
+        terms = listed([f"{name} {weight:+g}" for name, weight in readout.items()])
+        yield f"What most raises the reward, {terms}, when it is held on or off:"
+        experiment = Experiment.of(result, (), None, None, None)
+        found = screen(result, readout, "raise", experiment, None, size <= MOST_PAIRED, 0, quick=True)
+        yield from interventions.screen_blocks(found, document.FEW)
+
+
+def _treatment(result: Posterior) -> Iterator[Block]:
+    if result.problem.expert is not None and result.problem.action_names[1:]:
+        yield from interventions.treatment_blocks(treatment(result, None, None, None, None, None, DRAWS, 0))
+
+
+def _ambiguities(result: Posterior) -> Iterator[Block]:
+    problem = result.problem
+    tied = result.summary.by_posterior.tied
+    if not problem.unknowns:
+        return
+    items = []
+    if "classes" in result.diagnostics and (classes := result.diagnostics["classes"]) < problem.n_candidates:
+        items.append(
+            f"The {counted(problem.n_candidates, 'candidate')} behave in only {counted(classes, 'way')}. "
+            "No amount of data separates those that behave alike: only the prior does."
+        )
+    if tied > 1 and (disputed := disputed_rules(result)):
+        items.append(
+            f"The {tied:,} models in first place have different rules for {listed(disputed)}, "
+            "so other data could separate them."
+        )
+    if untouched := [claim.unknown.name for claim in claims(result) if not claim.informed]:
+        items.append(
+            f"These data changed the odds by less than 3 to 1 for {listed(untouched, document.FEW)}."
+        )
+    if flat := problem.description.flat(result.data):
+        items.append(f"The readings of {listed(flat)} show no sign of two levels, so they say nothing.")
+    is_small = result.likelihood != "conventional" and problem.n_candidates <= MOST_CANDIDATES
+    if is_small and problem.space.size * problem.n_states <= POLICY_WORK:
+        found = assess(problem, result.engine, result.threads).unknowns
+        if hidden := list(found.unknown[found.changes_policy == 0]):
+            items.append(
+                f"An expert would act alike whatever {listed(hidden)} may be, so actions cannot tell."
+            )
+    if items:
+        yield Bullets(items)
+    if rows := list(_twins(result)):
+        yield "The first model would behave exactly the same, in any experiment, after one of these changes:"
+        yield table(["rule of", "for example", "such changes"], rows, left=2)
+
+
+def _twins(result: Posterior) -> Iterator[list[Any]]:
+    """Other values for the first model that would leave its dynamics as they are."""
+    problem = result.problem
+    space = problem.space if result.search == "exhaustive" else problem.small_space
+    for factor in (factor for factor in space.factors if factor.unknowns) if space else ():
+        own = result.summary.by_posterior.settings[0][list(factor.unknowns)]
+        unknowns = [problem.unknowns[index] for index in factor.unknowns]
+        members = factor.members(factor.class_of[factor.grid[tuple(own)]])
+        others = [
+            " and ".join(
+                f"{unknowns[i].name}: {value_text(unknowns[i].values[option[i]])}"
+                for i in np.flatnonzero(option != own)
+            )
+            for option in factor.options[members[: EXAMPLES + 1]]
+            if (option != own).any()
+        ]
+        if others:
+            yield [unknowns[0].target or "", "; ".join(others[:EXAMPLES]), f"{len(members) - 1:,}"]
+
+
+def _parameters(result: Posterior) -> Iterator[Block]:
+    yield from result.problem.description.parameters()
+    if result.problem.description.is_network:
+        yield from document.estimates(result)
+
+
+def _provenance(result: Posterior) -> Iterator[Block]:
+    facts = {
+        "data": result.data.source,
+        "likelihood": result.likelihood,
+        "pinned account": result.job.method.account,
+        "search": result.search,
+        "seed": result.seed,
+        "log evidence": f"{result.log_evidence:,.2f}",
+        **result.diagnostics,
+        "fasteeinfer": __version__,
+    }
+    yield listed(
+        [
+            f"{name.replace('_', ' ')}: {value:{'.4g' if isinstance(value, float) else ''}}"
+            for name, value in facts.items()
+            if name not in ("warning", "notes", "cautions") and str(value) not in ("None", "nan", "[]")
+        ],
+        len(facts),
+        " · ",
+    )
+    yield from inputs.problem_blocks(result.problem)
+    yield from inputs.trajectories(result.data.as_recorded())

@@ -1,8 +1,9 @@
-"""A document as plain text that fits the terminal, with no name split between lines."""
+"""A document as HTML, or as plain text that fits the terminal with no name split between lines."""
 
 import re
 from collections.abc import Iterable, Iterator
 from itertools import zip_longest
+from typing import Any
 
 from rich.cells import cell_len
 
@@ -23,9 +24,10 @@ def _pieces(cell: str) -> list[str]:
     ]
 
 
-def _wrapped(pieces: list[str], width: int) -> list[str]:
-    lines = pieces[:1]
-    for piece in pieces[1:]:
+def wrapped(text: str, width: int) -> list[str]:
+    first, *pieces = _pieces(text)
+    lines = [first]
+    for piece in pieces:
         if cell_len(lines[-1] + piece.rstrip()) <= width:
             lines[-1] += piece
         else:
@@ -52,7 +54,7 @@ def _table(block: TableBlock, width: int) -> Iterator[str]:
             widths[max(part, key=lambda index: (widths[index] > least[index], widths[index]))] -= 1
         yield ""
         for number, row in enumerate(zip(*columns, strict=True)):
-            for cells in zip_longest(*(_wrapped(_pieces(row[i]), widths[i]) for i in part), fillvalue=""):
+            for cells in zip_longest(*(wrapped(row[i], widths[i]) for i in part), fillvalue=""):
                 padded = []
                 for index, cell in zip(part, cells, strict=True):
                     padding = " " * (widths[index] - cell_len(cell))
@@ -72,7 +74,7 @@ def _lines(block: Block, width: int) -> Iterator[str]:
     elif isinstance(block, Alert):
         yield from _lines(f"WARNING: {block.text}", width)
     elif isinstance(block, str):
-        yield from _wrapped(_pieces(printable(block)), width)
+        yield from wrapped(printable(block), width)
 
 
 def as_text(sections: Iterable[Section]) -> str:
@@ -86,3 +88,17 @@ def as_text(sections: Iterable[Section]) -> str:
                 if line or lines[-1]:
                     lines.append(line)
     return "\n".join(lines).strip("\n")
+
+
+def as_html(template: str, **values: Any) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fasteeinfer", "report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+    )
+    environment.filters["kind"] = lambda block: type(block).__name__
+    return environment.get_template(template).render(**values)

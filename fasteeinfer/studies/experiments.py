@@ -221,7 +221,7 @@ def reproduce(
 def _save(folder: Path, name: str, table: "pd.DataFrame") -> None:
     import matplotlib
 
-    from fasteeinfer.plots.style import STYLE
+    from fasteeinfer.plots import STYLE
     from fasteeinfer.studies import figures
 
     save_frame(table, folder / f"{name}.csv")

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fasteeinfer.plots.style import BLUE, GREEN, PURPLE, VERMILION
+from fasteeinfer.plots import BLUE, GREEN, PURPLE, VERMILION
 
 # Okabe and Ito's colours, with dashes and markers that survive printing in grey.
 LINES: dict[str, dict[str, Any]] = {

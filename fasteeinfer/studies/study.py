@@ -19,7 +19,7 @@ from fasteeinfer.core.protocols import Work
 from fasteeinfer.core.space import Candidate
 from fasteeinfer.engines.exact.cache import ModelCache
 from fasteeinfer.engines.exact.engine import ExactEngine
-from fasteeinfer.io.stored import store
+from fasteeinfer.io import store
 from fasteeinfer.parallel.checkpoint import OPEN_TIMINGS, Checkpoint, Filename, Portable, Shard, essence
 from fasteeinfer.parallel.driver import Execution, carry_out
 from fasteeinfer.simulation.simulator import Simulator

@@ -49,5 +49,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1, m
     return TableBlock(header, [list(row) for row in every[:most]], left, max(len(every) - most, 0))
 
 
+def records(rows: Sequence[dict[str, Any]], left: int, most: int = 40) -> TableBlock:
+    """From rows by title, less the columns that are blank throughout."""
+    header = [title for title in rows[0] if any(row[title] for row in rows)]
+    left = len(set(header).intersection(list(rows[0])[:left]))
+    return table(header, ([row[title] for title in header] for row in rows), left, most)
+
+
 def bar(probability: float) -> Bar:
     return Bar(chance(probability), probability)

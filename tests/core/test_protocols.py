@@ -21,7 +21,7 @@ from fasteeinfer.api.planner import plan_search
 from fasteeinfer.api.registry import pack_problem, unpack_problem
 from fasteeinfer.cli import main
 from fasteeinfer.core.job import Job, Method, Request, SamplingOptions
-from fasteeinfer.io.stored import store
+from fasteeinfer.io import store
 from fasteeinfer.tabular import Gaussian
 from fasteeinfer.utils.records import as_tables, from_tables
 

@@ -12,7 +12,7 @@ from fasteeinfer.core.job import Job, Method, Request, SamplingOptions
 from fasteeinfer.engines.exact.engine import ExactEngine
 from fasteeinfer.inference.sampling import chains, sampler, trace
 from fasteeinfer.inference.sampling.sampler import Chain
-from fasteeinfer.io.stored import store
+from fasteeinfer.io import store
 from fasteeinfer.utils.records import as_tables, from_tables
 from helpers.searching import compare
 

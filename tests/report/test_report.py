@@ -18,7 +18,6 @@ from fasteeinfer import plots
 from fasteeinfer.engines.exact import engine
 from fasteeinfer.explain import evidence
 from fasteeinfer.models.tabular.examples import illustrative
-from fasteeinfer.plots import style
 from fasteeinfer.tabular.examples import illustrative_data
 
 LEVELS = {"baseline": 0, "shift": 1, "sd": 0.2}
@@ -87,7 +86,7 @@ def test_the_page_states_the_true_network_and_needs_nothing_else(p53, page):
     made = page(p53)
     answer = made.part("The answer")
     for truth in ("Wip1 represses ATM", "ATM activates p53", "p53 activates Wip1", "Wip1 activates MDM2"):
-        assert f"{truth} (probability > 0.99)" in answer
+        assert re.search(rf"{truth} \((probability )?> 0.99\)", answer)
     assert "an expert who sees the true state" in answer
     assert "No sign of misfit" in made.part("Does any candidate fit?")
     assert "243 candidates behave in only 48 ways" in made.part("What cannot be told apart")
@@ -97,6 +96,24 @@ def test_the_page_states_the_true_network_and_needs_nothing_else(p53, page):
     assert len(made.pictures) == 4 and "CONVERGED" not in made.source
     assert all(link.startswith(("#", "data:image/")) for link in made.links)
     assert not made.tags & {"script", "link", "iframe", "object"} and "url(" not in made.source
+
+
+def test_the_answer_says_what_a_drug_did_and_what_to_do_next_in_six_lines(page):
+    weights = {"A": {}, "B": {"A": 1.5}, "C": {}}
+    network = {"components": list("ABC"), "dynamics": "graded", "unknown": "all", "weights": weights}
+    problem = fe.Problem(network=network, actions={"none": {}, "dose": {"affects": "unknown"}})
+    result = fe.infer(
+        problem, fe.simulate(problem, steps=20, trajectories=4, seed=3), iterations=60, threads=1
+    )
+    lines = repr(result).split("\n\n")[0].splitlines()[2:]
+    pushed = result.effects.iloc[0]
+    assert len(lines) <= 6
+    assert f"Effects: dose {'raises' if pushed['mean'] > 0 else 'lowers'} {pushed.target}" in lines[1]
+    assert lines[-2].startswith("Forecast error")
+    assert lines[-1].startswith(f"Next experiment: {result.next_experiments(1, samples=100).experiment[0]}")
+    made = page(result)
+    assert all(line in made.part("The answer") for line in lines)
+    assert not any(title in made.text for title in ("Knock-outs", "Who chose", "Leading models"))
 
 
 def test_a_saved_result_gives_the_same_page(p53, page, tmp_path):
@@ -146,7 +163,7 @@ def test_the_prior_alone_supports_nothing():
     edge = {"source": "A", "target": "B", "unknown": True, "prior": [1, 1, 98]}
     problem = pair().replace(network={"edges": [edge]})
     text = Page(fe.infer(problem, fe.Data.from_arrays(problem, np.zeros((1, 2))))._repr_html_()).text
-    assert "do not settle any" in text and "say little about A->B" in text and "supported" not in text
+    assert "do not settle any" in text and "1 near the prior" in text and "supported" not in text
 
 
 def test_general_models_have_a_page_without_a_network(page):
@@ -155,7 +172,7 @@ def test_general_models_have_a_page_without_a_network(page):
     assert "The network" not in made.text and "state x4" in made.pictures[1]
     assert f"has probability {result.posterior.max():.2f}" in made.part("The answer")
     answer = page(fe.infer(illustrative(), illustrative_data(), "exact")).part("The answer")
-    assert "is +1 (probability > 0.99; this rests on the actions alone)" in answer
+    assert "is +1 (probability > 0.99, on the actions alone)" in answer
     with pytest.raises(fe.InputError, match="has no network"):
         plots.network(result, axes())
 
@@ -181,7 +198,7 @@ def test_the_drawing_tells_signs_given_edges_and_edges_that_rest_on_actions(p53)
     colours = {name: to_hex(arrow.get_edgecolor()).upper() for name, arrow in drawn.items()}
     true = p53.problem.network().rules
     assert drawn.keys() == {f"{source}->{target}" for target in true for source in true[target].weights}
-    assert (colours["ATM->p53"], colours["Wip1->ATM"]) == (style.BLUE, style.VERMILION)
+    assert (colours["ATM->p53"], colours["Wip1->ATM"]) == (plots.BLUE, plots.VERMILION)
     assert len(set(drawn["Wip1->p53"].get_edgecolor()[:3])) == 1  # grey
 
     result = run(fe.load_problem("p53").replace(observation={"sd": 1000}), "exact", steps=300)

@@ -94,6 +94,9 @@ def test_init_then_check_shows_how_the_file_was_read():
     Path("lab.csv").write_text("\n".join(["mouse;day;X;[bold]Y", *rows]))
     command("init lab.csv --out lab.toml")
     assert command("init lab.csv").stdout == Path("lab.toml").read_text()
+    Path("lab.toml").write_text(
+        Path("lab.toml").read_text().replace("[network]", '[network]\ndynamics = "boolean"')
+    )
     lines = [" ".join(line.split()) for line in command("check lab.toml lab.csv").stdout.splitlines()]
     assert "Unknown: 4 edges, 2 biases; that makes 729 candidates." in lines
     assert {"m0 0 to 4 5 5", "X 10 0.5 1.5 2.5", "[bold]Y 9 0 5 9"} <= set(lines)
@@ -104,6 +107,15 @@ def test_init_then_check_shows_how_the_file_was_read():
 def test_check_needs_no_data(name):
     printed = command(f"check {name}").stdout
     assert f"{fe.load_problem(name).n_candidates} candidates" in printed and "Expected time" in printed
+
+
+def test_check_describes_the_dynamics_that_infer_would_choose():
+    levels = np.random.default_rng(0).normal(size=(40, 2)).cumsum(0)
+    np.savetxt("walk.csv", levels, delimiter=",", header="A,B", comments="")
+    Path("open.toml").write_text('[network]\ncomponents = ["A", "B"]\nunknown = "all"\n')
+    printed = command("check open.toml walk.csv").stdout
+    assert "A graded network" in printed and "taken to be graded" in printed
+    assert "threshold" not in printed and "two levels in" not in printed
 
 
 def test_check_shows_the_problem_even_when_the_data_are_refused():

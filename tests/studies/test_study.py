@@ -12,7 +12,7 @@ from click.testing import CliRunner
 import fasteeinfer as fe
 from fasteeinfer import baselines
 from fasteeinfer.cli import main
-from fasteeinfer.io.stored import store
+from fasteeinfer.io import store
 from fasteeinfer.models.tabular.examples import benchmark
 from fasteeinfer.studies import study as studies
 from fasteeinfer.studies.study import StudyPlan

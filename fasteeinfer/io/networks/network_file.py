@@ -5,12 +5,12 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from fasteeinfer.io.atomic import replacing
 from fasteeinfer.io.definitions import naming, read_definition
-from fasteeinfer.io.networks.bnet import looks_like_bnet, read_bnet, write_bnet
-from fasteeinfer.io.networks.edge_list import read_edges, read_thresholds, write_edges
-from fasteeinfer.io.networks.rule_lists import rule_list_reader
+from fasteeinfer.io.networks.edge_list import INTERACTIONS, read_edges, read_thresholds, write_edges
+from fasteeinfer.io.networks.rule_lists import looks_like_bnet, read_bnet, rule_list_reader, write_bnet
 from fasteeinfer.io.networks.sbml import read_sbml, write_sbml
 from fasteeinfer.models.boolean.network import Network
 from fasteeinfer.models.boolean.rules import Threshold
@@ -24,6 +24,7 @@ _WRITERS = {
     ".csv": lambda network: write_edges(network, ","),
     ".tsv": lambda network: write_edges(network, "\t"),
 }
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}  # of a ranking
 _GINSIM = "this is GINsim's own format; export it from GINsim as SBML-qual"
 _OTHER_FORMATS = {
     ".bnd": "this is MaBoSS's format, whose rates cannot be read; export its logic as a .bnet, with "
@@ -61,13 +62,24 @@ def load_network(
     return Network(network.components, rules)
 
 
-def check_suffix(path: str | os.PathLike[str]) -> None:
-    if Path(path).suffix.lower() not in _WRITERS:
-        raise InputError(f"{path}: a network is saved as one of {', '.join(_WRITERS)}")
+def check_suffixes(network: str | os.PathLike[str] | None, ranking: str | os.PathLike[str] | None) -> None:
+    for path, noun, known in (network, "network", _WRITERS), (ranking, "ranking", _SEPARATORS):
+        if path and Path(path).suffix.lower() not in known:
+            raise InputError(f"{path}: a {noun} is saved as one of {', '.join(known)}")
+
+
+def save_ranking(ranking: Any, path: str | os.PathLike[str]) -> None:
+    """Cytoscape's "Import Network from File" knows `source`, `interaction` and `target` by name."""
+    from fasteeinfer.io.tables.writer import save_frame
+
+    check_suffixes(None, path)
+    table = ranking.copy()
+    table.insert(1, "interaction", ranking.sign.map(INTERACTIONS))
+    save_frame(table, path, _SEPARATORS[Path(path).suffix.lower()])
 
 
 def save_network(network: Network, path: str | os.PathLike[str]) -> None:
-    check_suffix(path)
+    check_suffixes(path, None)
     with naming(path):
         text = _WRITERS[Path(path).suffix.lower()](network)
     with replacing(path) as stream:

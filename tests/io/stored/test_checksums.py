@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fasteeinfer as fe
-from fasteeinfer.io.stored import store
+from fasteeinfer.io import store
 
 CONTENT = {
     "name": "TNF-\N{GREEK SMALL LETTER ALPHA}",

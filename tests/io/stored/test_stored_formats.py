@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fasteeinfer as fe
-from fasteeinfer.io.stored import store
+from fasteeinfer.io import store
 
 VERSIONS = sorted((Path(__file__).parents[2] / "formats").iterdir())
 RUNS = {

@@ -1,1 +1,0 @@
-"""What the package saves for itself: results, solutions, shards and checkpoints."""
