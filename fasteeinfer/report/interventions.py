@@ -43,7 +43,7 @@ def attractor_blocks(found: pd.DataFrame, most: int) -> Iterator[Block]:
 
 def _steady_state_blocks(found: pd.DataFrame, most: int) -> Iterator[Block]:
     rows = (
-        ["stable" if row.stable else "unstable", listed(row.on, NAMED) or "nothing", bar(row.probability)]
+        ["stable" if row.stable else "unstable", listed(row.on) or "nothing", bar(row.probability)]
         for row in found.itertuples()
     )
     yield "With no noise and no action:"
