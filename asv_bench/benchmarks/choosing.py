@@ -16,6 +16,7 @@ from .real_networks import area
 from .studies import folder
 
 NETWORKS = 10
+BUDGET = ("iterations", 100), ("chains", 2)  # of a Boolean fit
 
 
 class World(NamedTuple):
@@ -27,10 +28,12 @@ class World(NamedTuple):
     snapshots: np.ndarray
     truth: np.ndarray  # [source, target]
     tables: dict
+    settle: object = "steady"
+    budget: tuple = ()
 
     def fit(self, knocked):
         names = self.network["components"]
-        conditions = {name: {"off": [name], "settle": "steady"} for name in names}
+        conditions = {name: {"off": [name], "settle": self.settle} for name in names}
         problem = fe.Problem(network=self.network, conditions=conditions, **self.tables)
         data = fe.Data.from_arrays(
             problem,
@@ -39,7 +42,7 @@ class World(NamedTuple):
             conditions=[None] * len(self.series) + [names[gene] for gene in knocked],
         )
         with warnings.catch_warnings(action="ignore", category=fe.ConvergenceWarning):
-            return fe.infer(problem, data, threads=1)
+            return fe.infer(problem, data, threads=1, **dict(self.budget))
 
     def chances(self, result):
         names = self.network["components"]
@@ -103,7 +106,7 @@ def graded(seed):
 
 
 def boolean(seed, size=50, noise=0.02):
-    """Fifty threshold rules, wired as the graded networks are, and three short series from random states."""
+    """Fifty threshold rules, wired as the graded networks are, and one short series from a random state."""
     rng = np.random.default_rng(seed)
     signs = kinetics.wiring(size, 3 * size // 2, True, rng)
     is_on_alone = ~(signs > 0).any(1)
@@ -115,13 +118,13 @@ def boolean(seed, size=50, noise=0.02):
             path.append((on ^ (rng.random(on.shape) < noise)) * present)
         return np.stack(path, 1) + rng.normal(0, 0.2, (len(states), steps + 1, size))
 
-    series = run(rng.integers(2, size=(3, size)), 1, 10)
-    snapshots = run(rng.integers(2, size=(size, size)), 1 - np.eye(size), 60)[:, -1:]
+    series = run(rng.integers(2, size=(1, size)), 1, 10)
+    snapshots = run(rng.integers(2, size=(size, size)), 1 - np.eye(size), 10)[:, -1:]
     names = [f"g{index}" for index in range(size)]
     bias = dict(zip(names, is_on_alone - 0.5, strict=True))
     network = opened(names, bias=bias, noise=noise, inertia=0, substeps=1)
     tables = {"observation": {"baseline": 0, "shift": 1, "sd": 0.2}}
-    return World(network, list(series), [np.arange(11)] * 3, snapshots, signs.T != 0, tables)
+    return World(network, list(series), [np.arange(11)], snapshots, signs.T != 0, tables, 10, BUDGET)
 
 
 def looped(world):

@@ -53,7 +53,7 @@ class MutualInformation:
 
 
 class ExplainedEntropy:
-    """Each unknown's entropy, times the share of its variance that its target's readings would explain.
+    """Each unknown's information, from the share of its variance that its target's readings would explain.
 
     A trial is taken by the update of an ensemble Kalman filter, one for each target. No draw is ever weighed,
     so the gains do not stop at the logarithm of their number.
@@ -64,7 +64,7 @@ class ExplainedEntropy:
     ) -> None:
         """`signals` are each trial's expected readings [draw, future, row, component], over their noise."""
         self._draws = max(len(weights), FEWEST_DRAWS)
-        self._entropy = entr(weights @ _indicators(settings)).sum(1) / BIT
+        self._entropy = entr(weights @ _indicators(settings)).sum(1)
         self._lengths = np.array([signal.shape[2] for signal in signals])
         self._firsts = self._lengths.cumsum() - self._lengths
         self._futures = signals[0].shape[1]
@@ -81,7 +81,17 @@ class ExplainedEntropy:
             own = np.flatnonzero(targets == target)
             tiled = np.tile(unknowns[own], (self._futures, 1, 1))
             self._groups.append((own, np.concatenate([anomalies(readings[target]), tiled], 1)))
-        self._explained = np.zeros((len(signals), len(targets)))
+        self._known = np.zeros((self._futures, len(targets)), np.float32)  # the shares explained so far
+        self._added = np.zeros((len(signals), *self._known.shape), np.float32)
+
+    def _bits(self, share: np.ndarray) -> Floats:
+        """That of a Gaussian channel while the signal is weak, levelling off at the unknown's entropy."""
+        weak = 0.5 * share / np.maximum(1 - share, 1e-6)
+        return np.where(weak > 0, -self._entropy * np.expm1(-np.abs(weak) / self._entropy), weak) / BIT
+
+    def _gain(self, trial: int) -> Floats:
+        """[unknown]."""
+        return np.asarray((self._bits(self._known + self._added[trial]) - self._bits(self._known)).mean(0))
 
     def gains(self) -> Floats:
         """[trial, 1]: the mean over the futures."""
@@ -97,8 +107,8 @@ class ExplainedEntropy:
                 # Each degree of freedom would explain one draw's share of any variance, by chance.
                 freedom = length - np.trace(precision, axis1=2, axis2=3)
                 by_chance = freedom[..., None] * np.square(unknowns).sum(2)[:, None] / self._draws
-                self._explained[trials[:, None], own] = (explained - by_chance).mean(0)
-        return (self._explained @ self._entropy).clip(0)[:, None]
+                self._added[trials[:, None], :, own] = (explained - by_chance).transpose(1, 2, 0)
+        return np.array([[max(self._gain(trial).sum(), 0)] for trial in range(len(self._added))])
 
     def take(self, trial: int) -> Floats:
         """[unknown]: what it teaches about each, as `gains` last found."""
@@ -107,4 +117,6 @@ class ExplainedEntropy:
             _, spreads, directions = np.linalg.svd(readings, full_matrices=False)
             shrinkage = 1 - 1 / np.hypot(1, spreads)
             ensemble -= (ensemble @ directions.mT * shrinkage[:, None]) @ directions
-        return np.asarray(self._explained[trial] * self._entropy)
+        gain = self._gain(trial)
+        self._known += self._added[trial]
+        return gain

@@ -94,7 +94,7 @@ def test_a_set_holds_no_twins_and_its_gains_outlast_the_draws(pairs):
     assert set(table.settles[0]) == {"s0->t0", "s0->t1", "s0->t2"}
     assert sorted(table.candidate[:25] % 25) == list(range(25))
     assert table.gain.sum() > 2 * np.log2(advice.DRAWS)
-    assert table.gain[24] > 4 * table.gain[25]
+    assert table.gain[24] > 2 * table.gain[25]  # a twin only guards against a flip
 
 
 def test_it_can_aim_at_edges_or_at_a_readout(pairs):
