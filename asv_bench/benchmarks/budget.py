@@ -8,7 +8,7 @@ import numpy as np
 
 import fasteeinfer as fe
 from fasteeinfer.core.job import Job, Method, Request
-from fasteeinfer.engines.exact.calibration import estimate
+from fasteeinfer.engines.exact.calibration import calibrate
 from fasteeinfer.engines.exact.engine import ExactEngine
 
 from .timing import random_network
@@ -69,6 +69,6 @@ class EstimationAndScreen:
 
     def time_estimate(self, *_):
         job = self.request.job  # fresh data, since a first fit is remembered
-        estimate(
+        calibrate(
             ExactEngine(), replace(self.request, job=replace(job, data=replace(job.data))), infers_timing=True
         )

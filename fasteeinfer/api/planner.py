@@ -172,7 +172,12 @@ def plan_search(request: Request, solved: Engine | None = None, tick: Tick = sil
         engine = engine or choose_engine(request, declined)
         try:
             own = request if "exact" in (engine.name, *declined) else _calibrated(request, tick)
-            return _plan_on(engine, _with_horizon(engine, own), tick)
+            try:
+                return engine.plan(_with_horizon(engine, own), tick)
+            except ExpertTooCostly as error:
+                if request.job.method.is_literal:
+                    raise
+                return engine.plan(request.with_job(error.job.as_given(error.why)), tick)
         except DeclinedError as error:
             declined[engine.name] = error
             engine = None
@@ -208,15 +213,6 @@ def _calibrated(request: Request, tick: Tick) -> Request:
             request.job, problem=problem.with_parameters({}, require_network(job.problem).observation)
         )
     return request.with_job(job)
-
-
-def _plan_on(engine: Engine, request: Request, tick: Tick) -> Search[Any]:
-    try:
-        return engine.plan(request, tick)
-    except ExpertTooCostly as error:
-        if request.job.method.is_literal:
-            raise
-        return engine.plan(request.with_job(error.job.as_given(error.why)), tick)
 
 
 def estimate_cost(

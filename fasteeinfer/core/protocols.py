@@ -102,12 +102,13 @@ class Work(ABC, Generic[S, R]):
 
     def run(self, threads: int, tick: Tick = silent) -> R:
         """In this thread alone, with no checkpoint: for work too small to be worth the driver."""
-        states = [self.advance(part, None, threads, tick) for part in range(self.parts)]
-        while any(state.progress < 1 for state in states) and not (self.in_rounds and self.settled(states)):
-            states = [
-                s if s.progress >= 1 else self.advance(part, s, threads, tick)
-                for part, s in enumerate(states)
-            ]
+        states: list[Any] = [None] * self.parts
+        due = list(range(self.parts))
+        while due:
+            for part in due:
+                states[part] = self.advance(part, states[part], threads, tick)
+            is_settled = self.in_rounds and self.settled(states)
+            due = [] if is_settled else [part for part in due if states[part].progress < 1]
         return self.conclude(states, threads)
 
 

@@ -123,6 +123,11 @@ class Space:
         """Each class's prior."""
         return sum((f.log_mass[choices[:, i]] for i, f in enumerate(self.factors)), np.zeros(len(choices)))
 
+    @cached_property
+    def highest_log_prior(self) -> float:
+        """Of any one candidate."""
+        return float(sum(factor.log_prior.max() for factor in self.factors))
+
     def log_favourite(self, choices: Choices) -> Floats:
         """The prior of each class's most probable candidate."""
         parts = (f.log_prior[f.favourites[choices[:, i]]] for i, f in enumerate(self.factors))

@@ -64,7 +64,9 @@ class HillClimber:
 
     def met(self) -> tuple[Settings, Floats]:
         """The possible candidates that were scored, best first, and their log posteriors."""
-        settings = np.frombuffer(b"".join(self._seen), np.int32).reshape(len(self._seen), -1)
+        settings = np.frombuffer(b"".join(self._seen), np.int32).reshape(
+            len(self._seen), len(self.likelihood.problem.unknowns)
+        )
         found = np.array(list(self._seen.values()))
         order = np.argsort(-found, kind="stable")[: np.isfinite(found).sum()]
         return settings[order], found[order]

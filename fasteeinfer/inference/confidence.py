@@ -58,12 +58,6 @@ class Given:
     def narrowed(self, inside: NDArray[np.bool_], choices: int) -> "Given":
         return self
 
-    def sparser(self, error: float, choices: int) -> "Given":
-        return self
-
-    def from_nodes_of(self, other: "Confidence", values: Floats) -> Floats:
-        return values
-
     def window_ends(self) -> list[int]:
         return []
 
@@ -98,8 +92,8 @@ class Inferred:
         return np.minimum(2 * np.log1p(odds * self.unit) / self._top - 1, 1)
 
     def log_odds(self, confidences: Floats) -> Floats:
-        """u: for an epsilon-greedy expert, those of the best action against another."""
-        return (self._position(confidences) + 1) / 2 * self._top
+        """Of the best action against another, up to a factor: u, or else eta."""
+        return confidences if self.softmax else (self._position(confidences) + 1) / 2 * self._top
 
     def error(self, choices: int) -> float:
         """The interpolant's, at most, in nats. An epsilon-greedy curve's singularities are pi from real u."""
@@ -122,27 +116,13 @@ class Inferred:
 
     def narrowed(self, inside: NDArray[np.bool_], choices: int) -> "Inferred":
         """With its nodes among these points of the grid and their neighbours, and no more than are needed."""
-        if self.softmax:
+        if self.softmax or not inside.any():
             return self
         edges = np.concatenate([[-1], self._position(self.grid), [1]])
         found = np.flatnonzero(inside)
         window = float(edges[found[0]]), float(edges[found[-1] + 2])
-        trials = (replace(self, window=window, count=count) for count in range(FEW_NODES, NODES[False][0], 4))
+        trials = (replace(self, window=window, count=count) for count in range(5, NODES[False][0]))
         return next((trial for trial in trials if trial.error(choices) < LARGEST_ERROR), self)
-
-    def sparser(self, error: float, choices: int) -> "Inferred":
-        """With fewer nodes in the same window, if they leave no more than this error."""
-        trials = (replace(self, count=count) for count in range(FEW_NODES // 2, len(self.nodes), 2))
-        if self.softmax or not error:
-            return self
-        return next((each for each in trials if each.error(choices) < error), self)
-
-    def from_nodes_of(self, other: "Confidence", values: Floats) -> Floats:
-        """Values [node and run, ...] at the nodes of one that is `sparser`, as those at its own."""
-        if other is self or not isinstance(other, Inferred) or not len(values):
-            return values
-        by_node = values.reshape(len(other.nodes), -1, *values.shape[1:])
-        return _interpolate(other._interpolation(self.nodes)[1], by_node).reshape(-1, *values.shape[1:])
 
     def spread(self, x: Floats) -> Floats:
         """Confidences that are as far through the prior as x is through [-1, 1]."""

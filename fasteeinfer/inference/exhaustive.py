@@ -47,21 +47,6 @@ class ScoreAccumulator:
     measured: list[Floats] = field(default_factory=list)
 
     @classmethod
-    def of(
-        cls, likelihood: Likelihood, classes: NDArray[np.int64], tick: Tick = silent
-    ) -> "ScoreAccumulator":
-        """Scores these classes."""
-        if not len(classes):
-            return cls.empty()
-        space = likelihood.problem.space
-        scores = likelihood.score(classes, tick, lambda rows, total: total + space.log_mass_of(classes[rows]))
-        return cls(classes, scores.log_likelihood, scores.transition, scores.attribution)
-
-    @classmethod
-    def empty(cls) -> "ScoreAccumulator":
-        return cls(np.zeros(0, np.int64), np.zeros(0), np.zeros(0), Attribution([]))
-
-    @classmethod
     def merged(cls, accumulators: Sequence["ScoreAccumulator"]) -> "ScoreAccumulator":
         if len(accumulators) == 1:
             return accumulators[0]
@@ -206,14 +191,10 @@ def plan_pruning(likelihood: Likelihood, tick: Tick = silent) -> dict[str, Any]:
         return {}
     rows = np.concatenate([np.unique(column, return_index=True)[1] for column in ranked.T])
     space = likelihood.problem.space
-    last_leader = log_posteriors[:LEADERS][-1] - highest_log_prior(space)
+    last_leader = log_posteriors[:LEADERS][-1] - space.highest_log_prior
     floor = min(log_posteriors.max() + math.log(MOST_DROPPED), last_leader - 1)
     spared = np.unique(space.classes_of(ranked[rows])).tolist()
     return {"floor": float(math.floor(floor)), "spared": spared}  # whole, so that processors agree
-
-
-def highest_log_prior(space: Space) -> float:
-    return float(sum(factor.log_prior.max() for factor in space.factors))
 
 
 # What a summary leaves out after a screened search.
@@ -338,7 +319,7 @@ class Exhaustive(Search[RangeState]):
             parts = max(PARTS[0], min(PARTS[1], worthwhile, affordable))
             self._span = -(-self._space.size // (parts * ALIGNED)) * ALIGNED
         self.parts = -(-self._space.size // self._span)
-        self._likelihoods: dict[int, Likelihood] = {}
+        self._likelihood: Likelihood | None = None
 
     def options(self) -> dict[str, Any]:
         return {
@@ -348,58 +329,49 @@ class Exhaustive(Search[RangeState]):
             "scan": as_tables(self.scan),
         }
 
-    def _likelihood(self, threads: int) -> Likelihood:
-        if threads not in self._likelihoods:
-            likelihood = self.engine.likelihood(self.job, threads)
-            if self.floor is not None:
-                likelihood.least_log_evidence = self.floor - math.log(MOST_DROPPED)
-            likelihood.scan = self.scan
-            self._likelihoods[threads] = likelihood
-        return self._likelihoods[threads]
-
     def advance(self, part: int, state: RangeState | None, threads: int, tick: Tick = silent) -> RangeState:
         """One more batch of a part's classes."""
-        likelihood = self._likelihood(threads)
+        space = self._space
+        if self._likelihood is None or self._likelihood.threads != threads:
+            self._likelihood = self.engine.likelihood(self.job, threads)
+        likelihood = self._likelihood
+        likelihood.scan = self.scan
         first = part * self._span
-        last = min((part + 1) * self._span, self._space.size)
+        last = min(first + self._span, space.size)
         state = state or RangeState(first)
         size = (likelihood if self.floor is None else likelihood.conventional()).batch_size
         stop = last if self.parts == 1 else min(state.next + size, last)
-        scored, dropped = self._score(np.arange(state.next, stop), likelihood, tick)
+        classes = kept = np.arange(state.next, stop)
+
+        measured = None
+        dropped = state.dropped
+        if self.floor is not None or (self.measure and not likelihood.measures):
+            measured = likelihood.conventional().score(classes, tick).transition
+        if self.floor is not None and measured is not None:
+            likelihood.least_log_evidence = self.floor - math.log(MOST_DROPPED)
+            ceiling = measured + likelihood.action_bound()
+            is_low = (ceiling < self.floor) & ~np.isin(classes, self.spared)
+            kept = classes[~is_low]
+            dropped = float(log_sum(np.append(ceiling[is_low] + space.log_mass_of(classes[is_low]), dropped)))
+
+        scored = ScoreAccumulator(kept, np.zeros(0), np.zeros(0), Attribution([]))
+        if len(kept):
+            scores = likelihood.score(kept, tick, lambda rows, total: total + space.log_mass_of(kept[rows]))
+            scored = ScoreAccumulator(kept, scores.log_likelihood, scores.transition, scores.attribution)
+        if self.measure or measured is not None:
+            measured = scored.transition if measured is None else measured
+            scored = replace(scored, measured=weigh(space, space.choices(classes), measured))
         if state.tally is not None:
             scored = ScoreAccumulator.merged([state.tally, scored])
-        return RangeState(
-            stop,
-            scored.trimmed(self._space) if streams(self.job.problem) else scored,
-            state.pruned + len(dropped),
-            float(log_sum(np.append(dropped, state.dropped))) if len(dropped) else state.dropped,
-            (stop - first) / (last - first),
-        )
-
-    def _score(
-        self, classes: NDArray[np.int64], likelihood: Likelihood, tick: Tick
-    ) -> tuple[ScoreAccumulator, Floats]:
-        """Their scores, and a bound on the log weight of each class that is left out of them."""
-        dropped = np.zeros(0)
-        if self.floor is None:
-            scored = ScoreAccumulator.of(likelihood, classes, tick)
-            if not self.measure:
-                return scored, dropped
-            measured = (
-                scored.transition
-                if likelihood.measures
-                else likelihood.conventional().score(classes, tick).transition
-            )
-        else:
-            measured = likelihood.conventional().score(classes, tick).transition
-            ceiling = measured + likelihood.action_bound()
-            low = (ceiling < self.floor) & ~np.isin(classes, self.spared)
-            scored = ScoreAccumulator.of(likelihood, classes[~low], tick)
-            dropped = ceiling[low] + self._space.log_mass_of(classes[low])
-        return replace(scored, measured=weigh(self._space, self._space.choices(classes), measured)), dropped
+        if streams(self.job.problem):
+            scored = scored.trimmed(space)
+        pruned = state.pruned + len(classes) - len(kept)
+        return RangeState(stop, scored, pruned, dropped, (stop - first) / (last - first))
 
     def conclude(self, states: Sequence[RangeState], threads: int) -> Posterior:
-        likelihood = self._likelihood(threads)
+        likelihood = self._likelihood
+        if likelihood is None or likelihood.threads != threads:
+            likelihood = self.engine.likelihood(self.job, threads)
         scored = ScoreAccumulator.merged([state.tally for state in states if state.tally is not None])
         if self.floor is None:
             return conclude(likelihood, scored)
@@ -420,7 +392,7 @@ def _above_floor(found: Summary, floor: float, space: Space) -> Summary:
     """Without the models that a pruned one might outrank."""
     by_posterior = found.by_posterior
     by_likelihood = found.by_likelihood
-    least = floor + highest_log_prior(space) - found.log_evidence
+    least = floor + space.highest_log_prior - found.log_evidence
     return replace(
         found,
         by_posterior=by_posterior.only(by_posterior.log_posterior >= least),

@@ -16,6 +16,7 @@ from fasteeinfer.core.protocols import Candidates, Likelihood, Weigh
 from fasteeinfer.core.space import Settings
 from fasteeinfer.inference.accounts import ExperimenterGroup, FilterRun, Mixed, attribute, experimenter_tables
 from fasteeinfer.inference.confidence import Given, confidence_of
+from fasteeinfer.inference.screening import Screen
 from fasteeinfer.inference.unrelated_actions import unrelated_evidence
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, part_of, silent
@@ -39,6 +40,8 @@ class MixtureLikelihood(Likelihood):
         self._slot_of = owner_of if stages is None else owner_of * self.shape[1] + stages
         self.groups = self._group_by_confidence(owner_of, log_beliefs)
         self.measures = all(group.measures for group in self.groups)
+        is_alike = all(group.kinds == self.groups[0].kinds for group in self.groups)
+        self._screens = job.screened and stages is None and is_alike
         each = sum((math.prod(group.shape) + 1) * math.prod(self.shape) for group in self.groups)
         self.batch_size = self._mixed_at_once = max(1, MIXED_AT_ONCE // each)
 
@@ -96,18 +99,22 @@ class MixtureLikelihood(Likelihood):
         for first in range(0, count, size):
             rows = slice(first, first + size)
             share = part_of(tick, first // size, -(-count // size))
-            parts.append(self.score_batch(candidates[rows], share, weigh and partial(weigh, rows)))
+            some = candidates[rows]
+            weigh_some = weigh and partial(weigh, rows)
+            if (
+                self._screens
+                and np.ndim(some) == 1
+                and (screen := Screen(self, np.asarray(some), share)).possible
+            ):
+                parts.append(screen.scores(weigh_some))
+            else:
+                parts.append(self.combine(self.mix(self.filter(some, share)), some, weigh_some))
         if len(parts) == 1:
             return parts[0]
         totals, transitions, attributions = zip(*parts, strict=True)
         return Scores(
             np.concatenate(totals, 2), np.concatenate(transitions, 2), reduce(Attribution.merge, attributions)
         )
-
-    def score_batch(
-        self, candidates: Candidates, tick: Tick, weigh: Callable[[Floats], Floats] | None
-    ) -> Scores:
-        return self.combine(self.mix(self.filter(candidates, tick)), candidates, weigh)
 
     def sampled(self) -> "MixtureLikelihood | None":
         """On a fair sample of long data from one experimenter; otherwise None."""

@@ -70,7 +70,7 @@ def staged_scorer(cache: ModelCache, runs: Sequence[Data], method: Method, steps
     job = Job(cache.problem, with_settling(cache.problem, data), method, 0, believed)
     stages = np.zeros(len(job.data), np.intp)
     stages[job.data.recorded()] = np.searchsorted(steps, _step_of(data))
-    return ExactEngine(cache).scorer(job, None, stages)
+    return Scorer(ExactEngine(cache), cache, job, stages)
 
 
 def _alone(cache: ModelCache, run: Data, method: Method) -> bool:

@@ -8,6 +8,7 @@ from time import perf_counter
 
 from fasteeinfer.utils.progress import Tick
 
+GRACE = 0.3  # seconds that any budget may be overrun by, for each of preparing and searching
 _pauses: list[float] = []
 
 

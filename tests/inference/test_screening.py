@@ -5,7 +5,7 @@ import pytest
 
 import fasteeinfer as fe
 from fasteeinfer.engines.exact import cost
-from fasteeinfer.inference import belief_choice, exhaustive, screening
+from fasteeinfer.inference import belief_choice, exhaustive
 from helpers.reference import as_data, random_spec, untidy_runs
 from helpers.searching import open_p53
 
@@ -69,9 +69,8 @@ def test_every_kind_of_expert_is_screened_on_untidy_data(monkeypatch, expert, li
 
 
 @pytest.mark.parametrize("seed", range(len(EXPERIMENTERS)), ids=EXPERIMENTERS)
-def test_the_pass_that_chooses_the_beliefs_and_the_derived_curves_lose_nothing(monkeypatch, seed):
+def test_the_pass_that_chooses_the_beliefs_loses_nothing(monkeypatch, seed):
     monkeypatch.setattr(belief_choice, "ALL_BELIEFS", (0, 0))
-    monkeypatch.setattr(screening, "WORTH_DERIVING", 0)
     data = fe.simulate(P53, steps=80, seed=seed, **[*EXPERIMENTERS.values()][seed])
     assert_agree(*both(monkeypatch, P53.replace(expert={"confidence": None if seed % 4 else 0.75}), data))
 

@@ -1,8 +1,8 @@
 """Algorithm 1's offline step: batches of candidates, built, solved for Q, and kept for reuse if asked."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -141,13 +141,6 @@ class ModelCache:
             raise InputError(f"{self.problem.name} has no [expert] table, so there is no decision problem")
         return self.problem.expert
 
-    def remember(self, key: Hashable, make: Callable[[], Any]) -> Any:
-        if self.kept is None:
-            return make()
-        if key not in self.kept:
-            self.kept[key] = make()
-        return self.kept[key]
-
     def batches(self, candidates: Candidates | NDArray[np.int64]) -> Iterator[Batch]:
         """Of a range or an array of classes, or of settings [candidate, unknown]."""
         if isinstance(candidates, range):
@@ -174,22 +167,27 @@ class ModelCache:
             confidence = None
         if self.kept is not None and self.problem.expert is not None:
             accuracy = None if accuracy is None else FULL_PRECISION  # one solve serves every likelihood
-
-        def make() -> Solved:
-            compiled = self.compiler.build(batch.models, holds, self.threads, apart, index)
-            if accuracy is None:
-                return Solved(compiled, _NO_Q)
-            if self.known_q is not None and batch.classes is not None and not holds and confidence is None:
-                return Solved(compiled, _lumped(compiled, self.known_q[batch.classes]))
-            return Solved(
-                compiled, solve_batch(compiled, self.expert, accuracy, self.threads, tick, confidence)
+        key = None
+        if self.kept is not None and batch.classes is not None and not index:
+            key = (
+                batch.classes.tobytes(),
+                holds,
+                accuracy,
+                None if apart is None else apart.tobytes(),
+                confidence,
             )
-
-        if self.kept is None or batch.classes is None or index:
-            return make()
-        labels = None if apart is None else apart.tobytes()
-        solved: Solved = self.remember((batch.classes.tobytes(), holds, accuracy, labels, confidence), make)
-        return solved
+            if key in self.kept:
+                return cast(Solved, self.kept[key])
+        compiled = self.compiler.build(batch.models, holds, self.threads, apart, index)
+        if accuracy is None:
+            q = _NO_Q
+        elif self.known_q is not None and batch.classes is not None and not holds and confidence is None:
+            q = _lumped(compiled, self.known_q[batch.classes])
+        else:
+            q = solve_batch(compiled, self.expert, accuracy, self.threads, tick, confidence)
+        if self.kept is not None and key is not None:
+            self.kept[key] = Solved(compiled, q)
+        return Solved(compiled, q)
 
     def q_tables(self, candidates: Candidates, holds: Holds = (), confidence: float | None = None) -> Floats:
         """Q[candidate, goal, action, hidden state], at full precision."""

@@ -23,90 +23,36 @@ from fasteeinfer.engines.exact.experts import ExactPlanner
 from fasteeinfer.engines.exact.scorer import Scorer
 from fasteeinfer.inference import exhaustive
 from fasteeinfer.inference.belief_choice import choose_beliefs, with_beliefs
-from fasteeinfer.inference.exhaustive import Exhaustive, RangeState, plan_pruning, streams
+from fasteeinfer.inference.exhaustive import Exhaustive, plan_pruning
 from fasteeinfer.inference.timing_average import TimingAverage
-from fasteeinfer.utils.budget import OutOfTime
+from fasteeinfer.utils.budget import GRACE, OutOfTime
 from fasteeinfer.utils.errors import DeclinedError, InputError
 from fasteeinfer.utils.formatting import duration
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.records import as_tables, from_tables
 from fasteeinfer.utils.resources import thread_count
 
-# The best search that fits a caller's `seconds`.
-
-GRACE = 0.3  # seconds that any budget may be overrun by, for each of preparing and searching
-# Of the time that is left. A robust search leaves enough to fall back on the measurements alone.
+# Of the time that is left, for an exhaustive search. A robust one leaves enough to fall back on the readings.
 EXHAUSTIVE_SHARE = 0.85
 ROBUST_SHARE = 0.6
-BELIEFS_SHARE = 0.1
 USUAL_GAIN = 2  # how much quicker a search may be than its estimate
-# Of each chain.
-LEAST_ITERATIONS = 2
-USEFUL_ITERATIONS = 30
-NO_TIME = "the `seconds` allowed were too few to model the experimenter"
-
-
-class _Finished(Exhaustive):
-    """A search of one part, which has been made already."""
-
-    def __init__(self, engine: Engine, job: Job, scan: Scan | None, threads: int, tick: Tick) -> None:
-        super().__init__(engine, job, measure=not job.screened, scan=scan)
-        self._state = super().advance(0, None, threads, tick)
-
-    def advance(self, part: int, state: RangeState | None, threads: int, tick: Tick = silent) -> RangeState:
-        return self._state
-
-
-def plan_within(engine: Engine, request: Request, tick: Tick) -> Search[Any]:
-    """Exhaustive if that fits, or else sampled."""
-    job = request.job
-    budget = request.budget
-    estimate = cost.estimate(engine, replace(request, threads=1))
-    if request.search == "auto" and not streams(job.problem):
-        with suppress(OutOfTime):
-            if search := _exhaustive(engine, request, estimate.exhaustive_seconds, tick):
-                return search
-    chains = request.sampling.chains or CHAINS
-    each = chains * cost.sampling_plan(engine, job, budget.seconds).iteration_seconds_at(
-        estimate.candidate_seconds
-    )
-    if job.method.likelihood == "robust" and USEFUL_ITERATIONS * each > budget.left + GRACE:
-        raise ExpertTooCostly(job, NO_TIME)
-    if LEAST_ITERATIONS * each > 2 * (budget.seconds + GRACE):
-        raise DeclinedError(
-            f"{job.problem.name}: the shortest search would take {duration(LEAST_ITERATIONS * each)}: "
-            "allow more `seconds`"
-        )
-    job = with_beliefs(engine, job, request.threads, tick, budget.share(BELIEFS_SHARE).seconds)
-    return engine.restore(job, "sample", as_tables(request.sampling))
-
-
-def _exhaustive(engine: Engine, request: Request, seconds: float, tick: Tick) -> Search[Any] | None:
-    """Estimates are rough, so where a clock may be read, a search that might fit is simply tried."""
-    job = request.job
-    allowed = request.budget.share(
-        ROBUST_SHARE if job.method.likelihood == "robust" else EXHAUSTIVE_SHARE, GRACE
-    )
-    if request.spread:
-        fits = seconds <= allowed.seconds
-    else:
-        fits = seconds / USUAL_GAIN / request.threads <= allowed.seconds
-    if not fits:
-        return None
-    job, scan = choose_beliefs(engine, job, request.threads, allowed.enforced(tick))
-    job = replace(job, screened=cost.is_worth_screening(job))
-    scan = scan if job.screened else None
-    if request.spread:
-        return engine.restore(job, "exhaustive", {"scan": as_tables(scan)})
-    return _Finished(engine, job, scan, request.threads, allowed.enforced(tick))
-
-
-# What the exact engine takes on, and how it plans a search.
-
+LEAST_ITERATIONS = 30  # of each chain, for the experimenter to be worth modelling
 UNSOLVABLE = 300.0  # estimated seconds that an expert under an inferred timing may cost
+NO_TIME = "the `seconds` allowed were too few to model the experimenter"
 CANNOT_PLAN = "solving the expert's problem under the timing that the data ask for would take too long"
 EXPLAINED_ROWS = 30, 5_000  # the least and the most
 EXPLAINED_WORK = 1 << 25  # rows x hidden states
+
+
+class _Finished(Exhaustive):
+    """A search that was made while it was planned, to see if it would fit the budget."""
+
+    def __init__(self, found: Posterior) -> None:
+        super().__init__(found.engine, found.job)
+        self._found = found
+
+    def run(self, threads: int, tick: Tick = silent) -> Posterior:
+        return self._found
 
 
 class ExactEngine(Engine):
@@ -145,10 +91,6 @@ class ExactEngine(Engine):
     ) -> Likelihood:
         if job.timings is not None:
             return TimingAverage(job, lambda timed: self.likelihood(timed, threads, stages))
-        return self.scorer(job, threads, stages)
-
-    def scorer(self, job: Job, threads: int | None, stages: NDArray[np.integer] | None = None) -> Scorer:
-        """Under the problem's own timing."""
         return Scorer(self, self.cache(job.problem, threads), job, stages)
 
     def planner(self, problem: Model, threads: int | None, tick: Tick = silent) -> Planner:
@@ -188,49 +130,72 @@ class ExactEngine(Engine):
         infers_timing = bool(job.problem.open_timings) and not job.method.is_literal
         if job.problem.complete and not infers_timing:
             return job
-        from fasteeinfer.engines.exact.calibration import estimate
+        from fasteeinfer.engines.exact.calibration import calibrate
 
-        return estimate(self, request, infers_timing, tick)
+        return calibrate(self, request, infers_timing, tick)
 
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:
         given = request.job
         if request.search == "exhaustive":
             exhaustive.check_size(given.problem)
-        if (job := self.calibrated(request, part_of(tick, 0, 3))) is not given:
-            request = request.with_job(job)
+        job = self.calibrated(request, part_of(tick, 0, 3))
+        request = request.with_job(job)
         if request.sampling.seconds is not None:
-            return plan_within(self, request, part_of(tick, 1, 3))
+            return self._within_budget(request, tick)
         has_new_timing = job.problem.timings != given.problem.timings or job.timings is not None
-        if (
-            has_new_timing
-            and job.method.likelihood == "robust"
-            and self.cost(replace(request, threads=1)).seconds > UNSOLVABLE
-        ):
+        may_be_unsolvable = has_new_timing and job.method.likelihood == "robust"
+        if may_be_unsolvable and self.cost(replace(request, threads=1)).seconds > UNSOLVABLE:
             raise ExpertTooCostly(job, CANNOT_PLAN)
-        return self._plan_search(request, tick)
-
-    def _plan_search(self, request: Request, tick: Tick) -> Search[Any]:
-        job = request.job
         search = request.search
-        notes = []
-        small = search != "sample" and cost.is_small(job)
-        if search == "auto" and not small:
+        if search == "auto" and not cost.is_small(job):
             estimate = self.cost(replace(request, threads=1))
             search = estimate.search
-            notes.append(estimate.reason)
-        job, scan = choose_beliefs(self, job, request.threads, part_of(tick, 1, 3))
-        job = replace(job, notes=(*job.notes, *notes)) if notes else job
+            job = replace(job, notes=(*job.notes, estimate.reason))
         if search == "sample":
-            return self.restore(job, search, as_tables(request.sampling))
-        job = replace(job, screened=cost.is_worth_screening(job))
+            return self.restore(
+                with_beliefs(self, job, request.threads, tick), search, as_tables(request.sampling)
+            )
+        return self._exhaustive(request.with_job(job), tick)
+
+    def _exhaustive(self, request: Request, tick: Tick) -> Search[Any]:
+        job, scan = choose_beliefs(self, request.job, request.threads, part_of(tick, 1, 3))
+        if cost.is_worth_screening(job):
+            job = replace(job, screened=True)
         streams = exhaustive.streams(job.problem)
-        options = {"scan": as_tables(scan if job.screened else None)}
-        if small and not (streams or request.spread or job.screened):
+        if not (streams or request.spread or job.screened) and cost.is_small(job):
             return Exhaustive(self, job, measure=False)
+        options = {"measure": streams or not job.screened, "scan": as_tables(scan if job.screened else None)}
         is_long = job.screened and scan is None and not cost.is_screened_whole(job)
         if is_long or (streams and job.method.likelihood != "conventional"):
             options |= plan_pruning(self.likelihood(job, request.threads), part_of(tick, 2, 3))
-        return self.restore(job, "exhaustive", {"measure": streams or not job.screened, **options})
+        return self.restore(job, "exhaustive", options)
+
+    def _within_budget(self, request: Request, tick: Tick) -> Search[Any]:
+        """Estimates are rough, so where a clock may be read, an exhaustive search that might fit is tried."""
+        job = request.job
+        budget = request.budget
+        is_robust = job.method.likelihood == "robust"
+        estimate = cost.estimate(self, replace(request, threads=1))
+        allowed = budget.share(ROBUST_SHARE if is_robust else EXHAUSTIVE_SHARE, GRACE)
+        hope = 1 if request.spread else USUAL_GAIN * request.threads
+        if request.search == "auto" and estimate.exhaustive_seconds <= hope * allowed.seconds:
+            with suppress(OutOfTime):
+                search = self._exhaustive(request, allowed.enforced(tick))
+                return (
+                    search
+                    if request.spread
+                    else _Finished(search.run(request.threads, allowed.enforced(tick)))
+                )
+        plan = cost.sampling_plan(self, job, budget.seconds)
+        each = (request.sampling.chains or CHAINS) * plan.iteration_seconds_at(estimate.candidate_seconds)
+        if is_robust and LEAST_ITERATIONS * each > budget.left + GRACE:
+            raise ExpertTooCostly(job, NO_TIME)
+        if each > budget.seconds + GRACE:
+            raise DeclinedError(
+                f"{job.problem.name}: the shortest search would take {duration(2 * each)}: allow more `seconds`"
+            )
+        job = with_beliefs(self, job, request.threads, tick, budget.left / 10)
+        return self.restore(job, "sample", as_tables(request.sampling))
 
     def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
         made: Search[Any]

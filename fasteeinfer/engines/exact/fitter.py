@@ -1,11 +1,11 @@
 """Fitting a network's noise and measurement parameters under one timing.
 
-`Fitter` alternates between a `Shortlist` of the best models and EM under the best, on a `ParticleFilter`.
+`Fitter.fit` alternates between finding the `best_models` and EM under the best, on a `ParticleFilter`.
 """
 
 import math
-from collections.abc import Callable, Mapping
-from functools import cache, partial
+from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -19,13 +19,12 @@ from fasteeinfer.core.protocols import Engine
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.exact.boolean_compiler import BooleanCompiler
 from fasteeinfer.engines.exact.cache import ModelCache
-from fasteeinfer.engines.exact.cost import is_slow_to_list
+from fasteeinfer.engines.exact.cost import count_classes
 from fasteeinfer.engines.exact.scorer import Scorer
 from fasteeinfer.engines.shared.series import Series
 from fasteeinfer.engines.shared.walkers import WarmStart
 from fasteeinfer.inference.climbing import HillClimber
 from fasteeinfer.kernels.particles import LAG, TABLE, TRIAL, WORK, Found, Network, Particles, race_trials
-from fasteeinfer.measurement.base import Measurement
 from fasteeinfer.models.boolean.dynamics import (
     NOISE_SPREAD,
     USUAL_NOISE,
@@ -137,53 +136,6 @@ SETTLED_PER_ROW = 5e-4
 PARTICLES = (64, 256)
 PARTICLE_STEPS = 100_000
 
-MStep = Callable[[Floats], Measurement]  # from the probability [row, component] of being on
-
-
-def refine(
-    problem: BooleanModel,
-    settings: NDArray[np.int32],
-    particles: ParticleFilter,
-    sample: ParticleFilter,
-    fits_noise: bool,
-    m_step: MStep | None,
-) -> BooleanModel:
-    """The problem with a better noise, better measurement parameters, or both.
-
-    If `sample` is much shorter than the data, the noise is first brought near its value on that.
-    """
-    noise = _NoiseSteps(noise_level(problem, settings.tolist()))
-    if fits_noise and 4 * sample.rows < particles.rows:
-        _iterate(problem, settings, sample, noise, True, None)
-    problem = _iterate(problem, settings, particles, noise, fits_noise, m_step)
-    return problem.with_parameters({"noise": float(f"{noise.value:.2g}")}) if fits_noise else problem
-
-
-def _iterate(
-    problem: BooleanModel,
-    settings: NDArray[np.int32],
-    particles: ParticleFilter,
-    noise: "_NoiseSteps",
-    fits_noise: bool,
-    m_step: MStep | None,
-) -> BooleanModel:
-    timing = timing_of(problem, settings.tolist())
-    densities = particles.measure_by(problem)
-    count = particle_count(problem, particles.rows)
-    noise.restart(particles.cells)
-    for _ in range(ROUNDS):
-        on, score = particles.smooth(settings, (*timing, noise.value), count)
-        gained = noise.step(score) if fits_noise else 0.0
-        if m_step is not None:
-            problem = problem.with_parameters({}, m_step(on))
-            before = densities
-            densities = particles.measure_by(problem)
-            change = densities - before
-            gained += float(change[..., 0].sum() + np.vdot(on, change[..., 1] - change[..., 0]))
-        if gained < SETTLED + SETTLED_PER_ROW * particles.rows:
-            break
-    return problem
-
 
 def gain(
     before: BooleanModel, after: BooleanModel, settings: NDArray[np.int32], particles: ParticleFilter
@@ -238,14 +190,9 @@ class _NoiseSteps:
 
 LEADERS = 8
 FAR_BEHIND = 12.0  # in log posterior
-MOST_SCANNED = 10**7  # candidates whose classes are worth listing
 FEW_CLASSES = 256  # a climb would score nearly as many
 SECONDS_PER_STATE = 1e-10  # of one class's filter, for one row
-# Of the shortlist's seconds; annealing may take them all.
-SCAN_SHARE = 0.3
-CLIMB_SHARE = 0.5
 QUICK_SCAN = 0.003  # seconds that are not worth saving
-CLIMBS = 4  # the rounds that a climb is expected to take
 SWEEPS = 3, 40  # of annealing: the least and the most
 
 
@@ -261,61 +208,50 @@ def is_mostly_known(problem: Model) -> bool:
     return 2 * len(problem.unknowns) < 3 * len(problem.components)
 
 
-class Shortlist:
-    """Scans every class if that is cheap, and otherwise climbs from where the last climb ended.
+def best_models(scorer: Scorer, seconds: float, earlier: BestModels | None, anneals: bool) -> BestModels:
+    """By scoring every class if that is cheap, and otherwise by a climb from the `earlier` ones or afresh.
 
-    `seconds` are estimated from the work, and no clock is read. A climb may start from `earlier` leaders.
+    `seconds` are estimated from the work, and no clock is read.
     """
-
-    def __init__(self, seconds: float, earlier: BestModels | None = None) -> None:
-        self._seconds = seconds
-        self._climbing_left = CLIMB_SHARE * seconds
-        self._earlier = earlier
-        self._here: Settings | None = None
-
-    def leaders(self, scorer: Scorer) -> BestModels:
-        problem = scorer.problem
-        each = SECONDS_PER_STATE * max(scorer.cache.compiler.breadth, 64) * len(scorer.data)
-        affordable = max(
-            LEADERS, SCAN_SHARE * self._seconds / each, min(FEW_CLASSES, 10 * self._seconds / each)
-        )
-        if problem.n_candidates > MOST_SCANNED or is_slow_to_list(problem) or problem.space.size > affordable:
-            climber = HillClimber(scorer, self._climbing_left / each)
-            self._here = climber.climb(self._annealed(climber) if self._here is None else self._here)
-            self._climbing_left = climber.budget * each
-            return BestModels(self._here, problem.log_prior(self._here))
-        moves = sum(len(unknown.values) - 1 for unknown in problem.unknowns)
-        if is_mostly_known(problem) and problem.space.size > max(CLIMBS * moves, QUICK_SCAN / each):
-            climber = HillClimber(scorer)
-            likeliest = [[factor.log_mass.argmax() for factor in problem.space.factors]]
-            climber.climb(problem.space.settings(np.array(likeliest)))
-            settings, found = (each[:LEADERS] for each in climber.met())
-            if len(settings):  # otherwise the data rule out all that it met
-                settings = settings[found >= found[0] - FAR_BEHIND]
-                return BestModels(settings, problem.log_prior(settings))
+    problem = scorer.problem
+    each = SECONDS_PER_STATE * max(scorer.cache.compiler.breadth, 64) * len(scorer.data)
+    affordable = max(LEADERS, seconds / 3 / each, min(FEW_CLASSES, 10 * seconds / each))
+    size = count_classes(problem, hurried=True) or math.inf
+    is_listed = size <= affordable
+    a_climb = 4 * sum(len(unknown.values) - 1 for unknown in problem.unknowns)
+    if is_listed and (not is_mostly_known(problem) or size <= max(a_climb, QUICK_SCAN / each)):
         classes = np.arange(problem.space.size)
-        choices = problem.space.choices(classes)
-        log_prior = problem.space.log_mass(choices)
-        log_posteriors = scorer.score(classes).log_likelihood + log_prior
-        best = np.argsort(-log_posteriors.round(6), kind="stable")[:LEADERS]
-        best = best[log_posteriors[best] >= log_posteriors[best[0]] - FAR_BEHIND]
-        return BestModels(problem.space.settings(choices[best]), log_prior[best])
+        log_prior = problem.space.log_mass_of(classes)
+        found = scorer.score(classes).log_likelihood + log_prior
+        best = np.argsort(-found.round(6), kind="stable")[:LEADERS]
+        best = best[found[best] >= found[best[0]] - FAR_BEHIND]
+        return BestModels(problem.space.settings_of(best), log_prior[best])
 
-    def _annealed(self, climber: HillClimber) -> Settings:
-        """A start for the climb, which cannot by itself reach a rule that needs several edges at once."""
-        likelihood = climber.likelihood
-        problem = likelihood.problem
-        rng = np.random.default_rng(0)
-        settings = problem.draw_settings(LEADERS, rng)
-        if (paths := WarmStart.of(problem, likelihood.job.data)) is not None:
-            walkers = paths.start(settings, rng)
-            sweeps = self._seconds / (LEADERS * paths.seconds)
-            for heat in np.linspace(1, -1, int(np.clip(sweeps, *SWEEPS))).clip(0):
-                walkers = paths.sweep(walkers, heat, rng, likelihood.threads)
-            settings = walkers["settings"]
-        if self._earlier is not None:
-            settings = np.concatenate([settings, self._earlier.settings])
-        return settings[[climber.log_posteriors(settings).argmax()]]
+    starts = [] if earlier is None else [earlier.settings]
+    if is_listed:  # few unknowns, so the prior's favourite will do
+        likeliest = [[factor.log_mass.argmax() for factor in problem.space.factors]]
+        starts = [problem.space.settings(np.array(likeliest))]
+    elif anneals:
+        starts.append(_annealed(scorer, seconds))
+    start = np.concatenate(starts)
+    climber = HillClimber(scorer, math.inf if is_listed else seconds / 2 / each)
+    climber.climb(start[[climber.log_posteriors(start).argmax()]] if len(start) > 1 else start)
+    met, found = climber.met()
+    settings = met[found >= found[0] - FAR_BEHIND][:LEADERS] if len(met) else start[:1]
+    return BestModels(settings, problem.log_prior(settings))
+
+
+def _annealed(scorer: Scorer, seconds: float) -> Settings:
+    """Starts for the climb, which cannot by itself reach a rule that needs several edges at once."""
+    rng = np.random.default_rng(0)
+    settings = scorer.problem.draw_settings(LEADERS, rng)
+    if (paths := WarmStart.of(scorer.problem, scorer.data)) is None:
+        return settings
+    walkers = paths.start(settings, rng)
+    sweeps = int(np.clip(seconds / (LEADERS * paths.seconds), *SWEEPS))
+    for heat in np.linspace(1, -1, sweeps).clip(0):
+        walkers = paths.sweep(walkers, heat, rng, scorer.threads)
+    return walkers["settings"]
 
 
 # Fits a network's noise and measurement parameters, under one timing at a time.
@@ -387,38 +323,26 @@ class Fitter:
         alike = given.observation.fit(self.rows, alike=True)
         if alike.flat == levels.flat:
             return fit
-        self._alike = True
         start = fit.problem.with_parameters({}, alike)
-        if 2 * len(levels.flat) > len(given.components):  # so the best models so far mean little
+        is_mostly_flat = 2 * len(levels.flat) > len(given.components)  # so the best models mean little
+        if is_mostly_flat or gain(fit.problem, start, fit.leaders.settings[0], self.ranking_particles) > 0:
+            self._alike = True
             other = self.fit(start, part_of(tick, 1, 2))
-        elif gain(fit.problem, start, fit.leaders.settings[0], self.ranking_particles) > 0:
-            other = Fit(self._refined(start, fit.leaders), fit.leaders)
-        else:
-            self._alike = False
-            return fit
-        self._alike = self.log_posterior(other) > self.log_posterior(fit) + CONVINCING
+            self._alike = self.log_posterior(other) > self.log_posterior(fit) + CONVINCING
         return other if self._alike else fit
 
     def fit(self, problem: BooleanModel, tick: Tick = silent, earlier: BestModels | None = None) -> Fit:
         """Alternates between finding the best models and refining the parameters for the best."""
-        shortlist = Shortlist(self._seconds, earlier)
-        leaders = shortlist.leaders(self._scorer(problem))
+        leaders = best_models(self._scorer(problem), self._seconds, earlier, anneals=True)
         for done in range(SCANS if self.fits_noise or self._fits_levels else 0):
             tick(done / SCANS)
-            problem = self._refined(problem, leaders)
             best = leaders.settings[0]
+            problem = self._refined(problem, best)
             if is_mostly_known(problem) or not self.budget.left:
                 break
-            leaders = shortlist.leaders(self._scorer(problem))
+            leaders = best_models(self._scorer(problem), self._seconds, leaders, anneals=False)
             if (leaders.settings[0] == best).all():
                 break
-        return Fit(problem, leaders)
-
-    def fit_noise(self, problem: BooleanModel, leaders: BestModels) -> Fit:
-        if self.fits_noise:
-            problem = refine(
-                problem, leaders.settings[0], self._particles, self.ranking_particles, True, None
-            )
         return Fit(problem, leaders)
 
     def log_posterior(self, fit: Fit) -> float:
@@ -431,13 +355,39 @@ class Fitter:
         """To the ranking rows, which may join a trajectory part of the way through."""
         return problem.with_any_start() if self._joins else problem
 
-    def _refined(self, problem: BooleanModel, leaders: BestModels) -> BooleanModel:
-        m_step = (
-            partial(self.given.observation.fit, self.rows, alike=self._alike) if self._fits_levels else None
-        )
-        return refine(
-            problem, leaders.settings[0], self._particles, self.ranking_particles, self.fits_noise, m_step
-        )
+    def _refined(self, problem: BooleanModel, best: NDArray[np.int32]) -> BooleanModel:
+        """With a better noise and measurement parameters. On long data the noise starts on a sample."""
+        noise = _NoiseSteps(noise_level(problem, best.tolist()))
+        if self.fits_noise and 4 * self.ranking_particles.rows < self._particles.rows:
+            self._em(problem, best, self.ranking_particles, noise, fits_levels=False)
+        problem = self._em(problem, best, self._particles, noise, self._fits_levels)
+        return problem.with_parameters({"noise": float(f"{noise.value:.2g}")}) if self.fits_noise else problem
+
+    def _em(
+        self,
+        problem: BooleanModel,
+        best: NDArray[np.int32],
+        particles: ParticleFilter,
+        noise: _NoiseSteps,
+        fits_levels: bool,
+    ) -> BooleanModel:
+        timing = timing_of(problem, best.tolist())
+        densities = particles.measure_by(problem)
+        count = particle_count(problem, particles.rows)
+        noise.restart(particles.cells)
+        for _ in range(ROUNDS):
+            on, score = particles.smooth(best, (*timing, noise.value), count)
+            gained = noise.step(score) if self.fits_noise else 0.0
+            if fits_levels:
+                levels = self.given.observation.fit(self.rows, on, alike=self._alike)
+                problem = problem.with_parameters({}, levels)
+                before = densities
+                densities = particles.measure_by(problem)
+                change = densities - before
+                gained += float(change[..., 0].sum() + np.vdot(on, change[..., 1] - change[..., 0]))
+            if gained < SETTLED + SETTLED_PER_ROW * particles.rows:
+                break
+        return problem
 
     def _scorer(self, problem: BooleanModel) -> Scorer:
         job = Job(self._suited(problem), self._ranking_rows, Method("conventional"))

@@ -211,7 +211,7 @@ class OnlineFilter:
             return
         data = self.data
         cache = self._cache
-        self._scorer = scorer = self._engine.scorer(self._job(), None)
+        self._scorer = scorer = Scorer(self._engine, self._cache, self._job())
         self._filters = []
         by_series: dict[Series, list[Filters]] = {}
         for batch in cache.batches(range(cache.problem.space.size)):
@@ -259,12 +259,12 @@ class OnlineFilter:
         classes = np.arange(space.size)
         if not self._filters:
             job = with_beliefs(self._engine, replace(self._job(), believed=None), None)
-            scorer = self._engine.scorer(job, None)
+            scorer = Scorer(self._engine, self._cache, job)
             log_mass = space.log_mass_of(classes)
             return scorer, scorer.score(classes, weigh=lambda rows, total: total + log_mass[rows])
         scorer = self._scorer
         if whole or not all(group.single for group in scorer.groups):  # an average depends on the history
-            scorer = self._engine.scorer(self._job(), None)
+            scorer = Scorer(self._engine, self._cache, self._job())
         terms = [np.zeros((group.n_runs, len(scorer.names), 2, space.size)) for group in scorer.groups]
         for group, rows, filters in self._filters:
             terms[group][..., rows] += filters.scores()

@@ -1,7 +1,7 @@
 """The exact engine's likelihood, `Scorer`, and what it lays out for the kernels."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from fasteeinfer.core.environment import Holds
 from fasteeinfer.core.expert import Expert, tie
 from fasteeinfer.core.job import Believed, Job
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Rows, Scores
+from fasteeinfer.core.posterior import Rows
 from fasteeinfer.core.protocols import Candidates, Engine
 from fasteeinfer.engines.exact.cache import (
     BEST_ACTIONS,
@@ -30,7 +30,6 @@ from fasteeinfer.engines.shared.series import Series
 from fasteeinfer.engines.shared.tabular_solver import POLICIES
 from fasteeinfer.inference.accounts import FilterRun
 from fasteeinfer.inference.mixture import MixtureLikelihood
-from fasteeinfer.inference.screening import Screen
 from fasteeinfer.kernels.filter import CONVENTIONAL, EXACT, OBSERVER, OWN, PAPER, RUN, Experts
 from fasteeinfer.kernels.lanes import WIDTH, allocate
 from fasteeinfer.utils.logspace import Floats, log_sum, log_sum_by
@@ -203,7 +202,8 @@ class Scorer(MixtureLikelihood):
         self.beliefs: Beliefs | None = None
         if (believed := job.believed) is not None:
             key = "beliefs", believed.settings.tobytes(), tuple(self._regimes)
-            self.beliefs = cache.remember(key, lambda: Beliefs.of(cache, believed, list(self._regimes)))
+            kept = {} if cache.kept is None else cache.kept
+            self.beliefs = kept[key] = kept.get(key) or Beliefs.of(cache, believed, list(self._regimes))
         super().__init__(job, () if self.beliefs is None else self.beliefs.log_prior.tolist(), stages)
         self.batch_size = max(WIDTH, min(cache.compiler.batch_size, self.batch_size // WIDTH * WIDTH))
         self.accuracy = self._accuracy(run for group in self.groups for run in group.experts)
@@ -287,15 +287,6 @@ class Scorer(MixtureLikelihood):
         runs["goal"][planning] += position * len(expert.goals)
         return experts._replace(q=q.reshape(-1, q.shape[2]), ties=np.tile(experts.ties, len(q)))
 
-    def score_batch(
-        self, candidates: Candidates, tick: Tick, weigh: Callable[[Floats], Floats] | None
-    ) -> Scores:
-        if self.job.screened and self.shape[1] == 1 and np.ndim(candidates) == 1:
-            screen = Screen(self, np.asarray(candidates, np.int64), tick)
-            if screen.possible:
-                return screen.scores(weigh)
-        return super().score_batch(candidates, tick, weigh)
-
     def sampled(self) -> "Scorer | None":
         if len(self.data) < 3 * SAMPLED_ROWS or len(self.names) > 1:
             return None
@@ -308,49 +299,37 @@ class Scorer(MixtureLikelihood):
         self, candidates: Candidates, tick: Tick, runs: Sequence[Sequence[FilterRun]] | None = None
     ) -> list[Floats]:
         runs = [group.runs for group in self.groups] if runs is None else runs
-        count = len(candidates)
-        if (
-            count <= FEW
-            and self.cache.compiler.lanes_are_alike
-            and self.expert
-            and self.expert.policy != "logit"
-        ):
-            packed = [RunLanes.of(some) for some in runs]
-            setting_up = SETTING_UP / len(self.data)
-            alone = (
-                count * (sum(len(lanes.runs) for lanes in packed) + setting_up) * (1 if count == 1 else ALONE)
-            )
-            if alone < -(-count // WIDTH) * (sum(map(len, runs)) + setting_up):
-                found = self._filter(
-                    np.repeat(candidates, WIDTH, 0), tick, [lanes.runs for lanes in packed], packed
-                )
-                return [lanes.unpacked(terms) for lanes, terms in zip(packed, found, strict=True)]
-        return self._filter(candidates, tick, runs)
-
-    def _filter(
-        self,
-        candidates: Candidates,
-        tick: Tick,
-        runs: Sequence[Sequence[FilterRun]],
-        packed: Sequence[RunLanes] = (),
-    ) -> list[Floats]:
+        packed = self._packed(len(candidates), runs)
+        if packed:
+            candidates = np.repeat(candidates, WIDTH, 0)
+            runs = [lanes.runs for lanes in packed]
         count = len(candidates)
         terms = [np.zeros((len(some), math.prod(self.shape), 2, count)) for some in runs]
-        for batch in self.cache.batches(candidates) if any(runs) else ():
+        for batch in self.cache.batches(candidates):
             rows = slice(None) if len(batch.rows) == count else batch.rows
             share = part_of(tick, batch.rows[0] / len(batch.rows), count / len(batch.rows))
             for index, (holds, parts) in enumerate(self.series.items()):
-                solving, filtering = (
-                    part_of(share, 2 * index + half, 2 * len(self.series)) for half in (0, 1)
-                )
-                compiled, experts = self.prepared(batch, holds, solving, runs)
-                for group, series in (part for part in parts if runs[part[0]]):
+                regime = part_of(share, index, len(self.series))
+                compiled, experts = self.prepared(batch, holds, part_of(regime, 0, 2), runs)
+                for group, series in parts:
                     if packed:
                         packed[group].write(experts[group].runs)
-                    terms[group][..., rows] += filter_series(
-                        compiled, experts[group], series, self.threads, filtering
+                    found = filter_series(
+                        compiled, experts[group], series, self.threads, part_of(regime, 1, 2)
                     )
-        return terms
+                    terms[group][..., rows] += found
+        return list(map(RunLanes.unpacked, packed, terms)) if packed else terms
+
+    def _packed(self, count: int, runs: Sequence[Sequence[FilterRun]]) -> list[RunLanes]:
+        """The runs in lanes, if it is quicker to give each of so many candidates a block to itself."""
+        is_plain = self.expert is not None and self.expert.policy != "logit"
+        if count > FEW or max(map(len, runs)) == 1 or not (is_plain and self.cache.compiler.lanes_are_alike):
+            return []
+        packed = [RunLanes.of(some) for some in runs]
+        setting_up = SETTING_UP / len(self.data)
+        alone = count * (sum(len(lanes.runs) for lanes in packed) + setting_up) * (1 if count == 1 else ALONE)
+        together = math.ceil(count / WIDTH) * (sum(map(len, runs)) + setting_up)
+        return packed if alone < together else []
 
     def cost(self) -> float:
         """Among candidates unlike it."""

@@ -8,7 +8,7 @@ import pytest
 import fasteeinfer as fe
 from fasteeinfer.core.job import Job, Method, Request
 from fasteeinfer.engines.exact import fitter
-from fasteeinfer.engines.exact.calibration import estimate
+from fasteeinfer.engines.exact.calibration import calibrate
 from fasteeinfer.engines.exact.engine import ExactEngine
 from helpers.reference import random_spec
 
@@ -18,7 +18,7 @@ UNKNOWN = P53.replace(observation=OPEN, network={"noise": None})
 
 
 def estimated(problem, data, threads):
-    return estimate(
+    return calibrate(
         ExactEngine(), Request(Job(problem, data, Method("conventional")), threads), infers_timing=False
     )
 
