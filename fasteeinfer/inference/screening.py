@@ -282,7 +282,7 @@ class Screen:
             experts = hopes.max(1) > -2 * MARGIN  # more, since those classes are being built anyway
 
     def _next_leader(self) -> int:
-        """The class of the best cell, if that is too far ahead of the leader's to be judged by their curves."""
+        """The best cell's class, if it is too far ahead of the leader to be judged by its curves."""
         by_class = self._log_shares()[1].max(0).round(6)
         is_far = by_class.max() > max(by_class[self._leader] + FAR_AHEAD, -MARGIN)
         return int(by_class.argmax()) if is_far else self._leader

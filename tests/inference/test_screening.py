@@ -81,6 +81,7 @@ def test_the_pass_that_chooses_the_beliefs_loses_nothing(monkeypatch, seed):
         ("expert", 0.99, 60, 500, 205, 4),
         ("biased", 0.99, 120, 500, 240, 246),
         ("observer", 0.6, 60, 200, 209, 268),
+        ("biased", 0.99, 120, 100, 225, 45),
     ],
 )
 def test_the_actions_may_favour_another_class_than_poor_readings_do(

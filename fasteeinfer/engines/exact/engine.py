@@ -191,8 +191,9 @@ class ExactEngine(Engine):
         if is_robust and LEAST_ITERATIONS * each > budget.left + GRACE:
             raise ExpertTooCostly(job, NO_TIME)
         if each > budget.seconds + GRACE:
+            least = duration(2 * each)
             raise DeclinedError(
-                f"{job.problem.name}: the shortest search would take {duration(2 * each)}: allow more `seconds`"
+                f"{job.problem.name}: the shortest search would take {least}: allow more `seconds`"
             )
         job = with_beliefs(self, job, request.threads, tick, budget.left / 10)
         return self.restore(job, "sample", as_tables(request.sampling))
