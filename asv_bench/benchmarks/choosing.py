@@ -16,33 +16,33 @@ from .real_networks import area
 from .studies import folder
 
 NETWORKS = 10
-BUDGET = ("iterations", 100), ("chains", 2)  # of a Boolean fit
+STEADY = {"settle": "steady"}
 
 
 class World(NamedTuple):
-    """Series that are at hand, and the snapshot [gene, 1, gene] that each knock-out would give."""
+    """Series that are at hand, and the readings [gene, row, gene] that each knock-out would give."""
 
     network: dict
     series: list
     times: list
-    snapshots: np.ndarray
+    outcomes: np.ndarray
     truth: np.ndarray  # [source, target]
     tables: dict
-    settle: object = "steady"
-    budget: tuple = ()
+    design: dict  # of every knock-out
+    budget: dict
 
     def fit(self, knocked):
         names = self.network["components"]
-        conditions = {name: {"off": [name], "settle": self.settle} for name in names}
+        conditions = {name: {"off": [name], **self.design} for name in names}
         problem = fe.Problem(network=self.network, conditions=conditions, **self.tables)
         data = fe.Data.from_arrays(
             problem,
-            [*self.series, *self.snapshots[knocked]],
-            times=self.times + [[0]] * len(knocked),
+            [*self.series, *self.outcomes[knocked]],
+            times=self.times + [np.arange(self.outcomes.shape[1])] * len(knocked),
             conditions=[None] * len(self.series) + [names[gene] for gene in knocked],
         )
         with warnings.catch_warnings(action="ignore", category=fe.ConvergenceWarning):
-            return fe.infer(problem, data, threads=1, **dict(self.budget))
+            return fe.infer(problem, data, threads=1, **self.budget)
 
     def chances(self, result):
         names = self.network["components"]
@@ -54,7 +54,7 @@ class World(NamedTuple):
 
     def chosen(self, result, left, count):
         among = [self.network["components"][gene] for gene in left]
-        return left[result.next_experiments(count, among).candidate]
+        return left[result.next_experiments(count, among, steps=self.outcomes.shape[1] - 1 or None).candidate]
 
     def by_out_degree(self, result, left, count):
         chances = self.chances(result)
@@ -93,7 +93,14 @@ def yeast():
     truth = pd.crosstab(edges[0], edges[1]).reindex(index=genes, columns=genes, fill_value=0).to_numpy() > 0
     series = table("timeseries").to_numpy().reshape(-1, 21, 101)
     return World(
-        opened(genes), list(series[..., 1:]), list(series[..., 0]), singles.to_numpy()[:, None], truth, {}
+        opened(genes),
+        list(series[..., 1:]),
+        list(series[..., 0]),
+        singles.to_numpy()[:, None],
+        truth,
+        {},
+        STEADY,
+        {},
     )
 
 
@@ -102,11 +109,23 @@ def graded(seed):
     series, truth = kinetics.simulate("fifty", seed)
     snapshots, _ = kinetics.simulate("fifty", seed, knock_outs=True)
     network = opened((f"g{index}" for index in range(len(truth))), dynamics="graded")
-    return World(network, list(series), [50 * np.arange(series.shape[1])] * len(series), snapshots, truth, {})
+    return World(
+        network,
+        list(series),
+        [50 * np.arange(series.shape[1])] * len(series),
+        snapshots,
+        truth,
+        {},
+        STEADY,
+        {},
+    )
 
 
 def boolean(seed, size=50, noise=0.02):
-    """Fifty threshold rules, wired as the graded networks are, and one short series from a random state."""
+    """Fifty threshold rules, wired as the graded networks are, and one short series from a random state.
+
+    A knock-out is followed for four steps from the resting state.
+    """
     rng = np.random.default_rng(seed)
     signs = kinetics.wiring(size, 3 * size // 2, True, rng)
     is_on_alone = ~(signs > 0).any(1)
@@ -119,12 +138,23 @@ def boolean(seed, size=50, noise=0.02):
         return np.stack(path, 1) + rng.normal(0, 0.2, (len(states), steps + 1, size))
 
     series = run(rng.integers(2, size=(1, size)), 1, 10)
-    snapshots = run(rng.integers(2, size=(size, size)), 1 - np.eye(size), 10)[:, -1:]
+    resting = run(rng.integers(2, size=(1, size)), 1, 30)[0, -1] > 0.5
+    courses = run(np.tile(resting, (size, 1)), 1 - np.eye(size), 4)
     names = [f"g{index}" for index in range(size)]
     bias = dict(zip(names, is_on_alone - 0.5, strict=True))
     network = opened(names, bias=bias, noise=noise, inertia=0, substeps=1)
+    design = {"initial": dict(zip(names, resting.astype(float), strict=True))}
     tables = {"observation": {"baseline": 0, "shift": 1, "sd": 0.2}}
-    return World(network, list(series), [np.arange(11)], snapshots, signs.T != 0, tables, 10, BUDGET)
+    return World(
+        network,
+        list(series),
+        [np.arange(11)],
+        courses,
+        signs.T != 0,
+        tables,
+        design,
+        {"iterations": 80, "chains": 2},
+    )
 
 
 def looped(world):
@@ -132,7 +162,7 @@ def looped(world):
 
 
 CASES = {
-    "yeast": lambda: yeast().compare((15,), 4),
+    "yeast": lambda: yeast().compare((15,), 3),
     "graded": lambda: looped(graded),
     "boolean": lambda: looped(boolean),
 }

@@ -39,6 +39,17 @@ if TYPE_CHECKING:
 
 
 Plan = Iterable[str | int | None]
+INTERNAL = (
+    "engine",
+    "job",
+    "measured_log_marginals",
+    "of",
+    "scores",
+    "summarise",
+    "summary",
+    "suspects",
+    "whole",
+)
 
 
 class Result(Posterior):
@@ -56,6 +67,10 @@ class Result(Posterior):
     def of(cls, found: Posterior) -> Self:
         job = found.job if isinstance(found.data, Data) else replace(found.job, data=Data.of(found.data))
         return cls(job, found.engine, found.search, found.summarise, found.scores, found.threads)
+
+    def __dir__(self) -> list[str]:
+        """Without the record that the engines and the explanations share."""
+        return [name for name in super().__dir__() if name not in INTERNAL]
 
     @property
     def data(self) -> Data:

@@ -177,7 +177,13 @@ def _trials(result: Posterior, among: Any, steps: int | None, futures: int) -> t
         actions[actions == OPEN] = idle
         if label in tables and None in condition.scale.values():
             raise InputError(f"{label}: a new experiment needs the factor of its `scale`")
-        description = problem.description.design(condition) if name.startswith("among[") else name
+        description = problem.description.design(condition)
+        if key is None:
+            description = f"apply {name}"
+        elif label not in tables:
+            description = name if description == "nothing" else f"{name} ({description})"
+        elif not label.startswith("among["):
+            description = label
         trials.append(Trial(description, condition, settling(problem, key), np.tile(actions, (futures, 1))))
     return problem, trials
 
@@ -349,7 +355,9 @@ def _rule_signals(
     believed = (1 + np.tanh(problem.log_odds(readings)[:, :count] / 2)) / 2
     believed[:, np.isin(problem.state_names, problem.data_settings.unmeasured)] = 0.5
     misread = np.square(believed - states[:, :count]).mean(0)
-    signals = outcomes / np.sqrt(1e-3 + flips + misread + misread.mean(), dtype=np.float32)
+    # A Gaussian channel with twice this variance carries about as much as one that errs so often.
+    errors = 1e-3 + flips + misread + misread.mean()
+    signals = outcomes / np.sqrt(2 * errors, dtype=np.float32)
     signals = signals.reshape(len(draws), len(trials), futures, -1, count)
     for place, trial in enumerate(trials):
         signals[:, place, ..., [index for index in trial.condition.holds if index < count]] = 0

@@ -273,14 +273,15 @@ def treatment(
     controller = exact or RegressionController(training, rng)
     rule = _short_rule(controller, training, discounts, [] if exact else _plain_rules(problem, aim, allowed))
 
-    def worth(track: Tracker) -> Value:
-        return Value.of(trials.run(track).rewards @ discounts, trials)
+    def worth(chooser: Controller, plan: Actions | None = None) -> Value:
+        return Value.of(trials.run(chooser.start(trials.count), plan=plan).rewards @ discounts, trials)
 
-    policy, short = (worth(each.start(trials.count)) for each in (controller, rule))
+    policy = worth(controller)
+    short = worth(rule)
     others = {}
     for action in idle:
         nothing = DecisionRule(problem, (), action)
-        others["doing nothing"] = worth(nothing.start(trials.count))
+        others["doing nothing"] = worth(nothing)
         if short.value < others["doing nothing"].value:
             rule = nothing
             short = others["doing nothing"]
@@ -289,7 +290,7 @@ def treatment(
         controller = rule
         policy = short
     if (plan := _replayed(result.data, condition, trials, rng)) is not None:
-        others["the recorded choices, replayed"] = Value.of(trials.follow(plan) @ discounts, trials)
+        others["the recorded choices, replayed"] = worth(rule, plan)
     found = {"this policy": policy, "the short rule": short, **others}
     values = pd.DataFrame(list(found.values()), pd.Index(found, name="policy")).reset_index()
     barred = ", ".join(np.array(problem.action_names)[~allowed])

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Readings
 from fasteeinfer.core.designs import schedule, settling, usual_gap
-from fasteeinfer.core.environment import NO_POLICY, OPEN, Actions, Environment, States, blank_paths, by_row
+from fasteeinfer.core.environment import NO_POLICY, OPEN, Actions, States, blank_paths, by_row
 from fasteeinfer.core.estimators import Controller, Tracker
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
@@ -63,38 +63,24 @@ class EpisodeRunner:
     def by_model(self, by_trajectory: np.ndarray) -> list[np.ndarray]:
         return np.split(by_trajectory, self._sizes.cumsum()[:-1])
 
-    def _start(self, actions: Actions) -> tuple[list[tuple[Environment, States, Actions]], Generator]:
-        """Each model with its paths, which are yet to be filled in, and its part of the actions."""
-        rng = np.random.default_rng(self._seed)
-        return [
-            (model, blank_paths(model.settled(len(own), self._settling, rng), self.steps + 1), own)
-            for model, own in zip(self.environments, self.by_model(actions), strict=True)
-        ], rng
-
-    def _rewards(self, models: list[tuple[Environment, States, Actions]]) -> Floats:
-        pairs = zip(models, self._goals, strict=True)
-        return np.concatenate([model.rewards(goal, path, taken) for (model, path, taken), goal in pairs])
-
-    def follow(self, plan: Actions) -> Floats:
-        """The rewards under actions [trajectory, step] that are settled in advance."""
-        models, rng = self._start(np.where(self._schedule == OPEN, plan, self._schedule).astype(np.int32))
-        for model, path, taken in models:
-            model.walk(path, taken, NO_POLICY, rng)
-        return self._rewards(models)
-
-    def run(self, choose: Tracker, judge: Tracker | None = None) -> Episodes:
-        """Each action is the allowed one that `choose` scores highest, unless the condition schedules one."""
+    def run(self, choose: Tracker, judge: Tracker | None = None, plan: Actions | None = None) -> Episodes:
+        """Each action is the condition's, or else that of the `plan` [trajectory, step], or else the allowed
+        one that `choose` scores highest."""
         problem = self.problem
         actions = np.empty((self.count, self.steps), np.int32)
         scores = np.empty((*actions.shape, len(problem.action_names)))
         values = np.full((self.count, self.steps + 1, len(problem.components)), np.nan)
         depth = None
-        models, rng = self._start(actions)
+        rng = np.random.default_rng(self._seed)
+        models = [
+            (model, blank_paths(model.settled(len(own), self._settling, rng), self.steps + 1), own)
+            for model, own in zip(self.environments, self.by_model(actions), strict=True)
+        ]
         for step, scheduled in enumerate(self._schedule):
             known = actions[:, step - 1] if step else None, Readings(values[:, step], depth)
             own = choose(*known)
             scores[:, step] = own if judge is None else judge(*known)
-            best = np.where(self._allowed, own, -np.inf).argmax(1)
+            best = np.where(self._allowed, own, -np.inf).argmax(1) if plan is None else plan[:, step]
             actions[:, step] = best if scheduled == OPEN else scheduled
             measured = []
             for model, path, taken in models:
@@ -103,7 +89,9 @@ class EpisodeRunner:
             values[:, step + 1], depth, *_ = joined(problem, measured)
         worst = scores.min(2, keepdims=True)
         scores = np.where(self._allowed, scores, worst - np.ptp(scores[..., self._allowed]) - 1)
-        return Episodes(values[:, :-1], scores, self._rewards(models), [path for _, path, _ in models])
+        pairs = zip(models, self._goals, strict=True)
+        rewards = np.concatenate([model.rewards(goal, path, taken) for (model, path, taken), goal in pairs])
+        return Episodes(values[:, :-1], scores, rewards, [path for _, path, _ in models])
 
 
 def joined(problem: Model, parts: Sequence[Readings]) -> Readings:

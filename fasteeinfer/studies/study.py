@@ -170,7 +170,9 @@ class StudyPlan:
         simulator = self._simulator(setting, threads)
         truth = self.settings[setting].truth
         rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(setting, run)))
-        truth = tuple(simulator.problem.draw_settings(1, rng)[0].tolist()) if truth is None else truth
+        if truth is None:  # a graded study has few runs, so its settings share their truths
+            source = np.random.default_rng([self.seed, run]) if self.problem.description.has_levels else rng
+            truth = tuple(simulator.problem.draw_settings(1, source)[0].tolist())
         data, states = simulator.draw(truth, rng)
         return SimulatedRun(truth, data, states, int(rng.integers(2**63)))
 
@@ -460,6 +462,7 @@ def as_text(table: pd.DataFrame, target: float) -> str:
     is_graded = "found" in table
     for name in EDGE_METRICS if is_graded else SHOWN:
         shown[name] = table[name].map("{:.3f}".format) + table[f"{name}_se"].map(" +- {:.3f}".format)
+        shown[name] = shown[name].str.replace(r"( \+- )?nan", "", regex=True)
     twins = not is_graded and (table["dynamics_rate"] > table["true_rate"] + 1e-9).any()
     for name, is_shown in (("dynamics_rate", twins), ("impossible", np.any(table.get("impossible")))):
         if is_shown:

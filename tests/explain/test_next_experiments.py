@@ -94,7 +94,7 @@ def test_a_set_holds_no_twins_and_its_gains_outlast_the_draws(pairs):
     assert set(table.settles[0]) == {"s0->t0", "s0->t1", "s0->t2"}
     assert sorted(table.candidate[:25] % 25) == list(range(25))
     assert table.gain.sum() > 2 * np.log2(advice.DRAWS)
-    assert table.gain[24] > 2 * table.gain[25]  # a twin only guards against a flip
+    assert table.gain[25] < table.gain[0] / 5  # a twin only guards against a flip
 
 
 def test_it_can_aim_at_edges_or_at_a_readout(pairs):
@@ -113,8 +113,14 @@ def test_a_graded_network_is_told_to_knock_out_the_regulator_in_doubt():
     data = fe.Data.from_arrays(problem, list(readings), conditions=[None] * 4 + list(conditions))
     result = fe.infer(problem, data, threads=1, iterations=80, chains=8)
     table = result.next_experiments(9)
-    assert set(table.experiment) == {"knock out A", "knock out D", "no B", "no C", "drug"}
-    assert table.experiment[0] in ("knock out A", "drug")
+    assert set(table.experiment) == {
+        "knock out A",
+        "knock out D",
+        "no B (holds B off)",
+        "no C (holds C off)",
+        "apply drug",
+    }
+    assert table.experiment[0] in ("knock out A", "apply drug")
     assert result.next_action().informative == "drug"
 
 
