@@ -399,7 +399,7 @@ class Parameters:
                 settings[:, axis] = np.array(places)[self.timing[point]]
 
 
-# The look-ahead expert's circuit and choices, as the arrays that `src_ext/paths/path_expert.pxi` reads.
+# The look-ahead expert's circuit and choices, as the arrays that `src_ext/paths/expert.pxi` reads.
 
 
 class ExpertChoices:

@@ -56,7 +56,7 @@ cdef class CascadeSampler:
         self.begin(EVERY_LANE)
         for lane in range(LANES):
             on = chance_on(law, site, self.paths.outputs[component, row], before, lane)
-            off, on = 1 - on, on * self.paths.odds[component, row]
+            off, on = 1 - on, on * self.paths.odds(component, row, lane)
             if state >> lane & 1:
                 off, on = on, off  # now the weights of staying and of flipping
             if law.follows:
@@ -70,13 +70,9 @@ cdef class CascadeSampler:
             self.decide()
 
     cdef void from_rule(self, int target) noexcept nogil:
-        cdef int tries[LANES]
         cdef int row
-        cdef Word proposed
-        for row in range(LANES):
-            tries[row] = 1
-        self.proposals.begin(target)
-        proposed = self.proposals.propose(tries)
+        self.proposals.begin(target, 1)
+        cdef Word proposed = self.proposals.propose()
         self.begin(proposed)
         self.spread(0, target)
         if self.expert is not None and self.expert.reads_rule[target]:
@@ -136,10 +132,7 @@ cdef class CascadeSampler:
                     self.moved[component] = lanes
                     self.prompt(component, lanes)
                 for link in range(self.paths.first_reader[component], self.paths.first_reader[component + 1] if lanes else 0):
-                    self.prompt(
-                        self.paths.rules.links[self.paths.readers[link], TARGET],
-                        lanes & self.paths.rules.present[self.paths.readers[link]],
-                    )
+                    self.prompt(self.paths.reader(link), lanes & self.paths.present(link))
             if rewired >= 0:
                 self.prompt(rewired, self.alive)
             for component in self.due:
@@ -162,12 +155,13 @@ cdef class CascadeSampler:
         cdef const Law* law = &self.paths.laws[site.law]
         cdef Word was = self.paths.outputs[component, row], before = self.paths.before(component, row)
         cdef Word state = self.paths.states[component, row]
-        cdef double on, old_on, total, odds = self.paths.odds[component, row]
+        cdef double on, old_on, total, odds
         cdef int lane
         while lanes:
             lane, lanes = lowest(lanes), lanes & (lanes - 1)
             on = chance_on(law, site, was ^ output, before, lane)
             old_on = chance_on(law, old, was, before ^ moved, lane)
+            odds = self.paths.odds(component, row, lane)
             total = 1 - on + on * odds
             self.ratio[lane] *= total / (1 - old_on + old_on * odds)
             state = with_lane(state, lane, self.paths.uniform() * total >= 1 - on)

@@ -1,5 +1,5 @@
 # The look-ahead expert's term: log pi(action | state) in each row, kept up to date where a move touches it.
-# The arrays are those of `engines/paths/choices.py`.
+# The arrays are those of `engines/shared/path_layout.py`.
 
 @cython.final
 cdef class ExpertTerm:
@@ -109,6 +109,12 @@ cdef class ExpertTerm:
             if count:
                 self.score_cases(goal, rows, lanes, count)
                 count = 0
+
+    cdef void rescore_all(self, Word lanes) noexcept nogil:
+        cdef int row
+        for row in range(self.paths.rows):
+            self.touch(row, lanes)
+        self.rescore(lanes)
 
     cdef void score_cases(self, int goal, const int* rows, const int* lanes, int count) noexcept nogil:
         cdef int case

@@ -56,20 +56,13 @@ cdef class BlockSampler:
             evaluate(self.paths, target, lanes, NOBODY, same)
         for row in range(self.paths.rows):
             opposite[row] = same[row] = blend(lanes, self.paths.outputs[target, row], same[row])
-        if self.paths.reads_itself(target):
-            lanes = self.own_readers(target)
+        lanes = self.paths.reads_itself(target)
+        if lanes:
             evaluate(self.paths, target, lanes, target, opposite)
             for row in range(1, self.paths.rows):
                 swap = (same[row] ^ opposite[row]) & lanes
                 same[row] ^= swap & self.paths.states[target, row - 1]
                 opposite[row] = same[row] ^ swap
-
-    cdef inline Word own_readers(self, int target) noexcept nogil:
-        cdef int link
-        for link in range(self.paths.first_reader[target], self.paths.first_reader[target + 1]):
-            if self.paths.rules.links[self.paths.readers[link], TARGET] == target:
-                return self.paths.rules.present[self.paths.readers[link]]
-        return 0
 
     cdef bint remembers(self, int target) noexcept nogil:
         """Whether the target's own last value matters in any row. For most components it does not."""
@@ -88,55 +81,44 @@ cdef class BlockSampler:
     cdef Word redraw_rule(self, int target, int count) noexcept nogil:
         """Metropolis-Hastings steps on the rule. Returns the lanes in which it ends up changed."""
         cdef double here[LANES]
-        self.proposals.begin(target)
+        cdef double there[LANES]
+        cdef Word proposed
+        cdef bint is_sum = self.paths.rules.output[target] < 0
+        self.proposals.begin(target, 1 + count // EXACT_FRACTION if is_sum else count)
         self.proposals.save(self.original)
         self.apply_rule(target, 0)
         self.score(target, here)
-        if self.paths.rules.output[target] >= 0:
-            self.exact_steps(target, count, here)
-        elif self.paths.uniform() < SURROGATE_SHARE:
+        if is_sum and self.paths.uniform() < SURROGATE_SHARE:
             self.surrogate_steps(target, count, here)
-        else:
-            self.exact_steps(target, 1 + count // EXACT_FRACTION, here)
-        return self.proposals.restore(self.original)
-
-    cdef void exact_steps(self, int target, int count, double* here) noexcept nogil:
-        cdef double unchanged[LANES]
-        cdef int tries[LANES]
-        cdef int lane
-        for lane in range(LANES):
-            tries[lane], unchanged[lane] = count, 0
-        while self.judge(target, self.proposals.propose(tries), here, unchanged):
-            pass
+            return self.proposals.restore(self.original)
+        while True:
+            proposed = self.proposals.propose()
+            if not proposed:
+                return self.proposals.restore(self.original)
+            self.apply_rule(target, proposed)
+            self.score(target, there)
+            self.proposals.judge(proposed, here, there)
 
     cdef void surrogate_steps(self, int target, int count, double* here) noexcept nogil:
+        """A run of steps under the surrogate is one proposal, which must gain what the surrogate expects."""
         cdef double expected[LANES]
+        cdef double there[LANES]
         cdef int lane
-        cdef Word proposed
+        cdef Word proposed, accepted
         self.surrogate.prepare(target, &self.chain[0], &self.drawn[0])
         for _ in range(CORRECTIONS):
             self.proposals.save(self.last)
             for lane in range(LANES):
-                expected[lane] = self.surrogate.wander(lane, 1 + count // CORRECTIONS)
+                expected[lane] = here[lane] + self.surrogate.wander(lane, 1 + count // CORRECTIONS)
             proposed = self.proposals.restore(self.last)
-            self.paths.rules.wire(target, proposed)
-            self.judge(target, proposed, here, expected)
-
-    cdef bint judge(self, int target, Word proposed, double* here, const double* expected) noexcept nogil:
-        """Keeps or reverts the proposed rules, by how far their gain in score beats the one `expected`."""
-        cdef double there[LANES]
-        cdef int lane
-        cdef Word accepted = 0
-        if not proposed:
-            return False
-        self.apply_rule(target, proposed)
-        self.score(target, there)
-        for lane in range(LANES):
-            if proposed >> lane & 1 and self.paths.uniform() < exp(there[lane] - here[lane] - expected[lane]):
-                accepted, here[lane] = accepted | BIT[lane], there[lane]
-        self.proposals.keep(accepted)
-        self.proposals.revert(proposed & ~accepted)
-        return True
+            if proposed:
+                self.paths.rules.wire(target, proposed)
+                self.apply_rule(target, proposed)
+                self.score(target, there)
+                accepted = self.proposals.judge(proposed, expected, there)
+                for lane in range(LANES):
+                    if accepted >> lane & 1:
+                        here[lane] = there[lane]
 
     cdef void adopt(self, int target, Word rewired) noexcept nogil:
         """Writes the drawn path, or as much of it as the expert's term accepts, and what follows from it."""
@@ -153,7 +135,7 @@ cdef class BlockSampler:
         for row in range(1, rows):
             outputs[row] = blend(rejected, blend(path[row - 1], self.rule[0, row], self.rule[1, row]), outputs[row])
         for link in range(first, self.paths.first_reader[target + 1]):
-            outputs = &self.paths.outputs[self.paths.rules.links[self.paths.readers[link], TARGET], 0]
+            outputs = &self.paths.outputs[self.paths.reader(link), 0]
             for row in range(1, rows):
                 outputs[row] ^= self.sensitive[link - first, row] & moved[row - 1]
 

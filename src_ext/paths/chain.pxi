@@ -7,14 +7,12 @@ cdef Vectorised weigh_rows(BlockSampler self, int target) noexcept nogil:
     cdef const Word* outputs
     cdef const Word* path = &self.paths.states[target, 0]
     cdef Row* chain = &self.chain[0]
-    cdef float gain
     for row in range(rows):
-        gain = self.paths.log_odds[target, row]
-        for lane in range(LANES):
-            chain[row].odds[lane] = gain
+        memset(chain[row].odds, 0, LANES * sizeof(float))
+        self.paths.add_reading(target, row, chain[row].odds)
     for link in range(first, self.paths.first_reader[target + 1]):
-        reader, sensitive = self.paths.rules.links[self.paths.readers[link], TARGET], &self.sensitive[link - first, 0]
-        lanes = self.paths.rules.present[self.paths.readers[link]] if reader != target else 0
+        reader, sensitive = self.paths.reader(link), &self.sensitive[link - first, 0]
+        lanes = self.paths.present(link) if reader != target else 0
         outputs = &self.paths.outputs[reader, 0]
         if lanes:
             evaluate(self.paths, reader, lanes, target, sensitive)
@@ -78,43 +76,37 @@ cdef Vectorised score_rows(BlockSampler self, int target, double* scores) noexce
 
 
 cdef Vectorised backward(BlockSampler self) noexcept nogil:
-    cdef uint32_t dice[LANES]
-    cdef float from_off[LANES]
-    cdef float from_on[LANES]
-    cdef uint32_t die, shift = 0
+    cdef Dice dice = self.paths.dice()
+    cdef float off[LANES]
+    cdef float on[LANES]
     cdef int row, lane
-    cdef float off, on, stays_off
+    cdef float stays_off
     cdef Word drawn
     cdef const Row* here
     for lane in range(LANES):
-        dice[lane], from_off[lane], from_on[lane] = self.paths.random_bits() | 1, 1, 1
+        off[lane] = on[lane] = 1
     for row in reversed(range(self.paths.rows)):
-        here, drawn, shift = &self.chain[row], 0, shift + 0x9E3779B9U
+        here = &self.chain[row]
         for lane in range(LANES):
-            off, on = here.off[lane] * from_off[lane], here.on[lane] * from_on[lane]
-            die = toss(&dice[lane], shift, off, on)
-            drawn |= BIT[lane] & die
-            stays_off = <float><int32_t>(die + 1U)
-            from_off[lane], from_on[lane] = fabsf(stays_off - here.after_off[lane]), fabsf(stays_off - here.after_on[lane])
-        self.drawn[row] = drawn
+            off[lane] *= here.off[lane]
+            on[lane] *= here.on[lane]
+        drawn = self.drawn[row] = toss(&dice, off, on)
+        for lane in range(LANES):
+            stays_off = pick(drawn, lane, 1, 0)
+            off[lane] = fabsf(stays_off - here.after_off[lane])
+            on[lane] = fabsf(stays_off - here.after_on[lane])
 
 
 cdef Vectorised draw_rows(BlockSampler self, int target) noexcept nogil:
-    cdef uint32_t dice[LANES]
-    cdef uint32_t shift = 0
+    cdef Dice dice = self.paths.dice()
+    cdef float off[LANES]
+    cdef float on[LANES]
     cdef int row, lane
-    cdef float on
-    cdef Word drawn, wanted, held
-    cdef const Site* site
-    cdef const Law* law
     cdef const Row* here
-    for lane in range(LANES):
-        dice[lane] = self.paths.random_bits() | 1
     for row in range(self.paths.rows):
-        site, here, drawn, shift = self.paths.site(target, row), &self.chain[row], 0, shift + 0x9E3779B9U
-        law, held = &self.paths.laws[site.law], site.held
-        wanted = asked(law, site, self.rule[0, row])
+        here = &self.chain[row]
+        chances_on(self.paths, target, row, self.rule[0, row], 0, on)
         for lane in range(LANES):
-            on = fabsf(pick(wanted, lane, 0, 1) - law.miss[0][lane])
-            drawn |= BIT[lane] & toss(&dice[lane], shift, <float>1 - on, on * here.odds[lane])
-        self.drawn[row] = blend(held, drawn, wanted)
+            off[lane] = <float>1 - on[lane]
+            on[lane] *= here.odds[lane]
+        self.drawn[row] = toss(&dice, off, on)

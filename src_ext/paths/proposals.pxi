@@ -10,12 +10,16 @@ cdef class RuleProposals:
     cdef Rules rules
     cdef int target, first, count  # the target's stretch of `slots`
     cdef int32_t[:, ::1] kept  # [lane, slot of the target]: the settings to go back to
+    cdef int tries[LANES]  # that are left
 
     def __init__(self, Paths paths):
         self.paths, self.rules = paths, paths.rules
         self.kept = np.empty((LANES, 1 + np.diff(self.rules.first_slot).max()), np.int32)
 
-    cdef void begin(self, int target) noexcept nogil:
+    cdef void begin(self, int target, int tries) noexcept nogil:
+        cdef int lane
+        for lane in range(LANES):
+            self.tries[lane] = tries
         self.target, self.first = target, self.rules.first_slot[target]
         self.count = self.rules.first_slot[target + 1] - self.first
         self.keep(EVERY_LANE)
@@ -140,13 +144,25 @@ cdef class RuleProposals:
                 return False
         return changed
 
-    cdef Word propose(self, int* tries) noexcept nogil:
+    cdef Word propose(self) noexcept nogil:
         """Each lane uses up tries until one changes its rule. Returns the lanes in which one did."""
         cdef Word changed = 0
         cdef int lane
         for lane in range(LANES):
-            while tries[lane] > 0 and not changed >> lane & 1:
-                tries[lane] -= 1
+            while self.tries[lane] > 0 and not changed >> lane & 1:
+                self.tries[lane] -= 1
                 changed |= <Word>self.vary(lane) << lane
         self.rules.wire(self.target, changed)
         return changed
+
+    cdef Word judge(self, Word proposed, double* here, const double* there) noexcept nogil:
+        """Keeps or reverts the proposed rules by their scores. Returns the lanes that keep them."""
+        cdef Word accepted = 0
+        cdef int lane
+        for lane in range(LANES):
+            if proposed >> lane & 1 and self.paths.uniform() < exp(there[lane] - here[lane]):
+                accepted |= BIT[lane]
+                here[lane] = there[lane]
+        self.keep(accepted)
+        self.revert(proposed & ~accepted)
+        return accepted

@@ -1,5 +1,5 @@
 # The hidden paths of 32 walkers, and the law of each *site*: one component in one row.
-# The arrays are those of `engines/paths/layout.py`.
+# The arrays are those of `engines/shared/path_layout.py`.
 
 cdef float IMPOSSIBLE = -200  # the log of 0, kept finite so that a walker who starts there can leave
 cdef Word[LANES] BIT
@@ -17,6 +17,11 @@ cdef struct Law:
 cdef struct Site:
     int32_t law
     Word held, inverted  # by the action
+
+
+cdef struct Dice:  # a xorshift generator for each lane, plus a Weyl sequence
+    uint32_t state[LANES]
+    uint32_t shift
 
 
 cdef inline Word asked(const Law* law, const Site* site, Word output) noexcept nogil:
@@ -42,8 +47,7 @@ cdef class Paths:
     cdef const int32_t[::1] cause, design, acted_on  # cause[row]: the row whose action leads to it
     cdef const int32_t[::1] first_reader, readers  # the links out of each component
     cdef const uint8_t[:, :, ::1] effects  # [design, action, component]
-    cdef const double[:, ::1] odds  # [component, row]: of the reading, on against off
-    cdef const float[:, ::1] log_odds
+    cdef const float[:, :, ::1] log_odds  # [component, row, one for all or lane]: of the reading, on against off
     cdef public const int32_t[:, ::1] pool  # [walker, unknown]: earlier settings, which guide proposals
     cdef vector[Site] sites
     cdef vector[Law] laws
@@ -56,7 +60,7 @@ cdef class Paths:
         self.components, self.rows = states.shape
         self.cause, self.design, self.acted_on = layout.cause, layout.design, layout.acted_on
         self.first_reader, self.readers, self.effects = layout.first_reader, layout.readers, layout.effects
-        self.odds, self.log_odds = layout.odds, layout.log_odds
+        self.log_odds = layout.log_odds
         self.outputs, self.pool = np.zeros_like(states), np.zeros((0, 0), np.int32)
         self.sites.resize(states.size)
         self.laws.resize(len(layout.follows))
@@ -97,6 +101,35 @@ cdef class Paths:
 
     cdef inline Word before(self, int component, int row) noexcept nogil:
         return self.states[component, row - 1] if row else 0
+
+    cdef inline int reader(self, int link) noexcept nogil:
+        return self.rules.links[self.readers[link], TARGET]
+
+    cdef inline Word present(self, int link) noexcept nogil:
+        return self.rules.present[self.readers[link]]
+
+    cdef inline double odds(self, int component, int row, int lane) noexcept nogil:
+        cdef float reading = self.log_odds[component, row, lane if self.log_odds.shape[2] > 1 else 0]
+        return exp(reading) if reading else 1
+
+    cdef inline void add_reading(self, int component, int row, float* total) noexcept nogil:
+        cdef const float* readings = &self.log_odds[component, row, 0]
+        cdef float shared = readings[0]
+        cdef int lane
+        if self.log_odds.shape[2] > 1:
+            for lane in range(LANES):
+                total[lane] += readings[lane]
+        else:
+            for lane in range(LANES):
+                total[lane] += shared
+
+    cdef inline Dice dice(self) noexcept nogil:
+        cdef Dice dice
+        cdef int lane
+        dice.shift = 0
+        for lane in range(LANES):
+            dice.state[lane] = self.random_bits() | 1
+        return dice
 
     cdef inline uint64_t random_bits(self) noexcept nogil:
         """SplitMix64."""
@@ -143,7 +176,7 @@ cdef class Paths:
                         if everywhere or on == 0 or on == 1:
                             self.states[component, row] = with_lane(
                                 self.states[component, row], lane,
-                                self.uniform() * (1 - on + on * self.odds[component, row]) >= 1 - on,
+                                self.uniform() * (1 - on + on * self.odds(component, row, lane)) >= 1 - on,
                             )
 
     def count_misses(self):
@@ -162,7 +195,7 @@ cdef class Paths:
         """
         cdef double[:, ::1] levels = np.zeros((2, self.components))
         cdef int row, component, value
-        cdef double rule, was, on, total = 0, product = 1
+        cdef double rule, was, on, weight, total = 0, product = 1
         cdef const double* last
         cdef const Site* site
         cdef const Law* law
@@ -182,20 +215,22 @@ cdef class Paths:
                         )
                     levels[~row & 1, component], on = was, min(max(on, 0.0), 1.0)
                     predicted[row, component] = on
-                    levels[row & 1, component] = on * self.odds[component, row] / (1 - on + on * self.odds[component, row])
+                    weight = on * self.odds(component, row, lane)
+                    levels[row & 1, component] = weight / (1 - on + weight)
                     if along_path:
                         levels[row & 1, component] = self.states[component, row] >> lane & 1
-                    product *= 1 - on + on * self.odds[component, row]
+                    product *= 1 - on + weight
                     if not 1e-100 < product < 1e100:
                         total, product = total + log(product), 1
         return total + log(product)
 
-    cdef inline bint reads_itself(self, int component) noexcept nogil:
+    cdef inline Word reads_itself(self, int component) noexcept nogil:
+        """The lanes in which it does."""
         cdef int link
         for link in range(self.first_reader[component], self.first_reader[component + 1]):
-            if self.rules.links[self.readers[link], TARGET] == component:
-                return True
-        return False
+            if self.reader(link) == component:
+                return self.present(link)
+        return 0
 
 
 cdef Vectorised tally_misses(Paths paths, int32_t* counts) noexcept nogil:

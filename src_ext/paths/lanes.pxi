@@ -31,12 +31,21 @@ cdef inline float quick_exp(float x) noexcept nogil:
     return power_of_two(whole) * (<float>1 + z * (<float>1 + z * cubic))
 
 
-cdef inline uint32_t toss(uint32_t* state, uint32_t shift, float off, float on) noexcept nogil:
-    """All ones or 0, with these weights. The generator is a xorshift, plus the Weyl sequence `shift`."""
-    cdef uint32_t die = state[0] ^ state[0] << 13
-    die ^= die >> 17
-    state[0] = die = die ^ die << 5
-    return -<uint32_t>((<float><int32_t>((die + shift) >> 9) + <float>0.5) * (off + on) < on * <float>8388608)
+cdef inline Word toss(Dice* dice, const float* off, const float* on) noexcept nogil:
+    """A bit for each lane, with these weights."""
+    cdef uint32_t die, shift = dice.shift + 0x9E3779B9U
+    cdef float uniform
+    cdef Word drawn = 0
+    cdef int lane
+    dice.shift = shift
+    for lane in range(LANES):
+        die = dice.state[lane] ^ dice.state[lane] << 13
+        die ^= die >> 17
+        die ^= die << 5
+        dice.state[lane] = die
+        uniform = (<float><int32_t>((die + shift) >> 9) + <float>0.5) * <float>(1.0 / 8388608)
+        drawn |= BIT[lane] & -<uint32_t>(uniform * (off[lane] + on[lane]) < on[lane])
+    return drawn
 
 
 cdef inline float larger(float one, float other) noexcept nogil:
