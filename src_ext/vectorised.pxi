@@ -4,7 +4,7 @@
 cdef extern from *:
     """
     #if defined(__x86_64__) && defined(__GLIBC__) && defined(__GNUC__) && !defined(__clang__)
-    #define VECTORISED __attribute__((target_clones("avx2", "default"))) void
+    #define VECTORISED __attribute__((target_clones("avx512f", "avx2", "default"))) void
     #else
     #define VECTORISED void
     #endif

@@ -369,16 +369,21 @@ def _by_component(key: str, value: float | dict[str, float] | None, components: 
     return values
 
 
-def _require_on_higher(values: Values, components: tuple[str, ...]) -> None:
-    faults = {}
+def faults(values: Values) -> dict[str, NDArray[np.bool_]]:
+    """Each rule that keeps on the higher level, and the components that break it."""
+    found = {}
     if "shift" in values:
-        faults["shift must not be negative"] = values["shift"] < 0
+        found["shift must not be negative"] = values["shift"] < 0
     if "zero_on" in values:
-        faults["zero_on must not be above zero_off"] = values["zero_on"] > values["zero_off"]
+        found["zero_on must not be above zero_off"] = values["zero_on"] > values["zero_off"]
     if "false_positive" in values:
         total = values["false_positive"] + values["false_negative"]
-        faults["false_positive + false_negative must not be above 1"] = total > 1
-    for rule, broken in faults.items():
+        found["false_positive + false_negative must not be above 1"] = total > 1
+    return found
+
+
+def _require_on_higher(values: Values, components: tuple[str, ...]) -> None:
+    for rule, broken in faults(values).items():
         if broken.any():
             name = components[int(broken.argmax())]
             raise InputError(f"[observation] {rule} (it is for {name}): on is always the higher level")

@@ -28,23 +28,17 @@ cdef class BlockSampler:
         self.original, self.last = np.empty_like(self.proposals.kept), np.empty_like(self.proposals.kept)
         self.surrogate = SurrogateSampler(paths, self.proposals)
 
-    def visit(self, const int32_t[:, ::1] visits):
-        """[visit]: the target, and how many proposals its rule gets."""
-        cdef Py_ssize_t visit
-        cdef int target
-        cdef Word rewired
-        with nogil:
-            for visit in range(visits.shape[0]):
-                target = visits[visit, 0]
-                weigh_rows(self, target)
-                rewired = self.redraw_rule(target, visits[visit, 1]) if visits[visit, 1] else 0
-                self.apply_rule(target, rewired)
-                if self.remembers(target):
-                    forward(self, target, NULL)
-                    backward(self)
-                else:
-                    draw_rows(self, target)
-                self.adopt(target, rewired)
+    cdef void visit(self, int target, int count) noexcept nogil:
+        """Its rule gets so many proposals."""
+        weigh_rows(self, target)
+        cdef Word rewired = self.redraw_rule(target, count) if count else 0
+        self.apply_rule(target, rewired)
+        if self.remembers(target):
+            forward(self, target, NULL)
+            backward(self)
+        else:
+            draw_rows(self, target)
+        self.adopt(target, rewired)
 
     cdef void apply_rule(self, int target, Word lanes) noexcept nogil:
         """Fills `rule`: in these lanes afresh, and in the others as it was on the paths."""
@@ -146,17 +140,15 @@ cdef class BlockSampler:
         """
         cdef double gains[LANES]
         cdef int row, lane, back, rows = self.paths.rows
-        cdef Word left, rejected = 0, always = rewired if self.expert.reads_rule[target] else 0
-        cdef Word watched = EVERY_LANE if self.expert.reads_state[target] else 0
+        cdef Word left, rejected, always = rewired & self.expert.reads_rule[target]
+        cdef Word watched = self.expert.reads_state[target]
         if not always | watched:
             return 0
         for row in range(rows):
             self.expert.touch(row, self.drawn[row] & watched | always)
-        self.expert.rescore(EVERY_LANE)
-        for lane in range(LANES):
-            gains[lane] = 0
-            if rewired >> lane & 1 and self.paths.uniform() >= exp(self.expert.change[lane]):
-                rejected |= BIT[lane]
+        rejected = rewired & ~self.expert.judge(rewired)
+        self.expert.rescore(~rewired)
+        memset(gains, 0, sizeof(gains))
         for row in range(rows):
             self.paths.states[target, row] ^= self.drawn[row] & rejected
             self.drawn[row] &= ~rejected

@@ -5,6 +5,9 @@
 # the reading's probability under the new law against that under the old. No noise has to be paid for on the
 # way, so a chain of hidden components can turn over at once, however low the noise is.
 
+cdef double GIVE_UP = 1e-8  # a cascade is abandoned once its ratio is this far from 1
+
+
 cdef struct Change:
     int component, row
     Word state, output  # the lanes that it inverted
@@ -20,26 +23,11 @@ cdef class CascadeSampler:
     cdef Word[::1] prompted, moved  # [component]: the lanes in which a source, or it itself, changed a row before
     cdef Word alive
     cdef double ratio[LANES]
-    cdef double least, most  # a lane gives up once its ratio leaves this range
+    cdef double most  # a lane gives up if its ratio passes this
 
     def __init__(self, Paths paths, ExpertTerm expert):
         self.paths, self.expert, self.proposals = paths, expert, RuleProposals(paths)
         self.prompted, self.moved = np.zeros((2, paths.components), np.uint32)
-
-    def run(self, const int32_t[:, ::1] sites, const int32_t[::1] targets, const int32_t[::1] rows, double least, double most):
-        """From sites [move, component and row], the rules of `targets`, and the actions that lead to `rows`.
-
-        The moves are reversible if `most` is 1 / `least`.
-        """
-        cdef Py_ssize_t move
-        self.least, self.most = least, most
-        with nogil:
-            for move in range(sites.shape[0]):
-                self.from_site(sites[move, 0], sites[move, 1])
-            for move in range(targets.shape[0]):
-                self.from_rule(targets[move])
-            for move in range(rows.shape[0]):
-                self.from_action(rows[move])
 
     cdef inline void begin(self, Word lanes) noexcept nogil:
         cdef int lane
@@ -77,7 +65,7 @@ cdef class CascadeSampler:
         self.spread(0, target)
         if self.expert is not None and self.expert.reads_rule[target]:
             for row in range(self.paths.rows):
-                self.expert.touch(row, self.alive)
+                self.expert.touch(row, self.alive & self.expert.reads_rule[target])
         self.proposals.revert(proposed & ~self.decide())
 
     cdef void from_action(self, int row) noexcept nogil:
@@ -146,7 +134,7 @@ cdef class CascadeSampler:
             lanes = self.alive if done < self.changes.size() else 0
             while lanes:
                 lane, lanes = lowest(lanes), lanes & (lanes - 1)
-                if not self.least < self.ratio[lane] <= self.most:
+                if not GIVE_UP < self.ratio[lane] <= self.most:
                     self.alive ^= BIT[lane]
 
     cdef inline void redraw(self, int component, int row, Word lanes, const Site* old, Word output, Word moved) noexcept nogil:
@@ -168,21 +156,20 @@ cdef class CascadeSampler:
         self.record(component, row, state ^ self.paths.states[component, row], output)
 
     cdef Word decide(self) noexcept nogil:
-        """Undoes the move where it is rejected, and returns the other lanes."""
+        """Undoes the move where it is rejected, and returns the other lanes.
+
+        By delayed acceptance, the expert's costly term is needed only where the readings accept.
+        """
         cdef Word accepted = 0, lanes = self.alive
         cdef Change change
         cdef int lane
-        if self.expert is not None:
-            for change in self.changes:
-                if self.expert.reads_state[change.component]:
-                    self.expert.touch(change.row, change.state & lanes)
-            self.expert.rescore(lanes)
         while lanes:
             lane, lanes = lowest(lanes), lanes & (lanes - 1)
-            if self.expert is not None and self.expert.change[lane]:
-                self.ratio[lane] *= exp(self.expert.change[lane])
             accepted |= <Word>(self.paths.uniform() < self.ratio[lane]) << lane
         if self.expert is not None:
+            for change in self.changes:
+                self.expert.touch(change.row, change.state & self.expert.reads_state[change.component])
+            accepted = self.expert.judge(accepted)
             self.expert.commit(accepted)
         for change in self.changes:
             self.paths.states[change.component, change.row] ^= change.state & ~accepted

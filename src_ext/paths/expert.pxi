@@ -9,7 +9,8 @@ cdef class ExpertTerm:
     cdef const int32_t[:, ::1] needs  # [goal]: how many inputs, and how many gates
     cdef const double[:, ::1] constants  # [design, input]
     cdef const int32_t[::1] person  # [row]: who chose the action after it, or -1
-    cdef const uint8_t[::1] reads_state, reads_rule  # [component]
+    cdef object choices
+    cdef Word[::1] reads_state, reads_rule  # [component]: the lanes in which an expert looks so far ahead
     cdef const double[::1] ties  # [goal]
     cdef bint smooth
     cdef double power  # below 1 while the term is tempered in
@@ -27,7 +28,7 @@ cdef class ExpertTerm:
     def __init__(self, Paths paths, choices):
         self.paths, self.inputs, self.gates, self.outputs = paths, choices.inputs, choices.gates, choices.outputs
         self.constants, self.person, self.ties, self.smooth = choices.constants, choices.person, choices.ties, choices.smooth
-        self.reads_state, self.reads_rule, self.needs = choices.reads_state, choices.reads_rule, choices.needs
+        self.choices, self.needs = choices, choices.needs
         self.places = aligned_zeros(2 + len(self.inputs) + len(self.gates), LANES)
         self.places[1, :] = 1
         self.current, self.trial = np.zeros((2, paths.rows, LANES))
@@ -58,6 +59,8 @@ cdef class ExpertTerm:
         self.goal, self.confidence, self.power = goal, confidence, power
         pursuing = (goal == np.arange(self.outputs.shape[0])[:, None, None]) @ (1 << np.arange(LANES))
         self.pursuing, self.deciding = pursuing.astype(np.uint32), pursuing.sum(0).astype(np.uint32)
+        by_goal = np.bitwise_or.reduce(self.pursuing, 1)
+        self.reads_state, self.reads_rule = np.bitwise_or.reduce(self.choices.reads * by_goal, -1)
         with nogil:
             for row in range(self.paths.rows):
                 for lane in range(LANES if self.person[row] >= 0 else 0):
@@ -110,11 +113,14 @@ cdef class ExpertTerm:
                 self.score_cases(goal, rows, lanes, count)
                 count = 0
 
-    cdef void rescore_all(self, Word lanes) noexcept nogil:
-        cdef int row
-        for row in range(self.paths.rows):
-            self.touch(row, lanes)
+    cdef Word judge(self, Word lanes) noexcept nogil:
+        """A Metropolis-Hastings test of what was touched in these lanes. Returns those that pass."""
+        cdef int lane
         self.rescore(lanes)
+        for lane in range(LANES):
+            if self.change[lane] < 0 and self.paths.uniform() >= exp(self.change[lane]):
+                lanes &= ~BIT[lane]
+        return lanes
 
     cdef void score_cases(self, int goal, const int* rows, const int* lanes, int count) noexcept nogil:
         cdef int case
@@ -139,7 +145,8 @@ cdef class ExpertTerm:
 
 cdef Vectorised look_ahead(ExpertTerm self, const int* rows, const int* lanes, int count, int inputs, int gates) noexcept nogil:
     """Runs the first so many of the circuit's inputs and gates, for these cases."""
-    cdef int place, kind, index, value, case
+    cdef int place, kind, index, value, case, unknowns = self.paths.rules.settings.shape[1]
+    cdef const int32_t* settings
     cdef double* loaded
     cdef const Word* states
     for place in range(inputs):
@@ -150,8 +157,9 @@ cdef Vectorised look_ahead(ExpertTerm self, const int* rows, const int* lanes, i
             for case in range(count):
                 loaded[case] = <int>(states[rows[case]] >> lanes[case] & 1)
         elif kind == SETTING:
+            settings = &self.paths.rules.settings[0, index]
             for case in range(count):
-                loaded[case] = self.paths.rules.settings[lanes[case], index] == value
+                loaded[case] = settings[lanes[case] * unknowns] == value
         elif kind == NOISE or kind == INERTIA:
             for case in range(count):
                 loaded[case] = self.dynamics[kind - NOISE, lanes[case]]

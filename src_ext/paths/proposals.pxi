@@ -1,7 +1,8 @@
 # Changes to one target's rule, a lane at a time.
 
 cdef int FEW_SLOTS = 3  # a rule with no more is often redrawn whole
-cdef double POOLED_SHARE = 0.3  # of the other rules' proposals
+cdef double POOLED_SHARE = 0.5  # of the proposals
+cdef int POOL_DRAWS = 8  # of a pair of walkers, to find two whose rules differ
 
 
 @cython.final
@@ -81,28 +82,37 @@ cdef class RuleProposals:
         return setting != self.kept[lane, slot]
 
     cdef bint follow_pool(self, int lane) noexcept nogil:
-        """Where two earlier walkers differed, goes from the first's settings to the second's, if it has the first's.
+        """Takes two earlier walkers whose rules differ. Where they do, a lane that is like one becomes like the other.
 
-        This crosses between rules that differ in too many places for the other steps. The pair in the other order undoes it.
+        So the proposal is a likely rule, however many places it differs in, and the same pair undoes it.
         """
-        cdef const int32_t* start = &self.paths.pool[<int>(self.paths.uniform() * self.paths.pool.shape[0]), 0]
-        cdef const int32_t* end = &self.paths.pool[<int>(self.paths.uniform() * self.paths.pool.shape[0]), 0]
+        cdef const int32_t* one
+        cdef const int32_t* other
         cdef const int32_t* slots = &self.rules.slots[self.first]
-        cdef int slot, unknown, differences = 0
+        cdef int slot, unknown, swapped, differences = 0, like_one = 0, like_other = 0
         cdef double odds = 1
-        for slot in range(self.count):
-            unknown = slots[slot]
-            if start[unknown] != end[unknown]:
-                if start[unknown] != self.kept[lane, slot]:
-                    return False
-                differences += 1
-                odds *= self.rules.prior[self.value(slot, end[unknown])] / self.rules.prior[self.value(slot, start[unknown])]
-        if not differences or self.paths.uniform() >= odds:
+        for _ in range(POOL_DRAWS):
+            one = &self.paths.pool[<int>(self.paths.uniform() * self.paths.pool.shape[0]), 0]
+            other = &self.paths.pool[<int>(self.paths.uniform() * self.paths.pool.shape[0]), 0]
+            for slot in range(self.count):
+                unknown = slots[slot]
+                if one[unknown] != other[unknown]:
+                    differences += 1
+                    like_one += one[unknown] == self.kept[lane, slot]
+                    like_other += other[unknown] == self.kept[lane, slot]
+            if differences:
+                break
+        if not differences or max(like_one, like_other) < differences:
             return False
         for slot in range(self.count):
-            if start[slots[slot]] != end[slots[slot]]:
-                self.setting(lane, slot)[0] = end[slots[slot]]
-        return True
+            unknown = slots[slot]
+            if one[unknown] != other[unknown]:
+                swapped = self.setting(lane, slot)[0] = other[unknown] if like_one else one[unknown]
+                odds *= self.rules.prior[self.value(slot, swapped)] / self.rules.prior[self.value(slot, self.kept[lane, slot])]
+        if self.paths.uniform() < odds:
+            return True
+        self.put_back(lane)
+        return False
 
     cdef bint vary(self, int lane) noexcept nogil:
         """A step that is reversible under the prior. Returns whether it changed the lane's settings."""
@@ -111,7 +121,7 @@ cdef class RuleProposals:
         cdef double kind = self.paths.uniform()
         cdef const double* prior = &self.rules.prior[0]
         cdef bint changed = False, whole = self.paths.uniform() < (0.5 if self.count <= FEW_SLOTS else 0.02)
-        if self.count > FEW_SLOTS and self.paths.pool.shape[0] and self.paths.uniform() < POOLED_SHARE:
+        if self.paths.pool.shape[0] and self.paths.uniform() < POOLED_SHARE:
             changed = whole = self.follow_pool(lane)
             if not changed:
                 return False

@@ -21,10 +21,14 @@ from fasteeinfer.engines.shared.path_layout import (
     sweep_seconds,
     timing_prior,
 )
-from fasteeinfer.engines.shared.pilot import LEVELS_EVERY, LevelSampler, by_substeps, table_of, with_levels
+from fasteeinfer.engines.shared.pilot import (
+    LEVELS_EVERY,
+    LevelSampler,
+    by_substeps,
+    redraw_levels,
+    with_levels,
+)
 from fasteeinfer.engines.shared.walkers import (
-    COOL,
-    WHILE_COOLING,
     Focus,
     Sweeper,
     Walkers,
@@ -47,14 +51,15 @@ from fasteeinfer.utils.progress import Tick
 
 # One chain on hidden paths: a set of walkers for each likelihood and number of substeps.
 
-POOLED_EVERY = 4  # snapshots
+POOLED_EVERY = 2  # snapshots
+LEVEL_STEPS = 2  # walkers whose measurement parameters are redrawn in a pass
 NO_SETTINGS = np.zeros((1, 0), np.int32)
 
 
 @dataclass(frozen=True)
 class PathState(RunState):
     walkers: dict[str, Walkers]  # by `PathTarget.key`
-    levels: dict[str, Floats] = field(default_factory=dict)  # likewise, once they have been drawn
+    levels: dict[str, Floats] = field(default_factory=dict)  # likewise: `LevelSampler`'s tables
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,52 +111,48 @@ class PathChain:
 
     def iterate(self, state: PathState, warmth: float) -> PathState:
         iteration = state.iteration + 1
-        sweepers = self._sweepers
-        levels = dict(state.levels)
         rng = self._random(iteration)
+        levels = dict(state.levels)
         for each in self._targets:
             key = each.key
-            layout = self._layouts[each.key]
-            if is_new := key not in sweepers:
-                if key in levels:
-                    layout.read(with_levels(layout.problem, levels[key]))
-                sweepers[key] = Sweeper(layout, each.parameters, state.walkers[key], each.choices)
+            layout = self._layouts[key]
+            if key not in self._sweepers:
+                self._resume(each, state.walkers[key], levels.get(key))
+            sweeper = self._sweepers[key]
             if state.warmth < 1 == warmth:
-                walkers = sweepers[key].now.copied_from(sound_parents(sweepers[key].log_fits(), rng))
-                sweepers[key] = Sweeper(layout, each.parameters, walkers, each.choices)
-            kept = state.traces[each.name]
-            if kept.count and (
-                is_new or kept.count == kept.starts[-1] + 1
-            ):  # only the stretches that are over
-                over = [
-                    drawn
-                    for at, drawn in zip(kept.taken, kept.snapshots, strict=True)
-                    if at < kept.starts[-1]
-                ]
-                if over:
-                    sweepers[key].paths.pool = np.concatenate(over[::-POOLED_EVERY], dtype=np.int32)
-            warm(
-                sweepers[key],
-                iteration,
-                state.warmth,
-                warmth,
-                rng,
-                self._focus(each, kept, warmth),
-            )
-            if self._levels is not None and not heat_at(warmth) and iteration % LEVELS_EVERY == 0:
-                levels[key] = self._levels.redraw(layout, sweepers[key].now, iteration, warmth == 1, rng)
-                layout.read(with_levels(layout.problem, levels[key]))
-        now = {key: sweeper.now for key, sweeper in sweepers.items()}
+                walkers = sweeper.now.copied_from(sound_parents(sweeper.log_fits(), rng))
+                if self._levels is not None:
+                    levels[key] = self._levels.scattered(layout, walkers, rng)
+                sweeper = self._resume(each, walkers, levels.get(key))
+            warm(sweeper, iteration, state.warmth, warmth, rng, self._focus(each, state.traces[each.name]))
+            if self._levels is not None and warmth == 1:
+                levels[key] = levels[key].copy()
+                count = LEVEL_STEPS * layout.passes
+                for step in range(iteration * count, (iteration + 1) * count):
+                    redraw_levels(layout, sweeper.now, levels[key], step % LANES, rng)
+            elif self._levels is not None and not heat_at(warmth) and iteration % LEVELS_EVERY == 0:
+                levels[key] = self._levels.fitted(layout, sweeper.now)
+                layout.read([with_levels(layout.problem, levels[key][0])])
+        now = {key: sweeper.now for key, sweeper in self._sweepers.items()}
         state = replace(state, iteration=iteration, warmth=warmth, walkers=now, levels=levels)
         return replace(state, traces=self._recorded(state, rng)) if warmth == 1 else state
 
-    def _focus(self, target: PathTarget, kept: trace.Trace, warmth: float) -> Focus:
-        if warmth < 1:
-            return Focus.even(target.layout, exploring=WHILE_COOLING if heat_at(warmth) < 2 * COOL else 0.0)
-        key = target.key, max(kept.starts, default=0)
-        if key not in self._foci:
-            self._foci[key] = focus_from(kept, target.layout)
-        return self._foci[key]
+    def _resume(self, target: PathTarget, walkers: Walkers, levels: Floats | None) -> Sweeper:
+        layout = self._layouts[target.key]
+        if levels is not None:
+            layout.read([with_levels(layout.problem, table) for table in levels])
+        self._sweepers[target.key] = Sweeper(layout, target.parameters, walkers, target.choices)
+        return self._sweepers[target.key]
+
+    def _focus(self, target: PathTarget, kept: trace.Trace) -> Focus:
+        """It and the walkers' pool change only when a stretch starts, and come from those that are over."""
+        start = max(kept.starts, default=0)
+        if (target.key, start) not in self._foci:
+            self._foci[target.key, start] = focus_from(kept, target.layout)
+            over = [drawn for at, drawn in zip(kept.taken, kept.snapshots, strict=True) if at < start]
+            if over:
+                self._sweepers[target.key].paths.pool = np.concatenate(over[::-POOLED_EVERY], dtype=np.int32)
+        return self._foci[target.key, start]
 
     def _recorded(self, state: PathState, rng: Generator) -> dict[str, trace.Trace]:
         lanes = np.arange(LANES)
@@ -174,8 +175,7 @@ class PathChain:
         if full[0].choices is not None:
             means["accounts"] = [state.walkers[each.key].explanations for each in full]
         if self._levels is not None:
-            first = table_of(full[0].layout.problem.observation)
-            means["levels"] = [state.levels.get(each.key, first) for each in full]
+            means["levels"] = [state.levels[each.key].mean(0) for each in full]
         for name, parts in means.items():
             mean = np.tensordot([each.weight for each in full], np.array(parts), 1)
             traces[name] = trace.extended(traces[name], NO_SETTINGS, mean.reshape(1, -1))
@@ -280,7 +280,8 @@ class PathSearch(ChainSearch[PathState]):
             network |= options[0][0]
         if self.levels is not None:
             means = trace.Agreement.of([state.traces["levels"] for state in states], 1).chances
-            problem = with_levels(problem, means.reshape(-1, len(problem.components)))
+            fitted = with_levels(problem, means.reshape(-1, len(problem.components)))
+            problem = problem.with_parameters({}, fitted.observation)
         kept = thinned(len(drawn), KEPT_DRAWS)
         draws = {"settings": trace.compact(settings[kept]), "noise": noise[kept], "timing": timings[kept]}
         diagnostics = self.diagnostics(states, COUNTED)

@@ -76,7 +76,7 @@ class PathEstimator(StateEstimator):
         """[predicted or filtered, row, component]. These two alone treat the components as independent."""
         sweeper = self.sweeper
         total = np.zeros((2, *self.data.values.shape))
-        odds = sweeper.layout.odds[:, sweeper.layout.sampled].T
+        odds = np.exp(sweeper.layout.log_odds[:, sweeper.layout.sampled, 0].T, dtype=np.float64)
         for lane in range(LANES):
             on = sweeper.filtered(lane)[1]
             total += on, on * odds / (1 - on + on * odds)

@@ -1,6 +1,6 @@
 """A Boolean problem and its data, laid out for sampling hidden paths."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from itertools import product
@@ -107,7 +107,6 @@ NOISY, BETWEEN = range(2)  # the laws of a step's last update, and of those befo
 SHARPEST = 200.0  # the most log-odds that a reading may carry
 WEAK = 3.0  # log-odds of a reading that a flip could overrule
 BYTES_PER_SITE = 80
-BYTES_PER_ROW = 800
 
 
 class Layout:
@@ -136,30 +135,17 @@ class Layout:
         self.tries = tries(problem)
         self.passes = passes(problem, self.rows)
         self._lay_out_actions()
-        self.log_odds = np.zeros((d, self.rows), np.float32)
-        self.odds = np.ones((d, self.rows))
-        self.read(problem)
-        self.idle = (
-            np.zeros(d, bool) if whole else ~self._reaching(np.count_nonzero(self.log_odds, axis=1) > 0)
-        )
-        self.weak = (np.abs(self.log_odds) < WEAK) & ~self.idle[:, None]
-        self.hidden = self.weak[:, self.sampled].mean(1)
+        self.log_odds = np.zeros((d, self.rows, 1), np.float32)
+        self.read([problem])
+        sureness = np.abs(self.log_odds[..., 0])
+        self.idle = np.zeros(d, bool) if whole else ~self._reaching(np.asarray(sureness.any(1)))
+        self.weak = (sureness < WEAK) & ~self.idle[:, None]
+        # 1 for a component that is never read, and 0 for one whose readings leave no doubt.
+        self.hidden = (1 - np.tanh(sureness[:, self.sampled] / 2)).mean(1) * ~self.idle
         self._lay_out_laws()
         sources = self.rules.links[:, 0]
         self.readers = np.argsort(sources, kind="stable").astype(np.int32)
         self.first_reader = sources[self.readers].searchsorted(np.arange(d + 1)).astype(np.int32)
-
-    @cached_property
-    def pairs(self) -> NDArray[np.int32]:
-        """[pair]: a target with unknowns, a neighbour, and whether that regulates it.
-
-        A weighted sum has so many neighbours that pairing would cost more than it gains.
-        """
-        links = self.rules.links[:, :2]
-        links = links[(self.rules.output[links[:, 1]] >= 0) & (links[:, 0] != links[:, 1])]
-        pairs = np.r_[np.insert(links[:, ::-1], 2, 1, axis=1), np.insert(links, 2, 0, axis=1)]
-        has_unknowns = (self.tries > 0) & (self.rules.output >= 0)
-        return np.asarray(pairs[has_unknowns[pairs[:, 0]] & ~self.idle[pairs[:, :2]].any(1)])
 
     @cached_property
     def hot_prior(self) -> Floats:
@@ -181,21 +167,26 @@ class Layout:
                 prior[first : first + 2] = np.where(unknown.values, 1, 1e-9)
         return prior
 
-    def read(self, problem: BooleanModel) -> None:
-        """Takes in the readings, under this problem's measurement model."""
-        data = self.data
-        densities = problem.log_densities(data.readings)
+    def read(self, problems: Sequence[BooleanModel]) -> None:
+        """Takes in the readings, under one measurement model for all the walkers, or one for each."""
+        if self.log_odds.shape[2] != len(problems):
+            require_memory(4.0 * len(problems) * self.laws.size, "Sampling the measurement parameters")
+            self.log_odds = np.zeros((*self.log_odds.shape[:2], len(problems)), np.float32)
+        self.log_densities_off = np.empty((len(self.log_odds), len(problems)))
+        for lane, problem in enumerate(problems):
+            self.log_odds[:, self.sampled, lane], self.log_densities_off[:, lane] = self.weighed(problem)
+
+    def weighed(self, problem: BooleanModel) -> tuple[Floats, Floats]:
+        """The readings' log-odds [component, row of the data], and their log density if always off."""
+        off, on = problem.log_densities(self.data.readings).T
         with np.errstate(invalid="ignore"):
-            log_odds = np.nan_to_num(densities[..., 1] - densities[..., 0]).clip(-SHARPEST, SHARPEST)
-        self.log_density_off = float((densities.max(2) - np.maximum(log_odds, 0)).sum())
-        self.log_odds[:, self.sampled] = log_odds.T
-        np.exp(self.log_odds, out=self.odds, dtype=np.float64)
+            log_odds = np.nan_to_num(on - off, copy=False).clip(-SHARPEST, SHARPEST)
+        return log_odds, (np.maximum(off, on) - np.maximum(log_odds, 0)).sum(1)
 
     def with_own_readings(self) -> Self:
         """A copy that can `read` while other chains use this one."""
         twin = copy(self)
         twin.log_odds = self.log_odds.copy()
-        twin.odds = self.odds.copy()
         return twin
 
     def _reaching(self, read: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -273,7 +264,7 @@ def fit_for(problem: BooleanModel, substeps: int) -> BooleanModel:
 
 def memory(components: int, rows: int) -> float:
     """Bytes, for 32 walkers."""
-    return float(rows * (BYTES_PER_SITE * components + BYTES_PER_ROW))
+    return float(BYTES_PER_SITE * rows * (components + 10))
 
 
 # The noise and the inertia, which each walker draws for itself from a grid of *points*.
@@ -419,10 +410,9 @@ class ExpertChoices:
         self.person[self.rows] = accounts.people
         self.ties = np.array([tie(goal) for goal in accounts.expert.goals])
         self.smooth = accounts.expert.policy != "epsilon-greedy"
-        kinds = self.inputs[:, 0]
-        indices = self.inputs[:, 1]
-        self.reads_state = np.isin(np.arange(len(problem.rules)), indices[kinds == Kind.STATE]).astype(
-            np.uint8
-        )
-        read = set(indices[kinds == Kind.SETTING].tolist())
-        self.reads_rule = np.array([not read.isdisjoint(rule.unknowns) for rule in problem.rules], np.uint8)
+        owners = {axis: rule.target for rule in problem.rules for axis in rule.unknowns}
+        self.reads = np.zeros((2, len(problem.rules), len(self.outputs)), bool)  # [state or rule, component, goal]
+        for place, (kind, index, _) in enumerate(program.inputs):
+            if kind in (Kind.STATE, Kind.SETTING):
+                component = index if kind == Kind.STATE else owners[index]
+                self.reads[kind, component] |= place < self.needs[:, 0]

@@ -1,18 +1,20 @@
 """What a large Boolean network leaves out: its measurement parameters and its timing, from sampled paths."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.job import Job
 from fasteeinfer.engines.shared.path_layout import Layout, Parameters, walk_seconds
-from fasteeinfer.engines.shared.walkers import Sweeper, Walkers, anneal, shares_on
+from fasteeinfer.engines.shared.walkers import Sweeper, Walkers, anneal, shares_on, unpacked
 from fasteeinfer.measurement.base import Measurement
-from fasteeinfer.measurement.families import build_measurement, mixture_log_densities
+from fasteeinfer.measurement.families import build_measurement, faults, mixture_log_densities
 from fasteeinfer.models.boolean.circuit import LANES
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.models.boolean.timing import Timing
@@ -24,15 +26,15 @@ from fasteeinfer.utils.progress import Tick
 from fasteeinfer.utils.resources import over_ranges
 
 # The measurement parameters that a problem leaves out, sampled with the network.
-# A chain's walkers share one set of them, which is drawn given each walker's path in turn. That is a Gibbs
-# step for that walker, and the others follow before the next. It is exact in the limit of many readings.
+# Their prior is flat and wide, about the pilot's estimates: on a log scale, but for the two levels.
 
-LEVELS_EVERY = 3  # sweeps
+LEVELS_EVERY = 3  # sweeps of the warm-up
+PRIOR_WIDTH = 3.0  # either way: in logs, or in units of the shift plus the sd
 
 
 @dataclass(frozen=True)
 class LevelSampler:
-    """It passes them around as a table [parameter, component]."""
+    """It passes them around as tables [walker, parameter, component]. In the warm-up, all share one."""
 
     given: Measurement
     alike: bool  # as in `Measurement.fit`
@@ -44,13 +46,64 @@ class LevelSampler:
     def from_dict(cls, stored: dict[str, Any], components: tuple[str, ...]) -> "LevelSampler":
         return cls(build_measurement(stored["observation"], components), stored["alike"])
 
-    def redraw(self, layout: Layout, walkers: Walkers, number: int, is_warm: bool, rng: Generator) -> Floats:
-        """During the warm-up they only climb, on all the walkers' paths."""
-        states = walkers.states[:, layout.sampled].T
-        if not is_warm:
-            return table_of(self.given.fit(layout.data, shares_on(states), self.alike))
-        path = (states >> np.uint32(number // LEVELS_EVERY % LANES) & 1).astype(np.uint8)
-        return table_of(self.given.redrawn(layout.data, path, self.alike, rng))
+    def fitted(self, layout: Layout, walkers: Walkers) -> Floats:
+        on = shares_on(walkers.states[:, layout.sampled].T)
+        return table_of(self.given.fit(layout.data, on, self.alike))[None]
+
+    def scattered(self, layout: Layout, walkers: Walkers, rng: Generator) -> Floats:
+        """A start for each walker, given its own path."""
+        paths = unpacked(walkers.states[:, layout.sampled]).T
+        tables = [table_of(self.given.redrawn(layout.data, path, self.alike, rng)) for path in paths]
+        return np.clip(tables, *_prior_bounds(layout.problem.observation))
+
+
+def _is_level(observation: Measurement) -> NDArray[np.bool_]:
+    return np.array([[name in ("baseline", "shift")] for name in observation.values])
+
+
+def _prior_bounds(centre: Measurement) -> tuple[Floats, Floats]:
+    table = table_of(centre)
+    scale = centre.values.get("shift", 0) + centre.values.get("sd", 1)
+    low, high = (
+        np.where(_is_level(centre), table + width * scale, table * np.exp(width))
+        for width in (-PRIOR_WIDTH, PRIOR_WIDTH)
+    )
+    return low, high
+
+
+def redraw_levels(layout: Layout, walkers: Walkers, tables: Floats, lane: int, rng: Generator) -> None:
+    """One walker's Metropolis step, by differential evolution: along the difference between two others.
+
+    So what is given stays put, and what components share stays shared. Given the path, a step of their own
+    parameters is judged for each component, and a step of the shared ones for all together.
+    """
+    centre = layout.problem.observation
+    one, other = tables[(lane + 1 + rng.choice(LANES - 1, 2, replace=False)) % LANES]
+    moving = one != other
+    is_shared = np.array([len(set(row[mask])) == 1 for row, mask in zip(one, moving, strict=True)])
+    together = rng.random() * moving.any(1).sum() < is_shared.sum()
+    moving &= (is_shared == together)[:, None]
+    size = rng.uniform(0.2, 1.2)
+    with np.errstate(all="ignore"):
+        stepped = np.where(
+            _is_level(centre), tables[lane] + size * (one - other), tables[lane] * (one / other) ** size
+        )
+        proposed = np.where(moving, stepped, tables[lane])
+        problem = with_levels(layout.problem, proposed)
+        log_odds, off = layout.weighed(problem)
+    low, high = _prior_bounds(centre)
+    allowed = ((low <= proposed) & (proposed <= high)).all(0) & ~np.any(
+        [*faults(problem.observation.values).values()], 0
+    )
+    on = walkers.states[:, layout.sampled] >> np.uint32(lane) & 1
+    before = layout.log_odds[:, layout.sampled, lane]
+    gains = off - layout.log_densities_off[:, lane] + ((log_odds - before) * on).sum(1)
+    gains[~allowed] = -np.inf
+    accepted = gains.sum() > -rng.exponential() if together else gains > -rng.exponential(size=len(gains))
+    accepted = np.flatnonzero(accepted & moving.any(0))
+    tables[lane, :, accepted] = proposed.T[accepted]
+    layout.log_odds[accepted[:, None], layout.sampled, lane] = log_odds[accepted]
+    layout.log_densities_off[accepted, lane] = off[accepted]
 
 
 def table_of(observation: Measurement) -> Floats:
@@ -64,7 +117,9 @@ def with_levels(problem: BooleanModel, table: Floats) -> BooleanModel:
         name: np.where(observation.estimated[name], row, stated)
         for (name, stated), row in zip(observation.values.items(), table, strict=True)
     }
-    return problem.with_parameters({}, replace(observation, values=values))
+    twin = copy(problem)  # `with_parameters` would write them out, which takes longer than using them
+    twin.observation = replace(observation, values=values)
+    return twin
 
 
 # What short runs settle before the search: the measurement parameters, and which timings are worth sampling.
@@ -108,7 +163,9 @@ class _Trial:
             sweeper.now.point = parameters.point(parameters.level[own], number)
             sweeper.set_laws(0.0, self._rng)
             scores = np.array([sweeper.filtered(lane)[0] for lane in lanes])
-            found[timing] = float(log_sum(scores) - np.log(len(scores))) + sweeper.layout.log_density_off
+            found[timing] = (
+                float(log_sum(scores) - np.log(len(scores))) + sweeper.layout.log_densities_off.sum()
+            )
         sweeper.now.point = own
         return found
 
@@ -131,7 +188,7 @@ class _Trial:
                 self._sweeper.sweep(number, self._rng, warmth=0.9)
                 on += shares_on(self._sweeper.now.states[:, layout.sampled]).T / SWEEPS_PER_ROUND
             self.problem = given.with_parameters({}, given.observation.fit(layout.data, on, alike))
-            layout.read(self.problem)
+            layout.read([self.problem])
         return max(self.log_evidence().values())
 
 
@@ -164,7 +221,10 @@ def pilot(
     is_plain = flat is None or _gain(first, _mixture_evidence(first, data), flat, data) > len(
         given.components
     )
-    if (is_plain and not first.observation.flat) or 2 * seconds > budget.left:
+    # Only the network can tell the error rates of readings that are 0 or 1.
+    if (
+        is_plain and not first.observation.flat and "shift" in first.observation.values
+    ) or 2 * seconds > budget.left:
         return Pilot(first, chances, LevelSampler(given.observation, alike))
     # Levels that overlap, or of which one is rare, may show only through the network.
     trial = _Trial(first, data, {best: 1.0}, best.substeps, job.seed)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 import fasteeinfer._paths as _paths
 from fasteeinfer.core.data import Data
@@ -32,94 +32,66 @@ from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.resources import over_ranges
 
-# Spends most of each sweep around the rules that mix slowly, which are few.
-# Such a rule can change only when the hidden paths near it happen to suit another. So those paths are
-# redrawn, and the rule is tried again, many times for each visit to the rest of the network.
+# Most of each sweep is spent around the rules that mix slowly, which are few. Such a rule can change only
+# when the hidden paths near it happen to suit another. So those paths are redrawn, and the rule is tried
+# again, many times for each visit to the rest of the network. These constants change only the speed.
 
 LEAST_SWEEPS = 8  # that slowness is judged from
-# Sweeps times the variance of a team's mean; independent draws give at most 1/8.
-QUICK = 0.3
-SLOW = 1.5
-# In the time of a plain sweep.
-EVERYWHERE = 0.5
-MOST_FOCUSED = 2.0
-# What is left of the attention after a link to such a component.
-TO_HIDDEN = 0.6
-TO_READ = 0.2
+SLOW = 2.0  # sweeps times the variance of a team's mean; independent draws give at most 1/8
+EVERYWHERE = 0.15  # the least rate of visits
+FADING = 0.25, 0.75  # the attention that passes along a link, to a component that is plainly read or hidden
 REACH = 4  # links
-# What a proposal costs, and a second path in the block.
-VISITS_PER_TRY = 0.4
-VISITS_PER_PAIR = 4.0
-# Visits in a sweep to a rule with a hidden regulator.
-EXPLORING = 0.15
-WHILE_COOLING = 0.6
-PAIRED = 0.5  # of the focused time
+CASCADES = 3  # from a rule, for each visit to it
 
 
 class Focus(NamedTuple):
-    """How often a sweep is expected to redraw each block."""
+    """How often a pass is expected to visit each component."""
 
-    paths: Floats  # [component]: its path alone
-    rules: Floats  # [component]: its rule and its path
-    pairs: Floats  # [`Layout.pairs`]: a rule, its target's path and a neighbour's
+    everywhere: float = 1.0  # with all the `Layout.tries` of its rule
+    paths: Floats | float = 0.0  # besides that, for its path alone
+    rules: Floats | float = 0.0  # and for its path and a few tries
 
-    @classmethod
-    def even(cls, layout: Layout, rate: float = 1.0, exploring: float = EXPLORING) -> "Focus":
-        """A rule that every walker has wrong looks settled, so all are tried with their hidden regulators."""
-        tries = layout.tries
-        (targets, neighbours, regulates) = layout.pairs.T
-        pairs = regulates * (layout.hidden[neighbours] > 0.5)
-        pairs = exploring * pairs / np.sqrt(np.bincount(targets, pairs)[targets].clip(1))
-        return cls(np.where(tries, 0.0, rate), np.where(tries, rate, 0.0), pairs)
+
+EVEN = Focus()
 
 
 def focus_from(trace: Trace, layout: Layout) -> Focus:
     """From the stretches that are over, so that it changes ever more rarely."""
     rules = layout.rules
-    tries = layout.tries
-    plain = Focus.even(layout)
-    base = Focus.even(layout, EVERYWHERE)
-    if not trace.starts or (sweeps := trace.starts[-1] - trace.starts[0]) < LEAST_SWEEPS or not tries.any():
-        return plain
-    variance = (np.sum(trace.sums[:-1], 0) / sweeps).var(0)[: rules.first_value[-1]]
-    slowness = np.zeros(len(tries))
-    owners = np.arange(len(tries)).repeat(np.diff(rules.first_slot))
-    np.maximum.at(
-        slowness, owners, sweeps * np.maximum.reduceat(variance, rules.first_value[:-1])[rules.slots]
-    )
-    if slowness.max() <= QUICK:
-        return plain
-    shares = (slowness / slowness.max()) ** 1.5
+    sweeps = trace.starts[-1] - trace.starts[0] if trace.starts else 0
+    if sweeps < LEAST_SWEEPS or not layout.tries.any():
+        return EVEN
+    by_value = (np.sum(trace.sums[:-1], 0) / sweeps).var(0)[: rules.first_value[-1]]
+    by_unknown = np.maximum.reduceat(by_value, rules.first_value[:-1])
+    slowness = np.zeros(len(layout.tries))
+    owners = np.arange(len(slowness)).repeat(np.diff(rules.first_slot))
+    np.maximum.at(slowness, owners, sweeps * by_unknown[rules.slots])
+    shares = (slowness / max(slowness.max(), SLOW)) ** 2
     attention = _attention(shares, layout)
-    each = 1 + VISITS_PER_TRY * tries
-    targets, neighbours, regulates = layout.pairs.T
-    pairs = (0.1 + layout.hidden[neighbours]) * (1 + regulates)
-    pairs *= shares[targets] / np.bincount(targets, pairs)[targets]
-    visits = MOST_FOCUSED * np.interp(slowness.max(), (QUICK, SLOW), (0.15, 1)) * each.sum()
-    single = (1 - PAIRED) * visits / (attention.sum() + shares @ each)
-    paired = PAIRED * visits / max(VISITS_PER_PAIR * pairs @ each[targets], 1.0)
-    return Focus(base.paths + single * attention, base.rules + single * shares, base.pairs + paired * pairs)
+    urgency = min(slowness.max() / SLOW, 1)
+    visits = 3 * urgency * len(shares) / max(attention.sum() + (1 + CASCADES) * shares.sum(), 1)
+    return Focus(max(1 - urgency, EVERYWHERE), visits * attention, visits * shares)
 
 
 def _attention(shares: Floats, layout: Layout) -> Floats:
-    """[component]: these shares, handed on along links and fading, less what each already has."""
-    sources, targets = layout.rules.links[layout.rules.links[:, 0] >= 0, :2].T
-    kept = TO_READ + (TO_HIDDEN - TO_READ) * layout.hidden
+    """[component]: these shares, handed on along the links of circuits. A weighted sum has too many."""
+    sources, targets = layout.rules.links[layout.rules.output[layout.rules.links[:, 1]] >= 0, :2].T
+    kept = np.interp(layout.hidden, (0, 1), FADING)
     attention = shares.copy()
-    np.maximum.at(attention, sources, shares[targets] * kept[sources] / TO_HIDDEN)  # a rule's own regulators
-    for _ in range(REACH - 1):
+    for _ in range(REACH):
         for starts, ends in ((sources, targets), (targets, sources)):
             np.maximum.at(attention, ends, attention[starts] * kept[ends])
-    return attention - shares
+    return attention
 
 
 # Thirty-two walkers, each with its own rules, noise, inertia and hidden paths; and one sweep of them.
 
 LEAST_MISS = 1e-5  # with less noise a component's path is fixed by the others', and only cascades move it
-GIVE_UP = 1e-8  # a cascade is abandoned once its ratio is this far from 1
+Moves = NDArray[np.int32]  # as `run` in `src_ext/paths/paths.pyx` takes them
+BLOCK, RULE_CASCADE, SITE_CASCADE, ACTION_CASCADE = range(4)
 COOL = 0.1  # the heat below which cascades are tried
 SET = 0.015  # and that below which the paths have set, and rules follow their true prior
-SITE_SHARE = 0.01  # of the weakly read sites: so many start a cascade in each sweep
+SITE_SHARE = 0.03  # of the weakly read sites: so many start a cascade in each sweep
 FEWEST_SITES = 10
 FIRST_STATE_SHARES = 0.02, 0.2  # with noise, and without
 PARAMETERS_EVERY = 2  # sweeps, after the warm-up
@@ -170,6 +142,10 @@ def _repeated(rates: Floats, rng: Generator) -> NDArray[np.int32]:
     return np.arange(len(rates), dtype=np.int32).repeat((rates + rng.random(len(rates))).astype(np.intp))
 
 
+def _moves(kind: int, components: ArrayLike, numbers: ArrayLike) -> Moves:
+    return np.stack(np.broadcast_arrays(kind, components, numbers), 1, dtype=np.int32)
+
+
 class Sweeper:
     """The kernels' work space around a copy of some walkers. With `choices`, the actions count too."""
 
@@ -185,7 +161,6 @@ class Sweeper:
         self.paths = _paths.Paths(layout, now.settings, now.states, self._actions)
         self._expert = None if choices is None else _paths.ExpertTerm(self.paths, choices)
         self._blocks = _paths.BlockSampler(self.paths, self._expert)
-        self._pairs = _paths.PairSampler(self.paths, self._expert)
         self._cascades = _paths.CascadeSampler(self.paths, self._expert)
         self._tries = layout.tries
         self._weak = np.argwhere(layout.weak).astype(np.int32)
@@ -242,7 +217,7 @@ class Sweeper:
         self._power = None
 
     def sweep(
-        self, number: int, rng: Generator, heat: float = 0.0, warmth: float = 1.0, focus: Focus | None = None
+        self, number: int, rng: Generator, heat: float = 0.0, warmth: float = 1.0, focus: Focus = EVEN
     ) -> None:
         """Below a `warmth` of 1 the moves may be greedy, and the expert's term is being tempered in."""
         layout = self.layout
@@ -250,47 +225,48 @@ class Sweeper:
         power = min(1.0, max(0.0, 3 * warmth - 1.5))
         if self._expert is not None and power != self._power:
             self._refresh_expert(power, rng, draw=self._now.goal is None, experts_only=True)
-        free = misses[layout.last_laws, 0].min(1) >= LEAST_MISS
         self.paths.set_prior(layout.hot_prior if heat > SET else layout.rules.prior)
-        focus = focus or Focus.even(layout, exploring=0.0)
-        focus = Focus(*(layout.passes * rates for rates in focus))
-        focus.paths[layout.idle] = 0
         if warmth < 1 and heat <= COOL:
             self.paths.pool = self._now.settings.copy()
+        free = misses[layout.last_laws, 0].min(1) >= LEAST_MISS
         rigid = rigidity(layout.problem, layout.substeps) if self._tries.any() and not heat else 1
-        self._redraw_blocks(Focus(*(rates / rigid for rates in focus)), free, rng)
+        moves = self._block_moves(focus, layout.passes * free / rigid, rng)
         if heat <= COOL:
-            # Where a rule's path can be summed out, one of its cascades a pass is enough.
-            rates = np.where(free & (layout.substeps == 1), focus.rules.clip(0, layout.passes), focus.rules)
-            self._cascades.run(
-                self._cascade_starts(focus.paths + focus.rules, free, rng),
-                rng.permutation(_repeated(rigid**1.5 * rates * (self._tries > 0) * ~layout.idle, rng)),
-                np.tile(layout.unrecorded, layout.passes),
-                GIVE_UP,
-                1 / GIVE_UP if warmth == 1 else np.inf,
-            )
+            moves += self._cascade_moves(focus, rigid, free, rng)
+        _paths.run(self._blocks, self._cascades, rng.permutation(np.concatenate(moves)), warmth < 1)
         if not heat and (warmth < 1 or number % PARAMETERS_EVERY == 0):
             self._redraw_parameters(power, rng, experts_only=warmth < 1)
 
-    def _redraw_blocks(self, focus: Focus, free: NDArray[np.bool_], rng: Generator) -> None:
-        alone, with_rule, paired = (_repeated(rates, rng) for rates in focus)
-        visits = np.stack([np.r_[alone, with_rule], np.r_[0 * alone, self._tries[with_rule]]], 1)
-        self._blocks.visit(visits[rng.permutation(np.flatnonzero(free[visits[:, 0]]))])
-        if paired.size:
-            visits = self.layout.pairs[paired]
-            visits[:, 2] = self._tries[visits[:, 0]]
-            self._pairs.visit(visits[rng.permutation(np.flatnonzero(free[visits[:, 0]]))])
+    def _block_moves(self, focus: Focus, rates: Floats, rng: Generator) -> list[Moves]:
+        tries = self._tries
+        busy = ~self.layout.idle
+        plain = _repeated(rates * focus.everywhere * (busy | (tries > 0)), rng)
+        focused = _repeated(rates * focus.rules, rng)
+        few_tries = np.where(self.layout.rules.output < 0, tries, np.minimum(tries, CASCADES))
+        return [
+            _moves(BLOCK, plain, tries[plain]),
+            _moves(BLOCK, focused, few_tries[focused]),
+            _moves(BLOCK, _repeated(rates * focus.paths * busy, rng), 0),
+        ]
 
-    def _cascade_starts(self, rates: Floats, free: NDArray[np.bool_], rng: Generator) -> NDArray[np.int32]:
-        """[move, component and row]."""
+    def _cascade_moves(
+        self, focus: Focus, rigid: int, free: NDArray[np.bool_], rng: Generator
+    ) -> list[Moves]:
+        layout = self.layout
+        passes = layout.passes * ~layout.idle
+        rule_rates = passes * rigid**1.5 * (focus.everywhere + CASCADES * focus.rules) * (self._tries > 0)
+        visits = passes * (focus.everywhere + focus.paths)
         counts = self._weak_counts
-        firsts = self.layout.firsts
-        weak = _repeated(rates * counts * (SITE_SHARE + FEWEST_SITES / max(1, len(self._weak))), rng)
+        weak = _repeated(visits * counts * (SITE_SHARE + FEWEST_SITES / max(1, len(self._weak))), rng)
         sites = self._weak[(counts.cumsum() - counts)[weak] + rng.integers(counts[weak])]
         # Much hangs on the first state of a component with no noise, and nothing else moves it.
-        first = _repeated(rates * np.where(free, *FIRST_STATE_SHARES) * len(firsts), rng)
-        starts = np.stack([first, rng.choice(firsts, len(first))], 1)
-        return np.concatenate([sites, starts], dtype=np.int32)[rng.permutation(len(sites) + len(starts))]
+        first = _repeated(visits * np.where(free, *FIRST_STATE_SHARES) * len(layout.firsts), rng)
+        return [
+            _moves(RULE_CASCADE, _repeated(rule_rates, rng), 0),
+            _moves(SITE_CASCADE, *sites.T),
+            _moves(SITE_CASCADE, first, rng.choice(layout.firsts, len(first))),
+            _moves(ACTION_CASCADE, 0, np.tile(layout.unrecorded, layout.passes)),
+        ]
 
     def _redraw_parameters(self, power: float, rng: Generator, experts_only: bool) -> None:
         now = self._now
@@ -335,7 +311,9 @@ class Sweeper:
         """[walker]: the log probability of its paths and the readings, up to a constant."""
         misses = self.layout.misses(self.parameters.values[:, self._now.point]).clip(1e-20, 1 - 1e-16)
         logs = np.stack([np.log1p(-misses), np.log(misses)], 2)
-        read = np.einsum("cr,crw->w", self.layout.log_odds, unpacked(self._now.states), dtype=np.float64)
+        read = np.einsum(
+            "cr,crw->w", self.layout.log_odds[..., 0], unpacked(self._now.states), dtype=np.float64
+        )
         return np.asarray((self.paths.count_misses() * logs).sum((0, 1, 2)) + read)
 
 
@@ -353,7 +331,7 @@ def heat_at(warmth: float) -> float:
 
 
 def warm(
-    sweeper: Sweeper, number: int, before: float, warmth: float, rng: Generator, focus: Focus | None = None
+    sweeper: Sweeper, number: int, before: float, warmth: float, rng: Generator, focus: Focus = EVEN
 ) -> None:
     """One sweep, as the share of the warm-up that is over goes from `before` to `warmth`."""
     if heat_at(before) and not heat_at(warmth):
