@@ -1,18 +1,28 @@
 # `models.boolean.circuit.Program` on probabilities, for 32 cases at a time.
 
-cdef inline void run_gates(const int32_t[:, ::1] gates, int last, double* places, Py_ssize_t first, int count) noexcept nogil:
-    """The gates before `last`. places is [place, LANES], with the inputs filled in below `first`."""
-    cdef Py_ssize_t gate
+cdef extern from *:
+    ctypedef double* Unaliased "double* __restrict"
+
+
+cdef inline void run_gate(
+    Unaliased value, const double* selector, const double* low, const double* high, const double* base, int count
+) noexcept nogil:
     cdef int case
-    cdef double value[LANES]
-    cdef const double* selector
-    cdef const double* low
-    cdef const double* high
-    cdef const double* base
+    for case in range(count):
+        value[case] = low[case] + selector[case] * (high[case] - base[case])
+
+
+cdef inline void run_gates(const int32_t[:, ::1] gates, int last, double* places, Py_ssize_t first, int count) noexcept nogil:
+    """The gates before `last`. The inputs' places, below `first`, are filled in."""
+    cdef Py_ssize_t gate
+    cdef const int32_t* operands
     for gate in range(last):
-        selector, low = places + LANES * gates[gate, 0], places + LANES * gates[gate, 1]
-        high, base = places + LANES * gates[gate, 2], places + LANES * gates[gate, 3]
-        for case in range(count):
-            value[case] = low[case] + selector[case] * (high[case] - base[case])
-        for case in range(count):
-            places[LANES * (first + gate) + case] = value[case]
+        operands = &gates[gate, 0]
+        run_gate(
+            places + LANES * (first + gate),
+            places + LANES * operands[0],
+            places + LANES * operands[1],
+            places + LANES * operands[2],
+            places + LANES * operands[3],
+            count,
+        )

@@ -61,18 +61,28 @@ cdef class Rules:
 
     def __init__(self, arrays, int32_t[:, ::1] settings):
         cdef int target
-        self.first_instruction, self.instructions = arrays.first_instruction, arrays.instructions
-        self.first_link, self.links, self.weights = arrays.first_link, arrays.links, arrays.weights
-        self.first_slot, self.slots, self.first_value = arrays.first_slot, arrays.slots, arrays.first_value
-        self.output, self.prior, self.is_edge = arrays.output, arrays.prior, arrays.is_edge
-        self.components, self.most_edges, self.settings = len(self.output), arrays.most_edges, settings
+        self.first_instruction = arrays.first_instruction
+        self.instructions = arrays.instructions
+        self.first_link = arrays.first_link
+        self.links = arrays.links
+        self.weights = arrays.weights
+        self.first_slot = arrays.first_slot
+        self.slots = arrays.slots
+        self.first_value = arrays.first_value
+        self.output = arrays.output
+        self.prior = arrays.prior
+        self.is_edge = arrays.is_edge
+        self.components = len(self.output)
+        self.most_edges = arrays.most_edges
+        self.settings = settings
         self.selected = np.zeros(len(self.prior), np.uint32)
         self.present = np.full(len(self.links), EVERY_LANE, np.uint32)
         self.terms = np.empty((LANES, len(self.links)), np.int32)
         self.term_count = np.empty((LANES, self.components), np.int32)
         self.chances = np.ones(2 + np.diff(arrays.first_instruction).max())
         self.places = np.full((len(self.chances), BLOCK), EVERY_LANE, np.uint32)
-        self.places[0, :], self.chances[0] = 0, 0
+        self.places[0, :] = 0
+        self.chances[0] = 0
         for target in range(self.components):
             self.wire(target, EVERY_LANE)
 
@@ -84,7 +94,8 @@ cdef class Rules:
         """Takes in these lanes' settings."""
         cdef int lane, slot, unknown, value, link, count, first = self.first_link[target]
         while lanes:
-            lane, lanes = lowest(lanes), lanes & (lanes - 1)
+            lane = lowest(lanes)
+            lanes = lanes & (lanes - 1)
             if self.output[target] >= 0:
                 for slot in range(self.first_slot[target], self.first_slot[target + 1]):
                     unknown = self.slots[slot]
@@ -115,15 +126,18 @@ cdef class Rules:
             self.add_up(target, states, stride, count, lanes, inverted, out)
             return
         for step in range(self.first_instruction[target], self.first_instruction[target + 1]):
-            instruction, value = &self.instructions[step, 0], &self.places[place, 0]
+            instruction = &self.instructions[step, 0]
+            value = &self.places[place, 0]
             place += 1
             if instruction[0] == GATE:
                 selector = &self.places[instruction[1], 0]
-                low, high = &self.places[instruction[2], 0], &self.places[instruction[3], 0]
+                low = &self.places[instruction[2], 0]
+                high = &self.places[instruction[3], 0]
                 for row in range(count):
                     value[row] = blend(selector[row], low[row], high[row])
             elif instruction[0] == STATE:
-                low, other = states + instruction[1] * stride, EVERY_LANE if instruction[1] == inverted else 0
+                low = states + instruction[1] * stride
+                other = EVERY_LANE if instruction[1] == inverted else 0
                 for row in range(count):
                     value[row] = low[row] ^ other
             else:
@@ -145,13 +159,15 @@ cdef class Rules:
         for row in range(count):
             out[row] = 0
         while lanes:
-            lane, lanes = lowest(lanes), lanes & (lanes - 1)
+            lane = lowest(lanes)
+            lanes = lanes & (lanes - 1)
             weight = self.weight(first, lane)
             for row in range(count):
                 shortfall[row] = -weight
             for term in range(first, first + self.term_count[lane, target]):
                 link = self.terms[lane, term]
-                source, weight = states + self.links[link, SOURCE] * stride, self.weight(link, lane)
+                source = states + self.links[link, SOURCE] * stride
+                weight = self.weight(link, lane)
                 other = self.links[link, SOURCE] == inverted
                 for row in range(count):
                     shortfall[row] -= weight & -<int64_t>(source[row] >> lane & 1U ^ other)
@@ -181,7 +197,8 @@ cdef class Rules:
         cdef int link
         cdef double level
         while term < last:
-            link, term = self.terms[lane, term], term + 1
+            link = self.terms[lane, term]
+            term = term + 1
             level = levels[self.links[link, SOURCE]]
             if 0 < level < 1 and reached > 1e-3:
                 return level * self.chance_of_sum(

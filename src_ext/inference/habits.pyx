@@ -42,7 +42,8 @@ def context_evidence(
                 totals[:] = [0, 0, 0]
                 for stage in range(stops.shape[1]):
                     while choice < stops[experimenter, stage]:
-                        seen, action = &counts[contexts[context, rows[choice]] * (n_actions + 1)], actions[rows[choice]]
+                        seen = &counts[contexts[context, rows[choice]] * (n_actions + 1)]
+                        action = actions[rows[choice]]
                         for alpha in range(CONCENTRATIONS):
                             totals[alpha] += logs[seen[action], alpha, 0] - logs[seen[n_actions], alpha, 1]
                         seen[action] += 1

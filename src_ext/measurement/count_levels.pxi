@@ -52,7 +52,8 @@ cdef class CountLevels(Levels):
             # With this weight, the pull towards the level's own rate equals the score, reads - expected.
             gap = min(max(log_rate - own, -30), 30) if self.started else 0
             weight = reads * (expm1(gap) / gap if gap else 1)
-            self.sums[WEIGHT + level, column], self.sums[TOTAL + level, column] = weight, weight * own
+            self.sums[WEIGHT + level, column] = weight
+            self.sums[TOTAL + level, column] = weight * own
 
     cdef double step_dispersion(self) noexcept nogil:
         """A scoring step for the log of the dispersion, with the squared scores as the information."""
@@ -98,7 +99,8 @@ cdef class CountLevels(Levels):
                 weight = on[row] if level else 1 - on[row]
                 score += weight * each
                 information += weight * max(each * each, fabs(each))
-        self.sums[SCORE, column], self.sums[INFORMATION, column] = score, information
+        self.sums[SCORE, column] = score
+        self.sums[INFORMATION, column] = information
 
     cdef void rates(self, Py_ssize_t column, double *rate) noexcept nogil:
         rate[0] = exp(self.values[BASELINE, column])
@@ -126,7 +128,8 @@ cdef class CountLevels(Levels):
                     slope[level] = self.values[BASELINE, column] + level * self.values[SHIFT, column]
                     slope[level] += log_depth - excess
                     offset[level] = -size * excess if dispersion else -depth * rate[level]
-            off, on = offset[0] + slope[0] * y[row], offset[1] + slope[1] * y[row]
+            off = offset[0] + slope[0] * y[row]
+            on = offset[1] + slope[1] * y[row]
             log_odds[row] = on - off
             total += max(off, on)
             if dispersion and 0 <= y[row] < TABULATED:

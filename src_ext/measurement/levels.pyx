@@ -42,8 +42,12 @@ cdef class Levels:
     cdef bint started
 
     def __init__(self, readings, depth, labels, on, given, tied, start=None):
-        self.readings, self.depth, self.labels = readings, depth, labels
-        self.on, self.given, self.tied = on, given, tied
+        self.readings = readings
+        self.depth = depth
+        self.labels = labels
+        self.on = on
+        self.given = given
+        self.tied = tied
         self.size, self.rows = readings.shape
         self.started = start is not None
         self.values = np.array(start if self.started else given, order="C")

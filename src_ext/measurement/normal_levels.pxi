@@ -47,7 +47,8 @@ cdef class NormalLevels(Levels):
         cdef double weight, apart, sd, baseline, shift
         cdef Py_ssize_t column, level
         for column in range(self.size):
-            baseline, shift = self.values[BASELINE, column], self.values[SHIFT, column]
+            baseline = self.values[BASELINE, column]
+            shift = self.values[SHIFT, column]
             # One imagined reading, a twentieth of the shift out, keeps readings of two values from giving sd 0.
             squares[column] = shift * shift / 400
             for level in range(2):
@@ -58,7 +59,8 @@ cdef class NormalLevels(Levels):
         self.pool(squares, self.tied[SPREAD])
         self.pool(counts, self.tied[SPREAD])
         for column in range(self.size):
-            sd, baseline = sqrt(squares[column] / counts[column]), fabs(self.values[BASELINE, column])
+            sd = sqrt(squares[column] / counts[column])
+            baseline = fabs(self.values[BASELINE, column])
             if not sd > 1e-12 * baseline:  # constant readings
                 sd = max(baseline, 1)
             self.values[SPREAD, column] = unless_given(self.given[SPREAD, column], sd)
@@ -82,7 +84,8 @@ cdef class NormalLevels(Levels):
             # Readings alone cannot tell at which level a zero arose, and EM could never leave a rate near 0.
             on = max((zeros[1] + 0.1 * overall) / (counts[1] + 1), 0.05 * overall)
             on = unless_given(self.given[ZERO_ON, column], min(on, off))
-            self.values[ZERO_OFF, column], self.values[ZERO_ON, column] = max(off, on), on
+            self.values[ZERO_OFF, column] = max(off, on)
+            self.values[ZERO_ON, column] = on
 
     cdef double log_densities(self, Py_ssize_t column, double *log_odds) noexcept nogil:
         cdef const double *y = &self.readings[column, 0]
@@ -100,7 +103,8 @@ cdef class NormalLevels(Levels):
             elif isnan(y[row]):
                 continue
             else:
-                off, on = zero[0], zero[1]
+                off = zero[0]
+                on = zero[1]
             log_odds[row] = on - off
             total += max(off, on)
         return total

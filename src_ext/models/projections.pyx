@@ -20,9 +20,12 @@ cdef inline Word coins(double chance, uint64_t key) noexcept nogil:
     key = scrambled(key)
     while undecided and chance > 0:
         key += 0x9E3779B97F4A7C15ULL
-        digits, chance = <Word>scrambled(key), 2 * chance
+        digits = <Word>scrambled(key)
+        chance = 2 * chance
         if chance >= 1:
-            heads, undecided, chance = heads | undecided & digits, undecided & ~digits, chance - 1
+            heads = heads | undecided & digits
+            undecided = undecided & ~digits
+            chance = chance - 1
         else:
             undecided &= digits
     return heads
@@ -79,17 +82,20 @@ def count_on(
     cdef uint64_t key
     with nogil:
         while first < total:
-            count, key = min(<int64_t>BLOCK, total - first), seed
+            count = min(<int64_t>BLOCK, total - first)
+            key = seed
             memset(held, 0, 2 * d * BLOCK * sizeof(Word))
             for row in range(count):
-                word[row], case[row] = (first + row) // holds.shape[0], (first + row) % holds.shape[0]
+                word[row] = (first + row) // holds.shape[0]
+                case[row] = (first + row) % holds.shape[0]
                 batch[row] = word[row] * counts.shape[1] // words
                 for component in range(d):
                     now[component * BLOCK + row] = starts[component, word[row]]
                 for place in range(holds.shape[1]):
                     code = holds[case[row], place]
                     if code >= 0:
-                        held[code // 2 * BLOCK + row], held_on[code // 2 * BLOCK + row] = EVERY_LANE, -<Word>(code % 2)
+                        held[code // 2 * BLOCK + row] = EVERY_LANE
+                        held_on[code // 2 * BLOCK + row] = -<Word>(code % 2)
             for step in range(actions.shape[0] + 1):
                 if step or holds_first:
                     for place in range(d * BLOCK):
@@ -106,14 +112,18 @@ def count_on(
                         now, asked = asked, now
                         continue
                     for component in range(d):
-                        key, place = key + words, component * BLOCK
+                        key = key + words
+                        place = component * BLOCK
                         toss(inertia, key, word, count, luck)
                         for row in range(count):
                             now[place + row] = blend(luck[row], asked[place + row], now[place + row])
                 for component in range(d):
-                    key, place, effect = key + words, component * BLOCK, effects[actions[step], component]
+                    key = key + words
+                    place = component * BLOCK
+                    effect = effects[actions[step], component]
                     toss(noise[component], key, word, count, luck)
-                    kept, free = -<Word>(driven[component] == 0), -<Word>(effect & HOLDS == 0)
+                    kept = -<Word>(driven[component] == 0)
+                    free = -<Word>(effect & HOLDS == 0)
                     flipped = -<Word>(effect & FLIPS)
                     for row in range(count):
                         now[place + row] = (now[place + row] & kept ^ luck[row]) & free ^ flipped
@@ -131,12 +141,14 @@ def label_basins(const int64_t[::1] successors):
         for first in range(successors.shape[0]):
             state = first
             while labels[state] == -1:
-                labels[state], state = on_this_path, successors[state]
+                labels[state] = on_this_path
+                state = successors[state]
             label = labels[state]
             if label == on_this_path:
                 label = examples.size()
                 examples.push_back(state)
             state = first
             while labels[state] == on_this_path:
-                labels[state], state = label, successors[state]
+                labels[state] = label
+                state = successors[state]
     return result, np.array(<int64_t[:examples.size()]>examples.data())

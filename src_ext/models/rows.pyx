@@ -8,10 +8,14 @@ cdef inline double _total(const double* row, Py_ssize_t length, double* least) n
     cdef double a = 0, b = 0, c = 0, d = 0, low = least[0]
     cdef Py_ssize_t at, whole = length - length % 4
     for at in range(0, whole, 4):
-        a, b, c, d = a + row[at], b + row[at + 1], c + row[at + 2], d + row[at + 3]
+        a = a + row[at]
+        b = b + row[at + 1]
+        c = c + row[at + 2]
+        d = d + row[at + 3]
         low = min(low, min(min(row[at], row[at + 1]), min(row[at + 2], row[at + 3])))
     for at in range(whole, length):
-        a, low = a + row[at], min(low, row[at])
+        a = a + row[at]
+        low = min(low, row[at])
     least[0] = low
     return (a + b) + (c + d)
 
@@ -31,7 +35,8 @@ def normalise(const double[:, :, ::1] given, double[:, :, :, :] out, double[:, :
             for row in range(given.shape[1]):
                 for member in range(members):
                     candidate = min(block * members + member, given.shape[0] - 1)
-                    source, target = &given[candidate, row, 0], &out[block, member, row, 0]
+                    source = &given[candidate, row, 0]
+                    target = &out[block, member, row, 0]
                     sums[candidate, row] = _total(source, length, &least)
                     scale = 1 / sums[candidate, row]
                     for at in range(length):

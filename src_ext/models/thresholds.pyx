@@ -42,7 +42,8 @@ cdef class Tabulator:
                 _subset_sums(weights.data(), split, tops.data())
                 _subset_sums(weights.data() + split, count - split, lows.data())
                 for top in range(<Py_ssize_t>tops.size()):
-                    needed, cells = -tops[top] - weights[count], &out[row, top * width]
+                    needed = -tops[top] - weights[count]
+                    cells = &out[row, top * width]
                     for low in range(width):
                         cells[low] = sums[low] > needed
         return result

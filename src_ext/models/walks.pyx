@@ -42,7 +42,8 @@ def walk_network(
         for step in range(actions.shape[1]):
             words[0, :] = 0
             for lane in range(lanes):
-                run, index = first + lane, 0
+                run = first + lane
+                index = 0
                 for component in range(d):
                     words[0, component] |= <Word>states[run, step, component] << lane
                 if actions[run, step] < 0:

@@ -21,11 +21,15 @@ cdef class BlockSampler:
     cdef int32_t[:, ::1] original, last  # [lane, slot]
 
     def __init__(self, Paths paths, ExpertTerm expert):
-        self.paths, self.expert, self.proposals = paths, expert, RuleProposals(paths)
+        self.paths = paths
+        self.expert = expert
+        self.proposals = RuleProposals(paths)
         self.chain.resize(paths.rows)
         self.sensitive = np.zeros((1 + np.diff(paths.first_reader).max(), paths.rows), np.uint32)
-        self.rule, self.drawn = np.zeros((2, paths.rows), np.uint32), np.zeros(paths.rows, np.uint32)
-        self.original, self.last = np.empty_like(self.proposals.kept), np.empty_like(self.proposals.kept)
+        self.rule = np.zeros((2, paths.rows), np.uint32)
+        self.drawn = np.zeros(paths.rows, np.uint32)
+        self.original = np.empty_like(self.proposals.kept)
+        self.last = np.empty_like(self.proposals.kept)
         self.surrogate = SurrogateSampler(paths, self.proposals)
 
     cdef void visit(self, int target, int count) noexcept nogil:
@@ -154,7 +158,8 @@ cdef class BlockSampler:
             self.drawn[row] &= ~rejected
             left = self.drawn[row] & watched & ~rewired
             while left:
-                lane, left = lowest(left), left & (left - 1)
+                lane = lowest(left)
+                left = left & (left - 1)
                 if self.expert.stale[row] >> lane & 1:
                     gains[lane] += self.expert.gain(row, lane)
                 if row + 1 == rows or not self.drawn[row + 1] >> lane & 1:

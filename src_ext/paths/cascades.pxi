@@ -26,7 +26,9 @@ cdef class CascadeSampler:
     cdef double most  # a lane gives up if its ratio passes this
 
     def __init__(self, Paths paths, ExpertTerm expert):
-        self.paths, self.expert, self.proposals = paths, expert, RuleProposals(paths)
+        self.paths = paths
+        self.expert = expert
+        self.proposals = RuleProposals(paths)
         self.prompted, self.moved = np.zeros((2, paths.components), np.uint32)
 
     cdef inline void begin(self, Word lanes) noexcept nogil:
@@ -44,13 +46,15 @@ cdef class CascadeSampler:
         self.begin(EVERY_LANE)
         for lane in range(LANES):
             on = chance_on(law, site, self.paths.outputs[component, row], before, lane)
-            off, on = 1 - on, on * self.paths.odds(component, row, lane)
+            off = 1 - on
+            on = on * self.paths.odds(component, row, lane)
             if state >> lane & 1:
                 off, on = on, off  # now the weights of staying and of flipping
             if law.follows:
                 flipped |= <Word>(self.paths.uniform() * (off + on) < on) << lane
             elif on > 0 and self.paths.uniform() < 0.8:  # much may hang on a first state, whatever its reading
-                flipped, self.ratio[lane] = flipped | BIT[lane], on / off
+                flipped = flipped | BIT[lane]
+                self.ratio[lane] = on / off
         if flipped:
             self.alive = flipped
             self.record(component, row, flipped, 0)
@@ -76,7 +80,8 @@ cdef class CascadeSampler:
         cdef Site old
         cdef const Site* new
         for lane in range(LANES):
-            kept[lane], actions[lane] = actions[lane], <int>(self.paths.uniform() * self.paths.effects.shape[1])
+            kept[lane] = actions[lane]
+            actions[lane] = <int>(self.paths.uniform() * self.paths.effects.shape[1])
             proposed |= <Word>(kept[lane] != actions[lane]) << lane
         self.begin(proposed)
         for index in range(self.paths.acted_on.shape[0]):
@@ -115,7 +120,9 @@ cdef class CascadeSampler:
         while row + 1 < self.paths.rows and self.alive and (rewired >= 0 or done < self.changes.size()):
             row += 1
             while done < self.changes.size():
-                component, lanes, done = self.changes[done].component, self.changes[done].state & self.alive, done + 1
+                component = self.changes[done].component
+                lanes = self.changes[done].state & self.alive
+                done = done + 1
                 if lanes and self.paths.laws[self.paths.site(component, row).law].inert:
                     self.moved[component] = lanes
                     self.prompt(component, lanes)
@@ -124,7 +131,9 @@ cdef class CascadeSampler:
             if rewired >= 0:
                 self.prompt(rewired, self.alive)
             for component in self.due:
-                lanes, moved, site = self.prompted[component], self.moved[component], self.paths.site(component, row)
+                lanes = self.prompted[component]
+                moved = self.moved[component]
+                site = self.paths.site(component, row)
                 self.prompted[component] = self.moved[component] = 0
                 output = (self.paths.output_at(component, row, lanes) ^ self.paths.outputs[component, row]) & lanes
                 if output | moved:
@@ -133,7 +142,8 @@ cdef class CascadeSampler:
             self.due.clear()
             lanes = self.alive if done < self.changes.size() else 0
             while lanes:
-                lane, lanes = lowest(lanes), lanes & (lanes - 1)
+                lane = lowest(lanes)
+                lanes = lanes & (lanes - 1)
                 if not GIVE_UP < self.ratio[lane] <= self.most:
                     self.alive ^= BIT[lane]
 
@@ -146,7 +156,8 @@ cdef class CascadeSampler:
         cdef double on, old_on, total, odds
         cdef int lane
         while lanes:
-            lane, lanes = lowest(lanes), lanes & (lanes - 1)
+            lane = lowest(lanes)
+            lanes = lanes & (lanes - 1)
             on = chance_on(law, site, was ^ output, before, lane)
             old_on = chance_on(law, old, was, before ^ moved, lane)
             odds = self.paths.odds(component, row, lane)
@@ -164,7 +175,8 @@ cdef class CascadeSampler:
         cdef Change change
         cdef int lane
         while lanes:
-            lane, lanes = lowest(lanes), lanes & (lanes - 1)
+            lane = lowest(lanes)
+            lanes = lanes & (lanes - 1)
             accepted |= <Word>(self.paths.uniform() < self.ratio[lane]) << lane
         if self.expert is not None:
             for change in self.changes:

@@ -11,7 +11,8 @@ cdef Vectorised weigh_rows(BlockSampler self, int target) noexcept nogil:
         memset(chain[row].odds, 0, LANES * sizeof(float))
         self.paths.add_reading(target, row, chain[row].odds)
     for link in range(first, self.paths.first_reader[target + 1]):
-        reader, sensitive = self.paths.reader(link), &self.sensitive[link - first, 0]
+        reader = self.paths.reader(link)
+        sensitive = &self.sensitive[link - first, 0]
         lanes = self.paths.present(link) if reader != target else 0
         outputs = &self.paths.outputs[reader, 0]
         if lanes:
@@ -35,7 +36,9 @@ cdef Vectorised forward(BlockSampler self, int target, double* scores) noexcept 
     cdef Row here
     cdef Row* stored
     for lane in range(LANES):
-        here.off[lane], here.on[lane], exponent[lane] = 1, 0, 0
+        here.off[lane] = 1
+        here.on[lane] = 0
+        exponent[lane] = 0
     for row in range(self.paths.rows):
         stored = &self.chain[row]
         chances_on(self.paths, target, row, self.rule[0, row], 0, here.after_off)
@@ -45,11 +48,14 @@ cdef Vectorised forward(BlockSampler self, int target, double* scores) noexcept 
             to_off = here.off[lane] * (<float>1 - here.after_off[lane]) + here.on[lane] * (<float>1 - here.after_on[lane])
             exponent[lane] += exponent_of(to_on + to_off)
             scale = power_of_two(-exponent_of(to_on + to_off))
-            here.off[lane], here.on[lane] = to_off * scale, to_on * scale
+            here.off[lane] = to_off * scale
+            here.on[lane] = to_on * scale
         if not scores:
             for lane in range(LANES):
-                stored.after_off[lane], stored.after_on[lane] = here.after_off[lane], here.after_on[lane]
-                stored.off[lane], stored.on[lane] = here.off[lane], here.on[lane]
+                stored.after_off[lane] = here.after_off[lane]
+                stored.after_on[lane] = here.after_on[lane]
+                stored.off[lane] = here.off[lane]
+                stored.on[lane] = here.on[lane]
     for lane in range(LANES if scores else 0):
         scores[lane] = log(here.off[lane] + here.on[lane]) + exponent[lane] * M_LN2
 
@@ -63,7 +69,8 @@ cdef Vectorised score_rows(BlockSampler self, int target, double* scores) noexce
     cdef float total
     cdef const Row* here
     for lane in range(LANES):
-        product[lane], exponent[lane] = 1, 0
+        product[lane] = 1
+        exponent[lane] = 0
     for row in range(self.paths.rows):
         here = &self.chain[row]
         chances_on(self.paths, target, row, self.rule[0, row], 0, on)

@@ -26,9 +26,16 @@ cdef class ExpertTerm:
     cdef double change[LANES]
 
     def __init__(self, Paths paths, choices):
-        self.paths, self.inputs, self.gates, self.outputs = paths, choices.inputs, choices.gates, choices.outputs
-        self.constants, self.person, self.ties, self.smooth = choices.constants, choices.person, choices.ties, choices.smooth
-        self.choices, self.needs = choices, choices.needs
+        self.paths = paths
+        self.inputs = choices.inputs
+        self.gates = choices.gates
+        self.outputs = choices.outputs
+        self.constants = choices.constants
+        self.person = choices.person
+        self.ties = choices.ties
+        self.smooth = choices.smooth
+        self.choices = choices
+        self.needs = choices.needs
         self.places = aligned_zeros(2 + len(self.inputs) + len(self.gates), LANES)
         self.places[1, :] = 1
         self.current, self.trial = np.zeros((2, paths.rows, LANES))
@@ -45,7 +52,8 @@ cdef class ExpertTerm:
             for row in range(self.paths.rows):
                 if self.person[row] >= 0:
                     for lane in range(LANES):
-                        rows[lane], lanes[lane] = row, lane
+                        rows[lane] = row
+                        lanes[lane] = lane
                     look_ahead(self, rows, lanes, LANES, self.inputs.shape[0], self.gates.shape[0])
                     for goal in range(self.outputs.shape[0]):
                         for action in range(self.outputs.shape[1]):
@@ -56,9 +64,12 @@ cdef class ExpertTerm:
     def assume(self, goal, confidence, double power):
         """Sets each lane's account of each person. It follows `refresh`."""
         cdef int row, lane, action, mine
-        self.goal, self.confidence, self.power = goal, confidence, power
+        self.goal = goal
+        self.confidence = confidence
+        self.power = power
         pursuing = (goal == np.arange(self.outputs.shape[0])[:, None, None]) @ (1 << np.arange(LANES))
-        self.pursuing, self.deciding = pursuing.astype(np.uint32), pursuing.sum(0).astype(np.uint32)
+        self.pursuing = pursuing.astype(np.uint32)
+        self.deciding = pursuing.sum(0).astype(np.uint32)
         by_goal = np.bitwise_or.reduce(self.pursuing, 1)
         self.reads_state, self.reads_rule = np.bitwise_or.reduce(self.choices.reads * by_goal, -1)
         with nogil:
@@ -104,7 +115,9 @@ cdef class ExpertTerm:
             for row in self.stale_rows:
                 left = self.stale[row] & among & self.pursuing[goal, self.person[row]]
                 while left:
-                    rows[count], lanes[count], left = row, lowest(left), left & (left - 1)
+                    rows[count] = row
+                    lanes[count] = lowest(left)
+                    left = left & (left - 1)
                     count += 1
                     if count == LANES:
                         self.score_cases(goal, rows, lanes, count)
@@ -136,9 +149,11 @@ cdef class ExpertTerm:
         cdef int row, lane
         cdef Word left
         for row in self.stale_rows:
-            left, self.stale[row] = self.stale[row] & accepted, 0
+            left = self.stale[row] & accepted
+            self.stale[row] = 0
             while left:
-                lane, left = lowest(left), left & (left - 1)
+                lane = lowest(left)
+                left = left & (left - 1)
                 self.current[row, lane] = self.trial[row, lane]
         self.stale_rows.clear()
 
@@ -150,7 +165,9 @@ cdef Vectorised look_ahead(ExpertTerm self, const int* rows, const int* lanes, i
     cdef double* loaded
     cdef const Word* states
     for place in range(inputs):
-        kind, index, value = self.inputs[place, 0], self.inputs[place, 1], self.inputs[place, 2]
+        kind = self.inputs[place, 0]
+        index = self.inputs[place, 1]
+        value = self.inputs[place, 2]
         loaded = &self.places[2 + place, 0]
         if kind == STATE:
             states = &self.paths.states[index, 0]

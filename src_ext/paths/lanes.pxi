@@ -61,7 +61,8 @@ cdef inline void chances_on(Paths paths, int component, int row, Word output, Wo
     cdef int lane
     if law.inert or held:
         for lane in range(LANES):
-            miss, other = law.miss[0][lane], law.miss[1][lane]
+            miss = law.miss[0][lane]
+            other = law.miss[1][lane]
             on[lane] = pick(held, lane, pick(change, lane, miss, other), 0)
         for lane in range(LANES):
             on[lane] = fabsf(pick(wanted, lane, 0, 1) - on[lane])
@@ -83,7 +84,8 @@ cdef inline void add_gains(Paths paths, int component, int row, Word output, Wor
     lanes &= law.follows & ~site.held
     if law.inert:
         for lane in range(LANES):
-            gain, other = law.gain[0][lane], law.gain[1][lane]
+            gain = law.gain[0][lane]
+            other = law.gain[1][lane]
             gain = pick(changes, lane, gain, other)
             total[lane] += pick(lanes, lane, 0, pick(matches, lane, -gain, gain))
     else:

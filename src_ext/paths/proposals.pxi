@@ -14,14 +14,16 @@ cdef class RuleProposals:
     cdef int tries[LANES]  # that are left
 
     def __init__(self, Paths paths):
-        self.paths, self.rules = paths, paths.rules
+        self.paths = paths
+        self.rules = paths.rules
         self.kept = np.empty((LANES, 1 + np.diff(self.rules.first_slot).max()), np.int32)
 
     cdef void begin(self, int target, int tries) noexcept nogil:
         cdef int lane
         for lane in range(LANES):
             self.tries[lane] = tries
-        self.target, self.first = target, self.rules.first_slot[target]
+        self.target = target
+        self.first = self.rules.first_slot[target]
         self.count = self.rules.first_slot[target + 1] - self.first
         self.keep(EVERY_LANE)
 
@@ -37,7 +39,8 @@ cdef class RuleProposals:
     cdef void keep(self, Word lanes) noexcept nogil:
         cdef int lane, slot
         while lanes:
-            lane, lanes = lowest(lanes), lanes & (lanes - 1)
+            lane = lowest(lanes)
+            lanes = lanes & (lanes - 1)
             for slot in range(self.count):
                 self.kept[lane, slot] = self.setting(lane, slot)[0]
 
@@ -133,15 +136,18 @@ cdef class RuleProposals:
             if kind < 0.2 and one != two:
                 changed |= self.redraw(lane, two)
         else:  # one for another, perhaps of the opposite sign
-            mine, theirs = self.kept[lane, two], self.kept[lane, one]
+            mine = self.kept[lane, two]
+            theirs = self.kept[lane, one]
             if kind < 0.8:
-                mine, theirs = top - mine, top - theirs
+                mine = top - mine
+                theirs = top - theirs
             if (
                 self.paths.uniform() * prior[self.value(one, self.kept[lane, one])] * prior[self.value(two, self.kept[lane, two])]
                 >= prior[self.value(one, mine)] * prior[self.value(two, theirs)]
             ):
                 return False
-            self.setting(lane, one)[0], self.setting(lane, two)[0] = mine, theirs
+            self.setting(lane, one)[0] = mine
+            self.setting(lane, two)[0] = theirs
             changed = mine != self.kept[lane, one] or theirs != self.kept[lane, two]
         # A change of regulators often needs another threshold.
         if not whole and bias != one and bias != two and self.paths.uniform() < 0.3:

@@ -56,12 +56,19 @@ cdef class Paths:
         cdef const int32_t[:, ::1] laws = layout.laws
         cdef const uint8_t[:, ::1] fixed = layout.fixed_effects
         cdef int component, row
-        self.rules, self.states, self.actions = Rules(layout.rules, settings), states, actions
+        self.rules = Rules(layout.rules, settings)
+        self.states = states
+        self.actions = actions
         self.components, self.rows = states.shape
-        self.cause, self.design, self.acted_on = layout.cause, layout.design, layout.acted_on
-        self.first_reader, self.readers, self.effects = layout.first_reader, layout.readers, layout.effects
+        self.cause = layout.cause
+        self.design = layout.design
+        self.acted_on = layout.acted_on
+        self.first_reader = layout.first_reader
+        self.readers = layout.readers
+        self.effects = layout.effects
         self.log_odds = layout.log_odds
-        self.outputs, self.pool = np.zeros_like(states), np.zeros((0, 0), np.int32)
+        self.outputs = np.zeros_like(states)
+        self.pool = np.zeros((0, 0), np.int32)
         self.sites.resize(states.size)
         self.laws.resize(len(layout.follows))
         for row, follows in enumerate(layout.follows):
@@ -166,12 +173,14 @@ cdef class Paths:
         with nogil:
             for row in range(self.rows):
                 for component in range(self.components):
-                    site, before = self.site(component, row), self.before(component, row)
+                    site = self.site(component, row)
+                    before = self.before(component, row)
                     law = &self.laws[site.law]
                     output = self.outputs[component, row] = self.output_at(component, row, EVERY_LANE)
                     lanes = EVERY_LANE if everywhere or not law.follows else asked(law, site, output) ^ self.states[component, row]
                     while lanes:
-                        lane, lanes = lowest(lanes), lanes & (lanes - 1)
+                        lane = lowest(lanes)
+                        lanes = lanes & (lanes - 1)
                         on = chance_on(law, site, output, before, lane)
                         if everywhere or on == 0 or on == 1:
                             self.states[component, row] = with_lane(
@@ -203,7 +212,9 @@ cdef class Paths:
             for row in range(self.rows):
                 last = &levels[~row & 1, 0]
                 for component in range(self.components):
-                    site, was, on = self.site(component, row), last[component], 0
+                    site = self.site(component, row)
+                    was = last[component]
+                    on = 0
                     law = &self.laws[site.law]
                     for value in range(2):
                         levels[~row & 1, component] = value  # its own last value is not averaged over too soon
@@ -213,7 +224,8 @@ cdef class Paths:
                             rule * chance_on(law, site, EVERY_LANE, value * EVERY_LANE, lane)
                             + (1 - rule) * chance_on(law, site, 0, value * EVERY_LANE, lane)
                         )
-                    levels[~row & 1, component], on = was, min(max(on, 0.0), 1.0)
+                    levels[~row & 1, component] = was
+                    on = min(max(on, 0.0), 1.0)
                     predicted[row, component] = on
                     weight = on * self.odds(component, row, lane)
                     levels[row & 1, component] = weight / (1 - on + weight)
@@ -221,7 +233,8 @@ cdef class Paths:
                         levels[row & 1, component] = self.states[component, row] >> lane & 1
                     product *= 1 - on + weight
                     if not 1e-100 < product < 1e100:
-                        total, product = total + log(product), 1
+                        total = total + log(product)
+                        product = 1
         return total + log(product)
 
     cdef inline Word reads_itself(self, int component) noexcept nogil:

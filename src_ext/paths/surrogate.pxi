@@ -37,7 +37,9 @@ cdef class SurrogateSampler:
     cdef int64_t most[MOST_TERMS + 1]
 
     def __init__(self, Paths paths, RuleProposals proposals):
-        self.paths, self.proposals, self.words = paths, proposals, (paths.rows + LANES - 1) // LANES
+        self.paths = paths
+        self.proposals = proposals
+        self.words = (paths.rows + LANES - 1) // LANES
         self.scratch = np.zeros((4 + 2 * MOST_TERMS, self.words), np.uint32)
         self.scratch[1, :] = EVERY_LANE
 
@@ -53,7 +55,8 @@ cdef class SurrogateSampler:
         self.sources.resize(<size_t>LANES * self.links * self.words)
         self.gains.assign(<size_t>LANES * LANES * self.words, 0)
         for row in range(rows):
-            site, favoured[row] = self.paths.site(target, row), 0
+            site = self.paths.site(target, row)
+            favoured[row] = 0
             law = &self.paths.laws[site.law]
             for lane in range(LANES):
                 favoured[row] |= <Word>(chain[row].odds[lane] > 1) << lane
@@ -128,14 +131,17 @@ cdef class SurrogateSampler:
         for _ in range(tries):
             if not self.proposals.vary(lane):
                 continue
-            trial, change = self.outputs(lane), 0
+            trial = self.outputs(lane)
+            change = 0
             for word in range(self.words if trial else 0):
                 rows = trial[word] & ~current[word]
                 while rows:
-                    change, rows = change + gains[LANES * word + lowest(rows)], rows & (rows - 1)
+                    change = change + gains[LANES * word + lowest(rows)]
+                    rows = rows & (rows - 1)
                 rows = current[word] & ~trial[word]
                 while rows:
-                    change, rows = change - gains[LANES * word + lowest(rows)], rows & (rows - 1)
+                    change = change - gains[LANES * word + lowest(rows)]
+                    rows = rows & (rows - 1)
             if trial and (change >= 0 or (change > -SUREST and self.paths.uniform() < exp(change))):
                 memcpy(current, trial, self.words * sizeof(Word))
                 total += change

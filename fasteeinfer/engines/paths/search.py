@@ -52,7 +52,6 @@ from fasteeinfer.utils.progress import Tick
 # One chain on hidden paths: a set of walkers for each likelihood and number of substeps.
 
 POOLED_EVERY = 2  # snapshots
-LEVEL_STEPS = 2  # walkers whose measurement parameters are redrawn in a pass
 NO_SETTINGS = np.zeros((1, 0), np.int32)
 
 
@@ -127,9 +126,9 @@ class PathChain:
             warm(sweeper, iteration, state.warmth, warmth, rng, self._focus(each, state.traces[each.name]))
             if self._levels is not None and warmth == 1:
                 levels[key] = levels[key].copy()
-                count = LEVEL_STEPS * layout.passes
+                count = 2 + layout.passes // 3  # walkers, in turn
                 for step in range(iteration * count, (iteration + 1) * count):
-                    redraw_levels(layout, sweeper.now, levels[key], step % LANES, rng)
+                    redraw_levels(layout, sweeper.now.states, levels[key], step % LANES, rng)
             elif self._levels is not None and not heat_at(warmth) and iteration % LEVELS_EVERY == 0:
                 levels[key] = self._levels.fitted(layout, sweeper.now)
                 layout.read([with_levels(layout.problem, levels[key][0])])

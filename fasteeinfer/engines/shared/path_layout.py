@@ -411,7 +411,9 @@ class ExpertChoices:
         self.ties = np.array([tie(goal) for goal in accounts.expert.goals])
         self.smooth = accounts.expert.policy != "epsilon-greedy"
         owners = {axis: rule.target for rule in problem.rules for axis in rule.unknowns}
-        self.reads = np.zeros((2, len(problem.rules), len(self.outputs)), bool)  # [state or rule, component, goal]
+        self.reads = np.zeros(
+            (2, len(problem.rules), len(self.outputs)), bool
+        )  # [state or rule, component, goal]
         for place, (kind, index, _) in enumerate(program.inputs):
             if kind in (Kind.STATE, Kind.SETTING):
                 component = index if kind == Kind.STATE else owners[index]

@@ -71,7 +71,9 @@ def _prior_bounds(centre: Measurement) -> tuple[Floats, Floats]:
     return low, high
 
 
-def redraw_levels(layout: Layout, walkers: Walkers, tables: Floats, lane: int, rng: Generator) -> None:
+def redraw_levels(
+    layout: Layout, states: NDArray[np.uint32], tables: Floats, lane: int, rng: Generator
+) -> None:
     """One walker's Metropolis step, by differential evolution: along the difference between two others.
 
     So what is given stays put, and what components share stays shared. Given the path, a step of their own
@@ -95,7 +97,7 @@ def redraw_levels(layout: Layout, walkers: Walkers, tables: Floats, lane: int, r
     allowed = ((low <= proposed) & (proposed <= high)).all(0) & ~np.any(
         [*faults(problem.observation.values).values()], 0
     )
-    on = walkers.states[:, layout.sampled] >> np.uint32(lane) & 1
+    on = states[:, layout.sampled] >> np.uint32(lane) & 1
     before = layout.log_odds[:, layout.sampled, lane]
     gains = off - layout.log_densities_off[:, lane] + ((log_odds - before) * on).sum(1)
     gains[~allowed] = -np.inf

@@ -7,6 +7,8 @@ import pytest
 
 import fasteeinfer as fe
 from fasteeinfer.engines.paths import search
+from fasteeinfer.engines.shared.path_layout import Layout
+from fasteeinfer.engines.shared.pilot import redraw_levels, table_of, with_levels
 from fasteeinfer.engines.shared.walkers import Focus
 
 pytestmark = pytest.mark.filterwarnings("ignore::fasteeinfer.ConvergenceWarning")  # the runs are kept short
@@ -114,12 +116,8 @@ def test_smoothed_states_are_the_exact_ones():
 
 
 @pytest.mark.parametrize("case", ["a hidden chain", "inertia", "a softmax expert"])
-def test_rules_that_move_only_in_pairs_have_the_exact_posterior(case, monkeypatch):
-    def pairs_only(_, layout):
-        everyone = np.ones(len(layout.tries))
-        return Focus(0.2 * everyone, 0 * everyone, np.full(len(layout.pairs), 0.3))
-
-    monkeypatch.setattr(search, "focus_from", pairs_only)
+def test_rules_that_move_only_in_focus_have_the_exact_posterior(case, monkeypatch):
+    monkeypatch.setattr(search, "focus_from", lambda *_: Focus(everywhere=0, paths=0.2, rules=0.3))
     problem, data = simulated(CASES[case])
     assert_agree(*both(problem, data, "exact" if problem.expert else "conventional"))
 
@@ -160,3 +158,30 @@ def test_a_reading_that_contradicts_a_hold_says_nothing_of_the_neighbours():
     assert_agree(
         *both(problem, replace(fe.simulate(problem, 40, 2, 1), conditions=("drug", "drug")), "conventional")
     )
+
+
+def test_levels_given_a_path_have_their_textbook_posterior():
+    """Each baseline is its component's own and the sd is shared, so a chi-square and Student's t hold."""
+    rng = np.random.default_rng(0)
+    problem = fe.Problem(
+        network={"components": list("ABC"), "noise": 0.1},
+        observation={"baseline": 0, "shift": 2, "sd": 1, "contamination": 0},
+    )
+    readings = rng.normal(size=(6, 3))
+    given = problem.replace(observation={"baseline": None, "sd": None}).observation
+    problem = problem.with_parameters({}, given.filled_in(problem.observation.values))
+    layout = Layout(problem, fe.Data.from_arrays(problem, readings))
+    tables = np.tile(table_of(problem.observation), (32, 1, 1))
+    tables[:, 0] += rng.normal(0, 0.1, (32, 3))
+    tables[:, 2] *= rng.uniform(0.9, 1.1, (32, 1))
+    layout.read([with_levels(problem, table) for table in tables])
+    drawn = []
+    for step in range(6000):
+        redraw_levels(layout, np.zeros((3, 6), np.uint32), tables, step % 32, rng)
+        drawn.append(tables[step % 32].copy())
+    baselines, shifts, sds = np.moveaxis(drawn[1000:], 1, 0)
+    variance = 6 * readings.var(0).sum() / (15 - 2)
+    assert (shifts == 2).all() and (sds == sds[:, :1]).all()
+    assert (sds**2).mean() == pytest.approx(variance, rel=0.1)
+    assert baselines.mean(0) == pytest.approx(readings.mean(0), abs=0.08)
+    assert baselines.var(0).mean() == pytest.approx(variance / 6, rel=0.15)
