@@ -146,6 +146,7 @@ def ranked_edges(result: Posterior, only_listed: bool = False) -> dict[str, Any]
     columns = {"source": sources, "target": targets, "probability": present, "sign": signs}
     if (strengths := result.summary.draws.get("strength")) is not None:
         columns |= zip(STRENGTH, strengths, strict=True)
+        signs[signs * strengths[0] < 0] *= -1  # where the signs are about as likely, the stronger decides
     columns["actions_alone"] = np.zeros(len(present), bool)
     if result.likelihood != "conventional":
         columns["actions_alone"][:] = [_is_unsupported(*result.listed[place][1:]) for place in positions]

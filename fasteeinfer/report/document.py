@@ -1,7 +1,7 @@
 """A result's answer and its main tables. The terminal, a notebook and the page all begin with these."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from weakref import WeakKeyDictionary
@@ -10,7 +10,7 @@ import numpy as np
 
 from fasteeinfer.core.posterior import Posterior, Rows
 from fasteeinfer.explain import tables
-from fasteeinfer.explain.claims import Claim, claims, ranking, statement, unconverged
+from fasteeinfer.explain.claims import SURE, Claim, claims, ranking, statement, unconverged
 from fasteeinfer.explain.fit import verdict
 from fasteeinfer.report.text import wrapped
 from fasteeinfer.utils.blocks import Alert, Bar, Block, Bullets, Section, bar, records, table
@@ -23,6 +23,7 @@ Writers = dict[str, Callable[[Posterior], Iterable[Block]]]  # by title
 LINE = 100  # characters
 FEW = 6  # rows or columns
 MANY = 20
+CROWD = 60  # supported edges: more are counted by regulator, and not named
 NEGLIGIBLE = 0.01  # a probability that earns no row
 LIKELY = 0.75  # from which an edge earns a row among many, and a sign is named
 MOST_ADVISED = 20  # components: beyond this, weighing experiments takes more than a few seconds
@@ -91,6 +92,23 @@ def _is_likely(claim: Claim) -> bool:
     return claim.informed and claim.probability > 0.5 and not claim.absent
 
 
+def is_crowded(result: Posterior) -> bool:
+    """Whether single edges are too many to tell the story. Of a genome's, only the likeliest have claims."""
+    found = claims(result)
+    sure = sum(claim.established and not claim.absent and claim.unknown.kind == "edge" for claim in found)
+    return sure > CROWD or (sure > 0 and len(found) < len(result.problem.unknowns))
+
+
+def _regulons(result: Posterior) -> list[tuple[str, list[str], int]]:
+    """Each regulator with its sure targets, and how many of them it activates; the largest first."""
+    _, sources, targets, chances = result.problem.unknown_edges(result.summary.log_marginals)
+    places = defaultdict(list)
+    for place in np.flatnonzero(chances[:, 1] <= 1 - SURE):
+        places[sources[place]].append(place)
+    regulons = [(name, list(targets[own]), sum(chances[own, 2] > 0.5)) for name, own in places.items()]
+    return sorted(regulons, key=lambda regulon: -len(regulon[1]))
+
+
 def _known(result: Posterior, room: int) -> str | None:
     if not result.problem.unknowns:
         rows = result.summary.tables.get("parameters", ())
@@ -104,6 +122,10 @@ def _known(result: Posterior, room: int) -> str | None:
             else ""
         )
         return "These data identify no parameter." if rows else f"Nothing was unknown.{evidence}"
+    if is_crowded(result):
+        sizes = {name: len(targets) for name, targets, _ in _regulons(result)}
+        start = f"{sum(sizes.values()):,} edges have probability {SURE} or more. The most targets:"
+        return _line(start, [f"{name} ({size:,})" for name, size in sizes.items()], min(room, 2))
     found = [claim for claim in claims(result) if not _is_from_input(claim, result)]
     likely = list(filter(_is_likely, found))
     if sure := [claim for claim in likely if claim.established]:
@@ -141,7 +163,7 @@ def _what_was_done(result: Posterior) -> str | None:
 def _the_rest(result: Posterior) -> str | None:
     found = claims(result)
     ranked = result.summary.by_posterior
-    if not found:
+    if not found or len(found) < len(result.problem.unknowns):
         return None
     size = counted(result.problem.n_candidates, "candidate model")
     best = math.exp(ranked.log_posterior[0])
@@ -180,13 +202,21 @@ def _forecasts(result: Posterior) -> str | None:
     checked = verdict(result)
     if ratios := [f'{ratio:.2f} times that of "{name}"' for name, ratio in checked.forecast_errors.items()]:
         return f"Forecast error on these data: {listed(ratios)}."
+    if checked.fits:
+        return "It forecasts each next step as well as it expects to: no sign of misfit."
+    is_unchecked = checked.fits is None and result.problem.description.has_levels
     return (
-        "It forecasts each next step as well as it expects to: no sign of misfit." if checked.fits else None
+        "Its forecasts were not checked here: the cross-validate command does that." if is_unchecked else None
     )
 
 
 def _next_step(result: Posterior) -> str | None:
-    if not any(claim.unknown.kind in ("edge", "rule") and not claim.established for claim in claims(result)):
+    found = claims(result)
+    if len(found) < len(result.problem.unknowns):
+        return (
+            "Next: save every edge with --ranking, and test the targets of the regulators that matter to you."
+        )
+    if not any(claim.unknown.kind in ("edge", "rule") and not claim.established for claim in found):
         return None
     if len(result.problem.components) > MOST_ADVISED:
         return "Next: the next-experiments command picks the experiments that should teach most."
@@ -212,13 +242,18 @@ def _verdict_on(claim: Claim, result: Posterior) -> str:
 def _edges(result: Posterior) -> Iterator[Block]:
     """Of many, only those that are likely."""
     edges = ranking(result)[0]
+    edges.sort(key=lambda edge: (-min(edge["probability"], 0.99), -abs(edge.get("strength", 0))))
     if not edges:
         return
     by_ends = {(c.unknown.source, c.unknown.target): c for c in claims(result) if c.unknown.kind == "edge"}
     is_split = result.likelihood != "conventional"
     rows: Rows = []
     for edge in edges[:MANY]:
-        if len(edges) > 2 * FEW and len(rows) >= FEW and edge["probability"] < LIKELY:
+        if (
+            len(edges) > 2 * FEW
+            and len(rows) >= FEW
+            and (edge["probability"] < LIKELY or unconverged(result))
+        ):
             break
         claim = by_ends[edge["source"], edge["target"]]
         signs = np.sign(claim.unknown.values)
@@ -239,9 +274,22 @@ def _edges(result: Posterior) -> Iterator[Block]:
             )
             row |= _split(measured, 0 if total == measured else total - measured)
         rows.append(row)
-    yield records(rows, 3)._replace(hidden=len(edges) - len(rows))
+    yield records(rows, 3)._replace(
+        hidden=len(edges) - len(rows) + len(result.problem.unknowns) - len(claims(result))
+    )
     if is_split:
         yield f"The probability is of being present. {SPLIT}"
+
+
+def _regulators(result: Posterior) -> Iterator[Block]:
+    if is_crowded(result) and not unconverged(result):
+        rows = (
+            [name, listed(targets, 4), f"{len(targets):,}", f"{up:,}"]
+            for name, targets, up in _regulons(result)
+        )
+        yield table(
+            ["regulator", f"targets with probability {SURE} or more", "count", "activated"], rows, 2, 2 * FEW
+        )
 
 
 def _split(measurements: float, actions: float) -> dict[str, str]:
@@ -426,6 +474,7 @@ def estimates(result: Posterior) -> Iterator[Block]:
 FINDINGS: Writers = {
     # A network's are not what was asked, so they wait for the end of the page.
     "Continuous unknowns": lambda result: () if result.problem.description.is_network else estimates(result),
+    "The regulators": _regulators,
     "The likeliest edges": _edges,
     "What the actions did": _effects,
     "Unknowns": _unknowns,

@@ -22,10 +22,11 @@ USUAL_STEPS = 100  # for an estimate with no data
 
 
 def problem_blocks(problem: Model) -> Iterator[Block]:
-    kinds = Counter(unknown.kind for unknown in problem.unknowns)
-    nouns = {"edge": ("edge",), "bias": ("bias", "biases"), "rule": ("rule",), "noise": ("noise level",)}
-    unknown = ", ".join(counted(count, *nouns.get(kind, ("parameter",))) for kind, count in kinds.items())
-    yield f"Unknown: {unknown or 'nothing'}; that makes {counted(problem.n_candidates, 'candidate')}."
+    if not problem.description.has_levels:  # a graded network's are all edges, and may be millions
+        kinds = Counter(unknown.kind for unknown in problem.unknowns)
+        nouns = {"edge": ("edge",), "bias": ("bias", "biases"), "rule": ("rule",), "noise": ("noise level",)}
+        unknown = listed([counted(count, *nouns.get(kind, ("parameter",))) for kind, count in kinds.items()])
+        yield f"Unknown: {unknown or 'nothing'}; that makes {counted(problem.n_candidates, 'candidate')}."
     yield from problem.description.structure()
     yield from problem.notes
     if (expert := problem.expert) is None:

@@ -86,6 +86,8 @@ def _picture(height: float, description: str, draw: Callable[..., Any], subject:
 def _network(result: Posterior) -> Iterator[Block]:
     if not result.problem.description.is_network:
         return
+    if len(result.problem.components) > plots.MOST_NODES and document.is_crowded(result):
+        return  # any few of its edges would be an arbitrary choice
     names, edges = plots.neighbourhood(result)
     every = len(result.problem.components)
     text = (
@@ -238,7 +240,8 @@ def _ambiguities(result: Posterior) -> Iterator[Block]:
             f"The {tied:,} models in first place have different rules for {listed(disputed)}, "
             "so other data could separate them."
         )
-    if untouched := [claim.unknown.name for claim in claims(result) if not claim.informed]:
+    untouched = [claim.unknown.name for claim in claims(result) if not claim.informed]
+    if untouched and len(claims(result)) == len(problem.unknowns):
         items.append(
             f"These data changed the odds by less than 3 to 1 for {listed(untouched, document.FEW)}."
         )

@@ -20,7 +20,7 @@ def _pieces(cell: str) -> list[str]:
     return [
         piece
         for part in parts
-        for piece in (re.split("(?<= )", part) if part.split()[NAME_WORDS:] else [part])
+        for piece in (re.split("(?<=[^<>] )", part) if part.split()[NAME_WORDS:] else [part])
     ]
 
 

@@ -66,6 +66,19 @@ def test_stated_targets_show_an_activity_that_finds_the_others(hidden):
     assert "20 act through an activity that their transcript does not show" in " ".join(repr(result).split())
 
 
+def test_a_genomes_page_counts_its_edges_by_regulator(hidden, tmp_path):
+    result = hidden[-1]
+    ranking = result.ranking
+    sizes = ranking[ranking.probability >= 0.9].source.value_counts()
+    result.report(tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    for text in repr(result), page:
+        assert f"{sizes.sum():,} edges have probability 0.9 or more" in text
+        assert any(f"The most targets: {name} ({sizes.max()})" in text for name in sizes.index)
+    assert len(page) < 50_000
+    assert (ranking.sign * ranking.strength >= 0).all()
+
+
 def test_shuffled_priors_are_set_aside(hidden):
     weights, _, levels, _ = hidden
     result = fit(
