@@ -19,8 +19,7 @@ from fasteeinfer.core.posterior import Posterior, Rows, expert_term, guarded_pos
 from fasteeinfer.core.space import Chosen
 from fasteeinfer.explain import forecasts, tables
 from fasteeinfer.explain.claims import ranked_edges
-from fasteeinfer.explain.parameters import choices, parameter_draws
-from fasteeinfer.explain.tables import timing_rows
+from fasteeinfer.explain.tables import choices, parameter_draws, timing_rows
 from fasteeinfer.inference import course
 from fasteeinfer.inference.exhaustive import Exhaustive, streams
 from fasteeinfer.io import store
@@ -424,8 +423,7 @@ class Result(Posterior):
             pairs: if False, only single components are held.
             among: the components that can be held. By default, all but those of the readout.
         """
-        from fasteeinfer.explain.prediction import Experiment
-        from fasteeinfer.explain.screen import screen
+        from fasteeinfer.explain.prediction import Experiment, screen
 
         self._warn_if_unconverged()
         self.problem.description.require_network()

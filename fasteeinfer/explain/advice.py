@@ -1,7 +1,7 @@
 """What to do next: the experiments that should teach most, and the next action in a trajectory."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -35,7 +35,7 @@ from fasteeinfer.utils.errors import InputError, UnavailableError
 from fasteeinfer.utils.formatting import printable, terminal_width
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.resources import require_memory
-from fasteeinfer.utils.validation import one_of, whole_number
+from fasteeinfer.utils.validation import as_list, one_of, whole_number
 
 NOTHING = 1e-4  # bits
 DRAWS = 256
@@ -45,8 +45,6 @@ SUMMED_WORK = 1 << 31  # draws x hidden states x rows, for the filter to score e
 FEWEST_SUMMED, MOST_REHEARSED = 200, 16  # futures
 SIGNALS = 1 << 23  # draws x futures x readings, in a rehearsal
 NAMED = 3  # doubts, for each experiment
-
-Candidates = Iterable[Mapping[str, Any] | str]
 
 
 class Trial(NamedTuple):
@@ -61,8 +59,8 @@ class Trial(NamedTuple):
 def next_experiments(
     result: Posterior,
     count: int,
-    among: Candidates | None = None,
-    edges: Iterable[Any] | None = None,
+    among: Any = None,
+    edges: Any = None,
     readout: str | None = None,
     steps: int | None = None,
     samples: int = 1000,
@@ -105,14 +103,15 @@ def _mean_and_error(gains: Floats) -> tuple[Floats, Floats]:
     return gains.mean(1), pd.DataFrame(gains).sem(axis=1).to_numpy()
 
 
-def _aim(result: Posterior, edges: Iterable[Any] | None, readout: str | None) -> np.ndarray:
+def _aim(result: Posterior, edges: Any, readout: str | None) -> np.ndarray:
     """The unknowns to learn about: edges, or rules if there are none."""
     problem = result.problem
     kind = "edge" if any(each.kind == "edge" for each in problem.unknowns) else "rule"
     aim = {each.name: index for index, each in enumerate(problem.unknowns) if each.kind == kind}
     if edges is not None:
-        listed = [edges] if isinstance(edges, str) or not isinstance(edges, Iterable) else edges
-        names = ["->".join(map(str, each)) if isinstance(each, tuple | list) else each for each in listed]
+        names = [
+            "->".join(map(str, each)) if isinstance(each, tuple | list) else each for each in as_list(edges)
+        ]
         for name in names:
             one_of(name, tuple(aim), "unknown edge")
         aim = {name: aim[name] for name in names}
@@ -151,8 +150,7 @@ def _trials(result: Posterior, among: Any, steps: int | None, futures: int) -> t
     if among is None:
         among = _usual_candidates(problem)
     else:
-        listed = [among] if isinstance(among, str | Mapping) or not isinstance(among, Iterable) else among
-        among = {f"among[{place}]": each for place, each in enumerate(listed)}
+        among = {f"among[{place}]": each for place, each in enumerate(as_list(among))}
     if not among or not all(isinstance(each, str | Mapping) for each in among.values()):
         raise InputError("among: list conditions' tables, such as {'off': ['G7']}, or conditions' names")
     tables = {name: each for name, each in among.items() if not isinstance(each, str)}
@@ -184,6 +182,9 @@ def _trials(result: Posterior, among: Any, steps: int | None, futures: int) -> t
             description = name if description == "nothing" else f"{name} ({description})"
         elif not label.startswith("among["):
             description = label
+        # Each simulator numbers the hidden inhibitors for itself.
+        holds = {index: on for index, on in condition.holds.items() if index < len(problem.state_names)}
+        condition = replace(condition, holds=holds)
         trials.append(Trial(description, condition, settling(problem, key), np.tile(actions, (futures, 1))))
     return problem, trials
 

@@ -21,7 +21,7 @@ from fasteeinfer.simulation.experimenters import History
 from fasteeinfer.utils.errors import InputError, UnavailableError
 from fasteeinfer.utils.formatting import printable, terminal_width
 from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.validation import one_of, whole_number
+from fasteeinfer.utils.validation import as_list, one_of, whole_number
 
 MOST_LINES = 4  # of a rule, before its "otherwise"
 # In each round of fitting: how much of the loss in the cases that a line leaves counts against it.
@@ -251,7 +251,7 @@ def treatment(
     steps: int | None,
     trajectories: int,
     seed: int,
-    actions: Iterable[str] | str | None = None,
+    actions: Any = None,
 ) -> Treatment:
     """See `Result.policy`."""
     if condition is not None:
@@ -285,7 +285,10 @@ def treatment(
         if short.value < others["doing nothing"].value:
             rule = nothing
             short = others["doing nothing"]
-    least = [short.value - 3 * policy.standard_error, *(each.value for each in others.values())]
+    least = [
+        short.value - (3 * policy.standard_error if exact else 0),
+        *(each.value for each in others.values()),
+    ]
     if policy.value < max(least):
         controller = rule
         policy = short
@@ -337,8 +340,7 @@ def _allowed(result: Posterior, actions: Any) -> NDArray[np.bool_]:
         scheduled -= set(names[result.data.actions[result.data.chosen & (result.data.actions >= 0)]])
         treatments = set(np.delete(names, problem.description.idle_actions))
         actions = [name for name in problem.action_names if name not in scheduled or treatments <= scheduled]
-    listed = [actions] if isinstance(actions, str) or not isinstance(actions, Iterable) else actions
-    chosen = [*map(problem.action_index, listed), *problem.description.idle_actions[:1]]
+    chosen = [*map(problem.action_index, as_list(actions)), *problem.description.idle_actions[:1]]
     if not chosen:
         raise InputError("actions: name at least one that the policy may use")
     return np.isin(np.arange(len(problem.action_names)), chosen)

@@ -14,15 +14,14 @@ from matplotlib.figure import Figure
 
 from fasteeinfer import __version__, plots
 from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.explain import parameters
 from fasteeinfer.explain.attractors import probable_attractors
 from fasteeinfer.explain.claims import claims, disputed_rules, unconverged
 from fasteeinfer.explain.evidence import MOST_CANDIDATES, can_score_all
 from fasteeinfer.explain.fit import spread_excerpt, verdict
 from fasteeinfer.explain.identifiability import assess
-from fasteeinfer.explain.prediction import Experiment, predict
-from fasteeinfer.explain.screen import screen
+from fasteeinfer.explain.prediction import Experiment, predict, screen
 from fasteeinfer.explain.states import surprises
+from fasteeinfer.explain.tables import choices
 from fasteeinfer.explain.treatment import treatment
 from fasteeinfer.io.atomic import replacing
 from fasteeinfer.report import document, inputs, interventions
@@ -107,7 +106,7 @@ def _network(result: Posterior) -> Iterator[Block]:
 
 def _choices(result: Posterior) -> Iterator[Block]:
     rows: dict[str, Any] = {}
-    for row in parameters.choices(result) if result.summary.tables.get("parameters") else ():
+    for row in choices(result) if result.summary.tables.get("parameters") else ():
         cells = rows.setdefault(row["states"], [row["states"], f"{row['choices']:,}"])
         cells.append(f"{row['observed']:,} ({row['expected']:,.1f})")
     if rows:

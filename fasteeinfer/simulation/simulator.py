@@ -33,7 +33,7 @@ from fasteeinfer.simulation.experimenters import (
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import draw_indices
 from fasteeinfer.utils.resources import require_memory
-from fasteeinfer.utils.validation import one_of, whole_number
+from fasteeinfer.utils.validation import as_list, one_of, whole_number
 
 Account = str | Callable[[History], str | int]
 OneCandidate = tuple[int, ...]
@@ -41,7 +41,7 @@ KEPT_STATES = 1 << 20  # over all the environments and policies that a simulator
 
 
 def _listed(names: Any, what: str) -> list[Any]:
-    listed = list(names) if isinstance(names, list | tuple | np.ndarray) else [names]
+    listed = as_list(names)
     if not listed or not all(name is None or (isinstance(name, str) and name.strip()) for name in listed):
         raise InputError(f"{what} must be a name or a list of names, not {names!r}")
     return listed

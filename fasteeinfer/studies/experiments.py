@@ -23,7 +23,7 @@ from fasteeinfer.studies.study import StudyPlan, run_study, summarise
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import meter, silent
-from fasteeinfer.utils.validation import one_of, whole_number
+from fasteeinfer.utils.validation import as_list, one_of, whole_number
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -197,7 +197,7 @@ def reproduce(
         runs: simulated data sets for each setting. Figures 4, 6 and 10 use a quarter as many.
         only: names such as "figure8" or "table1". By default, all.
     """
-    names = list(dict.fromkeys([only] if isinstance(only, str) else only)) or list(EXPERIMENTS)
+    names = list(dict.fromkeys(as_list(only))) or list(EXPERIMENTS)
     for name in names:
         one_of(name, tuple(EXPERIMENTS), "experiment")
     runs = whole_number(runs, 2, "runs")

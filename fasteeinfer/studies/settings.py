@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -12,7 +12,7 @@ from fasteeinfer.core.job import Method
 from fasteeinfer.core.model import Model
 from fasteeinfer.simulation.simulator import Design
 from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.validation import suggestion
+from fasteeinfer.utils.validation import as_list, suggestion
 
 StudyAxes = dict[str, list[tuple[Any, Any]]]  # key -> its values, each after its label in the table
 DESIGN_KEYS = tuple(field.name for field in fields(Design) if field.name != "steps")
@@ -58,8 +58,7 @@ def axes_of(given: Mapping[str, Any] | None, keys: tuple[str, ...], what: str) -
         if isinstance(values, Mapping):
             axes[key] = list(values.items())
         else:
-            listed = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-            axes[key] = [(_label(value), value) for value in listed]
+            axes[key] = [(_label(value), value) for value in as_list(values)]
         labels = [label for label, _ in axes[key]]
         if not labels or len(set(labels)) < len(labels):
             raise InputError(

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -48,10 +47,9 @@ from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.records import as_tables
 from fasteeinfer.utils.resources import require_memory
-from fasteeinfer.utils.validation import one_of, whole_number
+from fasteeinfer.utils.validation import as_list, one_of, whole_number
 
 if TYPE_CHECKING:
-    import pandas as pd
     from distributed import Client
 
 
@@ -67,10 +65,6 @@ class SimulatedRun(NamedTuple):
     data: Data
     states: np.ndarray
     spare_seed: int  # for anything more that is drawn about it
-
-
-Runs = list[SimulatedRun]
-Truths = list[tuple[int, ...]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +104,7 @@ class StudyPlan:
             problem,
             whole_number((GRADED_RUNS if is_graded else RUNS) if runs is None else runs, 1, "runs"),
             _stages(steps, GRADED_STAGES if is_graded else STAGES),
-            list(dict.fromkeys([likelihoods] if isinstance(likelihoods, str) else likelihoods)) or [None],
+            list(dict.fromkeys(as_list(likelihoods))) or [None],
             {key: value for key, value in fixed.items() if value is not None},
             axes_of(vary, SIMULATED_KEYS, "vary"),
             axes_of(assume, ASSUMED_KEYS, "assume"),
@@ -178,59 +172,40 @@ class StudyPlan:
 
     def run(self, part: int, threads: int | None = None, tick: Tick = silent) -> dict[str, Any]:
         """The part's number, and its `outcomes` [analysis, metric, run, stage]."""
-        if not 0 <= part < self.parts:
-            raise InputError(f"this study's parts run from 0 to {self.parts - 1}, not {part}")
         index, numbers = self._shares[part]
         setting = self.settings[index]
         runs = []
         for number in numbers:
             tick(0)
             runs.append(self.simulate(index, number, threads))
-        analyse = self._sample if self.problem.description.has_levels else self._score
-        outcomes = []
-        for place, analysis in enumerate(setting.analyses):
-            truths = [_restated(run.truth, setting.problem, analysis.problem) for run in runs]
-            ticks = part_of(tick, place, len(setting.analyses))
-            outcomes.append(analyse(setting, analysis, runs, truths, threads, ticks))
+        outcomes = [
+            self._analyse(setting, analysis, runs, threads, part_of(tick, place, len(setting.analyses)))
+            for place, analysis in enumerate(setting.analyses)
+        ]
         return {"part": part, "outcomes": np.array(outcomes)}
 
-    def _sample(
-        self,
-        setting: Setting,
-        analysis: Analysis,
-        runs: Runs,
-        truths: Truths,
-        threads: int | None,
-        tick: Tick,
+    def _analyse(
+        self, setting: Setting, analysis: Analysis, runs: list[SimulatedRun], threads: int | None, tick: Tick
     ) -> Floats:
-        """[metric, run, stage], from a search of each run's first steps."""
-        outcomes = np.empty((len(EDGE_METRICS), len(runs), len(self.steps)))
-        for place, stage in np.ndindex(outcomes.shape[1:]):
-            tick(place / len(runs))
-            rows = (self.steps[stage] + 1) * setting.design.replicates
-            data = runs[place].data.select(range(setting.design.trajectories), rows)
-            likelihood = analysis.labels["likelihood"]
-            result = infer(
-                analysis.problem, data, likelihood, account=analysis.account, threads=threads, progress=False
-            )
-            outcomes[:, place, stage] = edge_metrics(result, truths[place])
-        return outcomes
-
-    def _score(
-        self,
-        setting: Setting,
-        analysis: Analysis,
-        runs: Runs,
-        truths: Truths,
-        threads: int | None,
-        tick: Tick,
-    ) -> Floats:
-        """Likewise, from the score of every candidate."""
-        cache, metrics = self._tools(analysis.problem, threads)
+        """[metric, run, stage]. A graded network is searched, and any other has every candidate scored."""
+        problem = analysis.problem
         name = analysis.labels["likelihood"]
+        truths = [_restated(run.truth, setting.problem, problem) for run in runs]
         data = [run.data for run in runs]
+        if problem.description.has_levels:
+            found = np.empty((len(EDGE_METRICS), len(runs), len(self.steps)))
+            for run, stage in np.ndindex(found.shape[1:]):
+                tick(run / len(runs))
+                rows = (self.steps[stage] + 1) * setting.design.replicates
+                first = data[run].select(range(setting.design.trajectories), rows)
+                result = infer(
+                    problem, first, name, account=analysis.account, threads=threads, progress=False
+                )
+                found[:, run, stage] = edge_metrics(result, truths[run])
+            return found
         if name == "supervised":
             data = [reveal(setting.problem, run.data, run.states, seed=run.spare_seed) for run in runs]
+        cache, metrics = self._tools(problem, threads)
         together = batches(cache, data, analysis.method, self.steps)
         outcomes = []
         for index, some in enumerate(together):
@@ -296,7 +271,7 @@ def summarise(labels: Mapping[str, Any], steps: Sequence[int], outcomes: Mapping
 
 
 def _stages(steps: Any, count: int) -> list[int]:
-    if isinstance(steps, Integral) or not isinstance(steps, Iterable):
+    if not isinstance(steps, Iterable):
         last = whole_number(steps, 1, "steps")
         steps = [-(-last * stage // count) for stage in range(1, count + 1)]
     if not (stages := sorted({whole_number(each, 1, "steps") for each in steps})):

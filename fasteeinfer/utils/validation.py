@@ -89,6 +89,11 @@ def _keys(model: type[BaseModel], location: tuple[int | str, ...]) -> list[str]:
     return [field.alias or name for m in models for name, field in m.model_fields.items()]
 
 
+def as_list(given: Any) -> list[Any]:
+    """Of an argument that takes one thing or several."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
+
+
 def one_of(value: Any, options: tuple[str, ...], what: str) -> None:
     if value not in options:
         raise InputError(f"unknown {what} {value!r}{suggestion(str(value), options) or '; there are none'}")

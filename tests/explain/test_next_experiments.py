@@ -135,6 +135,14 @@ def test_sampled_paths_get_the_advice_that_the_filter_gives():
     np.testing.assert_allclose(paths.actions.information, exact.actions.information, atol=0.1)
 
 
+def test_inhibitors_that_the_problem_lacks_can_be_weighed(small, monkeypatch):
+    among = [{"inhibit": list("AB"), "settle": 2}, {"inhibit": ["B"], "settle": 2}]
+    summed = small.next_experiments(2, among)
+    monkeypatch.setattr(advice, "SUMMED_WORK", 0)
+    for table in summed, small.next_experiments(2, among):
+        assert table.candidate.tolist() == [1, 0] and table.gain[0] > 0.1 and table.gain[1] < 1e-6
+
+
 def test_a_sure_result_has_nothing_to_learn(monkeypatch):
     problem = fe.load_problem("p53")
     result = fe.infer(problem, fe.simulate(problem, 2000, protocol="coin"), "conventional")
