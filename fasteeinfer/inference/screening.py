@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 from fasteeinfer.core.data import UNRECORDED
 from fasteeinfer.core.posterior import Scan, Scores
 from fasteeinfer.inference.accounts import ExperimenterGroup, FilterRun, Mixed
+from fasteeinfer.inference.confidence import Given
 from fasteeinfer.inference.exhaustive import ALIGNED
 from fasteeinfer.inference.resampling import thinned
 from fasteeinfer.utils.logspace import Floats, log_sum, shares
@@ -89,6 +90,7 @@ class Screen:
         self._log_mass = space.log_mass_of(classes)
         self._choices = int(likelihood.data.chosen.sum())
         self._own = np.array([expert.belief is None for expert in groups[0].experts], bool)
+        self._is_given = all(isinstance(group.confidence, Given) for group in groups)
         # An unrecorded action makes an observer's score jump with the confidence.
         self._is_smooth = not (likelihood.data.actions == UNRECORDED).any()
         # This batch's share of the evidence that is known to lie in the whole space.
@@ -180,6 +182,8 @@ class Screen:
         experts = self._plausible_experts()
         groups = self._likelihood.groups
         nodes = [group.confidence.coarse().nodes for group in groups]
+        if self._is_given and experts[~self._own].any():  # they need no curve, and share a solve with the others
+            experts &= ~self._own
         shape = (*self._log_prior.shape[:2], len(self._classes))
         self._curves = []
         self._actions = np.empty(shape)  # what they add at the curves' point
@@ -249,7 +253,8 @@ class Screen:
     def _try(self, experts: Mask, classes: Mask, tick: Tick) -> float:
         """Returns the most that an estimate changed."""
         rows = np.flatnonzero(classes)
-        if (rows == self._leader).all():
+        is_known = (rows == self._leader).all() and not self._is_given
+        if is_known or not rows.size:
             return 0.0
         found = self._filter(experts, rows, [curves.point for curves in self._curves], tick)
         change = 0.0
@@ -271,7 +276,7 @@ class Screen:
         is_tried = self._own[:, None] | (np.arange(len(self._classes)) == self._leader)
         on_leader = np.where(self._own, -np.inf, self._likely[..., self._leader].max(1)).round(6)
         experts = (on_leader >= np.sort(on_leader)[-2:][0]) & (on_leader > -np.inf)
-        close = np.flatnonzero(self._is_close)
+        close = np.flatnonzero(self._is_close & ~is_tried.all(0))
         classes = np.isin(np.arange(len(self._classes)), close[thinned(len(close), ALIGNED)])
         slack = LEAST_SLACK
         while experts.any() and classes.any():
@@ -319,7 +324,7 @@ class Screen:
         """What `filter` would give for the kept classes, with the cells that were dropped as impossible."""
         nodes = [group.confidence.nodes for group in groups]
         actions = [np.full((len(own), *self._log_prior.shape[:2], len(kept)), -np.inf) for own in nodes]
-        if all(len(own) == 1 for own in nodes):  # with the confidence given, what was tried is exact
+        if self._is_given:  # so what was tried is exact
             actions = [self._actions[None, ..., kept]] * len(groups)
             is_wanted = np.zeros_like(is_wanted)
         for kind in (self._own, ~self._own):  # apart, since the biased experts seldom need many classes

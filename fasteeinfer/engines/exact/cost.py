@@ -194,4 +194,4 @@ def is_screened_whole(job: Job) -> bool:
     so the parts must not depend on the place."""
     problem = job.problem
     work = problem.space.size * compiler_of(problem).breadth * len(job.data)
-    return problem.space.size <= FEW and work <= SMALL[1]
+    return problem.space.size <= WIDTH**2 or (problem.space.size <= FEW and work <= SMALL[1])
