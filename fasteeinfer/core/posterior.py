@@ -47,15 +47,6 @@ class Attribution:
         return Attribution(summed, higher.peak, higher.peak_settings, higher.peak_confidence)
 
 
-@dataclass(frozen=True, eq=False)
-class Scan:
-    """Log-likelihoods [experimenter, class] from a pass over every class, made while planning."""
-
-    measured: Floats  # with the actions taken as given
-    faithful: Floats  # under the expert who knows the class
-    confidence: float | None  # that expert's; None for the problem's own
-
-
 class Scores(NamedTuple):
     by_experimenter: Floats  # [experimenter, stage, candidate]: the log-likelihood through each stage
     transitions: Floats  # likewise; the expert term is the rest

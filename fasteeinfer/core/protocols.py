@@ -14,7 +14,7 @@ from fasteeinfer.core.environment import Draw
 from fasteeinfer.core.estimators import NEEDS_EXACT, Controller, Planner, StateEstimator
 from fasteeinfer.core.job import Cost, Job, Request
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Attribution, Posterior, Rows, Scan, Scores, Summary
+from fasteeinfer.core.posterior import Attribution, Posterior, Rows, Scores, Summary
 from fasteeinfer.core.space import Settings
 from fasteeinfer.utils.errors import InputError, UnavailableError
 from fasteeinfer.utils.logspace import Floats
@@ -35,7 +35,7 @@ class Likelihood(ABC):
     batch_size: int  # how many candidates it scores at a time
     measures: bool  # whether the transition term is the conventional likelihood
     # What planning has found out already, for screening to start from.
-    scan: Scan | None = None
+    measured: Floats | None = None  # [experimenter, class]: the conventional log-likelihood
     least_log_evidence = -math.inf
 
     @property

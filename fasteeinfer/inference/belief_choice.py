@@ -7,10 +7,10 @@ import numpy as np
 
 from fasteeinfer.core.job import Believed, Job, Method
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Scan
 from fasteeinfer.core.protocols import Engine, Likelihood
 from fasteeinfer.core.space import Space
 from fasteeinfer.inference.climbing import HillClimber
+from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, silent
 
 ALL_BELIEFS = 512, 1 << 16  # the most classes, and classes x hidden states, for every belief to be tried
@@ -35,11 +35,11 @@ def with_beliefs(
 
 def choose_beliefs(
     engine: Engine, job: Job, threads: int | None, tick: Tick = silent, seconds: float = math.inf
-) -> tuple[Job, Scan | None]:
+) -> tuple[Job, dict[str, Floats] | None]:
     """Every class if that is cheap. Otherwise those that a faithful expert's actions would point to most:
     they are the ones that a biased expert could mislead us into.
 
-    If that takes a pass over every class, its scores are returned too.
+    If that takes a pass over every class, its conventional scores are returned too.
     """
     problem = job.problem
     expert = job.problem.expert
@@ -68,7 +68,7 @@ def choose_beliefs(
         order = np.argsort(-found.round(6), kind="stable")  # rounded, so that every processor picks the same
         believed = _classes(space, order[:KEPT_BELIEFS], complete=False)
         if is_kept:
-            scan = Scan(scores.transitions[:, 0], scores.by_experimenter[:, 0], faithful.confidence)
+            scan = {"measured": scores.transitions[:, 0]}
     note = (
         f"A biased expert's belief was restricted to the {len(believed.settings)} models "
         "that a faithful expert's actions would point to most."

@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any
@@ -19,7 +19,6 @@ from fasteeinfer.core.posterior import (
     Attribution,
     Posterior,
     Ranked,
-    Scan,
     Summary,
     guarded,
     ties_with,
@@ -31,7 +30,6 @@ from fasteeinfer.inference.course import refuse_impossible
 from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.logspace import Floats, log_sum
 from fasteeinfer.utils.progress import Tick, silent
-from fasteeinfer.utils.records import as_tables
 
 # Scores of some classes, reduced to what a result needs. Those of disjoint classes merge.
 
@@ -288,7 +286,7 @@ class Exhaustive(Search[RangeState]):
 
     A part takes `batch_size` classes at a time; with none, there is one part. `measure` adds up the
     conventional likelihood too, where it does not come free. Classes whose log-likelihood cannot reach
-    `floor` get only that conventional pass, unless they are `spared`. Screening starts from any `scan`.
+    `floor` get only that conventional pass, unless they are `spared`. A `scan` has what planning "measured".
     """
 
     name = "exhaustive"
@@ -303,7 +301,7 @@ class Exhaustive(Search[RangeState]):
         measure: bool = True,
         floor: float | None = None,
         spared: Sequence[int] = (),
-        scan: Scan | None = None,
+        scan: Mapping[str, Floats] | None = None,
     ) -> None:
         self.engine = engine
         self.job = job
@@ -326,7 +324,7 @@ class Exhaustive(Search[RangeState]):
             "measure": self.measure,
             "floor": self.floor,
             "spared": self.spared,
-            "scan": as_tables(self.scan),
+            "scan": self.scan,
         }
 
     def advance(self, part: int, state: RangeState | None, threads: int, tick: Tick = silent) -> RangeState:
@@ -335,7 +333,7 @@ class Exhaustive(Search[RangeState]):
         if self._likelihood is None or self._likelihood.threads != threads:
             self._likelihood = self.engine.likelihood(self.job, threads)
         likelihood = self._likelihood
-        likelihood.scan = self.scan
+        likelihood.measured = self.scan["measured"] if self.scan else None
         first = part * self._span
         last = min(first + self._span, space.size)
         state = state or RangeState(first)

@@ -41,7 +41,7 @@ class MixtureLikelihood(Likelihood):
         self.groups = self._group_by_confidence(owner_of, log_beliefs)
         self.measures = all(group.measures for group in self.groups)
         is_alike = all(group.kinds == self.groups[0].kinds for group in self.groups)
-        self._screens = job.screened and stages is None and is_alike
+        self._screens = job.screened and stages is None and is_alike and bool(self.groups[0].kinds)
         each = sum((math.prod(group.shape) + 1) * math.prod(self.shape) for group in self.groups)
         self.batch_size = self._mixed_at_once = max(1, MIXED_AT_ONCE // each)
 
@@ -88,7 +88,7 @@ class MixtureLikelihood(Likelihood):
 
     def score(self, candidates: Candidates, tick: Tick = silent, weigh: Weigh | None = None) -> Scores:
         count = len(candidates)
-        size = self.batch_size if self.scan is None else self._mixed_at_once
+        size = self.batch_size if self.measured is None else self._mixed_at_once
         parts = []
         each = sum(2 * group.n_runs + 3 * math.prod(group.shape) for group in self.groups)
         slots = math.prod(self.shape)

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.core.data import UNRECORDED
-from fasteeinfer.core.posterior import Scan, Scores
+from fasteeinfer.core.posterior import Scores
 from fasteeinfer.inference.accounts import ExperimenterGroup, FilterRun, Mixed
 from fasteeinfer.inference.confidence import Given
 from fasteeinfer.inference.exhaustive import ALIGNED
@@ -43,9 +43,10 @@ Mask = NDArray[np.bool_]
 Rows = NDArray[np.intp]
 
 
-def _difference(one: Floats, other: Floats) -> Floats:
-    """0 where either is impossible."""
-    return np.subtract(one, other, np.zeros(np.broadcast(one, other).shape), where=one + other > -np.inf)
+def _difference(one: Floats, other: Floats, impossible: float = 0.0) -> Floats:
+    return np.subtract(
+        one, other, np.full(np.broadcast(one, other).shape, impossible), where=one + other > -np.inf
+    )
 
 
 class LeaderCurves:
@@ -96,15 +97,15 @@ class Screen:
         # This batch's share of the evidence that is known to lie in the whole space.
         self._elsewhere = likelihood.least_log_evidence + math.log(len(classes) / space.size / 2)
 
-        if likelihood.scan is None:
+        if likelihood.measured is None:
             terms = likelihood.filter(classes, part_of(tick, 0, 3), [[FilterRun()]] * len(groups))
             self._measured = np.sum(terms, (0, 1, 3))  # [experimenter, class]
         else:
-            self._measured = likelihood.scan.measured[:, classes]
-        self._by_readings = self._measured.sum(0) + self._log_mass
-        self._leader = int(self._by_readings.round(6).argmax())  # rounded, so that processors agree
-        self._is_close = self._by_readings > self._by_readings[self._leader] - 2 * MARGIN
-        self.possible = bool(np.isfinite(self._by_readings[self._leader]))
+            self._measured = likelihood.measured[:, classes]
+        by_readings = self._measured.sum(0) + self._log_mass
+        self._leader = int(by_readings.round(6).argmax())  # rounded, so that processors agree
+        self._is_close = by_readings > by_readings[self._leader] - 2 * MARGIN
+        self.possible = bool(np.isfinite(by_readings[self._leader]))
 
         self._log_prior = np.empty((len(self._own), len(self._measured), 1))
         self._protocol = self._measured + (0.0 if likelihood.unrelated is None else likelihood.unrelated)
@@ -118,8 +119,10 @@ class Screen:
         while self._leader not in earlier:
             earlier.add(self._leader)
             self._score_leader()
-            self._try(self._own, self._contenders(), part_of(self._tick, 1, 3))
-            self._try_biased()
+            contenders = self._contenders(0.0)
+            self._try(self._own, contenders, part_of(self._tick, 1, 3))
+            slack = self._try_biased()
+            self._try(self._own, self._contenders(slack) & ~contenders, silent)
             self._leader = self._next_leader()
 
         kept, cells = self._choose()
@@ -172,9 +175,9 @@ class Screen:
     def _log_shares(self) -> tuple[Floats, Floats]:
         """Of the posterior by the rough scores, at the most: each [class]'s, and each [expert, class]'s."""
         totals = self._total(self._likely)
-        leads = self._leads(totals.sum(0))
+        leads = self._leads(totals.sum(0) + self._error)
         within = (self._likely - np.where(totals > -np.inf, totals, 0)).max(1)
-        return leads, leads + np.minimum(within + max(curves.error for curves in self._curves), 0)
+        return leads, leads + within
 
     # Step 2
 
@@ -182,7 +185,9 @@ class Screen:
         experts = self._plausible_experts()
         groups = self._likelihood.groups
         nodes = [group.confidence.coarse().nodes for group in groups]
-        if self._is_given and experts[~self._own].any():  # they need no curve, and share a solve with the others
+        if (
+            self._is_given and experts[~self._own].any()
+        ):  # they need no curve, and share a solve with the others
             experts &= ~self._own
         shape = (*self._log_prior.shape[:2], len(self._classes))
         self._curves = []
@@ -201,6 +206,11 @@ class Screen:
                 self._likely[:, group.members, self._leader] - curves.error
             )
 
+    @property
+    def _error(self) -> float:
+        """Of the leader's scores, which are interpolated."""
+        return sum(curves.error for curves in self._curves)
+
     def _plausible_experts(self) -> Mask:
         """All of them; but on long data, not the biased experts whom a fair sample puts far behind."""
         if (sample := self._likelihood.sampled()) is None:
@@ -216,62 +226,46 @@ class Screen:
 
     # Step 3
 
-    def _contenders(self) -> Mask:
-        """An expert who knows the class can favour it strongly, so it takes a bound to excuse one."""
-        likelihood = self._likelihood
-        ceiling = self._measured.sum(0) + likelihood.action_bound()
-        contends = self._leads(ceiling) > -MARGIN
-        is_greedy = likelihood.expert is not None and likelihood.expert.policy == "epsilon-greedy"
-        if likelihood.scan is not None and is_greedy and self._is_smooth and len(self._curves) == 1:
-            # The true class is hardly ever far behind on the readings, and the scan shows any other's hopes.
-            self._guess_from(likelihood.scan)
-            contends &= self._is_close | (self._log_shares()[0] > -2 * MARGIN)
+    def _contenders(self, slack: float) -> Mask:
+        """The classes that an expert who knows them could bring within the margin.
+
+        The actions can gain no more than a bound. Where biased experts believe in the other classes, the
+        actions should also gain little more on those than the best expert does on the leader.
+        """
+        measured = self._measured.sum(0)
+        contends = self._leads(measured + self._likelihood.action_bound()) > -MARGIN
+        of_biased = self._log_prior[~self._own]
+        best = _difference(self._likely[..., self._leader], self._log_prior[..., 0], -np.inf).max(0).sum()
+        if of_biased.size and np.isfinite(of_biased).all() and np.isfinite(best):
+            gain = best - measured[self._leader] + slack
+            contends &= self._is_close | (self._leads(measured + gain) > -2 * MARGIN)
         return contends
-
-    def _guess_from(self, scan: Scan) -> None:
-        """The experts who know the class are taken to gain on it as the scan's expert does."""
-        (curves,) = self._curves
-        log_odds = curves.coarse.log_odds(np.append(curves.point, scan.confidence or 0.0))
-        faithful = scan.faithful[:, self._classes] - np.where(self._measured > -np.inf, self._measured, 0)
-        scaled = faithful * log_odds[0] / log_odds[1]
-        offset = _difference(curves.at_point[self._own, :, None], scaled[:, [self._leader]])
-        self._estimate(curves, self._own, np.arange(len(self._classes)), scaled + offset)
-
-    def _estimate(self, curves: LeaderCurves, experts: Mask, rows: Rows, actions: Floats) -> float:
-        """From these cells' scores at the curves' point. Returns the most that an estimate changed."""
-        cells = np.ix_(np.flatnonzero(experts), curves.members, rows)
-        before = self._likely[cells]
-        self._actions[cells] = actions
-        self._likely[cells] = self._others(cells) + curves.averaged(experts, actions)
-        return float(np.abs(_difference(self._likely[cells], before)).max())
-
-    def _others(self, cells: Any) -> Floats:
-        """All of those cells' scores but the actions'."""
-        experts, members, rows = cells
-        return np.asarray(self._log_prior[experts, members, 0] + self._measured[members, rows])
 
     def _try(self, experts: Mask, classes: Mask, tick: Tick) -> float:
         """Returns the most that an estimate changed."""
         rows = np.flatnonzero(classes)
         is_known = (rows == self._leader).all() and not self._is_given
-        if is_known or not rows.size:
+        if is_known or not (rows.size and experts.any()):
             return 0.0
         found = self._filter(experts, rows, [curves.point for curves in self._curves], tick)
         change = 0.0
         for curves, (actions,) in zip(self._curves, found, strict=True):
-            change = max(change, self._estimate(curves, experts, rows, actions))
             cells = np.ix_(np.flatnonzero(experts), curves.members, rows)
-            self._sure[cells] = np.maximum(
-                self._sure[cells], self._others(cells) + actions - curves.averaging
-            )
+            others = self._log_prior[cells[0], cells[1], 0] + self._measured[cells[1:]]
+            likely = others + curves.averaged(experts, actions)
+            change = max(change, np.abs(_difference(likely, self._likely[cells])).max())
+            self._actions[cells] = actions
+            self._likely[cells] = likely
+            self._sure[cells] = np.maximum(self._sure[cells], others + actions - curves.averaging)
         return change
 
     # Step 4
 
-    def _try_biased(self) -> None:
+    def _try_biased(self) -> float:
         """The more the guess proves wrong, as it does when readings are poor, the more classes are tried.
 
         It is first put to the test on the two best experts, and one block of the classes that are close.
+        Returns the nats to allow for its error.
         """
         is_tried = self._own[:, None] | (np.arange(len(self._classes)) == self._leader)
         on_leader = np.where(self._own, -np.inf, self._likely[..., self._leader].max(1)).round(6)
@@ -285,11 +279,12 @@ class Screen:
             hopes = np.where(is_tried, -np.inf, self._log_shares()[1]) + slack
             classes = hopes.max(0) > -MARGIN
             experts = hopes.max(1) > -2 * MARGIN  # more, since those classes are being built anyway
+        return slack
 
     def _next_leader(self) -> int:
         """The best cell's class, if it is too far ahead of the leader to be judged by its curves."""
         by_class = self._log_shares()[1].max(0).round(6)
-        is_far = by_class.max() > max(by_class[self._leader] + FAR_AHEAD, -MARGIN)
+        is_far = by_class.max() > max(by_class[self._leader] + FAR_AHEAD + self._error, -MARGIN)
         return int(by_class.argmax()) if is_far else self._leader
 
     # Step 5

@@ -93,6 +93,22 @@ def test_the_actions_may_favour_another_class_than_poor_readings_do(
     assert_agree(*both(monkeypatch, problem.replace(expert={"confidence": None}), data))
 
 
+@pytest.mark.parametrize(
+    ("account", "confidence"), [("observer", None), ("biased", None), ("protocol", None), ("biased", 1.0)]
+)
+def test_a_pinned_account_is_screened(monkeypatch, account, confidence):
+    data = fe.simulate(P53, 40, seed=0, confidence=1.0)
+    assert_agree(*both(monkeypatch, P53.replace(expert={"confidence": confidence}), data, account=account))
+
+
+def test_classes_that_tie_on_long_data_are_both_kept(monkeypatch):
+    """The leader's curve is then interpolated with an error of many nats."""
+    monkeypatch.setattr(belief_choice, "ALL_BELIEFS", (0, 0))
+    problem = P53.replace(observation={"sd": 15})
+    data = fe.simulate(problem, 3000, seed=288, account="biased", confidence=0.6, candidate=88)
+    assert_agree(*both(monkeypatch, problem.replace(expert={"confidence": None}), data))
+
+
 def test_long_data_are_screened_on_a_sample_first(monkeypatch):
     problem = P53.fix([unknown.name for unknown in P53.unknowns[2:]])
     data = fe.simulate(problem, steps=3000, seed=0, account="biased")

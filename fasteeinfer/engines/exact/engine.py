@@ -14,7 +14,7 @@ from fasteeinfer.core.environment import Draw
 from fasteeinfer.core.estimators import Controller, Planner, StateEstimator
 from fasteeinfer.core.job import CHAINS, Cost, ExpertTooCostly, Job, Request, SamplingOptions
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior, Scan
+from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Engine, Likelihood, Search
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.exact import cost
@@ -29,7 +29,7 @@ from fasteeinfer.utils.budget import GRACE, OutOfTime
 from fasteeinfer.utils.errors import DeclinedError, InputError
 from fasteeinfer.utils.formatting import duration
 from fasteeinfer.utils.progress import Tick, part_of, silent
-from fasteeinfer.utils.records import as_tables, from_tables
+from fasteeinfer.utils.records import as_tables
 from fasteeinfer.utils.resources import thread_count
 
 # Of the time that is left, for an exhaustive search. A robust one leaves enough to fall back on the readings.
@@ -164,7 +164,10 @@ class ExactEngine(Engine):
         streams = exhaustive.streams(job.problem)
         if not (streams or request.spread or job.screened) and cost.is_small(job):
             return Exhaustive(self, job, measure=False)
-        options = {"measure": streams or not job.screened, "scan": as_tables(scan if job.screened else None)}
+        options: dict[str, Any] = {
+            "measure": streams or not job.screened,
+            "scan": scan if job.screened else None,
+        }
         is_long = job.screened and scan is None and not cost.is_screened_whole(job)
         if is_long or (streams and job.method.likelihood != "conventional"):
             options |= plan_pruning(self.likelihood(job, request.threads), part_of(tick, 2, 3))
@@ -201,10 +204,11 @@ class ExactEngine(Engine):
     def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
         made: Search[Any]
         if search == "exhaustive":
-            scan = from_tables(Scan, options["scan"]) if options.get("scan") else None
-            whole = job.screened and (scan is not None or cost.is_screened_whole(job))  # a scan leaves little
+            whole = job.screened and (
+                options.get("scan") or cost.is_screened_whole(job)
+            )  # a scan leaves little
             size = None if whole else compiler_of(job.problem).batch_size
-            made = Exhaustive(self, job, size, **{**options, "scan": scan})
+            made = Exhaustive(self, job, size, **options)
         else:
             from fasteeinfer.inference.sampling.sampler import Sampler
 

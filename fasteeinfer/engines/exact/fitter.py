@@ -228,10 +228,10 @@ def best_models(scorer: Scorer, seconds: float, earlier: BestModels | None, anne
         return BestModels(problem.space.settings_of(best), log_prior[best])
 
     starts = [] if earlier is None else [earlier.settings]
-    if is_listed:  # few unknowns, so the prior's favourite will do
+    if is_listed and not starts:  # few unknowns, so the prior's favourite will do
         likeliest = [[factor.log_mass.argmax() for factor in problem.space.factors]]
         starts = [problem.space.settings(np.array(likeliest))]
-    elif anneals:
+    elif anneals and not is_listed:
         starts.append(_annealed(scorer, seconds))
     start = np.concatenate(starts)
     climber = HillClimber(scorer, math.inf if is_listed else seconds / 2 / each)
@@ -324,11 +324,16 @@ class Fitter:
         if alike.flat == levels.flat:
             return fit
         start = fit.problem.with_parameters({}, alike)
+        best = fit.leaders.settings[0]
         is_mostly_flat = 2 * len(levels.flat) > len(given.components)  # so the best models mean little
-        if is_mostly_flat or gain(fit.problem, start, fit.leaders.settings[0], self.ranking_particles) > 0:
-            self._alike = True
+        if not (is_mostly_flat or gain(fit.problem, start, best, self.ranking_particles) > 0):
+            return fit
+        self._alike = True
+        if is_mostly_flat:
             other = self.fit(start, part_of(tick, 1, 2))
-            self._alike = self.log_posterior(other) > self.log_posterior(fit) + CONVINCING
+        else:
+            other = Fit(self._refined(start, best), fit.leaders)
+        self._alike = self.log_posterior(other) > self.log_posterior(fit) + CONVINCING
         return other if self._alike else fit
 
     def fit(self, problem: BooleanModel, tick: Tick = silent, earlier: BestModels | None = None) -> Fit:
