@@ -10,8 +10,7 @@ from fasteeinfer.api.result import Result
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.job import Job, Method, Pinned, Request
 from fasteeinfer.core.model import Model, require_model
-from fasteeinfer.engines.continuous.engine import ContinuousEngine
-from fasteeinfer.engines.continuous.maximum import FitOptions
+from fasteeinfer.engines.continuous.engine import ContinuousEngine, FitOptions
 from fasteeinfer.inference.fitting import STARTS
 from fasteeinfer.utils.errors import FitWarning
 from fasteeinfer.utils.progress import meter

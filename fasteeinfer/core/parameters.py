@@ -131,10 +131,6 @@ class Density(ABC):
     def with_gradient(self, values: Floats) -> tuple[float, Callable[[], Floats]]:
         """The gradient is finished on request, which must come before the next evaluation."""
 
-    def outer_product(self, values: Floats) -> Floats | None:
-        """Of the scores: a cheaper estimate of minus the Hessian, if it has one."""
-        return None
-
     def terms(self) -> Sequence["Density"]:
         """If it is the log of a sum, the terms that could lead it."""
         return ()

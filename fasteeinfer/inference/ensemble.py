@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import emcee
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
@@ -160,6 +159,8 @@ class Ensembles:
         return self.options.chains or CHAINS
 
     def advance(self, number: int, state: EnsembleState | None, tick: Tick) -> EnsembleState:
+        import emcee
+
         began = working_time()
         options = self.options
         done = 0 if state is None else len(state.history)

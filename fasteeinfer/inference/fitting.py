@@ -347,7 +347,7 @@ STARTS = 3
 SCREENED = 4  # points of the prior that are scored for each start
 MOST_TRIES = 500  # more of them, if those give no model or make the data impossible
 MOST_FINALISTS = 4  # of a pilot's maxima, those that are followed up on all the data
-FEW = 5  # parameters, for which a pilot's Hessian is guide enough, and every screened point affordable
+FEW = 5  # parameters, for which every screened point is an affordable start
 HOPELESS = 12.0  # a maximum this far below another, in log-likelihood, cannot matter
 MAGNITUDES = 10 ** np.arange(-6, 6.5, 0.5)
 OFF_SCALE = 100.0  # the ratio between a prior's spread and an estimate's size from which the search suffers
@@ -471,8 +471,6 @@ class _Search:
         for start in starts:
             guide = start.curvature
             floor = max([rival, *(each.log_prob for each in found)]) - HOPELESS
-            if len(density.box) > FEW and (information := density.outer_product(start.values)) is not None:
-                guide = replace(guide, measured=information, size=density.size)
             found = [replace(each, reach=0.5) for each in found]  # two accounts can have maxima side by side
             values, log_prob = ascend(density, start.values, guide, FINE, found, floor)
             if self.final:

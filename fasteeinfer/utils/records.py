@@ -24,7 +24,8 @@ def from_tables(kind: type[T], tables: Mapping[str, Any]) -> T:
 
 
 def _restored(kind: Any, value: Any) -> Any:
-    origin, parts = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    parts = get_args(kind)
     if value is None:
         return None
     if origin in (Union, UnionType) and len(parts) == 2 and parts[1] is NoneType:

@@ -66,9 +66,11 @@ def _path(table: Any, location: tuple[int | str, ...]) -> str:
     path = ""
     for step in location:
         if isinstance(table, Mapping) and step in table:
-            path, table = f"{path}.{step}", table[step]
+            path = f"{path}.{step}"
+            table = table[step]
         elif isinstance(table, list | tuple) and isinstance(step, int) and step < len(table):
-            path, table = f"{path}[{step + 1}]", table[step]
+            path = f"{path}[{step + 1}]"
+            table = table[step]
     return path.removeprefix(".")
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -229,8 +229,10 @@ def experimenter_tables(
 # user's functions are differenced, so a further parameter costs a call of those and no filter or solve.
 
 STEP = 1e-7  # of the differences of the user's functions, as a share of a parameter's size
+PILOT_ROWS = 1000  # at least, in the sample of the data on which a search starts
+PILOT_ROWS_EACH = 60  # for each parameter
+FEW_PEOPLE = 6
 NEGLIGIBLE = 30.0  # an explanation this far below another, in log-probability, adds nothing
-NEARBY = 0.05  # of each parameter's size
 DecisionKey = tuple[int, str | None]  # a goal, and an experimenter who has a confidence of their own
 
 
@@ -247,210 +249,17 @@ class Evaluation(NamedTuple):
     terms: list[ScoredExplanation]  # the explanations that were not negligible
 
 
-class _Behind(NamedTuple):
-    """Where an explanation was last found to be negligible."""
-
-    values: Floats
-    leader: float
-    gap: float
-
-
-class Evaluator:
-    """For one setting of the listed unknowns. It keeps what it can from one theta to the next, so threads
-    must not share one. With `thorough`, it scores even the explanations that cannot matter."""
-
-    def __init__(
-        self,
-        problem: TabularProblem,
-        candidate: int,
-        emissions: CachedPart[Emissions],
-        box: Box,
-        experimenters: list[ExperimenterData],
-        thorough: bool = False,
-    ) -> None:
-        self._box = box
-        self._experimenters = experimenters
-        self._thorough = thorough
-        given = problem.functions
-        named = problem.grid.named
-        self._given_theta = problem.grid.named_theta(candidate)
-        self._transitions = CachedPart(given.transitions_at, named)
-        self._emissions = emissions
-        self._expert = CachedPart(given.expert_at(problem.experts[0] if problem.experts else None), named)
-        self._by_name = bool(problem.expert and problem.expert.confidence_by_name)
-        self._support: Support | None = None
-        self._decisions: dict[DecisionKey, DecisionProblem] = {}
-        self._weights = [np.zeros(len(who.explanations)) for who in experimenters]
-        self._behind: dict[tuple[int, int], _Behind] = {}
-        self._follows = True
-
-    def stay_at(self, values: Floats) -> None:
-        """From now on every solve starts from these values', so that no result depends on the one before."""
-        self.evaluate(values)
-        self._follows = False
-
-    def _theta(self, values: Floats) -> Theta:
-        return {**self._given_theta, **dict(zip(self._box.names, values.tolist(), strict=True))}
-
-    def _users(self, theta: Theta) -> Theta:
-        """Without the confidences that were left out, which the user's functions do not know of."""
-        return (
-            theta
-            if len(theta) == len(self._given_theta)
-            else {name: theta[name] for name in self._given_theta}
-        )
-
-    def evaluate(self, values: Floats, gradient: bool = False) -> Evaluation:
-        theta = self._theta(values)
-        total = 0.0
-        terms = list[ScoredExplanation]()
-        try:
-            with np.errstate(all="ignore"):
-                transitions = self._transitions.at(self._users(theta))
-                if self._support is None or self._support.source is not transitions:
-                    self._support = Support(transitions, self._support)
-                choosers: dict[DecisionKey | None, Chooser] = {None: Chooser()}
-                for number in range(len(self._experimenters)):
-                    total += self._average(number, values, theta, choosers, gradient, terms)
-        except OutOfRangeError:
-            return Evaluation(-np.inf, [0 * each for each in self._weights], [])
-        except InputError as error:
-            raise type(error)(f"{error} (at {self._box.describe(values)})") from None
-        return Evaluation(total, list(self._weights), terms)
-
-    def _average(
-        self,
-        number: int,
-        values: Floats,
-        theta: Theta,
-        choosers: dict[DecisionKey | None, Chooser],
-        gradient: bool,
-        terms: list[ScoredExplanation],
-    ) -> float:
-        """Over one person's explanations, the likeliest so far first. Adds to `choosers` and `terms`."""
-        who = self._experimenters[number]
-        last = self._weights[number]
-        emissions = self._emissions.at(self._users(theta))
-        assert self._support is not None
-        who.trajectories.read(emissions)
-        logs = np.full(len(last), -np.inf)
-        runs = dict[tuple[int, DecisionKey | None], Scored]()
-        for index in np.argsort(-last, kind="stable").tolist():
-            _, mode, goal, log_prior = who.explanations[index]
-            key = (
-                None
-                if mode == CONVENTIONAL
-                else (goal, who.name if who.confidence or self._by_name else None)
-            )
-            if (mode, key) not in runs:
-                doubted = bool(runs) and last[index] < np.exp(-NEGLIGIBLE) and not self._thorough
-                if doubted and self._is_still_behind(self._behind.get((number, index)), values, logs.max()):
-                    continue
-                if key is not None and key not in choosers:
-                    choosers[key] = self._solve(key, who, theta)
-                model = self._support, emissions, choosers[key]._replace(mode=mode)
-                if doubted and (gap := logs.max() - log_prior - who.trajectories.bound(*model)) > NEGLIGIBLE:
-                    self._behind[number, index] = _Behind(values, logs.max(), gap)
-                    continue
-                runs[mode, key] = who.trajectories.score(
-                    *model, gradient, self._emissions.varies(self._box.names)
-                )
-            logs[index] = log_prior + runs[mode, key].total
-            if logs[index] > -np.inf:
-                terms.append(ScoredExplanation(number, index, key, runs[mode, key]))
-        self._weights[number], total = shares(logs) if len(logs) > 1 else (np.ones(1), logs[0])
-        return float(total)
-
-    def _is_still_behind(self, then: _Behind | None, values: Floats, leader: float) -> bool:
-        """An explanation that was far behind is not scored again until theta or the leader has moved."""
-        if then is None or not abs(leader - then.leader) < (then.gap - 3 * NEGLIGIBLE) / 10:
-            return False
-        return bool((np.abs(values - then.values) < np.abs(self._box.steps(values, NEARBY))).all())
-
-    def _solve(self, key: DecisionKey, who: ExperimenterData, theta: Theta) -> Chooser:
-        expert = self._expert.at(self._users(theta))
-        decision = self._decisions.setdefault(key, DecisionProblem(expert.policy))
-        assert self._support is not None
-        return decision.solve(
-            self._support, expert.goals[key[0]], _confidence(expert, who, theta), self._follows
-        )
-
-    def gradient(self, values: Floats, found: Evaluation) -> Floats:
-        """Of the latest evaluation."""
-        gradient = np.zeros(len(values))
-        theta = self._theta(values)
-        if found.total == -np.inf:
-            return gradient
-        with np.errstate(all="ignore"):
-            change = self._linearised(found)
-            steps = self._box.steps(values, STEP).tolist()
-            for index, (name, step) in enumerate(zip(self._box.names, steps, strict=True)):
-                for signed in (step, -step):
-                    try:
-                        gradient[index] = change(theta | {name: theta[name] + signed}, name) / signed
-                        break
-                    except OutOfRangeError:  # theta is at the edge of those that give a model
-                        continue
-        return gradient
-
-    def _linearised(self, found: Evaluation) -> Callable[[Theta, str], float]:
-        """The change in the log-likelihood, to a theta in which one named parameter has moved a little."""
-        support = self._support
-        names = self._box.names
-        assert support is not None
-        by_log_moves = np.zeros(len(support.rows)) if self._transitions.varies(names) else None
-        by_emissions = []
-        by_choices = dict[DecisionKey, list[Any]]()
-        owners = {}
-        for number, index, key, (_, _, counts) in found.terms:
-            assert counts is not None
-            weight = found.weights[number][index]
-            if by_log_moves is not None:
-                by_log_moves += weight * counts.moves
-            if self._emissions.varies(names):
-                by_emissions.append((weight, counts.emissions()))
-            if key is not None:
-                sums = by_choices.get(key, [0.0] * 3)
-                owners[key] = self._experimenters[number]
-                parts = counts.choices, counts.q, counts.confidence
-                by_choices[key] = [so_far + weight * part for so_far, part in zip(sums, parts, strict=True)]
-        by_expert = {
-            key: self._decisions[key].linearised(by_log_moves, *sums) for key, sums in by_choices.items()
-        }
-
-        def change(theta: Theta, name: str) -> float:
-            own = self._users(theta)
-            total = 0.0
-            if by_log_moves is not None and self._transitions.varies([name]):
-                total += float(by_log_moves @ support.relative_change(self._transitions.aside(own)))
-            if self._emissions.varies([name]):
-                emissions = self._emissions.aside(own)
-                total += sum(weight * effect(emissions) for weight, effect in by_emissions)
-            if by_expert:
-                expert = self._expert.aside(own) if self._expert.varies([name]) else self._expert.latest
-                for key, effect in by_expert.items():
-                    total += effect(expert.goals[key[0]], _confidence(expert, owners[key], theta))
-            return total
-
-        return change
-
-
 def _confidence(expert: Expert, who: ExperimenterData, theta: Theta) -> float:
     stated = expert.confidence_of(who.name)
     return float(theta[who.confidence or ""] if stated is None else stated)
 
 
-# The log-likelihood of a general HMM's continuous parameters, as the optimiser and the sampler see it.
-
-# The least for a pilot, and for each of its parameters.
-PILOT_ROWS = 1000
-PILOT_ROWS_EACH = 60
-FEW_PEOPLE = 6
-
-
 @dataclass(eq=False)
 class TabularLikelihood(Density):
-    """At one candidate of the listed unknowns. Threads must not share one."""
+    """At one candidate of the listed unknowns.
+
+    It keeps what it can from one theta to the next, so threads must not share one.
+    """
 
     problem: TabularProblem
     data: Data
@@ -466,18 +275,22 @@ class TabularLikelihood(Density):
         confidences = confidence_parameters(problem, data, method)
         experimenters = experimenters_of(problem, data, method, confidences, threads)
         box = Box([*problem.parameters, *confidences.values()])
-        emissions = CachedPart(problem.functions.emissions_at, problem.grid.named)
+        emissions = CachedPart(problem.emissions_at, problem.grid.named)
         return cls(problem, data, method, threads, box, experimenters, emissions)
 
     def __post_init__(self) -> None:
         modes = {each.mode for who in self.experimenters for each in who.explanations}
-        greedy = self.problem.expert is not None and self.problem.expert.policy == "epsilon-greedy"
+        expert = self.problem.expert
         self.size = len(self.data)
-        self.continuous = not greedy or modes == {CONVENTIONAL}
-
-    @cached_property
-    def evaluator(self) -> Evaluator:
-        return Evaluator(self.problem, self.candidate, self.emissions, self.box, self.experimenters)
+        self.continuous = expert is None or expert.policy != "epsilon-greedy" or modes == {CONVENTIONAL}
+        self._by_name = expert and expert.confidence_by_name
+        self._given_theta = self.problem.grid.named_theta(self.candidate)
+        self._transitions = CachedPart(self.problem.transitions_at, self.problem.grid.named)
+        self._expert = CachedPart(self.problem.expert_function(), self.problem.grid.named)
+        self._support: Any = None
+        self._decisions: dict[DecisionKey, DecisionProblem] = {}
+        self._weights = [np.zeros(len(who.explanations)) for who in self.experimenters]
+        self._follows = True
 
     def of_candidate(self, candidate: int) -> Self:
         return replace(self, candidate=candidate)
@@ -488,11 +301,11 @@ class TabularLikelihood(Density):
         return replace(self, method=Method("conventional"), experimenters=given)
 
     def value(self, values: Floats) -> float:
-        return self.evaluator.evaluate(values).total
+        return self.evaluate(values).total
 
     def with_gradient(self, values: Floats) -> tuple[float, Callable[[], Floats]]:
-        found = self.evaluator.evaluate(values, True)
-        return found.total, partial(self.evaluator.gradient, values, found)
+        found = self.evaluate(values, True)
+        return found.total, partial(self._gradient, values, found)
 
     def terms(self) -> Sequence[Density]:
         """One explanation for everybody; and, among a few people, each as the only expert."""
@@ -526,32 +339,20 @@ class TabularLikelihood(Density):
         """A lone explanation's own, and otherwise the conventional log-likelihood."""
         if self.method.likelihood == "robust" or any(len(who.explanations) > 1 for who in self.experimenters):
             return self.conventional().value(values)
-        found = self.evaluator.evaluate(values)
+        found = self.evaluate(values)
         return found.total - sum(float(term.scored.steps()[:, 1].sum()) for term in found.terms)
-
-    def outer_product(self, values: Floats) -> Floats:
-        scores = self.scores(values)[0]
-        return np.asarray(scores.T @ scores)
 
     def scores(self, values: Floats) -> tuple[Floats, NDArray[np.intp]]:
         """The gradient of each step's log-probability given the past, and each trajectory's first step."""
-        weights = self.evaluator.evaluate(values).weights
-        people = []
-        for who, chances in zip(self.experimenters, weights, strict=True):
-            people.append(
-                replace(
-                    who, explanations=[e for e, c in zip(who.explanations, chances, strict=True) if c > 1e-9]
-                )
-            )
-        weights = [chances[chances > 1e-9] for chances in weights]
-        evaluator = Evaluator(self.problem, self.candidate, self.emissions, self.box, people, thorough=True)
-        firsts = np.cumsum([0, *(who.trajectories.starts[-1] for who in people)])
+        weights = self.evaluate(values).weights
+        firsts = np.cumsum([0, *(who.trajectories.starts[-1] for who in self.experimenters)])
 
         def logs(point: Floats) -> Floats | None:
-            found = evaluator.evaluate(point)
+            found = self.evaluate(point)
             steps = np.zeros(firsts[-1])
             for number, index, _, scored in found.terms:
-                steps[firsts[number] : firsts[number + 1]] += weights[number][index] * scored.steps()[:, 0]
+                if (weight := weights[number][index]) > 1e-9:
+                    steps[firsts[number] : firsts[number + 1]] += weight * scored.steps()[:, 0]
             return steps if found.total > -np.inf else None
 
         scores = np.zeros((firsts[-1], len(values)))
@@ -561,5 +362,141 @@ class TabularLikelihood(Density):
                 if before is not None and (after := logs(values + signed)) is not None:
                     scores[:, index] = (after - before) / signed[index]
                     break
-        starts = [first + who.trajectories.starts[:-1] for first, who in zip(firsts, people, strict=False)]
+        starts = [
+            first + who.trajectories.starts[:-1]
+            for first, who in zip(firsts, self.experimenters, strict=False)
+        ]
         return scores, np.concatenate(starts)
+
+    def stay_at(self, values: Floats) -> None:
+        """From now on every solve starts from these values', so that no result depends on the one before."""
+        self.evaluate(values)
+        self._follows = False
+
+    def _theta(self, values: Floats) -> Theta:
+        return {**self._given_theta, **dict(zip(self.box.names, values.tolist(), strict=True))}
+
+    def _users(self, theta: Theta) -> Theta:
+        """Without the confidences that were left out, which the user's functions do not know of."""
+        return {name: theta[name] for name in self._given_theta}
+
+    def evaluate(self, values: Floats, gradient: bool = False) -> Evaluation:
+        theta = self._theta(values)
+        total = 0.0
+        terms: list[ScoredExplanation] = []
+        try:
+            with np.errstate(all="ignore"):
+                transitions = self._transitions.at(self._users(theta))
+                if self._support is None or self._support.source is not transitions:
+                    self._support = Support(transitions, self._support)
+                choosers: dict[DecisionKey | None, Chooser] = {None: Chooser()}
+                for number in range(len(self.experimenters)):
+                    total += self._average(number, theta, choosers, gradient, terms)
+        except OutOfRangeError:
+            return Evaluation(-np.inf, [0 * each for each in self._weights], [])
+        except InputError as error:
+            raise type(error)(f"{error} (at {self.box.describe(values)})") from None
+        return Evaluation(total, list(self._weights), terms)
+
+    def _average(
+        self,
+        number: int,
+        theta: Theta,
+        choosers: dict[DecisionKey | None, Chooser],
+        gradient: bool,
+        terms: list[ScoredExplanation],
+    ) -> float:
+        """Over one person's explanations, the likeliest so far first. Adds to `choosers` and `terms`."""
+        who = self.experimenters[number]
+        last = self._weights[number]
+        emissions = self.emissions.at(self._users(theta))
+        who.trajectories.read(emissions)
+        logs = np.full(len(last), -np.inf)
+        runs = dict[tuple[int, DecisionKey | None], Scored]()
+        for index in np.argsort(-last, kind="stable").tolist():
+            _, mode, goal, log_prior = who.explanations[index]
+            key = (
+                None
+                if mode == CONVENTIONAL
+                else (goal, who.name if who.confidence or self._by_name else None)
+            )
+            if (mode, key) not in runs:
+                doubted = bool(runs) and last[index] < np.exp(-NEGLIGIBLE)
+                if key is not None and key not in choosers:
+                    choosers[key] = self._solve(key, who, theta)
+                model = self._support, emissions, choosers[key]._replace(mode=mode)
+                if doubted and logs.max() - log_prior - who.trajectories.bound(*model) > NEGLIGIBLE:
+                    continue
+                runs[mode, key] = who.trajectories.score(
+                    *model, gradient, self.emissions.varies(self.box.names)
+                )
+            logs[index] = log_prior + runs[mode, key].total
+            if logs[index] > -np.inf:
+                terms.append(ScoredExplanation(number, index, key, runs[mode, key]))
+        self._weights[number], total = shares(logs) if len(logs) > 1 else (np.ones(1), logs[0])
+        return float(total)
+
+    def _solve(self, key: DecisionKey, who: ExperimenterData, theta: Theta) -> Chooser:
+        expert = self._expert.at(self._users(theta))
+        decision = self._decisions.setdefault(key, DecisionProblem(expert.policy))
+        return decision.solve(
+            self._support, expert.goals[key[0]], _confidence(expert, who, theta), self._follows
+        )
+
+    def _gradient(self, values: Floats, found: Evaluation) -> Floats:
+        """Of the latest evaluation."""
+        gradient = np.zeros(len(values))
+        theta = self._theta(values)
+        if found.total == -np.inf:
+            return gradient
+        with np.errstate(all="ignore"):
+            change = self._linearised(found)
+            steps = self.box.steps(values, STEP).tolist()
+            for index, (name, step) in enumerate(zip(self.box.names, steps, strict=True)):
+                for signed in (step, -step):
+                    try:
+                        gradient[index] = change(theta | {name: theta[name] + signed}, name) / signed
+                        break
+                    except OutOfRangeError:  # theta is at the edge of those that give a model
+                        continue
+        return gradient
+
+    def _linearised(self, found: Evaluation) -> Callable[[Theta, str], float]:
+        """The change in the log-likelihood, to a theta in which one named parameter has moved a little."""
+        support = self._support
+        names = self.box.names
+        by_log_moves = np.zeros(len(support.rows)) if self._transitions.varies(names) else None
+        by_emissions = []
+        by_choices = dict[DecisionKey, list[Any]]()
+        owners = {}
+        for number, index, key, (_, _, counts) in found.terms:
+            assert counts is not None
+            weight = found.weights[number][index]
+            if by_log_moves is not None:
+                by_log_moves += weight * counts.moves
+            if self.emissions.varies(names):
+                by_emissions.append((weight, counts.emissions()))
+            if key is not None:
+                sums = by_choices.get(key, [0.0] * 3)
+                owners[key] = self.experimenters[number]
+                parts = counts.choices, counts.q, counts.confidence
+                by_choices[key] = [so_far + weight * part for so_far, part in zip(sums, parts, strict=True)]
+        by_expert = {
+            key: self._decisions[key].linearised(by_log_moves, *sums) for key, sums in by_choices.items()
+        }
+
+        def change(theta: Theta, name: str) -> float:
+            own = self._users(theta)
+            total = 0.0
+            if by_log_moves is not None and self._transitions.varies([name]):
+                total += float(by_log_moves @ support.relative_change(self._transitions.aside(own)))
+            if self.emissions.varies([name]):
+                emissions = self.emissions.aside(own)
+                total += sum(weight * effect(emissions) for weight, effect in by_emissions)
+            if by_expert:
+                expert = self._expert.aside(own) if self._expert.varies([name]) else self._expert.latest
+                for key, effect in by_expert.items():
+                    total += effect(expert.goals[key[0]], _confidence(expert, owners[key], theta))
+            return total
+
+        return change

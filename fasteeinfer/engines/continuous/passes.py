@@ -87,7 +87,7 @@ class Support:
         self.states = transitions.states
         self.listed = MoveList(*transitions.positive(0))
         start = self.actions * self.states
-        initial = transitions.rows(0, start, start + 1)[0]
+        initial = transitions.initial(0)
         (possible,) = initial.nonzero()
         self.rows = np.append(self.listed.rows, np.full(len(possible), start)).astype(np.int64)
         self.columns = np.append(self.listed.columns, possible)

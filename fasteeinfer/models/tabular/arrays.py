@@ -1,14 +1,194 @@
-"""Users' arrays, one for all candidates or one for each, and messages that say where one is wrong."""
+"""The values of theta; users' arrays, for all candidates or for each; and messages that place a fault."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from numbers import Real
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fasteeinfer.models.tabular.grid import Grid, floats
+from fasteeinfer.core.parameters import Parameter, is_prior
+from fasteeinfer.core.space import MODEL_COLUMNS, Unknown
 from fasteeinfer.utils.errors import InputError, OutOfRangeError
 from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.records import as_tables
 from fasteeinfer.utils.resources import require_memory
+from fasteeinfer.utils.validation import require_among
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    unknowns: tuple[Unknown, ...]
+    prior: Floats  # [candidate]
+    named: bool  # functions get theta as a dict; otherwise as the one unknown's value
+    parameters: tuple[Parameter, ...] = ()  # the continuous unknowns, until they are given values
+    values: dict[str, Any] = field(default_factory=dict)  # theirs, each [candidate or 1]
+    order: tuple[str, ...] = ()  # of theta's names, if some are continuous
+
+    @classmethod
+    def of(cls, theta: Any, prior: Any, truth: Any) -> Self:
+        """From a list of thetas, or from each parameter's values by name."""
+        named = isinstance(theta, Mapping)
+        given = dict(theta) if named else {"theta": theta}
+        axes = {name: _values(name, values) for name, values in given.items() if not is_prior(values)}
+        if taken := sorted(given.keys() & {*MODEL_COLUMNS, "class"}):
+            raise InputError(f"theta: {taken[0]!r} names a column of the results, so choose another name")
+        shape = [len(values) for values in axes.values()]
+        require_memory(64 * math.prod(shape), f"A grid of {math.prod(shape):,} candidates")
+        joint = _joint_prior(prior, axes).reshape(shape)
+        truths = {} if truth is None else truth if named else {"theta": truth}
+        _require_names(truths, given, "truth")
+        unknowns = []
+        for axis, (name, values) in enumerate(axes.items()):
+            marginal = np.moveaxis(joint, axis, 0).reshape(len(values), -1).sum(1)
+            unknown = Unknown("model", name, values, tuple(marginal.tolist()))
+            if name in truths:
+                if frozen(truths[name]) not in values:
+                    raise InputError(f"truth: {truths[name]!r} is not among the values of {name}")
+                unknown = replace(unknown, truth=values.index(frozen(truths[name])))
+            unknowns.append(unknown)
+        parameters = tuple(
+            Parameter(str(name), given[name], _number(name, truths[name]) if name in truths else None)
+            for name in given
+            if name not in axes
+        )
+        return cls(
+            tuple(unknowns), joint.ravel(), named, parameters, order=tuple(given) if parameters else ()
+        )
+
+    def at(self, values: Mapping[str, Any]) -> Self:
+        """With the continuous unknowns known: each is a number, or has one for each candidate."""
+        _require_names(values, dict.fromkeys(each.name for each in self.parameters), "a continuous theta")
+        known = {}
+        for parameter in self.parameters:
+            if (value := values.get(parameter.name, parameter.truth)) is None:
+                raise InputError(
+                    f"the unknown {parameter.name} has no `truth`, so its true value is not known"
+                )
+            each = isinstance(value, np.ndarray) and value.shape == self.prior.shape
+            known[parameter.name] = value if each else np.array([_number(parameter.name, value)])
+        return replace(self, parameters=(), values=known)
+
+    @classmethod
+    def from_dict(cls, tables: Mapping[str, Any]) -> Self:
+        unknowns = (Unknown(**{key: frozen(item) for key, item in u.items()}) for u in tables["unknowns"])
+        return cls(
+            tuple(unknowns),
+            tables["prior"],
+            tables["named"],
+            (),
+            tables.get("values", {}),
+            tuple(tables.get("order", ())),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        tables = {"unknowns": list(map(as_tables, self.unknowns)), "prior": self.prior, "named": self.named}
+        return tables | {"values": self.values, "order": self.order} if self.values else tables
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(unknown.values) for unknown in self.unknowns)
+
+    def __len__(self) -> int:
+        return len(self.prior)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._theta, range(len(self)), product(*(unknown.values for unknown in self.unknowns)))
+
+    def __getitem__(self, candidate: int) -> Any:
+        settings = np.unravel_index(candidate, self.shape) if self.unknowns else ()
+        return self._theta(candidate, [u.values[i] for u, i in zip(self.unknowns, settings, strict=True)])
+
+    def named_theta(self, candidate: int) -> dict[str, Any]:
+        return dict(self[candidate]) if self.named else {"theta": self[candidate]}
+
+    def listing(self, thetas: Sequence[Mapping[str, Any]]) -> "Grid":
+        """With these thetas, by name, as its equally likely candidates."""
+        values = {name: [theta[name] for theta in thetas] for name in self.order}
+        return replace(
+            Grid.of({"draw": range(len(thetas))}, None, None),
+            named=self.named,
+            values=values,
+            order=self.order,
+        )
+
+    def _theta(self, candidate: int, listed: Sequence[Any]) -> Any:
+        theta = {unknown.name: value for unknown, value in zip(self.unknowns, listed, strict=True)}
+        if self.values:
+            theta |= {name: frozen(values[candidate % len(values)]) for name, values in self.values.items()}
+            theta = {name: theta[name] for name in self.order}
+        return theta if self.named else theta["theta"]
+
+
+def _number(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not math.isfinite(value):
+        raise InputError(f"{name} is continuous, so its value is a finite number, not {value!r}")
+    return float(value)
+
+
+def frozen(value: Any) -> Any:
+    """Arrays and lists as tuples of Python's own numbers, which compare, hash and save."""
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    return tuple(map(frozen, value)) if isinstance(value, list | tuple | range) else value
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, str | int | float) and value == value
+
+
+def _values(name: Any, given: Any) -> tuple[Any, ...]:
+    values = frozen(given)
+    if not isinstance(name, str) or not isinstance(values, tuple) or not values or not _is_plain(values):
+        raise InputError(
+            f"{name}: list one or more values, each a number (not NaN), a text or a vector; "
+            "or give a frozen continuous distribution of one number, such as scipy.stats.uniform(0, 1)"
+        )
+    if len(set(values)) < len(values):
+        raise InputError(f"{name}: a value is listed twice")
+    return values
+
+
+def _require_names(table: Any, axes: Mapping[str, Any], what: str) -> None:
+    if not isinstance(table, Mapping):
+        raise InputError(f"{what}: give each parameter's by name, as theta does")
+    require_among(table, axes, what, "a parameter")
+
+
+def _joint_prior(prior: Any, axes: Mapping[str, tuple[Any, ...]]) -> Floats:
+    if prior is not None and not isinstance(prior, Mapping):
+        return _weights(prior, math.prod(map(len, axes.values())), "prior")
+    _require_names(prior or {}, axes, "prior")
+    joint = np.ones(())
+    for name, values in axes.items():
+        weights = (prior or {}).get(name, np.ones(len(values)))
+        joint = np.multiply.outer(joint, _weights(weights, len(values), f"prior of {name}"))
+    return joint
+
+
+def _weights(given: Any, count: int, what: str) -> Floats:
+    weights = floats(given, what).ravel()
+    if len(weights) != count or not (weights >= 0).all() or not 0 < weights.sum() < np.inf:
+        raise InputError(f"{what}: give {count:,} finite weights, none negative and not all zero")
+    return weights / weights.sum()
+
+
+def floats(given: Any, what: str) -> Floats:
+    """A list may hold sparse matrices, such as one for each action."""
+    if is_sparse(given):
+        return floats([given], what)[0]
+    if is_listed(given) and any(map(is_sparse, given)):
+        cells = sum(math.prod(getattr(item, "shape", ())) for item in given)
+        require_memory(24.0 * cells, f"A table of {what}")
+        given = [item.toarray() if is_sparse(item) else item for item in given]
+    try:
+        return np.asarray(given, np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{what}: expected numbers, in rows of equal length") from None
+
 
 ROW_TOLERANCE = 1e-6  # single-precision rows pass, and are then scaled to sum to 1
 
@@ -18,10 +198,10 @@ Thetas = Grid | list[Any]  # what functions of theta are called with, for each c
 
 class Axis(NamedTuple):
     word: str
-    names: Sequence[str] | None = None  # or else they are numbered from 0
+    names: Sequence[str] = ()  # or else they are numbered from 0
 
     def at(self, index: int) -> str:
-        return f"{self.word} {self.names[index] if self.names and index < len(self.names) else index}"
+        return f"{self.word} {self.names[index] if index < len(self.names) else index}"
 
 
 def place(what: str, axes: Sequence[Axis], index: Sequence[Any]) -> str:
@@ -30,10 +210,10 @@ def place(what: str, axes: Sequence[Axis], index: Sequence[Any]) -> str:
     return f"{what}: {', '.join(steps)}" if steps else what
 
 
-def candidate_axis(count: int, grid: Thetas) -> Axis:
+def candidate_axis(items: Any, grid: Thetas) -> Axis:
     if isinstance(grid, list) or grid.parameters:  # the message gives theta instead
         return Axis("")
-    return Axis("candidate") if count == len(grid) else Axis("every", ["candidate"])
+    return Axis("candidate") if len(items) == len(grid) else Axis("every", ["candidate"])
 
 
 def is_sparse(given: Any) -> bool:
@@ -88,9 +268,7 @@ def stacked(items: Any, shape: Sequence[int], what: str, axes: Sequence[Axis]) -
     """[candidate, *shape]. `axes` start with the candidate's."""
     for index, item in enumerate(items if is_listed(items) else items[:1]):
         require_shape(item, (len(items), *shape), what, axes, (index,))
-    return floats(
-        [item.toarray() if is_sparse(item) else item for item in items] if is_listed(items) else items, what
-    )
+    return floats(items, what)
 
 
 def refuse_entries(
@@ -121,7 +299,7 @@ def distributions(items: Any, shape: Sequence[int], what: str, axes: Sequence[Ax
     rows = stacked(items, shape, what, axes)
     require_probabilities(rows, what, axes)
     require_sums(sums := rows.sum(-1), what, axes)
-    return np.asarray(rows / sums[..., None])
+    return rows / sums[..., None]
 
 
 def names_for(given: Any, count: int, what: str) -> tuple[str, ...]:

@@ -1,17 +1,21 @@
 """How a general HMM's states are measured: the update vector (14)."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data, Readings
+from fasteeinfer.measurement.base import Measurement
+from fasteeinfer.measurement.families import NormalDensity, build_measurement
 from fasteeinfer.models.tabular import arrays
-from fasteeinfer.models.tabular.arrays import Axis, Thetas
-from fasteeinfer.models.tabular.grid import floats
+from fasteeinfer.models.tabular.arrays import Axis, Thetas, floats
 from fasteeinfer.utils.errors import InputError, OutOfRangeError
 from fasteeinfer.utils.logspace import Floats, log
 from fasteeinfer.utils.records import as_tables
@@ -36,7 +40,7 @@ class Emissions(ABC):
         """[candidate or 1, step, state], in a new array; 0 where nothing was measured."""
 
     @abstractmethod
-    def draw(self, states: Indices, candidate: int, rng: np.random.Generator) -> Floats: ...
+    def draw(self, states: Indices, candidate: int, rng: Generator) -> Floats: ...
 
     @property
     def by_action(self) -> Sequence["Emissions"]:
@@ -52,7 +56,7 @@ class Emissions(ABC):
                 np.copyto(table, -np.inf, where=((known >= 0) & (known != level))[:, None])
         return np.ascontiguousarray(table)
 
-    def draw_after(self, actions: Any, states: Indices, candidate: int, rng: np.random.Generator) -> Floats:
+    def draw_after(self, actions: Any, states: Indices, candidate: int, rng: Generator) -> Floats:
         """Given the action before each state."""
         return self.draw(states, candidate, rng)
 
@@ -60,7 +64,8 @@ class Emissions(ABC):
         """How the sum of counts [step, state] times log-densities changes, from these emissions to others
         nearby. Each has one candidate."""
         used = counts != 0
-        weights, before = counts[used], self.log_density(readings, ONLY)[0][used]
+        weights = counts[used]
+        before = self.log_density(readings, ONLY)[0][used]
         return lambda moved: float(weights @ (moved.log_density(readings, ONLY)[0][used] - before))
 
     def can_draw(self, data: Data) -> bool:
@@ -80,7 +85,9 @@ class Emissions(ABC):
     def check(self, data: Data) -> None:
         if self.symbols and data.symbols not in (None, self.symbols):
             raise InputError(f"{data.source} was read with other symbols: read it again with this problem")
-        values, wanted, bad = data.values, "finite", np.isinf(data.values)
+        values = data.values
+        wanted = "finite"
+        bad = np.isinf(data.values)
         if self.symbols:
             wanted = f"a symbol's index, from 0 to {len(self.symbols) - 1}"
             bad = (values < 0) | (values >= len(self.symbols)) | (values > np.floor(values))
@@ -121,7 +128,7 @@ class Observed(Emissions):
         possible = (readings.values == np.arange(len(self.symbols))) | np.isnan(readings.values)
         return np.where(possible, 0.0, -np.inf)[None]
 
-    def draw(self, states: Indices, candidate: int, rng: np.random.Generator) -> Floats:
+    def draw(self, states: Indices, candidate: int, rng: Generator) -> Floats:
         return states[:, None].astype(np.float64)
 
 
@@ -138,8 +145,8 @@ class Categorical(Emissions):
         items = arrays.each_candidate(self.probabilities, grid, 2, "emissions")
         count = (arrays.shape_of(items[0]) or (1,))[-1]
         symbols = arrays.names_for(self.symbols, count, "symbols")
-        axes = arrays.candidate_axis(len(items), grid), states, Axis("symbol", symbols)
-        table = arrays.distributions(items, (len(states.names or ()), count), "emissions", axes)
+        axes = arrays.candidate_axis(items, grid), states, Axis("symbol", symbols)
+        table = arrays.distributions(items, (len(states.names), count), "emissions", axes)
         return replace(
             self, probabilities=table, symbols=symbols, columns=arrays.names_for(self.columns, 1, "columns")
         )
@@ -151,7 +158,7 @@ class Categorical(Emissions):
         density[:, missing] = 0.0
         return density
 
-    def draw(self, states: Indices, candidate: int, rng: np.random.Generator) -> Floats:
+    def draw(self, states: Indices, candidate: int, rng: Generator) -> Floats:
         bounds = arrays.own(self.probabilities, [candidate])[0].cumsum(1)[states]
         return (rng.random((len(states), 1)) * bounds[:, -1:] >= bounds).sum(1, np.float64, keepdims=True)
 
@@ -166,13 +173,14 @@ class LogLikelihood(Emissions):
 
     function: Callable[[Floats, Any], Any] | None
     columns: str | Sequence[str] = "y"
-    sampler: Callable[[Indices, Any, np.random.Generator], Any] | None = None
+    sampler: Callable[[Indices, Any, Generator], Any] | None = None
     model = "log-likelihood"
 
     def resolved(self, grid: Thetas, states: Axis) -> Self:
         width = 1 if isinstance(self.columns, str) else len(self.columns)
         resolved = replace(self, columns=arrays.names_for(self.columns, width, "columns"))
-        resolved._grid, resolved._states = grid, states
+        resolved._grid = grid
+        resolved._states = states
         return resolved
 
     def __post_init__(self) -> None:
@@ -185,9 +193,10 @@ class LogLikelihood(Emissions):
         if self.function is None:
             raise InputError("emissions: a function is not saved; put it back with `replace(emissions=...)`")
         seen = ~np.isnan(readings.values).all(1)
-        density = np.zeros((len(candidates), len(readings.values), len(self._states.names or ())))
+        density = np.zeros((len(candidates), len(readings.values), len(self._states.names)))
         for out, candidate in zip(density, candidates if seen.any() else (), strict=False):
-            values, where = readings.values[seen], f"emissions: candidate {candidate}"
+            values = readings.values[seen]
+            where = f"emissions: candidate {candidate}"
             found = floats(self.function(values, self._grid[candidate]), where)
             if found.shape != (wanted := (len(values), out.shape[1])):
                 raise InputError(f"{where}: the shape is {found.shape}, but must be {wanted}: [row, state]")
@@ -203,7 +212,7 @@ class LogLikelihood(Emissions):
         values = np.ma.masked_invalid(readings.values)
         return np.where(values > np.ma.median(values, 0), np.inf, -np.inf) + 0 * readings.values
 
-    def draw(self, states: Indices, candidate: int, rng: np.random.Generator) -> Floats:
+    def draw(self, states: Indices, candidate: int, rng: Generator) -> Floats:
         if self.sampler is None:
             raise InputError("emissions: to simulate, LogLikelihood needs a `sampler`")
         drawn = floats(self.sampler(states, self._grid[candidate], rng), "sampler")
@@ -211,3 +220,174 @@ class LogLikelihood(Emissions):
 
     def to_dict(self) -> dict[str, Any]:
         return {"model": self.model, "function": None, "columns": self.columns}
+
+
+@dataclass(eq=False)
+class Gaussian(Emissions):
+    """Independent normal readings with `mean[state]`, or `mean[state, column]` for several columns.
+
+    `sd` is a number, or broadcasts against the mean. Either may be a function of theta, or be listed by
+    candidate as [candidate, state, column].
+    """
+
+    mean: Any
+    sd: Any
+    columns: Any = None
+    model = "gaussian"
+
+    def resolved(self, grid: Thetas, states: Axis) -> Self:
+        n = len(states.names)
+        means = arrays.each_candidate(self.mean, grid, 2, "mean")
+        shape = (n, *arrays.shape_of(means[0])[1:2])
+        width = math.prod(shape[1:])
+        default = "y" if width == 1 else [f"y{column}" for column in range(width)]
+        columns = arrays.names_for(default if self.columns is None else self.columns, width, "columns")
+        axes = [arrays.candidate_axis(means, grid), states, Axis("column", columns)]
+        mean = arrays.stacked(means, shape, "mean", axes[: 1 + len(shape)]).reshape(-1, n, width)
+        arrays.refuse_entries(mean, ~np.isfinite(mean), "mean", axes, "it must be finite")
+        sds = arrays.each_candidate(self.sd, grid, 2, "sd")
+        sd = np.empty((len(sds), n, width))
+        axes[0] = arrays.candidate_axis(sds, grid)
+        for index, given in enumerate(floats(item, "sd") for item in sds):
+            try:
+                sd[index] = given[:, None] if given.ndim == width == 1 else given
+            except ValueError:
+                cause = f"the shape {given.shape} does not fit the mean's {shape}"
+                raise InputError(f"{arrays.place('sd', axes, [index])}: {cause}") from None
+        arrays.refuse_entries(sd, ~(np.isfinite(sd) & (sd > 0)), "sd", axes, "it must be finite and above 0")
+        return replace(self, mean=mean.copy(), sd=sd, columns=columns)
+
+    def log_density(self, readings: Readings, candidates: Indices) -> Floats:
+        mean, sd = np.broadcast_arrays(arrays.own(self.mean, candidates), arrays.own(self.sd, candidates))
+        total = np.zeros((len(mean), len(readings.values), mean.shape[1]))
+        for column, values in enumerate(readings.values.T[..., None]):
+            density = NormalDensity.of(sd[:, None, :, column]).log(values - mean[:, None, :, column])
+            np.add(total, density, total, where=~np.isnan(values))
+        return total
+
+    def linearised(self, readings: Readings, counts: Floats) -> Callable[[Any], float]:
+        (mean,) = self.mean
+        (sd,) = self.sd
+        centre = mean.mean(0)
+        seen = ~np.isnan(readings.values)
+        apart = np.where(seen, readings.values - centre, 0)
+        count, first, second = (counts.T @ powers for powers in (seen * 1.0, apart, apart**2))
+        offset = mean - centre
+        by_mean = (first - count * offset) / sd**2
+        by_sd = ((second - 2 * first * offset + count * offset**2) / sd**2 - count) / sd
+        return lambda moved: float(np.vdot(by_mean, moved.mean - mean) + np.vdot(by_sd, moved.sd - sd))
+
+    def log_odds(self, readings: Readings) -> Floats:
+        """Between each column's highest and lowest level, which are averaged over the candidates."""
+        mean = self.mean.mean(0)
+        sd = self.sd.mean(0)
+        columns = np.arange(len(self.columns))
+        high, low = (
+            NormalDensity.of(sd[state, columns]).log(readings.values - mean[state, columns])
+            for state in (mean.argmax(0), mean.argmin(0))
+        )
+        with np.errstate(invalid="ignore"):
+            return high - low
+
+    def draw(self, states: Indices, candidate: int, rng: Generator) -> Floats:
+        return rng.normal(*(arrays.own(part, [candidate])[0, states] for part in (self.mean, self.sd)))
+
+
+def bits(components: int) -> NDArray[np.int32]:
+    """[state, component]; the first component is the top bit."""
+    return np.indices((2,) * components, np.int32).reshape(components, -1).T
+
+
+@dataclass(eq=False)
+class Componentwise(Emissions):
+    table: dict[str, Any]  # an [observation] table
+    columns: Any
+    model = "componentwise"
+
+    @cached_property
+    def observation(self) -> Measurement:
+        return build_measurement(self.table, self.columns)
+
+    def resolved(self, grid: Thetas, states: Axis) -> Self:
+        return replace(self, columns=tuple(self.columns))
+
+    def log_density(self, readings: Readings, candidates: Indices) -> Floats:
+        density = self.observation.log_density_of(readings.values, readings.depth, readings.below)
+        total = np.zeros((len(density), 1))
+        for component in density.transpose(1, 0, 2):
+            total = (total[:, :, None] + component[:, None]).reshape(len(density), -1)
+        return total[None]
+
+    def draw(self, states: Indices, candidate: int, rng: Generator) -> Floats:
+        return self.observation.draw(bits(len(self.columns))[states].astype(np.uint8), rng)[0]
+
+
+@dataclass(eq=False)
+class ByAction(Emissions):
+    """A trajectory's first row follows no action, and is read as if it followed the first."""
+
+    parts: Sequence[Emissions]
+    columns: Any = None
+    symbols: Any = None
+    model = "by action"
+
+    def resolved(self, grid: Thetas, states: Axis) -> Self:
+        parts = [part.resolved(grid, states) for part in self.parts]
+        if len({(part.columns, part.symbols) for part in parts}) > 1:
+            raise InputError("emissions: every action's must have the same columns and symbols")
+        return replace(self, parts=parts, columns=parts[0].columns, symbols=parts[0].symbols)
+
+    @property
+    def by_action(self) -> Sequence[Emissions]:
+        return *self.parts, self.parts[0]
+
+    def log_density(self, readings: Readings, candidates: Indices) -> Floats:
+        return self.parts[0].log_density(readings, candidates)
+
+    def draw(self, states: Indices, candidate: int, rng: Generator) -> Floats:
+        return self.parts[0].draw(states, candidate, rng)
+
+    def draw_after(self, actions: Any, states: Indices, candidate: int, rng: Generator) -> Floats:
+        values = np.full((len(states), len(self.columns)), np.nan)
+        for action, part in enumerate(self.parts):
+            values[actions == action] = part.draw(states[actions == action], candidate, rng)
+        return values
+
+    def can_draw(self, data: Data) -> bool:
+        return all(part.can_draw(data) for part in self.parts)
+
+    def log_odds(self, readings: Readings) -> Floats:
+        return self.parts[0].log_odds(readings)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"model": self.model, "parts": [part.to_dict() for part in self.parts]}
+
+    @classmethod
+    def from_dict(cls, table: Mapping[str, Any]) -> Self:
+        return cls([Emissions.restore(part) for part in table["parts"]])
+
+
+def as_emissions(given: Any, theta: Any, candidates: int, actions: Sequence[str]) -> Emissions:
+    """From any form that a problem takes. `theta` is one to try a function on.
+
+    Three axes of probabilities are [action, state, symbol], unless the first can list the `candidates`.
+    """
+    if isinstance(given, Mapping):
+        if set(given) != set(actions):
+            raise InputError(f"emissions: by name, give those after each action: {', '.join(actions)}")
+        return ByAction([as_emissions(given[action], theta, candidates, ()) for action in actions])
+    if not isinstance(given, Emissions):
+        given = Observed() if given is None else Categorical(given)
+    if not isinstance(given, Categorical) or len(actions) < 2:
+        return given
+    table = given.probabilities
+    shape = arrays.shape_of(table(theta) if callable(table) else table)
+    listed = not callable(table) and len(shape) == 3 and shape[0] == candidates
+    if len(shape) < 3 or shape[-3] != len(actions) or listed:
+        return given
+    parts = (partial(_after, table, action) for action in range(len(actions)))
+    return ByAction([replace(given, probabilities=part if callable(table) else part(None)) for part in parts])
+
+
+def _after(table: Any, action: int, theta: Any) -> Floats:
+    return floats(table(theta) if callable(table) else table, "emissions")[..., action, :, :]

@@ -9,7 +9,8 @@ from fasteeinfer.models.tabular.problem import TabularProblem
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats
 
-HALF, THIRD = 1 / 2, 1 / 3
+HALF = 1 / 2
+THIRD = 1 / 3
 # The paper's text gives only the transitions out of x1. These others, as [action][state], are a
 # reconstruction: its stated policy needs x2 and x3 to be worth the same and to be best left by a1.
 FROM_OTHER_STATES = np.array(

@@ -10,8 +10,8 @@ from fasteeinfer.core.expert import Goal
 from fasteeinfer.models.boolean.dynamics import initial_chances
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.models.boolean.network import check_size
-from fasteeinfer.models.tabular.componentwise import Componentwise, bits
-from fasteeinfer.models.tabular.grid import Grid
+from fasteeinfer.models.tabular.arrays import Grid
+from fasteeinfer.models.tabular.emissions import Componentwise, bits
 from fasteeinfer.models.tabular.problem import TabularProblem
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats
@@ -25,13 +25,15 @@ def from_boolean(problem: BooleanModel) -> TabularProblem:
         raise InputError(f"{problem.name}: a general HMM has no [conditions], so this cannot be exported")
     if not problem.complete:
         raise InputError(f"{problem.name} leaves out parameters: give them, or export a result's `problem`")
-    n, actions = 1 << len(problem.components), len(problem.actions)
+    n = 1 << len(problem.components)
+    actions = len(problem.actions)
     needed = 16 * min(problem.n_candidates * actions * n * n, 2**100)
     require_memory(needed, f"Exporting {problem.name} to dense arrays")
     transitions = np.empty((problem.n_candidates, actions, n, n))
     for candidate, action in np.ndindex(transitions.shape[:2]):
         transitions[candidate, action] = problem.transition_matrix(action, candidate)
-    on, chances = bits(len(problem.components)), initial_chances(problem, Condition())
+    on = bits(len(problem.components))
+    chances = initial_chances(problem, Condition())
     return TabularProblem(
         transitions,
         Componentwise(problem.observation.to_table(), problem.components),

@@ -14,8 +14,7 @@ from fasteeinfer.core.expert import Expert, Goal
 from fasteeinfer.core.parameters import is_prior
 from fasteeinfer.models.boolean.experiment import expert_with
 from fasteeinfer.models.boolean.schema import ExpertTable, require_distinct
-from fasteeinfer.models.tabular.arrays import Axis, refuse_entries
-from fasteeinfer.models.tabular.grid import Grid, floats, frozen
+from fasteeinfer.models.tabular.arrays import Axis, Grid, floats, frozen, refuse_entries
 from fasteeinfer.utils.errors import InputError, OutOfRangeError
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.resources import require_memory
@@ -140,7 +139,8 @@ def _takes_theta(given: Any) -> bool:
 
 
 def _expert(given: Mapping[str, Any]) -> Expert:
-    plain, rewards = {key: item for key, item in given.items() if key != "reward"}, given["reward"]
+    plain = {key: item for key, item in given.items() if key != "reward"}
+    rewards = given["reward"]
     table = validate(ExpertTable, plain | {"reward": {}}, "[expert]")
     if table.horizon is not None:
         raise InputError("[expert] horizon: only a network's expert can look ahead")
@@ -156,7 +156,8 @@ def _expert(given: Mapping[str, Any]) -> Expert:
 
 def _reward(given: Any, theta: Any, name: str, axes: Sequence[Axis]) -> Floats:
     """[action, state, next state], with a length of 1 along any axis that it does not depend on."""
-    what, shape = f"[expert] {name}", tuple([len(axis.names or ()) for axis in axes])
+    what = f"[expert] {name}"
+    shape = tuple(len(axis.names) for axis in axes)
     if _takes_theta(given):
         given = given(theta)
     elif callable(given):

@@ -34,25 +34,31 @@ class Transitions(ABC):
     least: float  # the least probability above 0
     mixes: bool  # every state can reach every state
 
-    def owners(self, candidates: Indices) -> Indices:
-        return candidates if self.count > 1 else np.zeros_like(candidates)
+    def owners(self, candidates: Any) -> Any:
+        return candidates % self.count
 
     @abstractmethod
-    def rows(self, candidate: int, first: int, last: int) -> Floats: ...
+    def rows(self, candidate: int, first: int, last: int | None) -> Floats: ...
 
+    def initial(self, candidate: int) -> Floats:
+        return self.rows(candidate, -1, None)[0]
+
+    @abstractmethod
     def positive(self, candidate: int) -> tuple[Indices, Indices, Floats]:
         """The row, column and value of each transition above 0, row by row."""
-        table = self.rows(candidate, 0, self.actions * self.states)
-        rows, columns = table.nonzero()
-        return rows, columns, table[rows, columns]
 
     @abstractmethod
     def at(self, candidates: Indices, rows: Indices, columns: Indices) -> Floats:
         """[candidate, pair]."""
 
-    @abstractmethod
     def expected(self, candidates: Indices, reward: Floats) -> Floats:
         """[candidate, action, state], of a reward that broadcasts to [action, state, next state]."""
+        reward = np.broadcast_to(reward, (self.actions, self.states, self.states))
+        found = [
+            np.bincount(rows, chances * reward[*np.divmod(rows, self.states), columns])
+            for rows, columns, chances in map(self.positive, candidates)
+        ]
+        return np.reshape(found, (-1, self.actions, self.states))
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
@@ -63,8 +69,10 @@ class Dense(Transitions):
     """Held as the kernels read them, so that consecutive candidates need no further copy."""
 
     def __init__(self, given: Floats, initial: Floats, axes: Sequence[Axis]) -> None:
-        self.count, self.actions, self.states = max(len(given), len(initial)), *given.shape[1:3]
-        n, height = self.states, self.actions * self.states + 1
+        self.count = max(len(given), len(initial))
+        self.actions, self.states = given.shape[1:3]
+        n = self.states
+        height = self.actions * self.states + 1
         self.width = 1 if self.is_wide(self.count) else WIDTH
         shape = -(-self.count // self.width), height, -(-n // WIDTH) if self.width == 1 else n
         require_memory(8 * WIDTH * math.prod(shape), f"The transitions of {self.count:,} candidates")
@@ -73,7 +81,8 @@ class Dense(Transitions):
         least = self._fill(np.ascontiguousarray(given), axes)
         starts = np.minimum(np.arange(shape[0] * self.width), len(initial) - 1)
         self.table[:, :, -1] = initial[starts].reshape(shape[0], self.width, n)
-        self.entries, self.mixes = height * n, least > 0
+        self.entries = height * n
+        self.mixes = least > 0
         self.least = min(least or given.min(initial=1, where=given > 0), initial[initial > 0].min())
 
     def _as_table(self, lanes: Floats) -> Floats:
@@ -87,7 +96,8 @@ class Dense(Transitions):
 
     def _fill(self, given: Floats, axes: Sequence[Axis]) -> float:
         """Returns the least entry."""
-        rows, sums = given.reshape(len(given), -1, self.states), np.empty(given.shape[:-1])
+        rows = given.reshape(len(given), -1, self.states)
+        sums = np.empty(given.shape[:-1])
         copy = partial(_rows.normalise, rows, self.table, sums.reshape(len(given), -1))
         least = min(over_ranges(copy, len(self.table), thread_count() if given.size >= THREADED_FROM else 1))
         if least < 0 or np.isnan(sums).any():
@@ -95,11 +105,16 @@ class Dense(Transitions):
         arrays.require_sums(sums, WHAT, axes)
         return float(least)
 
-    def places(self, candidates: Indices) -> tuple[Indices, Indices]:
+    def places(self, candidates: Any) -> Any:
         return np.divmod(self.owners(candidates), self.width)
 
-    def rows(self, candidate: int, first: int, last: int) -> Floats:
-        return self.table[*self.places(np.array([candidate])), first:last][0]
+    def rows(self, candidate: int, first: int, last: int | None) -> Floats:
+        return self.table[*self.places(candidate), first:last].copy()
+
+    def positive(self, candidate: int) -> tuple[Indices, Indices, Floats]:
+        table = self.table[*self.places(candidate), :-1]
+        rows, columns = table.nonzero()
+        return rows, columns, table[rows, columns]
 
     def at(self, candidates: Indices, rows: Indices, columns: Indices) -> Floats:
         places = (*self.places(candidates[:, None]), rows, columns)  # one flat index is far quicker than four
@@ -112,7 +127,7 @@ class Dense(Transitions):
         used, position = np.unique(blocks, return_inverse=True)
         table = self._as_table(select(self.lanes, used))
         matrices = table[:, :, :-1].reshape(len(used), self.width, self.actions, self.states, -1)
-        return np.asarray(np.einsum("bmaxy,axy->bmax", matrices, reward)[position, members])
+        return np.einsum("bmaxy,axy->bmax", matrices, reward)[position, members]
 
     def to_dict(self) -> dict[str, Any]:
         table = self.table[self.places(np.arange(self.count))]
@@ -126,18 +141,22 @@ class Sparse(Transitions):
     def __init__(self, given: Any, initial: Floats, axes: Sequence[Axis]) -> None:
         from scipy import sparse
 
-        self.count, self.actions, self.states = max(len(given), len(initial)), *arrays.shape_of(given[0])[:2]
+        self.count = max(len(given), len(initial))
+        self.actions, self.states = arrays.shape_of(given[0])[:2]
         parts = []
         for candidate in range(self.count):
             parts += [*given[candidate % len(given)], initial[None, candidate % len(initial)]]
         table = sparse.vstack([sparse.csr_array(part, dtype=np.float64) for part in parts], format="csr")
         table.sum_duplicates()
         table.eliminate_zeros()
-        self.table, self._height = table, self.actions * self.states + 1
+        self.table = table
+        self._height = self.actions * self.states + 1
         sums = table.sum(1)
         self._check(sums, axes)
         table.data /= sums.repeat(np.diff(table.indptr))
-        self.entries, self.least, self.mixes = table.nnz // self.count, table.data.min(), False
+        self.entries = table.nnz // self.count
+        self.least = table.data.min()
+        self.mixes = False
 
     def _check(self, sums: Floats, axes: Sequence[Axis]) -> None:
         table = self.table
@@ -151,12 +170,13 @@ class Sparse(Transitions):
         )
 
     def of(self, candidate: int) -> Any:
-        first = candidate * self._height if self.count > 1 else 0
+        first = self.owners(candidate) * self._height
         return self.table[first : first + self._height]
 
-    def rows(self, candidate: int, first: int, last: int) -> Floats:
-        require_memory(8 * (last - first) * self.states, f"A dense matrix of {self.states:,} states")
-        return np.asarray(self.of(candidate)[first:last].toarray())
+    def rows(self, candidate: int, first: int, last: int | None) -> Floats:
+        rows = self.of(candidate)[first:last]
+        require_memory(8 * math.prod(rows.shape), f"A dense matrix of {self.states:,} states")
+        return rows.toarray()
 
     def positive(self, candidate: int) -> tuple[Indices, Indices, Floats]:
         moves = self.of(candidate)[:-1].tocoo()
@@ -165,15 +185,6 @@ class Sparse(Transitions):
     def at(self, candidates: Indices, rows: Indices, columns: Indices) -> Floats:
         every = self.owners(candidates)[:, None] * self._height + rows
         return np.asarray(self.table[every.ravel(), np.tile(columns, len(candidates))]).reshape(every.shape)
-
-    def expected(self, candidates: Indices, reward: Floats) -> Floats:
-        reward = np.broadcast_to(reward, (self.actions, self.states, self.states))
-        found = np.empty((len(candidates), self._height - 1))
-        for out, candidate in zip(found, candidates, strict=True):
-            moves = self.of(candidate)[:-1].tocoo()
-            earned = moves.data * reward[*np.divmod(moves.row, self.states), moves.col]
-            out[:] = np.bincount(moves.row, earned, len(out))
-        return found.reshape(len(candidates), self.actions, self.states)
 
     def to_dict(self) -> dict[str, Any]:
         table = self.table
@@ -195,17 +206,34 @@ def unpacked(tables: Mapping[str, Any]) -> dict[str, Any]:
         return {WHAT: saved, "initial": tables["initial"]}
     from scipy import sparse
 
-    (count, actions, n), parts = saved["shape"], (saved["data"], saved["indices"], saved["indptr"])
-    table, height = sparse.csr_array(parts, shape=(count * (actions * n + 1), n)), actions * n + 1
+    (count, actions, n) = saved["shape"]
+    parts = (saved["data"], saved["indices"], saved["indptr"])
+    table = sparse.csr_array(parts, shape=(count * (actions * n + 1), n))
+    height = actions * n + 1
     table.check_format()
     firsts = np.arange(count)[:, None] * height + np.arange(actions) * n
     matrices = [[table[first : first + n] for first in row] for row in firsts]
     return {WHAT: matrices, "initial": table[height - 1 :: height].toarray()}
 
 
-def build(given: Any, initial: Floats, axes: Sequence[Axis]) -> Transitions:
-    """From [candidate][action][state, next state] and checked initial distributions."""
-    shape = arrays.shape_of(given[0])[0], initial.shape[1], initial.shape[1]
+def by_candidate(given: Any, grid: arrays.Thetas) -> Any:
+    """As [candidate][action][state, next state]."""
+    listed = arrays.each_candidate(given, grid, 3, WHAT)
+    if arrays.rank(listed[0]) == 2:  # no actions
+        listed = [[matrix] for matrix in listed] if arrays.is_listed(listed) else listed[:, None]
+    shape = arrays.shape_of(listed[0])
+    if len(shape) != 3 or 0 in shape:
+        raise InputError(f"transitions: the shape is {shape}, but must be [action, state, next state]")
+    return listed
+
+
+def build(given: Any, initial: Any, grid: arrays.Thetas, axes: Sequence[Axis]) -> Transitions:
+    """From what `by_candidate` gives."""
+    n = len(axes[1].names)
+    initial = arrays.each_candidate(np.full(n, 1 / n) if initial is None else initial, grid, 1, "initial")
+    initial = arrays.distributions(initial, (n,), "initial", (arrays.candidate_axis(initial, grid), axes[1]))
+    axes = arrays.candidate_axis(given, grid), *axes
+    shape = arrays.shape_of(given[0])[0], n, n
     lists = [item for item in given if arrays.is_listed(item)] if arrays.is_listed(given) else []
     if not any(arrays.is_sparse(matrix) for item in lists for matrix in item):
         return Dense(arrays.stacked(given, shape, WHAT, axes), initial, axes)
