@@ -22,7 +22,7 @@ from fasteeinfer.engines.exact.cache import ModelCache
 from fasteeinfer.engines.exact.cost import count_classes
 from fasteeinfer.engines.exact.scorer import Scorer
 from fasteeinfer.engines.shared.series import Series
-from fasteeinfer.engines.shared.walkers import WarmStart
+from fasteeinfer.engines.shared.walkers import LANES, WarmStart
 from fasteeinfer.inference.climbing import HillClimber
 from fasteeinfer.kernels.particles import LAG, TABLE, TRIAL, WORK, Found, Network, Particles, race_trials
 from fasteeinfer.models.boolean.dynamics import (
@@ -193,7 +193,7 @@ FAR_BEHIND = 12.0  # in log posterior
 FEW_CLASSES = 256  # a climb would score nearly as many
 SECONDS_PER_STATE = 1e-10  # of one class's filter, for one row
 QUICK_SCAN = 0.003  # seconds that are not worth saving
-SWEEPS = 3, 40  # of annealing: the least and the most
+SWEEPS = 3, 160  # of annealing: the least and the most
 
 
 class BestModels(NamedTuple):
@@ -244,11 +244,11 @@ def best_models(scorer: Scorer, seconds: float, earlier: BestModels | None, anne
 def _annealed(scorer: Scorer, seconds: float) -> Settings:
     """Starts for the climb, which cannot by itself reach a rule that needs several edges at once."""
     rng = np.random.default_rng(0)
-    settings = scorer.problem.draw_settings(LEADERS, rng)
+    settings = scorer.problem.draw_settings(LANES, rng)
     if (paths := WarmStart.of(scorer.problem, scorer.data)) is None:
         return settings
     walkers = paths.start(settings, rng)
-    sweeps = int(np.clip(seconds / (LEADERS * paths.seconds), *SWEEPS))
+    sweeps = int(np.clip(seconds / (LANES * paths.seconds), *SWEEPS))
     for heat in np.linspace(1, -1, sweeps).clip(0):
         walkers = paths.sweep(walkers, heat, rng, scorer.threads)
     return walkers["settings"]
