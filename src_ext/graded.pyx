@@ -85,7 +85,7 @@ cdef class Sweeper(Activities):
         """With whatever was changed from outside."""
         cdef Index i, stream
         for stream in range(self.stream_count):
-            self.set_effects(stream)
+            self.forget_effects(stream)
         self.forget_loops()
         for i in range(self.components):
             self.set_drive(i)
@@ -226,7 +226,8 @@ cdef class Sweeper(Activities):
     cdef void update_activity(self, Index stream) noexcept nogil:
         cdef Index k, i = self.component_of_stream[stream]
         if not self.listen_to_targets(stream):
-            self.draw_from_prior(stream)
+            if i < 0:  # an activity has just been drawn, with its level
+                self.draw_from_prior(stream)
             return
         self.find_distances()
         self.is_near = i >= 0 and self.near[i]

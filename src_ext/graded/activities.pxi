@@ -45,7 +45,7 @@ cdef class Activities(Choices):
                 self.add_feedback(stream, self.activity_of(i), self.weights[i, stream], &self.fed_back[shape, 0])
             add_target(
                 self.weights[i, stream], &self.early[i, 0], &self.late[i, 0], &self.variance[i, 0],
-                &self.residual[i, 0], &self.effects[stream, shape, 0],
+                &self.residual[i, 0], self.effect(stream, shape),
                 &self.linear[shape, 0], &self.diagonal[shape, 0], &self.beside[shape, 0], self.rows,
             )
         return any
@@ -66,10 +66,12 @@ cdef class Activities(Choices):
         cdef Index i, shape
         cdef double* change
         for shape in range(self.shape_count):
-            copy_n(&self.effects[stream, shape, 0], self.rows, &self.trial_effects[shape, 0])
-        self.set_effects(stream)
+            if self.shape_is_used[shape]:
+                copy_n(self.effect(stream, shape), self.rows, &self.trial_effects[shape, 0])
+        self.forget_effects(stream)
         for shape in range(self.shape_count):
-            add_scaled(-1, &self.effects[stream, shape, 0], &self.trial_effects[shape, 0], self.rows)
+            if self.shape_is_used[shape]:
+                add_scaled(-1, self.effect(stream, shape), &self.trial_effects[shape, 0], self.rows)
         for i in range(self.components):
             if self.weights[i, stream] != 0:
                 change = &self.trial_effects[self.shape_of(i, stream), 0]
@@ -130,15 +132,20 @@ cdef class Activities(Choices):
         for t in range(self.rows):
             if not self.pinned[stream, t]:
                 self.innovations[t] = self.streams[stream, t] - self.expected_activity(stream, t)
-                self.innovations[t] /= sqrt(self.activity_variance[t])
+                self.innovations[t] /= self.activity_sd[t]
 
     cdef void follow_innovations(self, Index stream) noexcept nogil:
         cdef Index t
+        cdef double activity = 0
+        cdef double* activities = &self.streams[stream, 0]
+        cdef const double* levels = self.followed(stream)
         for t in range(self.rows):
-            if not self.pinned[stream, t]:
-                self.streams[stream, t] = (
-                    self.expected_activity(stream, t) + sqrt(self.activity_variance[t]) * self.innovations[t]
-                )
+            if self.pinned[stream, t]:
+                activity = activities[t]
+            else:
+                activity *= self.activity_decay[t]
+                activity += self.activity_gain[t] * levels[t] + self.activity_sd[t] * self.innovations[t]
+                activities[t] = activity
 
     cdef void draw_from_prior(self, Index stream) noexcept nogil:
         """For a stream with no targets."""
@@ -149,7 +156,7 @@ cdef class Activities(Choices):
         for t in range(self.rows):
             self.innovations[t] = self.normal()
         self.follow_innovations(stream)
-        self.set_effects(stream)
+        self.forget_effects(stream)
 
     cdef void linearise(self, Index stream, double sign) noexcept nogil:
         """Factors the Gauss-Newton precision of a step, and adds the activity's own log prior to `gains`.
@@ -239,7 +246,7 @@ cdef class Activities(Choices):
         cdef bint stays = self.uniform() < 0.4
         cdef double step = self.step_for(node, k) * (1 if stays else 3 * self.uniform())
         cdef double gain = self.prior_gain(node, k, step)
-        cdef bint changes_loops = self.is_edge[stream] and (k == KEPT or k == TIE)
+        cdef bint changes_loops = self.is_edge[stream] and k == KEPT
         if gain == -INFINITY:
             return
         self.begin_move(-1 if stays else stream)

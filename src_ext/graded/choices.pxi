@@ -140,12 +140,11 @@ cdef class Choices(Regulators):
     cdef void move_activity_ahead(self, Index i, Index action, Index step) noexcept nogil:
         cdef Index t, stream = self.activity_of(i), plan = action if step == 0 else self.costs.shape[0]
         cdef double kept = logistic(self.kinetics[self.components + stream, KEPT])
-        cdef double gain = (1 - kept) * self.kinetics[self.components + stream, TIE]
         cdef double* out = &self.activities_ahead[stream, 0]
         cdef const double* before = &self.streams[stream, 0] if step == 0 else out
         for t in range(self.rows):
             if self.planned_pinned[plan, stream, t] == FREE:
-                out[t] = kept * before[t] + gain * self.levels_ahead[i, t]
+                out[t] = kept * before[t] + (1 - kept) * self.levels_ahead[i, t]
             else:
                 out[t] = self.none[i] if self.planned_pinned[plan, stream, t] == AT_NONE else self.levels_ahead[i, t]
 

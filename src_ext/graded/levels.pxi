@@ -45,7 +45,7 @@ cdef class Levels(Loops):
     cdef void observe(self, Index i) noexcept nogil:
         """Pools each row's readings, and its echo, into one observation."""
         cdef Index t, sample, stream = self.activity_of(i)
-        cdef double noise = exp(self.kinetics[i, READING_NOISE]), total, mean, precision, error, squares = 0
+        cdef double noise = exp(self.kinetics[i, READING_NOISE]), total, mean, precision, error, share, squares = 0
         cdef LogSum logs = LogSum(0, 1)
         for t in range(self.rows):
             total = 0 if stream < 0 else self.echo_precision[stream, t]
@@ -54,41 +54,51 @@ cdef class Levels(Loops):
                 if self.is_read(i, sample):
                     precision = 1 / (noise + self.sampling_variance[i, sample])
                     error = self.corrected(i, sample) - mean
+                    share = precision / (total + precision)
+                    squares += total * share * error * error
+                    mean += share * error
                     total += precision
-                    mean += error * precision / total
-                    squares += precision * error * (self.corrected(i, sample) - mean)
                     add_log(&logs, precision)
             self.observed[t] = mean
             self.observed_precision[t] = total
         self.scatter = 0.5 * (log_sum(logs) - squares)
 
     cdef double run_filter(self, Index i) noexcept nogil:
-        """The Kalman filter. Returns the log-likelihood of the observations."""
+        """The Kalman filter. Returns the log-likelihood of the observations.
+
+        The variance is carried as a fraction, so that no row has to wait for the last one's division.
+        """
         cdef Index t
-        cdef double mean = 0, variance = 0, squares = 0, error, shrink
-        cdef LogSum logs = LogSum(0, 1)
+        cdef double mean = 0, numerator = 0, denominator = 1, squares = 0, logs = 0
+        cdef double decay, precision, before, inverse, error, shrink
         for t in range(self.rows):
-            mean = self.decay[i, t] * mean + self.constant[t]
-            variance = self.decay[i, t] * self.decay[i, t] * variance + self.variance[i, t]
-            shrink = 1 / (1 + variance * self.observed_precision[t])
-            error = self.observed[t] - mean
-            squares += error * error * self.observed_precision[t] * shrink
-            add_log(&logs, shrink)
-            mean += (1 - shrink) * error
-            variance *= shrink
+            decay = self.decay[i, t]
+            precision = self.observed_precision[t]
+            before = denominator
+            numerator = decay * decay * numerator + self.variance[i, t] * before
+            denominator = before + precision * numerator
+            inverse = 1 / denominator
+            shrink = before * inverse
+            error = self.observed[t] - self.constant[t] - decay * mean
+            squares += error * error * precision * shrink
+            mean = self.observed[t] - shrink * error
             self.shrink[t] = shrink
             self.filtered[t] = mean
-            self.filtered_variance[t] = variance
-        return self.scatter + 0.5 * (log_sum(logs) - squares)
+            self.filtered_variance[t] = numerator * inverse
+            if denominator > 1e100:
+                logs += log(denominator)
+                numerator *= inverse
+                denominator = 1
+        return self.scatter - 0.5 * (logs + log(denominator) + squares)
 
     cdef inline (double, double) given_next(self, Index i, Index t) noexcept nogil:
         """A level's mean and sd, given the filter and the next level."""
         cdef double mean = self.filtered[t], variance = self.filtered_variance[t], decay, ahead
         if t + 1 < self.rows:
             decay = self.decay[i, t + 1]
-            ahead = 1 / (decay * decay * variance + self.variance[i, t + 1])
-            mean += variance * decay * ahead * (self.levels[i, t + 1] - decay * mean - self.constant[t + 1])
-            variance *= self.variance[i, t + 1] * ahead
+            ahead = variance / (decay * decay * variance + self.variance[i, t + 1])
+            mean += decay * ahead * (self.levels[i, t + 1] - (decay * mean + self.constant[t + 1]))
+            variance = self.variance[i, t + 1] * ahead
         return mean, sqrt(variance)
 
     cdef void draw_path(self, Index i, const double* scores) noexcept nogil:

@@ -51,7 +51,7 @@ cdef class Loops(State):
             for source in range(self.regulators):
                 row[source] = self.weights[i, source]
                 if row[source] != 0:
-                    row[source] *= dot(&self.along[0], &self.slopes[source, self.shape_of(i, source), 0], self.rows)
+                    row[source] *= dot(&self.along[0], self.slope(source, self.shape_of(i, source)), self.rows)
             gain = dot(row, &self.responses[steady, stream, 0], self.regulators) / self.responses[steady, stream, stream]
             scale = MOST_LOOP_GAIN / gain if gain > MOST_LOOP_GAIN else 1
             for source in range(self.regulators):
@@ -69,7 +69,7 @@ cdef class Loops(State):
         if self.origin < 0 or stream >= self.regulators:
             return False
         cdef Index t, steady, i = self.component_of_stream[stream]
-        cdef const double* slopes = &self.slopes[self.origin, self.shape_of(i, self.origin), 0]
+        cdef const double* slopes = self.slope(self.origin, self.shape_of(i, self.origin))
         cdef double direct = self.weights[i, self.origin]
         cdef double indirect[2]
         for steady in range(2):
@@ -90,7 +90,7 @@ cdef class Loops(State):
         clear(&self.returned[0], self.rows)
         for stream in range(self.regulators):
             if self.weights[i, stream] != 0 and self.set_along(stream):
-                slopes = &self.slopes[stream, self.shape_of(i, stream), 0]
+                slopes = self.slope(stream, self.shape_of(i, stream))
                 add_product(self.weights[i, stream], slopes, &self.along[0], &self.returned[0], self.rows)
 
     cdef double log_determinant(self, const double* gains, const double* others) noexcept nogil:

@@ -2,25 +2,35 @@
 
 cdef enum:
     MOST_MEMBERS = 200
+    VECTOR = 8  # numbers in the widest one
+    TOGETHER = 3  # slots whose products are summed in one pass over the rows
 
 
-cdef Vectorised add_rows(const double* rows, Index width, Index slot, Index count, Out out) noexcept nogil:
-    """Adds every slot's product with one slot. Four rows go together, to store the sums less often."""
-    cdef Index c, _
-    cdef double a, b, g, d
-    for _ in range(count // 4):
-        a = rows[slot]
-        b = rows[width + slot]
-        g = rows[2 * width + slot]
-        d = rows[3 * width + slot]
+cdef inline Index whole_vectors(Index count) noexcept nogil:
+    return (count + VECTOR - 1) // VECTOR * VECTOR
+
+
+def aligned(count):
+    """Zeros that start where a vector does."""
+    zeros = np.zeros(count + VECTOR)
+    return zeros[-zeros.ctypes.data // 8 % VECTOR :][:count]
+
+
+cdef Vectorised add_rows(
+    const double* rows, Index width, const Index* slots, Index count, Out first, Out second, Out third
+) noexcept nogil:
+    """Adds every slot's product with each of three slots. The rows go in threes, to store the sums less often."""
+    cdef Index t, c, k
+    cdef double by[TOGETHER][3]
+    for t in range((count + 2) // 3):
+        for k in range(TOGETHER):
+            for c in range(3):
+                by[k][c] = rows[c * width + slots[k]] if 3 * t + c < count else 0
         for c in range(width):
-            out[c] += (a * rows[c] + b * rows[width + c]) + (g * rows[2 * width + c] + d * rows[3 * width + c])
-        rows += 4 * width
-    for _ in range(count % 4):
-        a = rows[slot]
-        for c in range(width):
-            out[c] += a * rows[c]
-        rows += width
+            first[c] += by[0][0] * rows[c] + by[0][1] * rows[width + c] + by[0][2] * rows[2 * width + c]
+            second[c] += by[1][0] * rows[c] + by[1][1] * rows[width + c] + by[1][2] * rows[2 * width + c]
+            third[c] += by[2][0] * rows[c] + by[2][1] * rows[width + c] + by[2][2] * rows[2 * width + c]
+        rows += 3 * width
 
 
 cdef class Regression(Random):
@@ -33,14 +43,19 @@ cdef class Regression(Random):
 
     cdef double[::1] whitened  # [row, slot], in rows of `width`; the last slot is the response
     cdef double[:, ::1] swept  # [member, column]
-    cdef double[::1] score, information, precision, weight, row, by_slot
+    cdef double[::1] score, information, precision, weight, row
+    cdef double[::1] squares, by_slot  # each slot's product with itself, and with each of `known`
+    cdef Index known[TOGETHER]
+    cdef const double* expected  # [stream]: not 0 if its column is about to be added
+    cdef Index streams
     cdef long long[::1] slot, first_row, end_row, members, place
     cdef Index rows, width, columns, size
 
     def __init__(self, rows, slots, columns):
         self.rows = rows
-        self.whitened = np.zeros(rows * (slots + 1))
-        self.by_slot = np.zeros(slots + 1)
+        self.whitened = aligned((rows + 2) * slots)
+        self.squares = aligned(slots)
+        self.by_slot = aligned(TOGETHER * slots)
         self.swept = np.zeros((min(columns, MOST_MEMBERS), columns))
         self.score, self.information, self.precision, self.weight, self.row = np.zeros((5, columns))
         self.slot, self.first_row, self.end_row, self.members, self.place = np.zeros((5, columns), np.longlong)
@@ -56,24 +71,47 @@ cdef class Regression(Random):
         return self.end_row[c] - self.first_row[c] == self.rows
 
     cdef void set_products(self, Index slot, Index first, Index end, double* out) noexcept nogil:
+        """With each column, over these rows."""
         cdef Index c
-        clear(&self.by_slot[0], self.width)
-        add_rows(&self.whitened[first * self.width], self.width, slot, end - first, &self.by_slot[0])
+        cdef const double* products = self.products_with(slot, first, end)
         for c in range(self.columns):
             if self.is_whole(c):
-                out[c] = self.by_slot[self.slot[c]]
+                out[c] = products[self.slot[c]]
             else:
                 out[c] = self.product(slot, self.slot[c], max(first, self.first_row[c]), min(end, self.end_row[c]))
 
+    cdef const double* products_with(self, Index slot, Index first, Index end) noexcept nogil:
+        """[slot]. The same pass serves the next columns that are expected."""
+        cdef Index k, c, count = 1
+        cdef double* sums = &self.by_slot[0]
+        cdef bint is_whole = end - first == self.rows
+        for k in range(TOGETHER if is_whole else 0):
+            if self.known[k] == slot:
+                return sums + k * self.width
+        fill(&self.known[0], &self.known[0] + TOGETHER, slot)
+        for c in range(self.streams if is_whole else 0):
+            if self.expected[c] != 0 and self.place[c] < 0 and self.slot[c] != slot and count < TOGETHER:
+                self.known[count] = self.slot[c]
+                count += 1
+        clear(sums, TOGETHER * self.width)
+        add_rows(
+            &self.whitened[first * self.width], self.width, self.known, end - first,
+            sums, sums + self.width, sums + 2 * self.width,
+        )
+        if not is_whole:
+            fill(&self.known[0], &self.known[0] + TOGETHER, -1)
+        return sums
+
     cdef void begin(self) noexcept nogil:
-        """With no members and no weights. `by_slot` must hold each slot's sum of squares."""
+        """With no members and no weights. `squares` must be set."""
         cdef Index c
         self.size = 0
+        fill(&self.known[0], &self.known[0] + TOGETHER, -1)
         for c in range(self.columns):
             self.place[c] = -1
             self.weight[c] = 0
             if self.is_whole(c):
-                self.information[c] = self.by_slot[self.slot[c]]
+                self.information[c] = self.squares[self.slot[c]]
             else:
                 self.information[c] = self.product(self.slot[c], self.slot[c], self.first_row[c], self.end_row[c])
         self.set_products(self.width - 1, 0, self.rows, &self.score[0])

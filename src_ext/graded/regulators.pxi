@@ -42,11 +42,12 @@ cdef class Regulators(Levels):
     def __init__(self, design, position):
         Levels.__init__(self, design, position)
         self.stream_count = len(position.streams)
-        slots = self.stream_count + MOST_TWINS
+        slots = whole_vectors(self.stream_count + MOST_TWINS + 1)
         columns = self.columns + MOST_TWINS
         # The last row is for the determinant.
         self.fit = Selection(self.rows + 1, slots, columns, design.max_in_degree)
-        self.by_slot = np.zeros((SLOT_FIELDS, slots))
+        self.fit.streams = self.stream_count
+        self.by_slot = aligned(SLOT_FIELDS * slots).reshape(SLOT_FIELDS, slots)
         self.pull = np.zeros(self.rows)
         self.shape, self.stream_of_slot = np.zeros((2, columns), np.longlong)
 
@@ -91,29 +92,30 @@ cdef class Regulators(Levels):
                 self.list_column(i, self.columns + self.twins, column, self.stream_count + self.twins, self.draw_shape())
                 self.twins += 1
         self.fit.columns = self.columns + self.twins
-        self.fit.width = self.stream_count + self.twins + 1
+        self.fit.width = whole_vectors(self.stream_count + self.twins + 1)
+        self.fit.expected = &self.weights[i, 0]
 
     cdef void whiten(self, Index i) noexcept nogil:
         """The filter must have been run: its gains do not depend on the weights."""
-        cdef Index t, slot, count = self.fit.width - 1
+        cdef Index t, slot, count = self.fit.width
         cdef double mean = 0, scale, error
         cdef double* row
         clear(&self.by_slot[CARRIED, 0], count)
-        clear(&self.fit.by_slot[0], count)
+        clear(&self.fit.squares[0], count)
         for t in range(self.rows):
             copy_n(&self.streams_by_row[t, 0], self.stream_count, &self.by_slot[SOURCE, 0])
-            for slot in range(self.stream_count, count):
+            for slot in range(self.stream_count, self.stream_count + self.twins):
                 self.by_slot[SOURCE, slot] = self.streams_by_row[t, self.stream_of_slot[slot]]
             scale = sqrt(self.observed_precision[t] * self.shrink[t])
             row = &self.fit.whitened[t * self.fit.width]
             whiten_row(
                 &self.by_slot[0, 0], self.by_slot.shape[1], &self.by_slot[LAST_EFFECT, 0], &self.by_slot[CARRIED, 0],
-                &self.fit.by_slot[0], row, count,
+                &self.fit.squares[0], row, count,
                 self.decay[i, t], self.early[i, t], self.late[i, t], scale, self.shrink[t],
             )
             mean = self.decay[i, t] * mean + (1 - self.decay[i, t]) * self.shift[i, t]
             error = self.observed[t] - mean
-            row[count] = scale * error
+            row[count - 1] = scale * error
             mean += (1 - self.shrink[t]) * error
         self.expand_determinant(i)
         self.fit.begin()
@@ -135,10 +137,10 @@ cdef class Regulators(Levels):
             if self.set_along(stream):
                 for t in range(self.rows):
                     self.along[t] *= self.pull[t]
-                total = dot(&self.along[0], &self.slopes[stream, self.shape[c], 0], self.rows)
+                total = dot(&self.along[0], self.slope(stream, self.shape[c]), self.rows)
                 slot = self.fit.slot[c]
                 row[slot] = total / sqrt(count)
-                self.fit.by_slot[slot] += row[slot] ** 2
+                self.fit.squares[slot] += row[slot] ** 2
                 if c == stream:
                     row[response] += row[slot] * self.weights[i, stream]
 

@@ -1,8 +1,7 @@
 # A chain's position, and what follows from it. engines/graded/design.py describes the arrays.
 
 cdef enum:  # a level's or an activity's kinetics
-    KEPT, PROCESS_NOISE, READING_NOISE, SETTLED_NOISE, TIE, KINETICS
-    PROMPTNESS = TIE  # a level has this in its place
+    KEPT, PROCESS_NOISE, READING_NOISE, SETTLED_NOISE, PROMPTNESS, KINETICS
 cdef enum:  # the kinds of row that come before those with a gap
     START, STEADY, FIRST_GAP
 cdef enum:  # how an activity is held
@@ -37,9 +36,10 @@ cdef class State(Random):
     cdef double weak_precision
     # What follows from them
     cdef double[:, ::1] decay, early, late, variance, residual, streams_by_row
-    cdef double[:, :, ::1] effects, slopes  # [stream, shape, row]
+    cdef double[:, :, ::1] effects  # [stream, shape, row then row]: each effect, then its slope
+    cdef unsigned char[:, ::1] is_current  # [stream, shape]
     cdef double[::1] drive_early, drive_late, constant  # of the component in hand
-    cdef double[::1] activity_decay, activity_gain, activity_variance  # of the activity in hand
+    cdef double[::1] activity_decay, activity_gain, activity_variance, activity_sd  # of the activity in hand
     cdef double[:, ::1] by_kind
 
     def __init__(self, design, position):
@@ -85,10 +85,11 @@ cdef class State(Random):
 
         self.decay, self.early, self.late, self.variance, self.residual = np.zeros((5, self.components, self.rows))
         self.streams_by_row = np.zeros(position.streams.T.shape)
-        self.effects, self.slopes = np.zeros((2, len(position.streams), self.shape_count, self.rows))
+        self.effects = np.empty((len(position.streams), self.shape_count, 2 * self.rows))
+        self.is_current = np.zeros((len(position.streams), self.shape_count), np.uint8)
         self.drive_early, self.drive_late, self.constant = np.zeros((3, self.rows))
-        self.activity_decay, self.activity_gain, self.activity_variance = np.zeros((3, self.rows))
-        self.by_kind = np.zeros((FIRST_GAP + len(self.gaps), 3))
+        self.activity_decay, self.activity_gain, self.activity_variance, self.activity_sd = np.zeros((4, self.rows))
+        self.by_kind = np.zeros((FIRST_GAP + len(self.gaps), 4))
 
     cdef inline Index shape_of(self, Index i, Index column) noexcept nogil:
         return self.forms[i, column] >> 1
@@ -109,16 +110,21 @@ cdef class State(Random):
                 return True
         return False
 
-    cdef void set_effects(self, Index stream) noexcept nogil:
-        cdef Index shape, t
-        for shape in range(self.shape_count if self.is_edge[stream] else 1):
-            set_effect(
-                &self.shapes[stream, shape, 0],
-                &self.streams[stream, 0],
-                &self.effects[stream, shape, 0],
-                &self.slopes[stream, shape, 0],
-                self.rows,
-            )
+    cdef inline const double* effect(self, Index stream, Index shape) noexcept nogil:
+        """[row]. Most shapes are in no use, so each is computed when it is first asked for."""
+        cdef double* effect = &self.effects[stream, shape, 0]
+        if not self.is_current[stream, shape]:
+            set_effect(&self.shapes[stream, shape, 0], &self.streams[stream, 0], effect, effect + self.rows, self.rows)
+            self.is_current[stream, shape] = True
+        return effect
+
+    cdef inline const double* slope(self, Index stream, Index shape) noexcept nogil:
+        return self.effect(stream, shape) + self.rows
+
+    cdef void forget_effects(self, Index stream) noexcept nogil:
+        """Once the stream has moved."""
+        cdef Index t
+        self.is_current[stream] = False
         for t in range(self.rows):
             self.streams_by_row[t, stream] = self.streams[stream, t]
 
@@ -132,7 +138,7 @@ cdef class State(Random):
                 copy_n(&self.drive_late[0], self.rows - 1, &self.drive_early[0] + 1)
             if self.weights[i, column] != 0:
                 first = self.first_row[column]
-                effect = &self.effects[self.stream_of_column[column], self.shape_of(i, column), first]
+                effect = self.effect(self.stream_of_column[column], self.shape_of(i, column)) + first
                 add_scaled(self.weights[i, column], effect, &self.drive_late[first], self.end_row[column] - first)
                 if column >= self.hidden:
                     add_scaled(self.weights[i, column], effect, &self.drive_early[first], self.end_row[column] - first)
@@ -182,19 +188,26 @@ cdef class State(Random):
         """An activity is `decay` times the last, plus `gain` times its level, plus noise. A held one has no noise."""
         cdef Index t, kind, node = self.components + stream
         self.set_kinds(node)
+        for kind in range(self.by_kind.shape[0]):
+            self.by_kind[kind, 3] = sqrt(self.by_kind[kind, 2])
         for t in range(self.rows):
             kind = self.kind_of_row[t]
             if self.pinned[stream, t]:
                 self.activity_decay[t] = self.activity_gain[t] = self.activity_variance[t] = 0
             else:
                 self.activity_decay[t] = self.by_kind[kind, 0]
-                self.activity_gain[t] = (1 - self.by_kind[kind, 0]) * self.kinetics[node, TIE]
+                self.activity_gain[t] = 1 - self.by_kind[kind, 0]
                 self.activity_variance[t] = self.by_kind[kind, 2]
+                self.activity_sd[t] = self.by_kind[kind, 3]
+
+    cdef inline const double* followed(self, Index stream) noexcept nogil:
+        """[row]: the level towards which a hidden stream relaxes."""
+        cdef Index i = self.component_of_stream[stream]
+        return &self.levels[i, 0] if i >= 0 else &self.cause_levels[stream - self.regulators, 0]
 
     cdef inline double expected_activity(self, Index stream, Index t) noexcept nogil:
-        cdef Index i = self.component_of_stream[stream]
-        cdef double level = self.levels[i, t] if i >= 0 else self.cause_levels[stream - self.regulators, t]
-        return self.activity_decay[t] * self.streams[stream, max(t - 1, 0)] + self.activity_gain[t] * level
+        cdef double last = self.streams[stream, max(t - 1, 0)]
+        return self.activity_decay[t] * last + self.activity_gain[t] * self.followed(stream)[t]
 
     cdef inline double step_for(self, Index node, Index k) noexcept nogil:
         """For a random walk in the kinetics. Its size is random too, since no one size suits all data."""
