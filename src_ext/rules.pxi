@@ -1,5 +1,5 @@
 # Every rule of a network, for 32 lanes at once: each bit of a word is a lane, with settings of its own.
-# The arrays are those of `models/boolean/circuit.py`.
+# The arrays are those of `models/boolean/rules.py`.
 
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t

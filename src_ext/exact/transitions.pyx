@@ -33,24 +33,6 @@ def successors(
             done += batch
 
 
-def dense_rows(const int64_t[::1] points, int64_t first, int d, const double[:, :, ::1] move, double[:, ::1] out):
-    """P[x, x'] from state `first` on, as the product of move[component, bit of f(x), bit of x']."""
-    cdef Py_ssize_t state, bit, column, size, matrix, inert = move.shape[0] - d
-    cdef double off, on
-    cdef double* row
-    with nogil:
-        for state in range(points.shape[0]):
-            row = &out[state, 0]
-            row[0] = 1
-            for bit in range(d):
-                matrix = d - 1 - bit + inert * ((points[state] ^ first + state) >> bit & 1)
-                off, on = move[matrix, points[state] >> bit & 1, 0], move[matrix, points[state] >> bit & 1, 1]
-                size = <Py_ssize_t>1 << bit
-                for column in range(size):
-                    row[size + column] = row[column] * on
-                    row[column] *= off
-
-
 def move_table(const double[::1] flips, const uint32_t[:, ::1] actions, const double[::1] initial):
     """P(next value | the rule's value) as [action, component, 2, 2]: flip, then noise, then holds.
 

@@ -1,7 +1,3 @@
-cdef enum:
-    TABULATED = 64  # counts below this take their gamma functions from a recurrence
-
-
 cdef double digamma(double x) noexcept nogil:
     cdef double total = 0, square
     while x < 8:
@@ -79,11 +75,7 @@ cdef class CountLevels(Levels):
         cdef double size = 1 / self.values[SPREAD, column], at_zero = digamma(size), depth = -1
         cdef double score = 0, information = 0, common, each, weight
         cdef double[2] rate, mean, log_ratio
-        cdef double[TABULATED] rise
         cdef Py_ssize_t row, level
-        rise[0] = 0
-        for row in range(1, TABULATED):
-            rise[row] = rise[row - 1] + 1 / (size + row - 1)
         self.rates(column, rate)
         for row in range(self.rows):
             if isnan(y[row]):
@@ -93,7 +85,7 @@ cdef class CountLevels(Levels):
                 for level in range(2):
                     mean[level] = depth * rate[level]
                     log_ratio[level] = log1p(mean[level] / size)
-            common = rise[<int>y[row]] if 0 <= y[row] < TABULATED else digamma(y[row] + size) - at_zero
+            common = digamma(y[row] + size) - at_zero
             for level in range(2):
                 each = -size * (common - log_ratio[level] + (mean[level] - y[row]) / (size + mean[level]))
                 weight = on[row] if level else 1 - on[row]
@@ -111,11 +103,7 @@ cdef class CountLevels(Levels):
         cdef double dispersion = self.values[SPREAD, column], depth = -1, total = 0, off, on, log_depth, excess
         cdef double size = 1 / dispersion if dispersion else 0, at_zero = lgamma(size) if dispersion else 0
         cdef double[2] rate, slope, offset  # a log density is linear in the count, but for the number of ways
-        cdef double[TABULATED] ways
         cdef Py_ssize_t row, level
-        ways[0] = 0
-        for row in range(1, TABULATED if dispersion else 0):
-            ways[row] = ways[row - 1] + log1p((row - 1) * dispersion)
         self.rates(column, rate)
         for row in range(self.rows):
             if isnan(y[row]):
@@ -132,8 +120,6 @@ cdef class CountLevels(Levels):
             on = offset[1] + slope[1] * y[row]
             log_odds[row] = on - off
             total += max(off, on)
-            if dispersion and 0 <= y[row] < TABULATED:
-                total += ways[<int>y[row]]
-            elif dispersion:
+            if dispersion:
                 total += lgamma(y[row] + size) - at_zero - y[row] * log(size)
         return total

@@ -42,8 +42,8 @@ from fasteeinfer.inference.lookahead import AccountSampler
 from fasteeinfer.inference.resampling import thinned
 from fasteeinfer.inference.sampling import trace
 from fasteeinfer.inference.sampling.chains import ChainSearch, RunState
-from fasteeinfer.models.boolean.circuit import LANES
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
+from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats

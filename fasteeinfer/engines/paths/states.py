@@ -18,10 +18,10 @@ from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.shared.path_layout import ExpertChoices, Layout, Parameters, fit_for
 from fasteeinfer.engines.shared.walkers import Sweeper, anneal, shares_on, unpacked
 from fasteeinfer.inference.lookahead import AccountSampler
-from fasteeinfer.models.boolean.circuit import LANES
 from fasteeinfer.models.boolean.dynamics import timing_of
 from fasteeinfer.models.boolean.environment import NetworkEnvironment
 from fasteeinfer.models.boolean.model import require_network
+from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.logspace import Floats
 

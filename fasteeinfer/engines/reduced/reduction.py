@@ -13,13 +13,12 @@ from fasteeinfer.core.data import UNRECORDED, Data, Readings
 from fasteeinfer.core.environment import Condition
 from fasteeinfer.core.expert import Expert
 from fasteeinfer.core.job import Job, Method
-from fasteeinfer.models.boolean.circuit import Circuit, Kind, NodeOf, Program
+from fasteeinfer.models.boolean.circuit import Circuit, Kind, NodeOf
 from fasteeinfer.models.boolean.dynamics import FLIPS, HOLDS, action_effects, initial_chances, shared_axes
 from fasteeinfer.models.boolean.experiment import RewardTerm
 from fasteeinfer.models.boolean.logic import OFF
-from fasteeinfer.models.boolean.lookahead import evaluate
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
-from fasteeinfer.models.boolean.rules import LogicRule, ThresholdRule
+from fasteeinfer.models.boolean.rules import LogicRule, Rule, ThresholdRule
 from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.logspace import Floats, log
 
@@ -73,7 +72,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
-class RestrictedRule:
+class RestrictedRule(Rule):
     """A rule of the whole network, with the constant regulators filled in and the others renumbered."""
 
     whole: LogicRule | ThresholdRule  # its slots name the piece's unknowns
@@ -94,19 +93,7 @@ class RestrictedRule:
                 levels(self.places[source]) if source in self.places else int(self.constants.get(source, OFF))
             )
 
-        return circuit.rule(self.whole, level)
-
-    @cached_property
-    def _program(self) -> Program:
-        circuit = Circuit(f"The rule for {self.whole.components[self.whole.target]}")
-        return circuit.program([self.node(circuit, lambda source: circuit.state(self.sources.index(source)))])
-
-    def tables(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
-        count = len(self.sources)
-        wide = np.zeros((len(settings), 1 + max(self.unknowns, default=0)), np.int32)
-        wide[:, self.unknowns] = settings
-        states = (np.arange(1 << count)[:, None] >> np.arange(count)[::-1] & 1).astype(np.uint8)
-        return np.ascontiguousarray(evaluate(self._program, states, wide)[0].T, np.uint8)
+        return self.whole.node(circuit, level)
 
 
 class Piece(BooleanModel):
@@ -318,8 +305,8 @@ def _regulators(
 
 def _live_sources(problem: BooleanModel, target: int, constants: Constants) -> list[int]:
     circuit = Circuit(f"The rule for {problem.components[target]}")
-    output = circuit.rule(
-        problem.rules[target], lambda s: int(constants[s]) if s in constants else circuit.state(s)
+    output = problem.rules[target].node(
+        circuit, lambda s: int(constants[s]) if s in constants else circuit.state(s)
     )
     return [given.index for given in circuit.program([output]).inputs if given.kind == Kind.STATE]
 

@@ -17,7 +17,7 @@ from fasteeinfer.core.space import Settings
 from fasteeinfer.inference.lookahead import AccountSampler
 from fasteeinfer.inference.sampling import trace
 from fasteeinfer.inference.sampling.chains import Pace
-from fasteeinfer.models.boolean.circuit import LANES, Kind
+from fasteeinfer.models.boolean.circuit import Kind
 from fasteeinfer.models.boolean.dynamics import (
     FLIPS,
     HOLDS,
@@ -32,6 +32,7 @@ from fasteeinfer.models.boolean.dynamics import (
 )
 from fasteeinfer.models.boolean.lookahead import estimated_gates, fixed_input, look_ahead
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
+from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.models.boolean.timing import PAPER, Timing
 from fasteeinfer.utils.logspace import Floats, draw_indices, log, shares
 from fasteeinfer.utils.resources import require_memory

@@ -15,8 +15,8 @@ from fasteeinfer.engines.shared.path_layout import Layout, Parameters, walk_seco
 from fasteeinfer.engines.shared.walkers import Sweeper, Walkers, anneal, shares_on, unpacked
 from fasteeinfer.measurement.base import Measurement
 from fasteeinfer.measurement.families import build_measurement, faults, mixture_log_densities
-from fasteeinfer.models.boolean.circuit import LANES
 from fasteeinfer.models.boolean.model import BooleanModel
+from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.budget import Budget
 from fasteeinfer.utils.errors import DeclinedError

@@ -27,8 +27,8 @@ from fasteeinfer.engines.shared.path_layout import (
 from fasteeinfer.inference.lookahead import Accounts
 from fasteeinfer.inference.sampling.moves import PathSampler, Random, WalkerArrays
 from fasteeinfer.inference.sampling.trace import Trace
-from fasteeinfer.models.boolean.circuit import LANES
 from fasteeinfer.models.boolean.model import BooleanModel
+from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.resources import over_ranges
 

@@ -59,7 +59,7 @@ def _trap_spaces(network: Network, holds: Mapping[int, bool], most: int) -> Attr
     circuit = Circuit("This network")
     d = len(network.components)
     rules = [
-        (ON if holds[index] else OFF) if index in holds else circuit.rule(network.rule(name), circuit.state)
+        (ON if holds[index] else OFF) if index in holds else network.rule(name).node(circuit, circuit.state)
         for index, name in enumerate(network.components)
     ]
     program = circuit.program([*rules, *map(circuit.state, range(d))])

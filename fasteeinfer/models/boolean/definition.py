@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from fasteeinfer.core.environment import Condition
 from fasteeinfer.core.space import Candidate
 from fasteeinfer.measurement.base import Measurement
-from fasteeinfer.models.boolean.circuit import RuleArrays
 from fasteeinfer.models.boolean.experiment import Action
 from fasteeinfer.models.boolean.network import Network
-from fasteeinfer.models.boolean.rules import LogicRule, ThresholdRule
+from fasteeinfer.models.boolean.rules import LogicRule, RuleArrays, ThresholdRule
 from fasteeinfer.models.boolean.schema import NameIndex, NetworkTable, by_index, require_distinct
 from fasteeinfer.models.boolean.timing import Timing, open_timings, stated_timings
 from fasteeinfer.models.boolean.wiring import Wiring

@@ -10,12 +10,12 @@ from fasteeinfer.core.environment import Condition
 from fasteeinfer.core.space import Candidate
 from fasteeinfer.models.boolean.definition import NetworkDefinition
 from fasteeinfer.models.boolean.experiment import Action
-from fasteeinfer.models.boolean.network import THREADED_FROM, check_size, mask, successors
+from fasteeinfer.models.boolean.network import check_size, mask, successors
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.models.boolean.wiring import SHARED
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.resources import over_ranges, require_memory, thread_count
+from fasteeinfer.utils.resources import require_memory
 
 Masks = NDArray[np.uint32]
 # A log-normal prior, for data that hardly show the noise.
@@ -130,12 +130,14 @@ def transition_matrix(problem: NetworkDefinition, action: str | int, candidate: 
 
 
 def _dense(points: NDArray[np.int64], move: Floats) -> Floats:
+    """P[x, x'], as the product of move[component, bit of f(x), bit of x']."""
     n = len(points)
     d = n.bit_length() - 1
-    out = np.empty((n, n))
-    over_ranges(
-        lambda first, last: _transitions.dense_rows(points[first:last], first, d, move, out[first:last]),
-        n,
-        thread_count() if out.size >= 4 * THREADED_FROM else 1,
-    )
-    return out
+    changes = (points ^ np.arange(n)) * (len(move) > d)  # with inertia, these take their second matrix
+    matrix = np.ones((n, n))
+    for bit in range(d):
+        chances = move[d - 1 - bit + d * (changes >> bit & 1), points >> bit & 1]
+        done = matrix[:, : 1 << bit]
+        np.multiply(done, chances[:, 1:], out=matrix[:, 1 << bit : 2 << bit])
+        done *= chances[:, :1]
+    return matrix

@@ -12,7 +12,6 @@ import fasteeinfer._walks as _walks
 from fasteeinfer.core.data import Readings
 from fasteeinfer.core.environment import Actions, Condition, Environment, Policy, Scenarios, States
 from fasteeinfer.core.expert import Goal
-from fasteeinfer.models.boolean.circuit import LANES
 from fasteeinfer.models.boolean.definition import NetworkDefinition
 from fasteeinfer.models.boolean.dynamics import (
     action_effects,
@@ -22,6 +21,7 @@ from fasteeinfer.models.boolean.dynamics import (
     transition_matrix,
 )
 from fasteeinfer.models.boolean.lookahead import expert_values
+from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.logspace import Floats
 

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 import fasteeinfer._walks as _walks
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.environment import NO_POLICY
-from fasteeinfer.models.boolean.circuit import LANES
 from fasteeinfer.models.boolean.dynamics import FLIPS, HOLDS, action_effects, initial_chances
 from fasteeinfer.models.boolean.environment import NetworkEnvironment
+from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.resources import require_memory
 

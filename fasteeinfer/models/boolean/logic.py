@@ -5,7 +5,7 @@ import operator
 import re
 from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, reduce
+from functools import cached_property, reduce
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -165,7 +165,7 @@ class Diagrams:
 
 MAX_OPERATORS = 1_000_000
 MAX_NESTING = 100_000
-_BLOCK_BITS = 16  # a truth table is made 2^16 states at a time
+
 
 Token = int | str
 Value = TypeVar("Value")
@@ -269,22 +269,14 @@ class Formula:
 
     def table(self, order: Sequence[str]) -> NDArray[np.uint8]:
         """The truth table over `order`, which includes every name; the first is the top bit."""
-        shifts = {name: shift for shift, name in enumerate(reversed(order))}
-        bits = min(len(order), _BLOCK_BITS)
-        columns = _state_columns(bits)
-        ones = (1 << (1 << bits)) - 1
-        blocks = []
-        for block in range(1 << (len(order) - bits)):
-            levels = [*columns, *(ones * (block >> shift & 1) for shift in range(len(order) - bits))]
-            on = self.evaluate(
-                [levels[shifts[name]] for name in self.names],
-                (0, ones),
-                ones.__xor__,
-                lambda symbol, operands: reduce(_OPERATIONS[symbol], operands),
-            )
-            blocks.append(on.to_bytes(max(1, (1 << bits) // 8), "little"))
-        packed = np.frombuffer(b"".join(blocks), np.uint8)
-        return np.unpackbits(packed, count=1 << len(order), bitorder="little")
+        axes = dict(zip(order, np.indices([2] * len(order), np.uint8, sparse=True), strict=True))
+        on = self.evaluate(
+            [axes[name] for name in self.names],
+            (np.array(0, np.uint8), np.array(1, np.uint8)),
+            lambda value: value ^ np.uint8(1),
+            lambda symbol, operands: reduce(_OPERATIONS[symbol], operands),
+        )
+        return np.broadcast_to(on, [2] * len(order)).ravel()
 
     def products(self, where: str, off: Collection[str] = ()) -> list[Product]:
         """A short sum of products that equals the formula once the names in `off` are read as off."""
@@ -339,14 +331,6 @@ class Formula:
             else:
                 waiting.append(token)
         return [step for step in steps if step[0] != ""]
-
-
-@cache
-def _state_columns(bits: int) -> list[int]:
-    """For each bit of a state, lowest first, the states that have it set, as the bits of an integer."""
-    states = np.arange(1 << bits)
-    columns = (np.packbits(states >> shift & 1, bitorder="little") for shift in range(bits))
-    return [int.from_bytes(column.tobytes(), "little") for column in columns]
 
 
 def _check_syntax(tokens: list[Token], where: str) -> None:

@@ -82,7 +82,7 @@ class _Dynamics:
         for left in range(levels.updates_left - 1, levels.updates_left - 1 - self.substeps, -1):
             nodes = {
                 target: circuit.choose(
-                    self._inertia, circuit.rule(self.problem.rules[target], nodes.__getitem__), node
+                    self._inertia, self.problem.rules[target].node(circuit, nodes.__getitem__), node
                 )
                 for target, node in nodes.items()
                 if self._distance[target] <= left
@@ -150,18 +150,6 @@ def expert_values(
 ) -> Floats:
     """Q[goal and action, state, candidate], for states [state, component] and candidates' settings."""
     program = look_ahead(problem, timing.substeps, timing.inertia > 0)
-    return evaluate(program, states, settings, noise, timing.inertia, holds)
-
-
-def evaluate(
-    program: Program,
-    states: NDArray[np.uint8],
-    settings: Settings,
-    noise: float = 0.0,
-    inertia: float = 0.0,
-    holds: Mapping[int, bool] | None = None,
-) -> Floats:
-    """[output, state, candidate]."""
     outputs = np.empty((len(program.outputs), len(states), len(settings)))
     size = max(1, AT_ONCE // (len(settings) * (1 + len(program.inputs))))
     for first in range(0, len(states), size):
@@ -173,9 +161,9 @@ def evaluate(
             elif given.kind == Kind.SETTING:
                 inputs[place] = settings[:, given.index] == given.value
             elif given.kind in (Kind.NOISE, Kind.INERTIA):
-                inputs[place] = noise if given.kind == Kind.NOISE else inertia
+                inputs[place] = noise if given.kind == Kind.NOISE else timing.inertia
             else:
-                inputs[place] = fixed_input(given, holds or {})
+                inputs[place] = fixed_input(given, holds)
         cases = inputs.reshape(len(inputs), len(some) * len(settings))
         found = _walks.run_circuit(program.gates, program.outputs, cases)
         outputs[:, first : first + size] = found.reshape(len(outputs), len(some), -1)

@@ -1,33 +1,59 @@
 """The two kinds of `Rule`: thresholds, as in equation (35), and logic."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 import fasteeinfer._thresholds as _thresholds
-from fasteeinfer.models.boolean.logic import Formula, Product, quoted
+from fasteeinfer.core.space import Unknown
+from fasteeinfer.models.boolean.circuit import Circuit, Kind, NodeOf, Program
+from fasteeinfer.models.boolean.logic import OFF, ON, Formula, Product, quoted
 
 TIE = 1e-12  # of a rule's largest possible sum: 0.1 + 0.2 - 0.3 is a tie, whatever the rounding
 
 
-class Rule(Protocol):
+class Rule(ABC):
     """One component's noise-free update, under every setting of the unknowns that touch it."""
 
     @property
+    @abstractmethod
     def sources(self) -> tuple[int, ...]:
         """Every component that it may read, ascending."""
 
     @property
+    @abstractmethod
     def unknowns(self) -> tuple[int, ...]:
         """Indices into `problem.unknowns`, ascending."""
 
+    @abstractmethod
+    def node(self, circuit: Circuit, levels: NodeOf) -> int:
+        """Adds it to a circuit."""
+
+    @cached_property
+    def program(self) -> Program:
+        circuit = Circuit(f"A rule of {len(self.sources)} regulators")
+        return circuit.program([self.node(circuit, circuit.state)])
+
     def tables(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
         """Truth tables [n, 2 ** len(sources)] for settings [n, len(unknowns)]; sources[0] is the top bit."""
+        rows = 1 << len(self.sources)
+        values: list[Any] = [np.uint8(0), np.uint8(255)]  # each broadcasts to [n, byte of eight rows]
+        for kind, index, setting in self.program.inputs:
+            if kind == Kind.STATE:
+                period = 1 << self.sources.index(index)
+                values.append(np.packbits(np.tile(np.repeat([False, True], rows // period // 2), period)))
+            else:
+                values.append(values[ON] * (settings[:, self.unknowns.index(index), None] == setting))
+        for selector, low, high, _ in self.program.gates.tolist():
+            values.append(values[low] ^ values[selector] & (values[low] ^ values[high]))
+        packed = np.broadcast_to(values[self.program.outputs[0]], (len(settings), -(-rows // 8)))
+        return np.ascontiguousarray(np.unpackbits(packed, 1, rows))
 
 
 @dataclass(frozen=True)
@@ -48,8 +74,14 @@ class Slot:
     values: tuple[Any, ...]
 
 
+class Term(NamedTuple):
+    source: int | None  # None for the bias
+    slot: Slot | None
+    weights: tuple[int, ...]  # by setting, or the one that is known
+
+
 @dataclass(frozen=True, eq=False)
-class _EdgeRule(ABC):
+class _EdgeRule(Rule):
     components: tuple[str, ...]
     target: int
     known: Mapping[int, float] = field(default_factory=dict)  # source -> weight
@@ -70,32 +102,19 @@ class _EdgeRule(ABC):
         return tuple(slot.unknown for slot in self.slots)
 
     @abstractmethod
-    def _uninhibited(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
-        """Truth tables over the regulators alone."""
+    def _node(self, circuit: Circuit, levels: NodeOf) -> int:
+        """From the levels that it sees."""
 
-    def tables(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
-        tables = self._uninhibited(settings)
-        if not self.inhibitors:
-            return tables
-        bit = {source: 1 << shift for shift, source in enumerate(reversed(self.sources))}
-        seen = np.arange(1 << len(self.sources))
-        for source, inhibitor in self.inhibitors.items():
-            seen[seen & bit[inhibitor] > 0] &= ~bit[source]
-        return tables.take(seen >> len(self.inhibitors), axis=1)
+    def node(self, circuit: Circuit, levels: NodeOf) -> int:
+        def seen(source: int) -> int:
+            inhibited = levels(self.inhibitors[source]) if source in self.inhibitors else OFF
+            return OFF if inhibited == ON else circuit.choose(inhibited, levels(source), OFF)
+
+        return self._node(circuit, seen)
 
     def table(self) -> NDArray[np.uint8]:
         """The truth table of a rule with no unknowns."""
         return self.tables(np.zeros((1, 0), np.intp))[0]
-
-    @cached_property
-    def _lookup(self) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
-        """Every slot's values, end to end, and where each slot's values start."""
-        values = np.array([value for slot in self.slots for value in slot.values], np.float64)
-        return values, np.cumsum([0, *(len(slot.values) for slot in self.slots)], dtype=np.intp)[:-1]
-
-    def _values(self, settings: NDArray[np.integer]) -> NDArray[np.float64]:
-        values, starts = self._lookup
-        return values[np.asarray(settings, np.intp) + starts]
 
     def _chosen(self, candidate: Sequence[int]) -> dict[int | None, Any]:
         """The value of each edge, by source, and of the slot that is no edge."""
@@ -120,7 +139,55 @@ class ThresholdRule(_EdgeRule):
         largest = abs(self.bias) + sum(map(abs, self.known.values()))
         return float(TIE * (largest + sum(max(map(abs, slot.values)) for slot in self.slots) or 1))
 
-    def _uninhibited(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
+    def weighted_terms(self) -> list[Term]:
+        """The bias, then each source, in whole numbers: it is on if those that count sum to over 0."""
+        tie = self.tie
+        slots = {slot.source: slot for slot in self.slots}
+        unit = tie / (1 << 20)  # a tie is 1e-12 of the largest sum, so every sum fits in 63 bits
+        terms = []
+        for source in (None, *self.regulators):
+            if source is None:
+                known = self.bias - tie
+            else:
+                known = self.known.get(source, 0) + (
+                    2 * tie if self.keeps_at_tie and source == self.target else 0
+                )
+            slot = slots.get(source)
+            values = (0,) if slot is None else slot.values
+            terms.append(
+                Term(source, slot, tuple(round(known / unit) + round(value / unit) for value in values))
+            )
+        return terms
+
+    def _node(self, circuit: Circuit, levels: NodeOf) -> int:
+        """A node for each partial sum that leaves the outcome open."""
+        terms = self.weighted_terms()
+        options = [term.weights if term.source is None else (0, *term.weights) for term in terms]
+        least, most = (list(accumulate(map(end, options[::-1]), initial=0))[::-1] for end in (min, max))
+        sums: list[set[int]] = [{0}]
+        for place, weights in enumerate(options):
+            undecided = {total for total in sums[-1] if total + least[place] <= 0 < total + most[place]}
+            sums[-1:] = undecided, {total + weight for total in undecided for weight in weights}
+            circuit.afford(len(undecided) * len(terms))
+        nodes: dict[int, int] = {}
+
+        def outcome(total: int, place: int) -> int:
+            return nodes.get(total, int(total + least[place] > 0))
+
+        for place, (source, slot, weights) in reversed(list(enumerate(terms))):
+            earlier = {}
+            for total in sums[place]:
+                added = [outcome(total + weight, place + 1) for weight in weights]
+                node = added[0] if slot is None else circuit.by_setting(slot.unknown, added)
+                if source is not None and node != (without := outcome(total, place + 1)):
+                    node = circuit.choose(levels(source), without, node)
+                earlier[total] = node
+            nodes = earlier
+        return outcome(0, 0)
+
+    def tables(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
+        if self.inhibitors:
+            return super().tables(settings)
         keeper = self.target if self.keeps_at_tie else None
         tabulator = _thresholds.Tabulator(
             self.regulators, self.known, self.bias, self.tie, self.slots, keeper
@@ -165,29 +232,37 @@ class LogicRule(_EdgeRule):
         named.update(source for source, weight in self.known.items() if weight)
         return tuple(sorted(named.union(slot.source for slot in self.slots if slot.source is not None)))
 
-    @cached_property
-    def _design(self) -> tuple[NDArray[np.uint8], NDArray[np.int32], NDArray[np.int32]]:
-        """Each formula's table and mask of named sources; the bit of each slot, then of each known edge."""
-        order = [self.components[source] for source in self.regulators]
-        bit = {source: 1 << shift for shift, source in enumerate(reversed(self.regulators))}
-        named = [sum(bit[self.components.index(name)] for name in f.names) for f in self.formulas]
-        edges = [0 if s is None else bit.get(s, 0) for s in (*(x.source for x in self.slots), *self.known)]
-        tables = np.array([formula.table(order) for formula in self.formulas])
-        return tables, np.array(named, np.int32), np.array(edges, np.int32)
+    def _node(self, circuit: Circuit, levels: NodeOf) -> int:
+        slots = {slot.source: slot for slot in self.slots if slot.source is not None}
+        choice = next((slot for slot in self.slots if slot.source is None), None)
+        edges = dict.fromkeys([*self.known, *slots])
 
-    def _uninhibited(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
-        tables, named, edge_bits = self._design
-        values = self._values(settings)
-        is_choice = np.array([slot.source is None for slot in self.slots], np.bool_)
-        choice = values[:, is_choice].sum(axis=1).astype(np.intp)[:, None]
-        values = np.hstack([values, np.tile(list(self.known.values()), (len(values), 1))])
-        absent, activators, repressors = (
-            (signs @ edge_bits)[:, None] for signs in (values == 0, values > 0, values < 0)
-        )
-        states = np.arange(tables.shape[1], dtype=np.int32)
-        new = ~named[choice]
-        on = tables[choice, states & ~absent] | (states & (activators & new) != 0)
-        return on & (states & (repressors & new) == 0)
+        def gated(source: int, test: Callable[[float], bool]) -> int:
+            """The source's level where its edge's value passes the test, and otherwise off."""
+            if source in slots:
+                passes = circuit.by_setting(
+                    slots[source].unknown, [int(test(value)) for value in slots[source].values]
+                )
+            else:
+                passes = int(test(self.known.get(source, 1)))
+            return OFF if passes == OFF else circuit.choose(passes, OFF, levels(source))
+
+        def edited(formula: Formula) -> int:
+            named = [self.components.index(name) for name in formula.names]
+            nodes = [OFF, ON]
+            tests, root = formula.decisions
+            for variable, low, high in tests:
+                nodes.append(circuit.choose(gated(named[variable], bool), nodes[low], nodes[high]))
+            output = nodes[root]
+            new = [source for source in edges if source not in named]
+            for source in new:
+                output = circuit.choose(gated(source, lambda value: value > 0), output, ON)
+            for source in new:
+                output = circuit.choose(gated(source, lambda value: value < 0), output, OFF)
+            return output
+
+        outputs = [edited(formula) for formula in self.formulas]
+        return outputs[0] if choice is None else circuit.by_setting(choice.unknown, outputs)
 
     def resolve(self, candidate: Sequence[int]) -> Formula:
         """The rule under one setting of each of the problem's unknowns."""
@@ -202,3 +277,86 @@ class LogicRule(_EdgeRule):
         if repressors := [f"!{name}" for name, weight in new.items() if weight < 0]:
             text = " & ".join([f"({text})", *repressors])
         return Formula.parse(text, where)
+
+
+# Every rule of a problem as flat arrays, which `src_ext/rules.pxi` evaluates with no table of states.
+
+Ints = NDArray[np.int32]
+LANES = 32  # candidates that are evaluated at once
+GATE = -1  # an instruction that is no input
+FEW_TERMS = 6  # sources and unknowns: a threshold with more is quicker as a sum than as a circuit
+
+
+@dataclass(frozen=True, eq=False)
+class RuleArrays:
+    """Each `first_x` says where each target's, or each unknown's, stretch of `x` starts."""
+
+    first_instruction: Ints
+    instructions: Ints  # [instruction, 4]: GATE and its operands, or a `Kind` and its component or value
+    output: Ints  # [target]: the place of its circuit's value, or -1 for a weighted sum
+    first_link: Ints
+    links: Ints  # [link, 4]: the source (-1 for a bias), target, unknown (or -1) and first of its `weights`
+    weights: NDArray[np.int64]
+    first_slot: Ints
+    slots: Ints  # the unknowns in each rule
+    first_value: Ints
+    prior: NDArray[np.float64]  # [value]
+    is_edge: NDArray[np.uint8]  # [value]: whether it counts towards the in-degree
+    most_edges: int
+
+    @classmethod
+    def of(
+        cls, rules: Sequence[LogicRule | ThresholdRule], unknowns: Sequence[Unknown], most_edges: int | None
+    ) -> "RuleArrays":
+        first_value = starts(unknown.values for unknown in unknowns)
+        programs = []
+        outputs = []
+        links = []
+        weights = list[int]()
+        for target, rule in enumerate(rules):
+            is_wide = len(rule.sources) + len(rule.slots) > FEW_TERMS
+            if isinstance(rule, ThresholdRule) and is_wide and not rule.inhibitors:
+                instructions = list[Any]()
+                output = -1
+                own = []
+                for source, slot, values in rule.weighted_terms():
+                    unknown = -1 if slot is None else slot.unknown
+                    own.append((-1 if source is None else source, target, unknown, len(weights)))
+                    weights += values
+            else:
+                instructions, output = _instructions(rule, first_value)
+                own = [(source, target, -1, 0) for kind, source, _, _ in instructions if kind == Kind.STATE]
+            programs.append(instructions)
+            outputs.append(output)
+            links.append(own)
+        return cls(
+            starts(programs),
+            _joined(programs).reshape(-1, 4),
+            np.array(outputs, np.int32),
+            starts(links),
+            _joined(links).reshape(-1, 4),
+            np.array(weights, np.int64),
+            starts(rule.slots for rule in rules),
+            _joined(rule.unknowns for rule in rules),
+            first_value,
+            np.array([chance for unknown in unknowns for chance in unknown.prior], np.float64),
+            np.array([u.kind == "edge" and value != 0 for u in unknowns for value in u.values], np.uint8),
+            len(rules) if most_edges is None else min(most_edges, len(rules)),
+        )
+
+
+def _instructions(rule: LogicRule | ThresholdRule, first_value: Ints) -> tuple[list[Any], int]:
+    program = rule.program
+    loads = [
+        (kind, index if kind == Kind.STATE else first_value[index] + value, 0, 0)
+        for kind, index, value in program.inputs
+    ]
+    return [*loads, *((GATE, *gate[:3]) for gate in program.gates.tolist())], int(program.outputs[0])
+
+
+def starts(parts: Iterable[Sized]) -> Ints:
+    return np.cumsum([0, *map(len, parts)], dtype=np.int32)
+
+
+def _joined(parts: Iterable[Iterable[Any]]) -> Ints:
+    return np.array([item for part in parts for item in part], np.int32)

@@ -1,5 +1,7 @@
 """The keys and types of a problem's tables. What the names in them refer to is checked by their builders."""
 
+# ruff: noqa: RUF012 (pydantic copies the defaults)
+
 import re
 import unicodedata
 from collections import Counter
@@ -89,45 +91,45 @@ class NetworkTable(Table):
     nodes: str | None = None
     components: Several[Name] | None = None
     dynamics: Literal["boolean", "graded"] | None = None
-    inputs: list[str] = Field(default=[])
-    drivers: list[str] = Field(default=[])
-    prevalence: dict[str, Probability] = Field(default={})
-    switching: dict[str, Noise] = Field(default={})
-    silent: list[str] = Field(default=[])
-    edges: list[EdgeTable] = Field(default=[])
-    weights: dict[str, dict[str, Number]] = Field(default={})
-    bias: dict[str, Number | Several[Number] | BiasChoice] = Field(default={})
+    inputs: list[str] = []
+    drivers: list[str] = []
+    prevalence: dict[str, Probability] = {}
+    switching: dict[str, Noise] = {}
+    silent: list[str] = []
+    edges: list[EdgeTable] = []
+    weights: dict[str, dict[str, Number]] = {}
+    bias: dict[str, Number | Several[Number] | BiasChoice] = {}
     tie: Tie | dict[str, Tie] | None = None
-    rules: dict[str, str | Several[str] | RuleChoice] = Field(default={})
+    rules: dict[str, str | Several[str] | RuleChoice] = {}
     unknown: Literal["all", "listed"] | Opened | None = None
-    priors: list[EdgePrior] = Field(default=[])
+    priors: list[EdgePrior] = []
     sparsity: Annotated[float, Field(strict=True, gt=0)] | None = None
     max_in_degree: Annotated[int, Field(strict=True, ge=0)] | None = None
     noise: Noise | Several[Noise] | NoiseChoice | None = None
     inertia: Inertia | Several[Inertia] | InertiaChoice | None = None
     substeps: Substeps | Several[Substeps] | SubstepsChoice | None = None
-    initial: dict[str, Number] = Field(default={})
+    initial: dict[str, Number] = {}
     settle: Settle = 0
 
 
 class HoldsTable(Table):
-    on: list[str] = Field(default=[])
-    off: list[str] = Field(default=[])
-    scale: dict[str, Factor] = Field(default={})
-    inhibit: list[str] = Field(default=[])
-    inputs: dict[str, Number] = Field(default={})
+    on: list[str] = []
+    off: list[str] = []
+    scale: dict[str, Factor] = {}
+    inhibit: list[str] = []
+    inputs: dict[str, Number] = {}
 
 
 class ActionTable(HoldsTable):
-    flip: list[str] = Field(default=[])
+    flip: list[str] = []
     affects: Literal["unknown"] | Several[str] | None = None
     per_trajectory: bool = False
     cost: Number = 0.0
 
 
 class ConditionTable(HoldsTable):
-    initial: dict[str, Number] = Field(default={})
-    schedule: dict[float, str] = Field(default={})
+    initial: dict[str, Number] = {}
+    schedule: dict[float, str] = {}
     settle: Settle | None = None
 
 
@@ -145,14 +147,14 @@ class ProblemTable(Table):
 
     name: str = "problem"
     folder: str | None = None
-    read_from: list[str] = Field(default=[])  # names of files that `network` now holds, not to be overwritten
-    notes: list[str] = Field(default=[])  # on how those files were read
+    read_from: list[str] = []  # names of files that `network` now holds, not to be overwritten
+    notes: list[str] = []  # on how those files were read
     network: dict[str, Any]
-    actions: dict[str, Any] = Field(default={})
-    conditions: dict[str, Any] = Field(default={})
+    actions: dict[str, Any] = {}
+    conditions: dict[str, Any] = {}
     expert: dict[str, Any] | None = None
-    observation: dict[str, Any] = Field(default={})
-    data: dict[str, Any] = Field(default={})
+    observation: dict[str, Any] = {}
+    data: dict[str, Any] = {}
 
 
 # Turns the component names that a problem mentions into indices.
