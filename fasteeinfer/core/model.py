@@ -1,6 +1,6 @@
 """What every kind of model answers. Searches, explanations and the report know a problem only by this."""
 
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
@@ -32,7 +32,19 @@ class Observation(Protocol):
     def to_table(self) -> dict[str, Any]: ...
 
 
-class Model(CandidateGrid, ABC):
+# What a user sees of a problem. The rest is for the engines.
+SHOWN = (
+    "name kind components action_names conditions expert observation unknowns parameters n_candidates notes"
+)
+METHODS = "replace fix at network transition_matrix to_dict to_tabular"
+
+
+class _Facade(ABCMeta):
+    def __dir__(cls) -> list[str]:
+        return [name for name in super().__dir__() if name[0] == "_" or name in METHODS.split()]
+
+
+class Model(CandidateGrid, metaclass=_Facade):
     """A hidden Markov model with unknown parts, the experiment done on it, and how it was measured."""
 
     kind: ClassVar[str]  # its name in stored files
@@ -56,6 +68,9 @@ class Model(CandidateGrid, ABC):
     timings: tuple[tuple[float, int], ...] = ()  # a network's candidates' inertia and substeps
     # If those are left out: each way to fill them in, as keys of `[network]`, and its prior; the usual first.
     open_timings: Sequence[tuple[dict[str, float], float]] = ()
+
+    def __dir__(self) -> list[str]:
+        return [*dir(type(self)), *SHOWN.split()]
 
     if TYPE_CHECKING:
 

@@ -50,7 +50,8 @@ def summary(result: Posterior) -> Iterator[Section]:
 
 
 def alerts(result: Posterior) -> list[Alert]:
-    return [Alert(text) for text in (unconverged(result), *verdict(result).alerts) if text]
+    every = unconverged(result), *verdict(result).alerts, *result.diagnostics.get("cautions", ())
+    return [Alert(text) for text in every if text]
 
 
 def notes(result: Posterior) -> Iterator[Block]:
@@ -247,13 +248,10 @@ def _edges(result: Posterior) -> Iterator[Block]:
         return
     by_ends = {(c.unknown.source, c.unknown.target): c for c in claims(result) if c.unknown.kind == "edge"}
     is_split = result.likelihood != "conventional"
+    are_many = len(edges) > 2 * FEW or result.problem.description.has_levels
     rows: Rows = []
     for edge in edges[:MANY]:
-        if (
-            len(edges) > 2 * FEW
-            and len(rows) >= FEW
-            and (edge["probability"] < LIKELY or unconverged(result))
-        ):
+        if are_many and len(rows) >= FEW and (edge["probability"] < LIKELY or unconverged(result)):
             break
         claim = by_ends[edge["source"], edge["target"]]
         signs = np.sign(claim.unknown.values)
@@ -448,7 +446,6 @@ def estimates(result: Posterior) -> Iterator[Block]:
     """Of continuous unknowns."""
     if not (rows := result.summary.tables.get("parameters")):
         return
-    yield from map(Alert, result.diagnostics.get("cautions", ()))
 
     def cells(name: str, estimate: float, error: float, low: float, high: float) -> list[str]:
         if math.isnan(error):

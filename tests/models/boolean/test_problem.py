@@ -206,3 +206,11 @@ def test_several_goals_and_experimenters():
     assert [goal.name for goal in expert.goals][1:3] == ["ATM -1; discount 0.9", "p53 +2; discount 0.5"]
     assert [(goal.prior, goal.reward_range) for goal in expert.goals] == [(0.25, 1.5)] * 2 + [(0.25, 2.5)] * 2
     assert (expert.confidence, expert.confidence_by_name) == (None, {"first": 0.9})
+
+
+def test_a_problem_lists_only_what_the_manual_shows():
+    for problem in fe.load_problem("p53"), fe.load_problem("benchmark"):
+        public = {name for name in dir(problem) if not name.startswith("_")}
+        assert {"replace", "components", "transition_matrix"} <= public and len(public) < 20
+        assert all(hasattr(problem, name) for name in public)
+    assert "environment" not in dir(fe.Problem)
