@@ -226,8 +226,7 @@ cdef class Sweeper(Activities):
     cdef void update_activity(self, Index stream) noexcept nogil:
         cdef Index k, i = self.component_of_stream[stream]
         if not self.listen_to_targets(stream):
-            if i < 0:  # an activity has just been drawn, with its level
-                self.draw_from_prior(stream)
+            self.draw_from_prior(stream)
             return
         self.find_distances()
         self.is_near = i >= 0 and self.near[i]

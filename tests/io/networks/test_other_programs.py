@@ -189,4 +189,6 @@ def test_biolqm_s_levels_are_refused_as_such(load):
 def test_a_genome_of_unknown_edges_is_refused():
     genes = [f"g{number}" for number in range(20_000)]
     with pytest.raises(fe.TooLargeError, match="1,000,000 unknown edges"):
+        fe.Problem(network={"components": genes, "unknown": "all", "dynamics": "boolean"})
+    with pytest.raises(fe.TooLargeError, match="list the regulators"):
         fe.Problem(network={"components": genes, "unknown": "all"})
