@@ -78,7 +78,7 @@ class Simulator:
         rows = count * (self.steps + 1) * design.replicates
         require_memory(rows * (32 * len(self.problem.components) + 100), f"Simulating {rows:,} rows")
         self._lay_out(count)
-        self._accounts = {name: self._account_of(name) for name, _ in self._groups}
+        self.accounts = {name: self._account_of(name) for name, _ in self._groups}
         self._check_choices()
         self._belief = None if design.belief is None else self.problem.settings(design.belief)
         keep = lru_cache(max(len(self._groups), min(KEPT_STATES // problem.n_states, 1024)))
@@ -137,7 +137,7 @@ class Simulator:
         thinkers = ("expert", "observer", "biased")
         users = {"belief": ("biased",), "protocol": ("protocol",), "goal": thinkers, "confidence": thinkers}
         for key, accounts in users.items():
-            if getattr(design, key) is not None and not any(a in accounts for a in self._accounts.values()):
+            if getattr(design, key) is not None and not any(a in accounts for a in self.accounts.values()):
                 raise InputError(f"a {key} goes with the account {' or '.join(map(repr, accounts))}")
         if not isinstance(design.protocol, list | tuple | np.ndarray | None):
             one_of(design.protocol, tuple(PROTOCOLS), "protocol")
@@ -152,7 +152,7 @@ class Simulator:
         self, name: str | None, truth: OneCandidate, rng: Generator
     ) -> tuple[Callable[[str | None], Experimenter], str]:
         """One experimenter's way of choosing under each condition, and a description of it."""
-        account = self._accounts[name]
+        account = self.accounts[name]
         design = self.design
         problem = self.problem
         if callable(account):
@@ -211,7 +211,7 @@ class Simulator:
         values = np.full((*shape, len(problem.components)), np.nan)
         depth = np.full(shape, np.nan)
         whole = Record(states, actions[:, :-1], values, depth, self._blank)
-        people = {name: self._experimenter(name, truth, rng) for name in self._accounts}
+        people = {name: self._experimenter(name, truth, rng) for name in self.accounts}
         for first, (name, condition) in enumerate(self._groups):
             own = slice(first, None, len(self._groups))
             environment = self._environment(truth, condition)

@@ -1,10 +1,9 @@
 """`reproduce`: the experiments of the paper's section VI, each as a table."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,21 +12,15 @@ from fasteeinfer.api.problem import load_problem
 from fasteeinfer.core.job import Method
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import ties_with
-from fasteeinfer.engines.exact.cache import ModelCache
-from fasteeinfer.io.atomic import check_writable, replacing
+from fasteeinfer.io.atomic import check_writable
 from fasteeinfer.io.tables.writer import save_frame
 from fasteeinfer.models.tabular.examples import benchmark
-from fasteeinfer.parallel.driver import Execution
-from fasteeinfer.studies.scoring import METRICS, Metrics, batches, staged_scorer
-from fasteeinfer.studies.study import StudyPlan, run_study, summarise
+from fasteeinfer.studies.scoring import Judge, Steps
+from fasteeinfer.studies.study import BASELINES, Study, study, summarise
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import meter, silent
 from fasteeinfer.utils.validation import as_list, one_of, whole_number
-
-if TYPE_CHECKING:
-    import pandas as pd
-
 
 LIKELIHOODS = ("exact", "paper", "conventional")
 COURSE = (1, 3, *range(5, 41, 5), *range(50, 101, 10))
@@ -46,97 +39,81 @@ PUBLISHED = {
 }
 
 
-@dataclass(frozen=True)
-class Effort:
+class Effort(NamedTuple):
     runs: int
     seed: int
     threads: int | None
 
     def reduced(self) -> "Effort":
         """For experiments that filter each run many times over."""
-        return replace(self, runs=max(2, self.runs // 4))
+        return self._replace(runs=max(2, self.runs // 4))
 
     def study(
-        self, problem: Model, steps: Sequence[int], likelihoods: Sequence[str] = LIKELIHOODS, **options: Any
+        self, example: str, steps: Steps = COURSE, likelihoods: Any = LIKELIHOODS, **options: Any
     ) -> pd.DataFrame:
-        plan = StudyPlan.of(problem, self.runs, steps, likelihoods=likelihoods, seed=self.seed, **options)
-        return run_study(plan, Execution(self.threads, progress=False))
+        problem = load_problem(example)
+        return study(
+            problem, steps=steps, likelihoods=likelihoods, progress=False, **self._asdict(), **options
+        )
 
-    def joint_estimates(
-        self, problem: Model, runs: int, steps: Sequence[int]
-    ) -> dict[str, dict[str, Floats]]:
-        """Equation (24), by likelihood: each [run, stage]'s confidence, scores by class, rate and error."""
-        plan = StudyPlan.of(problem, runs, steps, seed=self.seed)
-        unsure = problem.replace(expert={"confidence": None})
-        drawn = [plan.simulate(0, run, self.threads).data for run in range(runs)]
-        cache = ModelCache(unsure, self.threads, keep=True)
-        metrics = Metrics(unsure)
-        found = {}
-        for likelihood in LIKELIHOODS[:2]:
-            method = Method(likelihood)
-            pieces = []
-            for some in batches(cache, drawn, method, steps):
-                log_posteriors, confidence = _peaks(staged_scorer(cache, drawn[some], method, steps))
-                outcomes = metrics.metrics(
-                    log_posteriors[None], [problem.truth] * len(log_posteriors), method
-                )
-                pieces.append((confidence, log_posteriors, *outcomes[:2]))
-            names = "confidence", "peaks", *METRICS[:2]
-            found[likelihood] = dict(zip(names, map(np.concatenate, zip(*pieces, strict=True)), strict=True))
-        return found
-
-
-def _peaks(scorer: Any) -> tuple[Floats, Floats]:
-    """Log-likelihoods [run, stage, class] at the best confidence, and the winners' mean confidence."""
-    confidence = scorer.groups[0].confidence
-    curves = scorer.mix(scorer.filter(range(scorer.problem.space.size), silent))[0].curves[:, 0, 0]
-    log_posteriors = confidence.on_grid(curves).max(0)
-    best = np.zeros(curves.shape[1:])
-    close = log_posteriors > log_posteriors.max(2, keepdims=True) - 1  # only these can win on a finer grid
-    log_posteriors[close], best[close] = confidence.peak(curves[:, close])
-    winners = log_posteriors >= ties_with(log_posteriors.max(2, keepdims=True))
-    return log_posteriors, (best * winners).sum(2) / winners.sum(2)
+    def joint_estimates(self, problem: Model, steps: Steps, likelihood: str) -> list[Floats]:
+        """Equation (24). The winners' mean confidence [run, stage], each class's log-likelihood at its best
+        confidence [run, stage, class], and then the metrics."""
+        plan = Study.of(problem, self.runs, steps, seed=self.seed)
+        drawn = [plan.simulate(0, run, self.threads).data for run in range(self.runs)]
+        judge = Judge(problem.replace(expert={"confidence": None}), self.threads)
+        method = Method(likelihood)
+        pieces = []
+        for some in judge.batches(drawn, method, steps):
+            scorer: Any = judge.scorer(drawn[some], method, steps)
+            confidence = scorer.groups[0].confidence
+            curves = scorer.mix(scorer.filter(range(judge.space.size), silent))[0].curves[:, 0, 0]
+            peaks = confidence.on_grid(curves).max(0)
+            best = np.zeros_like(peaks)
+            close = peaks > peaks.max(2, keepdims=True) - 1  # only these can win on a finer grid
+            peaks[close], best[close] = confidence.peak(curves[:, close])
+            winners = peaks >= ties_with(peaks.max(2, keepdims=True))
+            metrics = judge.metrics(peaks[None], [problem.truth] * len(peaks), method)
+            pieces.append((best.mean(2, where=winners), peaks, *metrics))
+        return list(map(np.concatenate, zip(*pieces, strict=True)))
 
 
 def figure3(effort: Effort) -> pd.DataFrame:
-    return effort.study(benchmark(), COURSE)
+    return effort.study("benchmark")
 
 
 def figure4(effort: Effort) -> pd.DataFrame:
     assumed = [0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.85, 0.95, 1.0]
-    table = effort.reduced().study(benchmark(), [100], assume={"expert.confidence": assumed})
+    table = effort.reduced().study("benchmark", [100], assume={"expert.confidence": assumed})
     return table.rename(columns={"assumed expert.confidence": "assumed_confidence"})
 
 
 def figure5(effort: Effort) -> pd.DataFrame:
     """One run: a row for each step and each model that is tied for best."""
     problem = benchmark()
-    steps = range(1, 101)
     rows = []
-    space = problem.space
-    for likelihood, found in effort.joint_estimates(problem, 1, steps).items():
-        courses = space.per_candidate(found["peaks"][0]), found["confidence"][0]
-        for count, log_posteriors, confidence in zip(steps, *courses, strict=True):
-            best = np.flatnonzero(log_posteriors >= ties_with(log_posteriors.max()))
-            rows += [(likelihood, count, model + 1, len(best), confidence) for model in best]
+    for likelihood in LIKELIHOODS[:2]:
+        confidence, peaks, *_ = effort._replace(runs=1).joint_estimates(problem, range(1, 101), likelihood)
+        for stage, scores in enumerate(problem.space.per_candidate(peaks[0])):
+            best = np.flatnonzero(scores >= ties_with(scores.max()))
+            rows += [(likelihood, stage + 1, model + 1, len(best), confidence[0, stage]) for model in best]
     table = pd.DataFrame(rows, columns=["likelihood", "steps", "model", "tied", "confidence"])
     return table.assign(true_model=problem.index() + 1, true_confidence=0.75)
 
 
 def figure6(effort: Effort) -> pd.DataFrame:
-    problems = {error: benchmark(error) for error in (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)}
-    table = effort.reduced().study(benchmark(), [50, 100], vary={"problem": problems})
+    problems = {error: benchmark(error) for error in np.arange(6) / 10}
+    table = effort.reduced().study("benchmark", [50, 100], vary={"problem": problems})
     return table.rename(columns={"problem": "measurement_noise"})
 
 
 def figure8(effort: Effort) -> pd.DataFrame:
-    return effort.study(load_problem("p53"), COURSE)
+    return effort.study("p53")
 
 
 def figure9(effort: Effort) -> pd.DataFrame:
-    problem = load_problem("p53")
-    names = [unknown.name for unknown in problem.unknowns]
-    table = effort.study(problem, [20, 40], vary={"fix": {count: names[count:] for count in range(1, 6)}})
+    names = [unknown.name for unknown in load_problem("p53").unknowns]
+    table = effort.study("p53", [20, 40], vary={"fix": {count: names[count:] for count in range(1, 6)}})
     return table.rename(columns={"fix": "unknowns"})
 
 
@@ -144,24 +121,24 @@ def figure10(effort: Effort) -> pd.DataFrame:
     problem = load_problem("p53").replace(expert={"confidence": 0.85})
     tables = []
     effort = effort.reduced()
-    for likelihood, found in effort.joint_estimates(problem, effort.runs, COURSE).items():
-        outcomes = {name: found[name] for name in METRICS[:2]}
-        outcomes["confidence_error"] = np.abs(found["confidence"] - 0.85)
+    for likelihood in LIKELIHOODS[:2]:
+        confidence, _, rate, error, *_ = effort.joint_estimates(problem, COURSE, likelihood)
+        outcomes = {"true_rate": rate, "error": error, "confidence_error": abs(confidence - 0.85)}
         tables.append(summarise({"likelihood": likelihood}, COURSE, outcomes))
-    measured = effort.study(problem, COURSE, ["conventional"])
-    return pd.concat([*tables, measured.filter(tables[0].columns)], ignore_index=True)
+    tables.append(effort.study("p53", COURSE, "conventional", confidence=0.85))
+    return pd.concat(tables, ignore_index=True)[tables[0].columns]
 
 
 def figure11(effort: Effort) -> pd.DataFrame:
-    return effort.study(load_problem("p53"), COURSE, [*LIKELIHOODS, "constrained", "supervised"])
+    return effort.study("p53", COURSE, [*LIKELIHOODS, *BASELINES])
 
 
 def figure13(effort: Effort) -> pd.DataFrame:
-    return effort.study(load_problem("gut"), COURSE)
+    return effort.study("gut")
 
 
 def table1(effort: Effort) -> pd.DataFrame:
-    table = effort.study(load_problem("p53"), [20, 40, 100], vary={"observation.sd": [15, 30, 45]})
+    table = effort.study("p53", [20, 40, 100], vary={"observation.sd": [15, 30, 45]})
     table = table.rename(columns={"observation.sd": "sd"}).sort_values(["steps", "sd"], kind="stable")
     published = pd.DataFrame(
         [
@@ -175,10 +152,23 @@ def table1(effort: Effort) -> pd.DataFrame:
     return table[[*first, "true_rate", "true_rate_se", "runs"]].merge(published, how="left")
 
 
-EXPERIMENTS: dict[str, Callable[[Effort], pd.DataFrame]] = {
-    run.__name__: run
-    for run in (figure3, figure4, figure5, figure6, figure8, figure9, figure10, figure11, figure13, table1)
+RECONSTRUCTED = "Benchmark HMM (reconstructed)"
+P53 = "p53-MDM2 network"
+RATES = "true_rate", "error"
+THREE = "max_posterior", *RATES
+FIGURES = {  # each one's title, the column along its x axis, and those along its y axes
+    figure3: (RECONSTRUCTED, "steps", RATES),
+    figure4: (f"{RECONSTRUCTED}, 100 steps, true $q$ = 0.75", "assumed_confidence", RATES),
+    figure5: (f"{RECONSTRUCTED}: joint estimates in one run", "steps", ("model", "confidence")),
+    figure6: (RECONSTRUCTED, "measurement_noise", RATES),
+    figure8: (P53, "steps", THREE),
+    figure9: (P53, "unknowns", RATES),
+    figure10: (f"{P53}: joint estimates, true $q$ = 0.85", "steps", ("error", "confidence_error")),
+    figure11: (f"{P53}, with the baselines", "steps", THREE),
+    figure13: ("Gut microbial community", "steps", THREE),
+    table1: (P53, "sd", ("error", "max_posterior")),
 }
+EXPERIMENTS = {run.__name__: run for run in FIGURES}
 
 
 def reproduce(
@@ -189,7 +179,7 @@ def reproduce(
     seed: int = 0,
     threads: int | None = None,
     progress: bool | None = None,
-) -> "dict[str, pd.DataFrame]":
+) -> dict[str, pd.DataFrame]:
     """The tables behind the paper's Figures 3 to 6, 8 to 11 and 13 and its Table I, by name.
 
     Args:
@@ -200,8 +190,7 @@ def reproduce(
     names = list(dict.fromkeys(as_list(only))) or list(EXPERIMENTS)
     for name in names:
         one_of(name, tuple(EXPERIMENTS), "experiment")
-    runs = whole_number(runs, 2, "runs")
-    seed = whole_number(seed, 0, "seed")
+    effort = Effort(whole_number(runs, 2, "runs"), seed, threads)
     tables = {}
     if out is not None:
         try:
@@ -212,21 +201,14 @@ def reproduce(
     with meter("Redoing the experiments", progress) as tick:
         for index, name in enumerate(names):
             tick(index / len(names))
-            tables[name] = EXPERIMENTS[name](Effort(runs, seed, threads))
+            tables[name] = EXPERIMENTS[name](effort)
             if out is not None:
                 _save(Path(out), name, tables[name])
     return tables
 
 
-def _save(folder: Path, name: str, table: "pd.DataFrame") -> None:
-    import matplotlib
-
-    from fasteeinfer.plots import STYLE
-    from fasteeinfer.studies import figures
+def _save(folder: Path, name: str, table: pd.DataFrame) -> None:
+    from fasteeinfer.studies.figures import save_figure
 
     save_frame(table, folder / f"{name}.csv")
-    with matplotlib.rc_context(STYLE):
-        figure = figures.draw(name, table)
-        for kind in "png", "pdf":
-            with replacing(folder / f"{name}.{kind}") as stream:
-                figure.savefig(stream, format=kind)
+    save_figure(folder / name, table, *FIGURES[EXPERIMENTS[name]])

@@ -1,9 +1,9 @@
 """Scoring simulated runs part of the way through, and how well the scores point to each run's truth."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,34 +13,25 @@ from fasteeinfer.core.data import NO_ACTION, Data
 from fasteeinfer.core.designs import with_settling
 from fasteeinfer.core.job import Job, Method
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior, expert_term, guarded_posterior, ties_with
+from fasteeinfer.core.posterior import Posterior, expert_term, guarded_posterior
 from fasteeinfer.engines.exact.cache import ModelCache
 from fasteeinfer.engines.exact.engine import ExactEngine
 from fasteeinfer.engines.exact.scorer import Scorer
 from fasteeinfer.inference.belief_choice import every_belief
-from fasteeinfer.inference.exhaustive import MOST_KEPT
-from fasteeinfer.utils.errors import TooLargeError
-from fasteeinfer.utils.logspace import Floats, log, shares
-from fasteeinfer.utils.progress import Tick, silent
+from fasteeinfer.utils.logspace import Floats, shares
+from fasteeinfer.utils.progress import Tick
 
 BY_ROW = ("values", "actions", "chosen", "times", "depth", "labels")
+KEPT_Q = 1 << 27  # entries of Q worth keeping between runs
 SCORES_AT_ONCE = 1 << 19  # runs x stages x candidates: within the cache
 
 
-def _step_of(data: Data) -> np.ndarray:
-    """[row]. Simulated trajectories have equal lengths."""
-    return np.arange(len(data)) % data.starts[1]
-
-
-def first_steps(data: Data, steps: int) -> Data:
-    """The data as they stood after this many steps."""
-    kept = _step_of(data) <= steps
-    cut: dict[str, Any] = {
-        name: getattr(data, name)[kept] for name in BY_ROW if getattr(data, name) is not None
-    }
-    cut["actions"][steps :: steps + 1] = NO_ACTION
-    cut["chosen"][steps :: steps + 1] = False
-    return replace(data, starts=np.arange(0, kept.sum() + 1, steps + 1), **cut)
+def first_rows(data: Data, rows: int) -> Data:
+    """As they stood when each trajectory had so many."""
+    data = data.select(range(len(data.trajectories)), rows)
+    data.actions[data.starts[1:] - 1] = NO_ACTION
+    data.chosen[data.starts[1:] - 1] = False
+    return data
 
 
 def side_by_side(runs: Sequence[Data]) -> Data:
@@ -62,137 +53,114 @@ def side_by_side(runs: Sequence[Data]) -> Data:
     )
 
 
-def staged_scorer(cache: ModelCache, runs: Sequence[Data], method: Method, steps: Sequence[int]) -> Scorer:
-    """Its scores are [run, one for each of `steps`, candidate]."""
-    data = side_by_side(runs)
-    cache.problem.check_data(data)
-    believed = every_belief(cache.problem) if "biased" in method.accounts(None) else None
-    job = Job(cache.problem, with_settling(cache.problem, data), method, 0, believed)
-    stages = np.zeros(len(job.data), np.intp)
-    stages[job.data.recorded()] = np.searchsorted(steps, _step_of(data))
-    return Scorer(ExactEngine(cache), cache, job, stages)
-
-
-def _alone(cache: ModelCache, run: Data, method: Method) -> bool:
-    """Whether runs must be scored one at a time, and each stage from nothing but its own data."""
-    restricted = "biased" in method.accounts(None) and every_belief(cache.problem) is None
-    return restricted or bool(run.experimenters) or not cache.problem.complete
-
-
-def batches(cache: ModelCache, runs: Sequence[Data], method: Method, steps: Sequence[int]) -> list[slice]:
-    """Runs to score together."""
-    together = 1
-    if not _alone(cache, runs[0], method):
-        groups = staged_scorer(cache, runs[:1], method, steps).groups
-        explanations = sum(math.prod(group.shape) + 1 for group in groups) * cache.problem.space.size
-        together = max(1, SCORES_AT_ONCE // (len(steps) * max(cache.problem.n_candidates, explanations)))
-    return [slice(first, first + together) for first in range(0, len(runs), together)]
-
-
-def score_runs(
-    cache: ModelCache, runs: Sequence[Data], method: Method, steps: Sequence[int], tick: Tick = silent
-) -> Floats:
-    """What `infer` would give, as [log-likelihood or transition term, run, stage, class]."""
-    classes = range(cache.problem.space.size)
-    if not _alone(cache, runs[0], method):
-        return np.array(staged_scorer(cache, runs, method, steps).score(classes, tick)[:2])
-    engine = ExactEngine(cache)
-    found = np.empty((2, len(runs), len(steps), cache.problem.space.size))
-    for (index, run), (stage, count) in itertools.product(enumerate(runs), enumerate(steps)):
-        job = Job(cache.problem, with_settling(cache.problem, first_steps(run, count)), method)
-        scorer = engine.likelihood(engine.prepare(job, cache.threads, tick), cache.threads)
-        found[:, index, stage] = np.sum(scorer.score(classes, tick)[:2], (1, 2))
-    return found
-
-
-def score_constrained(
-    cache: ModelCache, runs: Sequence[Data], steps: Sequence[int], tick: Tick = silent
-) -> Floats:
-    """The baseline (38), as log-likelihoods [run, stage, class]."""
-    measured = score_runs(cache, runs, Method("conventional"), steps, tick)[0]
-    actions = expert_term(*score_runs(cache, runs, Method("paper"), steps, tick))
-    chosen = np.array([run.chosen.reshape(len(run.trajectories), -1).sum(0) for run in runs])
-    space = cache.problem.space
-    log_mass = space.log_mass_of(np.arange(space.size))
-    choices = chosen.cumsum(1)[:, np.subtract(steps, 1)]
-    return constrain(measured, actions, choices, log_prior=log_mass).log_likelihood
-
-
 EDGE_METRICS = ("found", "precision", "area")
 METRICS = ("true_rate", "error", "max_posterior", "coverage", "dynamics_rate", "impossible")
 CREDIBLE = 0.9
-
-
-def check_size(problem: Model) -> None:
-    if not problem.description.has_levels and problem.n_candidates > MOST_KEPT:
-        raise TooLargeError(
-            f"a study scores every candidate in every run, and {problem.name} has over {MOST_KEPT:,}: "
-            "make fewer things unknown"
-        )
+TIED = 1e-8  # probabilities that differ by less than this share do so by rounding
+Runs = Sequence[Data]
+Steps = Sequence[int]
 
 
 def edge_metrics(result: Posterior, truth: Sequence[int]) -> tuple[float, float, float]:
     """An edge is claimed if it is likelier than not. Each is NaN if it is a share of nothing."""
-    unknowns = result.problem.unknowns
-    marginals = result.summary.log_marginals
-    signs = np.array([each.values[setting] for each, setting in zip(unknowns, truth, strict=True)])
-    present = np.array(
-        [np.exp(own) @ np.abs(each.values) for each, own in zip(unknowns, marginals, strict=True)]
-    )
-    likeliest = np.array([each.values[own.argmax()] for each, own in zip(unknowns, marginals, strict=True)])
-    claimed = likeliest * (present > 0.5)
+    positions, _, _, chances = result.problem.unknown_edges(result.summary.log_marginals)
+    signs = np.array([*result.problem.values_of(truth).values()])[positions]
+    claimed = np.sign(chances[:, 2] - chances[:, 0]) * (chances[:, 1] < 0.5)
     right = (claimed * signs > 0).sum()
-    hits = signs[np.argsort(-present)] != 0
+    hits = signs[chances[:, 1].argsort()] != 0
     precisions = hits.cumsum() / np.arange(1, len(hits) + 1)
     with np.errstate(invalid="ignore"):
         return right / hits.sum(), right / np.abs(claimed).sum(), precisions @ hits / hits.sum()
 
 
-class Metrics:
-    """Evaluates scores of one problem's classes. Candidates that tie share the credit, as if drawn by lot."""
+class Judge:
+    """Scores runs under every class of one problem, after each of some numbers of steps."""
 
-    def __init__(self, problem: Model) -> None:
+    def __init__(self, problem: Model, threads: int | None) -> None:
         self.problem = problem
-        space = problem.space
-        self._log_prior = space.log_prior()
-        self._class_of = np.nan_to_num(space.per_candidate(np.arange(float(space.size)))).astype(np.intp)
+        self.space = space = problem.space
+        is_small = space.size * problem.n_states * len(problem.action_names) <= KEPT_Q
+        self._cache = ModelCache(problem, threads, keep=is_small)
+        self._engine = ExactEngine(self._cache)
+        self._class_of = np.nan_to_num(space.per_candidate(np.arange(float(space.size)))).astype(int)
+
+    def scorer(self, runs: Runs, method: Method, steps: Steps) -> Scorer:
+        """Its scores are [run, one for each of `steps`, candidate]."""
+        data = side_by_side(runs)
+        self.problem.check_data(data)
+        believed = every_belief(self.problem) if "biased" in method.accounts(None) else None
+        job = Job(self.problem, with_settling(self.problem, data), method, 0, believed)
+        stages = np.zeros(len(job.data), np.intp)
+        stages[job.data.recorded()] = np.searchsorted(steps, np.arange(len(data)) % data.starts[1])
+        return Scorer(self._engine, self._cache, job, stages)
+
+    def _is_alone(self, runs: Runs, method: Method) -> bool:
+        """Whether runs must be scored one at a time, and each stage from nothing but its own data."""
+        restricted = "biased" in method.accounts(None) and every_belief(self.problem) is None
+        return restricted or bool(runs[0].experimenters) or not self.problem.complete
+
+    def batches(self, runs: Runs, method: Method, steps: Steps) -> list[slice]:
+        """Runs to score together."""
+        together = 1
+        if not self._is_alone(runs, method):
+            groups = self.scorer(runs[:1], method, steps).groups
+            explanations = sum(math.prod(group.shape) + 1 for group in groups) * self.space.size
+            together = max(1, SCORES_AT_ONCE // (len(steps) * max(self.problem.n_candidates, explanations)))
+        return [slice(first, first + together) for first in range(0, len(runs), together)]
+
+    def scores(self, runs: Runs, method: Method, steps: Steps, tick: Tick) -> Floats:
+        """What `infer` would give of a batch, as [log-likelihood or transition term, run, stage, class]."""
+        classes = range(self.space.size)
+        if not self._is_alone(runs, method):
+            return np.array(self.scorer(runs, method, steps).score(classes, tick)[:2])
+        threads = self._cache.threads
+        found = np.empty((2, len(runs), len(steps), len(classes)))
+        for run, stage in np.ndindex(found.shape[1:3]):
+            job = Job(
+                self.problem, with_settling(self.problem, first_rows(runs[run], steps[stage] + 1)), method
+            )
+            scorer = self._engine.likelihood(self._engine.prepare(job, threads, tick), threads)
+            found[:, run, stage] = np.sum(scorer.score(classes, tick)[:2], (1, 2))
+        return found
+
+    def constrained_scores(self, runs: Runs, method: Method, steps: Steps, tick: Tick) -> Floats:
+        """The baseline (38), as log-likelihoods [1, run, stage, class]."""
+        measured = self.scores(runs, Method("conventional"), steps, tick)[0]
+        actions = expert_term(*self.scores(runs, method, steps, tick))
+        chosen = np.array([run.chosen.reshape(len(run.trajectories), -1).sum(0) for run in runs])
+        log_mass = self.space.log_mass_of(np.arange(self.space.size))
+        choices = chosen.cumsum(1)[:, np.subtract(steps, 1)]
+        return constrain(measured, actions, choices, log_prior=log_mass).log_likelihood[None]
 
     def metrics(self, by_class: Floats, truths: Sequence[tuple[int, ...]], method: Method) -> Floats:
-        """[metric, run, stage], from scores [log-likelihood or transition term, run, stage, class]."""
-        distances = {truth: self.problem.distances(truth) for truth in set(truths)}
-        indices = np.array([self.problem.position(truth) for truth in truths])
-        log_posteriors = by_class[0].take(self._class_of, 2) + self._log_prior
-        if method.doubt:
-            log_posteriors = log(guarded_posterior(self.problem, method, by_class.take(self._class_of, 3)))
-        impossible = log_posteriors.max(2) == -np.inf
-        log_posteriors[impossible] = self._log_prior  # nothing was learnt
-        posterior = shares(log_posteriors, 2)[0]
-        winners = log_posteriors >= ties_with(log_posteriors.max(2, keepdims=True))
+        """[metric, run, stage], from `scores`. Candidates that tie share the credit, as if drawn by lot."""
+        posterior = guarded_posterior(
+            self.problem, method, by_class[: 1 + bool(method.doubt)].take(self._class_of, 3)
+        )
+        impossible = ~posterior.any(2)
+        posterior[impossible] = shares(self.space.log_prior())[0]  # nothing was learnt
+        greatest = posterior.max(2)
+        winners = posterior >= greatest[..., None] * (1 - TIED)
         count = winners.sum(2)
         runs = np.arange(len(truths))
+        indices = np.array([self.problem.position(truth) for truth in truths])
+        distances = list(map(cache(self.problem.distances), truths))
         alike = self._class_of == self._class_of[indices, None]
         return np.array(
             [
                 winners[runs, :, indices] / count,
-                np.einsum("rsc,rc->rs", winners, np.array([distances[truth] for truth in truths])) / count,
-                posterior.max(2),
-                _coverage(
-                    log_posteriors, posterior, log_posteriors[runs, :, indices], posterior[runs, :, indices]
-                ),
+                np.einsum("rsc,rc->rs", winners, distances) / count,
+                greatest,
+                _coverage(posterior, posterior[runs, :, indices]),
                 (winners & alike[:, None]).sum(2) / count,
                 impossible,
             ]
         )
 
 
-def _coverage(
-    log_posteriors: Floats, posterior: Floats, true_log_posterior: Floats, true_mass: Floats
-) -> Floats:
+def _coverage(posterior: Floats, true_mass: Floats) -> Floats:
     """The chance that the smallest credible set holds the truth."""
-    level = np.maximum(true_log_posterior, -1e300)[..., None]
-    above = log_posteriors > -ties_with(-level)
-    tied = (log_posteriors >= ties_with(level)).sum(2) - above.sum(2)
+    above = posterior > true_mass[..., None] * (1 + TIED)
+    tied = (posterior >= true_mass[..., None] * (1 - TIED)).sum(2) - above.sum(2)
     lacking = CREDIBLE - 1e-12 - np.einsum("rsc,rsc->rs", above, posterior)
-    return np.asarray(
-        np.clip(np.ceil(lacking / np.maximum(true_mass, 1e-300)), 0, tied) / np.maximum(tied, 1)
-    )
+    return np.clip(np.ceil(lacking / (true_mass + 1e-300)) / tied, 0, 1)

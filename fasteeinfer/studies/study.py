@@ -1,9 +1,12 @@
 """`study`: how often inference finds the truth, and how much data that takes."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from numbers import Real
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,51 +16,108 @@ from fasteeinfer.api.registry import pack_problem, unpack_problem
 from fasteeinfer.api.solved import SolvedProblem, unwrapped
 from fasteeinfer.baselines import reveal
 from fasteeinfer.core.data import Data
+from fasteeinfer.core.job import Method
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.protocols import Work
-from fasteeinfer.core.space import Candidate
-from fasteeinfer.engines.exact.cache import ModelCache
 from fasteeinfer.engines.exact.engine import ExactEngine
+from fasteeinfer.explain.tables import plain
+from fasteeinfer.inference.exhaustive import MOST_KEPT
 from fasteeinfer.io import store
 from fasteeinfer.parallel.checkpoint import OPEN_TIMINGS, Checkpoint, Filename, Portable, Shard, essence
 from fasteeinfer.parallel.driver import Execution, carry_out
-from fasteeinfer.simulation.simulator import Simulator
-from fasteeinfer.studies.scoring import (
-    EDGE_METRICS,
-    METRICS,
-    Metrics,
-    batches,
-    check_size,
-    edge_metrics,
-    score_constrained,
-    score_runs,
-)
-from fasteeinfer.studies.settings import (
-    ASSUMED_KEYS,
-    SIMULATED_KEYS,
-    Analysis,
-    Setting,
-    StudyAxes,
-    axes_of,
-    lay_out,
-)
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.formatting import printable, terminal_width
+from fasteeinfer.simulation.simulator import Design, Simulator
+from fasteeinfer.studies.scoring import EDGE_METRICS, METRICS, Judge, edge_metrics, first_rows
+from fasteeinfer.utils.errors import InputError, TooLargeError
+from fasteeinfer.utils.formatting import frame_text
 from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.progress import Tick, part_of, silent
+from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.records import as_tables
 from fasteeinfer.utils.resources import require_memory
-from fasteeinfer.utils.validation import as_list, one_of, whole_number
-
-if TYPE_CHECKING:
-    from distributed import Client
-
+from fasteeinfer.utils.validation import as_list, one_of, suggestion, whole_number
 
 RUNS, GRADED_RUNS = 200, 5
 STAGES, GRADED_STAGES = 10, 3  # reported on the way, if only the last is given
-PART_RUNS, PART_ROWS, LEAST_PARTS = 100, 200_000, 8
+PART_RUNS, PART_ROWS, LEAST_PARTS = 100, 200_000, 8  # stored shards depend on these
 SIDE_BY_SIDE_STATES = 1 << 12
-KEPT_Q = 1 << 27  # entries of Q worth keeping between runs
+MOST_SETTINGS = 10_000
+
+# What a study varies: the experiments that it simulates, and the ways in which it analyses each.
+
+StudyAxes = dict[str, list[tuple[Any, Any]]]  # key -> its values, each after its label in the table
+DESIGN_KEYS = [field.name for field in fields(Design) if field.name != "steps"]
+BASELINES: dict[Any, str] = {"constrained": "paper", "supervised": "conventional"}  # and what each builds on
+TABLES = ("network.", "actions.", "conditions.", "expert.", "observation.", "data.")
+
+
+class Analysis(NamedTuple):
+    """One way to infer from a run's data."""
+
+    labels: dict[str, Any]
+    problem: Model
+    method: Method
+    account: Any  # that was pinned
+
+
+class Setting(NamedTuple):
+    """One experiment. All of its analyses see the same runs."""
+
+    labels: dict[str, Any]
+    problem: Model
+    design: Design
+    truth: tuple[int, ...] | None  # None draws one for each run
+    analyses: list[Analysis]
+
+
+def _axes(given: Any, what: str, *keys: str) -> StudyAxes:
+    """Each key has a list of values, a table of values by label, or one value."""
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"`{what}` maps keys to lists of values, as in {{'observation.sd': [10, 30]}}")
+    axes = {}
+    for key, values in (given or {}).items():
+        if key not in keys and not str(key).startswith(TABLES):
+            raise InputError(
+                f"cannot {what} {key!r}{suggestion(str(key), keys)}: the keys are {', '.join(keys)}, "
+                "and a problem's own, such as observation.sd"
+            )
+        if isinstance(values, Mapping):
+            axes[key] = list(values.items())
+        else:
+            axes[key] = [(_label(value), value) for value in as_list(values)]
+        if not 0 < len(axes[key]) == len(dict(axes[key])):
+            raise InputError(
+                f"{what} {key}: give one or more values that differ, or a table of them by label"
+            )
+    return axes
+
+
+def _label(value: Any) -> Any:
+    if value is None:
+        return "left out"
+    if isinstance(value, Real | str):
+        return plain(value)
+    return getattr(value, "name", None) or getattr(value, "__name__", str(value))
+
+
+def _combinations(axes: StudyAxes) -> Iterator[list[dict[str, Any]]]:
+    """Labels, and values. The last key varies fastest."""
+    for pairs in itertools.product(*axes.values()):
+        yield [{key: pair[side] for key, pair in zip(axes, pairs, strict=True)} for side in (0, 1)]
+
+
+def _edited(problem: Model, changes: Mapping[str, Any]) -> Any:
+    problem = changes.get("problem", problem)
+    if not isinstance(problem, Model):
+        raise InputError(f"{problem!r} is not a problem: make one with `load_problem`")
+    for key, value in changes.items():
+        if "." in key:
+            table, name, *inner = key.split(".", 2)
+            if inner:  # such as actions.dose.cost
+                entries = problem.to_dict().get(table, {}).get(name)
+                if not isinstance(entries, Mapping):
+                    raise InputError(f"{key}: {problem.name} has no table {table}.{name}")
+                value = {k: v for k, v in {**entries, inner[0]: value}.items() if v is not None}
+            problem = problem.replace(**{table: {name: value}})
+    return problem.fix(changes["fix"]) if changes.get("fix") else problem
 
 
 class SimulatedRun(NamedTuple):
@@ -67,9 +127,16 @@ class SimulatedRun(NamedTuple):
     spare_seed: int  # for anything more that is drawn about it
 
 
-@dataclass(frozen=True, eq=False)
-class StudyPlan:
-    """Make one with `StudyPlan.of`, which takes the arguments of `study`."""
+@dataclass
+class Outcomes:
+    part: int
+    outcomes: Floats  # [analysis, metric, run, stage]
+    progress: float = 1.0
+
+
+@dataclass(eq=False)
+class Study(Work[Outcomes, pd.DataFrame], Portable):
+    """Make one with `Study.of`, which takes the arguments of `study`. Bad input is refused before any work."""
 
     problem: Model
     runs: int
@@ -80,84 +147,101 @@ class StudyPlan:
     assume: StudyAxes
     seed: int
 
+    kind = "study"
+    label = "Running the study"
+    state_type = Outcomes
+
     @classmethod
     def of(
         cls,
-        problem: Model | SolvedProblem,
+        problem: Any,
         runs: int | None = None,
-        steps: int | Iterable[int] = 100,
-        *,
-        likelihoods: str | Sequence[str] | None = None,
-        vary: Mapping[str, Any] | None = None,
-        assume: Mapping[str, Any] | None = None,
+        steps: Any = 100,
+        likelihoods: Any = None,
+        vary: Any = None,
+        assume: Any = None,
         seed: int = 0,
         **fixed: Any,
-    ) -> "StudyPlan":
+    ) -> Self:
         problem = unwrapped(problem)[0]
-        if isinstance(vary, Mapping) and "steps" in vary:  # one simulation serves every length
-            steps = vary["steps"]
-            vary = {key: values for key, values in vary.items() if key != "steps"}
+        vary = _axes(vary, "vary", *DESIGN_KEYS, "steps", "truth", "problem", "fix")
+        if "steps" in vary:  # one simulation serves every length
+            steps = dict(vary.pop("steps")).values()
         if likelihoods is None:
-            likelihoods = ["robust", "conventional"] if problem.expert else ["conventional"]
+            likelihoods = ["robust", "conventional"] if problem.expert else "conventional"
         is_graded = problem.description.has_levels
-        plan = cls(
+        return cls(
             problem,
             whole_number((GRADED_RUNS if is_graded else RUNS) if runs is None else runs, 1, "runs"),
             _stages(steps, GRADED_STAGES if is_graded else STAGES),
             list(dict.fromkeys(as_list(likelihoods))) or [None],
             {key: value for key, value in fixed.items() if value is not None},
-            axes_of(vary, SIMULATED_KEYS, "vary"),
-            axes_of(assume, ASSUMED_KEYS, "assume"),
+            vary,
+            _axes(assume, "assume", "account", "problem", "fix"),
             whole_number(seed, 0, "seed"),
         )
-        for setting in plan.settings:  # bad input is refused before any work
-            _simulator(setting, None)
-            for analysis in setting.analyses:
-                check_size(analysis.problem)
-                if {each.problem.description.has_levels for each in (setting, analysis)} != {is_graded}:
-                    raise InputError("a study's problems must be all graded, or all not")
-        cells = sum(len(setting.analyses) for setting in plan.settings) * len(plan.steps) * len(METRICS)
-        require_memory(24 * cells * plan.runs, f"The outcomes of {plan.runs:,} runs")
-        return plan
 
-    @cached_property
-    def settings(self) -> list[Setting]:
-        return lay_out(self.problem, self.steps[-1], self.likelihoods, self.fixed, self.vary, self.assume)
-
-    @cached_property
-    def _shares(self) -> list[tuple[int, range]]:
-        """Each part's setting and runs."""
-        shares = []
+    def __post_init__(self) -> None:
+        count = math.prod(map(len, (*self.vary.values(), *self.assume.values())))
+        if count > MOST_SETTINGS:
+            raise TooLargeError(f"this study has {count:,} settings, and the limit is {MOST_SETTINGS:,}")
+        cells = count * len(self.likelihoods) * len(self.steps) * len(METRICS)
+        require_memory(24 * cells * self.runs, f"The outcomes of {self.runs:,} runs")
+        if "account" in self.assume and not {None, "robust"} & set(self.likelihoods):
+            raise InputError("an account can be assumed only under the robust likelihood")
+        for key in self.fixed:
+            one_of(key, (*DESIGN_KEYS, "truth"), "option")
+            if key in self.vary:
+                raise InputError(f"{key} is both given and varied: leave out one of the two")
+        self.work = self
+        self.is_graded = self.problem.description.has_levels
+        self.settings = [self._setting(*each) for each in _combinations(self.vary)]
+        # Parts share a setting's simulator, and its analyses' solved models.
+        self._simulator = lru_cache(2)(self._new_simulator)
+        self._judge = lru_cache(2 * count // len(self.settings))(Judge)
+        self._shares = []  # each part's setting and runs
         for index, setting in enumerate(self.settings):
+            # One process takes the parts in turn if they are large, or call a user's function.
+            accounts = self._simulator(index, None).accounts.values()
+            self.wide |= setting.problem.n_states > SIDE_BY_SIDE_STATES or any(map(callable, accounts))
             rows = setting.design.trajectories * (self.steps[-1] + 1)
             size = max(1, min(PART_RUNS, PART_ROWS // rows, self.runs * len(self.settings) // LEAST_PARTS))
-            shares += [(index, range(self.runs)[first : first + size]) for first in range(0, self.runs, size)]
-        return shares
+            self._shares += [
+                (index, range(self.runs)[first : first + size]) for first in range(0, self.runs, size)
+            ]
+        self.parts = len(self._shares)
 
-    @property
-    def parts(self) -> int:
-        return len(self._shares)
+    def _setting(self, labels: dict[str, Any], varied: dict[str, Any]) -> Setting:
+        changes = self.fixed | varied
+        problem = _edited(self.problem, varied)
+        design = Design(self.steps[-1], **{key: changes[key] for key in changes.keys() & DESIGN_KEYS})
+        analyses = list(self._analyses(problem))
+        candidate = changes.get("truth")
+        if candidate is None and self.is_graded:  # an edge with no weight is absent
+            signs = np.sign(problem.edges.stated[problem.edges.places])
+            candidate = signs.astype(int).tolist() if signs.any() else "prior"
+        truth = None if str(candidate) == "prior" else problem.settings(candidate)
+        return Setting(labels, problem, design, truth, analyses)
 
-    @property
-    def wide(self) -> bool:
-        """Whether one process should take the parts in turn: they are large, or call a user's function."""
-        accounts = [setting.design.account for setting in self.settings]
-        accounts += [each for named in accounts if isinstance(named, Mapping) for each in named.values()]
-        states = max(setting.problem.n_states for setting in self.settings)
-        return states > SIDE_BY_SIDE_STATES or any(map(callable, accounts))
+    def _analyses(self, simulated: Model) -> Iterator[Analysis]:
+        for labels, changes in _combinations(self.assume):
+            problem = _edited(simulated, changes)
+            if not problem.description.has_levels == simulated.description.has_levels == self.is_graded:
+                raise InputError("a study's problems must be all graded, or all not")
+            if not self.is_graded and problem.n_candidates > MOST_KEPT:
+                raise TooLargeError(
+                    f"a study scores every candidate in every run, and {problem.name} has over {MOST_KEPT:,}: "
+                    "make fewer things unknown"
+                )
+            named = {f"assumed {key}": label for key, label in labels.items()}
+            for name in self.likelihoods:
+                pinned = changes.get("account") if name in (None, "robust") else None
+                method = Method.of(problem, BASELINES.get(name, name), pinned)
+                yield Analysis(named | {"likelihood": name or method.likelihood}, problem, method, pinned)
 
-    @cached_property
-    def _simulator(self) -> Callable[[int, int | None], Simulator]:
-        """A setting's. Parts share it, and the solved models of `_tools`."""
-        return lru_cache(2)(lambda index, threads: _simulator(self.settings[index], threads))
-
-    @cached_property
-    def _tools(self) -> Callable[[Model, int | None], tuple[ModelCache, Metrics]]:
-        def prepare(problem: Model, threads: int | None) -> tuple[ModelCache, Metrics]:
-            small = problem.space.size * problem.n_states * len(problem.action_names) <= KEPT_Q
-            return ModelCache(problem, threads, keep=small), Metrics(problem)
-
-        return lru_cache(2 * len({analysis.problem for analysis in self.settings[0].analyses}))(prepare)
+    def _new_simulator(self, index: int, threads: int | None) -> Simulator:
+        _, problem, design, *_ = self.settings[index]
+        return Simulator(problem, design, lambda: ExactEngine().planner(problem, threads))
 
     def simulate(self, setting: int, run: int, threads: int | None = None) -> SimulatedRun:
         """One run, which depends on nothing but the seed and these two numbers."""
@@ -165,98 +249,86 @@ class StudyPlan:
         truth = self.settings[setting].truth
         rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(setting, run)))
         if truth is None:  # a graded study has few runs, so its settings share their truths
-            source = np.random.default_rng([self.seed, run]) if self.problem.description.has_levels else rng
+            source = np.random.default_rng([self.seed, run]) if self.is_graded else rng
             truth = tuple(simulator.problem.draw_settings(1, source)[0].tolist())
-        data, states = simulator.draw(truth, rng)
-        return SimulatedRun(truth, data, states, int(rng.integers(2**63)))
+        return SimulatedRun(truth, *simulator.draw(truth, rng), int(rng.integers(2**63)))
 
-    def run(self, part: int, threads: int | None = None, tick: Tick = silent) -> dict[str, Any]:
-        """The part's number, and its `outcomes` [analysis, metric, run, stage]."""
+    def advance(self, part: int, state: Outcomes | None, threads: int, tick: Tick = silent) -> Outcomes:
         index, numbers = self._shares[part]
         setting = self.settings[index]
         runs = []
         for number in numbers:
-            tick(0)
+            tick(0)  # which is how the driver stops a part
             runs.append(self.simulate(index, number, threads))
-        outcomes = [
-            self._analyse(setting, analysis, runs, threads, part_of(tick, place, len(setting.analyses)))
-            for place, analysis in enumerate(setting.analyses)
-        ]
-        return {"part": part, "outcomes": np.array(outcomes)}
+        outcomes = [self._analyse(setting, analysis, runs, threads, tick) for analysis in setting.analyses]
+        return Outcomes(part, np.array(outcomes))
 
     def _analyse(
-        self, setting: Setting, analysis: Analysis, runs: list[SimulatedRun], threads: int | None, tick: Tick
+        self, setting: Setting, analysis: Analysis, runs: list[SimulatedRun], threads: int, tick: Tick
     ) -> Floats:
         """[metric, run, stage]. A graded network is searched, and any other has every candidate scored."""
-        problem = analysis.problem
-        name = analysis.labels["likelihood"]
+        labels, problem, method, account = analysis
+        name = labels["likelihood"]
         truths = [_restated(run.truth, setting.problem, problem) for run in runs]
         data = [run.data for run in runs]
-        if problem.description.has_levels:
+        if self.is_graded:
             found = np.empty((len(EDGE_METRICS), len(runs), len(self.steps)))
             for run, stage in np.ndindex(found.shape[1:]):
-                tick(run / len(runs))
-                rows = (self.steps[stage] + 1) * setting.design.replicates
-                first = data[run].select(range(setting.design.trajectories), rows)
-                result = infer(
-                    problem, first, name, account=analysis.account, threads=threads, progress=False
-                )
+                tick(0)
+                first = first_rows(data[run], (self.steps[stage] + 1) * setting.design.replicates)
+                result = infer(problem, first, name, account=account, threads=threads, progress=False)
                 found[:, run, stage] = edge_metrics(result, truths[run])
             return found
         if name == "supervised":
             data = [reveal(setting.problem, run.data, run.states, seed=run.spare_seed) for run in runs]
-        cache, metrics = self._tools(problem, threads)
-        together = batches(cache, data, analysis.method, self.steps)
-        outcomes = []
-        for index, some in enumerate(together):
-            ticks = part_of(tick, index, len(together))
-            if name == "constrained":
-                scores = score_constrained(cache, data[some], self.steps, ticks)[None]
-            else:
-                scores = score_runs(cache, data[some], analysis.method, self.steps, ticks)
-            outcomes.append(metrics.metrics(scores, truths[some], analysis.method))
+        judge = self._judge(problem, threads)
+        score = judge.constrained_scores if name == "constrained" else judge.scores
+        outcomes = [
+            judge.metrics(score(data[some], method, self.steps, tick), truths[some], method)
+            for some in judge.batches(data, method, self.steps)
+        ]
         return np.concatenate(outcomes, 1)
 
-    def conclude(self, results: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
-        """The table, from what `run` returned for every part, in any order."""
-        if sorted(result["part"] for result in results) != list(range(self.parts)):
-            raise InputError(f"this study needs each of its {self.parts} parts exactly once")
-        by_setting: list[list[np.ndarray]] = [[] for _ in self.settings]
-        for result in sorted(results, key=lambda result: result["part"]):
-            by_setting[self._shares[result["part"]][0]].append(result["outcomes"])
-        names = EDGE_METRICS if self.problem.description.has_levels else METRICS
-        tables = [
-            summarise(setting.labels | analysis.labels, self.steps, dict(zip(names, outcomes, strict=True)))
-            for setting, pieces in zip(self.settings, by_setting, strict=True)
-            for analysis, outcomes in zip(setting.analyses, np.concatenate(pieces, 2), strict=True)
-        ]
+    def conclude(self, states: Sequence[Outcomes], threads: int) -> pd.DataFrame:
+        names = EDGE_METRICS if self.is_graded else METRICS
+        tables = []
+        for index, setting in enumerate(self.settings):
+            own = np.concatenate([each.outcomes for each in states if self._shares[each.part][0] == index], 2)
+            for analysis, outcomes in zip(setting.analyses, own, strict=True):
+                by_name = dict(zip(names, outcomes, strict=True))
+                tables.append(summarise(setting.labels | analysis.labels, self.steps, by_name))
         return pd.concat(tables, ignore_index=True)
 
+    def inputs(self) -> dict[str, Any]:
+        packed = self.to_dict()
+        return {
+            "problems": essence(packed.pop("problem")["tables"]),
+            "seeds": packed.pop("seed"),
+            "runs": packed.pop("runs"),
+            "settings": packed,
+            OPEN_TIMINGS: len(self.problem.open_timings),
+        }
+
     def to_dict(self) -> dict[str, Any]:
-        """Plain tables and arrays, which `store` can encode."""
-        packed = self._with_problems(as_tables(self), pack_problem)
+        packed = _with_problems(as_tables(self), pack_problem)
         try:
-            store.dumps([packed[name] for name in ("fixed", "vary", "assume")])
+            store.dumps(packed)
         except TypeError:
             raise InputError("a study whose experimenter is a function runs only in this process") from None
         return packed
 
     @classmethod
-    def from_dict(cls, packed: Mapping[str, Any]) -> "StudyPlan":
-        return cls(**cls._with_problems(packed, unpack_problem))
-
-    @classmethod
-    def _with_problems(cls, content: Mapping[str, Any], convert: Any) -> dict[str, Any]:
-        fields = {name: content[name] for name in cls.__dataclass_fields__}
-        fields["problem"] = convert(fields["problem"])
-        for name in "vary", "assume":
-            if "problem" in (axes := fields[name]):
-                fields[name] = axes | {"problem": [(label, convert(each)) for label, each in axes["problem"]]}
-        return fields
+    def from_dict(cls, packed: dict[str, Any]) -> Self:
+        return cls(**_with_problems(packed, unpack_problem))
 
 
-def _simulator(setting: Setting, threads: int | None) -> Simulator:
-    return Simulator(setting.problem, setting.design, lambda: ExactEngine().planner(setting.problem, threads))
+def _with_problems(study: dict[str, Any], convert: Any) -> dict[str, Any]:
+    """A study's fields, with each problem among them converted."""
+    study = study | {"problem": convert(study["problem"])}
+    for name in "vary", "assume":
+        if "problem" in (axes := study[name]):
+            study[name] = axes | {"problem": [(label, convert(each)) for label, each in axes["problem"]]}
+    return study
 
 
 def summarise(labels: Mapping[str, Any], steps: Sequence[int], outcomes: Mapping[str, Any]) -> pd.DataFrame:
@@ -283,52 +355,8 @@ def _restated(truth: tuple[int, ...], simulated: Model, assumed: Model) -> tuple
     """The truth, in terms of the unknowns of the problem that inference assumes."""
     if assumed.unknowns == simulated.unknowns:
         return truth
-    values = {u.name: u.values[setting] for u, setting in zip(simulated.unknowns, truth, strict=True)}
+    values = simulated.values_of(truth)
     return tuple(assumed.settings({u.name: values[u.name] for u in assumed.unknowns if u.name in values}))
-
-
-@dataclass(frozen=True)
-class Outcomes:
-    part: int
-    outcomes: Floats  # [analysis, metric, run, stage]
-    progress: float = 1.0
-
-
-class StudyWork(Work[Outcomes, pd.DataFrame], Portable):
-    kind = "study"
-    label = "Running the study"
-    state_type = Outcomes
-
-    def __init__(self, plan: StudyPlan) -> None:
-        self.work = self
-        self.plan = plan
-        self.parts = plan.parts
-        self.wide = plan.wide
-
-    def advance(self, part: int, state: Outcomes | None, threads: int, tick: Tick = silent) -> Outcomes:
-        return Outcomes(**self.plan.run(part, threads, tick))
-
-    def conclude(self, states: Sequence[Outcomes], threads: int) -> pd.DataFrame:
-        return self.plan.conclude([as_tables(state) for state in states])
-
-    def inputs(self) -> dict[str, Any]:
-        packed = self.plan.to_dict()
-        problem = essence(packed.pop("problem")["tables"])
-        seed = packed.pop("seed")
-        inputs = {"problems": problem, "seeds": seed, "runs": packed.pop("runs"), "settings": packed}
-        return inputs | {OPEN_TIMINGS: len(self.plan.problem.open_timings)}
-
-    def to_dict(self) -> dict[str, Any]:
-        return self.plan.to_dict()
-
-    @classmethod
-    def from_dict(cls, packed: dict[str, Any]) -> Self:
-        return cls(StudyPlan.from_dict(packed))
-
-
-def run_study(plan: StudyPlan, execution: Execution) -> Any:
-    work = StudyWork(plan)
-    return carry_out(StudyWork, lambda: work, work.inputs, execution)
 
 
 def study_shard(
@@ -342,9 +370,11 @@ def study_shard(
     **settings: Any,
 ) -> Checkpoint:
     """Shard "I/N" of `study`'s runs, with I from 0. `save` each one, and `merge` the files."""
-    execution = Execution(threads, client, checkpoint, Shard.of(shard), progress)
-    finished: Checkpoint = run_study(StudyPlan.of(problem, **settings), execution)
-    return finished
+    return _run(Study.of(problem, **settings), threads, client, checkpoint, Shard.of(shard), progress)
+
+
+def _run(work: Study, *execution: Any) -> Any:
+    return carry_out(Study, lambda: work, work.inputs, Execution(*execution))
 
 
 def study(
@@ -355,10 +385,10 @@ def study(
     likelihoods: str | Sequence[str] | None = None,
     vary: Mapping[str, Any] | None = None,
     assume: Mapping[str, Any] | None = None,
-    truth: Candidate | Literal["prior"] = None,
+    truth: Any = None,
     seed: int = 0,
     threads: int | None = None,
-    client: "Client | None" = None,
+    client: Any = None,
     checkpoint: Filename | None = None,
     progress: bool | None = None,
     **design: Any,
@@ -389,18 +419,8 @@ def study(
         design: as for `simulate`: trajectories, account, belief, protocol, goal, confidence, conditions,
             experimenters and replicates.
     """
-    plan = StudyPlan.of(
-        problem,
-        runs,
-        steps,
-        likelihoods=likelihoods,
-        vary=vary,
-        assume=assume,
-        truth=truth,
-        seed=seed,
-        **design,
-    )
-    return run_study(plan, Execution(threads, client, checkpoint, progress=progress))
+    work = Study.of(problem, runs, steps, likelihoods, vary, assume, seed, truth=truth, **design)
+    return _run(work, threads, client, checkpoint, None, progress)
 
 
 def steps_needed(table: pd.DataFrame, target: float = 0.9, metric: str | None = None) -> pd.DataFrame:
@@ -422,38 +442,27 @@ def steps_needed(table: pd.DataFrame, target: float = 0.9, metric: str | None = 
     return pd.DataFrame(rows, columns=[*keys, "steps", "final"]).astype({"steps": "Int64"})
 
 
-SHOWN = ("true_rate", "error", "max_posterior", "coverage")
-
-
-def _printed(table: pd.DataFrame) -> str:
-    return str(
-        table.map(lambda cell: printable(str(cell))).to_string(line_width=terminal_width(), index=False)
-    )
-
-
 def as_text(table: pd.DataFrame, target: float) -> str:
     """The means with their standard errors, and the answer to "how much data do I need?"."""
-    shown = table.loc[:, :"steps"].copy()
+    shown = table.loc[:, :"steps"].astype(str)
     is_graded = "found" in table
-    for name in EDGE_METRICS if is_graded else SHOWN:
-        shown[name] = table[name].map("{:.3f}".format) + table[f"{name}_se"].map(" +- {:.3f}".format)
-        shown[name] = shown[name].str.replace(r"( \+- )?nan", "", regex=True)
-    twins = not is_graded and (table["dynamics_rate"] > table["true_rate"] + 1e-9).any()
-    for name, is_shown in (("dynamics_rate", twins), ("impossible", np.any(table.get("impossible")))):
-        if is_shown:
-            shown[name] = table[name].map("{:.3f}".format)
-    needed = steps_needed(table, target).drop(columns="final")
-    needed["steps"] = needed["steps"].astype("string").fillna(f"over {table['steps'].max()}")
-    aim = "find {:g}% of the edges" if is_graded else "name the true model in {:g}% of runs"
-    lines = [
-        f"Means of {table['runs'].iloc[0]:,} runs, +- one standard error",
-        _printed(shown),
-        f"\nSteps in each trajectory that it takes to {aim.format(100 * target)}",
-        _printed(needed),
-    ]
-    if twins:
-        lines.append(
-            "\nOther candidates have the same dynamics as the truth, and no amount of data tells them apart: "
+    for name in EDGE_METRICS if is_graded else METRICS[:4]:
+        means = table[name].map("{:.3f}".format) + table[f"{name}_se"].map(" +- {:.3f}".format)
+        shown[name] = means.str.replace(r"( \+- )?nan", "", regex=True)
+    twins = ""
+    if not is_graded and (table.dynamics_rate > table.true_rate + 1e-9).any():
+        shown["dynamics_rate"] = table.dynamics_rate
+        twins = (
+            "\n\nOther candidates have the same dynamics as the truth, and no amount of data tells them apart: "
             "dynamics_rate counts them as right."
         )
-    return "\n".join(lines)
+    if np.any(table.get("impossible")):
+        shown["impossible"] = table.impossible
+    needed = (
+        steps_needed(table, target).drop(columns="final").astype("string").fillna(f"over {table.steps.max()}")
+    )
+    aim = "find {:g}% of the edges" if is_graded else "name the true model in {:g}% of runs"
+    return (
+        f"Means of {table.runs[0]:,} runs, +- one standard error\n{frame_text(shown, '{:.3f}')}\n\n"
+        f"Steps in each trajectory that it takes to {aim.format(100 * target)}\n{frame_text(needed)}{twins}"
+    )

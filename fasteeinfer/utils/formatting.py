@@ -38,6 +38,14 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
+def frame_text(table: Any, number: str = "{:.4g}") -> str:
+    """A DataFrame for the terminal, with its floats in that format."""
+    table = table.map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
+    return str(
+        table.to_string(index=False, line_width=terminal_width(), na_rep="", float_format=number.format)
+    )
+
+
 def shortened(name: Any, most: int = 32) -> str:
     """Both ends are kept: names of taxa often differ only in the last word."""
     text = printable(str(name))

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 from fasteeinfer.api.portable import Inference
 from fasteeinfer.cli import main
 from fasteeinfer.parallel.checkpoint import Checkpoint
-from fasteeinfer.studies.study import StudyWork
+from fasteeinfer.studies.study import Study
 
 SEARCHES = {"exhaustive": {}, "sample": {"search": "sample", "iterations": 12, "seed": 3}}
 
@@ -31,5 +31,5 @@ def interrupt():
 
 
 def load_checkpoint(path):
-    kinds = {kind.kind: kind for kind in (Inference, StudyWork)}
+    kinds = {kind.kind: kind for kind in (Inference, Study)}
     return Checkpoint.load(path, lambda kind, tables: kinds[kind].from_dict(tables))

@@ -13,7 +13,7 @@ from scipy.stats import norm
 import fasteeinfer as fe
 from fasteeinfer.cli import main
 from fasteeinfer.studies.experiments import PUBLISHED, Effort
-from fasteeinfer.studies.study import StudyPlan
+from fasteeinfer.studies.study import Study
 from helpers.reference import Spec
 
 NAMES = [*(f"figure{number}" for number in (3, 4, 5, 6, 8, 9, 10, 11, 13)), "table1"]
@@ -103,13 +103,13 @@ def test_table1_agrees_with_the_paper(table1):
 
 def test_joint_estimates_maximise_over_model_and_confidence():
     problem, grid = fe.load_problem("p53"), np.linspace(0.3, 0.99, 70)
-    found = Effort(1, 0, 1).joint_estimates(problem, 1, [30])["exact"]
-    data = StudyPlan.of(problem, 1, [30]).simulate(0, 0).data
+    confidence, peaks, *_ = Effort(1, 0, 1).joint_estimates(problem, [30], "exact")
+    data = Study.of(problem, 1, [30]).simulate(0, 0).data
     best = [
         fe.infer(problem.replace(expert={"confidence": q}), data, "exact").log_likelihood.max() for q in grid
     ]
-    assert found["confidence"].item() == pytest.approx(grid[np.argmax(best)], abs=0.01)
-    assert found["peaks"].max() == pytest.approx(max(best), abs=0.01)
+    assert confidence.item() == pytest.approx(grid[np.argmax(best)], abs=0.01)
+    assert peaks.max() == pytest.approx(max(best), abs=0.01)
 
 
 def test_the_command_writes_every_table_and_plot(tmp_path):

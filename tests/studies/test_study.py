@@ -15,7 +15,7 @@ from fasteeinfer.cli import main
 from fasteeinfer.io import store
 from fasteeinfer.models.tabular.examples import benchmark
 from fasteeinfer.studies import study as studies
-from fasteeinfer.studies.study import StudyPlan
+from fasteeinfer.studies.study import Study
 
 P53 = fe.load_problem("p53").replace(observation={"sd": 25})
 MEANS = ["true_rate", "error", "max_posterior", "coverage"]
@@ -56,7 +56,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_a_study_is_the_mean_of_separate_inferences(case):
     problem, options = CASES[case]
-    table, plan = fe.study(problem, 3, [6, 15], **options), StudyPlan.of(problem, 3, [6, 15], **options)
+    table, plan = fe.study(problem, 3, [6, 15], **options), Study.of(problem, 3, [6, 15], **options)
     runs, assumed = [plan.simulate(0, run) for run in range(3)], plan.settings[0].analyses[0].problem
     for row in table.itertuples():
         outcomes = []
@@ -108,14 +108,12 @@ def test_parts_give_one_table_anywhere_and_in_any_order():
         "likelihoods": "exact",
         "vary": {"problem": {"sharp": P53.replace(observation={"sd": 5}), "dim": P53}},
     }
-    plan = StudyPlan.of(P53, 20, 10, **options)
-    copy = StudyPlan.from_dict(store.loads(store.dumps(plan.to_dict())))
-    results = [store.loads(store.dumps(copy.run(part, 1))) for part in reversed(range(plan.parts))]
+    plan = Study.of(P53, 20, 10, **options)
+    copy = Study.from_dict(store.loads(store.dumps(plan.to_dict())))
+    results = [copy.advance(part, None, 1) for part in reversed(range(plan.parts))][::-1]
     assert plan.parts > 2
-    pd.testing.assert_frame_equal(plan.conclude(results), fe.study(P53, 20, 10, threads=2, **options))
-    with pytest.raises(fe.InputError, match="exactly once"):
-        plan.conclude(results[1:])
-    longer = StudyPlan.of(P53, 500, 10, **options)
+    pd.testing.assert_frame_equal(plan.conclude(results, 1), fe.study(P53, 20, 10, threads=2, **options))
+    longer = Study.of(P53, 500, 10, **options)
     np.testing.assert_array_equal(longer.simulate(1, 7).data.values, plan.simulate(1, 7).data.values)
 
 
@@ -128,7 +126,7 @@ def test_every_combination_gets_its_rows():
     table = fe.study(P53, 2, likelihoods="exact", vary=vary)
     expected = itertools.product([0, 2], ["idle", "sees"], ["exact"], [5, 9])
     assert list(table.iloc[:, :4].itertuples(index=False, name=None)) == list(expected)
-    assert StudyPlan.of(P53, vary=vary).settings[-1].problem.actions[2].cost == 2
+    assert Study.of(P53, vary=vary).settings[-1].problem.actions[2].cost == 2
 
 
 def test_steps_needed_is_where_the_rate_stays_up():
@@ -160,7 +158,7 @@ def test_steps_needed_is_where_the_rate_stays_up():
 )
 def test_bad_studies_are_refused_before_any_work(options, message):
     with pytest.raises(fe.InputError, match=message):
-        StudyPlan.of(P53, **options)
+        Study.of(P53, **options)
 
 
 def test_the_command_gives_the_facades_table(tmp_path):
@@ -198,7 +196,7 @@ def test_a_graded_study_counts_the_edges_that_infer_finds(monkeypatch):
     options = {"trajectories": 12, "replicates": 2, "vary": {"observation.sd": [30, 0.1]}}
     table = fe.study(graded(sd=1), 1, [8], **options)
     assert table.found.tolist() == [0, 1] and table.area[1] == 1
-    plan = StudyPlan.of(graded(sd=1), 1, [8], **options)
+    plan = Study.of(graded(sd=1), 1, [8], **options)
     ranking = studies.infer(plan.settings[1].problem, plan.simulate(1, 0).data).ranking
     assert table.precision[1] == pytest.approx(2 / (ranking.probability > 0.5).sum())
     assert fe.steps_needed(table).steps.isna().tolist() == [True, False]
