@@ -2,8 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from fasteeinfer.api.planner import plan_search
 from fasteeinfer.api.result import Result
@@ -60,22 +60,23 @@ def infer(
         checkpoint: a file to keep the work so far in. If it exists, the search resumes from it.
         progress: whether to show it on standard error; by default, if that is a terminal.
     """
-    sampling = SamplingOptions(iterations, seconds, chains)
-    spread = client is not None or checkpoint is not None
-    request, plan = _request(
-        problem, data, likelihood, account, seed, threads, search, engine, sampling, spread, progress
+    return _infer(
+        None,
+        problem,
+        data,
+        likelihood,
+        account,
+        search,
+        engine,
+        iterations,
+        seconds,
+        chains,
+        threads,
+        seed,
+        client,
+        checkpoint,
+        progress,
     )
-    if not spread and (planned := plan()).parts == 1:
-        with meter(planned.label, progress) as tick:
-            return Result.of(planned.run(request.threads, tick))
-    from fasteeinfer.api.portable import drive
-    from fasteeinfer.parallel.driver import Execution
-
-    execution = Execution(request.threads, client, checkpoint, None, progress)
-    result = Result.of(drive(request, plan if spread else lambda: planned, execution))
-    for caution in result.diagnostics.get("cautions", ()) if result.search == "sample" else ():
-        warnings.warn(caution, FitWarning, stacklevel=2)
-    return result
 
 
 def infer_shard(
@@ -83,66 +84,60 @@ def infer_shard(
     data: Data,
     shard: str | tuple[int, int],
     likelihood: str | None = None,
-    *,
+    **options: Any,
+) -> "Checkpoint":
+    """Shard "I/N" of `infer`'s classes or chains, with I from 0. `save` each one, and `merge` the files.
+
+    It takes all of `infer`'s options.
+    """
+    from fasteeinfer.parallel.checkpoint import Shard
+
+    return _infer(Shard.of(shard), problem, data, likelihood, **options)
+
+
+def _infer(
+    shard: Any,
+    problem: Any,
+    data: Data,
+    likelihood: Any,
     account: Pinned = None,
     search: str = "auto",
-    engine: str | None = None,
-    iterations: int | None = None,
-    seconds: float | None = None,
-    chains: int | None = None,
-    threads: int | None = None,
+    engine: Any = None,
+    iterations: Any = None,
+    seconds: Any = None,
+    chains: Any = None,
+    threads: Any = None,
     seed: int = 0,
-    client: "Client | None" = None,
-    checkpoint: str | os.PathLike[str] | None = None,
-    progress: bool | None = None,
-) -> "Checkpoint":
-    """Shard "I/N" of `infer`'s classes or chains, with I from 0. `save` each one, and `merge` the files."""
-    from fasteeinfer.api.portable import drive
-    from fasteeinfer.parallel.checkpoint import Shard
-    from fasteeinfer.parallel.driver import Execution
-
-    sampling = SamplingOptions(iterations, seconds, chains)
-    request, plan = _request(
-        problem, data, likelihood, account, seed, threads, search, engine, sampling, True, progress
-    )
-    execution = Execution(request.threads, client, checkpoint, Shard.of(shard), progress)
-    return cast("Checkpoint", drive(request, plan, execution))
-
-
-def _request(
-    problem: Model | SolvedProblem,
-    data: Data,
-    likelihood: str | None,
-    account: Pinned,
-    seed: int,
-    threads: int | None,
-    search: str,
-    engine: str | None,
-    sampling: SamplingOptions,
-    spread: bool,
-    progress: bool | None,
-) -> tuple[Request, Callable[[], Search[Any]]]:
-    """The request, checked; and what plans its search, unless a checkpoint already holds the plan."""
+    client: Any = None,
+    checkpoint: Any = None,
+    progress: Any = None,
+) -> Any:
     solved = problem if isinstance(problem, SolvedProblem) else None
     model = solved.problem if solved else require_model(problem)
     threads = solved.threads if solved and threads is None else thread_count(threads)
     data = with_columns_of(model, data)
     model.check_data(data)
-    request = Request(
-        Job(
-            model, with_settling(model, data), Method.of(model, likelihood, account), seed, notes=model.notes
-        ),
-        threads,
-        search,
-        sampling,
-        spread,
-        engine,
-    )
+    method = Method.of(model, likelihood, account)
+    job = Job(model, with_settling(model, data), method, seed, notes=model.notes)
+    spread = client is not None or checkpoint is not None or shard is not None
+    request = Request(job, threads, search, SamplingOptions(iterations, seconds, chains), spread, engine)
 
+    @cache
     def plan() -> Search[Any]:
+        """Not called if a checkpoint holds the plan."""
         with meter("Preparing", progress) as tick:
             planned = plan_search(request, solved.engine if solved else None, tick)
         planned.planning_seconds = working_time() - request.began
         return planned
 
-    return request, plan
+    if not spread and plan().parts == 1:
+        with meter(plan().label, progress) as tick:
+            return Result.of(plan().run(threads, tick))
+    from fasteeinfer.api.portable import drive
+
+    found = drive(request, plan, client, checkpoint, shard, progress)
+    if shard is not None:
+        return found
+    for caution in found.diagnostics.get("cautions", ()) if found.search == "sample" else ():
+        warnings.warn(caution, FitWarning, stacklevel=2)
+    return Result.of(found)

@@ -35,9 +35,7 @@ class Inference(Portable):
         seconds = options["seconds"] and MEASURING_SHARE * options["seconds"]
         sampling = SamplingOptions(options["iterations"], seconds, options["chains"])
         request = Request(search.job.conventional(), threads, search.name, sampling)
-        alone = drive(
-            request, partial(search.engine.plan, request), Execution(threads, progress=False)
-        ).summary
+        alone = drive(request, partial(search.engine.plan, request), None, None, None, False).summary
         summary = replace(found.summarise(), measured_log_marginals=alone.log_marginals)
         for name in set(ERRORS) & summary.diagnostics.keys():
             summary.diagnostics[name] = max(summary.diagnostics[name], alone.diagnostics[name])
@@ -69,12 +67,12 @@ def _inputs(job: Job, engine: str | None) -> dict[str, Any]:
     }
 
 
-def drive(request: Request, plan: Callable[[], Search[Any]], execution: Execution) -> Any:
-    """The posterior; for a shard, its `Checkpoint`."""
+def drive(request: Request, plan: Callable[[], Search[Any]], *execution: Any) -> Any:
+    """The posterior; for a shard, its `Checkpoint`. The last arguments are an `Execution`'s, after its threads."""
 
     def asked() -> dict[str, Any]:
         job = request.job
         search = {"searches": request.search, **as_tables(request.sampling)}
         return {**_inputs(job, request.engine), OPEN_TIMINGS: len(job.problem.open_timings), **search}
 
-    return carry_out(Inference, lambda: Inference(plan()), asked, execution)
+    return carry_out(Inference, lambda: Inference(plan()), asked, Execution(request.threads, *execution))

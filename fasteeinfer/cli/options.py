@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,9 @@ def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], C
     return lambda command: reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
 
 
+names = partial(click.option, multiple=True, metavar="NAME")  # an option that may be repeated
+number = partial(click.option, type=click.IntRange(1), show_default=True)
+output = partial(click.option, type=OUTPUT)
 likelihood = click.option(
     "--likelihood", type=click.Choice(LIKELIHOODS, case_sensitive=False), help="[default: robust]"
 )

@@ -160,7 +160,9 @@ def summary(result: Posterior) -> dict[str, Any]:
 
 
 def plain(value: Any) -> Any:
-    """As JSON has it."""
+    """As JSON has it. A DataFrame becomes its rows."""
+    if hasattr(value, "to_records"):
+        value = value.to_dict("records")
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
