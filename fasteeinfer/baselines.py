@@ -14,7 +14,7 @@ from fasteeinfer.core.data import Data
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import normalised_posterior
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Integers, Mask
 
 THRESHOLD = 0.45  # the paper's
 LABELLED_SHARE = 0.2
@@ -25,7 +25,7 @@ class Constrained(NamedTuple):
 
     log_likelihood: Floats  # the transition term, or -inf for a candidate that is not allowed
     posterior: Floats
-    allowed: NDArray[np.bool_]
+    allowed: Mask
     action_probability: Floats  # the geometric mean over the chosen actions
 
 
@@ -95,7 +95,7 @@ def supervised(problem: Model | SolvedProblem, data: Data, **options: Any) -> Re
     return infer(problem, data, "conventional", **options)
 
 
-def _as_labels(problem: Model, data: Data, states: NDArray[Any]) -> NDArray[np.integer]:
+def _as_labels(problem: Model, data: Data, states: NDArray[Any]) -> Integers:
     if states.shape not in ((len(data),), data.values.shape) or states.dtype.kind not in "biu":
         raise InputError(f"states: give whole numbers in the shape ({len(data)},) or {data.values.shape}")
     count = problem.n_states if states.ndim == 1 else problem.n_levels

@@ -10,14 +10,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.core.expert import Expert
 from fasteeinfer.core.job import ACCOUNTS, Method
 from fasteeinfer.core.posterior import Attribution, Rows
 from fasteeinfer.core.space import Settings
 from fasteeinfer.inference.confidence import Confidence, Inferred
-from fasteeinfer.utils.logspace import Floats, log, log_sum, shares
+from fasteeinfer.utils.logspace import Floats, Indices, log, log_sum, shares
 
 
 class FilterRun(NamedTuple):
@@ -43,7 +42,7 @@ class ExperimenterGroup:
 
     def __init__(
         self,
-        members: NDArray[np.intp],
+        members: Indices,
         names: Sequence[str | None],
         method: Method,
         expert: Expert | None,
@@ -125,7 +124,7 @@ def attribute(
     mixtures: Sequence[Mixed],
     log_likelihood: Floats,
     log_posterior: Floats,
-    settings_of: Callable[[NDArray[np.intp]], Settings],
+    settings_of: Callable[[Indices], Settings],
 ) -> Attribution:
     """`log_posterior` need not be normalised. `settings_of` gives the settings at positions in it."""
     weights, total = shares(log_posterior)
@@ -200,7 +199,7 @@ def experimenter_tables(
     return tables
 
 
-def _likeliest_curves(mixed: Mixed, candidates: NDArray[np.intp]) -> Floats:
+def _likeliest_curves(mixed: Mixed, candidates: Indices) -> Floats:
     """[node, experimenter, candidate]: the log-likelihood under the most probable goal and kind of expert."""
     assert mixed.curves is not None and mixed.shares is not None
     curves = mixed.curves[..., -1, candidates]

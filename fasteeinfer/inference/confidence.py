@@ -12,10 +12,9 @@ from typing import cast
 
 import numpy as np
 from numpy.polynomial import chebyshev, legendre
-from numpy.typing import NDArray
 
 from fasteeinfer.core.expert import Expert
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Mask
 
 # The number of nodes, and how many neighbours each interpolation uses. A large eta puts sharp bends in
 # the curve, which a polynomial through all the nodes would spread everywhere.
@@ -55,7 +54,7 @@ class Given:
     def coarse(self) -> "Given":
         return self
 
-    def narrowed(self, inside: NDArray[np.bool_], choices: int) -> "Given":
+    def narrowed(self, inside: Mask, choices: int) -> "Given":
         return self
 
     def window_ends(self) -> list[int]:
@@ -114,7 +113,7 @@ class Inferred:
         """With only enough nodes to find where the posterior is."""
         return self if self.softmax else _inferred(self.softmax, self.unit, self.size, self.window, FEW_NODES)
 
-    def narrowed(self, inside: NDArray[np.bool_], choices: int) -> "Inferred":
+    def narrowed(self, inside: Mask, choices: int) -> "Inferred":
         """With its nodes among these points of the grid and their neighbours, and no more than are needed."""
         if self.softmax or not inside.any():
             return self
@@ -136,7 +135,7 @@ class Inferred:
     def log_weights(self) -> Floats:
         return np.log(_quadrature(self.size)[1] / 2)
 
-    def _interpolation(self, confidences: Floats) -> tuple[NDArray[np.bool_], Floats]:
+    def _interpolation(self, confidences: Floats) -> tuple[Mask, Floats]:
         """Which of these are in the window, and the matrix [confidence there, node]."""
         low, high = self.window
         x = 2 * (self._position(confidences) - low) / (high - low) - 1
@@ -157,7 +156,7 @@ class Inferred:
         return inside, matrix
 
     @cached_property
-    def _to_grid(self) -> tuple[NDArray[np.bool_], Floats]:
+    def _to_grid(self) -> tuple[Mask, Floats]:
         return self._interpolation(self.grid)
 
     @cached_property

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import stats
 from scipy.special import gammaln, ndtr, ndtri
 
 from fasteeinfer.core.job import SamplingOptions
 from fasteeinfer.core.parameters import Box, Density, Parameter
 from fasteeinfer.utils.budget import working_time
-from fasteeinfer.utils.logspace import Floats, log_sum, shares
+from fasteeinfer.utils.logspace import Floats, Indices, log_sum, shares
 from fasteeinfer.utils.progress import Tick
 
 # Continuous parameters on the scale on which every prior is a standard normal.
@@ -128,7 +127,7 @@ class StudentMixture:
         )
         return np.where(np.floor(walkers[:, -1:]) == self._candidates, logs, -np.inf)
 
-    def nearest(self, walkers: Floats) -> NDArray[np.intp]:
+    def nearest(self, walkers: Floats) -> Indices:
         """Each one's likeliest component, counting from the heaviest."""
         return np.asarray(self._log_terms(walkers).argmax(1))
 

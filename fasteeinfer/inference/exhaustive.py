@@ -28,7 +28,7 @@ from fasteeinfer.core.space import Choices, Space
 from fasteeinfer.inference.climbing import HillClimber
 from fasteeinfer.inference.course import refuse_impossible
 from fasteeinfer.utils.errors import TooLargeError
-from fasteeinfer.utils.logspace import Floats, log_sum
+from fasteeinfer.utils.logspace import Floats, Indices, log_sum
 from fasteeinfer.utils.progress import Tick, silent
 
 # Scores of some classes, reduced to what a result needs. Those of disjoint classes merge.
@@ -36,7 +36,7 @@ from fasteeinfer.utils.progress import Tick, silent
 
 @dataclass(frozen=True, eq=False)
 class ScoreAccumulator:
-    classes: NDArray[np.int64]  # those still held one by one
+    classes: Indices  # those still held one by one
     log_likelihood: Floats
     transition: Floats
     attribution: Attribution
@@ -156,7 +156,7 @@ class ScoreAccumulator:
         )
 
 
-def _leading(scores: Floats) -> NDArray[np.intp]:
+def _leading(scores: Floats) -> Indices:
     """The highest, with any that are tied for first place."""
     count = min(max(RANKED, int((scores >= ties_with(scores.max())).sum())), MOST_TIED, len(scores))
     above = np.flatnonzero(scores >= np.partition(scores, -count)[-count])

@@ -8,17 +8,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from fasteeinfer.core.parameters import Box, Density, Parameter
 from fasteeinfer.core.posterior import Rows
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices, Mask
 from fasteeinfer.utils.progress import Tick, part_of, silent
 
 # The Hessian of a `Density` at a point, and what it says of the parameters there.
 
-Mask = NDArray[np.bool_]
 FIRST_STEP = 2e-4  # of a parameter's size
 STEP_RANGE = 1e-4, 3e-3, 0.05  # in standard errors: too short for rounding, the aim, and too long
 VAGUE = 10.0
@@ -523,9 +521,7 @@ ERRORS = {
 }
 LEVEL = 0.9
 AS_HIGH = 1.35  # a drop in log-likelihood that a 90% interval takes in
-StepScores = Callable[
-    [], tuple[Floats, NDArray[np.intp]]
-]  # [step, parameter], and each trajectory's first step
+StepScores = Callable[[], tuple[Floats, Indices]]  # [step, parameter], and each trajectory's first step
 
 
 class Estimates(NamedTuple):

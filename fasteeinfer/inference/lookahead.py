@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from fasteeinfer.core.data import NO_ACTION, Readings
 from fasteeinfer.core.expert import Goal, log_policy, tie
@@ -19,7 +18,7 @@ from fasteeinfer.inference.accounts import ExperimenterGroup, experimenter_table
 from fasteeinfer.inference.confidence import confidence_of
 from fasteeinfer.inference.unrelated_actions import unrelated_evidence
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, draw_indices, log, shares
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, draw_indices, log, shares
 
 IMPOSSIBLE = -200.0  # the log of 0, kept finite so that a walker who starts there can leave
 
@@ -37,7 +36,7 @@ def refusal(method: Method) -> InputError | None:
 class Accounts(NamedTuple):
     """Each [experimenter, walker]."""
 
-    goal: NDArray[np.int32]  # -1 for a protocol
+    goal: Int32s  # -1 for a protocol
     confidence: Floats
 
 
@@ -70,21 +69,21 @@ class AccountSampler:
             self._protocol[open_to] = (evidence - tossed * np.log(len(data.action_names)))[open_to]
 
     def draw(
-        self, values: Floats, actions: NDArray[np.integer], rng: Generator, experts_only: bool = False
+        self, values: Floats, actions: Integers, rng: Generator, experts_only: bool = False
     ) -> tuple[Accounts, Floats]:
         """From Q[goal, action, choice, walker] and the actions [choice, walker] in `rows`.
 
         Also returns every explanation's chance, averaged over the walkers: `tables` takes the mean of those.
         """
 
-        def log_term(goal: int, own: NDArray[np.intp], grid: Floats) -> Floats:
+        def log_term(goal: int, own: Indices, grid: Floats) -> Floats:
             return self._log_term(values[goal][:, own], actions[own], self.expert.goals[goal], grid)
 
         return self.draw_by(log_term, actions.shape[1], rng, experts_only)
 
     def draw_by(
         self,
-        log_term: Callable[[int, NDArray[np.intp], Floats], Floats],
+        log_term: Callable[[int, Indices, Floats], Floats],
         walkers: int,
         rng: Generator,
         experts_only: bool = False,
@@ -113,7 +112,7 @@ class AccountSampler:
             chances.append(weights.mean(1))
         return drawn, np.concatenate(chances)
 
-    def log_terms(self, values: Floats, actions: NDArray[np.integer], accounts: Accounts) -> Floats:
+    def log_terms(self, values: Floats, actions: Integers, accounts: Accounts) -> Floats:
         """[choice, walker]: log pi(action | state) under each walker's accounts; 0 under a protocol."""
         terms = np.zeros(actions.shape)
         confidence = accounts.confidence[self.people]
@@ -123,7 +122,7 @@ class AccountSampler:
                 terms[own] = np.take_along_axis(chances, actions[own][None], 0)[0]
         return np.maximum(terms, IMPOSSIBLE)
 
-    def _log_term(self, values: Floats, actions: NDArray[np.integer], goal: Goal, grid: Floats) -> Floats:
+    def _log_term(self, values: Floats, actions: Integers, goal: Goal, grid: Floats) -> Floats:
         """[grid point, walker]. Choices are first sorted into the few kinds that the policy tells apart."""
         gaps = values - values.max(0)
         (count, _, walkers) = values.shape

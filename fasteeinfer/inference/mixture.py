@@ -7,7 +7,6 @@ from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.core.data import NO_ACTION, UNRECORDED, Readings
 from fasteeinfer.core.job import Job
@@ -18,7 +17,7 @@ from fasteeinfer.inference.accounts import ExperimenterGroup, FilterRun, Mixed, 
 from fasteeinfer.inference.confidence import Given, confidence_of
 from fasteeinfer.inference.screening import Screen
 from fasteeinfer.inference.unrelated_actions import unrelated_evidence
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices, Integers
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.resources import require_memory
 
@@ -29,7 +28,7 @@ class MixtureLikelihood(Likelihood):
     """`log_beliefs` are the log priors of a biased expert's possible beliefs; with none, that account is left
     out. A *slot* holds one experimenter's scores in one stage."""
 
-    def __init__(self, job: Job, log_beliefs: Sequence[float], stages: NDArray[np.integer] | None) -> None:
+    def __init__(self, job: Job, log_beliefs: Sequence[float], stages: Integers | None) -> None:
         self.job = job
         self.data = job.data
         self.method = job.method
@@ -46,7 +45,7 @@ class MixtureLikelihood(Likelihood):
         self.batch_size = self._mixed_at_once = max(1, MIXED_AT_ONCE // each)
 
     def _group_by_confidence(
-        self, owner_of: NDArray[np.integer], log_beliefs: Sequence[float]
+        self, owner_of: Integers, log_beliefs: Sequence[float]
     ) -> list[ExperimenterGroup]:
         method = self.method
         expert = self.expert
@@ -143,7 +142,7 @@ class MixtureLikelihood(Likelihood):
         if weigh is None or all(group.single for group in self.groups):
             return scores
 
-        def settings_of(rows: NDArray[np.intp]) -> Settings:
+        def settings_of(rows: Indices) -> Settings:
             chosen: Any = np.asarray(candidates)[rows]
             return chosen if chosen.ndim == 2 else self.problem.space.settings_of(chosen)
 

@@ -5,21 +5,20 @@ Its leading models alone will not do: where it is wide they hold little of it, a
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from fasteeinfer.core.posterior import Posterior, guarded_posterior
 from fasteeinfer.core.space import Settings
-from fasteeinfer.utils.logspace import Floats, shares
+from fasteeinfer.utils.logspace import Floats, Indices, shares
 
 NEGLIGIBLE = 1e-6  # of the posterior, in all
 
 
-def thinned(count: int, most: int) -> NDArray[np.intp]:
+def thinned(count: int, most: int) -> Indices:
     """The indices of at most so many evenly spaced draws, from the first to the last."""
     return np.linspace(0, count - 1, min(most, count), dtype=np.intp)
 
 
-def resample(weights: Floats, most: int, rng: Generator) -> tuple[NDArray[np.intp], Floats]:
+def resample(weights: Floats, most: int, rng: Generator) -> tuple[Indices, Floats]:
     """At most so many indices, with weights whose expectations are these (Fearnhead and Clifford, 2003).
 
     The heavy ones keep their own weights, so a few models are kept exactly. The rest are drawn.
@@ -53,7 +52,7 @@ def posterior_sample(result: Posterior, most: int, rng: Generator) -> tuple[Sett
     return np.ascontiguousarray(settings[order], np.int32), weights[order]
 
 
-def _classes(result: Posterior) -> tuple[NDArray[np.int64], Floats]:
+def _classes(result: Posterior) -> tuple[Indices, Floats]:
     """Of an exhaustive search, with their weights."""
     space = result.problem.space
     summary = result.summary

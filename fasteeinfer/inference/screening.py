@@ -18,7 +18,6 @@ from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.core.data import UNRECORDED
 from fasteeinfer.core.posterior import Scores
@@ -26,7 +25,7 @@ from fasteeinfer.inference.accounts import ExperimenterGroup, FilterRun, Mixed
 from fasteeinfer.inference.confidence import Given
 from fasteeinfer.inference.exhaustive import ALIGNED
 from fasteeinfer.inference.resampling import thinned
-from fasteeinfer.utils.logspace import Floats, log_sum, shares
+from fasteeinfer.utils.logspace import Floats, Indices, Mask, log_sum, shares
 from fasteeinfer.utils.progress import Tick, part_of, silent
 
 if TYPE_CHECKING:
@@ -38,9 +37,6 @@ MARGIN = 12.0  # nats behind the best, from which a score cannot matter; twice t
 LEAST_SLACK = 2.0  # nats by which a biased expert may suit another class better than the leader
 FAR_AHEAD = 4.0  # nats
 LIKELIHOOD_SHARE = 0.1  # the weight of a flat prior in the choice, so that the likeliest classes are kept too
-
-Mask = NDArray[np.bool_]
-Rows = NDArray[np.intp]
 
 
 def _difference(one: Floats, other: Floats, impossible: float = 0.0) -> Floats:
@@ -82,7 +78,7 @@ class LeaderCurves:
 class Screen:
     """One batch of classes. Scores are by [expert, experimenter, class], and count the account's prior."""
 
-    def __init__(self, likelihood: "MixtureLikelihood", classes: NDArray[np.int64], tick: Tick) -> None:
+    def __init__(self, likelihood: "MixtureLikelihood", classes: Indices, tick: Tick) -> None:
         self._likelihood = likelihood
         self._classes = classes
         self._tick = tick
@@ -289,7 +285,7 @@ class Screen:
 
     # Step 5
 
-    def _choose(self) -> tuple[Rows, Floats]:
+    def _choose(self) -> tuple[Indices, Floats]:
         """The classes to keep, and their cells' log shares [expert, kept class]; -inf for one to drop."""
         leads, cells = self._log_shares()
         ascending = np.sort(np.concatenate([leads, cells], None).clip(max=0))
@@ -298,7 +294,7 @@ class Screen:
         kept = np.flatnonzero(leads >= least)
         return kept, np.where(cells[:, kept] >= least, cells[:, kept], -np.inf)
 
-    def _focused(self, kept: Rows, cells: Floats) -> "MixtureLikelihood":
+    def _focused(self, kept: Indices, cells: Floats) -> "MixtureLikelihood":
         """The likelihood, with its confidences' nodes where those cells' posterior lies."""
         experts = cells.max(1) > -np.inf
         focused = copy(self._likelihood)
@@ -315,7 +311,7 @@ class Screen:
             group.confidence = group.confidence.narrowed(is_inside, self._choices)
         return focused
 
-    def _in_full(self, groups: Sequence[ExperimenterGroup], kept: Rows, is_wanted: Mask) -> list[Floats]:
+    def _in_full(self, groups: Sequence[ExperimenterGroup], kept: Indices, is_wanted: Mask) -> list[Floats]:
         """What `filter` would give for the kept classes, with the cells that were dropped as impossible."""
         nodes = [group.confidence.nodes for group in groups]
         actions = [np.full((len(own), *self._log_prior.shape[:2], len(kept)), -np.inf) for own in nodes]

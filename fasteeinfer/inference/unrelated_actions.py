@@ -11,13 +11,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import fasteeinfer._habits as _habits
 from fasteeinfer.core.data import Data
-from fasteeinfer.utils.logspace import Floats, log_sum
+from fasteeinfer.utils.logspace import Floats, Indices, Integers, log_sum
 
-Ints = NDArray[np.int64]
 Contexts = Iterator[tuple[Any, Any]]  # each one's share of its group's prior, and kinds [context, row]
 
 CONCENTRATIONS = np.array([0.02, 0.5, 8.0])  # a strict rule, anything, and nearly a coin
@@ -28,7 +26,7 @@ THRESHOLDS = 256  # the most on one column, evenly spaced among its distinct rea
 AT_ONCE = 1 << 18  # contexts x rows
 
 
-def _joined(*parts: Ints) -> Ints:
+def _joined(*parts: Indices) -> Indices:
     """One kind for each combination, in a range no larger than the rows need."""
     kinds = parts[0]
     for part in parts[1:]:
@@ -36,29 +34,29 @@ def _joined(*parts: Ints) -> Ints:
     return kinds
 
 
-def _compact(kinds: Ints) -> Ints:
+def _compact(kinds: Indices) -> Indices:
     return kinds if kinds.max() < 4 * len(kinds) + 4096 else np.unique(kinds, return_inverse=True)[1]
 
 
-def _earlier(values: Ints, step: Ints) -> Ints:
+def _earlier(values: Indices, step: Indices) -> Indices:
     """Values from 1 up, a row before; 0 at a trajectory's start."""
     return np.where(step > 0, values[..., np.arange(-1, len(step) - 1)] + 1, 0)
 
 
-def _in_pieces(shares: Floats, rows: int, make: Callable[[slice], Ints]) -> Contexts:
+def _in_pieces(shares: Floats, rows: int, make: Callable[[slice], Indices]) -> Contexts:
     size = max(1, AT_ONCE // rows)
     for first in range(0, len(shares), size):
         yield shares[first : first + size], make(slice(first, first + size))
 
 
-def _schedules(step: Ints) -> Contexts:
+def _schedules(step: Indices) -> Contexts:
     yield (0.3, 0.2), (0 * step, step)  # the second is one protocol for all trajectories
     yield from _in_pieces(
         0.5 / PERIODS / (1 / PERIODS).sum(), len(step), lambda some: step % PERIODS[some, None]
     )
 
 
-def _habits_of(previous: Ints, step: Ints) -> Contexts:
+def _habits_of(previous: Indices, step: Indices) -> Contexts:
     rows = np.arange(len(step))
     second = _earlier(previous, step)
     changed = np.maximum.accumulate(np.where(previous + 1 != second, rows, 0))
@@ -69,7 +67,7 @@ def _habits_of(previous: Ints, step: Ints) -> Contexts:
     )
 
 
-def _reactions_to(seen: Floats, previous: Ints, step: Ints, share: float, lagged: bool) -> Contexts:
+def _reactions_to(seen: Floats, previous: Indices, step: Indices, share: float, lagged: bool) -> Contexts:
     """`seen` is [column, row]. Four equal groups: the whole reading, its extremes, columns, and pairs."""
     high = (seen > 0).astype(np.int8)
     columns = len(seen)
@@ -90,7 +88,7 @@ def _reactions_to(seen: Floats, previous: Ints, step: Ints, share: float, lagged
             yield shares, _earlier(kinds, step) if lagged else kinds
 
 
-def _reactions(log_odds: Floats, previous: Ints, step: Ints) -> Contexts:
+def _reactions(log_odds: Floats, previous: Indices, step: Indices) -> Contexts:
     latest = np.where(np.isnan(log_odds), 0, log_odds).clip(-50, 50).T
     yield from _reactions_to(latest, previous, step, 0.7, lagged=False)
     yield from _reactions_to(latest, previous, step, 0.15, lagged=True)
@@ -100,7 +98,7 @@ def _reactions(log_odds: Floats, previous: Ints, step: Ints) -> Contexts:
     yield from _reactions_to(running, previous, step, 0.15, lagged=False)
 
 
-def _ranks(data: Data) -> Ints:
+def _ranks(data: Data) -> Indices:
     """[column, row]: each reading's place in its column, or -1 if missing. Counts show as shares too."""
     values = data.values
     if data.depth is not None:
@@ -113,9 +111,7 @@ def _ranks(data: Data) -> Ints:
     return ranks
 
 
-def unrelated_evidence(
-    data: Data, log_odds: Floats, slot_of: NDArray[np.integer], shape: tuple[int, int]
-) -> Floats:
+def unrelated_evidence(data: Data, log_odds: Floats, slot_of: Integers, shape: tuple[int, int]) -> Floats:
     """log p(chosen actions) through each [experimenter, stage]; `slot_of` numbers those pairs by row."""
     step = np.arange(len(data)) - data.starts[:-1].repeat(np.diff(data.starts))
     previous = _earlier(np.maximum(data.actions, -1).astype(np.int64) + 1, step)

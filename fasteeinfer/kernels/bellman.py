@@ -7,16 +7,14 @@ logit expert's soft maximum too.
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from fasteeinfer.kernels.folded import pooled_least, pooled_sum
-from fasteeinfer.kernels.lanes import WIDTH, at, everywhere, larger, smaller, splat, where
+from fasteeinfer.kernels.lanes import WIDTH, LaneArray, at, everywhere, larger, smaller, splat, where
 from fasteeinfer.kernels.launch import ParallelKernel, inline, inner
 from fasteeinfer.kernels.layout import Dynamics, Scratch, Workspace, open_workspace
 from fasteeinfer.kernels.policy import soft_larger
 from fasteeinfer.kernels.team import claim_unit, help_others, start_work
 from fasteeinfer.kernels.transition import action_values, expect, has_other_timing, outcome, read, spread
+from fasteeinfer.utils.logspace import Floats, Indices
 
 # Reduced-rank extrapolation: from an iteration's last few changes, a jump towards its limit.
 
@@ -81,9 +79,9 @@ SOLVED = -1
 class Decision(NamedTuple):
     """The expert's problem."""
 
-    rewards: NDArray[np.float64]  # expected, [point, action] and perhaps [lane]
+    rewards: Floats  # expected, [point, action] and perhaps [lane]
     by_lane: bool
-    noise: NDArray[np.float64]  # [component, symbol, next value]; under another timing, `Steps.moves`
+    noise: Floats  # [component, symbol, next value]; under another timing, `Steps.moves`
     discount: float
     reward_range: float
     tie: float  # actions within this of the best are all best
@@ -95,10 +93,10 @@ class Decision(NamedTuple):
 class Iterate(NamedTuple):
     """Where value iteration stands. All zeros to begin."""
 
-    values: NDArray[np.void]  # [state], less a constant
-    stopped: NDArray[np.void]  # [block]: 1 in lanes that have reached `tolerance`
-    sweeps: NDArray[np.int64]  # [block], or SOLVED
-    q: NDArray[np.void]  # out: [block][action, state]
+    values: LaneArray  # [state], less a constant
+    stopped: LaneArray  # [block]: 1 in lanes that have reached `tolerance`
+    sweeps: Indices  # [block], or SOLVED
+    q: LaneArray  # out: [block][action, state]
 
 
 @inner

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from fasteeinfer.kernels.folded import pooled_sum
 from fasteeinfer.kernels.lanes import (
     WIDTH,
+    LaneArray,
     at,
     doubles_of,
     everywhere,
@@ -29,6 +30,7 @@ from fasteeinfer.kernels.layout import Dynamics, Scratch, Workspace, is_folded, 
 from fasteeinfer.kernels.policy import choose
 from fasteeinfer.kernels.team import claim_unit, help_others, start_work
 from fasteeinfer.kernels.transition import advance, merge, move_of, restart
+from fasteeinfer.utils.logspace import Floats, Int32s
 
 # How a run treats an action: as given; as evidence about the state (9); as Algorithm 1 does; or as chosen
 # from the measurements alone.
@@ -61,16 +63,16 @@ WANTED, SKIPPED, UNDERFLOWED = range(3)
 class Experts(NamedTuple):
     runs: NDArray[np.void]
     policy: int
-    ties: NDArray[np.float64]  # [goal]
-    q: NDArray[np.void]  # [goal][block][action, state]
-    believed_q: NDArray[np.float64]  # [belief, label, action]: Q of networks that an expert may believe in
-    labels: NDArray[np.int32]  # [state]
+    ties: Floats  # [goal]
+    q: LaneArray  # [goal][block][action, state]
+    believed_q: Floats  # [belief, label, action]: Q of networks that an expert may believe in
+    labels: Int32s  # [state]
 
 
 class Steps(NamedTuple):
-    table: NDArray[np.int32]  # [step, STEP]
-    moves: NDArray[np.float64]  # [design, action, noise and component, value before the noise, next value]
-    evidence: NDArray[np.float64]  # [1, step, entry], or [block, step, entry and lane]; at most 1
+    table: Int32s  # [step, STEP]
+    moves: Floats  # [design, action, noise and component, value before the noise, next value]
+    evidence: Floats  # [1, step, entry], or [block, step, entry and lane]; at most 1
     by_lane: bool
     least_factor: float  # log of the least positive product of a transition and its evidence
     mixing: float  # log of the least probability of a next state that some state can reach
@@ -82,10 +84,10 @@ class Steps(NamedTuple):
 class Tracks(NamedTuple):
     """The filters' state, and their output."""
 
-    beliefs: NDArray[np.void]  # [run, state], not normalised
-    carried: NDArray[np.void]  # [run, block, CARRIED]
+    beliefs: LaneArray  # [run, state], not normalised
+    carried: LaneArray  # [run, block, CARRIED]
     status: NDArray[np.uint8]  # [run, block]
-    scores: NDArray[np.void]  # [run, slot, transition or expert, block], added to
+    scores: LaneArray  # [run, slot, transition or expert, block], added to
 
 
 @inline

@@ -8,12 +8,10 @@ If any does, the caller uses logarithms.
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from fasteeinfer.kernels.filter import ACTION, CHOSEN, CONVENTIONAL, EXACT, OBSERVER, PAPER, STEP, UNRECORDED
 from fasteeinfer.kernels.lanes import (
     WIDTH,
+    LaneArray,
     at,
     doubles_of,
     from_log,
@@ -31,6 +29,7 @@ from fasteeinfer.kernels.lanes import (
 )
 from fasteeinfer.kernels.launch import ParallelKernel, inline, inner
 from fasteeinfer.kernels.policy import EPSILON_GREEDY, choose
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s
 
 # One tabular model's filter, which keeps its beliefs for the backward pass in `gradient`.
 # Eight neighbouring states share a vector, a *group*. The plain arithmetic raises every belief to a floor,
@@ -42,10 +41,10 @@ FLOOR = 1e-120
 class Hmm(NamedTuple):
     """The initial distribution is state 0's row under one more action."""
 
-    starts: NDArray[np.int64]  # [action and group, + 1]: the first of the entries that lead into the group
-    sources: NDArray[np.int32]  # [entry]: the state that it leads from
-    entries: NDArray[np.void]
-    evidence: NDArray[np.void]  # [reading, group], at most 1
+    starts: Indices  # [action and group, + 1]: the first of the entries that lead into the group
+    sources: Int32s  # [entry]: the state that it leads from
+    entries: LaneArray
+    evidence: LaneArray  # [reading, group], at most 1
     floor: float  # in the arithmetic of the entries
 
 
@@ -54,18 +53,18 @@ class Choices(NamedTuple):
     policy: int
     confidence: float
     tie: float
-    chances: NDArray[np.void]  # [action, group]
-    q: NDArray[np.void]  # [action, group], plain
+    chances: LaneArray  # [action, group]
+    q: LaneArray  # [action, group], plain
 
 
 class Trajectories(NamedTuple):
     """A step has a *branch* for each action that it may have had."""
 
-    table: NDArray[np.int32]  # [step, STEP]
-    branches: NDArray[np.int64]  # [step]: its first
-    readings: NDArray[np.int64]  # [branch]: a row of the evidence
-    starts: NDArray[np.int64]  # [trajectory + 1]: its first step
-    parts: NDArray[np.int64]  # [part + 1]: its first trajectory. Each part has its own sums.
+    table: Int32s  # [step, STEP]
+    branches: Indices  # [step]: its first
+    readings: Indices  # [branch]: a row of the evidence
+    starts: Indices  # [trajectory + 1]: its first step
+    parts: Indices  # [part + 1]: its first trajectory. Each part has its own sums.
 
 
 class Vectors(NamedTuple):
@@ -202,12 +201,12 @@ class Adjoints(NamedTuple):
     """The output. Without `wanted`, only `scores` is written."""
 
     wanted: bool
-    scores: NDArray[np.float64]  # [step, 2]: the log-probability of the whole step, and of its action
-    entries: NDArray[np.void]  # [part, entry]
-    chances: NDArray[np.void]  # [part, action, group]
-    q: NDArray[np.void]  # [part, action, group]: with respect to Q itself, through an observer's average
-    evidence: NDArray[np.void]  # [branch, group], or empty
-    sums: NDArray[np.float64]  # [part, SUMS]
+    scores: Floats  # [step, 2]: the log-probability of the whole step, and of its action
+    entries: LaneArray  # [part, entry]
+    chances: LaneArray  # [part, action, group]
+    q: LaneArray  # [part, action, group]: with respect to Q itself, through an observer's average
+    evidence: LaneArray  # [branch, group], or empty
+    sums: Floats  # [part, SUMS]
 
 
 def scratch_lanes(groups: int, actions: int, steps: int) -> int:
@@ -326,7 +325,7 @@ def score_trajectories(
     choices: Choices,
     data: Trajectories,
     out: Adjoints,
-    scratch: NDArray[np.void],
+    scratch: LaneArray,
 ) -> None:
     """In parallel over the parts."""
     actions, groups = choices.chances.shape

@@ -18,6 +18,8 @@ from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
+from fasteeinfer.utils.logspace import Floats
+
 # LLVM code for the exponential and logarithm of eight doubles at once, to about one rounding error.
 # LLVM would otherwise call the C library once for each lane.
 
@@ -299,18 +301,19 @@ def everywhere(_: Any, mask: Any) -> Any:
 
 # Aligned arrays of lanes, and the pointers through which kernels read them.
 
+LaneArray = NDArray[np.void]
 LANE_BYTES = 8 * WIDTH
 # The field's name tells a kernel which arithmetic the array is in.
 DTYPES = {name: np.dtype([(name, np.float64, WIDTH)]) for name in ("plain", "log", "peak")}
 
 
-def allocate(*shape: int, arithmetic: str = "plain") -> NDArray[np.void]:
+def allocate(*shape: int, arithmetic: str = "plain") -> LaneArray:
     """Zero-filled lanes, each on its own cache line."""
     raw = np.zeros((math.prod(shape) + 1) * LANE_BYTES, np.uint8)
     return np.ndarray(shape, DTYPES[arithmetic], raw, -addressof(c_char.from_buffer(raw.data)) % LANE_BYTES)
 
 
-def numbers(lanes: NDArray[np.void]) -> NDArray[np.float64]:
+def numbers(lanes: LaneArray) -> Floats:
     """A view with the lanes as the last axis."""
     return lanes[lanes.dtype.names[0]]  # type: ignore[index, return-value]
 

@@ -13,8 +13,9 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from fasteeinfer.kernels.lanes import at, from_plain, zero
+from fasteeinfer.kernels.lanes import LaneArray, at, from_plain, zero
 from fasteeinfer.kernels.launch import inline
+from fasteeinfer.utils.logspace import Indices, Int32s
 
 # `src_ext/exact/diagrams.pyx` writes this record. Fields marked * count from the block's `base` in `program`.
 BLOCK = np.dtype(
@@ -53,8 +54,8 @@ class Dynamics(NamedTuple):
     actions: int
     components: int
     blocks: NDArray[np.void]
-    program: NDArray[np.int32]
-    entries: NDArray[np.void]  # a tabular model's probabilities
+    program: Int32s
+    entries: LaneArray  # a tabular model's probabilities
     noises: int = 1  # of each component; with inertia, a second applies when its rule asks for a change
     substeps: int = 1  # updates in a step; all but the last are free of noise and actions
     inertia: float = 0.0
@@ -66,10 +67,10 @@ class Dynamics(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    memory: NDArray[np.void]  # [thread, weights + blank + waste + private + shared + spare]
+    memory: LaneArray  # [thread, weights + blank + waste + private + shared + spare]
     private: int
     shared: int
-    board: NDArray[np.int64]  # [1 + thread, BOARD_ROW]: see `team`
+    board: Indices  # [1 + thread, BOARD_ROW]: see `team`
 
 
 class Workspace(NamedTuple):

@@ -4,31 +4,31 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fasteeinfer.kernels.lanes import WIDTH, at, doubles_of
+from fasteeinfer.kernels.lanes import WIDTH, LaneArray, at, doubles_of
 from fasteeinfer.kernels.launch import Kernel
 from fasteeinfer.kernels.policy import EPSILON_GREEDY, SOFTMAX, choose, soft_larger
+from fasteeinfer.utils.logspace import Floats, Indices
 
 
 class Linearised(NamedTuple):
     """The equation at some values. Eight neighbouring states share a vector."""
 
-    q: NDArray[np.void]  # [action, group]
-    policy: NDArray[np.void]  # [action, group]: the derivative of a state's value with respect to its Q
-    residual: NDArray[np.void]  # [group]: the values after one sweep, less those before
-    jacobian: NDArray[np.float64]  # [state, next state], or empty: I - discount x the policy's transitions
+    q: LaneArray  # [action, group]
+    policy: LaneArray  # [action, group]: the derivative of a state's value with respect to its Q
+    residual: LaneArray  # [group]: the values after one sweep, less those before
+    jacobian: Floats  # [state, next state], or empty: I - discount x the policy's transitions
 
 
 @Kernel
 def linearise(
-    starts: NDArray[np.int64],
-    columns: NDArray[np.int64],
-    probabilities: NDArray[np.float64],
-    rewards: NDArray[np.float64],
+    starts: Indices,
+    columns: Indices,
+    probabilities: Floats,
+    rewards: Floats,
     discount: float,
     softness: float,
-    values: NDArray[np.float64],
+    values: Floats,
     out: Linearised,
 ) -> tuple[float, float, float]:
     """From sparse rows [action and state]. Returns the least and greatest residual, and the values' size."""
@@ -74,9 +74,7 @@ def linearise(
 
 
 @Kernel
-def solve_linear(
-    matrix: NDArray[np.float64], right: NDArray[np.float64], transposed: bool
-) -> NDArray[np.float64]:
+def solve_linear(matrix: Floats, right: Floats, transposed: bool) -> Floats:
     """Gaussian elimination that skips zeros, which on a small chain is several times quicker than LAPACK.
 
     A Jacobian's leading minors are all positive, so it needs no pivoting.

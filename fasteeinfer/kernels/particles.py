@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fasteeinfer.kernels.filter import ACTION, DESIGN, UNRECORDED
 from fasteeinfer.kernels.lanes import at
 from fasteeinfer.kernels.launch import Kernel, inner
+from fasteeinfer.utils.logspace import Floats, Int32s
 
 TRIAL = np.dtype([("inertia", np.float64), ("substeps", np.int64), ("noise", np.float64)])
 IN_TURN = 0  # as `substeps`, with an inertia of 1: each component updates once, in a random order
@@ -26,32 +27,32 @@ POINTS, OLD, DESCENDANTS, EARLIER, WORK = range(5)
 
 
 class Network(NamedTuple):
-    successors: NDArray[np.int32]  # [state]
+    successors: Int32s  # [state]
     # [design, action, component, rule's value, next value], at no noise. The last action is unrecorded.
-    moves: NDArray[np.float64]
-    slopes: NDArray[np.float64]  # what `moves` gain with each unit of noise
-    steps: NDArray[np.int32]  # `Steps.table`
-    evidence: NDArray[np.float64]  # [step, component, value]
+    moves: Floats
+    slopes: Floats  # what `moves` gain with each unit of noise
+    steps: Int32s  # `Steps.table`
+    evidence: Floats  # [step, component, value]
 
 
 class Particles(NamedTuple):
-    states: NDArray[np.int32]  # [trial, particle]
+    states: Int32s  # [trial, particle]
     dice: NDArray[np.float32]  # uniform; each draw for all the particles is a slice of it
-    work: NDArray[np.int32]  # [WORK, particle + 1]
+    work: Int32s  # [WORK, particle + 1]
     weights: NDArray[np.float32]  # [particle]
     table: NDArray[np.float32]  # [component, TABLE]
     # Of the latest steps, as [step modulo 2 LAG, particle]:
-    drawn: NDArray[np.int32]
-    parents: NDArray[np.int32]
+    drawn: Int32s
+    parents: Int32s
     scores: NDArray[np.float32]  # the derivative in the noise of the log-probability of the particle's step
 
 
 class Found(NamedTuple):
     """Added to. The last two are for the last trial, and have no steps if it is not to be smoothed."""
 
-    log_likelihood: NDArray[np.float64]  # [trial]
-    on: NDArray[np.float64]  # [step, component]
-    scores: NDArray[np.float64]  # [step]
+    log_likelihood: Floats  # [trial]
+    on: Floats  # [step, component]
+    scores: Floats  # [step]
 
 
 @inner

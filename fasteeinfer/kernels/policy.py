@@ -3,10 +3,8 @@
 import math
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from fasteeinfer.kernels.lanes import (
+    LaneArray,
     at,
     exp,
     from_log,
@@ -64,7 +62,7 @@ def choose(q: Any, stride: int, actions: int, policy: int, confidence: Any, tie:
 
 
 @Kernel
-def choose_everywhere(q: NDArray[np.void], policy: int, confidence: float, tie: float) -> None:
+def choose_everywhere(q: LaneArray, policy: int, confidence: float, tie: float) -> None:
     """Turn Q[action, state] into the policy, in place and in the array's arithmetic."""
     actions, states = q.shape
     for state in range(states):

@@ -5,9 +5,6 @@ Beliefs live on lumped states, so a component's probability is one more product 
 
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from fasteeinfer.kernels.filter import (
     ACTION,
     CHOSEN,
@@ -23,6 +20,7 @@ from fasteeinfer.kernels.filter import (
 )
 from fasteeinfer.kernels.folded import pooled_sum
 from fasteeinfer.kernels.lanes import (
+    LaneArray,
     at,
     doubles_of,
     everywhere,
@@ -37,6 +35,7 @@ from fasteeinfer.kernels.lanes import (
 from fasteeinfer.kernels.launch import Kernel, inline, inner
 from fasteeinfer.kernels.layout import Dynamics, Scratch, Workspace, open_workspace
 from fasteeinfer.kernels.transition import advance, backward, merge, move_of, restart, spread
+from fasteeinfer.utils.logspace import Floats
 
 # RETREAT fills `ahead`, and SMOOTH and DECODE go forwards through it. PREDICT looks before each measurement.
 # IMAGINE only scores the steps, and goes back to the belief that it was given after every `horizon` of them.
@@ -49,12 +48,12 @@ class SmootherState(NamedTuple):
 
     task: int
     horizon: int
-    belief: NDArray[np.void]  # [state], normalised
-    ahead: NDArray[np.void]  # [1 + step, state]: the likelihood of all that follows the step, scaled
-    probe: NDArray[np.float64]  # [2, entry of the evidence]: one that says nothing, and room for a copy
+    belief: LaneArray  # [state], normalised
+    ahead: LaneArray  # [1 + step, state]: the likelihood of all that follows the step, scaled
+    probe: Floats  # [2, entry of the evidence]: one that says nothing, and room for a copy
     never: float  # probability 0, as the evidence writes it
-    found: NDArray[np.void]  # [step, block, 2, entry]: by the past and by everything; or states and actions
-    overlap: NDArray[np.void]  # [step, block]: the log of the step's scaled likelihood
+    found: LaneArray  # [step, block, 2, entry]: by the past and by everything; or states and actions
+    overlap: LaneArray  # [step, block]: the log of the step's scaled likelihood
 
 
 @inline

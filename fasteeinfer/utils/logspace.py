@@ -6,6 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Int32s = NDArray[np.int32]
+Integers = NDArray[np.integer]
+Mask = NDArray[np.bool_]
 _LOWEST = -np.finfo(float).max
 
 

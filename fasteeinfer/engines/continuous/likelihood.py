@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.core.expert import Expert, Goal, tie
@@ -24,7 +23,7 @@ from fasteeinfer.kernels.filter import CONVENTIONAL, EXACT, OBSERVER, PAPER
 from fasteeinfer.models.tabular.emissions import Emissions
 from fasteeinfer.models.tabular.problem import TabularProblem
 from fasteeinfer.utils.errors import InputError, OutOfRangeError
-from fasteeinfer.utils.logspace import Floats, shares
+from fasteeinfer.utils.logspace import Floats, Indices, shares
 
 # An expert's choices under one model, and how they answer to the model's arrays.
 
@@ -342,7 +341,7 @@ class TabularLikelihood(Density):
         found = self.evaluate(values)
         return found.total - sum(float(term.scored.steps()[:, 1].sum()) for term in found.terms)
 
-    def scores(self, values: Floats) -> tuple[Floats, NDArray[np.intp]]:
+    def scores(self, values: Floats) -> tuple[Floats, Indices]:
         """The gradient of each step's log-probability given the past, and each trajectory's first step."""
         weights = self.evaluate(values).weights
         firsts = np.cumsum([0, *(who.trajectories.starts[-1] for who in self.experimenters)])

@@ -37,7 +37,7 @@ from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.models.boolean.network import check_size, mask
 from fasteeinfer.models.boolean.timing import PAPER, Timing
 from fasteeinfer.utils.errors import TooLargeError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers
 from fasteeinfer.utils.resources import SMALL_BYTES, available_memory, over_ranges, require_memory
 
 # The rewards, transitions and update vectors of some Boolean networks, component by component.
@@ -46,7 +46,7 @@ from fasteeinfer.utils.resources import SMALL_BYTES, available_memory, over_rang
 @dataclass(eq=False)
 class BooleanBatch(CompiledBatch):
     problem: BooleanModel
-    points: NDArray[np.int32]  # each block's values of f(x)
+    points: Int32s  # each block's values of f(x)
     flips: Floats  # `Problem.flip_probabilities`
     actions: Masks
     planned: Masks  # the actions, with the holds that the expert plans for
@@ -127,7 +127,7 @@ class Networks(NamedTuple):
     """Candidates with one noise level and one timing."""
 
     tables: NDArray[np.uint8]  # truth tables, end to end
-    starts: NDArray[np.int64]  # [candidate, component]: where its table is
+    starts: Indices  # [candidate, component]: where its table is
     noise: float
     timing: Timing
     settings: Settings | None  # if the expert looks ahead
@@ -137,9 +137,9 @@ class BatchLayout(NamedTuple):
     """As in `BooleanBatch`."""
 
     dynamics: Dynamics
-    examples: NDArray[np.int32]
-    state_of: NDArray[np.int32] | None
-    points: NDArray[np.int32]
+    examples: Int32s
+    state_of: Int32s | None
+    points: Int32s
 
 
 class BooleanCompiler(ModelCompiler):
@@ -193,7 +193,7 @@ class BooleanCompiler(ModelCompiler):
     def lanes_are_alike(self) -> bool:
         return not self.folds
 
-    def models_in(self, classes: NDArray[np.int64]) -> Iterator[tuple[NDArray[np.intp], Networks]]:
+    def models_in(self, classes: Indices) -> Iterator[tuple[Indices, Networks]]:
         choices = self.problem.space.choices(classes)
         settings = self.problem.space.settings(choices) if self._looks_ahead else None
         tables = list(self.problem.class_tables)
@@ -204,7 +204,7 @@ class BooleanCompiler(ModelCompiler):
                 tables[target] = self.problem.rules[target].tables(factor.options[factor.favourites[used]])
         return self._grouped(tables, rows, choices[:, : -self._d], settings)  # type: ignore[arg-type]
 
-    def models(self, settings: Settings) -> Iterator[tuple[NDArray[np.intp], Networks]]:
+    def models(self, settings: Settings) -> Iterator[tuple[Indices, Networks]]:
         tables = []
         rows = np.zeros((len(settings), self._d), np.int64)
         for target, rule in enumerate(self.problem.rules):
@@ -218,10 +218,10 @@ class BooleanCompiler(ModelCompiler):
     def _grouped(
         self,
         tables: Sequence[NDArray[np.uint8]],
-        rows: NDArray[np.int64],
-        shared: NDArray[np.integer],
+        rows: Indices,
+        shared: Integers,
         whole: Settings | None,
-    ) -> Iterator[tuple[NDArray[np.intp], Networks]]:
+    ) -> Iterator[tuple[Indices, Networks]]:
         """`shared` [candidate, axis] holds the settings of the noise and the timing."""
         joined = np.concatenate(tables, axis=None).astype(np.uint8, copy=False)
         starts = rows * [table.shape[1] for table in tables]
@@ -246,7 +246,7 @@ class BooleanCompiler(ModelCompiler):
         models: Networks,
         holds: Holds,
         threads: int,
-        apart: NDArray[np.int32] | None = None,
+        apart: Int32s | None = None,
         index: bool = False,
     ) -> BooleanBatch:
         actions = with_holds(self._actions, dict(holds), self._d)
@@ -272,7 +272,7 @@ class BooleanCompiler(ModelCompiler):
         return BatchLayout(dynamics, examples, examples.reshape(count, -1) if index else None, states)
 
     def _diagrams(
-        self, models: Networks, actions: Masks, threads: int, apart: NDArray[np.int32] | None, index: bool
+        self, models: Networks, actions: Masks, threads: int, apart: Int32s | None, index: bool
     ) -> BatchLayout:
         count = len(models.starts)
         (inertia, substeps) = models.timing
@@ -356,7 +356,7 @@ class SwitchedCompiler(BooleanCompiler):
         for compiler in self._variants:
             compiler.folds = self.folds
 
-    def models(self, settings: Settings) -> Iterator[tuple[NDArray[np.intp], Any]]:
+    def models(self, settings: Settings) -> Iterator[tuple[Indices, Any]]:
         for groups in zip(*(compiler.models(settings) for compiler in self._variants), strict=True):
             yield groups[0][0], [networks for _, networks in groups]
 
@@ -365,7 +365,7 @@ class SwitchedCompiler(BooleanCompiler):
         models: Any,
         holds: Holds,
         threads: int,
-        apart: NDArray[np.int32] | None = None,
+        apart: Int32s | None = None,
         index: bool = False,
     ) -> BooleanBatch:
         pairs = list(zip(self._variants, models, strict=True))

@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.core.environment import Holds
 from fasteeinfer.core.expert import Expert, Goal, tie
@@ -16,10 +15,10 @@ from fasteeinfer.engines.exact.compiler import WORK_PER_CALL, CompiledBatch, Mod
 from fasteeinfer.engines.shared.series import WORK_PER_THREAD
 from fasteeinfer.engines.shared.tabular_solver import POLICIES, policy_in
 from fasteeinfer.kernels.bellman import SOLVED, WINDOW, Decision, Iterate, sweep
-from fasteeinfer.kernels.lanes import LANE_BYTES, allocate, numbers
+from fasteeinfer.kernels.lanes import LANE_BYTES, LaneArray, allocate, numbers
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s
 from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.resources import require_memory, thread_count
 
@@ -37,7 +36,7 @@ def solve_batch(
     threads: int,
     tick: Tick = silent,
     confidence: float | None = None,
-) -> NDArray[np.void]:
+) -> LaneArray:
     """Q as `Experts.q`, within `accuracy` x the reward's range and with every best action certain.
 
     A logit expert's Q depends on the `confidence`, which is the problem's by default.
@@ -82,7 +81,7 @@ def solve_batch(
     return q
 
 
-def block_of(compiled: CompiledBatch, q: NDArray[np.void], block: int) -> Floats:
+def block_of(compiled: CompiledBatch, q: LaneArray, block: int) -> Floats:
     """A view of one block's Q, as [goal, action, state, lane]."""
     first, states = (int(compiled.dynamics.blocks[field][block]) for field in ("first_state", "states"))
     actions = compiled.dynamics.actions
@@ -106,14 +105,14 @@ _NO_Q = allocate(0, 0)
 class Batch(NamedTuple):
     """Candidates that make one batch."""
 
-    rows: NDArray[np.intp]  # among those asked for
+    rows: Indices  # among those asked for
     models: Any
-    classes: NDArray[np.int64] | None
+    classes: Indices | None
 
 
 class Solved(NamedTuple):
     compiled: CompiledBatch
-    q: NDArray[np.void]  # `Experts.q`
+    q: LaneArray  # `Experts.q`
 
 
 def compiler_of(problem: Model) -> ModelCompiler:
@@ -141,7 +140,7 @@ class ModelCache:
             raise InputError(f"{self.problem.name} has no [expert] table, so there is no decision problem")
         return self.problem.expert
 
-    def batches(self, candidates: Candidates | NDArray[np.int64]) -> Iterator[Batch]:
+    def batches(self, candidates: Candidates | Indices) -> Iterator[Batch]:
         """Of a range or an array of classes, or of settings [candidate, unknown]."""
         if isinstance(candidates, range):
             candidates = np.arange(candidates.start, candidates.stop)
@@ -157,7 +156,7 @@ class ModelCache:
         batch: Batch,
         holds: Holds,
         accuracy: float | None,
-        apart: NDArray[np.int32] | None = None,
+        apart: Int32s | None = None,
         index: bool = False,
         tick: Tick = silent,
         confidence: float | None = None,
@@ -208,7 +207,7 @@ class ModelCache:
         return tables
 
 
-def _lumped(compiled: CompiledBatch, tables: Floats) -> NDArray[np.void]:
+def _lumped(compiled: CompiledBatch, tables: Floats) -> LaneArray:
     """The inverse of `ModelCache.q_tables`."""
     q = allocate(tables.shape[1], compiled.vectors * tables.shape[2])
     for block, first in enumerate(compiled.dynamics.blocks["first_state"]):

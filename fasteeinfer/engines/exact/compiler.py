@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Readings
 from fasteeinfer.core.environment import Holds
@@ -15,10 +14,10 @@ from fasteeinfer.core.expert import Goal
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.shared.series import Evidence, Series
 from fasteeinfer.kernels.bellman import ROOM, WINDOW
-from fasteeinfer.kernels.lanes import LANE_BYTES, WIDTH, allocate, numbers
+from fasteeinfer.kernels.lanes import LANE_BYTES, WIDTH, LaneArray, allocate, numbers
 from fasteeinfer.kernels.layout import BOARD_ROW, SEGMENT, WEIGHTS, Dynamics, Scratch
 from fasteeinfer.kernels.team import SHARING
-from fasteeinfer.utils.logspace import Floats, log
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s, log
 from fasteeinfer.utils.progress import Tick
 from fasteeinfer.utils.resources import require_memory
 
@@ -42,8 +41,8 @@ class CompiledBatch(ABC):
     dynamics: Dynamics
     count: int  # candidates
     width: int  # candidates in each block
-    examples: NDArray[np.int32]  # [state]: a hidden state that it stands for
-    state_of: NDArray[np.int32] | None  # [block, hidden state], counted from the block's first; on request
+    examples: Int32s  # [state]: a hidden state that it stands for
+    state_of: Int32s | None  # [block, hidden state], counted from the block's first; on request
 
     @abstractmethod
     def rewards(self, goal: Goal) -> tuple[Floats, bool, Floats]:
@@ -108,7 +107,7 @@ class CompiledBatch(ABC):
         """That hold a value for every state of every block."""
         return len(self.examples) // self.fold
 
-    def by_state(self, lanes: NDArray[np.void]) -> Floats:
+    def by_state(self, lanes: LaneArray) -> Floats:
         """A view of [..., vector] as [..., state, lane]."""
         return numbers(lanes).reshape(*lanes.shape[:-1], lanes.shape[-1] * self.fold, WIDTH // self.fold)
 
@@ -163,11 +162,11 @@ class ModelCompiler(ABC):
         return self.breadth + 4
 
     @abstractmethod
-    def models_in(self, classes: NDArray[np.int64]) -> Iterator[tuple[NDArray[np.intp], Any]]:
+    def models_in(self, classes: Indices) -> Iterator[tuple[Indices, Any]]:
         """As `models`, for classes of the space."""
 
     @abstractmethod
-    def models(self, settings: Settings) -> Iterator[tuple[NDArray[np.intp], Any]]:
+    def models(self, settings: Settings) -> Iterator[tuple[Indices, Any]]:
         """Groups of these candidates that can share a batch: their rows, and their `Models`."""
 
     @abstractmethod
@@ -176,7 +175,7 @@ class ModelCompiler(ABC):
         models: Any,
         holds: Holds,
         threads: int,
-        apart: NDArray[np.int32] | None = None,
+        apart: Int32s | None = None,
         index: bool = False,
     ) -> CompiledBatch:
         """Hidden states with different labels in `apart` are not lumped. `index` asks for `state_of`."""

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from fasteeinfer.core.environment import Draw
 from fasteeinfer.core.estimators import Controller, Planner, StateEstimator
@@ -28,6 +27,7 @@ from fasteeinfer.inference.timing_average import TimingAverage
 from fasteeinfer.utils.budget import GRACE, OutOfTime
 from fasteeinfer.utils.errors import DeclinedError, InputError
 from fasteeinfer.utils.formatting import duration
+from fasteeinfer.utils.logspace import Integers
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.records import as_tables
 from fasteeinfer.utils.resources import thread_count
@@ -86,9 +86,7 @@ class ExactEngine(Engine):
     def cost(self, request: Request) -> Cost:
         return cost.estimate(self, request).cost
 
-    def likelihood(
-        self, job: Job, threads: int | None, stages: NDArray[np.integer] | None = None
-    ) -> Likelihood:
+    def likelihood(self, job: Job, threads: int | None, stages: Integers | None = None) -> Likelihood:
         if job.timings is not None:
             return TimingAverage(job, lambda timed: self.likelihood(timed, threads, stages))
         return Scorer(self, self.cache(job.problem, threads), job, stages)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import fasteeinfer._evidence as _evidence
 from fasteeinfer.core.data import Readings
@@ -24,8 +23,8 @@ from fasteeinfer.kernels.filter import (
     Tracks,
     filter_steps,
 )
-from fasteeinfer.kernels.lanes import LANE_BYTES, allocate, numbers
-from fasteeinfer.utils.logspace import Floats, log
+from fasteeinfer.kernels.lanes import LANE_BYTES, LaneArray, allocate, numbers
+from fasteeinfer.utils.logspace import Floats, Int32s, log
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.resources import require_memory
 
@@ -37,7 +36,7 @@ FLOOR = 1e-280  # far more than underflow can take from a state in one step
 AGREEMENT = 1e-12  # of scores, relative to the whole
 
 
-def actions_as_given(q: NDArray[np.void]) -> Experts:
+def actions_as_given(q: LaneArray) -> Experts:
     """One conventional run, which follows the hidden state and scores no choice."""
     run = np.array([(CONVENTIONAL, 0, OWN, 0.0, 0.0, 0)], RUN)
     return Experts(run, 0, np.zeros(1), q, np.zeros((0, 0, 0)), np.zeros(0, np.int32))
@@ -82,11 +81,11 @@ class Filters:
         self._removed = np.zeros((slots, 1))
         self._serial: Any = None  # for one step after another
 
-    def advance(self, table: NDArray[np.int32], readings: Readings) -> int:
+    def advance(self, table: Int32s, readings: Readings) -> int:
         """Take these steps. Returns how many more to take at a time."""
         return self._advance(table, self.compiled.evidence(readings, self._logs))
 
-    def _advance(self, table: NDArray[np.int32], evidence: Evidence) -> int:
+    def _advance(self, table: Int32s, evidence: Evidence) -> int:
         moves = self._moves
         steps = Steps(
             table,

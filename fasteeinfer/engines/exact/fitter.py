@@ -37,7 +37,7 @@ from fasteeinfer.models.boolean.dynamics import (
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.network import mask
 from fasteeinfer.utils.budget import Budget
-from fasteeinfer.utils.logspace import Floats, log_sum
+from fasteeinfer.utils.logspace import Floats, Int32s, log_sum
 from fasteeinfer.utils.progress import Tick, part_of, silent
 
 # Some data, ready for the particle filter under any candidate, timing and noise.
@@ -63,7 +63,7 @@ class ParticleFilter:
         quiet, noisy = np.concatenate([moves, moves[:, :, :-1].mean(2, keepdims=True)], 2)
         self._moves = quiet
         self._slopes = 2 * (noisy - quiet)
-        self._successors: dict[bytes, NDArray[np.int32]] = {}  # of the latest candidate
+        self._successors: dict[bytes, Int32s] = {}  # of the latest candidate
         flippable = int(np.count_nonzero(flips[1] - flips[0]))
         self.cells = (len(data) - len(data.trajectories)) * flippable
 
@@ -74,18 +74,16 @@ class ParticleFilter:
         _evidence.rescale(self._evidence, False, np.zeros(len(densities)))
         return np.maximum(densities if self._measured.all() else densities[self._measured], LEAST_DENSITY)
 
-    def race(self, settings: NDArray[np.int32], trials: list[Trial], count: int, margin: float) -> Floats:
+    def race(self, settings: Int32s, trials: list[Trial], count: int, margin: float) -> Floats:
         """Each trial's log-likelihood, less a constant; -inf if it fell `margin` behind the first's."""
         return self._run(settings, trials, count, margin, 0).log_likelihood
 
-    def smooth(self, settings: NDArray[np.int32], trial: Trial, count: int) -> tuple[Floats, float]:
+    def smooth(self, settings: Int32s, trial: Trial, count: int) -> tuple[Floats, float]:
         """The probability [row, component] of being on, and the log-likelihood's derivative in the noise."""
         found = self._run(settings, [trial], count, np.inf, len(self._steps))
         return found.on[self._measured], float(found.scores.sum())
 
-    def _run(
-        self, settings: NDArray[np.int32], trials: list[Trial], count: int, margin: float, rows: int
-    ) -> Found:
+    def _run(self, settings: Int32s, trials: list[Trial], count: int, margin: float, rows: int) -> Found:
         d = len(self._problem.components)
         particles = Particles(
             np.zeros((len(trials), count), np.int32),
@@ -104,7 +102,7 @@ class ParticleFilter:
         race_trials("plain", network, np.array(trials, TRIAL), particles, margin, found)
         return found
 
-    def _successors_of(self, settings: NDArray[np.int32]) -> NDArray[np.int32]:
+    def _successors_of(self, settings: Int32s) -> Int32s:
         if settings.tobytes() not in self._successors:
             problem = self._problem
             successors = candidate_successors(problem, settings.tolist()).astype(np.int32)
@@ -137,9 +135,7 @@ PARTICLES = (64, 256)
 PARTICLE_STEPS = 100_000
 
 
-def gain(
-    before: BooleanModel, after: BooleanModel, settings: NDArray[np.int32], particles: ParticleFilter
-) -> float:
+def gain(before: BooleanModel, after: BooleanModel, settings: Int32s, particles: ParticleFilter) -> float:
     """Roughly what other measurement parameters add to the log-likelihood."""
     log_probs = []
     trial = *timing_of(before, settings.tolist()), noise_level(before, settings.tolist())
@@ -360,7 +356,7 @@ class Fitter:
         """To the ranking rows, which may join a trajectory part of the way through."""
         return problem.with_any_start() if self._joins else problem
 
-    def _refined(self, problem: BooleanModel, best: NDArray[np.int32]) -> BooleanModel:
+    def _refined(self, problem: BooleanModel, best: Int32s) -> BooleanModel:
         """With a better noise and measurement parameters. On long data the noise starts on a sample."""
         noise = _NoiseSteps(noise_level(problem, best.tolist()))
         if self.fits_noise and 4 * self.ranking_particles.rows < self._particles.rows:
@@ -371,7 +367,7 @@ class Fitter:
     def _em(
         self,
         problem: BooleanModel,
-        best: NDArray[np.int32],
+        best: Int32s,
         particles: ParticleFilter,
         noise: _NoiseSteps,
         fits_levels: bool,

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 import fasteeinfer._transitions as _transitions
 from fasteeinfer.kernels.folded import OUTCOME
-from fasteeinfer.kernels.lanes import WIDTH
+from fasteeinfer.kernels.lanes import WIDTH, LaneArray
 from fasteeinfer.kernels.layout import BLOCK
 from fasteeinfer.models.boolean.dynamics import Masks
+from fasteeinfer.utils.logspace import Indices, Int32s
 from fasteeinfer.utils.resources import over_ranges
 
 LANE_BITS = 3
@@ -88,7 +89,7 @@ def _outcome(product: int, flip: int, held: int, on: int) -> list[int]:
 
 
 @lru_cache(4)
-def _plans(d: int, actions: tuple[tuple[int, int, int], ...]) -> tuple[NDArray[np.void], NDArray[np.int32]]:
+def _plans(d: int, actions: tuple[tuple[int, int, int], ...]) -> tuple[LaneArray, Int32s]:
     """All that does not depend on the rules: the block, and its program up to the successors."""
     vectors = 1 << d - LANE_BITS
     holds = sorted({held for _, held, _ in actions})
@@ -111,10 +112,10 @@ def _plans(d: int, actions: tuple[tuple[int, int, int], ...]) -> tuple[NDArray[n
 def folded_program(
     sources: NDArray[np.uint32],
     tables: NDArray[np.uint8],
-    starts: NDArray[np.int64],
+    starts: Indices,
     actions: Masks,
     threads: int,
-) -> tuple[NDArray[np.void], NDArray[np.int32]]:
+) -> tuple[LaneArray, Int32s]:
     """A block for each candidate, and their program, from the same arrays as `_diagrams.build`.
 
     All have the same points, and so share their rewards.

@@ -32,13 +32,13 @@ from fasteeinfer.kernels.filter import ACTION, SLOT, STEP, Experts
 from fasteeinfer.kernels.lanes import WIDTH
 from fasteeinfer.kernels.smoother import DECODE, IMAGINE, PREDICT, SMOOTH
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, log, shares
+from fasteeinfer.utils.logspace import Floats, Indices, Integers, log, shares
 from fasteeinfer.utils.progress import silent
 
 # Looking ahead from the filtered state at the end of a trajectory.
 
 
-def as_states(problem: Model, indices: NDArray[np.integer]) -> States:
+def as_states(problem: Model, indices: Integers) -> States:
     """As the problem's `Environment` holds them."""
     return problem.labels_of(indices).astype(np.uint8) if problem.by_component else indices.astype(np.int64)
 
@@ -48,11 +48,11 @@ class FilterEnd(NamedTuple):
 
     compiled: CompiledBatch
     experts: Experts
-    models: NDArray[np.intp]
+    models: Indices
     distribution: Floats  # [state, lane], normalised in each block
 
     @classmethod
-    def of(cls, filters: Filters, models: NDArray[np.intp]) -> "FilterEnd":
+    def of(cls, filters: Filters, models: Indices) -> "FilterEnd":
         weights = filters.compiled.by_state(filters.tracks.beliefs)[0]
         logs = log(weights) if filters.arithmetic == "plain" else weights
         blocks = np.split(logs, filters.compiled.dynamics.blocks["first_state"][1:])
@@ -141,7 +141,7 @@ class ModelGroup(NamedTuple):
     compiled: CompiledBatch
     experts: Experts
     account: FixedAccount
-    trajectories: NDArray[np.intp]
+    trajectories: Indices
     tracking: Experts  # the run that follows the hidden state
 
 

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.core.data import NO_ACTION, UNRECORDED, Data, Readings
 from fasteeinfer.core.designs import settles
@@ -20,7 +19,7 @@ from fasteeinfer.inference.belief_choice import every_belief, with_beliefs
 from fasteeinfer.inference.exhaustive import ScoreAccumulator, conclude
 from fasteeinfer.kernels.filter import ACTION, CHOSEN, DESIGN, SLOT, STEP
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices
 from fasteeinfer.utils.validation import one_of
 
 # The rows that an online inference has taken, checked as they arrive.
@@ -139,7 +138,7 @@ class OnlineFilter:
             self._actions[name] = self._actions[index] = index
         self._arithmetic = "plain"
         self._step = np.zeros((1, STEP), np.int32)
-        self._filters: list[tuple[int, NDArray[np.intp], Filters]] = []  # group, classes, their filters
+        self._filters: list[tuple[int, Indices, Filters]] = []  # group, classes, their filters
         self._active: list[Filters] = []
         self._filters_of: dict[tuple[str | None, str | None], tuple[list[Filters], int, int]] = {}
 

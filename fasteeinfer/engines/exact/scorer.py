@@ -32,7 +32,7 @@ from fasteeinfer.inference.accounts import FilterRun
 from fasteeinfer.inference.mixture import MixtureLikelihood
 from fasteeinfer.kernels.filter import CONVENTIONAL, EXACT, OBSERVER, OWN, PAPER, RUN, Experts
 from fasteeinfer.kernels.lanes import WIDTH, allocate
-from fasteeinfer.utils.logspace import Floats, log_sum, log_sum_by
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, log_sum, log_sum_by
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.resources import require_memory
 
@@ -42,7 +42,7 @@ from fasteeinfer.utils.resources import require_memory
 class RunLanes(NamedTuple):
     runs: list[FilterRun]  # for blocks that each hold one candidate in every lane
     members: list[list[FilterRun]]  # [run, lane]
-    places: NDArray[np.intp]  # [original run]: its run x WIDTH + its lane
+    places: Indices  # [original run]: its run x WIDTH + its lane
 
     @classmethod
     def of(cls, runs: Sequence[FilterRun]) -> "RunLanes":
@@ -80,9 +80,9 @@ class Beliefs:
     """The believed candidates, grouped by policy."""
 
     believed: Believed
-    group_of: NDArray[np.intp]  # [candidate]
+    group_of: Indices  # [candidate]
     log_prior: Floats  # [group]
-    labels: dict[Holds, NDArray[np.int32]]  # [hidden state]: equal where every policy is
+    labels: dict[Holds, Int32s]  # [hidden state]: equal where every policy is
     q: dict[Holds, Floats]  # [goal and group, label, action]
 
     @classmethod
@@ -130,14 +130,14 @@ class Beliefs:
         ]
 
 
-def _distinct(rows: NDArray[np.generic]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def _distinct(rows: NDArray[np.generic]) -> tuple[Indices, Indices]:
     """One row of each kind, and each row's kind."""
     rows = np.ascontiguousarray(rows)
     keys = rows if rows.shape[1] == 1 else rows.view(np.dtype((np.void, rows.shape[1] * rows.itemsize)))
     return np.unique(keys.ravel(), return_index=True, return_inverse=True)[1:]
 
 
-def _policies(cache: ModelCache, candidates: Any, holds: Holds) -> tuple[NDArray[np.int32], Floats]:
+def _policies(cache: ModelCache, candidates: Any, holds: Holds) -> tuple[Int32s, Floats]:
     """Labels for the hidden states, and action gaps [candidate, goal, action, label] that give the policy."""
     expert = cache.expert
     labels = np.zeros(cache.problem.n_states, np.int32)
@@ -160,7 +160,7 @@ def _policies(cache: ModelCache, candidates: Any, holds: Holds) -> tuple[NDArray
     return order.astype(np.int32)[labels], gaps[..., firsts]
 
 
-def _distinct_gaps(q: Floats, expert: Expert) -> tuple[Floats, NDArray[np.int32]]:
+def _distinct_gaps(q: Floats, expert: Expert) -> tuple[Floats, Int32s]:
     """From Q[goal, action, state, candidate]: gaps [candidate, goal, action, kind], and each state's kind."""
     gaps = (q - q.max(1, keepdims=True)).transpose(3, 0, 1, 2)
     if expert.policy != "epsilon-greedy":
@@ -192,9 +192,7 @@ _NO_BELIEFS = np.zeros((0, 0, 0)), np.zeros(0, np.int32)
 class Scorer(MixtureLikelihood):
     """A *regime* is what some trajectories' design holds, which the expert plans around."""
 
-    def __init__(
-        self, engine: Engine, cache: ModelCache, job: Job, stages: NDArray[np.integer] | None = None
-    ) -> None:
+    def __init__(self, engine: Engine, cache: ModelCache, job: Job, stages: Integers | None = None) -> None:
         self.engine = engine
         self.cache = cache
         self.threads = cache.threads
@@ -346,7 +344,7 @@ class Scorer(MixtureLikelihood):
         return [] if self.beliefs is None else self.beliefs.believed_values(self.problem, log_weights)
 
 
-def _by_regime(job: Job) -> dict[Holds, NDArray[np.intp]]:
+def _by_regime(job: Job) -> dict[Holds, Indices]:
     if job.data.conditions is None or job.method.likelihood == "conventional":
         return {(): np.arange(len(job.data.trajectories))}
     regimes: dict[Holds, list[int]] = {}

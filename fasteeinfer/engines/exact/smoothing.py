@@ -5,16 +5,15 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Readings
 from fasteeinfer.engines.exact.compiler import WORK_PER_CALL, CompiledBatch
 from fasteeinfer.engines.exact.filtering import Filters
 from fasteeinfer.engines.shared.series import Series
 from fasteeinfer.kernels.filter import Experts, Steps
-from fasteeinfer.kernels.lanes import LANE_BYTES, allocate, numbers
+from fasteeinfer.kernels.lanes import LANE_BYTES, LaneArray, allocate, numbers
 from fasteeinfer.kernels.smoother import BACKWARD, DECODE, PREDICT, SMOOTH, SmootherState, pass_steps
-from fasteeinfer.utils.logspace import Floats, log
+from fasteeinfer.utils.logspace import Floats, Int32s, log
 from fasteeinfer.utils.resources import require_memory
 
 STRETCH_BYTES = 1 << 25
@@ -39,7 +38,7 @@ class Passes:
         self._width = max(self.entries, dynamics.actions)
         self.belief = allocate(compiled.vectors, arithmetic=arithmetic)
 
-    def vectors(self, count: int) -> NDArray[np.void]:
+    def vectors(self, count: int) -> LaneArray:
         """[count, state], all 1."""
         require_memory(
             count * len(self.belief) * LANE_BYTES, f"Smoothing {len(self.belief):,} distinct states"
@@ -57,9 +56,9 @@ class Passes:
     def take(
         self,
         task: int,
-        table: NDArray[np.int32],
+        table: Int32s,
         readings: Readings,
-        ahead: NDArray[np.void],
+        ahead: LaneArray,
         horizon: int = 1,
     ) -> tuple[Floats, Floats, Floats]:
         """`found` [step, 2, entry, candidate], `overlap` [step, candidate] and `Evidence.removed`."""
@@ -91,7 +90,7 @@ class Passes:
         size = self.stretch(len(series.table))
         firsts = range(0, len(series.table), size)
 
-        def take(task: int, first: int, ahead: NDArray[np.void]) -> tuple[Floats, Floats]:
+        def take(task: int, first: int, ahead: LaneArray) -> tuple[Floats, Floats]:
             last = first + size
             return self.take(task, series.table[first:last], series.readings(first, last), ahead)[:2]
 

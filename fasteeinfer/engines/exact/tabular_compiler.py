@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 import fasteeinfer._evidence as _evidence
 from fasteeinfer.core.data import Readings
@@ -18,19 +18,18 @@ from fasteeinfer.engines.exact.compiler import CompiledBatch, ModelCompiler, Mov
 from fasteeinfer.engines.shared.series import Evidence, Series
 from fasteeinfer.engines.shared.tabular_solver import MoveList, PolicyIteration
 from fasteeinfer.kernels.filter import ACTION, CHOSEN, CONVENTIONAL, OWN, SLOT, UNRECORDED, Experts
-from fasteeinfer.kernels.lanes import DTYPES, WIDTH, allocate, numbers
+from fasteeinfer.kernels.lanes import DTYPES, WIDTH, LaneArray, allocate, numbers
 from fasteeinfer.kernels.layout import BLOCK, INTERLEAVED, WIDE, Dynamics
 from fasteeinfer.kernels.transition import BANDS
 from fasteeinfer.models.tabular.emissions import Observed
 from fasteeinfer.models.tabular.problem import TabularProblem
-from fasteeinfer.models.tabular.transitions import Dense, Indices, Sparse, Transitions, select
+from fasteeinfer.models.tabular.transitions import Dense, Sparse, Transitions, select
 from fasteeinfer.utils.errors import TooLargeError
-from fasteeinfer.utils.logspace import Floats, log
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, log
 from fasteeinfer.utils.progress import Tick
 
 # Candidates' rows of probabilities, laid out for `kernels.matrix`.
 
-Integers = NDArray[np.integer]
 Pattern = tuple[Integers, Integers]  # how many entries each row has, and their columns
 
 
@@ -54,7 +53,7 @@ def pack(transitions: Transitions, candidates: Indices) -> Dynamics:
     return interleaved(interleave(transitions.table[blocks, members]), actions, transitions.mixes)
 
 
-def _as_lanes(aligned: Floats) -> NDArray[np.void]:
+def _as_lanes(aligned: Floats) -> LaneArray:
     return aligned.view(DTYPES["plain"])[..., 0]
 
 
@@ -67,21 +66,21 @@ def in_lanes(by_candidate: Floats, width: int) -> Floats:
     return np.moveaxis(by_candidate.reshape(-1, WIDTH, *by_candidate.shape[1:]), 1, -1)
 
 
-def wide(lanes: NDArray[np.void], position: Integers, actions: int) -> Dynamics:
+def wide(lanes: LaneArray, position: Integers, actions: int) -> Dynamics:
     """From lanes [matrix, row, eight columns], and each candidate's matrix."""
     _, rows, groups = lanes.shape
     pattern = np.full(rows, groups), np.tile(np.arange(groups, dtype=np.int32), rows)
     return _assemble(WIDE, actions, [pattern], position * rows * groups, lanes.ravel())
 
 
-def interleave(by_candidate: Floats) -> NDArray[np.void]:
+def interleave(by_candidate: Floats) -> LaneArray:
     blocks = in_lanes(by_candidate, WIDTH)
     lanes = allocate(*blocks.shape[:-1])
     numbers(lanes)[...] = blocks
     return lanes
 
 
-def interleaved(lanes: NDArray[np.void], actions: int, full: bool) -> Dynamics:
+def interleaved(lanes: LaneArray, actions: int, full: bool) -> Dynamics:
     """From lanes [block, row, column]. Transitions that no candidate makes are left out, if they are most."""
     used: Any = np.ones(lanes.shape[1:], bool)
     if not full and (possible := numbers(lanes).any(0).any(-1)).mean() < 0.5:
@@ -109,7 +108,7 @@ def sparse(matrices: Sequence[Any], actions: int) -> Dynamics:
 
 
 def _assemble(
-    kind: int, actions: int, patterns: Sequence[Pattern], first_entries: Integers, entries: NDArray[np.void]
+    kind: int, actions: int, patterns: Sequence[Pattern], first_entries: Integers, entries: LaneArray
 ) -> Dynamics:
     """With one pattern for each block, or one for all."""
     n = (len(patterns[0][0]) - 1) // actions
@@ -336,7 +335,7 @@ class TabularCompiler(ModelCompiler):
     def step_cost(self) -> float:
         return super().step_cost * (1 + self.breadth / 64)
 
-    def models_in(self, classes: NDArray[np.int64]) -> Iterator[tuple[Indices, Indices]]:
+    def models_in(self, classes: Indices) -> Iterator[tuple[Indices, Indices]]:
         if len(self.problem.experts) <= 1:
             yield np.arange(len(classes)), classes
             return
@@ -353,7 +352,7 @@ class TabularCompiler(ModelCompiler):
         models: Indices,
         holds: Holds,
         threads: int,
-        apart: NDArray[np.int32] | None = None,
+        apart: Int32s | None = None,
         index: bool = False,
     ) -> TabularBatch:
         dynamics = pack(self.problem.transitions, models)

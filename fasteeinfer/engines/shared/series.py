@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 import fasteeinfer._steps as _steps
 from fasteeinfer.core.data import Data, Readings
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers
 
 WORK_PER_THREAD = 250_000  # any less is quicker done than handed over
 
@@ -27,8 +26,8 @@ class Evidence(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Series:
     data: Data
-    table: NDArray[np.int32]  # `Steps.table`
-    rows: NDArray[np.int64]  # [step]: the row that it measures; -1 for an action in a trajectory's last row
+    table: Int32s  # `Steps.table`
+    rows: Indices  # [step]: the row that it measures; -1 for an action in a trajectory's last row
     conditions: tuple[str | None, ...]  # by design
     slots: int
     kept: dict[Hashable, Evidence] = field(default_factory=dict)  # of some stretches
@@ -37,8 +36,8 @@ class Series:
     def of(
         cls,
         data: Data,
-        trajectories: NDArray[np.intp],
-        slot_of: NDArray[np.integer] | None = None,
+        trajectories: Indices,
+        slot_of: Integers | None = None,
         slots: int = 1,
     ) -> "Series":
         """These trajectories. A step's scores go to the slot of the row that it measures, or else acts in."""

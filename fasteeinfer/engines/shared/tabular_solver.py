@@ -3,15 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.kernels import policy
 from fasteeinfer.kernels.lanes import WIDTH, allocate, numbers
 from fasteeinfer.kernels.newton import Linearised, linearise, solve_linear
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices
 from fasteeinfer.utils.resources import require_memory
 
-Indices = NDArray[np.int64]
 PRECISION = 1e-13  # of the residual's spread, relative to the values
 # A sparse factorisation pays only above the one and below the other.
 DENSE_STATES = 300

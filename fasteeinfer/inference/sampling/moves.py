@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.protocols import Likelihood
 from fasteeinfer.core.space import Factor, Settings
-from fasteeinfer.utils.logspace import Floats, log, shares
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s, log, shares
 from fasteeinfer.utils.progress import Tick
 
 # Candidates with identical dynamics: they share a score, and split their class's mass as the prior does.
@@ -28,7 +28,7 @@ class EquivalenceClasses:
         sizes = [len(unknown.values) for unknown in problem.unknowns]
         self.starts = np.cumsum([0, *sizes])  # of each unknown's values, laid end to end
 
-    def choices(self, settings: Settings) -> NDArray[np.int32]:
+    def choices(self, settings: Settings) -> Int32s:
         """Rows that are equal for candidates of one class: `Space.choices`, if the classes are listed."""
         if self.space is None:
             return settings
@@ -242,7 +242,7 @@ def _power(warmth: float) -> float:
     return float(FAINTEST ** (1 - warmth)) if warmth > 0 else 0.0
 
 
-def _resampled(log_weights: Floats, rng: Random) -> NDArray[np.intp]:
+def _resampled(log_weights: Floats, rng: Random) -> Indices:
     """Systematic resampling, which leaves walkers of equal weight as they are."""
     (weights, total) = shares(log_weights)
     count = len(log_weights)

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.measurement.base import Measurement
@@ -17,10 +16,9 @@ from fasteeinfer.measurement.families import NormalDensity, build_measurement
 from fasteeinfer.models.tabular import arrays
 from fasteeinfer.models.tabular.arrays import Axis, Thetas, floats
 from fasteeinfer.utils.errors import InputError, OutOfRangeError
-from fasteeinfer.utils.logspace import Floats, log
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, log
 from fasteeinfer.utils.records import as_tables
 
-Indices = NDArray[np.intp]
 ONLY = np.zeros(1, np.intp)  # the one candidate of emissions at one theta
 SYMBOLS_WATCHED = 16  # by the account of an experimenter who merely reacts to the last reading
 
@@ -47,7 +45,7 @@ class Emissions(ABC):
         """Those after each action, and then those of a first row; or the one that serves for all."""
         return (self,)
 
-    def evidence(self, readings: Readings, candidates: Indices, levels: NDArray[np.integer]) -> Floats:
+    def evidence(self, readings: Readings, candidates: Indices, levels: Integers) -> Floats:
         """Log-densities [candidate or 1, step, `by_action`, state], with any labels in `levels` applied."""
         found = [each.log_density(readings, candidates) for each in self.by_action]
         table = np.stack(np.broadcast_arrays(*found), 2) if len(found) > 1 else found[0][:, :, None]
@@ -293,7 +291,7 @@ class Gaussian(Emissions):
         return rng.normal(*(arrays.own(part, [candidate])[0, states] for part in (self.mean, self.sd)))
 
 
-def bits(components: int) -> NDArray[np.int32]:
+def bits(components: int) -> Int32s:
     """[state, component]; the first component is the top bit."""
     return np.indices((2,) * components, np.int32).reshape(components, -1).T
 

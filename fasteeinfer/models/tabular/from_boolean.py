@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.core.environment import Condition
 from fasteeinfer.core.expert import Goal
@@ -14,7 +13,7 @@ from fasteeinfer.models.tabular.arrays import Grid
 from fasteeinfer.models.tabular.emissions import Componentwise, bits
 from fasteeinfer.models.tabular.problem import TabularProblem
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Int32s
 from fasteeinfer.utils.resources import require_memory
 
 
@@ -48,14 +47,14 @@ def from_boolean(problem: BooleanModel) -> TabularProblem:
     )
 
 
-def _expert(problem: BooleanModel, on: NDArray[np.int32]) -> dict[str, Any] | None:
+def _expert(problem: BooleanModel, on: Int32s) -> dict[str, Any] | None:
     if problem.expert is None:
         return None
     rewards = {goal.name.rpartition(";")[0]: _reward(problem, goal, on) for goal in problem.expert.goals}
     return {**problem.to_dict()["expert"], "reward": rewards}
 
 
-def _reward(problem: BooleanModel, goal: Goal, on: NDArray[np.int32]) -> Floats:
+def _reward(problem: BooleanModel, goal: Goal, on: Int32s) -> Floats:
     earned = np.zeros(len(on))
     for term in goal.reward:
         earned += term.table.reshape((2,) * len(term.sources))[tuple(on[:, term.sources].T)]

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 import fasteeinfer._walks as _walks
 from fasteeinfer.core.data import Data, Readings
@@ -25,7 +25,7 @@ from fasteeinfer.models.tabular.arrays import Axis, Grid, frozen
 from fasteeinfer.models.tabular.emissions import Emissions, as_emissions
 from fasteeinfer.utils.errors import InputError, OutOfRangeError
 from fasteeinfer.utils.formatting import counted
-from fasteeinfer.utils.logspace import Floats, log
+from fasteeinfer.utils.logspace import Floats, Indices, Integers, log
 
 TRIALS = 200  # draws from the prior in which to look for a theta that gives a model
 NEEDS_THETA = "a function of theta needs `theta`: a list of values, or each parameter's by name"
@@ -297,7 +297,7 @@ class TabularProblem(Model):
             [Factor(axes, grid.shape, every_setting(grid.shape), log(grid.prior), classes, len(grid))]
         )
 
-    def positions(self, settings: Settings) -> NDArray[np.intp]:
+    def positions(self, settings: Settings) -> Indices:
         return np.broadcast_to(np.ravel_multi_index(tuple(settings.T), self.grid.shape), len(settings))
 
     def log_prior(self, settings: Settings) -> Floats:
@@ -314,7 +314,7 @@ class TabularProblem(Model):
     def state_names(self) -> tuple[str, ...]:
         return self.states
 
-    def labels_of(self, states: NDArray[np.integer]) -> NDArray[np.integer]:
+    def labels_of(self, states: Integers) -> Integers:
         return self.levels[states]
 
     def environment(self, settings: Sequence[int], condition: str | None) -> Environment:

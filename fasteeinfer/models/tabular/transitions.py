@@ -10,16 +10,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import fasteeinfer._rows as _rows
 from fasteeinfer.models.tabular import arrays
 from fasteeinfer.models.tabular.arrays import Axis
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices
 from fasteeinfer.utils.resources import aligned_zeros, over_ranges, require_memory, thread_count
 
-Indices = NDArray[np.intp]
 WHAT = "transitions"
 WIDTH = 8  # numbers that are stored side by side, for the processor's vectors
 WIDE_FROM = 128  # states: eight interleaved matrices of this size overflow the cache
