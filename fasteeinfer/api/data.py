@@ -13,8 +13,6 @@ from fasteeinfer.core.model import Model, require_model
 if TYPE_CHECKING:
     import pandas as pd
 
-    from fasteeinfer.io.tables.sources import Source
-
 
 class Data(core.Data):
     """Trajectories laid end to end, one row a step. A row's action is taken after its measurement."""
@@ -63,8 +61,8 @@ class Data(core.Data):
         save(self.as_recorded(), path)
 
 
-def read_data(source: "Source", problem: Model) -> Data:
-    """Read a CSV, TSV or Excel file, or a DataFrame, as the problem's `[data]` table describes it.
+def read_data(source: Any, problem: Model) -> Data:
+    """Read a file, a DataFrame or an AnnData, as the problem's `[data]` table describes it.
 
     The result's `notes` say what was skipped, rounded or guessed. Anything ambiguous raises InputError.
     """

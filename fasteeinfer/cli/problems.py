@@ -70,9 +70,9 @@ def init(
     except ValueError as error:
         raise InputError(f"--set takes a line of TOML, such as 'time = \"day\"': {error}") from None
     try:
-        draft = Draft(Path(data), given, regulators)
+        draft = Draft(Path(data), given, regulators, network)
         if network is not None:
-            draft.add_network(network, lambda: _is_gradual(data, draft.tables()))
+            draft.add_prior(network, lambda: _is_gradual(data, draft.tables()))
         text = draft.text(Problem, None if out is None else out.parent)
     except InputError as error:
         if "[data]" not in str(error):

@@ -113,7 +113,7 @@ def simulate(problem: str, out: Path | None, states: Path | None, **settings: An
         files.write_all((out, data.save), (states, save_states))
     finally:
         if out is None:
-            write_csv(data, sys.stdout.buffer)
+            write_csv(data.to_frame(), sys.stdout.buffer)
 
 
 def _steps(text: str) -> Any:

@@ -8,32 +8,45 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fasteeinfer.core.data_settings import DataSettings
-from fasteeinfer.core.model import Model
 from fasteeinfer.io.networks.network_file import load_network
-from fasteeinfer.io.tables import names as words
 from fasteeinfer.io.tables.layout import arranged, layout_of, tidy, with_metadata
 from fasteeinfer.io.tables.names import (
     Lookup,
     Wanted,
+    first_spellings,
     fold,
+    hints_at_time,
+    is_control,
     is_design,
+    is_dose,
+    is_feature,
+    is_midas_treatment,
     is_missing,
+    is_role,
+    is_sample,
     is_series,
+    is_taxon,
+    is_time,
     is_treatment,
+    is_unassigned,
+    is_value,
     like,
     listing,
+    mostly,
 )
 from fasteeinfer.io.tables.reader import read_data, restarts
 from fasteeinfer.io.tables.sheet import Field, Fields, Sheet, firsts
 from fasteeinfer.io.tables.sources import open_sheet
 from fasteeinfer.io.tables.times import read_times
 from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.formatting import printable
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.validation import validate
 
@@ -44,9 +57,11 @@ FEWEST_TIMES = 4  # that can show how fast a signal travels
 LONGEST_ROUTE = 10  # edges; a cycle has no end, and every update costs time
 INERTIA = 0.3  # so that steps take uneven times; much more, and readouts persist with no need of edges
 SIGNAL_NAME = re.compile(r"(?i)[\s_]*(signal|perturbation)[\s_]*")
+is_table = like(r".*\.(csv|tsv|txt|xlsx)(\.gz)?")
+is_excel_date = like(r"\d\d?_[a-z]{3}|\d{4}_\d\d_\d\d.*")
 is_metadata_file = like(".*(meta|mapping|samples|coldata|design|pseudotime).*")
 is_bookkeeping = like(  # fields of numbers that are no readings; "T 600" is a plate's temperature
-    r"age|weight|index|label|numotus|t_\d{3}|da:.*|.*[\W_](state|sd|se|sem|std|stdev|err|error)"
+    r"age|weight|index|elapsed|label|numotus|t_\d{3}|da:.*|.*[\W_](state|sd|se|sem|std|stdev|err|error)"
     r"|(temp|temperature|t°|cycle|time|minutes?|hours?|days?|weeks?|months?|years?)([\W_].*)?"
 )
 COMMENTS = {
@@ -68,24 +83,32 @@ COMMENTS = {
 
 
 class Draft:
-    """A problem's `tables` for one file, and `notes` on them. `given` has the user's own `[data]` keys."""
+    """A problem's `tables` for one file, and `notes` on them. `given` has the user's own `[data]` keys.
 
-    def __init__(self, path: Path, given: dict[str, Any], regulators: Path | None = None) -> None:
+    `prior` is a network whose edges are the candidates, once `add_prior` has been called.
+    """
+
+    def __init__(self, path: Path, given: dict[str, Any], regulators: Any = None, prior: Any = None) -> None:
         self.path = path
-        self.notes: list[str] = []
+        self.notes: Any = defaultdict(list)  # with the names that belong at {}
         self.data = dict(given)
-        self.network: dict[str, Any] = {"components": [], "unknown": "all", "inputs": []}
-        self.actions: dict[str, Any] = {}
-        self.conditions: dict[str, Any] = {}
+        self.suggest = self.data.setdefault
+        self.network: Any = {"components": [], "unknown": "all", "inputs": []}
+        self.actions: Any = {}
+        self.conditions: Any = {}
+        self.prior = prior and load_network(prior)
+        self.nodes = Lookup(self.prior.components if prior else ())
         self.file = open_sheet(path, self._wanted())
-        self._find_layout()
-        self._find_time(self._samples(widened=False))
-        rows = self._samples(widened=False)
-        self._find_series(rows, self._find_long_form(rows, "layout" not in given))
-        self.sheet = self._samples(widened=True)
-        self.times = self._times(self.sheet)
-        self.series = self._series(self.sheet, self.times)
-        self.readings = self._find_readings()
+        layout = self._find_layout()
+        rows = layout.replace("long", "rows")
+        self.data["layout"] = layout
+        self._find_time(tidy(self._arranged(rows)))
+        sheet = tidy(self._arranged(rows))
+        self._find_series(sheet, self._find_long_form(sheet, "layout" not in given))
+        self.sheet = sheet = tidy(self._arranged(self.data["layout"]))
+        self.times = read_times(sheet)[0]
+        self.series = _series(sheet, sheet.stated("trajectory"), self.times)
+        self.readings = self._find_readings(prior)
         self.model = _likely_model(np.concatenate(list(self.readings.values())))
         self._find_conditions()
         self._find_actions()
@@ -94,93 +117,66 @@ class Draft:
     def _wanted(self, **keys: Any) -> Wanted:
         return Wanted(validate(DataSettings, self.data | keys, "[data]"), words=("none", "?"))
 
-    def _arranged(self, layout: str) -> Sheet:
+    def _arranged(self, layout: str | None) -> Sheet:
         return arranged(replace(self.file, wanted=self._wanted(layout=layout)))
 
-    def _samples(self, widened: bool) -> Sheet:
-        layout = self.data["layout"]
-        return tidy(self._arranged("rows" if layout == "long" and not widened else layout))
-
-    def _named(self, sheet: Sheet, key: str) -> Fields:
-        return sheet.named(*np.ravel(self.data.get(key, key)))
-
-    def _times(self, sheet: Sheet) -> Floats:
-        fields = self._named(sheet, "time")
-        return read_times(sheet, fields[0])[0] if fields else np.zeros(len(sheet))
-
-    def _series(self, sheet: Sheet, times: Floats) -> Any:
-        keys = self._named(sheet, "trajectory")
-        return sheet.groups(*keys) if keys else restarts(sheet, times)
-
-    def _find_layout(self) -> None:
+    def _find_layout(self) -> str:
         """A file beside this one that lists every sample shows both the layout and what the samples are."""
         shown = layout_of(self.file)
-        is_table = like(r".*\.(csv|tsv|txt|xlsx)(\.gz)?")
-        beside = [
-            file
-            for file in self.path.parent.glob("*.*")
-            if is_table(file.name) and file.name != self.path.name
-        ]
+        beside = [file for file in self.path.parent.glob("*.*") if is_table(file.name) and file != self.path]
         beside.sort(key=lambda file: (not is_metadata_file(file.name), file))
-        failures = []
+        failures = {}
         for layout in [shown] if shown else ["columns", "rows"]:
             sheet = self._arranged(layout)
             if "metadata" in self.data:
                 with suppress(InputError):
-                    shown = shown or tidy(sheet).layout
-            elif not sheet.like(words.hints_at_time):
+                    return tidy(sheet).layout
+            elif not sheet.like(hints_at_time):
                 for file in beside[:30]:
                     try:
                         if _lists_samples(file, sheet):
-                            self.data.update(layout=layout, metadata=file)
-                            return
+                            self.data["metadata"] = file
+                            return layout
                     except (InputError, OSError) as error:
                         if is_metadata_file(file.name):
-                            failures.append(f"{file.name} was not used: {error}")
-        self.notes += failures
-        self.data["layout"] = shown or arranged(self.file).layout
+                            failures[f"{{}} was not used: {error}"] = [file.name]
+        self.notes |= failures
+        return shown or arranged(self.file).layout  # which asks
 
     def _find_time(self, sheet: Sheet) -> None:
         """The field that is named like a time; or else the one whose values recur only between series."""
+        if sheet.named("PseudoTime2"):
+            self.suggest("time", "PseudoTime*")
         if "time" in self.data or sheet.named("time"):
             return
-        found = sheet.like(words.hints_at_time)
+        found = sheet.like(hints_at_time)
         if sheet.named("year") and sheet.named("month"):  # then a day is a day of the month
             found = [field for field in found if field not in sheet.named("year", "month", "day")]
-        found = [field for field in found if words.is_time(field.name)] or found
+        found = [field for field in found if is_time(field.name)] or found
         found = list({tuple(field.texts): field for field in found[::-1]}.values())[::-1]
-        if not found and (series := sheet.like(is_series)):
-            found = [
-                field
-                for field in _repeating(sheet, sheet.metadata)
-                if not field.holds_text and _count(sheet, series[0], field) == len(sheet)
-            ]
-        if sheet.named("PseudoTime2"):
-            self.data["time"] = "PseudoTime*"
-        elif found:
-            self._choose(sheet, "time", found, f"{listing(found)} hold different times")
-
-    def _choose(self, sheet: Sheet, key: str, fields: Fields, doubt: str) -> None:
-        """The only one, unless the user has said."""
-        if key not in self.data and len(fields) != 1:
-            raise sheet.question(
-                doubt, *(f"{key} = {_toml(field.name)}" for field in fields or sheet.spare())
-            )
-        self.data[key] = self.data.get(key) or fields[0].name
+        if not found:
+            found = _crossed(sheet)
+            if not (len(found) == 1 and found[0].is_metadata):
+                if found and "trajectory" not in self.data:
+                    raise sheet.question(
+                        "no field is named like a time",
+                        *(f'time = "{field}"' for field in found),
+                        "trajectory = []  # if there is none",
+                    )
+                return
+        self.data["time"] = sheet.choose("time", found, f"{listing(found)} hold different times").name
 
     def _find_long_form(self, sheet: Sheet, open_to_it: bool) -> Fields:
         """The column of names, if the file has a row for each reading."""
-        spare = [
-            field for field in sheet.spare() if not (is_bookkeeping(field.name) or is_design(field.name))
-        ]
-        values = [field for field in sheet.fields if words.is_value(field.name)] or sheet.like(
-            like("mean|average")
-        )
+        spare = [f for f in sheet.spare() if not (is_bookkeeping(f.name) or is_design(f.name))]
+        values = [field for field in sheet.fields if is_value(field.name)] or sheet.named("mean", "average")
         worded = [field for field in spare if field.worded.all()]
-        headed = [field for field in sheet.like(words.is_feature) if fold(field.name) != "well"]
+        headed = [field for field in sheet.like(is_feature) if fold(field.name) != "well"] or sheet.named(
+            "name"
+        )
         # A field that names other columns lists knock-outs.
-        names = [f for f in headed or worded if 1 < len(f.texts) < len(sheet) and not sheet.named(*f.texts)]
-        numeric = values or [field for field in spare if field not in worded and field not in names]
+        names = [f for f in headed or worded if f.texts[1:] and f.repeats and not sheet.named(*f.texts)]
+        numeric = values or [field for field in spare if field not in worded + names]
         if open_to_it and sheet.layout == "rows" and names and (headed or len(numeric) == 1):
             if not (values or (headed and len(numeric) == 1)):
                 raise sheet.question(
@@ -192,33 +188,29 @@ class Draft:
         if self.data["layout"] != "long":
             return []
         for key, found in ("name", names), ("value", numeric):
-            self._choose(sheet, key, found, f"this is long form, but which column holds each {key}")
+            self.data[key] = sheet.choose(
+                key, found, f"this is long form, but which column holds each {key}"
+            ).name
         if like("c[tq\u0442p]")(self.data["value"]):
-            self.notes.append(
-                "a Ct falls as expression rises, so a high level here means little of that gene"
-            )
-            self.data.setdefault("repeats", "mean")  # wells of one sample
-        return sheet.require("name", self.data["name"])
+            self.notes["a {} falls as expression rises, so a high level means little of that gene"] = ["Ct"]
+            self.suggest("repeats", "mean")  # wells of one sample
+        return sheet.find(self.data["name"])
 
     def _find_series(self, sheet: Sheet, names: Fields) -> None:
-        """The fewest fields that tell apart the samples of one time, whatever the order of the rows."""
-        times = self._times(sheet)
-        moment = self._named(sheet, "time") + names
+        """The fields that tell apart the samples of one time, whatever the order of the rows."""
+        times = read_times(sheet)[0]
+        moment = sheet.stated("time") + names
         is_keyed = np.ptp(times) or names
-
-        def told_apart(*fields: Field) -> int:
-            return _count(sheet, *moment, *keys, *fields)
-
-        if not ("trajectory" in self.data or sheet.named("trajectory")):
+        keys = sheet.stated("trajectory")
+        if not (keys or "trajectory" in self.data):
             keys = sheet.like(is_series) or sheet.like(like("(culture|flask)(_?id)?"))
-            keys = sorted(keys, key=lambda field: len(field.texts))[:1]
-            keys += [field for field in sheet.like(words.is_midas_treatment) if field.texts[1:]]
-            if is_keyed and told_apart() < len(sheet):
-                others = _repeating(sheet, _settings(sheet, times))
-                most = told_apart(*others)
-                others = next(([field] for field in others if told_apart(field) == most), others)
-                for field in others[::-1]:
-                    if told_apart(*set(others) - {field}) == most:
+            keys = sorted(keys, key=_distinct)[:1]
+            keys += [field for field in sheet.like(is_midas_treatment) if field.texts[1:]]
+            if is_keyed and sheet.count(*moment, *keys) < len(sheet):
+                others = _settings(sheet, times)
+                most = sheet.count(*moment, *keys, *others)
+                for field in sorted(others, key=_distinct, reverse=True)[::-1]:  # the coarsest and least likely first
+                    if sheet.count(*moment, *keys, *set(others) - {field}) == most:
                         others.remove(field)
                 keys += sorted(others, key=sheet.fields.index)
                 unnamed = [field for field in others if not (field.holds_text or is_design(field.name))]
@@ -230,105 +222,107 @@ class Draft:
                     )
             if keys:
                 self.data["trajectory"] = [key.name for key in keys]
-        if _count(sheet, sheet.field("", self._series(sheet, times)), *moment) < len(sheet) and is_keyed:
-            self.data.setdefault("repeats", "each")
+        if is_keyed and sheet.count(_series(sheet, keys, times), *moment) < len(sheet):
+            self.suggest("repeats", "each")
 
-    def _find_readings(self) -> dict[str, Floats]:
+    def _find_readings(self, prior: Path | None) -> dict[str, Floats]:
         """The fields of numbers. Any that is left out is named in a note, with the cause."""
         sheet = self.sheet
-        starts = firsts(self.series)[self.series]
-        followed = (
-            len(sheet) > 2 * self.series.max() + 4 and sheet.layout != "long" and not sheet.fields[100:]
-        )
+        series = self.series.cells
+        starts = firsts(series)[series]
+        followed = len(sheet) > 2 * max(series) + 4 and sheet.layout != "long" and not sheet.fields[100:]
         designs = sheet.like(is_design)
         bookkeeping = sheet.like(is_bookkeeping)
         readings = {}
-        left_out = defaultdict(list)
         for field in sheet.spare():
-            name = field.name
+            name = field.name.removeprefix("DV:")  # a MIDAS file's data values
             numbers = field.numbers
             seen = numbers[np.isfinite(numbers)]
             odd = field.at(field.worded).texts if field.worded.any() else []
-            if field in bookkeeping and not name.startswith("DA:"):
-                left_out["their names say that they describe the samples, or the errors"].append(name)
-            if field in designs + bookkeeping or not (seen.size or words.mostly(like(r"[\d.,]+_?%"), odd)):
+            cause = ""
+            if (
+                field in designs
+                or name.startswith("DA:")
+                or not (seen.size or mostly(like(r"[\d.,]+_?%"), odd))
+            ):
                 continue
-            if sheet.named(name)[1:]:
-                left_out["their names repeat"].append(name)
+            if field in bookkeeping:
+                cause = "their names say that they describe the samples, or the errors"
+            elif sheet.named(name)[1:]:
+                cause = "their names repeat"
             elif SIGNAL_NAME.search(name) and set(seen) <= {0, 1}:
-                self.data.setdefault("signals", {})[fold(SIGNAL_NAME.sub(" ", name)) or "treatment"] = name
-            elif followed and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all():
-                left_out["they count the rows"].append(name)
-            elif followed and seen.any() and (numbers == numbers[starts]).all():
-                left_out["they never change within a series"].append(name)
+                self.suggest("signals", {})[fold(SIGNAL_NAME.sub(" ", name)) or "treatment"] = name
+            elif followed and numbers[0] in (0, 1) and all(np.diff(numbers) == 1):
+                cause = "they count the rows"
+            elif followed and seen.any() and all(numbers == numbers[starts]):
+                cause = "they never change within a series"
+            elif prior and not self.nodes.only(name):
+                cause = f"{prior.name} lacks them"
             else:
-                readings[name.removeprefix("DV:")] = numbers
-                if name.startswith("DV:"):  # a MIDAS file's data values
-                    self.data.setdefault("columns", {})[name[3:]] = name
-                if unmeasured := {
-                    text for text in odd if not re.search(r"[<>\d]", text)
-                }:  # others are refused
+                node = self.nodes.only(name) or name
+                readings[node] = numbers
+                if name != field.name:
+                    self.suggest("columns", {})[node] = field.name
+                if unmeasured := set(filter(like(r"[^<>\d]*"), odd)):  # others are refused
                     self.data["missing"] = sorted(unmeasured.union(self.data.get("missing", ())))
-        left_out["they are reads that no gene was assigned"] = list(filter(words.is_unassigned, sheet.names))
-        self.notes += [
-            f"not components, since {why}: {listing(names)}" for why, names in left_out.items() if names
-        ]
-        if dates := list(filter(like(r"\d\d?_[a-z]{3}|\d{4}_\d\d_\d\d.*"), sheet.names)):
-            self.notes.append(f"CHECK {listing(dates)}: Excel may have turned these genes' names into dates")
-        if alike := sorted(readings.keys() - words.first_spellings(list(readings))):
-            self.notes.append(
-                f"CHECK {listing(alike)}: spelt almost like another component, but measured apart"
-            )
+            if cause:
+                self.notes[f"not components, since {cause}: {{}}"].append(name)
+        self.notes |= {
+            "not components, since no gene was assigned these reads: {}": sheet.like(is_unassigned),
+            "CHECK {}: Excel may have turned these genes' names into dates": sheet.like(is_excel_date),
+            "CHECK {}: spelt almost like another component, but measured apart": sorted(
+                readings.keys() - first_spellings(readings).values()
+            ),
+        }
         if not readings:
-            raise sheet.error("; ".join(["found no field of numbers that could be readings", *self.notes]))
+            raise sheet.error("; ".join(["found no field of numbers that could be readings", *self._notes()]))
         return readings
+
+    def _notes(self) -> list[str]:
+        return [text.replace("{}", listing(names)) for text, names in self.notes.items() if names]
 
     def _find_conditions(self) -> None:
         """From the fields that name each sample's knocked-out genes, drugs and doses."""
         sheet = self.sheet
-        apart = self.series.max() + 1 == len(sheet)
+        network = self.network
+        apart = not self.series.repeats
         timed = np.ptp(self.times) or sheet.named("action") or (sheet.named("trajectory") and not apart)
-        doses = [field for field in sheet.like(words.is_dose) if _levels(field).any()]
+        doses = [field for field in sheet.like(is_dose) if _doses(field)]
         if "condition" not in self.data and (fields := self._find_screen(doses, timed)):
             self.data["condition"] = [field.name for field in fields]
             doses = [field for field in doses if field not in fields]
         if drugs := {drug: 0 for table in self.conditions.values() for drug in table.get("inputs", ())}:
-            self.network.update(inputs=list(drugs), initial=drugs)
+            network.update(inputs=list(drugs), initial=drugs)
             self.data["unmeasured"] = list(drugs)
         for field in doses:
-            if (
-                len(set(_levels(field)) - {0}) == len(doses) == 1
-                and np.ptp(self.times)
-                and not sheet.named("action")
-            ):
-                self.data.setdefault("signals", {})[fold(field.name)] = field.name  # it is only given or not
+            if len(_doses(field)) == len(doses) == 1 and np.ptp(self.times) and not sheet.named("action"):
+                self.suggest("signals", {})[fold(field.name)] = field.name  # it is only given or not
             else:
-                self.network["inputs"].append(field.name)
-                self.network["dynamics"] = "graded"
-        designed = not self.series.any() and any(1 < len(f.texts) < len(sheet) for f in sheet.like(is_design))
+                network["inputs"].append(field.name)
+                network["dynamics"] = "graded"
+        designed = not self.series.texts[1:] and any(f.texts[1:] and f.repeats for f in sheet.like(is_design))
         if sheet.named("isTs") and "condition" not in self.data:  # Inferelator's mark of a time series
             self.conditions["steady"] = {"settle": "steady"}
             self.data.update(condition="isTs", conditions={"steady": "FALSE"})
         elif not timed and (self.conditions or doses or apart or designed):
-            self.network["settle"] = "steady"
+            network["settle"] = "steady"
             if "trajectory" in self.data and not apart:
                 self.data["trajectory"] = []
         elif not timed:
-            self.notes.append('with no times, each sample is a step; for snapshots, add settle = "steady"')
+            self.notes["with no times, each sample is a step; for snapshots, add {}"] = ['settle = "steady"']
 
     def _find_screen(self, doses: Fields, timed: Any) -> Fields:
         """Adds the conditions, and returns the fields that name them. One lasts through a series."""
         sheet = self.sheet
         lookup = Lookup(list(self.readings))
-        series = sheet.field("", self.series)
-        effects: dict[Field, Any] = {}
-        own_names = sheet.like(words.is_sample) + [sheet.first] * (sheet.layout == "columns")
-        for field in *sheet.like(is_design), *sheet.like(words.is_feature), *own_names:
-            changes = timed and _count(sheet, series, field) > len(series.texts)
+        effects: Any = {}
+        own_names = sheet.like(is_sample) + [sheet.first] * (sheet.layout == "columns")
+        for field in sheet.like(is_design) + sheet.like(is_feature) + own_names:
+            changes = timed and sheet.count(self.series, field) > _distinct(self.series)
             if changes or not field.worded.any() or (field in own_names and effects):
                 continue
-            found = {text: list(_effects(field.name, text, lookup)) for text in field.texts}
-            keys = {key for pairs in found.values() for key, _ in pairs}
+            found = [list(_effects(field.name, text, lookup)) for text in field.texts]
+            keys = {key for pairs in found for key, _ in pairs}
             # In a time course, a treatment with no dose may be anything, such as a diet or a mock-up.
             is_drug = is_treatment(field.name) and (doses or not timed or "treatment" not in fold(field.name))
             if (keys and is_drug) or (keys - {"inputs"} and not (field in own_names and "inputs" in keys)):
@@ -345,25 +339,23 @@ class Draft:
             table = self.conditions.setdefault(name, {}) if name else {}
             for field, found in effects.items():
                 level = levels[row] if is_treatment(field.name) else 1
-                for key, target in found[field.texts[field.codes[row]]] if level else ():
-                    if key in ("off", "inhibit"):
-                        table.setdefault(key, []).append(target)
-                    else:
-                        table.setdefault(key, {})[target] = "unknown" if key == "scale" else level
+                for key, target in found[field.codes[row]] if level else ():
+                    _add_effect(table, key, self.nodes.only(target) or target, level)
         return fields
 
     def _find_actions(self) -> None:
-        names = []
+        names: Any = []
         if "signals" in self.data:
-            names = [self.data.setdefault("missing_action", "none"), *self.data["signals"]]
-        for field in [] if names else self._named(self.sheet, "action"):
-            names = words.first_spellings([t for t in field.texts if not is_missing(t) or fold(t) == "none"])
-            blank = field.map(lambda text: is_missing(text) and not self.sheet.wanted.is_word(text))
-            if names and (blank[:-1] & (np.diff(self.series) == 0)).any():
-                self.data.setdefault("missing_action", "?")
-        boolean = self.model == "bernoulli" or any(name.startswith("flip_") for name in names)
+            names = [self.suggest("missing_action", "none"), *self.data["signals"]]
+        for field in [] if names else self.sheet.stated("action"):
+            names = first_spellings(t for t in field.texts if not is_missing(t) or fold(t) == "none").values()
+            blank = field.map(lambda text: is_missing(text) and fold(text) not in ("none", "?"))
+            if names and any(blank[:-1] & (np.diff(self.series.cells) == 0)):
+                self.suggest("missing_action", "?")
+        boolean = self.model == "bernoulli" or any(map(like("flip_.*"), names))
         for name in sorted(names, key="none".__ne__):
             verb, _, target = name.partition("_")
+            target = self.nodes.only(target) or target
             self.actions[name] = {} if boolean or name == "none" else {"affects": "unknown"}
             if verb in ("flip", "on", "off") and target in self.readings:
                 self.actions[name] = {verb: [target]}
@@ -373,125 +365,94 @@ class Draft:
         names = list(self.readings)
         is_genome = len(names) > MOST_COMPONENTS
         counted = self.model == "negative-binomial"
-        sequenced = self.sheet.layout == "columns" or is_genome or words.is_taxon(names[0])
+        sequenced = self.sheet.layout == "columns" or is_genome or is_taxon(names[0])
         if sequenced and counted and not self.sheet.named("depth"):
-            self.data.setdefault("depth", "total")
+            self.suggest("depth", "total")
         if regulators:
             self.network["unknown"] = {"sources": regulators}
-            if is_genome:
-                self.network["dynamics"] = "graded"
         elif is_genome:
             levels = np.ma.masked_invalid(list(self.readings.values()))
             if self.model != "gaussian":
                 levels = np.ma.log(levels + (PSEUDOCOUNT if counted else 1))
             kept = set(np.take(names, levels.var(1).filled(0).argsort()[-FEW_COMPONENTS:]))
             kept.update(*(targets for table in self.conditions.values() for targets in table.values()))
-            self.notes.append(
-                f"ONLY the {FEW_COMPONENTS} most variable of {len(names):,} components are listed; "
-                "with --regulators FILE, all are"
-            )
+            note = f"ONLY the {FEW_COMPONENTS} most variable of {len(names):,} components are listed"
+            self.notes[f"{note}; with {{}}, all are"] = ["--regulators FILE"]
             names = list(filter(kept.__contains__, names))
+        if regulators and is_genome:
+            self.network["dynamics"] = "graded"
         self.network["components"] = self.network["inputs"] + names
 
-    def add_network(self, path: Path, is_gradual: Callable[[], bool]) -> None:
-        """Its edges as the candidates. `is_gradual` says whether the draft would be given graded dynamics."""
-        network = load_network(path)
-        treatments = [f for f in self.sheet.like(words.is_midas_treatment) if "cellline" not in fold(f.name)]
+    def add_prior(self, path: Path, is_gradual: Callable[[], bool]) -> None:
+        """`is_gradual` says whether the draft as it stands would be given graded dynamics."""
+        network = self.network
+        treatments = [f for f in self.sheet.like(is_midas_treatment) if "cellline" not in fold(f.name)]
         if not treatments and is_gradual():
-            self.network["dynamics"] = "graded"
-        lookup = Lookup(network.components)
-        readings = {
-            lookup.only(name): numbers for name, numbers in self.readings.items() if lookup.only(name)
-        }
-        if strangers := [name for name in self.readings if not lookup.only(name)]:
-            if not readings:
-                raise InputError(
-                    f"{path} has none of the components that the table measures: {listing(strangers)}"
-                )
-            self.notes.append(f"not components, since {path.name} lacks them: {listing(strangers)}")
-        if fields := self.data.pop("columns", None):
-            self.data["columns"] = {lookup.only(name): fields[name] for name in fields if lookup.only(name)}
-        inputs = self.network["inputs"]
-
-        def respelt(entries: Any) -> Any:
-            if absent := [name for name in entries if not (lookup.only(name) or name in inputs)]:
-                raise InputError(f"{path} lacks {listing(absent)}, which the experiment acts on")
-            names = [lookup.only(name) or name for name in entries]
-            return dict(zip(names, entries.values(), strict=True)) if isinstance(entries, dict) else names
-
-        for table in self.network, self.data, *self.conditions.values(), *self.actions.values():
-            for key in table.keys() & {
-                "on",
-                "off",
-                "flip",
-                "inhibit",
-                "scale",
-                "initial",
-                "inputs",
-                "unmeasured",
-            }:
-                table[key] = respelt(table[key])
-        inputs = self.network["inputs"]
-        others = [name for name in network.components if name not in inputs]
-        self.data.setdefault("unmeasured", []).extend(name for name in others if name not in readings)
-        self.network.update(file=path, unknown="listed", components=inputs + others)
+            network["dynamics"] = "graded"
+        others = [name for name in self.prior.components if name not in network["inputs"]]
+        self.suggest("unmeasured", []).extend(name for name in others if name not in self.readings)
+        network.update(file=path, unknown="listed", components=network["inputs"] + others)
         if treatments:
-            self._add_treatments(treatments, network, readings)
-            self._add_start_and_speed(network, set(readings))
+            self._add_treatments(treatments)
+            self._add_start_and_speed()
         else:
-            self.network["drivers"] = [name for name in network.inputs if name in readings]
+            network["drivers"] = [name for name in self.prior.inputs if name in self.readings]
 
-    def _add_treatments(self, fields: Fields, network: Any, readings: dict[str, Floats]) -> None:
+    def _add_treatments(self, fields: Fields) -> None:
         """A MIDAS treatment is a node's name, for a stimulus; or that and an "i", for an inhibitor."""
-        lookup = Lookup(network.components)
         given = np.nan_to_num(list(map(self.sheet.numbers, fields))) > 0
         labels = [field.name.split(":")[1] for field in fields]
-        cells = self.sheet.joined(fields)
-        rows = {}  # one of each condition
-        self.data.update(condition=[field.name for field in fields], conditions={})
-        for cell, row in zip(cells.texts, firsts(cells.codes), strict=True):
-            name = "+".join(np.compress(given[:, row], labels)) or "untreated"
-            rows[name] = row
-            self.data["conditions"].setdefault(name, []).append(cell)
-        self.conditions = {name: {} for name in rows}
+        effects = {}
         for field, label, is_given in zip(fields, labels, given, strict=True):
-            node = lookup.only(label) or lookup.only(label.removesuffix("i"))
+            node = self.nodes.only(label)
+            key = "inputs" if node in self.prior.inputs else "on"
+            if "inhibitor" in fold(field.name) or not node:
+                node = node or self.nodes.only(label.removesuffix("i"))
+                key = (
+                    "off"
+                    if node in self.readings and _is_silenced(self.readings[node], is_given)
+                    else "inhibit"
+                )
             if not node:
-                self.notes.append(f"CHECK {field}: it names no node, so it does nothing")
+                self.notes["CHECK {}: no such node, so nothing is done"].append(field)
                 continue
-            if len(set(_levels(field)) - {0}) > 1:
-                self.notes.append(f"CHECK {field}: each of its doses is taken to act in full")
-            key = "inputs" if node in network.inputs else "on"
-            if "inhibitor" in fold(field.name) or not lookup.only(label):
-                key = "off" if node in readings and _is_silenced(readings[node], is_given) else "inhibit"
+            if len(_doses(field)) > 1:
+                self.notes["CHECK {}: each dose is taken to act in full"].append(field)
+            if key == "off":
+                self.notes["{}: the target's own readings fall silent, so it is `off`, not `inhibit`"].append(
+                    label
+                )
             if key == "inputs":
                 self.network["inputs"].append(node)
-            if key == "off":
-                self.notes.append(
-                    f"{label} silences the readings of {node} too, so it is `off`, not `inhibit`"
-                )
-            for name, row in rows.items():
-                if key == "inputs":
-                    self.conditions[name].setdefault(key, {})[node] = int(is_given[row])
-                elif is_given[row]:
-                    self.conditions[name].setdefault(key, []).append(node)
-        for table in self.conditions.values():
-            if on := [name for name in table.pop("on", ()) if name not in table.get("off", ())]:
-                table["on"] = on
+            effects[label] = key, node
+        cells = self.sheet.joined(fields)
+        self.data.update(condition=[field.name for field in fields], conditions=defaultdict(list))
+        self.conditions = {}
+        for cell, row in zip(cells.texts, firsts(cells.codes), strict=True):
+            active = list(compress(labels, given[:, row]))
+            name = "+".join(active) or "untreated"
+            self.data["conditions"][name].append(cell)
+            table = self.conditions.setdefault(name, {})
+            for label, (key, node) in effects.items():
+                is_overruled = key == "on" and ("off", node) in map(effects.get, active)
+                if key == "inputs" or (label in active and not is_overruled):
+                    _add_effect(table, key, node, int(label in active))
 
-    def _add_start_and_speed(self, network: Any, upstream: set[str]) -> None:
+    def _add_start_and_speed(self) -> None:
         """Before a stimulus, a node that needs an activator is off. The signal must reach the readouts."""
-        signs = {name: network.signs(name) for name in network.rules}
-        self.network["initial"] = {name: 0 for name in signs if max(signs[name].values(), default=0) > 0}
+        network = self.network
+        signs = {name: self.prior.signs(name) for name in self.prior.rules}
+        network["initial"] = {name: 0 for name in signs if max(signs[name].values(), default=0) > 0}
+        upstream = set(self.readings)
         depth = 0  # of the longest route to a readout
         while depth < LONGEST_ROUTE and (upstream := {s for node in upstream for s in signs.get(node, ())}):
             depth += 1
         count = len(set(self.times))
         if count < FEWEST_TIMES:
-            self.network.update(substeps=depth or 1, inertia=0)
+            network.update(substeps=depth or 1, inertia=0)
         else:
-            self.network.update(substeps=math.ceil(depth / (count - 1) / (1 - INERTIA)) or 1, inertia=INERTIA)
-        self.network.pop("settle", None)
+            network.update(substeps=math.ceil(depth / (count - 1) / (1 - INERTIA)) or 1, inertia=INERTIA)
+        network.pop("settle", None)
         if self.model != "bernoulli":
             self.model = "gaussian"  # MIDAS's readings are normalised
 
@@ -504,36 +465,32 @@ class Draft:
             "data": self.data,
         }
 
-    def text(self, build: Callable[..., Model], folder: Path | None = None) -> str:
+    def text(self, build: Callable[..., Any], folder: Path | None = None) -> str:
         """TOML that `build` makes a problem of. Its paths are relative to `folder`, or else absolute."""
-        tables = self.tables()
-        network = tables["network"]
-        if network["components"][MOST_COMPONENTS:] and isinstance(network["unknown"], dict):
-            # One target will do to try the reading.
-            network["unknown"] = {**network["unknown"], "targets": network["components"][-1:]}
-        problem = build(**tables)
+        data = self.data
+        problem = build(**self.tables())
         if not problem.takes_uneven_times:
-            gaps = np.diff(np.unique(self.series + 1j * self.times))
+            gaps = np.diff(np.unique(self.series.cells + 1j * self.times))
             gaps = gaps[gaps.real == 0].imag
             if gaps.size and np.ptp(gaps) > 1e-6 * gaps.min():
-                self.data.setdefault("step", float(f"{gaps.min():.9g}"))
+                self.suggest("step", float(f"{gaps.min():.9g}"))
                 if self.actions:
-                    self.data.setdefault("missing_action", "?")
-            if self.data.get("repeats") == "each":
-                self.data["repeats"] = "last" if self.model == "bernoulli" else "mean"
-            problem = problem.replace(data=self.data)
+                    self.suggest("missing_action", "?")
+            if data.get("repeats") == "each":
+                data["repeats"] = "last" if self.model == "bernoulli" else "mean"
+            problem = problem.replace(data=data)
         notes = (
-            *self.notes,
+            *self._notes(),
             *problem.notes,
             *read_data(self.path, problem).notes,
         )  # a draft must read its file
         lines = [f"# A starting problem for {_toml(self.path.name)}. `fasteeinfer check` tries it."]
-        lines += [f"# Note: {_toml(note)[1:-1]}".replace('\\"', '"') for note in notes]
-        if "metadata" in self.data:
-            self.data["metadata"] = list(self._wanted().settings.metadata)
+        lines += [f"# Note: {printable(note)}" for note in notes]
+        if "metadata" in data:
+            data["metadata"] = list(problem.data_settings.metadata)
         for key in "metadata", "trajectory", "condition":
-            if np.shape(self.data.get(key, ())) == (1,):
-                self.data[key] = self.data[key][0]
+            if np.shape(data.get(key, ())) == (1,):
+                data[key] = data[key][0]
         for heading, table in self.tables().items():
             if table:
                 lines += ["", _commented(f"[{heading}]", f"[{heading}]")]
@@ -543,50 +500,78 @@ class Draft:
         return "\n".join(lines) + "\n"
 
 
-def _lists_samples(file: Path, sheet: Sheet) -> bool:
+def _lists_samples(file: Path, sheet: Sheet) -> Any:
     """A file that is not named like metadata must add a field that describes the samples."""
     if is_metadata_file(file.name):
-        return bool(with_metadata(sheet, file))
+        return with_metadata(sheet, file)
     if file.stat().st_size > 2**20 or all(map(str.isdecimal, sheet.first.texts)):
         return False
     added = with_metadata(sheet, file).names[len(sheet.names) :]
-    return any(words.is_role(name) or is_design(name) or words.is_time(name) for name in added)
+    return any(is_role(name) or is_design(name) or is_time(name) for name in added)
 
 
-def _count(sheet: Sheet, *fields: Field) -> int:
-    """How many samples these fields tell apart."""
-    return sheet.groups(*fields).max() + 1
+def _series(sheet: Sheet, keys: Fields, times: Floats) -> Field:
+    return sheet.field("", sheet.groups(*keys) if keys else restarts(sheet, times))
 
 
-def _repeating(sheet: Sheet, fields: Fields) -> Fields:
-    return [field for field in fields if 1 < len(field.texts) <= len(sheet) / 2]
+def _distinct(field: Field) -> int:
+    return len(field.texts)
 
 
-def _levels(field: Field) -> Floats:
-    return np.nan_to_num(field.numbers)
+def _repeating(fields: Fields) -> Fields:
+    return [field for field in dict.fromkeys(fields) if 1 < _distinct(field) <= len(field.cells) / 2]
+
+
+def _crossed(sheet: Sheet) -> Fields:
+    """The fields that could be times, since each value comes once with each value of another field."""
+    fields = [
+        f
+        for f in _repeating(sheet.fields[:4] + sheet.metadata)
+        if not (is_feature(f.name) or is_sample(f.name))
+    ]
+    return [
+        field
+        for field in fields
+        if not (is_design(field.name) or is_role(field.name))
+        if any(
+            sheet.count(field, other) == len(sheet)
+            for other in fields
+            if is_series(other.name) or _distinct(field) * _distinct(other) == len(sheet)
+        )
+    ]
+
+
+def _doses(field: Field) -> set[float]:
+    return set(np.nan_to_num(field.numbers)) - {0}
 
 
 def _settings(sheet: Sheet, times: Floats) -> Fields:
     """The fields that may say how a sample was made, the likeliest first."""
     spare = sheet.spare()
-    named = [*sheet.like(is_series), *sheet.like(is_design), *sheet.like(words.is_sample)]
+    named = sheet.like(is_series) + sheet.like(is_design) + sheet.like(is_sample)
     worded = [field for field in spare + sheet.metadata if field.worded.all()]
     # The values of a setting recur at many times, as those of a reading do only if most readings are binary.
     tallies = {f: np.unique_counts(f.numbers).counts for f in spare if f not in worded}
     shared = np.unique_counts(times).counts
     recurring = [
-        f for f in tallies if len(tallies[f]) <= shared.max() and tallies[f].min() >= max(2, len(shared) / 5)
+        f for f in tallies if len(tallies[f]) <= max(shared) and tallies[f].min() >= max(2, len(shared) / 5)
     ]
     if 2 * len(recurring) > len(tallies):
-        recurring = [field for field in recurring if len(tallies[field]) == shared.max() > 2]
-    is_binary = max(map(len, tallies.values()), default=0) <= 2
-    return list(dict.fromkeys(named + worded + ([] if is_binary else recurring)))
+        recurring = [field for field in recurring if len(tallies[field]) == max(shared) > 2]
+    return _repeating(named + worded + recurring)
+
+
+def _add_effect(condition: Any, key: str, target: str, level: float) -> None:
+    if key in ("scale", "inputs"):
+        condition.setdefault(key, {})[target] = "unknown" if key == "scale" else level
+    else:
+        condition.setdefault(key, []).append(target)
 
 
 def _effects(field: str, cell: str, components: Lookup) -> Iterator[tuple[str, str]]:
     """What a cell such as "G1+G7", "sigB_KO", "MEKi" or "heat" does. What names no component is an input."""
     for part in [cell] if components.all(cell) else re.split(r"\s*(?:[+,;&|]|(?<!-)/)\s*", cell):
-        if is_missing(part) or words.is_control(re.sub(r"([\W_](rep)?\d+|\.)$", "", part)):
+        if is_missing(part) or is_control(re.sub(r"([\W_](rep)?\d+|\.)$", "", part)):
             continue
         bare = re.sub(r"^(\u0394|delta|s[ghi](?=[A-Z]))|(KO|KD|OE|i)$", "", part)
         for pieces in [part], re.findall(r"[^\W_\u0394]+", part), [bare]:
@@ -638,13 +623,9 @@ def _toml(value: Any, folder: Path | None = None) -> str:
         return f"{{ {pairs} }}" if pairs else "{}"
     if isinstance(value, list):
         items = [_toml(item, folder) for item in value]
-        return (
-            "\n  ".join(["[", *(f"{item}," for item in items)]) + "\n]"
-            if items[8:]
-            else f"[{', '.join(items)}]"
-        )
+        return "[\n  " + ",\n  ".join(items) + ",\n]" if items[8:] else f"[{', '.join(items)}]"
     if isinstance(value, Path):
-        value = Path(
-            os.path.relpath(value.resolve(), folder.resolve()) if folder else value.resolve()
+        value = (
+            Path(os.path.relpath(value.resolve(), folder.resolve())) if folder else value.resolve()
         ).as_posix()
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -3,37 +3,39 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import replace
-from itertools import pairwise, zip_longest
+from itertools import filterfalse, pairwise, takewhile, zip_longest
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import take
 
-from fasteeinfer.io.tables import names as words
 from fasteeinfer.io.tables.names import (
     Lookup,
     Wanted,
+    first_spellings,
     fold,
     has_digit,
     hints_at_time,
+    is_annotation,
+    is_control,
     is_design,
+    is_feature,
+    is_midas_treatment,
     is_missing,
+    is_role,
     is_sample,
     is_series,
+    is_summary,
+    is_taxon,
+    is_time,
+    is_value,
+    like,
     listing,
     mostly,
 )
-from fasteeinfer.io.tables.sheet import (
-    Field,
-    Fields,
-    Sheet,
-    firsts,
-    is_number,
-    latest,
-    require_few_cells,
-    starts_run,
-)
+from fasteeinfer.io.tables.sheet import Field, Sheet, firsts, is_number, latest, require_few_cells, starts_run
 from fasteeinfer.io.tables.sources import HEAD, open_sheet
 from fasteeinfer.io.tables.times import states_time, time_in_name
 from fasteeinfer.utils.validation import suggestion
@@ -45,21 +47,19 @@ is_sample_file = re.compile(r"(?i)^(GSM|[SED]RR)\d+|\.(bam|sam|cel|fastq)\b").se
 
 def arranged(sheet: Sheet) -> Sheet:
     """One table, with no remarks, and a row for each sample; or for each reading, in long form."""
-    layout = layout_of(sheet)
-    if layout is None:
+    if not (layout := layout_of(sheet)):
         raise sheet.question(
             "cannot tell which are the samples",
             f'layout = "rows"     # if they are {listing(sheet.first.texts, 3)}',
             f'layout = "columns"  # if they are {listing(sheet.names[1:], 3)}',
         )
-    if titles := [row[0] for row in sheet.preamble if any(row) and sheet.first.name != "ID_REF"]:
-        sheet.note(f"skipped {len(titles):,} {sheet.line_word}s above the header: {listing(titles, 3)}")
+    sheet.mention("skipped above the header", [row[0] for row in sheet.preamble if any(row)], 3)
     sheet = _chosen_block(replace(sheet, layout=layout))
     sheet = _transposed(sheet) if layout == "columns" else _without_remarks(sheet)
     if not sheet:
         raise sheet.error("there are no samples")
     if layout == "rows" and not (sheet.first.name or sheet.like(is_sample)):  # the rows' own names
-        return replace(sheet, fields=[replace(sheet.first, name="sample"), *sheet.fields[1:]])
+        return sheet.renamed(["sample", *sheet.names[1:]])
     return sheet
 
 
@@ -67,35 +67,13 @@ def tidy(sheet: Sheet) -> Sheet:
     """From an `arranged` sheet."""
     sheet = _with_named_times(_filled_down(sheet if sheet.layout == "columns" else _stacked(sheet)))
     for position, path in enumerate(sheet.settings.metadata):
-        sheet = with_metadata(sheet, path, complete=not position)
-    if "*" in (time := sheet.settings.time or ""):  # pseudotime: a field for each branch, blank off it
-        times = np.array(list(map(sheet.numbers, sheet.require("time", time))))
+        sheet = with_metadata(sheet, path, not position)
+    if "*" in (time := str(sheet.settings.time)):  # pseudotime: a field for each branch, blank off it
+        times = np.array(list(map(sheet.numbers, sheet.role("time"))))
         branch, rows = np.nonzero(~np.isnan(times))
         sheet = sheet.take(rows).described(trajectory=branch + 1, **{time: times[branch, rows]})
     sheet = _selected(sheet)
     return _widened(sheet) if sheet.layout == "long" else sheet
-
-
-def find_role(sheet: Sheet, key: str) -> Fields:
-    """The fields that `[data] key` names; or else the one named `key`, or the only one named like it."""
-    if (given := getattr(sheet.settings, key, None)) is not None:
-        return sheet.require(key, *np.ravel(given).tolist())
-
-    def free(fields: Fields) -> Fields:
-        return [
-            f for f in fields if not (sheet.wanted.is_reading(f.name) or f.name in sheet.settings.unmeasured)
-        ]
-
-    test = {"time": words.is_time, "trajectory": is_series}.get(key)
-    if (found := free(sheet.find(key))) or not test:
-        return found
-    if (found := free(sheet.like(test)))[1:]:
-        raise sheet.question(
-            f"any of {listing(found)} could be the {key}", *(f'{key} = "{f}"' for f in found)
-        )
-    if found:
-        sheet.note(f"took {listing(found)!r} as the {key}")
-    return found
 
 
 # Which way the table lies.
@@ -106,7 +84,7 @@ def _name_field(sheet: Sheet) -> Field:
     worded = [field for field in sheet.fields if field.holds_text]
     return max(
         [sheet.first, *worded[:12], *worded[-1:]],
-        key=lambda f: (sum(map(sheet.wanted.is_reading, f.texts)), words.is_feature(f.name), f.holds_text),
+        key=lambda f: (sum(map(sheet.wanted.is_reading, f.texts)), is_feature(f.name), f.holds_text),
     )
 
 
@@ -132,25 +110,23 @@ def layout_of(sheet: Sheet) -> str | None:
         raise sheet.error("it has only numbers; add a header with the components' names")
     corner, *others = header
     labels = list(filter(None, names.texts[:HEAD]))
-    if corner == "ID_REF" or mostly(lambda name: states_time(name) or is_sample_file(name), others):
+    if corner == "ID_REF" or mostly(states_time, others) or mostly(is_sample_file, others):
         if is_series(corner):
             raise sheet.error(f"each row is one {corner}'s times; reshape it, with a column of times")
         return "columns"
-    if any(keys[1:]) or hints_at_time(corner) or any(map(words.is_taxon, others)):
+    if any(keys[1:]) or hints_at_time(corner) or any(map(is_taxon, others)):
         return "columns" if numbers else "rows"
-    if any(map(hints_at_time, labels[:6])) or mostly(words.is_taxon, labels):
+    if any(map(hints_at_time, labels[:6])) or mostly(is_taxon, labels):
         return "columns"
-    if keys[0] and not mostly(words.like(r"s(ample)?_?\d+"), header):
+    if keys[0] and not mostly(like(r"s(ample)?_?\d+"), header):
         return "rows"
     if sheet.named(*labels):  # they head columns too, so they may be knock-outs
-        return "rows" if any(map(words.is_control, labels)) or is_design(names.name) else None
-    if words.is_feature(names.name):
-        return "rows" if len(names.texts) < len(sheet) and sheet.like(words.is_value) else "columns"
-    if not numbers and (mostly(_names_a_sample, labels) or any(map(_is_setting, others))):
+        return "rows" if any(map(is_control, labels)) or is_design(names.name) else None
+    if is_feature(names.name):
+        return "rows" if names.repeats and sheet.like(is_value) else "columns"
+    if not labels or (not numbers and (mostly(_names_a_sample, labels) or any(map(_is_setting, header)))):
         return "rows"
-    if mostly(time_in_name, others) or any(map(_is_setting, labels[:6])):
-        return "columns"
-    return "rows" if not labels or _is_setting(corner) else None
+    return "columns" if mostly(time_in_name, others) else None
 
 
 def _is_setting(name: str) -> bool:
@@ -166,29 +142,29 @@ def _chosen_block(sheet: Sheet) -> Sheet:
     """The header may recur, on each page or above each of a plate reader's reads."""
     header = set(sheet.names) - {""}
     first = next((field for field in sheet.fields if field.name), sheet.first)
-    if not first.holds_text or is_number(first.name) or first.name not in first.texts:
+    if not first.holds_text or is_number(first.name):
         return sheet
-    again = np.flatnonzero(first.strings == first.name).tolist()
+    again = np.flatnonzero(first.map(first.name.__eq__)).tolist()
     starts = [row for row in again if 2 * len(header.intersection(sheet.row(row))) > len(header)]
     if not starts:
         return sheet
 
     def title(rows: Any) -> str:
+        """The last of these that is not blank, unless it holds readings."""
         cells = list(filter(None, [[], *filter(any, rows)][-1]))
-        return cells[0] if len(cells) == 1 < len(header) or (cells and not any(map(is_number, cells))) else ""
+        return "" if any(map(is_number, cells)) and (cells[1:] or len(header) == 1) else listing(cells[:1])
 
     titles = [title(map(sheet.row, range(row)[-5:])) for row in starts]
     block = sheet.settings.block
+    rows = np.arange(len(sheet))
     alike = sheet.layout != "columns" and all(sheet.row(row) == sheet.names for row in starts)
     continued = sheet.settings.trajectory or sheet.named("trajectory") or not any(titles)
-    if alike and (block == "all" or (block is None and continued)):
-        return sheet.take(np.delete(np.arange(len(sheet)), starts))
+    if alike and (block == "all" or (continued and not block)):
+        return sheet.take(np.delete(rows, starts))
     if isinstance(block, int) and block <= len(starts) + 1:
-        start, stop = [-1, *starts, len(sheet)][block - 1 : block + 1]
-        names = sheet.row(start) if block > 1 else sheet.names
-        sheet = sheet.take(slice(start + 1, stop))
-        return replace(sheet, fields=[replace(field, name=names.pop(0)) for field in sheet.fields])
-    tables = [f"{title(sheet.preamble[-5:])} at {sheet.line_word} {len(sheet.preamble) + 1}"]
+        start, stop = [-1, *starts, len(rows)][block - 1 : block + 1]
+        return sheet.take(rows[start + 1 : stop]).renamed(sheet.row(start) if block > 1 else sheet.names)
+    tables = [f"{title(sheet.preamble)} at {sheet.line_word} {len(sheet.preamble) + 1}"]
     tables += map("{} at {}".format, titles, map(sheet.place, starts))
     raise sheet.question(
         f"there are {len(tables)} tables ({listing(map(str.strip, tables))})",
@@ -202,20 +178,19 @@ def _without_remarks(sheet: Sheet) -> Sheet:
     wanted = sheet.wanted
     first = sheet.first
     rows = np.arange(len(sheet))
-    is_data = np.zeros(len(sheet), bool)
+    blanks = rows >= 0  # no number, and no word of the problem's
     for field in sorted(sheet.fields, key=lambda field: field.holds_text):
-        if not is_data.all():
-            is_data |= (
-                ~np.isnan(field.numbers) | field.map(wanted.is_word) if field.holds_text else field.filled
+        if blanks.any():
+            blanks &= (
+                np.isnan(field.numbers) & ~field.map(wanted.is_word) if field.holds_text else ~field.filled
             )
-    last = rows[is_data].max(initial=-1)
+    last = rows[~blanks].max(initial=-1)
     remarks = rows < _has_second_header(sheet)
-    blanks = ~is_data
     if blanks.any():
         counts = sum(~field.map(is_missing) if field.holds_text else field.filled for field in sheet.fields)
         if footer := _footer(sheet, counts):
             sheet.note(f"skipped as a footer: all from {sheet.place(footer)}")
-            return _without_remarks(sheet.take(slice(footer)))
+            return _without_remarks(sheet.take(rows[:footer]))
         alone = (counts == 1) & first.filled
         is_prose = first.map(re.compile("[ ;]").search)
         if not wanted.is_reading(first.name):  # a title, unless it is a sample's name or time
@@ -224,18 +199,16 @@ def _without_remarks(sheet: Sheet) -> Sheet:
         blanks &= counts == 0
     if first.holds_text and sheet.fields[1:]:
         remarks |= first.map(re.compile("# |#q2:").match)  # these may hold numbers
-        totals = first.map(words.is_summary)
-        if totals.sum() == len(first.at(totals).texts):  # a trajectory's name would recur
+        totals = first.map(is_summary)
+        if not first.at(totals).repeats:  # as a trajectory's name would
             remarks |= totals & (rows > last - totals.sum())
     if all(wanted.is_reading(name) or fold(name) in ("", "action") for name in sheet.names):
         # Nothing else marks the steps, so to drop a row would shift every later reading in time.
         steps = blanks & ((rows < last) | (sheet.source == "DataFrame") | wanted.symbolic)
-        if steps.any():
-            sheet.note(f"read as steps with no sample: {listing(map(sheet.place, rows[steps]))}")
+        sheet.mention(f"{sheet.line_word}s read as steps with no sample", sheet.lines[steps])
         blanks &= ~steps
-    if remarks.any():
-        sheet.note(f"skipped as remarks or totals: {listing(map(sheet.place, rows[remarks]))}")
-    return sheet.take(~skipped) if (skipped := remarks | blanks).any() else sheet
+    sheet.mention(f"{sheet.line_word}s skipped as remarks or totals", sheet.lines[remarks])
+    return sheet.take(~(remarks | blanks))
 
 
 def _footer(sheet: Sheet, counts: Any) -> Any:
@@ -267,88 +240,76 @@ def _transposed(sheet: Sheet) -> Sheet:
     wanted = sheet.wanted
     labels = _name_field(sheet)
     position = sheet.fields.index(labels)
-    before = sheet.fields[:position]
     after = sheet.fields[position + 1 :]
-    columns = [field for field in before if not after or _names_a_sample(field.name)] + after
+    columns = [field for field in sheet.fields[:position] if not after or _names_a_sample(field.name)] + after
     kept = np.any([pd.notna(field.cells) for field in columns], 0) | labels.map(wanted.is_reading)
     kept &= ~labels.map(re.compile("# |.*:$").match)  # such as "End Time:"
     head = np.flatnonzero(kept)[:HEAD]
     names = [labels.name or "header", *labels.strings[kept]]
     for field in columns[:1]:  # some plate readers name the header's rows there
         second = [field.name, *field.at(head).strings]
-        if (timed := np.flatnonzero(list(map(hints_at_time, second)))).size and not any(
-            map(is_number, second)
-        ):
-            names[: timed[-1] + 1] = second[: timed[-1] + 1]
-    others: Fields = []
+        for row, name in enumerate(second, 1):
+            if hints_at_time(name) and not any(map(is_number, second)):
+                names[:row] = second[:row]
+    others: list[Field] = []
     for field in columns:
-        if _describes_components(field.at(head), wanted) or (
-            others and fold(field.name) in ("start", "end", "stop")
-        ):
+        if _describes_components(field.at(head), wanted) or (others and like("start|end|stop")(field.name)):
             others.append(field)
-    if others:
-        sheet.note(f"these columns are not samples: {listing(others)}")
+    sheet.mention("these columns are not samples", others)
     samples = [field for field in columns if field not in others]
     if not samples:
         raise sheet.error("there are no samples")
-    places = np.flatnonzero(list(map(set(samples).__contains__, sheet.fields)))
+    places = pd.Index(sheet.fields).get_indexer(samples)
     header = sheet.field(names[0], np.array(sheet.names, object)[places], names[0] not in wanted.readings)
     fields = map(sheet.field, names[1:], np.column_stack([field.cells[kept] for field in samples]))
     # A GEO series matrix describes its samples above the header, in characteristics such as "time: 2 h".
-    described: Any = defaultdict(lambda: np.full(len(sheet.fields), "", object))
+    described: Any = defaultdict(dict)
     for kind, *cells in filter(None, sheet.preamble):
-        for column, cell in enumerate(cells[: len(sheet.fields) - 1], 1):
+        for column, cell in enumerate(cells, 1):
             key, colon, value = cell.partition(": ")
             if kind == "!Sample_title":
                 described["title"][column] = cell
             elif colon and kind.startswith("!Sample_characteristics"):
-                described[f"{key} ch2" if kind.endswith("ch2") else key][column] = value
+                described[f"{key} ch2" if "ch2" in kind else key][column] = value
     turned = replace(sheet, fields=[header, *fields], lines=places + 1, line_word="column")
-    return turned.described(**{key: cells[places] for key, cells in described.items()})
+    return turned.described(**pd.DataFrame(described, places, dtype=object))
 
 
 def _describes_components(column: Field, wanted: Wanted) -> bool:
     """Whether it is no sample: by its header, or by holding words and no number."""
     name = column.name
-
-    def is_known(text: str) -> bool:
-        return wanted.is_word(text) or fold(text) in map(fold, wanted.settings.times)
-
-    if (words.is_annotation(name) or words.is_summary(name)) and not is_known(name):
+    known = Lookup([*wanted.words, *wanted.settings.times]).all
+    if (is_annotation(name) or is_summary(name)) and not known(name):
         return True
-    if not name and column.map(is_missing).all():
+    if not name and all(map(is_missing, column.texts)):
         return True
     if wanted.symbolic or has_digit(name) or not column.holds_text or any(map(is_number, column.texts)):
         return False
-    return not all(map(is_known, column.at(column.worded).texts))
+    return not all(map(known, column.at(column.worded).texts))
 
 
 def _stacked(sheet: Sheet) -> Sheet:
     """Prism puts a component's replicates side by side, under its name repeated or given once."""
-    groups: dict[str, Fields] = {}
+    groups = defaultdict(list)
     name = ""
     for field in sheet.fields:
         name = field.name or name
-        groups.setdefault(name, []).append(field)
+        groups[name].append(field.cells)
     shared = [name for name in groups if not groups[name][1:]]
-    is_prism = any(map(hints_at_time, shared)) and len(groups) > len(shared) + ("" in sheet.names)
     if not (
-        is_prism
-        and sheet.layout == "rows"
-        and all(hints_at_time(n) or sheet.wanted.is_field(n) for n in shared)
+        any(map(hints_at_time, shared))
+        and len(groups) > len(shared) + ("" in sheet.names)
+        and all(hints_at_time(name) or sheet.wanted.is_field(name) for name in shared)
     ):
-        # Any other number with no name above it means that its row's cells are out of place.
-        for field in list(groups.values())[-1][1:]:
-            if not field.name and (extra := ~np.isnan(field.numbers)).any():
-                raise sheet.error("there are more cells than the header has names", extra)
+        for field in takewhile(lambda field: not field.name, sheet.fields[:0:-1]):
+            sheet.refuse(~np.isnan(field.numbers), lambda _: "there are more cells than the header has names")
         return sheet
     count = max(map(len, groups.values()))
     sheet.note(f"each component's {count} columns were read as replicates")
     fields = []
-    for name, group in groups.items():
-        parts = [field.cells for field in group] * (count if name in shared else 1)
-        parts += [np.full(len(sheet), np.nan)] * (count - len(parts))
-        fields.append(sheet.field(name, np.concatenate(parts)))
+    for name, parts in groups.items():
+        parts += [parts[0] if name in shared else np.full(len(sheet), np.nan)] * count
+        fields.append(sheet.field(name, np.concatenate(parts[:count])))
     key = "replicate" if sheet.settings.repeats or sheet.like(is_series) else "trajectory"
     stacked = replace(sheet, fields=fields, lines=np.tile(sheet.lines, count))
     return stacked.described(**{key: np.arange(count).repeat(len(sheet)) + 1})
@@ -358,59 +319,45 @@ def _widened(sheet: Sheet) -> Sheet:
     """Long form, with a row for each reading. A second reading of the same sample starts a replicate."""
     settings = sheet.settings
     wanted = sheet.wanted
-    label = sheet.require("name", settings.name)[0] if settings.name else _name_field(sheet)
+    label = sheet.role("name")[0] if settings.name else _name_field(sheet)
     keys = (sheet.named(settings.sample) or sheet.like(is_sample)) + sheet.named(*settings.condition or ())
-    keys = [
-        key for key in keys + find_role(sheet, "trajectory") + find_role(sheet, "time") if key is not label
-    ]
+    keys = [key for key in keys + sheet.role("trajectory") + sheet.role("time") if key is not label]
     if not keys:
         raise sheet.error("long form needs a time or a sample column; set [data] time")
     values = [field for field in sheet.spare() if field not in (label, *keys)]
-    values = [field for field in values if words.is_value(field.name)] or values
-    values = sheet.require("value", settings.value) if settings.value else values
-    if len(values) != 1:
-        raise sheet.question("this is long form", *(f'value = "{field}"' for field in values))
-    if "" in label.texts:
-        raise sheet.error(f"{label} is blank", ~label.filled)
+    values = [field for field in values if is_value(field.name)] or values
+    value = sheet.choose("value", values, "this is long form, but which column holds the readings")
+    sheet.refuse(~label.filled, lambda _: f"{label} is blank")
+    if not wanted.symbolic:  # so that a bad cell is refused by its own line
+        rows = label.map(wanted.is_reading)
+        sheet.take(rows).numbers(value.at(rows), limits=True)
     # Rows that spell one name in two ways must not count as two names, one of them unused.
-    ours = Lookup(wanted.readings)
-    pairs = zip(label.texts, words.first_spellings(label.texts), strict=True)
-    spelt = [[*ours.all(text), *ours.all(text.rstrip(".")), first][0] for text, first in pairs]
-    merged, names = pd.factorize(np.array(spelt, object))
-    codes = merged[label.codes]
-    sample = sheet.groups(*keys)
-    repeat = pd.Series(codes).groupby([sample, codes]).cumcount().to_numpy()
-    if (again := repeat > 0).any() and not settings.repeats:
-        raise sheet.error(
-            f"{names[codes[again][0]]} has a second reading with the same {listing(keys)}; "
-            'set [data] trajectory, or repeats to "each" or "mean"',
-            again,
+    spelt = first_spellings([*wanted.readings, *label.texts]) | {name: name for name in wanted.readings}
+    names = sheet.field("", label.map(spelt.get, object))
+    repeat = pd.Series(names.codes).groupby(sheet.groups(names, *keys)).cumcount().to_numpy()
+    if not settings.repeats:
+        sheet.refuse(
+            repeat > 0,
+            lambda row: (
+                f"{names.cells[row]} has a second reading with the same {listing(keys)}; "
+                'set [data] trajectory, or repeats to "each" or "mean"'
+            ),
         )
-    sample = pd.factorize(sample * (repeat.max() + 1) + repeat)[0]
+    sample = sheet.groups(*keys, sheet.field("", repeat))
     starts = firsts(sample)
-    fields = []
-    for field in (field for field in sheet.fields if field not in (label, *values)):
-        cells = field.cells[starts]
-        if wanted.is_field(field.name) and field not in keys:  # a sample's rows must agree, or be blank
-            filled = field.filled
-            cells[sample[filled]] = field.cells[filled]
-            if (clash := filled & (cells[sample] != field.cells)).any():
-                raise sheet.error(f"{field} differs between the rows of one sample", clash)
-        fields.append(sheet.field(field.name, cells, True))
-    needed = np.array(
-        [settings.depth == "total" or not wanted.readings or wanted.is_reading(n) for n in names]
-    )
-    require_few_cells(len(starts), needed.sum(), sheet.source)
-    rows = needed[codes]
-    value = values[0].at(rows)
-    if wanted.readings and not wanted.symbolic:  # so that a bad cell is refused by its own line
-        replace(sheet, lines=sheet.lines[rows]).numbers(value, limits=True)
-    readings = np.full((needed.sum(), len(starts)), np.nan, object if value.holds_text else float)
-    readings[needed.cumsum()[codes[rows]] - 1, sample[rows]] = value.cells
-    if not needed.all():
-        sheet.note(f"unused names: {listing(names[~needed], 40)}")
+    require_few_cells(len(starts), len(names.texts), sheet.source)
+    readings = np.full((len(names.texts), len(starts)), np.nan, object if value.holds_text else float)
+    readings[names.codes, sample] = value.cells
+    about = {
+        field.name: sheet.constant(field, sample, "sample")
+        if wanted.is_field(field.name)
+        else field.cells[starts]
+        for field in sheet.fields
+        if field not in (label, value)
+    }
+    fields = [sheet.field(name, about[name], True) for name in about]
     return replace(
-        sheet, fields=[*fields, *map(sheet.field, names[needed], readings)], lines=sheet.lines[starts]
+        sheet, fields=[*fields, *map(sheet.field, names.texts, readings)], lines=sheet.lines[starts]
     )
 
 
@@ -420,35 +367,31 @@ def _widened(sheet: Sheet) -> Sheet:
 def _with_named_times(sheet: Sheet) -> Sheet:
     """Adds the times that the samples' names state ("10", "day3.bam", "wt 2 h"), and their series."""
     settings = sheet.settings
-    in_rows = sheet.layout != "columns"
-    named = sheet.like(is_sample) if in_rows else [field for field in sheet.metadata if field.name == "title"]
-    field = [*named, sheet.first][0]
-    if settings.time or settings.metadata or settings.sample or sheet.like(words.is_time):
+    if settings.time or settings.metadata or settings.sample or sheet.like(is_time):
         return sheet
-    if (
-        sheet.wanted.is_reading(field.name)
-        or field.name in (settings.trajectory or ())
-        or (in_rows and not named)
-    ):
+    in_rows = sheet.layout != "columns"
+    titles = [field for field in sheet.metadata if field.name == "title"]
+    field = next(iter(sheet.like(is_sample) if in_rows else [*titles, sheet.first]), None)
+    if not field or sheet.wanted.is_reading(field.name) or field.name in (settings.trajectory or ()):
         return sheet
     cells = field.strings
-    settled = set(map(fold, (*settings.times, *settings.drop.get(field.name, ()))))
-    names = [cell for cell in cells if fold(cell) not in settled]
+    settled = Lookup([*settings.times, *settings.drop.get(field.name, ())])
+    names = [cell for cell in cells if not settled.all(cell)]
     if (in_rows and not mostly(states_time, names)) or not _are_times(sheet, field.name, names):
         return sheet
     sheet.note(f"took the times from the samples' names, such as {cells[-1]!r}")
     series = [time.rest if time else "" for time in map(time_in_name, cells)]
-    stems, _, suffixes = zip(*(cell.partition(".") for cell in cells), strict=True)
+    stems, _, suffixes = np.char.partition(cells.astype(str), ".").T.tolist()
     kinds = sorted(set(suffixes))
     if (
         "12345".startswith("".join(kinds))
-        and len(set(cells)) == len(kinds) * len(set(stems)) > len(kinds) > 1
+        and len(field.texts) == len(kinds) * len(set(stems)) > len(kinds) > 1
     ):
         sheet.note(f'{cells[-1]!r} was read as a replicate of {stems[-1]!r}; if not, set time = "{field}"')
         cells = stems
         series = [suffix or "0" for suffix in suffixes]
     counts = Counter(filter(None, series))
-    if len(counts) < 2 or max(counts.values()) < 2 or sheet.like(is_series) or sheet.named("trajectory"):
+    if not 1 < len(counts) < counts.total() or sheet.like(is_series) or sheet.named("trajectory"):
         return sheet.described(time=cells)
     if 1 in counts.values():
         raise sheet.question(
@@ -456,7 +399,7 @@ def _with_named_times(sheet: Sheet) -> Sheet:
             f'time = "{field}"  # if they are one',
             LISTED_ELSEWHERE,
         )
-    sheet.note(f"took the rest of each sample's name as its series: {listing(counts)}")
+    sheet.mention("took the rest of each sample's name as its series", counts)
     return sheet.described(time=cells, trajectory=series)
 
 
@@ -479,15 +422,15 @@ def _are_times(sheet: Sheet, corner: str, names: list[str]) -> bool:
         return True
     # What is left has numbers that could as well count the samples.
     headed_id = fold(corner).endswith("id")
-    if words.is_role(corner):
+    if is_role(corner):
         return False
     if not stated:
         if headed_id or not all(map(has_digit, names)) or all(map(is_sample_file, names)) or _count_up(names):
             return False
     elif headed_id and all(map(is_number, names)) and 0 not in numbers:
-        if (np.diff(numbers) == 1).all():
+        if all(np.diff(numbers) == 1):
             return False
-    elif 0 in numbers or (numbers[1:][np.diff(numbers) < 0] == numbers[0]).all():
+    elif 0 in numbers or all(numbers[1:][np.diff(numbers) < 0] == numbers[0]):
         return True
     timed = f'time = "{corner}"' if stated else LISTED_ELSEWHERE
     raise sheet.question(f"{listing(names, 4)} could be times or the samples' numbers", timed, *untimed)
@@ -504,16 +447,14 @@ def _count_up(names: list[str]) -> bool:
 def _filled_down(sheet: Sheet) -> Sheet:
     """What is given only in a trajectory's first row, as its name may be, is given to all of its rows."""
     settings = sheet.settings
-    keys = sheet.named(*settings.trajectory or ["trajectory"]) or sheet.like(is_series)
-    constant = sheet.named(*settings.condition or ["condition"], settings.experimenter or "experimenter")
+    keys = sheet.stated("trajectory") or sheet.like(is_series)
+    constant = sheet.stated("condition") + sheet.stated("experimenter")
     # In MIDAS, a blank treatment is none.
-    filled = {
-        f: replace(f, cells=np.where(f.filled, f.cells, 0)) for f in sheet.like(words.is_midas_treatment)
-    }
-    for field in dict.fromkeys([*keys, *constant, *sheet.named(*settings.keep, *settings.drop)]):
+    filled = {f: replace(f, cells=np.where(f.filled, f.cells, 0)) for f in sheet.like(is_midas_treatment)}
+    for field in keys + constant + sheet.named(*settings.keep, *settings.drop):
         if field in filled or sheet.wanted.is_reading(field.name) or (given := field.filled).all():
             continue
-        starts = starts_run(sheet.groups(*(filled.get(key, key) for key in keys)))
+        starts = starts_run(sheet.groups(*map(filled.get, keys, keys)))
         count = len(field.texts) - 1
         once = given[0] and count > 1 and np.all(given == starts if keys else given.sum() == count)
         if field in keys and given[0] and (once or not (is_design(field.name) and keys[1:])):
@@ -524,60 +465,53 @@ def _filled_down(sheet: Sheet) -> Sheet:
             continue
         filled[field] = field.at(latest(given))
         sheet.note(f"a blank {field} was read as the one before it")
-    return replace(sheet, fields=[filled.get(field, field) for field in sheet.fields])
+    return replace(sheet, fields=list(map(filled.get, sheet.fields, sheet.fields)))
 
 
 def _chained(sheet: Sheet) -> Sheet:
     """Inferelator's metadata give each sample the one before it, and the time between them."""
-    sheet = sheet.take(firsts(sheet.require("metadata", "condName")[0].codes))  # a start may be shared
+    sheet = sheet.take(firsts(sheet.groups(*sheet.find("condName"))))  # a start may be listed for each series
     own, before, gap = sheet.require("metadata", "condName", "prevCol", "del.t")
-    earlier = dict(zip(own.texts, before.strings, strict=True))
-    gaps = dict(zip(own.texts, np.nan_to_num(sheet.numbers(gap)), strict=True))
-    followers = {earlier[sample]: sample for sample in reversed(earlier)}  # any other starts a branch
-    series = []
-    times = []
-    for sample in earlier:
-        chain = [sample]
-        while earlier[chain[-1]] in earlier and len(chain) <= len(earlier):
-            chain.append(earlier[chain[-1]])
-        series.append(next((each for each in chain if followers[earlier[each]] != each), chain[-1]))
-        times.append(sum(gaps[each] for each in chain[:-1]))
-    return sheet.described(trajectory=series, time=times)
+    earlier = pd.Index(own.texts).get_indexer(before.strings)
+    follows = (earlier >= 0) & ~pd.Index(earlier).duplicated()  # a second follower starts a branch
+    heads = own.codes
+    times = gaps = np.nan_to_num(sheet.numbers(gap))
+    for _ in earlier:
+        heads = np.where(follows, heads[earlier], heads)
+        times = np.where(earlier < 0, 0, times[earlier] + gaps)
+    return sheet.described(trajectory=own.strings[heads], time=times)
 
 
 def with_metadata(sheet: Sheet, path: Path, complete: bool = True) -> Sheet:
     """Adds a second file's fields, matched by the samples' names. Unless `complete`, it may lack some."""
     settings = sheet.settings
     unset = dict.fromkeys(("sheet", "separator", "decimal", "block")) | {"layout": "rows"}
-    about = _filled_down(
-        arranged(open_sheet(path, Wanted(settings.model_copy(update=unset), notes=sheet.wanted.notes)))
-    )
-    if about.named("prevCol") and about.named("del.t"):
+    wanted = Wanted(settings.model_copy(update=unset), notes=sheet.wanted.notes)
+    about = _filled_down(arranged(open_sheet(path, wanted)))
+    if about.named("prevCol"):
         about = _chained(about)
     if settings.sample and not sheet.named(settings.sample):
-        about.require("sample", settings.sample)
+        about.role("sample")  # which refuses it if neither file has it
     own, theirs = (
         [*part.named(settings.sample), *part.like(is_sample), part.first][0] for part in (sheet, about)
     )
     rows = np.arange(len(about))
-    if (sheet.wanted.is_reading(own.name) or theirs.name in (settings.load or ())) and len(sheet) == len(
-        about
-    ):
+    is_nameless = sheet.wanted.is_reading(own.name) or theirs.name in (settings.load or ())
+    if is_nameless and len(sheet) == len(about):
         sheet.note(f"the samples have no names, so they were matched to {about.source} in order")
     else:
         lookup = Lookup(theirs.strings, range(len(about)))
-        rows = own.map(lambda name: [*lookup.all(name), -1][0], int)
+        rows = own.map(lambda name: max(lookup.all(name), default=-1), int)
         twice = own.map(lambda name: len(lookup.all(name)) > 1)
-        if (bad := twice | ((rows < 0) & (complete or rows.max() < 0))).any():
-            raise sheet.error(
-                f"the sample {own.strings[bad][0]!r} is listed "
-                f"{'more than once' if twice[bad][0] else 'nowhere'} under {theirs.name!r} in "
-                f"{about.source}; "
-                "see [data] sample",
-                bad,
-            )
+        sheet.refuse(
+            twice | ((rows < 0) & (complete or max(rows) < 0)),
+            lambda row: (
+                f"the sample {own.strings[row]!r} is listed {'more than once' if twice[row] else 'nowhere'} "
+                f"under {theirs.name!r} in {about.source}; see [data] sample"
+            ),
+        )
     added = [
-        replace(field, cells=pd.api.extensions.take(field.cells, rows, allow_fill=True), is_metadata=True)
+        replace(field, cells=take(field.cells, rows, allow_fill=True), is_metadata=True)
         for field in about.fields
         if field.name and not sheet.named(field.name)
     ]
@@ -591,17 +525,17 @@ def _selected(sheet: Sheet) -> Sheet:
         for name, cells in getattr(sheet.settings, key).items():
             field = sheet.joined(sheet.require(key, name))
             lookup = Lookup(field.texts)
-            if key == "keep" and (absent := [cell for cell in cells if not lookup.all(cell)]):
-                raise sheet.error(
-                    f"[data] keep: no sample has {name} {absent[0]!r}{suggestion(absent[0], field.texts)}"
-                )
-            if key == "keep" and "" in field.texts and "" not in cells:
-                sheet.note(f"[data] keep left out the samples whose {name} is blank")
+            if key == "keep":
+                for cell in filterfalse(lookup.all, cells):
+                    raise sheet.error(
+                        f"[data] keep: no sample has {name} {cell!r}{suggestion(cell, field.texts)}"
+                    )
+                if "" in field.texts and "" not in cells:
+                    sheet.note(f"[data] keep left out the samples whose {name} is blank")
             listed = {text for cell in cells for text in lookup.all(cell)}
             kept &= field.map(listed.__contains__) == (key == "keep")
     if not kept.any():
         raise sheet.error("there are no samples left by [data] keep and drop")
-    if not (sheet.settings.keep or sheet.settings.drop):
-        return sheet
-    sheet.note(f"[data] keep and drop left {kept.sum():,} of {len(kept):,} samples")
+    if not kept.all():
+        sheet.note(f"[data] keep and drop left {kept.sum():,} of {len(kept):,} samples")
     return sheet.take(kept)

@@ -1,26 +1,30 @@
 """Names as people type them, and the names that say what a field holds."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
+from unicodedata import normalize
 
 from pandas import isna
 
 from fasteeinfer.core.data_settings import DataSettings
 from fasteeinfer.utils.formatting import listed, shortened
 
+Test = Callable[[str], Any]
+
 FORMULA_START = r"'*[=+\-@\t\r]"  # a spreadsheet would run a cell that starts like this
-NOT_MEASURED = re.compile(r"|#?n/a|na|n\.a\.|nan|<na>|null|none|missing|[-\u2013\u2014]{1,2}|[.?]")
 LABEL_SUFFIX = "_state"
 has_digit = re.compile(r"\d").search
+is_missing = re.compile(
+    r"(?i)|#?n/a|na|n\.a\.|nan|<na>|null|none|missing|[-\u2013\u2014]{1,2}|[.?]"
+).fullmatch
 
 
-def like(pattern: str) -> Callable[[str], bool]:
+def like(pattern: str) -> Test:
     """A test of whether a whole name, once folded, is of this kind."""
     matches = re.compile(pattern).fullmatch
     return lambda name: bool(matches(fold(name)))
@@ -53,8 +57,8 @@ is_annotation = like(  # heads a column that describes the components, and so is
 # "day" and "drug time" may be a field of times, and "day 3" may not. BEELINE and MIDAS have the last two.
 hints_at_time = like(
     r"(?!.*((time|point|month|step|day|hour|minute|week)s?[\W_]*\d|\d_?(day|week|month)))"
-    rf"({_TIME}|(.*[\W_])?(time|day|week|month)s?([\W_].*)?|[hd]pi|hr|min|visit|passage|generation"
-    r"|elapsed|year)|pseudotime.*|da:.*"
+    rf"({_TIME}|(.*[\W_])?(time|day|week|month)s?([\W_].*)?|[hd]p[if]|hr|min|visit|passage|generation"
+    r"|elapsed|year|frame)|pseudotime.*|da:.*"
 )
 _TREATMENT = r"(compound|ligand)(_?name)?|(drug|inhibitor|stimulus|(.*[\W_])?treatment)s?[\W_]?(\d|name)?"
 _MUTATION = r"(.*[\W_])?(ko|kd|knock.*|delet.*|mutant|mutation|genotype|perturb.*|s[ih]rna|overexpr.*)"
@@ -72,8 +76,8 @@ is_design = like(  # says how a sample was made
 def cell_text(cell: Any) -> str:
     """A cell as text, without outer spaces or the apostrophe that keeps a spreadsheet from running it."""
     if isinstance(cell, str):
-        text = unicodedata.normalize("NFC", cell.strip().strip("\ufeff\u200b").replace("\xa0", " "))
-        return text[1:] if text.startswith("'") and re.match(FORMULA_START, text) else text
+        text = normalize("NFC", cell.strip().strip("\ufeff\u200b").replace("\xa0", " "))
+        return re.sub(f"^'(?={FORMULA_START})", "", text)
     if isna(cell) is True:
         return ""
     if isinstance(cell, float) and cell.is_integer():
@@ -83,32 +87,28 @@ def cell_text(cell: Any) -> str:
     if isinstance(cell, timedelta):
         minutes, seconds = divmod(round(cell.total_seconds(), 3), 60)
         return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}".removesuffix(".000")
-    return cell.isoformat() if isinstance(cell, date) else str(cell)
+    return str(cell)
 
 
 def as_plain_text(text: str) -> str:
     """The inverse of `cell_text`, for text that a spreadsheet would take for a formula."""
-    return f"'{text}" if re.match(FORMULA_START, text) else text
+    return re.sub(f"^(?={FORMULA_START})", "'", text)
 
 
 @lru_cache(maxsize=2**17)
 def fold(name: str) -> str:
     """A name without regard to case, or to spaces, hyphens and underscores between its words."""
-    name = unicodedata.normalize("NFKC", name).casefold().strip()
+    name = normalize("NFKC", name).casefold().strip()
     return re.sub(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])", "_", re.sub(r"^(-?\d+)\.0+$", r"\1", name))
 
 
-def first_spellings(names: Sequence[str]) -> list[str]:
+def first_spellings(names: Iterable[str]) -> dict[str, str]:
     """Each name as it was first spelt. "kin." is a spelling of "kin"."""
     firsts: dict[str, str] = {}
-    return [firsts.setdefault(fold(name.rstrip(".")), name) for name in names]
+    return {name: firsts.setdefault(fold(name.rstrip(".")), name) for name in names}
 
 
-def is_missing(text: str) -> bool:
-    return bool(NOT_MEASURED.fullmatch(text.casefold()))
-
-
-def mostly(test: Callable[[str], Any], texts: Sequence[str]) -> bool:
+def mostly(test: Test, texts: Sequence[str]) -> bool:
     return 2 * sum(bool(test(text)) for text in texts) > len(texts)
 
 
@@ -133,7 +133,7 @@ class Lookup:
         return found[0] if len(found) == 1 else None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Wanted:
     """What to look for in a file. With no readings, as for `init`, the file alone must show its table."""
 
@@ -142,18 +142,12 @@ class Wanted:
     words: tuple[str, ...] = ()  # text that is data: the actions and the symbols
     symbolic: bool = False  # whether the readings are symbols
     notes: list[str] = field(default_factory=list)  # what was skipped or assumed in the search
+    taken: set[str] = field(default_factory=set)  # the names of the fields that were asked for, and found
 
-    @cached_property
-    def _readings(self) -> set[str]:
-        return set(map(fold, self.readings))
-
-    @cached_property
-    def _patterns(self) -> list[str]:
-        return [name.casefold() for name in self.readings if "*" in name]
-
-    @cached_property
-    def _fields(self) -> set[str]:
-        return set(map(fold, self.settings.named_fields()))
+    def __post_init__(self) -> None:
+        self._readings = set(map(fold, self.readings))
+        self._patterns = [name.casefold() for name in self.readings if "*" in name]
+        self._fields = set(map(fold, self.settings.named_fields()))
 
     def is_reading(self, name: str) -> bool:
         return fold(name) in self._readings or any(fnmatchcase(name.casefold(), p) for p in self._patterns)

@@ -1,8 +1,8 @@
 """Reads a file, a DataFrame or arrays as a problem's data: trajectories, on the model's steps."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from itertools import chain
+from functools import reduce
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,16 +11,25 @@ import pandas as pd
 from fasteeinfer.core.data import NO_ACTION, UNRECORDED, Data
 from fasteeinfer.core.designs import settles
 from fasteeinfer.core.model import Model
-from fasteeinfer.io.tables import names as words
-from fasteeinfer.io.tables.layout import PLAIN_HEADER, arranged, find_role, tidy
-from fasteeinfer.io.tables.names import LABEL_SUFFIX, Lookup, Wanted, fold, is_missing, listing
+from fasteeinfer.io.tables.layout import PLAIN_HEADER, arranged, tidy
+from fasteeinfer.io.tables.names import (
+    LABEL_SUFFIX,
+    Lookup,
+    Wanted,
+    cell_text,
+    fold,
+    hints_at_time,
+    is_design,
+    is_missing,
+    is_sample,
+    listing,
+)
 from fasteeinfer.io.tables.sheet import Field, Fields, Flags, Indices, Sheet, latest, starts_run
-from fasteeinfer.io.tables.sources import Source, open_sheet
+from fasteeinfer.io.tables.sources import open_sheet
 from fasteeinfer.io.tables.times import read_times, time_in_name
 from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.formatting import shortened
 from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.validation import suggestion
+from fasteeinfer.utils.validation import as_list, require_among, suggestion
 
 MAX_EMPTY_STEPS = 10_000_000
 ON_STEP = 1e-6  # a time within this share of a step is on it
@@ -38,17 +47,17 @@ class Steps(NamedTuple):
 
 def _wanted(problem: Model, plain: bool) -> Wanted:
     settings = problem.data_settings.for_plain_table() if plain else problem.data_settings
-    pools = dict.fromkeys(settings.unmeasured, ()) | settings.columns
-    readings = tuple(field for name in problem.components for field in pools.get(name, [name]))
+    measured = (name for name in problem.components if name not in settings.unmeasured)
+    readings = tuple(field for name in measured for field in settings.columns.get(name, [name]))
     return Wanted(
         settings, readings, (*problem.action_names, *(problem.symbols or ()), "?"), bool(problem.symbols)
     )
 
 
-def read_data(source: Source, problem: Model) -> Data:
-    sheet = open_sheet(source, _wanted(problem, plain=False))
+def read_data(source: Any, problem: Model) -> Data:
+    sheet = open_sheet(source, _wanted(problem, False))
     if _is_plain_table(sheet, problem):
-        sheet = open_sheet(source, _wanted(problem, plain=True))
+        sheet = open_sheet(source, _wanted(problem, True))
         sheet.note("this is a plain table, so the [data] keys that describe another file were not used")
     return _read_sheet(tidy(arranged(sheet)), problem)
 
@@ -59,7 +68,7 @@ def _is_plain_table(sheet: Sheet, problem: Model) -> bool:
     if sheet.names[:3] != PLAIN_HEADER or not all(map(sheet.named, problem.components)):
         return False
     if settings.metadata:
-        return not (sheet.named(settings.sample) or sheet.like(words.is_sample))
+        return not (sheet.named(settings.sample) or sheet.like(is_sample))
     asked = chain(settings.named_fields(), *settings.columns.values())
     totalled = settings.depth == "total" and "depth" in sheet.names
     return totalled or settings.layout in ("columns", "long") or not all(map(sheet.named, asked))
@@ -68,15 +77,12 @@ def _is_plain_table(sheet: Sheet, problem: Model) -> bool:
 def _read_sheet(sheet: Sheet, problem: Model) -> Data:
     """From a sheet that has a row for each sample."""
     settings = sheet.settings
+    repeats = settings.repeats
     _pools(sheet, problem)  # a component that is lacking is the likeliest fault, so it is told first
     sheet, series, times, names = _in_order(sheet, problem)
-    used = {*find_role(sheet, "time"), *find_role(sheet, "trajectory")}
-    is_ordered = bool(used) or settles(problem)
 
-    def role(key: str, usual: Any = True) -> Fields:
-        fields = find_role(sheet, key) if usual or getattr(settings, key, None) else []
-        used.update(fields)
-        return fields
+    def role(key: str, usual: Any) -> Fields:
+        return sheet.role(key) if usual or getattr(settings, key, None) else []
 
     conditions = _conditions(sheet, series, role("condition", problem.conditions), problem)
     steps = _on_steps(sheet, series, times, conditions, problem)
@@ -84,38 +90,36 @@ def _read_sheet(sheet: Sheet, problem: Model) -> Data:
     actions, chosen = _actions(sheet, steps, named, role("chosen", problem.has_actions), problem)
 
     # Each replicate may have a row of its own. The last of them has the step's action.
-    shares = np.bincount(steps.places, minlength=len(actions))
-    step_of = np.arange(len(actions))
     rows = steps.places
-    if settings.repeats == "each":
-        step_of = step_of.repeat(np.maximum(shares, 1))
+    shares = np.bincount(rows, minlength=len(actions))
+    step_of = np.arange(len(actions))
+    if repeats == "each":
+        step_of = step_of.repeat(shares.clip(1))
         rows = np.flatnonzero(shares[step_of])
     last = np.diff(step_of, append=-1) != 0
-    is_merged = settings.repeats != "each" and shares.max() > 1
+    is_averaged = repeats == "mean" and shares.max() > 1
 
-    def by_row(by_sample: Any, fill: Any = np.nan) -> Any:
-        if len(step_of) == len(rows) and not is_merged:
-            return by_sample
-        spread = np.full((len(step_of), *by_sample.shape[1:]), fill, by_sample.dtype)
-        if is_merged and settings.repeats == "mean" and by_sample.dtype == float:
-            by_sample = (
-                pd.DataFrame(by_sample).groupby(rows).transform("mean").to_numpy().reshape(by_sample.shape)
-            )
-        order = -1 if settings.repeats == "first" else 1  # the last to be written stays
-        spread[rows[::order]] = by_sample[::order]
+    def by_row(cells: Any, fill: Any = np.nan) -> Any:
+        if len(step_of) == len(rows) and not repeats:
+            return cells
+        if is_averaged and cells.dtype == float:
+            cells = pd.DataFrame(cells).groupby(rows).transform("mean").to_numpy().reshape(cells.shape)
+        spread = np.full((len(step_of), *cells.shape[1:]), fill, cells.dtype)
+        order = -1 if repeats == "first" else 1  # the last to be written stays
+        spread[rows[::order]] = cells[::order]
         return spread
 
     pools = _pools(sheet, problem)
-    used.update(*pools)
     values, limits = _readings(sheet, pools, problem)
     measured = np.delete(np.arange(len(pools)), problem.exact_inputs)
     counts = getattr(problem.observation, "uses_depth", False)
-    loads = role("load")
+    loads = sheet.role("load")
     if settings.depth == "total":
-        others = set(sheet.spare()).difference(used, sheet.like(words.is_design))
-        totalled = {field for field in others if not field.worded.any()}.union(*(pools[i] for i in measured))
+        others = set(sheet.spare()).difference(sheet.like(is_design))
+        totalled = {field for field in others if not (field.name in sheet.wanted.taken or field.worded.any())}
+        totalled.update(*(pools[index] for index in measured))
         depths = [field for field in sheet.fields if field in totalled]
-        sheet.note(f"the depth is the total of {len(depths):,}: {listing(depths)}")
+        sheet.mention(f"the depth is the total of {len(depths):,}", depths)
     else:
         depths = role("depth", counts)
     depth = by_row(_depth(sheet, depths, values, measured)) if depths else None
@@ -124,19 +128,18 @@ def _read_sheet(sheet: Sheet, problem: Model) -> Data:
     if below is not None:
         values[below] *= 2
         sheet.note(f"{below.sum():,} readings are known only to lie below a limit, such as <0.5")
-    if is_merged and settings.repeats == "mean":
-        if problem.symbols or getattr(problem.observation, "name", "") == "bernoulli":
-            raise sheet.error('[data] repeats: a mean of categories is none; use "first" or "last"')
-        if counts:  # they add up, and so do their depths
-            values[:, measured] = np.round(values[:, measured] * shares[:, None])
-            usual = getattr(problem.observation, "depth", None) or 1.0
-            depth = np.maximum(shares, 1) * (usual if depth is None else depth)
-    labels = _labels(sheet, problem, used)
-    people = role("experimenter")
+    if is_averaged and (problem.symbols or getattr(problem.observation, "name", "") == "bernoulli"):
+        raise sheet.error('[data] repeats: a mean of categories is none; use "first" or "last"')
+    if is_averaged and counts:  # they add up, and so do their depths
+        values[:, measured] = np.round(values[:, measured] * shares[:, None])
+        usual = getattr(problem.observation, "depth", None) or 1.0
+        depth = shares.clip(1) * (usual if depth is None else depth)
+    labels = _labels(sheet, problem)
+    people = sheet.role("experimenter")
     idle = [*problem.description.idle_actions, UNRECORDED][0] if problem.has_actions else 0
     data = Data(
-        columns=tuple(problem.components),
-        action_names=tuple(problem.action_names),
+        columns=problem.components,
+        action_names=problem.action_names,
         values=values,
         actions=np.where(last, actions[step_of], np.int32(idle)),
         chosen=last & chosen[step_of],
@@ -155,24 +158,24 @@ def _read_sheet(sheet: Sheet, problem: Model) -> Data:
         below=below,
         sample_times=by_row(times) if (times != steps.times[steps.places]).any() else None,
     )
-    _note_unused(sheet, used, is_ordered, problem)
+    _note_unused(sheet, problem)
     if drivers := [*problem.drivers, *problem.ruleless]:
         _carry_drivers(sheet, data, drivers)
     problem.check_readings(data)
     return replace(data, notes=tuple(dict.fromkeys(sheet.wanted.notes)))
 
 
-def _note_unused(sheet: Sheet, used: set[Field], is_ordered: bool, problem: Model) -> None:
-    used.update(sheet.named(*sheet.settings.named_fields()), sheet.like(words.is_sample))
-    if sheet.settings.metadata or sheet.layout == "columns":
-        used.add(sheet.first)  # the samples' names
+def _note_unused(sheet: Sheet, problem: Model) -> None:
+    is_turned = sheet.layout == "columns"
+    idle = set(sheet.stated("sample") + sheet.like(is_sample))
+    if sheet.settings.metadata or is_turned:
+        idle.add(sheet.first)  # the samples' names
     # A saved table names the one action of a problem that has none.
-    used.update(
-        field for field in sheet.named("action") if {"", *problem.action_names}.issuperset(field.texts)
-    )
-    if unused := [field for field in sheet.fields if field not in used]:
-        sheet.note(f"unused {sheet.field_word}s: {listing(unused, 40)}")
-    if not is_ordered and (unused or sheet.layout == "columns" or np.ptp(sheet.lines) >= len(sheet)):
+    idle.update(field for field in sheet.named("action") if {"", *problem.action_names} >= set(field.texts))
+    unused = [field for field in sheet.fields if field not in idle and field.name not in sheet.wanted.taken]
+    sheet.mention(f"unused {sheet.field_word}s", unused, 40)
+    is_ordered = sheet.role("time") or sheet.role("trajectory") or settles(problem)
+    if not is_ordered and (unused or is_turned or np.ptp(sheet.lines) >= len(sheet)):
         sheet.note(
             "found no times and no series, so the samples are one trajectory, in order; "
             "if that is wrong, set [data] time or trajectory"
@@ -184,88 +187,76 @@ def _note_unused(sheet: Sheet, used: set[Field], is_ordered: bool, problem: Mode
 
 def _in_order(sheet: Sheet, problem: Model) -> tuple[Sheet, Indices, Floats, list[str]]:
     """Sorted, with each sample's trajectory and time, and the trajectories' names."""
-    timed = find_role(sheet, "time")
-    times, dated = read_times(sheet, timed[0]) if timed else (np.zeros(len(sheet)), False)
-    if keys := find_role(sheet, "trajectory"):
+    times, is_relative = read_times(sheet)
+    if keys := sheet.role("trajectory"):
         key = sheet.joined(keys)
         series = key.codes
         names = key.texts
-        if "" in names and not keys[1:]:
-            raise sheet.error(f'{key} is blank; fill it in, or drop = {{ "{key}" = "" }}', ~key.filled)
-        if (alone := np.bincount(series) == 1).any():
-            longer = Lookup([name.rstrip(".") for name in np.compress(~alone, names)])
-            for name in np.compress(alone, names).tolist():
-                for other in longer.all(name.rstrip(".")):
-                    raise sheet.error(
-                        f"the series {name!r} is spelt almost like {other!r}; spell them alike, "
-                        "or rename one",
-                        key.strings == name,
-                    )
+        if not keys[1:]:
+            sheet.refuse(~key.filled, lambda _: f'{key} is blank; fill it in, or drop = {{ "{key}" = "" }}')
+        alone = np.bincount(series) == 1
+        longer = {fold(name.rstrip(".")): name for name in compress(names, ~alone)}
+        for name in compress(names, alone):
+            if other := longer.get(fold(name.rstrip("."))):
+                raise sheet.error(
+                    f"the series {name!r} is spelt almost like {other!r}; spell them alike, or rename one"
+                )
     else:
         series = restarts(sheet, times)
-        if settles(problem) and not (np.ptp(times) or (problem.has_actions and find_role(sheet, "action"))):
+        if settles(problem) and not (np.ptp(times) or (problem.has_actions and sheet.role("action"))):
             series = np.arange(len(sheet))
             sheet.note("with `settle` and no series of times, each sample is a snapshot of its own")
         names = list(map(str, range(1, series[-1] + 2)))
-    order = np.lexsort((times, series))
-    if (np.diff(order) < 0).any():
+    if (np.diff(series) < (np.diff(times) < 0)).any():  # the series goes back, or time does within one
+        order = np.lexsort((times, series))
         sheet = sheet.take(order)
+        series = series[order]
+        times = times[order]
         sheet.note("samples were sorted by trajectory and time")
-    series = series[order]
-    times = times[order] if timed else np.arange(len(sheet), dtype=float) * (sheet.settings.step or 1)
-    if dated or not timed:
-        times -= times[series.searchsorted(series)]
-    for field in [] if timed or sheet.settings.step else sheet.like(words.hints_at_time):
+    if not sheet.role("time"):
+        times = np.arange(len(sheet), dtype=float) * (sheet.settings.step or 1)
         # The file's order stands for time, unless a field such as "treatment time" runs against it.
-        hinted = field.map(lambda text: (time_in_name(text) or [np.nan])[0], float)
-        goes_back = (np.diff(hinted) < 0) & (np.diff(series) == 0)
-        if field.name[3:] and not sheet.wanted.is_reading(field.name) and goes_back.any():
-            raise sheet.question(
-                f"{field} may be the time, and goes back",
-                f'time = "{field}"',
-                "step = 1  # if each sample is one step, in this order",
-            )
+        for field in [] if sheet.settings.step else sheet.like(hints_at_time):
+            hinted = field.map(lambda text: (time_in_name(text) or [np.nan])[0], float)
+            goes_back = (np.diff(hinted) < 0) & (np.diff(series) == 0)
+            if field.name[3:] and not sheet.wanted.is_reading(field.name) and goes_back.any():
+                raise sheet.question(
+                    f"{field} may be the time, and goes back",
+                    f'time = "{field}"',
+                    "step = 1  # if each sample is one step, in this order",
+                )
+    if is_relative:
+        times -= times[series.searchsorted(series)]
     return sheet, series, times, names
 
 
 def restarts(sheet: Sheet, times: Floats) -> Indices:
     """A new trajectory wherever time goes back to its start. Times that never recur are one, out of order."""
-    back = np.append(False, times[1:] < times[:-1])
+    back = np.diff(times, prepend=times[0]) < 0
     if not back.any() or len(np.unique(times)) == len(times):
-        return np.zeros(len(sheet), np.intp)
-    if (partway := back & (times != times[0])).any():
-        raise sheet.error(
-            f"time goes back to {times[partway][0]:g}, not to its start, {times[0]:g}; "
-            "if a series starts here, set [data] trajectory to what names it",
-            partway,
-        )
+        return np.zeros(len(sheet), int)
+    sheet.refuse(
+        back & (times != times[0]),
+        lambda row: (
+            f"time goes back to {times[row]:g}, not to its start, {times[0]:g}; "
+            "if a series starts here, set [data] trajectory to what names it"
+        ),
+    )
     sheet.note(f"time restarts, so the samples were split into {back.sum() + 1:,} trajectories")
     return back.cumsum()
 
 
 def _per_trajectory(sheet: Sheet, series: Indices, fields: Fields) -> tuple[str, ...]:
-    """What these fields say of each trajectory, in all of its rows or in some."""
-    field = sheet.joined(fields)
-    cells = field.strings
-    filled = field.filled
-    values = np.full(series[-1] + 1, "", object)
-    values[series[filled][::-1]] = cells[filled][::-1]
-    if (changes := filled & (cells != values[series])).any():
-        raise sheet.error(
-            f"{field} changes from {values[series[changes][0]]!r} to {cells[changes][0]!r} within one "
-            "trajectory",
-            changes,
-        )
-    return tuple(values)
+    return tuple(map(cell_text, sheet.constant(sheet.joined(fields), series, "trajectory")))
 
 
 def _conditions(sheet: Sheet, series: Indices, fields: Fields, problem: Model) -> Any:
     """Each trajectory's, or None."""
+    settings = sheet.settings
     known = list(problem.conditions)
+    require_among(settings.conditions, known, "[data] conditions", "in [conditions]")
     mapped: dict[str, str] = {}
-    for name, listed in sheet.settings.conditions.items():
-        if name not in known:
-            raise sheet.error(f"[data] conditions: {name!r} is not in [conditions]{suggestion(name, known)}")
+    for name, listed in settings.conditions.items():
         for cell in listed:
             if (other := mapped.setdefault(fold(cell), name)) != name:
                 raise sheet.error(f"[data] conditions: {cell!r} selects both {other!r} and {name!r}")
@@ -278,15 +269,17 @@ def _conditions(sheet: Sheet, series: Indices, fields: Fields, problem: Model) -
     names = {cell: mapped.get(fold(cell)) or lookup.only(cell) for cell in cells}
     if plain := sorted(cell for cell in names if not (names[cell] or is_missing(cell))):
         if not mapped:
-            raise sheet.error(
-                f"{listing(fields)} {shortened(plain[0], 60)!r} is not in "
-                f"[conditions]{suggestion(plain[0], known)} "
-                "(add it, even if empty, or map values in [data] conditions)",
+            sheet.refuse(
                 series == cells.index(plain[0]),
+                lambda _: (
+                    f"{listing(fields)} {listing(plain[:1])!r} is not in "
+                    f"[conditions]{suggestion(plain[0], known)} "
+                    "(add it, even if empty, or map values in [data] conditions)"
+                ),
             )
         # A misspelt value must not turn a knock-out into the wild type.
         absent = mapped.keys() - map(fold, names)
-        if absent and not (sheet.settings.keep or sheet.settings.drop):
+        if absent and not (settings.keep or settings.drop):
             raise sheet.error(
                 f"[data] conditions: no sample has {listing(fields)} {min(absent)!r}, and {listing(plain)} "
                 "would have no condition; correct it, or give those one, even if empty"
@@ -295,9 +288,10 @@ def _conditions(sheet: Sheet, series: Indices, fields: Fields, problem: Model) -
     return tuple(map(names.get, cells))
 
 
-@np.errstate(over="ignore", invalid="ignore")  # times too far apart to subtract are refused
+@np.errstate(all="ignore")  # times too far apart to subtract are refused
 def _on_steps(sheet: Sheet, series: Indices, times: Floats, conditions: Any, problem: Model) -> Steps:
     """Each sample, and each action that a condition schedules, goes to a step."""
+    count = len(times)
     begins = starts_run(series)
     ends = np.roll(begins, -1)
     firsts = times[begins]
@@ -307,64 +301,63 @@ def _on_steps(sheet: Sheet, series: Indices, times: Floats, conditions: Any, pro
         for index, name in enumerate(conditions or ())
         for time, action in problem.condition(name).schedule.items()
     ]
-    if once.mean() > 0.5 and len(once) > 1 and (events or not settles(problem)):
-        start = firsts.min(initial=0)
-        if (firsts[once] > start).any():
-            sheet.note(f"trajectories that were sampled once start, unmeasured, at time {start:g}")
+    start = firsts.min(initial=0)
+    is_sampled_once = once.mean() > 0.5 and len(once) > 1 and any(firsts[once] > start)
+    if is_sampled_once and (events or not settles(problem)):
+        sheet.note(f"trajectories that were sampled once start, unmeasured, at time {start:g}")
         firsts[once] = start
     gaps = np.diff(times, prepend=0)
     gaps[begins] = times[begins] - firsts
     step = sheet.settings.step or _even_spacing(sheet, times, gaps, problem.takes_uneven_times)
     every = np.arange(len(firsts))
-    owners = np.r_[series, every, [event[0] for event in events]].astype(np.intp)
+    owners = np.r_[series, every, [event[0] for event in events]].astype(int)
     moments = np.r_[times, firsts, [event[1] for event in events]]
     if step is None:  # each moment is a step
         inside = (moments >= firsts[owners]) & (moments <= times[ends][owners])
         keys = owners + 1j * moments  # which sort by trajectory, and then by time
         steps = np.unique(keys[inside])
         places = steps.searchsorted(keys)
-        owners = steps.real.astype(np.intp)
+        owners = steps.real.astype(int)
         step_times = steps.imag
     else:
         # Steps run from each first time, or from a multiple of the step if that moves fewer samples.
         origins = np.floor(firsts / step + 0.5) * step
-        if (origins != firsts).any():
+        if any(origins != firsts):
             origins = min(firsts, origins, key=lambda zero: _is_off(times - zero[series], times, step).sum())
-        counts = np.floor((moments - origins[owners]) / step + 0.5)
-        lengths = counts[: len(times)][ends] + 1
-        if not lengths.sum() - len(times) <= MAX_EMPTY_STEPS:
+        numbers = np.floor((moments - origins[owners]) / step + 0.5)
+        lengths = numbers[:count][ends] + 1
+        if not lengths.sum() - count <= MAX_EMPTY_STEPS:
             raise TooLargeError(
                 f"{sheet.source}, {sheet.place(gaps.argmax())}: the gap before this makes more than "
                 f"{MAX_EMPTY_STEPS:,} steps of {step:g} with no sample; check it and [data] step"
             )
-        inside = (counts >= 0) & (counts < lengths[owners])
+        inside = (numbers >= 0) & (numbers < lengths[owners])
         starts = lengths.cumsum() - lengths
-        places = (starts[owners] + counts * inside).astype(np.intp)
-        owners = every.repeat(lengths.astype(np.intp))
+        places = (starts[owners] + numbers * inside).astype(int)
+        owners = every.repeat(lengths.astype(int))
         step_times = origins[owners] + step * (np.arange(len(owners)) - starts[owners])
-        if (shifts := np.where(inside, moments - step_times[places], 0)).any():
+        if (shifts := (moments - step_times[places]) * inside).any():
             rounded = _is_off(shifts, times, step)
-            exact = inside & ~rounded
-            step_times[places[exact][::-1]] = moments[exact][::-1]
+            exact = np.flatnonzero(inside & ~rounded)[::-1]
+            step_times[places[exact]] = moments[exact]
             if rounded.any():
-                worst = np.abs(shifts).argmax()
+                worst = abs(shifts).argmax()
                 sheet.note(
-                    f"{rounded.sum():,} of {len(times) + len(events):,} times were rounded to steps "
-                    f"of {step:g}; "
+                    f"{rounded.sum():,} of {count + len(events):,} times were rounded to steps of {step:g}; "
                     f"the furthest is {moments[worst]:g} to {step_times[places[worst]]:g}"
                 )
     scheduled = np.full(len(owners), BLANK, np.int32)
-    for position, (index, time, name) in enumerate(events, len(times) + len(firsts)):
+    for position, (index, time, name) in enumerate(events, count + len(firsts)):
         event = f"{name!r} at time {time:g} of the condition {conditions[index]!r}"
         if not inside[position]:
             sheet.note(f"{event} is outside the times of a trajectory, and was left out of it")
         elif scheduled[places[position]] != BLANK:
             raise sheet.error(f"{event} shares its step with another; shorten [data] step")
         else:
-            scheduled[places[position]] = problem.action_names.index(name)
-    places = places[: len(times)]
+            scheduled[places[position]] = problem.action_index(name)
+    places = places[:count]
     again = ~starts_run(places)
-    if step and (empty := len(owners) - len(places) + again.sum()):
+    if step and (empty := len(owners) - count + again.sum()):
         sheet.note(f"{empty:,} of {len(owners):,} steps have no sample, and are predicted through")
     if again.any():
         _require_repeats(sheet, times, again, problem.takes_uneven_times)
@@ -373,41 +366,41 @@ def _on_steps(sheet: Sheet, series: Indices, times: Floats, conditions: Any, pro
 
 def _is_off(elapsed: Floats, times: Floats, step: float) -> Flags:
     """Whether each is not a whole number of steps."""
-    slack = ON_STEP * step + 4 * np.spacing(np.abs(times).max())
-    return np.abs(elapsed - step * np.round(elapsed / step)) > slack
+    slack = ON_STEP * step + 4 * np.spacing(abs(times).max())
+    return abs(elapsed - step * np.round(elapsed / step)) > slack
 
 
 def _even_spacing(sheet: Sheet, times: Floats, gaps: Floats, may_be_uneven: bool) -> float | None:
     if not (positive := gaps[gaps > 0]).size:
         return 1.0
     step = positive.min()
-    if not (uneven := _is_off(gaps, times, step) | (gaps > 1.5 * step)).any():
-        return positive.mean()
-    if may_be_uneven:
+    uneven = _is_off(gaps, times, step) | (gaps > 1.5 * step)
+    if may_be_uneven and uneven.any():
         return None
-    raise sheet.error(
-        f"times are unevenly spaced ({gaps[uneven][0]:g} apart here, and {step:g} elsewhere); "
-        "set [data] step to the time that one step takes",
+    sheet.refuse(
         uneven,
+        lambda row: (
+            f"times are unevenly spaced ({gaps[row]:g} apart here, and {step:g} elsewhere); "
+            "set [data] step to the time that one step takes"
+        ),
     )
+    return positive.mean()
 
 
 def _require_repeats(sheet: Sheet, times: Floats, again: Flags, is_graded: bool) -> None:
-    rule = sheet.settings.repeats
-    row = again.argmax()
-    if rule is None:
-        cause = f"time {times[row]:g} falls on the same step as {times[row - 1]:g}; shorten [data] step"
+    def cause(row: int) -> str:
+        fault = f"falls on the same step as {times[row - 1]:g}; shorten [data] step"
         if times[row] == times[row - 1]:
-            cause = (
-                f"time {times[row]:g} is repeated from {sheet.place(row - 1)}; for two series, "
-                "set [data] trajectory"
-            )
+            fault = f"is repeated from {sheet.place(row - 1)}; for two series, set [data] trajectory"
         rules = '"each", "mean"' if is_graded else '"mean"'
-        raise sheet.error(f'{cause}, or set [data] repeats to {rules}, "first" or "last"', row)
+        return f'time {times[row]:g} {fault}, or set [data] repeats to {rules}, "first" or "last"'
+
+    if not (rule := sheet.settings.repeats):
+        sheet.refuse(again, cause)
     if rule == "each" and not is_graded:
         raise sheet.error(
-            '[data] repeats: only a graded network takes "each"; set [network] dynamics = "graded", '
-            'or repeats = "mean"'
+            '[data] repeats: only a graded network takes "each"; set [network] dynamics = "graded", or '
+            'repeats = "mean"'
         )
     sheet.note(f'{again.sum():,} samples share a step with another; [data] repeats is "{rule}"')
 
@@ -424,19 +417,22 @@ def _actions(sheet: Sheet, steps: Steps, named: Fields, marks: Fields, problem: 
     recorded = bool(named or sheet.settings.signals)
     by_sample = _named_actions(sheet, named[0], names) if named else _signals(sheet, names)
     # Of samples that share a step, at most one may have an action besides the default.
-    actions = np.full(len(times), BLANK, np.int32)
+    actions = np.full_like(scheduled, BLANK)
     given = by_sample != BLANK
     for rows in given, given & (by_sample != default):
         actions[places[rows]] = by_sample[rows]
-    if (clash := rows & (actions[places] != by_sample)).any():
-        raise sheet.error("samples on one step have different actions; shorten [data] step", clash)
+    sheet.refuse(
+        rows & (actions[places] != by_sample),
+        lambda _: "samples on one step have different actions; shorten [data] step",
+    )
     planned = scheduled != BLANK
-    if (clash := planned & (actions >= 0) & (actions != default) & (actions != scheduled)).any():
-        raise sheet.error(
-            f"the action is {names[actions[clash][0]]!r} but the condition schedules "
-            f"{names[scheduled[clash][0]]!r}",
-            clash[places],
-        )
+    sheet.refuse(
+        (planned & (actions >= 0) & (actions != default) & (actions != scheduled))[places],
+        lambda row: (
+            f"the action is {names[actions[places[row]]]!r} but the condition schedules "
+            f"{names[scheduled[places[row]]]!r}"
+        ),
+    )
     begins = starts_run(owners)
     unknown = (actions == BLANK) & ~planned & ~np.roll(begins, -1)
     if rule == "previous":
@@ -444,57 +440,58 @@ def _actions(sheet: Sheet, steps: Steps, named: Fields, marks: Fields, problem: 
     else:
         actions[unknown] = UNRECORDED if rule == "?" else default
     for step in np.flatnonzero(unknown & (actions == BLANK)):
-        row = places.searchsorted(step)
         cause = "the action is blank, before the trajectory's last row"
         if not recorded:
             cause = f"there is no action {sheet.field_word} (if it has another name, set [data] action)"
         elif rule == "previous":
             cause = "the trajectory has no previous action yet"
-        elif places[row] != step:
+        elif step not in places:
             cause = f"the step before it, at time {times[step]:g}, has no row and so no action"
-        raise sheet.error(
-            f'{cause}; set [data] missing_action to an action\'s name, "previous" or "?" (not recorded)', row
+        raise InputError(
+            f"{sheet.source}, {sheet.place(places.searchsorted(step))}: {cause}; "
+            'set [data] missing_action to an action\'s name, "previous" or "?" (not recorded)'
         )
     actions[planned] = scheduled[planned]
-    chosen = np.zeros(len(times), bool)
+    chosen = np.zeros_like(planned)
     chosen[places] = sheet.numbers(marks[0]) != 0 if marks else recorded
     return actions, chosen & ~planned & (actions != NO_ACTION)
 
 
 def _named_actions(sheet: Sheet, field: Field, names: tuple[str, ...]) -> Any:
-    lookup = Lookup(names, range(len(names)))
+    lookup = Lookup([*names, "?"], [*range(len(names)), UNRECORDED])
 
-    def action(text: str) -> int:
-        if (found := lookup.only(text)) is not None:
-            return found
-        if not is_missing(text) or fold(text) == "none":
-            raise sheet.error(
-                f"the action {shortened(text, 60)!r} is not one of the problem's{suggestion(text, names)}",
-                field.strings == text,
-            )
-        return UNRECORDED if text == "?" else BLANK
+    def action(text: str) -> int | None:
+        return (
+            BLANK if is_missing(text) and fold(text) != "none" and not lookup.all(text) else lookup.only(text)
+        )
 
-    return field.map(action, np.int32)
+    codes = field.map(action, float)
+    sheet.refuse(
+        np.isnan(codes),
+        lambda row: (
+            f"the action {field.strings[row][:60]!r} is not one of the "
+            f"problem's{suggestion(field.strings[row], names)}"
+        ),
+    )
+    return codes
 
 
 def _signals(sheet: Sheet, names: tuple[str, ...]) -> Any:
-    actions = np.full(len(sheet), BLANK, np.int32)
+    actions = np.full(len(sheet), BLANK)
     for name, field in sheet.settings.signals.items():
         levels = np.nan_to_num(sheet.numbers(sheet.require("signals", field)[0]))
         on = levels != 0
         if len(doses := np.unique(levels[on])) > 1:
             raise sheet.error(
-                f"[data] signals: {field} has doses from {doses[0]:g} to {doses[-1]:g}, "
-                "but an action is only "
+                f"[data] signals: {field} has doses from {doses[0]:g} to {doses[-1]:g}, but an action is "
+                "only "
                 f'taken or not; list {field!r} in [network] components and inputs, with dynamics = "graded", '
                 "or write each dose as 1"
             )
-        if (both := on & (actions != BLANK)).any():
-            raise sheet.error(
-                f"the signals for {names[actions[both][0]]!r} and {name!r} are both on; "
-                "a step has one action",
-                both,
-            )
+        sheet.refuse(
+            on & (actions != BLANK),
+            lambda row: f"the signal for {names[actions[row]]!r} is on with another; a step has one action",
+        )
         actions[on] = names.index(name)
     return actions
 
@@ -522,32 +519,35 @@ def _pools(sheet: Sheet, problem: Model) -> list[Fields]:
 
 def _readings(sheet: Sheet, pools: list[Fields], problem: Model) -> tuple[Floats, Flags]:
     """[sample, component], and which are limits. Those are halved, to count so in any sum or mean."""
-    values = np.full((len(pools), len(sheet)), np.nan)
-    below = np.zeros(values.shape, bool)
-    empty = []
-    for column, (name, pool) in enumerate(zip(problem.components, pools, strict=True)):
-        if pool and problem.symbols:
-            values[column] = _symbols(sheet, pool[0], problem.symbols)
-        elif pool:
-            parts = [sheet.numbers(field, limits=True) for field in pool]
-            values[column] = sum(
-                p / (1 + f.below) if f.below.any() else p for p, f in zip(parts, pool, strict=True)
-            )
-            below[column] = np.all([field.below for field in pool], 0)
+
+    def read(field: Field) -> Floats:
+        if problem.symbols:
+            return _symbols(sheet, field, problem.symbols)
+        numbers = sheet.numbers(field, limits=True)
+        return numbers / (1 + field.below) if field.below.any() else numbers
+
+    blank = sheet.field("", np.full(len(sheet), np.nan))
+    values = []
+    below = []
+    for name, pool in zip(problem.components, pools, strict=True):
+        values.append(reduce(np.add, map(read, pool or [blank])))
+        below.append(np.all([field.below for field in pool or [blank]], 0))
         if pool[1:]:
             sheet.note(f"{name} is the sum of {listing(pool)}")
-        if pool and np.isnan(values[column]).all():
-            empty.append(name)
-    if empty:
-        sheet.note(f"these have no readings: {listing(empty)}")
-    return np.ascontiguousarray(values.T), below.T
+    empty = [pool[0] for pool in pools if pool and not pool[0].filled.any()]
+    sheet.mention("these have no readings", empty)
+    return np.stack(values, 1), np.transpose(below)
 
 
 def _symbols(sheet: Sheet, field: Field, symbols: tuple[str, ...]) -> Floats:
     codes = field.map(Lookup(symbols, range(len(symbols))).only, float)
-    if (bad := np.isnan(codes) & ~field.map(lambda text: is_missing(text) or text in field.missing)).any():
-        text = shortened(field.strings[bad][0], 60)
-        raise sheet.error(f"{field} is {text!r}, which is not a symbol{suggestion(text, symbols)}", bad)
+    sheet.refuse(
+        np.isnan(codes) & ~field.map(lambda text: is_missing(text) or text in field.missing),
+        lambda row: (
+            f"{field} is {field.strings[row][:60]!r}, which is not a "
+            f"symbol{suggestion(field.strings[row], symbols)}"
+        ),
+    )
     return codes
 
 
@@ -555,19 +555,20 @@ def _depth(sheet: Sheet, fields: Fields, values: Floats, columns: Indices) -> Fl
     """Each sample's sequencing depth. The readings of a sample with no reads become missing."""
     depth = np.nansum([sheet.numbers(field, limits=True) for field in fields], 0)
     highest = np.fmax.reduce(values[:, columns], 1)
-    if (empty := (depth == 0) & (highest == 0)).any():
-        values[np.ix_(empty, columns)] = np.nan
-        sheet.note(f"{empty.sum():,} samples with no reads were read as missing")
-    if (bad := ~np.isnan(highest) & ~empty & (depth <= 0)).any():
-        raise sheet.error("the depth is missing, or is not above 0, as counts need it to be", bad)
+    empty = (depth == 0) & (highest == 0)
+    values[np.ix_(empty, columns)] = np.nan
+    sheet.mention(f"{sheet.line_word}s with no reads were read as missing", sheet.lines[empty])
+    sheet.refuse(
+        ~np.isnan(highest) & ~empty & (depth <= 0),
+        lambda _: "the depth is missing, or is not above 0, as counts need it to be",
+    )
     return np.where(depth > 0, depth, np.nan)
 
 
 def _load(sheet: Sheet, fields: Fields) -> Floats:
     """The geometric mean of each sample's readings of its total abundance."""
     loads = np.array(list(map(sheet.numbers, fields)))
-    if (bad := loads <= 0).any():
-        raise sheet.error(f"a load is {loads[bad][0]:g}; it must be above 0, or else blank", bad.any(0))
+    sheet.refuse((loads <= 0).any(0), lambda _: "a load must be above 0, or else blank")
     return np.exp(pd.DataFrame(np.log(loads)).mean().to_numpy()) if fields[1:] else loads[0]
 
 
@@ -585,58 +586,73 @@ def _carry_drivers(sheet: Sheet, data: Data, drivers: list[int]) -> None:
         sheet.note(f"the drivers kept their last reading through {carried:,} steps with no sample")
 
 
-def _labels(sheet: Sheet, problem: Model, used: set[Field]) -> Any:
-    """[sample, component]: the known states, if there are any. Their fields join `used`."""
+def _labels(sheet: Sheet, problem: Model) -> Any:
+    """[sample, component]: the known states, if there are any."""
     labels = None
     for column, name in enumerate(problem.components):
         stated = sheet.settings.labels.get(name)
-        for field in (
-            sheet.require("labels", stated) if stated else set(sheet.find(name + LABEL_SUFFIX)) - used
-        ):
-            known = np.nan_to_num(sheet.numbers(field), nan=-1)
-            if (bad := ~np.isin(known, range(-1, problem.n_levels))).any():
-                raise sheet.error(
-                    f"{field} is {known[bad][0]:g}, but a known state must be blank "
-                    f"or a whole number from 0 to {problem.n_levels - 1}",
-                    bad,
-                )
+        if not stated and sheet.wanted.is_reading(name + LABEL_SUFFIX):
+            continue
+        for field in sheet.require("labels", stated) if stated else sheet.find(name + LABEL_SUFFIX):
             if labels is None:
                 labels = np.full((len(sheet), len(problem.components)), -1, np.int32)
+            known = np.nan_to_num(sheet.numbers(field), nan=-1)
+            sheet.refuse(
+                ~np.isin(known, range(-1, problem.n_levels)),
+                lambda row: (
+                    f"{field} is {known[row]:g}, but a known state must be blank "  # noqa: B023
+                    f"or a whole number from 0 to {problem.n_levels - 1}"
+                ),
+            )
             labels[:, column] = known
-            used.add(field)
     return labels
 
 
 # Arrays pass through the same checks as a file.
 
 
-def read_arrays(problem: Model, values: Any, by_row: Mapping[str, Any], by_series: Mapping[str, Any]) -> Data:
+def read_arrays(problem: Model, values: Any, by_row: dict[str, Any], by_series: dict[str, Any]) -> Data:
     """See `Data.from_arrays`."""
-    width = len(problem.components)
-    values = values if isinstance(values, list | tuple) else np.atleast_1d(values)
-    first = _array(next(iter(values), ()))
-    if first.shape[-1:] != (width,):  # these need no columns
-        width -= len(problem.inhibitors)
+    columns = problem.components
+    is_listed = isinstance(values, list | tuple)
+    first = _array(next(iter(values if is_listed else np.atleast_1d(values)), ()))
+    if first.shape[-1:] != (len(columns),):  # these need no columns
+        columns = columns[: len(columns) - len(problem.inhibitors)]
     several = first.ndim == 2
-    if width == first.ndim == 1 and isinstance(values, list | tuple):
+    if len(columns) == first.ndim == 1 and is_listed:
         several = any(np.size(part) > 1 for part in values)
-    readings = [_table(part, width, "values") for part in (values if several else [values])]
-    lengths = list(map(len, readings))
-    fields = [
-        Field(name, _named(column, problem.symbols, "values") if problem.symbols else column)
-        for name, column in zip(problem.components, np.concatenate(readings).T, strict=False)
-    ]
-    for name, given in by_row.items():
-        if given is not None:
-            fields += _row_fields(name, given if several else [given], lengths, problem)
+    lengths = [len(np.atleast_1d(_array(part))) for part in (values if several else [values])]
+    fields: Fields = []
+    for name, given in {"values": values, **by_row}.items():
+        if given is None:
+            continue
+        names = {"values": columns, "labels": [each + LABEL_SUFFIX for each in problem.components]}.get(
+            name, [name]
+        )
+        coded = {"values": problem.symbols, "action": problem.action_names}.get(name)
+        parts = as_list(given) if several else [given]
+        if len(parts) != len(lengths):
+            raise InputError(f"arrays: {name} must be listed for each of the {len(lengths)} trajectories")
+        tables: list[Any] = []
+        for part, length in zip(map(_array, parts), lengths, strict=True):
+            table = _named(part, coded, name) if coded else part
+            if name == "action" and table.size == length - 1:
+                table = np.append(table, "")
+            if table.ndim == len(names) == 1:
+                table = table[:, None]
+            if table.shape != (length, len(names)) or not length:
+                raise InputError(
+                    f"arrays: trajectory {len(tables) + 1} has {length} rows, and {name} must have the "
+                    f"shape (rows, {len(names)}), with rows, not {table.shape}"
+                )
+            tables.append(table)
+        fields += map(Field, names, np.concatenate(tables).T)
     for name, listed in {"trajectory": range(1, len(lengths) + 1), **by_series}.items():
-        listed = np.array([listed] if isinstance(listed, str) else list(listed))
-        if len(listed) != len(lengths) or (name == "trajectory" and len(set(listed)) < len(listed)):
+        listed = as_list(listed)
+        if len(set(listed) if name == "trajectory" else listed) != len(lengths) or listed[len(lengths) :]:
             raise InputError(f"arrays: each of the {len(lengths)} trajectories needs its own {name} name")
-        fields.append(Field(name, listed.repeat(lengths)))
-    return _read_sheet(
-        Sheet(fields, np.arange(sum(lengths)) + 1, "arrays", _wanted(problem, plain=True)), problem
-    )
+        fields.append(Field(name, np.repeat(listed, lengths)))
+    return _read_sheet(Sheet(fields, np.arange(sum(lengths)) + 1, "arrays", _wanted(problem, True)), problem)
 
 
 def _array(given: Any) -> Any:
@@ -645,31 +661,6 @@ def _array(given: Any) -> Any:
         return pd.Series(array).to_numpy(object) if array.dtype.kind in "Mm" else array
     except ValueError:
         raise InputError("arrays: the rows of a trajectory differ in length") from None
-
-
-def _table(given: Any, width: int, name: str) -> Any:
-    table = _array(given)
-    table = table[:, None] if table.ndim == width == 1 else table
-    if table.shape[1:] != (width,) or not len(table):
-        raise InputError(f"arrays: {name} must have the shape (rows, {width}), with rows, not {table.shape}")
-    return table
-
-
-def _row_fields(name: str, parts: Any, lengths: list[int], problem: Model) -> Fields:
-    if not hasattr(parts, "__len__") or len(parts) != len(lengths):
-        raise InputError(f"arrays: {name} must be listed for each of the {len(lengths)} trajectories")
-    names = [each + LABEL_SUFFIX for each in problem.components] if name == "labels" else [name]
-    tables = []
-    for part, length in zip(parts, lengths, strict=True):
-        if name == "action":
-            part = _named(_array(part), problem.action_names, name)
-            part = np.append(part, "") if np.size(part) == length - 1 else part
-        tables.append(_table(part, len(names), name))
-        if len(part) != length:
-            raise InputError(
-                f"arrays: trajectory {len(tables)} has {length} rows, but {name} has {len(part)}"
-            )
-    return list(map(Field, names, np.concatenate(tables).T))
 
 
 def _named(cells: Any, names: tuple[str, ...], what: str) -> Any:

@@ -12,12 +12,25 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fasteeinfer.io.tables import names as words
-from fasteeinfer.io.tables.names import Lookup, Wanted, cell_text, fold, listing
+from fasteeinfer.io.tables.names import (
+    Lookup,
+    Test,
+    Wanted,
+    cell_text,
+    fold,
+    is_missing,
+    is_role,
+    is_series,
+    is_summary,
+    is_taxon,
+    is_time,
+    is_unassigned,
+    listing,
+)
 from fasteeinfer.utils.errors import InputError, TooLargeError
 from fasteeinfer.utils.formatting import shortened
 from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.validation import suggestion
+from fasteeinfer.utils.validation import as_list, suggestion
 
 Indices = NDArray[np.intp]
 Flags = NDArray[np.bool_]
@@ -68,7 +81,11 @@ class Field:
         """The distinct ones, in order of appearance."""
         return self._coded[1]
 
-    def map(self, function: Callable[[str], Any], kind: Any = bool) -> Any:
+    @property
+    def repeats(self) -> bool:
+        return len(self.texts) < len(self.cells)
+
+    def map(self, function: Test, kind: Any = bool) -> Any:
         """A function of each cell's text."""
         return np.array(list(map(function, self.texts)), kind)[self.codes]
 
@@ -81,35 +98,33 @@ class Field:
         return self.map(bool) if self.holds_text else pd.notna(self.cells)
 
     @cached_property
-    def _parsed(self) -> tuple[Floats, Flags, Flags]:
-        none = np.zeros(len(self.cells), bool)
-        if not self.holds_text or (self.decimal != "," and "_" not in str(self.cells[0:1])):
+    def _parsed(self) -> Any:
+        """Floats; or else objects, with None for each word."""
+        if not self.holds_text or self.decimal != ",":
             with suppress(ValueError, TypeError):
-                return self.cells.astype(float, copy=False), none, none
-        codes, cells = pd.factorize(self.cells, use_na_sentinel=False)
-        parsed = np.array(
-            [np.nan if cell_text(c) in self.missing else parse_number(c, self.decimal) for c in cells]
+                return self.cells.astype(float, copy=False)
+        return self.map(
+            lambda text: np.nan if text in self.missing else parse_number(text, self.decimal), object
         )
-        below = np.array([BELOW.match(cell_text(cell)) for cell in cells], bool)
-        return parsed.astype(float)[codes], np.equal(parsed, None)[codes], below[codes]  # type: ignore[call-overload]
 
     @property
     def numbers(self) -> Floats:
         """Numbers and limits, with NaN for the rest."""
-        numbers = self._parsed[0]
+        numbers = self._parsed.astype(float, copy=False)
         for word in self.missing:
             numbers = np.where(numbers == parse_number(word, "."), np.nan, numbers)
         return numbers
 
-    @property
+    @cached_property
     def worded(self) -> Flags:
         """Which cells are neither numbers nor missing."""
-        return self._parsed[1]
+        parsed = self._parsed
+        return parsed == None if parsed.dtype == object else np.zeros(len(parsed), bool)  # noqa: E711
 
-    @property
+    @cached_property
     def below(self) -> Flags:
         """Which cells give a limit that the reading lies below, as "<0.5" does."""
-        return self._parsed[2]
+        return self.map(BELOW.match) if self._parsed.dtype == object else self.worded
 
 
 Fields = list[Field]
@@ -143,32 +158,37 @@ class Sheet:
     def place(self, row: Any) -> str:
         return f"{self.line_word} {self.lines[row]}"
 
-    def error(self, cause: str, row: Any = None) -> InputError:
-        """In the file as a whole, at a row, or at the first of a mask of rows."""
-        place = "" if row is None else f", {self.place(row.argmax() if np.ndim(row) else row)}"
-        return InputError(f"{self.source}{place}: {cause}")
+    def mention(self, what: str, items: Any, most: int = 8) -> None:
+        """Notes them, if there are any."""
+        if len(items):
+            self.note(f"{what}: {listing(items, most)}")
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"{self.source}: {cause}")
+
+    def refuse(self, rows: Any, cause: Callable[[int], str]) -> None:
+        """At the first of the flagged rows, if there is one."""
+        if rows.any():
+            row = rows.argmax()
+            raise InputError(f"{self.source}, {self.place(row)}: {cause(row)}")
 
     def question(self, cause: str, *choices: str) -> InputError:
         """With the first rows as they stand, and the lines of `[data]` to choose between."""
         shown = [listing(row, 6) for row in (self.names, *map(self.row, range(len(self))[:3]))]
-        indented = "\n    ".join
-        start = indented([f"{cause}. It starts:", *shown])
-        return self.error(indented([f"{start}\n  Add one of these to [data]:", *choices]))
+        start = "\n    ".join([f"{cause}. It starts:", *shown])
+        return self.error("\n    ".join([f"{start}\n  Add one of these to [data]:", *choices]))
 
     def named(self, *names: str | None) -> Fields:
         return [field for name in names if name for field in self.lookup.all(name)]
 
-    def like(self, test: Callable[[str], Any]) -> Fields:
+    def like(self, test: Test) -> Fields:
         """The fields whose names pass. Far down a table of genes, "T", "run" and "cycle" are genes."""
-        near = 4 if self.layout == "columns" or not self.wanted.readings else len(self.fields)
-        reach = 12 if self.metadata and self.fields[100:] else len(self.fields)
+        is_header = self.layout != "columns" and self.wanted.readings
+        fields = self.fields[:12] + self.metadata if self.metadata and self.fields[100:] else self.fields
         return [
             field
-            for index, field in enumerate(self.fields)
-            if index < near
-            or field.is_metadata
-            or (field.name[3:] and index <= reach)
-            or fold(field.name) == "day"
+            for index, field in enumerate(dict.fromkeys(fields))
+            if is_header or index < 4 or field.is_metadata or field.name[3:] or fold(field.name) == "day"
             if test(field.name)
         ]
 
@@ -176,6 +196,7 @@ class Sheet:
         """The field with this name, if there is one."""
         if (found := self.named(name))[1:]:
             raise self.error(f"more than one {self.field_word} is named {name!r} ({listing(found)})")
+        self.wanted.taken.update(map(str, found))
         return found
 
     def require(self, key: str, *names: str) -> Fields:
@@ -191,19 +212,54 @@ class Sheet:
                     f"{suggestion(name, filter(None, self.names))}"
                 )
             fields += found
+        self.wanted.taken.update(map(str, fields))
         return list(dict.fromkeys(fields))
+
+    def stated(self, key: str) -> Fields:
+        """The fields that `[data] key` names, or else the one named `key`; if there are any."""
+        return self.named(*as_list(getattr(self.settings, key) or key))
+
+    def role(self, key: str) -> Fields:
+        """The fields that `[data] key` names; or else the one named `key`, or the only one named like it."""
+        if (given := getattr(self.settings, key, None)) is not None:
+            return self.require(key, *as_list(given))
+
+        def free(fields: Fields) -> Fields:
+            return [
+                f
+                for f in fields
+                if not (self.wanted.is_reading(f.name) or f.name in self.settings.unmeasured)
+            ]
+
+        test = {"time": is_time, "trajectory": is_series}.get(key)
+        found = free(self.find(key))
+        if test and not found and (found := free(self.like(test))):
+            name = self.choose(key, found, f"any of {listing(found)} could be the {key}").name
+            self.note(f"took {name!r} as the {key}")
+            return self.find(name)
+        return found
+
+    def choose(self, key: str, fields: Fields, doubt: str) -> Field:
+        """What `[data] key` names, or else the only one of these."""
+        if getattr(self.settings, key):
+            return self.role(key)[0]
+        if len(fields) != 1:
+            raise self.question(doubt, *(f'{key} = "{field}"' for field in fields or self.spare()))
+        return fields[0]
 
     def spare(self) -> Fields:
         """The fields that may hold readings: not those that describe the samples, or sum up the others."""
-        others = {"", *filter(words.is_unassigned, self.names)}
-        if list(filter(words.is_taxon, self.names))[1:]:  # then any other names are of metadata
+        others = {"", *filter(is_unassigned, self.names)}
+        if list(filter(is_taxon, self.names))[1:]:  # then any other names are of metadata
             others.update(name for name in self.names if not re.search("__|Unassigned|Other", name))
-        if (totals := set(filter(words.is_summary, self.names))) != {"sd"}:  # alone, it is a fly's gene
+        if (totals := set(filter(is_summary, self.names))) != {"sd"}:  # alone, it is a fly's gene
             others |= totals
-        roles = {*self.metadata, *self.like(words.is_role), *self.named(*self.settings.named_fields())}
+        roles = {*self.metadata, *self.like(is_role), *self.named(*self.settings.named_fields())}
         return [field for field in self.fields if field.name not in others and field not in roles]
 
     def take(self, rows: Any) -> Self:
+        if rows.dtype == bool and rows.all():
+            return self
         return replace(self, fields=[field.at(rows) for field in self.fields], lines=self.lines[rows])
 
     def field(self, name: str, cells: Any, is_metadata: bool = False) -> Field:
@@ -213,6 +269,20 @@ class Sheet:
     def described(self, /, **added: Any) -> Self:
         """With further fields about the samples."""
         return replace(self, fields=self.fields + [self.field(name, added[name], True) for name in added])
+
+    def renamed(self, names: list[str]) -> Self:
+        return replace(
+            self, fields=[replace(field, name=names[index]) for index, field in enumerate(self.fields)]
+        )
+
+    def constant(self, field: Field, groups: Indices, noun: str) -> Any:
+        """Its one cell in each group of rows, of which some may be blank."""
+        rows = firsts(groups)
+        filled = np.flatnonzero(field.filled)[::-1]
+        rows[groups[filled]] = filled
+        changes = field.filled & (field.codes != field.codes[rows][groups])
+        self.refuse(changes, lambda row: f"{field} changes to {field.strings[row]!r} within one {noun}")
+        return field.cells[rows]
 
     def row(self, row: Any) -> list[str]:
         return [cell_text(field.cells[row]) for field in self.fields]
@@ -224,9 +294,13 @@ class Sheet:
             groups = pd.factorize(groups * len(field.texts) + field.codes)[0]
         return groups
 
+    def count(self, *fields: Field) -> int:
+        """How many samples these fields tell apart."""
+        return self.groups(*fields).max() + 1
+
     def joined(self, fields: Fields) -> Field:
         """As one, with "/" between their texts."""
-        if len(fields) == 1:
+        if not fields[1:]:
             return fields[0]
         groups = self.groups(*fields)
         rows = zip(*(field.strings[firsts(groups)] for field in fields), strict=True)
@@ -235,16 +309,19 @@ class Sheet:
     def numbers(self, field: Field, limits: bool = False) -> Floats:
         """A field's finite numbers, with NaN where one is missing. Anything else is refused."""
         numbers = field.numbers
-        if (bad := field.worded | np.isinf(numbers) | (not limits and field.below)).any():
-            text = field.at(bad).texts[0]
-            cause = "not a number; if it means 'not measured', list it in [data] missing"
-            if np.isinf(numbers[bad][0]):
-                cause = "not finite"
+
+        def cause(row: int) -> str:
+            text = field.strings[row]
+            fault = "not a number; if it means 'not measured', list it in [data] missing"
+            if np.isinf(numbers[row]):
+                fault = "not finite"
             elif text.startswith("<"):
-                cause = "not a number; write a reading that is below a limit with that limit, as <0.5"
+                fault = "not a number; write a reading that is below a limit with that limit, as <0.5"
             elif GROUPED.fullmatch(text):
-                cause = 'ambiguous: set [data] decimal to "," if the comma is a decimal mark, or else to "."'
-            raise self.error(f"{field} is {shortened(text, 60)!r}, which is {cause}", bad)
+                fault = 'ambiguous: set [data] decimal to "," if the comma is a decimal mark, or else to "."'
+            return f"{field} is {shortened(text, 60)!r}, which is {fault}"
+
+        self.refuse(field.worded | np.isinf(numbers) | (not limits and field.below), cause)
         return numbers
 
 
@@ -263,18 +340,16 @@ def latest(flags: Any) -> Indices:
     return np.maximum.accumulate(flags * np.arange(len(flags)))
 
 
-def parse_number(cell: Any, decimal: str | None) -> float | None:
+def parse_number(text: str, decimal: str | None) -> float | None:
     """NaN for a missing value, and None for text that is no number or could be either of two."""
-    if isinstance(cell, float):
-        return cell
-    text = BELOW.sub("", cell_text(cell).replace("\u2212", "-"))
+    text = BELOW.sub("", text.replace("\u2212", "-"))
     if (grouped := GROUPED.fullmatch(text)) and grouped[1] != decimal:
         if decimal or grouped[2] or grouped[3] or grouped[1] not in ".,":
             return float(text.replace(grouped[1], "").replace(",", "."))
         return None if grouped[1] == "," else float(text)
     if is_number(text) and not (decimal == "." and "," in text):
         return float(text.replace(",", "."))
-    return np.nan if words.is_missing(text) else TRUTH_WORDS.get(text.casefold())
+    return np.nan if is_missing(text) else TRUTH_WORDS.get(text.casefold())
 
 
 def require_few_cells(rows: int, columns: int, source: str) -> None:

@@ -11,7 +11,7 @@ from collections import Counter
 from io import BytesIO
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 from zipfile import ZipFile
 
 import numpy as np
@@ -24,8 +24,6 @@ from fasteeinfer.io.tables.times import time_in_name
 from fasteeinfer.utils.errors import InputError, TooLargeError
 from fasteeinfer.utils.validation import suggestion
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Any  # or an AnnData
-
 MAX_BYTES = 4 << 30
 MAX_WORKBOOK_BYTES = 1 << 30  # unzipped
 MAX_WORKBOOK_CELLS = 50_000_000
@@ -37,17 +35,17 @@ MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 FORMULA = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*(?:/>|>[^<]*</f>)(?:<v>([^<]*))?')
 
 
-def open_sheet(source: Source, wanted: Wanted) -> Sheet:
+def open_sheet(source: Any, wanted: Wanted) -> Sheet:
+    """From a path, a DataFrame or an AnnData."""
     if isinstance(source, pd.DataFrame):
         return from_frame(source, wanted)
-    is_path = isinstance(source, str | os.PathLike)
-    if hasattr(source, "var_names") or (is_path and str(source).lower().endswith(".h5ad")):
+    name = str(source)
+    if hasattr(source, "var_names") or name.lower().endswith(".h5ad"):
         from fasteeinfer.io.annotated import from_anndata
 
         return from_anndata(source, wanted)
-    if not is_path:
+    if not isinstance(source, str | os.PathLike):
         raise InputError(f"data must be a path or a DataFrame, not {type(source).__name__}; see from_arrays")
-    name = str(source)
     # pandas warns of columns with both words and numbers, and openpyxl of styles, which hold no data.
     with naming(name), warnings.catch_warnings(action="ignore"):
         raw = _read_bytes(Path(name).expanduser())
@@ -61,9 +59,9 @@ def open_sheet(source: Source, wanted: Wanted) -> Sheet:
         try:
             return _from_text(name, text, wanted)
         except (csv.Error, pd.errors.ParserError) as error:
-            odd = [number for number, line in enumerate(BytesIO(text), 1) if line.count(b'"') % 2]
-            cause = f"is a quote left open, from line {odd[0]}?" if odd else error
-            raise InputError(f"cannot be read as a table; {cause}") from None
+            odd = (number for number, line in enumerate(BytesIO(text), 1) if line.count(b'"') % 2)
+            causes = map("is a quote left open, from line {}?".format, odd)
+            raise InputError(f"cannot be read as a table; {next(causes, error)}") from None
 
 
 def _unzip(path: Path, mode: str) -> Any:
@@ -76,31 +74,29 @@ def _unzip(path: Path, mode: str) -> Any:
 def _read_bytes(path: Path) -> bytes:
     openers: Any = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _unzip}
     try:
-        size = max(path.stat().st_size, 2**20)
+        size = np.clip(path.stat().st_size, 2**20, MAX_BYTES + 1)  # so that a plain file is not copied
         with openers.get(path.suffix.lower(), open)(path, "rb") as stream:
-            blocks = iter(lambda: stream.read(size), b"")
-            parts = list(islice(blocks, MAX_BYTES // size + 1)) if size <= MAX_BYTES else []
+            raw = b"".join(islice(iter(lambda: stream.read(size), b""), MAX_BYTES // size + 1))
     except Exception as error:  # each kind of compression has errors of its own
         raise InputError(f"cannot read: {getattr(error, 'strerror', None) or error}") from None
-    if max(size, sum(map(len, parts))) > MAX_BYTES:
+    if len(raw) > MAX_BYTES:
         raise TooLargeError(f"a data file may hold at most {MAX_BYTES >> 30} GiB")
-    return b"".join(parts)
+    return raw
 
 
 def _find_separator(text: bytes, wanted: Wanted) -> str:
     """The one that brings out the most wanted names, and then the most rows of equal length."""
     lines = [line[:2000].decode(errors="replace").replace('"', "") for line in islice(BytesIO(text), HEAD)]
 
-    def evidence(separator: str) -> tuple[int, float]:
+    def evidence(separator: str) -> tuple[int, int]:
         rows = [line.split(separator.strip(" ") or None) for line in lines]
         cells = {cell.strip() for row in rows for cell in row[:40] if not cell[:1].isdigit()}
-        named = sum(wanted.is_reading(cell) or wanted.is_field(cell) for cell in cells)
         alike = max(Counter(len(row) for row in rows if row[1:]).values(), default=0)
-        if separator != " ":
-            return named, alike
-        # A title may well mention every name.
-        is_regular = 2 * alike > len(lines) and not mostly(re.compile(r"\t|[,;] ").search, lines)
-        return (named, 0.5) if is_regular else (0, 0)
+        if separator == " ":  # it wins only by the names, which a title may well mention
+            if 2 * alike <= len(lines) or mostly(re.compile(r"\t|[,;] ").search, lines):
+                return 0, 0
+            alike = 1
+        return sum(wanted.is_reading(cell) or wanted.is_field(cell) for cell in cells), alike
 
     return max("\t;,| ", key=evidence)
 
@@ -159,27 +155,27 @@ def _from_text(name: str, text: bytes, wanted: Wanted) -> Sheet:
     is_labelled = len({row[0] for row in below}) == len(below) > 1 and any(row[-1] for row in below)
     if is_labelled and set(map(len, below)) == {len(header) + 1}:
         header.insert(0, "")  # R leaves out the corner
-    body = np.frombuffer(text, np.uint8, offset=sum(map(len, islice(BytesIO(text), line_numbers[top]))))
-    ends = np.append(np.flatnonzero(body[:-1] == ord("\n")), len(body) - text.endswith(b"\n"))
-    widths = np.diff(np.flatnonzero(body == ord(separator)).searchsorted(ends), prepend=0) + 1
-    columns = range(max(len(header), widths.max()))
-    require_few_cells(len(ends), len(columns), "the table")
-    kinds = {
-        index: "object"
-        for row in below[1:9]
-        for index, cell in enumerate(row[:HEAD])
-        if cell.isidentifier() and not is_missing(cell)
-    }
+    stream = BytesIO(text)
+    body = np.frombuffer(text, np.uint8)[sum(map(len, islice(stream, line_numbers[top]))) - 1 :]
+    breaks = np.flatnonzero(body[:-1] == ord("\n"))
+    lengths = np.diff(breaks, append=len(body) - text.endswith(b"\n"))
+    counter = np.min_scalar_type(lengths.max(initial=0))  # a wider one would take longer than the parser
+    widths = np.add.reduceat((body == ord(separator)).view(np.uint8), breaks, dtype=counter) + 1
+    columns = range(max(len(header), widths.max(initial=0)))
+    require_few_cells(len(widths), len(columns), "the table")
+    kinds = {index: "category" for index, cell in enumerate(header) if wanted.is_text(cell_text(cell))}
+    if any(
+        row[0].isidentifier() and not is_missing(row[0]) for row in below
+    ):  # names, of which "nan" may be one
+        kinds.setdefault(0, "object")
     if any(wanted.is_field(row[0]) for row in below):  # a row about the samples crosses every column
         kinds = dict.fromkeys(columns, "object")
-    kinds |= {index: "category" for index, cell in enumerate(header) if wanted.is_text(cell_text(cell))}
     decimal = _decimal_mark(head[top:], wanted)
     frame = pd.read_csv(
-        BytesIO(separator.join(map(str, columns)).encode() + b"\n" + body.data),
+        stream,
         sep=separator,
         decimal="," if decimal == "," != separator else ".",
         names=columns,
-        header=0,
         dtype=kinds,
         keep_default_na=False,
         na_values={index: [""] if index in kinds else ["", "NA", "NaN", "nan"] for index in columns},
@@ -191,12 +187,13 @@ def _from_text(name: str, text: bytes, wanted: Wanted) -> Sheet:
     lines = np.arange(len(frame)) + line_numbers[top] + 1
     cells = [each.array if each.dtype == "category" else each.to_numpy() for _, each in frame.items()]
     sheet = Sheet(_fields(header, cells, decimal, wanted), lines, name, wanted, "line", head[:top])
-    if len(frame) == len(ends):  # or else a quoted cell spans lines
-        if (short := lines[(widths > 1) & (widths < len(header))]).size:
-            sheet.note(f"{name}: lines with fewer cells than the header end in blanks: {listing(short)}")
-        if (empty := np.diff(ends, prepend=-1) == 1).any():
-            return sheet.take(~empty)
-    return sheet
+    if len(frame) != len(widths):  # a quoted cell spans lines
+        return sheet
+    sheet.mention(
+        f"{name}: lines with fewer cells than the header end in blanks",
+        lines[(widths > 1) & (widths < len(header))],
+    )
+    return sheet.take(lengths > 1)  # an empty line is no row
 
 
 def from_frame(frame: pd.DataFrame, wanted: Wanted, source: str = "DataFrame") -> Sheet:
@@ -245,14 +242,14 @@ def _chosen_sheet(sheets: list[Any], wanted: Wanted) -> Any:
         if not sheets:
             raise InputError(f"[data] sheet: there is no sheet {title!r}{suggestion(title, titles)}")
 
-    def merit(sheet: Any) -> tuple[int, int, bool]:
+    def merit(sheet: Any) -> list[int]:
         sheet.reset_dimensions()  # some programs record them wrongly
         cells = {cell_text(cell) for row in islice(sheet.values, HEAD) for cell in row}
-        return (
+        return [
             sum(map(wanted.is_reading, cells)),
             sum(map(wanted.is_field, cells)),
             any(map(is_number, cells)),
-        )
+        ]
 
     sheet = max(sheets, key=merit)
     if sheets[1:]:

@@ -1,7 +1,6 @@
 """Writes data as the plain table, and a result's tables as text."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -22,7 +21,7 @@ def to_frame(data: Data) -> pd.DataFrame:
     """Text columns hold objects, so that users can edit them freely."""
 
     def texts(choices: Any, codes: Any) -> Any:
-        return np.array([np.nan if text is None else text for text in choices], object)[codes]
+        return np.array([text or np.nan for text in choices], object)[codes]
 
     owners = np.arange(len(data.trajectories)).repeat(np.diff(data.starts))
     whole = (data.times % 1 == 0).all() and np.abs(data.times).max(initial=0) < 2**53
@@ -41,7 +40,7 @@ def to_frame(data: Data) -> pd.DataFrame:
     ]
     for index, (name, values) in enumerate(zip(data.columns, data.values.T, strict=True)):
         if data.below is not None and (below := data.below[:, index]).any():
-            values = np.char.add(np.where(below, b"<", b""), _numbers(values)).astype(str).astype(object)
+            values = np.char.add(np.where(below, b"<", b""), _spelt(values)).astype(str).astype(object)
         if data.symbols:
             values = texts([*data.symbols, None], np.nan_to_num(values, nan=-1).astype(int))
         columns.append((name, values))
@@ -59,53 +58,44 @@ def to_frame(data: Data) -> pd.DataFrame:
 
 def save(data: Data, path: str | os.PathLike[str]) -> None:
     suffix = Path(path).suffix.casefold()
-    if suffix == ".xlsx" and len(data) > EXCEL_ROWS:
+    table = to_frame(data)
+    if suffix != ".xlsx":
+        return save_frame(table, path, "\t" if suffix == ".tsv" else ",")
+    if len(table) > EXCEL_ROWS:
         raise TooLargeError(f"{path}: a workbook holds at most {EXCEL_ROWS:,} rows; save as CSV")
     with replacing(path) as stream:
-        if suffix == ".xlsx":
-            _guarded(to_frame(data)).to_excel(stream, index=False, engine="openpyxl")
-        else:
-            write_csv(data, stream, b"\t" if suffix == ".tsv" else b",")
-
-
-def write_csv(data: Data, stream: BinaryIO, separator: bytes = b",") -> None:
-    """Several times as fast as `DataFrame.to_csv`, which spends its time on formatting floats one by one."""
-    table = to_frame(data)
-    stream.write(separator.join(map(_quoted, table)) + b"\n")
-    columns = [_spelt(c, _quoted, b"") if c.dtype.kind == "O" else c.to_numpy() for _, c in table.items()]
-    for start in range(0, len(table), BLOCK_ROWS):
-        block = [cells[start : start + BLOCK_ROWS] for cells in columns]
-        parts = [cells.tolist() if cells.dtype == object else _numbers(cells) for cells in block]
-        stream.write(b"\n".join(map(separator.join, zip(*parts, strict=True))) + b"\n")
+        table.map(_cell).rename(columns=_cell).to_excel(stream, index=False, engine="openpyxl")
 
 
 def save_frame(table: pd.DataFrame, path: str | os.PathLike[str], separator: str = ",") -> None:
     with replacing(path) as stream:
-        _guarded(table).to_csv(stream, sep=separator, index=False, lineterminator="\n")
+        write_csv(table, stream, separator)
 
 
-def _guarded(table: pd.DataFrame) -> pd.DataFrame:
-    """With no text that a spreadsheet would take for a formula."""
-    texts = {name: _spelt(table[name], _cell, None) for name in table.select_dtypes(exclude="number")}
-    return table.assign(**texts).rename(columns=_cell)
+def write_csv(table: pd.DataFrame, stream: BinaryIO, separator: str = ",") -> None:
+    """Several times as fast as `DataFrame.to_csv`, which spends its time on formatting floats one by one."""
+    join = separator.encode().join
+    stream.write(join(map(_quoted, table)) + b"\n")
+    for start in range(0, len(table), BLOCK_ROWS):
+        columns = [_spelt(cells) for _, cells in table[start : start + BLOCK_ROWS].items()]
+        stream.write(b"\n".join(map(join, zip(*columns, strict=True))) + b"\n")
 
 
-def _spelt(cells: pd.Series, spell: Callable[[Any], Any], blank: Any) -> Any:
+def _spelt(cells: Any) -> list[bytes]:
+    """A number has the shortest spelling that reads back exactly, and NaN is blank."""
+    if cells.dtype.kind in "fiu":
+        listed = to_json(cells.tolist())[1:-1] + b","
+        return listed.replace(b"NaN", b"").replace(b".0,", b",").split(b",")[:-1]
     codes, distinct = pd.factorize(cells)
-    return np.array([*map(spell, distinct), blank], object)[codes]
+    return np.array([*map(_quoted, distinct), b""], object)[codes].tolist()
 
 
-def _numbers(values: Any) -> list[bytes]:
-    """The shortest spelling of each that reads back exactly; blank for NaN."""
-    listed = to_json(values.tolist())[1:-1] + b","
-    return listed.replace(b"NaN", b"").replace(b".0,", b",").split(b",")[:-1]
-
-
-def _quoted(text: str) -> bytes:
-    text = as_plain_text(text)
+def _quoted(cell: Any) -> bytes:
+    text = str(_cell(cell))
     return (text if set(text).isdisjoint(',\t;"\n\r') else '"' + text.replace('"', '""') + '"').encode()
 
 
 def _cell(value: Any) -> Any:
+    """With no text that a spreadsheet would take for a formula."""
     value = "; ".join(value) if isinstance(value, tuple) else value
     return as_plain_text(value) if isinstance(value, str) else value

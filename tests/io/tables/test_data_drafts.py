@@ -163,6 +163,8 @@ def test_a_screen_needs_no_glue(draft, field, cell, expected):
     ("text", "message"),
     [
         ("rat,time,X\nr1,0,1.5\nr1,1,2\nr2,0,3\nr2,1,4\n", "rat may name the components, or the series"),
+        ("id,spot,A\n1,0,1.5\n1,5,2\n2,0,3\n2,5,4\n", 'time = "spot"'),
+        ("sample,name,reads,share\nx,A,1,.2\nx,B,4,.8\ny,A,3,.3\ny,B,7,.7\n", "name may name the components"),
         ("day,hour,A\n0,0,1.5\n0,12,2\n1,0,3\n", 'time = "hour"'),
         ("mouse,day0,day1\nm1,1.5,2\nm2,2,3\n", "reshape"),
         ("time,A,B\n0,1.5,5%\n1,2,6%\n", "B is '5%'"),
@@ -179,7 +181,7 @@ def test_what_a_file_does_not_show_is_asked(tmp_path, text, message):
 
 
 def test_errors_and_row_numbers_are_no_components(draft):
-    frame = design(time=range(6)).assign(Abx1_sd=np.linspace(1, 2, 6), No=range(1, 7))
+    frame = design(time=range(6)).assign(Abx1_sd=np.linspace(1, 2, 6), No=range(1, 7), Elapsed=range(2, 8))
     assert draft(frame)[0].columns == tuple(GENES)
 
 

@@ -72,4 +72,4 @@ def test_a_plain_table_keeps_the_dynamics_that_it_shows(kind):
 def test_a_network_of_other_names_is_refused():
     pd.DataFrame({"time": range(4), "A": [0.1, 0.5, 0.3, 0.9]}).to_csv("table.csv", index=False)
     outcome = CliRunner().invoke(main, ["init", "table.csv", "--network", "prior.sif"])
-    assert "has none of the components that the table measures: A" in outcome.output
+    assert outcome.exit_code == 2 and "prior.sif lacks them: A" in outcome.output
