@@ -209,7 +209,9 @@ class Draft:
             if is_keyed and sheet.count(*moment, *keys) < len(sheet):
                 others = _settings(sheet, times)
                 most = sheet.count(*moment, *keys, *others)
-                for field in sorted(others, key=_distinct, reverse=True)[::-1]:  # the coarsest and least likely first
+                for field in sorted(others, key=_distinct, reverse=True)[
+                    ::-1
+                ]:  # the coarsest and least likely first
                     if sheet.count(*moment, *keys, *set(others) - {field}) == most:
                         others.remove(field)
                 keys += sorted(others, key=sheet.fields.index)

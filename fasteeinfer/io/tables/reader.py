@@ -529,12 +529,14 @@ def _readings(sheet: Sheet, pools: list[Fields], problem: Model) -> tuple[Floats
     blank = sheet.field("", np.full(len(sheet), np.nan))
     values = []
     below = []
+    empty = []
     for name, pool in zip(problem.components, pools, strict=True):
         values.append(reduce(np.add, map(read, pool or [blank])))
         below.append(np.all([field.below for field in pool or [blank]], 0))
         if pool[1:]:
             sheet.note(f"{name} is the sum of {listing(pool)}")
-    empty = [pool[0] for pool in pools if pool and not pool[0].filled.any()]
+        if pool and np.isnan(values[-1]).all():
+            empty.append(name)
     sheet.mention("these have no readings", empty)
     return np.stack(values, 1), np.transpose(below)
 
