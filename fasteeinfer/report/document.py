@@ -27,7 +27,6 @@ CROWD = 60  # supported edges: more are counted by regulator, and not named
 NEGLIGIBLE = 0.01  # a probability that earns no row
 LIKELY = 0.75  # from which an edge earns a row among many, and a sign is named
 MOST_ADVISED = 20  # components: beyond this, weighing experiments takes more than a few seconds
-SPLIT = "Its log-odds are split between the measurements, with the prior, and the actions. +3 is 20 to 1."
 
 _answers: WeakKeyDictionary[Posterior, list[str]] = WeakKeyDictionary()
 
@@ -64,9 +63,13 @@ def answer(result: Posterior) -> list[str]:
     if unconverged(result):
         return ["There is no answer yet. What follows shows where the search had got to: do not quote it."]
     if result not in _answers:
-        lines = _what_was_done, _the_rest, _who_chose, _forecasts, _next_step
-        others = [text for line in lines if (text := line(result))]
-        _answers[result] = list(filter(None, [_known(result, min(FEW - len(others), 3)), *others]))
+        others = [
+            text
+            for line in (_what_was_done, _the_rest, _who_chose, _forecasts, _next_step)
+            if (text := line(result))
+        ]
+        room = FEW - sum(len(wrapped(text, LINE)) for text in others)
+        _answers[result] = list(filter(None, [_known(result, min(room, 3)), *others]))
     return _answers[result]
 
 
@@ -93,11 +96,15 @@ def _is_likely(claim: Claim) -> bool:
     return claim.informed and claim.probability > 0.5 and not claim.absent
 
 
+def is_whole(result: Posterior) -> bool:
+    """Whether every unknown has a claim. Of a genome's edges, only the likeliest do."""
+    return len(claims(result)) == len(result.problem.unknowns)
+
+
 def is_crowded(result: Posterior) -> bool:
-    """Whether single edges are too many to tell the story. Of a genome's, only the likeliest have claims."""
-    found = claims(result)
-    sure = sum(claim.established and not claim.absent and claim.unknown.kind == "edge" for claim in found)
-    return sure > CROWD or (sure > 0 and len(found) < len(result.problem.unknowns))
+    """Whether single edges are too many to tell the story."""
+    sure = sum(c.established and not c.absent and c.unknown.kind == "edge" for c in claims(result))
+    return sure > (CROWD if is_whole(result) else 0)
 
 
 def _regulons(result: Posterior) -> list[tuple[str, list[str], int]]:
@@ -129,12 +136,8 @@ def _known(result: Posterior, room: int) -> str | None:
         return _line(start, [f"{name} ({size:,})" for name, size in sizes.items()], min(room, 2))
     found = [claim for claim in claims(result) if not _is_from_input(claim, result)]
     likely = list(filter(_is_likely, found))
-    if sure := [claim for claim in likely if claim.established]:
-        return _line("Supported:", _stated(sure), room)
-    if likely:
-        return _line("Likely, not settled:", _stated(likely), room)
-    if absent := [claim for claim in found if claim.established]:
-        return _line("Supported:", _stated(absent), room)
+    if news := [c for c in likely if c.established] or likely or [c for c in found if c.established]:
+        return _line("Supported:" if news[0].established else "Likely, not settled:", _stated(news), room)
     return "These data do not settle any of the unknowns." if len(found) == len(claims(result)) else None
 
 
@@ -164,7 +167,7 @@ def _what_was_done(result: Posterior) -> str | None:
 def _the_rest(result: Posterior) -> str | None:
     found = claims(result)
     ranked = result.summary.by_posterior
-    if not found or len(found) < len(result.problem.unknowns):
+    if not (found and is_whole(result)):
         return None
     size = counted(result.problem.n_candidates, "candidate model")
     best = math.exp(ranked.log_posterior[0])
@@ -201,8 +204,8 @@ def _who_chose(result: Posterior) -> str | None:
 
 def _forecasts(result: Posterior) -> str | None:
     checked = verdict(result)
-    if ratios := [f'{ratio:.2f} times that of "{name}"' for name, ratio in checked.forecast_errors.items()]:
-        return f"Forecast error on these data: {listed(ratios)}."
+    if ratios := [f'{ratio:.2f} of "{name}"' for name, ratio in checked.forecast_errors.items()]:
+        return _line("Forecast error on these data is", ratios)
     if checked.fits:
         return "It forecasts each next step as well as it expects to: no sign of misfit."
     is_unchecked = checked.fits is None and result.problem.description.has_levels
@@ -212,12 +215,11 @@ def _forecasts(result: Posterior) -> str | None:
 
 
 def _next_step(result: Posterior) -> str | None:
-    found = claims(result)
-    if len(found) < len(result.problem.unknowns):
+    if not is_whole(result):
         return (
             "Next: save every edge with --ranking, and test the targets of the regulators that matter to you."
         )
-    if not any(claim.unknown.kind in ("edge", "rule") and not claim.established for claim in found):
+    if not any(claim.unknown.kind in ("edge", "rule") and not claim.established for claim in claims(result)):
         return None
     if len(result.problem.components) > MOST_ADVISED:
         return "Next: the next-experiments command picks the experiments that should teach most."
@@ -236,8 +238,7 @@ def _next_step(result: Posterior) -> str | None:
 def _verdict_on(claim: Claim, result: Posterior) -> str:
     if unconverged(result):
         return "not converged"
-    basis = "; rests on the actions alone" if claim.actions_alone else ""
-    return f"{_standing(claim)}{', tied' if claim.tied else ''}{basis}"
+    return f"{_standing(claim)}{', tied' * bool(claim.tied)}{' *' * int(claim.actions_alone)}"
 
 
 def _edges(result: Posterior) -> Iterator[Block]:
@@ -247,7 +248,6 @@ def _edges(result: Posterior) -> Iterator[Block]:
     if not edges:
         return
     by_ends = {(c.unknown.source, c.unknown.target): c for c in claims(result) if c.unknown.kind == "edge"}
-    is_split = result.likelihood != "conventional"
     are_many = len(edges) > 2 * FEW or result.problem.description.has_levels
     rows: Rows = []
     for edge in edges[:MANY]:
@@ -265,7 +265,7 @@ def _edges(result: Posterior) -> Iterator[Block]:
         if "strength" in edge:
             row["strength"] = f"{edge['strength']:+.2f}" if is_clear else ""
             row["90% interval"] = f"{edge['low']:+.2f} to {edge['high']:+.2f}"
-        if is_split:
+        if result.likelihood != "conventional":
             total, measured = (
                 log_sum(each[claim.position][signs != 0]) - log_sum(each[claim.position][signs == 0])
                 for each in (result.summary.log_marginals, result.measured_log_marginals)
@@ -275,8 +275,7 @@ def _edges(result: Posterior) -> Iterator[Block]:
     yield records(rows, 3)._replace(
         hidden=len(edges) - len(rows) + len(result.problem.unknowns) - len(claims(result))
     )
-    if is_split:
-        yield f"The probability is of being present. {SPLIT}"
+    yield from _key(rows)
 
 
 def _regulators(result: Posterior) -> Iterator[Block]:
@@ -288,6 +287,13 @@ def _regulators(result: Posterior) -> Iterator[Block]:
         yield table(
             ["regulator", f"targets with probability {SURE} or more", "count", "activated"], rows, 2, 2 * FEW
         )
+
+
+def _key(rows: Rows) -> Iterator[Block]:
+    if "actions" in rows[0]:
+        yield "Log-odds are split between the measurements, with the prior, and the actions. +3 is 20 to 1."
+    if any("*" in row["verdict"] for row in rows):
+        yield "* This rests on the actions alone."
 
 
 def _split(measurements: float, actions: float) -> dict[str, str]:
@@ -329,7 +335,7 @@ def _unknowns(result: Posterior) -> Iterator[Block]:
     ]
     if rows:
         yield records(rows, 2, MANY)
-        yield from [SPLIT] * is_split
+        yield from _key(rows)
 
 
 def _timing(result: Posterior) -> Iterator[Block]:

@@ -16,27 +16,23 @@ from fasteeinfer import __version__, plots
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.explain.attractors import probable_attractors
 from fasteeinfer.explain.claims import claims, disputed_rules, unconverged
-from fasteeinfer.explain.evidence import MOST_CANDIDATES, can_score_all
-from fasteeinfer.explain.fit import spread_excerpt, verdict
-from fasteeinfer.explain.identifiability import assess
+from fasteeinfer.explain.evidence import can_score_all
+from fasteeinfer.explain.fit import verdict
 from fasteeinfer.explain.prediction import Experiment, predict, screen
-from fasteeinfer.explain.states import surprises
 from fasteeinfer.explain.tables import choices
 from fasteeinfer.explain.treatment import treatment
 from fasteeinfer.io.atomic import replacing
 from fasteeinfer.report import document, inputs, interventions
 from fasteeinfer.report.text import as_html
-from fasteeinfer.utils.blocks import Block, Bullets, Picture, table
-from fasteeinfer.utils.formatting import counted, listed, value_text
+from fasteeinfer.utils.blocks import Block, Picture, table
+from fasteeinfer.utils.formatting import counted, listed
 
 WIDTH = 9.0  # inches
-EXAMPLES = 3  # of surprises, attractors and twins
+EXAMPLES = 3  # of attractors
 SHORT = 40  # steps: trajectories no longer than this go three abreast
 GRID_FROM = 16  # unknown edges
 DRAWS = 200  # few, since a page must be quick
-MOST_SOLVED = 150  # components, for attractors
 MOST_PAIRED = 16  # components, for a screen of pairs
-POLICY_WORK = 1 << 20  # classes x hidden states that are worth solving again
 SVG = {"svg.fonttype": "none", "svg.hashsalt": "fasteeinfer"}  # text stays text; the same bytes every time
 
 
@@ -73,8 +69,8 @@ def save_page(result: Posterior, path: str | os.PathLike[str]) -> None:
 
 
 def _picture(height: float, description: str, draw: Callable[..., Any], subject: Any, *grid: int) -> Picture:
-    with matplotlib.style.context(["default", plots.STYLE, SVG]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")  # the browser's job
+    # It warns of the glyphs that its own fonts lack, but the browser draws the text.
+    with matplotlib.style.context(["default", plots.STYLE, SVG]), warnings.catch_warnings(action="ignore"):
         figure = Figure((WIDTH, height), layout="constrained")
         draw(subject, figure.subplots(*grid, sharey=True))
         stream = io.BytesIO()
@@ -83,25 +79,23 @@ def _picture(height: float, description: str, draw: Callable[..., Any], subject:
 
 
 def _network(result: Posterior) -> Iterator[Block]:
-    if not result.problem.description.is_network:
+    size = len(result.problem.components)
+    is_small = size <= plots.MOST_NODES
+    # Of a crowd of edges, any few would be an arbitrary choice.
+    if not result.problem.description.is_network or (not is_small and document.is_crowded(result)):
         return
-    if len(result.problem.components) > plots.MOST_NODES and document.is_crowded(result):
-        return  # any few of its edges would be an arbitrary choice
     names, edges = plots.neighbourhood(result)
-    every = len(result.problem.components)
     text = (
         f"The heavier an edge, the more probable it is. Those below {plots.LEAST} are left out, as are any "
+        f"past the likeliest {plots.MOST_EDGES}. One that could have either sign is drawn twice."
     )
-    text += f"past the likeliest {plots.MOST_EDGES}. One that could have either sign is drawn twice."
-    if len(names) < every:
-        text += f" Shown: the {len(names)} of {every:,} components that are nearest to the likeliest edges."
+    if len(names) < size:
+        text += f" Shown: the {len(names)} of {size:,} components that are nearest to the likeliest edges."
     if edges:
         yield _picture(min(3.8 + 0.22 * len(names), 8.5), text, plots.network, result)
-    if every <= plots.MOST_NODES and sum(c.unknown.kind == "edge" for c in claims(result)) >= max(
-        GRID_FROM, every
-    ):
+    if is_small and sum(claim.unknown.kind == "edge" for claim in claims(result)) >= max(GRID_FROM, size):
         text = "Each unknown edge's probability of activating, less that of repressing. Grey was given."
-        yield _picture(min(2.5 + 0.2 * every, 8), text, plots.edges, result)
+        yield _picture(min(2.5 + 0.2 * size, 8), text, plots.edges, result)
 
 
 def _choices(result: Posterior) -> Iterator[Block]:
@@ -164,22 +158,11 @@ def _states(result: Posterior) -> Iterator[Block]:
 
 def _fit(result: Posterior) -> Iterator[Block]:
     checked = verdict(result)
-    yield "Probabilities only compare the candidates with each other. This asks whether any will do."
     yield checked.text
     if checked.forecast_errors:
         yield "Those forecasts are of the data that were fitted. The cross-validate command leaves them out."
-    if checked.fits is not None:
-        part, _, settled = spread_excerpt(result)
-        steps = surprises(part, None)
-        rows = []
-        for step in (
-            steps[settled[part.data.recorded()][steps.row]].groupby("kind").head(EXAMPLES).itertuples()
-        ):
-            text = f"the reading of {step.subject}, {step.value:.4g}".removesuffix(", nan")
-            if step.kind == "action":
-                text = f"the action {step.subject}, which had probability {step.value:.2g}"
-            rows.append([step.trajectory, f"{step.time:g}", text, f"{step.surprise:.1f}"])
-        yield table(["trajectory", "time", "the most surprising steps", "surprise (nats)"], rows, left=3)
+    if checked.fits is False:
+        yield "The explain command lists the most surprising steps."
 
 
 def _prediction(result: Posterior) -> Iterator[Block]:
@@ -196,10 +179,9 @@ def _prediction(result: Posterior) -> Iterator[Block]:
 
 
 def _attractors(result: Posterior) -> Iterator[Block]:
-    """Only if the data make one likelier than not."""
-    if result.problem.description.has_attractors and len(result.problem.components) <= MOST_SOLVED:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "There are more attractors")  # the page says so
+    """Only if the data make one likelier than not. A large network's are too alike to tell apart here."""
+    if result.problem.description.has_attractors and len(result.problem.components) <= plots.WHOLE:
+        with warnings.catch_warnings(action="ignore"):  # that there are too many to list
             found = probable_attractors(result, {}, 100, DRAWS // 4, 0)
         if found.attrs["complete"] and found.probability.max() > 0.5:
             yield from interventions.attractor_blocks(found, EXAMPLES)
@@ -226,58 +208,19 @@ def _treatment(result: Posterior) -> Iterator[Block]:
 def _ambiguities(result: Posterior) -> Iterator[Block]:
     problem = result.problem
     tied = result.summary.by_posterior.tied
-    if not problem.unknowns:
-        return
-    items = []
-    if "classes" in result.diagnostics and (classes := result.diagnostics["classes"]) < problem.n_candidates:
-        items.append(
+    if (classes := result.diagnostics.get("classes", math.inf)) < problem.n_candidates:
+        yield (
             f"The {counted(problem.n_candidates, 'candidate')} behave in only {counted(classes, 'way')}. "
-            "No amount of data separates those that behave alike: only the prior does."
+            "No amount of data separates those that behave alike: only the prior does. The "
+            "identifiability command lists them."
         )
     if tied > 1 and (disputed := disputed_rules(result)):
-        items.append(
-            f"The {tied:,} models in first place have different rules for {listed(disputed)}, "
-            "so other data could separate them."
-        )
+        yield f"Other data could separate the {tied:,} best models, which differ in {listed(disputed)}."
     untouched = [claim.unknown.name for claim in claims(result) if not claim.informed]
-    if untouched and len(claims(result)) == len(problem.unknowns):
-        items.append(
-            f"These data changed the odds by less than 3 to 1 for {listed(untouched, document.FEW)}."
-        )
+    if untouched and document.is_whole(result):
+        yield f"These data changed the odds by less than 3 to 1 for {listed(untouched, document.FEW)}."
     if flat := problem.description.flat(result.data):
-        items.append(f"The readings of {listed(flat)} show no sign of two levels, so they say nothing.")
-    is_small = result.likelihood != "conventional" and problem.n_candidates <= MOST_CANDIDATES
-    if is_small and problem.space.size * problem.n_states <= POLICY_WORK:
-        found = assess(problem, result.engine, result.threads).unknowns
-        if hidden := list(found.unknown[found.changes_policy == 0]):
-            items.append(
-                f"An expert would act alike whatever {listed(hidden)} may be, so actions cannot tell."
-            )
-    if items:
-        yield Bullets(items)
-    if rows := list(_twins(result)):
-        yield "The first model would behave exactly the same, in any experiment, after one of these changes:"
-        yield table(["rule of", "for example", "such changes"], rows, left=2)
-
-
-def _twins(result: Posterior) -> Iterator[list[Any]]:
-    """Other values for the first model that would leave its dynamics as they are."""
-    problem = result.problem
-    space = problem.space if result.search == "exhaustive" else problem.small_space
-    for factor in (factor for factor in space.factors if factor.unknowns) if space else ():
-        own = result.summary.by_posterior.settings[0][list(factor.unknowns)]
-        unknowns = [problem.unknowns[index] for index in factor.unknowns]
-        members = factor.members(factor.class_of[factor.grid[tuple(own)]])
-        others = [
-            " and ".join(
-                f"{unknowns[i].name}: {value_text(unknowns[i].values[option[i]])}"
-                for i in np.flatnonzero(option != own)
-            )
-            for option in factor.options[members[: EXAMPLES + 1]]
-            if (option != own).any()
-        ]
-        if others:
-            yield [unknowns[0].target or "", "; ".join(others[:EXAMPLES]), f"{len(members) - 1:,}"]
+        yield f"The readings of {listed(flat)} show no sign of two levels, so they say nothing."
 
 
 def _parameters(result: Posterior) -> Iterator[Block]:
@@ -297,14 +240,10 @@ def _provenance(result: Posterior) -> Iterator[Block]:
         **result.diagnostics,
         "fasteeinfer": __version__,
     }
-    yield listed(
-        [
-            f"{name.replace('_', ' ')}: {value:{'.4g' if isinstance(value, float) else ''}}"
-            for name, value in facts.items()
-            if name not in ("warning", "notes", "cautions") and str(value) not in ("None", "nan", "[]")
-        ],
-        len(facts),
-        " · ",
+    yield " · ".join(
+        f"{name.replace('_', ' ')}: {value:{'.4g' * isinstance(value, float)}}"
+        for name, value in facts.items()
+        if name not in ("warning", "notes", "cautions") and str(value) not in ("None", "nan", "[]")
     )
     yield from inputs.problem_blocks(result.problem)
     yield from inputs.trajectories(result.data.as_recorded())

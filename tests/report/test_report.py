@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from html.parser import HTMLParser
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -241,6 +242,15 @@ def test_the_shading_follows_the_true_states_of_the_chosen_trajectory():
     data, states = fe.simulate(problem, steps=50, trajectories=3, seed=0, return_states=True)
     shading = plots.trajectory(fe.infer(problem, data), axes(), which="3").images[0].get_array()
     assert np.abs(shading.T - states.reshape(-1, 2)[data.starts[2] :]).mean() < 0.05
+
+
+def test_the_shading_lies_under_its_readings_at_uneven_times():
+    problem = fe.Problem(network={"components": ["A", "B"], "dynamics": "graded", "unknown": "all"})
+    data = fe.Data.from_arrays(problem, [[0, 1], [9, 2], [9, 1], [9, 2], [9, 1]], times=[0, 20, 21, 22, 23])
+    ax = plots.trajectory(fe.infer(problem, data, iterations=8, threads=1), axes())
+    image = ax.images[0]
+    under = [image.get_cursor_data(SimpleNamespace(xdata=time, ydata=0)) for time in (0, 9, 11, 20)]
+    assert under == image.get_array()[0, [0, 0, 1, 1]].tolist()
 
 
 def test_bars_are_the_posteriors(p53):
