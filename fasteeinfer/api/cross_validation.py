@@ -17,7 +17,7 @@ from fasteeinfer.explain.claims import unconverged
 from fasteeinfer.explain.forecasts import BASELINES, TAILS, Flags
 from fasteeinfer.utils.errors import ConvergenceWarning, InputError
 from fasteeinfer.utils.formatting import terminal_width
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, generator
 from fasteeinfer.utils.validation import whole_number
 
 
@@ -60,7 +60,7 @@ def cross_validate(
         raise InputError(f"{data.source}: cross-validation leaves out whole trajectories, so it needs two")
     if options.get("checkpoint") is not None:
         raise InputError("cross-validation runs a search for each fold, so it takes no checkpoint")
-    rng = np.random.default_rng(whole_number(seed, 0, "seed"))
+    rng = generator(seed)
     fold_of = rng.permutation(count) % whole_number(folds, 2, "folds")
     owners = forecasts.owners(data)
     numbers = time_numbers(data)

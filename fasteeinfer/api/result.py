@@ -41,6 +41,7 @@ Plan = Iterable[str | int | None]
 INTERNAL = (
     "engine",
     "job",
+    "listed",
     "measured_log_marginals",
     "of",
     "scores",

@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
 from fasteeinfer.core.data import NO_ACTION, Data, Readings
-from fasteeinfer.core.designs import component_indices, schedule, settling, usual_gap, with_settling
+from fasteeinfer.core.designs import schedule, settling, usual_gap, with_settling
 from fasteeinfer.core.environment import (
     NO_POLICY,
     OPEN,
@@ -27,15 +29,16 @@ from fasteeinfer.core.expert import tie
 from fasteeinfer.core.job import Job, Method
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
+from fasteeinfer.core.space import Settings, Unknown
 from fasteeinfer.explain.claims import ranking
 from fasteeinfer.explain.information import ExplainedEntropy, MutualInformation
 from fasteeinfer.explain.treatment import aimed, looking_ahead
 from fasteeinfer.simulation.episodes import joined
 from fasteeinfer.utils.errors import InputError, UnavailableError
-from fasteeinfer.utils.formatting import printable, terminal_width
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.formatting import frame_text, printable
+from fasteeinfer.utils.logspace import Floats, generator
 from fasteeinfer.utils.resources import require_memory
-from fasteeinfer.utils.validation import as_list, one_of, whole_number
+from fasteeinfer.utils.validation import as_list, one_of, require_among, whole_number
 
 NOTHING = 1e-4  # bits
 DRAWS = 256
@@ -56,83 +59,118 @@ class Trial(NamedTuple):
     actions: Actions  # [future, step]
 
 
+class Ensemble(NamedTuple):
+    """A posterior's draws, and the unknowns to learn about: those on which they differ."""
+
+    draws: list[Draw]
+    weights: Floats  # [draw]
+    unknowns: list[Unknown]
+    settings: Settings  # [draw, unknown]
+
+    @classmethod
+    def of(
+        cls, result: Posterior, aim: dict[int, Unknown], rng: Generator, trajectory: int | None = None
+    ) -> Self:
+        draws = result.engine.draws(result, DRAWS, rng, trajectory)
+        settings = np.array([draw.settings[list(aim)] for draw in draws])
+        varies = np.ptp(settings, axis=0) > 0
+        weights = np.array([draw.weight for draw in draws])
+        return cls(draws, weights, list(compress(aim.values(), varies)), settings[:, varies])
+
+
 def next_experiments(
     result: Posterior,
     count: int,
     among: Any = None,
     edges: Any = None,
-    readout: str | None = None,
-    steps: int | None = None,
+    readout: Any = None,
+    steps: Any = None,
     samples: int = 1000,
     seed: int = 0,
 ) -> pd.DataFrame:
     """See `Result.next_experiments`."""
     result.problem.description.require_network()
     whole_number(count, 1, "count")
-    whole_number(samples, 2, "samples")
-    rng = np.random.default_rng(whole_number(seed, 0, "seed"))
+    rng = generator(seed)
     aim = _aim(result, edges, readout)
-    problem, trials = _trials(result, among, steps, samples)
-    draws = result.engine.draws(result, DRAWS, rng)
-    aim = aim[np.ptp([draw.settings[aim] for draw in draws], axis=0) > 0]
-    names = np.array([problem.unknowns[index].name for index in aim], object)
+    problem, trials = _trials(result, among, steps, whole_number(samples, 2, "samples"))
+    ensemble = Ensemble.of(result, aim, rng)
 
     def best_set(measure: MutualInformation | ExplainedEntropy) -> pd.DataFrame:
-        rows: dict[int, tuple[Any, ...]] = {}
+        rows: dict[int, Any] = {}
         for _ in trials[:count]:
             gains, errors = _mean_and_error(measure.gains())
             gains[list(rows)] = -1
-            best = int(gains.round(12).argmax())
+            best = gains.round(12).argmax()
             bits = measure.take(best)
-            leading = np.argsort(-bits)[:NAMED]
-            doubts = tuple(names[leading[bits[leading] > max(NOTHING, bits.max(initial=0) / 10)]])
+            least = max(NOTHING, bits.max(initial=0) / 10)
+            doubts = tuple(
+                ensemble.unknowns[each].name for each in np.argsort(-bits)[:NAMED] if bits[each] > least
+            )
             rows[best] = best, trials[best].description, gains[best], errors[best], doubts
-        columns = ["candidate", "experiment", "gain", "standard_error", "settles"]
-        return pd.DataFrame(list(rows.values()), columns=columns)
+        return pd.DataFrame(
+            rows.values(), columns=["candidate", "experiment", "gain", "standard_error", "settles"]
+        )
 
-    if (summed := _summed(result, problem, draws, trials, aim, rng)) is not None:
-        table = best_set(summed)
+    with suppress(UnavailableError):
+        table = best_set(_summed(result, problem, ensemble, trials, rng))
         # A mere sample of the models has only so much to teach.
-        if len(draws) < DRAWS or table.gain.sum() < np.log2(DRAWS) / 2:
+        if len(ensemble.draws) < DRAWS or table.gain.sum() < np.log2(DRAWS) / 2:
             return table
-    return best_set(_rehearsed(result.problem, draws, trials, aim, rng))
+    return best_set(_rehearsed(result.problem, ensemble, trials, rng))
 
 
-def _mean_and_error(gains: Floats) -> tuple[Floats, Floats]:
+def _mean_and_error(gains: Floats) -> tuple[Any, Any]:
     """Of [trial, future]."""
-    return gains.mean(1), pd.DataFrame(gains).sem(axis=1).to_numpy()
+    return gains.mean(1), pd.DataFrame(gains).sem(axis=1)
 
 
-def _aim(result: Posterior, edges: Any, readout: str | None) -> np.ndarray:
+def _learnable(result: Posterior) -> dict[int, Unknown]:
+    """By position: the listed unknowns of the components that are measured, or may act on one that is."""
+    problem = result.problem
+    listed = {position: unknown for position, unknown, *_ in result.listed}
+    seen = set(problem.components) - set(problem.data_settings.unmeasured)
+    seen = _upstream(result, seen, [(each.source, each.target) for each in listed.values()])
+    return {position: each for position, each in listed.items() if each.target in seen}
+
+
+def _upstream(result: Posterior, names: set[Any], links: list[Any]) -> set[Any]:
+    """With whatever acts on them, by these pairs of a source and a target or by the given edges."""
+    links += result.problem.description.given_edges(result.summary.log_marginals)
+    while further := {source for source, target, *_ in links if target in names} - names:
+        names |= further
+    return names
+
+
+def _aim(result: Posterior, edges: Any, readout: str | None) -> dict[int, Unknown]:
     """The unknowns to learn about: edges, or rules if there are none."""
     problem = result.problem
-    kind = "edge" if any(each.kind == "edge" for each in problem.unknowns) else "rule"
-    aim = {each.name: index for index, each in enumerate(problem.unknowns) if each.kind == kind}
+    learnable = _learnable(result).items()
+    kind = "edge" if any(each.kind == "edge" for _, each in learnable) else "rule"
+    aim = {position: each for position, each in learnable if each.kind == kind}
     if edges is not None:
-        names = [
-            "->".join(map(str, each)) if isinstance(each, tuple | list) else each for each in as_list(edges)
-        ]
-        for name in names:
-            one_of(name, tuple(aim), "unknown edge")
-        aim = {name: aim[name] for name in names}
+        names = ["->".join(map(str, as_list(each))) for each in as_list(edges)]
+        require_among(names, {each.name for _, each, *_ in result.listed}, "edges", "an unknown edge")
+        aim = {position: each for position, each in aim.items() if each.name in names}
     if readout is not None:
-        links = [(row["source"], row["target"]) for row in ranking(result)[0] if row["probability"] > 0.5]
-        links += [edge[:2] for edge in problem.description.given_edges(result.summary.log_marginals)]
-        upstream = {problem.components[index] for index in component_indices(problem.components, readout)}
-        while further := {source for source, target in links if target in upstream} - upstream:
-            upstream |= further
-        aim = {name: index for name, index in aim.items() if problem.unknowns[index].target in upstream}
+        one_of(readout, problem.components, "component")
+        likely = [(row["source"], row["target"]) for row in ranking(result)[0] if row["probability"] > 0.5]
+        upstream = _upstream(result, {readout}, likely)
+        aim = {position: each for position, each in aim.items() if each.target in upstream}
     if not aim:
-        raise UnavailableError(f"{problem.name} has no unknown edge or rule that this could aim at")
-    return np.array(list(aim.values()))
+        raise UnavailableError(
+            f"{problem.name} has no unknown edge or rule of that kind that a reading could show"
+        )
+    return aim
 
 
-def _usual_candidates(problem: Model) -> dict[str, Any]:
+def _usual_candidates(result: Posterior) -> dict[str, Any]:
     """By name. Knock-outs settle as the problem's own experiments do, or else wherever levels are graded."""
+    problem = result.problem
     settles = [problem.settle, *(each.settle for each in problem.conditions.values())]
     settle = next(filter(None, settles), "steady" if problem.description.has_levels else 0)
     stated = [replace(each, settle=each.settle or problem.settle) for each in problem.conditions.values()]
-    regulators = {each.source for each in problem.unknowns}
+    regulators = {each.source for _, each, *_ in result.listed}
     knock_outs = {
         f"knock out {name}": {"off": [name], "settle": settle}
         for index, name in enumerate(problem.state_names)
@@ -148,7 +186,7 @@ def _trials(result: Posterior, among: Any, steps: int | None, futures: int) -> t
     """With a problem that has all their conditions."""
     problem = result.problem
     if among is None:
-        among = _usual_candidates(problem)
+        among = _usual_candidates(result)
     else:
         among = {f"among[{place}]": each for place, each in enumerate(as_list(among))}
     if not among or not all(isinstance(each, str | Mapping) for each in among.values()):
@@ -167,25 +205,25 @@ def _trials(result: Posterior, among: Any, steps: int | None, futures: int) -> t
         key = name if name in problem.conditions else None
         condition = problem.condition(key)
         actions = schedule(problem, key, length, gap=usual_gap(data))
-        settle = problem.settle if condition.settle is None else condition.settle
-        if key is None:
-            actions[: (length + 1) // 2] = problem.action_index(name)
-        elif settle and steps is None and not condition.schedule:
-            actions = actions[:0]
         actions[actions == OPEN] = idle
-        if label in tables and None in condition.scale.values():
-            raise InputError(f"{label}: a new experiment needs the factor of its `scale`")
         description = problem.description.design(condition)
         if key is None:
             description = f"apply {name}"
+            actions[: (length + 1) // 2] = problem.action_index(name)
         elif label not in tables:
-            description = name if description == "nothing" else f"{name} ({description})"
+            description = f"{name} ({description})".removesuffix(" (nothing)")
+        elif None in condition.scale.values():
+            raise InputError(f"{label}: a new experiment needs the factor of its `scale`")
         elif not label.startswith("among["):
             description = label
+        before = settling(problem, key)
+        if key and (before.size or problem.steady(key)) and steps is None and not condition.schedule:
+            actions = actions[:0]  # a snapshot
         # Each simulator numbers the hidden inhibitors for itself.
         holds = {index: on for index, on in condition.holds.items() if index < len(problem.state_names)}
-        condition = replace(condition, holds=holds)
-        trials.append(Trial(description, condition, settling(problem, key), np.tile(actions, (futures, 1))))
+        trials.append(
+            Trial(description, replace(condition, holds=holds), before, np.tile(actions, (futures, 1)))
+        )
     return problem, trials
 
 
@@ -206,93 +244,88 @@ def _truths(weights: Floats, futures: int, rng: Generator) -> np.ndarray:
 def _imagined(
     problem: Model,
     truths: np.ndarray,
-    start: Callable[[int, int], tuple[Environment, States]],
+    start: Callable[..., Any],
     actions: Actions,
     rng: Generator,
-    read: slice,
+    skipped: int,
 ) -> Readings:
-    """Those rows of each future, end to end. `start` takes a draw, and how many futures it is behind."""
+    """Each future's rows, end to end, but for so many of the first.
+
+    From a draw and how many futures it is behind, `start` gives an environment and their first states.
+    """
     found = []
-    for draw, first, count in zip(*np.unique(truths, return_index=True, return_counts=True), strict=True):
-        environment, states = start(draw, count)
-        own = actions[first : first + count]
-        path = _walk(environment, states, own, rng)
-        before = np.insert(own, 0, 0, axis=1)
-        found.append(environment.measure_after(before[:, read].ravel(), by_row(path[:, read]), rng))
+    for draw in np.unique(truths):
+        own = actions[np.flatnonzero(truths == draw)]
+        environment, states = start(draw, len(own))
+        path = _walk(environment, states, own, rng)[:, skipped:]
+        before = np.insert(own, 0, 0, axis=1)[:, skipped:]
+        found.append(environment.measure_after(before.ravel(), by_row(path), rng))
     return joined(problem, found)
 
 
 def _summed(
-    result: Posterior, problem: Model, draws: list[Draw], trials: list[Trial], aim: np.ndarray, rng: Generator
-) -> MutualInformation | None:
-    """None if the engine cannot afford it."""
+    result: Posterior, problem: Model, ensemble: Ensemble, trials: list[Trial], rng: Generator
+) -> MutualInformation:
+    """Raises UnavailableError if the engine cannot afford it."""
     rows = sum(len(trial.settling) + trial.actions.shape[1] + 1 for trial in trials)
     asked = len(trials[0].actions)
-    futures = min(asked, SUMMED_WORK // (rows * len(draws) * max(problem.n_states, 64)))
+    futures = min(asked, SUMMED_WORK // (rows * len(ensemble.draws) * max(problem.n_states, 64)))
     if problem.description.has_levels or futures < min(asked, FEWEST_SUMMED):
-        return None
+        raise UnavailableError
     problem = problem.with_usual_timing()
-    weights = np.array([draw.weight for draw in draws])
-    settings = np.array([draw.settings for draw in draws], np.int32)
-    truths = _truths(weights, futures, rng)
+    settings = np.array([draw.settings for draw in ensemble.draws], np.int32)
+    truths = _truths(ensemble.weights, futures, rng)
     names = tuple(map(str, range(futures)))
-    scores = []
-    for trial in trials:
 
-        def start(draw: int, count: int, trial: Trial = trial) -> tuple[Environment, States]:
+    def scores(trial: Trial) -> Floats:
+        def start(draw: int, count: int) -> Any:
             environment = problem.environment(settings[draw].tolist(), trial.condition.name)
             return environment, environment.settled(count, trial.settling, rng)
 
-        readings = _imagined(problem, truths, start, trial.actions, rng, slice(None))
-        actions = np.append(trial.actions[:futures], np.full((futures, 1), NO_ACTION, np.int32), 1)
-        length = actions.shape[1]
+        readings = _imagined(problem, truths, start, trial.actions, rng, 0)
+        length = trial.actions.shape[1] + 1
         data = Data(
             problem.components,
             problem.action_names,
             readings.values,
-            actions.ravel(),
-            chosen=np.zeros(actions.size, bool),
+            np.insert(trial.actions[:futures], length - 1, NO_ACTION, 1).ravel(),
+            chosen=np.zeros(futures * length, bool),
             starts=np.arange(futures + 1) * length,
-            times=np.arange(actions.size, dtype=float) % length,
+            times=np.tile(np.arange(float(length)), futures),
             trajectories=names,
             experimenters=names,  # so that each has a score of its own
             conditions=(trial.condition.name,) * futures,
             depth=readings.depth,
         )
         job = Job(problem, with_settling(problem, data), Method("conventional"))
-        try:
-            scores.append(result.engine.likelihood(job, result.threads).score(settings).transitions[:, -1])
-        except UnavailableError:
-            return None
-    return MutualInformation(np.array(scores), weights, settings[:, aim])
+        return result.engine.likelihood(job, result.threads).score(settings).transitions[:, -1]
+
+    return MutualInformation(list(map(scores, trials)), ensemble.weights, ensemble.settings)
 
 
 # Any network: what each draw expects each reading to be
 
 
-def _rehearsed(
-    problem: Model, draws: list[Draw], trials: list[Trial], aim: np.ndarray, rng: Generator
-) -> ExplainedEntropy:
-    size = len(draws) * len(problem.components) * sum(max(trial.actions.shape[1], 1) for trial in trials)
-    futures = int(np.clip(SIGNALS // size, 1, min(MOST_REHEARSED, len(trials[0].actions))))
+def _rehearsed(problem: Model, ensemble: Ensemble, trials: list[Trial], rng: Generator) -> ExplainedEntropy:
+    size = (
+        len(ensemble.draws) * len(problem.components) * sum(trial.actions.shape[1] or 1 for trial in trials)
+    )
+    futures = np.clip(SIGNALS // size, 1, MOST_REHEARSED)
     require_memory(24.0 * size * futures, f"Weighing {len(trials):,} experiments")
     rehearse = _level_signals if problem.description.has_levels else _rule_signals
     batches = defaultdict(list)  # of trials that can be simulated side by side
     for place, trial in enumerate(trials):
-        setting = _setting(problem, trial.condition)
-        batches[repr(setting), len(trial.settling), trial.actions.shape[1]].append(place)
-    signals: dict[int, Floats] = {}
+        batches[repr(_setting(problem, trial.condition)), len(trial.settling), trial.actions.shape].append(
+            place
+        )
+    signals: Any = [None] * len(trials)
     for places in batches.values():
         batch = [trials[place]._replace(actions=trials[place].actions[:futures]) for place in places]
-        found = rehearse(problem, draws, batch, _setting(problem, batch[0].condition), rng)
-        signals.update(zip(places, found.swapaxes(0, 1), strict=True))
-    column = {name: index for index, name in enumerate(problem.components)}
-    return ExplainedEntropy(
-        [signals[place] for place in range(len(trials))],
-        np.array([draw.weight for draw in draws]),
-        np.array([draw.settings[aim] for draw in draws]),
-        np.array([column[str(problem.unknowns[index].target)] for index in aim], np.intp),
-    )
+        found = rehearse(problem, ensemble, batch, _setting(problem, batch[0].condition), rng)
+        for index, place in enumerate(places):
+            signals[place] = found[:, index]
+    targets = pd.Index(problem.components).get_indexer([each.target for each in ensemble.unknowns])
+    return ExplainedEntropy(signals, ensemble.weights, ensemble.settings, targets)
 
 
 def _setting(problem: Model, condition: Condition) -> Condition:
@@ -306,7 +339,7 @@ def _setting(problem: Model, condition: Condition) -> Condition:
 
 
 def _level_signals(
-    problem: Model, draws: list[Draw], trials: list[Trial], setting: Condition, rng: Generator
+    problem: Model, ensemble: Ensemble, trials: list[Trial], setting: Condition, rng: Generator
 ) -> Floats:
     """[draw, trial, future, row, component]: the levels with no noise, over the noise of a reading."""
     conditions = [trial.condition for trial in trials]
@@ -314,7 +347,7 @@ def _level_signals(
     seed = rng.integers(2**63)
     levels = []
     variance = 1e-6 + np.isin(problem.components, problem.data_settings.unmeasured)  # seen only downstream
-    for draw in draws:
+    for draw in ensemble.draws:
         starts = draw.ends
         environment: Any = draw.environment(setting)
         if starts is None:
@@ -327,20 +360,22 @@ def _level_signals(
 
 
 def _rule_signals(
-    problem: Model, draws: list[Draw], trials: list[Trial], setting: Condition, rng: Generator
+    problem: Model, ensemble: Ensemble, trials: list[Trial], setting: Condition, rng: Generator
 ) -> Floats:
     """[draw, trial, future, row, component]: what its rules make of the state before, over the noise."""
     futures, steps = trials[0].actions.shape
-    truths = _truths(np.array([draw.weight for draw in draws]), futures, rng)
+    steps = steps or 1  # a snapshot shows the last step in which it settled
+    draws = ensemble.draws
+    truths = [draws[each] for each in _truths(ensemble.weights, futures, rng)]
     paths = []
     plans = []
     for trial in trials:
-        for draw, actions in zip((draws[truth] for truth in truths), trial.actions, strict=True):
+        for draw, actions in zip(truths, trial.actions, strict=True):
             truth = draw.environment(trial.condition)
             first = truth.start(1, rng) if draw.ends is None else rng.choice(draw.ends, 1, p=draw.end_chances)
             plan = np.append(trial.settling, actions)
-            paths.append(_walk(truth, first, plan[None], rng)[0, -1 - max(steps, 1) : -1])
-            plans.append(plan[-max(steps, 1) :])
+            paths.append(_walk(truth, first, plan[None], rng)[0, -1 - steps : -1])
+            plans.append(plan[-steps:])
     states = np.concatenate(paths)
     taken = np.concatenate(plans)[:, None]
     count = len(problem.state_names)
@@ -361,7 +396,7 @@ def _rule_signals(
     signals = outcomes / np.sqrt(2 * errors, dtype=np.float32)
     signals = signals.reshape(len(draws), len(trials), futures, -1, count)
     for place, trial in enumerate(trials):
-        signals[:, place, ..., [index for index in trial.condition.holds if index < count]] = 0
+        signals[:, place, ..., [*trial.condition.holds.keys() & range(count)]] = 0
     return signals
 
 
@@ -389,9 +424,9 @@ class Advice:
             lines.append(f"Expected to teach most: {self.informative} ({most:.2g} bits).")
         else:
             lines.append("No action is expected to teach anything more about the unknowns.")
-        shown = table.drop(columns="best").dropna(axis=1, how="all")
-        text = shown.to_string(index=False, line_width=terminal_width(), float_format="{:.4f}".format)
-        return "\n".join([*map(printable, lines), text])
+        return "\n".join(
+            [*map(printable, lines), frame_text(table.drop(columns="best").dropna(axis=1), "{:.4f}")]
+        )
 
 
 def next_action(result: Posterior, trajectory: int | str, horizon: int, samples: int, seed: int) -> Advice:
@@ -400,7 +435,7 @@ def next_action(result: Posterior, trajectory: int | str, horizon: int, samples:
     names = problem.action_names
     index = result.data.trajectory_index(trajectory)
     shape = whole_number(samples, 2, "samples"), whole_number(horizon, 1, "horizon")
-    rng = np.random.default_rng(whole_number(seed, 0, "seed"))
+    rng = generator(seed)
     if len(names) < 2:
         raise UnavailableError(f"{problem.name} has no actions to choose among")
     needed = 32.0 * len(names) * samples * horizon * (DRAWS + len(problem.components))
@@ -412,10 +447,8 @@ def next_action(result: Posterior, trajectory: int | str, horizon: int, samples:
         gains, values, covered = _filtered_advice(result, index, name, plans, rng)
     except UnavailableError:
         gains, values, covered = _drawn_advice(result, index, name, plans, rng)
-    table = pd.DataFrame({"action": names, "value": np.nan, "best": False})
-    if problem.expert is not None:
-        table["value"] = values
-        table["best"] = values >= values.max() - tie(problem.expert.goals[0])
+    best = False if problem.expert is None else values >= values.max() - tie(problem.expert.goals[0])
+    table = pd.DataFrame({"action": names, "value": values, "best": best})
     table["information"], table["standard_error"] = _mean_and_error(gains)
     informative = None if np.isnan(gains).any() else names[table.information.round(12).argmax()]
     return Advice(next(iter(table.action[table.best]), None), informative, table, covered)
@@ -423,52 +456,44 @@ def next_action(result: Posterior, trajectory: int | str, horizon: int, samples:
 
 def _filtered_advice(
     result: Posterior, index: int, condition: str | None, plans: Actions, rng: Generator
-) -> tuple[Floats, Any, float]:
+) -> tuple[Any, ...]:
     """The gains [action, future], the values, and the share of the posterior that they cover."""
     estimator = result.engine.state_estimator(result)
     outlook = estimator.outlook(index)
     problem = estimator.problem
-    values = problem.expert and outlook.action_values()[0]
-    if len(estimator.weights) == 1 or not problem.can_draw(estimator.data):
-        return (
-            np.full(plans.shape[:2], 0 if len(estimator.weights) == 1 else np.nan),
-            values,
-            estimator.covered,
-        )
+    values = outlook.action_values()[0] if problem.expert else np.nan
+    if not problem.can_draw(estimator.data):
+        return np.full(plans.shape[:2], np.nan), values, estimator.covered
     truths = _truths(estimator.weights, plans.shape[1], rng)
     seed = rng.integers(2**63)
 
     @cache
-    def start(draw: int, count: int) -> tuple[Environment, States]:
-        environment = problem.environment(estimator.settings[draw], condition)
-        return environment, outlook.draw_states(draw, count, rng)
+    def start(draw: int, count: int) -> Any:
+        return problem.environment(estimator.settings[draw], condition), outlook.draw_states(draw, count, rng)
 
     scores = [
-        outlook.log_likelihoods(
-            plan, _imagined(problem, truths, start, plan, np.random.default_rng(seed), slice(1, None))
-        )
+        outlook.log_likelihoods(plan, _imagined(problem, truths, start, plan, np.random.default_rng(seed), 1))
         for plan in plans  # each meets the same luck
     ]
-    measure = MutualInformation(np.array(scores), estimator.weights, estimator.settings)
-    return measure.gains(), values, estimator.covered
+    return MutualInformation(scores, estimator.weights, estimator.settings).gains(), values, estimator.covered
 
 
 def _drawn_advice(
     result: Posterior, index: int, condition: str | None, plans: Actions, rng: Generator
-) -> tuple[Floats, Any, float]:
+) -> tuple[Any, ...]:
     """As `_filtered_advice`, for an engine with no exact filter."""
-    values = None
-    if result.problem.expert is not None:
-        result, goal = aimed(result, None, None, None)
+    if has_goal := result.problem.expert:
+        result, goal = aimed(result)
         result = looking_ahead(result)
-    problem = result.problem
-    draws = result.engine.draws(result, DRAWS, rng, index)
-    if problem.expert is not None:
-        each = [draw.environment(condition).action_values(np.asarray(draw.ends))[goal] for draw in draws]
-        values = sum(
-            draw.weight * np.average(own, 1, draw.end_chances) for draw, own in zip(draws, each, strict=True)
-        )
-    trials = [Trial("", problem.condition(condition), np.zeros(0, np.int32), plan) for plan in plans]
-    doubtful = np.flatnonzero(np.ptp([draw.settings for draw in draws], axis=0))
-    aim = np.array([each for each in doubtful if problem.unknowns[each].target], np.intp)
-    return _rehearsed(problem, draws, trials, aim, rng).gains(), values, 1.0
+    ensemble = Ensemble.of(result, _learnable(result), rng, index)
+    values: Any = np.nan
+    if has_goal:
+        by_draw = [
+            np.average(
+                draw.environment(condition).action_values(np.asarray(draw.ends))[goal], 1, draw.end_chances
+            )
+            for draw in ensemble.draws
+        ]
+        values = ensemble.weights @ by_draw
+    trials = [Trial("", result.problem.condition(condition), np.zeros(0, np.int32), plan) for plan in plans]
+    return _rehearsed(result.problem, ensemble, trials, rng).gains(), values, 1.0

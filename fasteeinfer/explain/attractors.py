@@ -12,6 +12,8 @@ import pandas as pd
 from fasteeinfer.core.description import Attractor, Attractors, SteadyState
 from fasteeinfer.core.environment import Condition, Draw
 from fasteeinfer.core.posterior import Posterior
+from fasteeinfer.utils.logspace import generator
+from fasteeinfer.utils.resources import require_memory
 from fasteeinfer.utils.validation import whole_number
 
 MOST_LISTED = 20  # components, for the states of many networks to be listed
@@ -29,9 +31,10 @@ def probable_attractors(
     """See `Result.attractors`."""
     problem = result.problem
     whole_number(most, 1, "most")
-    rng = np.random.default_rng(whole_number(seed, 0, "seed"))
+    rng = generator(seed)
     drawn = result.engine.draws(result, whole_number(draws, 1, "draws"), rng)
     if problem.description.has_levels:
+        require_memory(64.0 * len(problem.components) ** 2, "The stability of a steady state")
         return _steady_states(drawn, Condition(holds), problem.components, most, rng)
     basins = len(problem.components) <= MOST_LISTED
     chances: dict[tuple[int, ...], float] = defaultdict(float)

@@ -14,9 +14,8 @@ from fasteeinfer.core.protocols import Engine
 from fasteeinfer.core.space import Settings, Space, Unknown, every_setting
 from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.formatting import printable, terminal_width, value_text
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, generator
 from fasteeinfer.utils.progress import Tick, silent
-from fasteeinfer.utils.validation import whole_number
 
 MOST_CANDIDATES = 10**6  # candidates, and settings of one rule
 MOST_WORK = 1 << 24  # solved models x hidden states
@@ -98,7 +97,7 @@ def assess(
         affordable, samples * sum(shape)
     )
     if sampled:
-        varied = _sampled(problem, samples, np.random.default_rng(whole_number(seed, 0, "seed")), policies)
+        varied = _sampled(problem, samples, generator(seed), policies)
     else:
         varied = _listed(problem.space, shape, policies)
     rows = [

@@ -3,10 +3,7 @@
 Both measures work on a posterior's weighted draws and on imagined futures. Gains are in bits.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import entr, rel_entr, softmax
 
 from fasteeinfer.core.space import Settings
@@ -16,22 +13,22 @@ BIT = np.log(2)
 FEWEST_DRAWS = 32  # a posterior that gives fewer has listed its models, so they do not correlate by chance
 
 
-def _indicators(settings: Settings) -> NDArray[np.bool_]:
+def _indicators(settings: Settings) -> np.ndarray:
     """[unknown, draw, setting]."""
-    return np.asarray(settings.T[..., None] == np.arange(settings.max(initial=0) + 1))
+    return settings.T[..., None] == np.arange(settings.max(initial=0) + 1)
 
 
 class MutualInformation:
     """The expected divergence of the posterior after a trial from that before it. It is exact but for the
     luck of the futures, and cannot exceed the entropy of the draws."""
 
-    def __init__(self, log_likelihoods: Floats, weights: Floats, settings: Settings) -> None:
+    def __init__(self, log_likelihoods: list[Floats], weights: Floats, settings: Settings) -> None:
         """From [trial, future, draw]. Under every trial, a future has the same draw as its truth."""
         classes = np.unique(settings, axis=0, return_inverse=True)[1]
         order = np.argsort(classes)
         self._firsts = np.unique(classes[order], return_index=True)[1]
         self._settings = settings[order]
-        self._scores = log_likelihoods[..., order]
+        self._scores = np.take(log_likelihoods, order, 2)
         self._log_posterior = np.log(weights[order])[None]
 
     def _by_class(self, log_posterior: Floats) -> Floats:
@@ -49,7 +46,7 @@ class MutualInformation:
         before = softmax(self._log_posterior, 1) @ indicators + 1e-300
         self._log_posterior = self._log_posterior + self._scores[trial]
         after = softmax(self._log_posterior, 1) @ indicators
-        return np.asarray(rel_entr(after, before).sum(2).mean(1) / BIT)
+        return rel_entr(after, before).sum(2).mean(1) / BIT
 
 
 class ExplainedEntropy:
@@ -60,7 +57,7 @@ class ExplainedEntropy:
     """
 
     def __init__(
-        self, signals: Sequence[Floats], weights: Floats, settings: Settings, targets: NDArray[np.intp]
+        self, signals: list[Floats], weights: Floats, settings: Settings, targets: np.ndarray
     ) -> None:
         """`signals` are each trial's expected readings [draw, future, row, component], over their noise."""
         self._draws = max(len(weights), FEWEST_DRAWS)
@@ -91,7 +88,7 @@ class ExplainedEntropy:
 
     def _gain(self, trial: int) -> Floats:
         """[unknown]."""
-        return np.asarray((self._bits(self._known + self._added[trial]) - self._bits(self._known)).mean(0))
+        return (self._bits(self._known + self._added[trial]) - self._bits(self._known)).mean(0)
 
     def gains(self) -> Floats:
         """[trial, 1]: the mean over the futures."""

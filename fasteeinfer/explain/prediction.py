@@ -24,7 +24,7 @@ from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.explain.claims import unconverged
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, generator
 from fasteeinfer.utils.resources import over_ranges, require_memory, thread_count
 from fasteeinfer.utils.validation import one_of, whole_number
 
@@ -147,7 +147,7 @@ def sample_levels(
 
     `effort` is the most posterior draws, and the trajectories to share among them.
     """
-    rng = np.random.default_rng(whole_number(seed, 0, "seed"))
+    rng = generator(seed)
     before = np.zeros(0, np.int32)
     draws = result.engine.draws(result, effort[0], rng, experiment.trajectory)
     if experiment.trajectory is None:

@@ -20,7 +20,7 @@ from fasteeinfer.simulation.episodes import EpisodeRunner, RegressionController
 from fasteeinfer.simulation.experimenters import History
 from fasteeinfer.utils.errors import InputError, UnavailableError
 from fasteeinfer.utils.formatting import printable, terminal_width
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, generator
 from fasteeinfer.utils.validation import as_list, one_of, whole_number
 
 MOST_LINES = 4  # of a rule, before its "otherwise"
@@ -257,7 +257,7 @@ def treatment(
     if condition is not None:
         one_of(condition, tuple(result.problem.conditions), "condition")
     count = whole_number(trajectories, 2, "trajectories")
-    rng = np.random.default_rng(whole_number(seed, 0, "seed"))
+    rng = generator(seed)
     result, goal = aimed(result, goal, reward, discount)
     idle = result.problem.description.idle_actions[:1]
     allowed = _allowed(result, actions)
@@ -357,7 +357,9 @@ def _discouraged(result: Posterior, allowed: NDArray[np.bool_]) -> Posterior:
     return _restated(result, actions={name: tables[name] | {"cost": cost} for name in barred})
 
 
-def aimed(result: Posterior, goal: int | None, reward: Any, discount: float | None) -> tuple[Posterior, int]:
+def aimed(
+    result: Posterior, goal: Any = None, reward: Any = None, discount: Any = None
+) -> tuple[Posterior, int]:
     """With an expert who plans as well as possible, and the index of the goal: by default the likeliest."""
     problem = result.problem
     expert = problem.expert

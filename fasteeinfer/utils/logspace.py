@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from fasteeinfer.utils.validation import whole_number
+
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Int32s = NDArray[np.int32]
@@ -36,6 +38,11 @@ def log_sum_by(groups: NDArray[np.integer], logs: Floats, count: int) -> Floats:
     top = np.full(count, _LOWEST)
     np.maximum.at(top, groups, logs)
     return log(np.bincount(groups, np.exp(logs - top[groups]), count)) + top
+
+
+def generator(seed: int) -> np.random.Generator:
+    """From a user's seed."""
+    return np.random.default_rng(whole_number(seed, 0, "seed"))
 
 
 def draw_indices(weights: ArrayLike, rng: np.random.Generator) -> NDArray[np.intp]:

@@ -143,6 +143,12 @@ def test_inhibitors_that_the_problem_lacks_can_be_weighed(small, monkeypatch):
         assert table.candidate.tolist() == [1, 0] and table.gain[0] > 0.1 and table.gain[1] < 1e-6
 
 
+def test_an_edge_that_no_reading_depends_on_is_not_promised(small, monkeypatch):
+    monkeypatch.setattr(advice, "SUMMED_WORK", 0)
+    table = prior_of(small.problem.replace(data={"unmeasured": ["C"]})).next_experiments(3)
+    assert set(table.settles.sum()) == {"A->B"}
+
+
 def test_a_sure_result_has_nothing_to_learn(monkeypatch):
     problem = fe.load_problem("p53")
     result = fe.infer(problem, fe.simulate(problem, 2000, protocol="coin"), "conventional")

@@ -216,8 +216,9 @@ class GradedEnvironment(Environment):
         is_noisy, case, start = np.indices(shape).reshape(3, -1)
         throughout = Interventions.of(conditions, count).take(case)
         states = starts.T[:, start % len(starts)]
-        if anew:  # a new culture's offset is part of its noise
-            State.of(states, self.dynamics.streams).own[0] *= is_noisy
+        if anew:  # a new culture's offset is part of its noise; a genome's have none
+            streams = self.dynamics.streams
+            State.of(states, streams).own[: int(streams.pushes[0].own)] *= is_noisy
         levels = []
         for row in range(actions.shape[2] + 1):
             shocks = self.dynamics.shocks(shape[2], rng)[:, start] * is_noisy

@@ -172,3 +172,11 @@ def test_one_targets_chain_matches_the_sum_over_its_models():
 def test_too_many_pairs_are_refused():
     with pytest.raises(TooLargeError, match="list the regulators"):
         fe.Problem(network={"components": [f"G{number}" for number in range(25_000)], "unknown": "all"})
+
+
+def test_the_next_knock_outs_are_of_regulators(hidden):
+    table = hidden[-1].next_experiments(3)
+    assert {each.removeprefix("knock out ") for each in table.experiment} <= set(NAMES[:REGULATORS])
+    assert table.gain.is_monotonic_decreasing and table.gain[2] > 1
+    for experiment, settles in table[["experiment", "settles"]].to_numpy():
+        assert experiment == f"knock out {settles[0].partition('->')[0]}"
