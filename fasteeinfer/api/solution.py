@@ -12,7 +12,7 @@ from fasteeinfer.api.planner import plan_search, settled
 from fasteeinfer.api.registry import pack_problem, unpack_problem
 from fasteeinfer.api.result import Result
 from fasteeinfer.api.solved import SolvedProblem
-from fasteeinfer.core.data import Data as BareData
+from fasteeinfer.core.designs import check_goal
 from fasteeinfer.core.expert import Expert, tie
 from fasteeinfer.core.job import Job, Method, Pinned, Request
 from fasteeinfer.core.model import Model
@@ -92,17 +92,16 @@ class Solution(SolvedProblem):
 
     def _q(self, candidate: Candidate, goal: int, condition: str | None, confidence: float | None) -> Floats:
         cache = self._cache
-        goals = self._cache.expert.goals
-        if not isinstance(goal, int | np.integer) or not 0 <= goal < len(goals):
-            raise InputError(f"{self.problem.name}: goals run from 0 to {len(goals) - 1}, not {goal!r}")
+        expert = cache.expert
+        check_goal(self.problem, goal)
         if condition is not None:
             one_of(condition, tuple(self.problem.conditions), "condition")
         settings = np.array([self.problem.settings(candidate)], np.int32)
         if (
             cache.known_q is not None
-            and cache.expert.softness(confidence) == cache.expert.softness()
+            and expert.softness(confidence) == expert.softness()
             and condition is None
-            and (index := cache.problem.space.classes_of(settings)[0]) >= 0
+            and (index := self.problem.space.classes_of(settings)[0]) >= 0
         ):
             return cache.known_q[index, goal].T.copy()
         return cache.q_tables(settings, cache.problem.holds(condition), confidence)[0, goal].T
@@ -111,7 +110,7 @@ class Solution(SolvedProblem):
         """V[state], equation (22). A logit expert's is log sum exp(eta Q) / eta."""
         q = self.q(candidate, goal, condition)
         softness = self._expert_of(candidate).softness()
-        return np.asarray(softness * log_sum(q / softness, 1) if softness else q.max(1))
+        return softness * log_sum(q / softness, 1) if softness else q.max(1)
 
     def _expert_of(self, candidate: Candidate) -> Expert:
         return self.problem.expert_of(self.problem.settings(candidate)) or self._cache.expert
@@ -121,7 +120,7 @@ class Solution(SolvedProblem):
     ) -> np.ndarray:
         """[state, action]: True for every action that is tied for best."""
         q = self.q(candidate, goal, condition)
-        return np.asarray(q.max(1, keepdims=True) - q <= tie(self._cache.expert.goals[goal]))
+        return q.max(1, keepdims=True) - q <= tie(self._cache.expert.goals[goal])
 
     def policy(
         self,
@@ -140,7 +139,7 @@ class Solution(SolvedProblem):
             self._q(candidate, goal, condition, confidence).T, expert, expert.goals[goal], confidence
         ).T
 
-    def infer(self, data: BareData, likelihood: str | None = None, **options: Any) -> Result:
+    def infer(self, data: Data, likelihood: str | None = None, **options: Any) -> Result:
         """As `fasteeinfer.infer`, without solving again."""
         return infer(self, data, likelihood, **options)
 
@@ -150,15 +149,16 @@ class Solution(SolvedProblem):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the problem and every class's Q, for `load_solution`."""
-        space = self._cache.problem.space
-        self_q = self._cache.known_q
-        q = self._cache.q_tables(range(space.size)) if self_q is None and self.problem.expert else self_q
+        space = self.problem.space
+        q = self._cache.known_q
+        if q is None and self.problem.expert:
+            q = self._cache.q_tables(range(space.size))
         require_memory(0 if q is None else 4 * q.nbytes, "Saving Q")
         settings = space.settings_of(np.arange(space.size))
         store.write(path, "solution", {"problem": pack_problem(self.problem), "settings": settings, "q": q})
 
     def __repr__(self) -> str:
-        classes = self._cache.problem.space.size
+        classes = self.problem.space.size
         return f"<Solution of {self.problem!r}: {classes:,} classes of identical dynamics>"
 
 
@@ -166,7 +166,7 @@ def solve(problem: Model, *, threads: int | None = None, progress: bool | None =
     """Algorithm 1's offline step, for every candidate."""
     cache = ModelCache(problem, threads, keep=True)
     exhaustive.check_size(problem)
-    size = cache.problem.space.size
+    size = problem.space.size
     accuracy = FULL_PRECISION if problem.expert else None
     with meter("Solving", progress) as tick:
         for first in range(0, size, cache.compiler.batch_size):

@@ -34,6 +34,16 @@ def holds_of(components: Sequence[str], off: Names, on: Names) -> dict[int, bool
     return dict.fromkeys(lows, False) | dict.fromkeys(highs, True)
 
 
+def unmeasured(problem: Model) -> np.ndarray:
+    """[component]."""
+    return np.isin(problem.components, problem.data_settings.unmeasured)
+
+
+def check_goal(problem: Any, goal: Any) -> None:
+    if not isinstance(goal, int | np.integer) or not 0 <= goal < len(problem.expert.goals):
+        raise InputError(f"{problem.name}: goals run from 0 to {len(problem.expert.goals) - 1}, not {goal!r}")
+
+
 def idle_action(problem: Model) -> int:
     if not (idle := problem.description.idle_actions):
         raise InputError(f"{problem.name}: a step with no action needs an action `none` that does nothing")

@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.random import Generator
 
 from fasteeinfer.core.data import NO_ACTION, Data, Readings
-from fasteeinfer.core.designs import schedule, settling, usual_gap, with_settling
+from fasteeinfer.core.designs import schedule, settling, unmeasured, usual_gap, with_settling
 from fasteeinfer.core.environment import (
     NO_POLICY,
     OPEN,
@@ -46,7 +46,7 @@ USUAL_STEPS, MOST_STEPS = 10, 20  # of a new series: if the data have none, and 
 MOST_KNOCK_OUTS = 300  # beyond this, only possible regulators are knocked out
 SUMMED_WORK = 1 << 31  # draws x hidden states x rows, for the filter to score every future
 FEWEST_SUMMED, MOST_REHEARSED = 200, 16  # futures
-SIGNALS = 1 << 23  # draws x futures x readings, in a rehearsal
+SIGNALS = 1 << 25  # draws x futures x readings, in a rehearsal. With a quarter, Boolean sets taught 8% less.
 NAMED = 3  # doubts, for each experiment
 
 
@@ -325,7 +325,9 @@ def _rehearsed(problem: Model, ensemble: Ensemble, trials: list[Trial], rng: Gen
         for index, place in enumerate(places):
             signals[place] = found[:, index]
     targets = pd.Index(problem.components).get_indexer([each.target for each in ensemble.unknowns])
-    return ExplainedEntropy(signals, ensemble.weights, ensemble.settings, targets)
+    # A Boolean posterior that gives fewer has merged those that were alike.
+    draws = len(ensemble.draws) if problem.description.has_levels else DRAWS
+    return ExplainedEntropy(signals, ensemble.weights, ensemble.settings, targets, draws)
 
 
 def _setting(problem: Model, condition: Condition) -> Condition:
@@ -346,7 +348,7 @@ def _level_signals(
     actions = np.array([np.insert(each.actions, [0], each.settling[:, None].T, 1) for each in trials])
     seed = rng.integers(2**63)
     levels = []
-    variance = 1e-6 + np.isin(problem.components, problem.data_settings.unmeasured)  # seen only downstream
+    variance = 1e-6 + unmeasured(problem)  # seen only downstream
     for draw in ensemble.draws:
         starts = draw.ends
         environment: Any = draw.environment(setting)

@@ -46,9 +46,7 @@ def narrowed(result: Posterior, data: Data) -> Posterior:
     accounts = [row for row in tables.get("accounts", ()) if row["experimenter"] in present]
     summary = replace(result.summary, tables=tables | {"accounts": accounts})
     job = replace(result.job, data=data)
-    return Posterior(
-        job, result.engine, result.search, lambda: summary, None, result.threads, result.whole or result.data
-    )
+    return replace(result, job=job, summarise=lambda: summary, scores=None, whole=result.whole or result.data)
 
 
 def spread_excerpt(result: Posterior) -> tuple[Posterior, NDArray[np.intp], NDArray[np.bool_]]:

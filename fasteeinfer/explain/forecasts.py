@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data
-from fasteeinfer.core.designs import with_columns_of
+from fasteeinfer.core.designs import unmeasured, with_columns_of
 from fasteeinfer.core.forecast import time_numbers
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
@@ -37,7 +37,7 @@ class ForecastDraws(NamedTuple):
 def listed_cells(problem: Model, data: Data) -> Flags:
     """[row, component]: the table's own times, and the measured components."""
     sampled = np.ones(len(data), bool) if data.lines is None else data.lines > 0
-    return np.outer(sampled, ~np.isin(problem.components, problem.data_settings.unmeasured))
+    return np.outer(sampled, ~unmeasured(problem))
 
 
 def modelled_cells(problem: Model, data: Data) -> Flags:

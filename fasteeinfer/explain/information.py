@@ -10,7 +10,6 @@ from fasteeinfer.core.space import Settings
 from fasteeinfer.utils.logspace import Floats
 
 BIT = np.log(2)
-FEWEST_DRAWS = 32  # a posterior that gives fewer has listed its models, so they do not correlate by chance
 
 
 def _indicators(settings: Settings) -> np.ndarray:
@@ -57,10 +56,13 @@ class ExplainedEntropy:
     """
 
     def __init__(
-        self, signals: list[Floats], weights: Floats, settings: Settings, targets: np.ndarray
+        self, signals: list[Floats], weights: Floats, settings: Settings, targets: np.ndarray, draws: int
     ) -> None:
-        """`signals` are each trial's expected readings [draw, future, row, component], over their noise."""
-        self._draws = max(len(weights), FEWEST_DRAWS)
+        """`signals` are each trial's expected readings [draw, future, row, component], over their noise.
+
+        They correlate with the settings by chance, as so many independent `draws` would.
+        """
+        self._draws = draws
         self._entropy = entr(weights @ _indicators(settings)).sum(1)
         self._lengths = np.array([signal.shape[2] for signal in signals])
         self._firsts = self._lengths.cumsum() - self._lengths

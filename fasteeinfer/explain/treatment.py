@@ -2,24 +2,24 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from fasteeinfer.core.data import Data, Readings
-from fasteeinfer.core.environment import Actions
+from fasteeinfer.core.designs import check_goal
 from fasteeinfer.core.estimators import Controller, Tracker
-from fasteeinfer.core.expert import HORIZONS, Expert, Goal
+from fasteeinfer.core.expert import HORIZONS, Goal
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.simulation.episodes import EpisodeRunner, RegressionController
 from fasteeinfer.simulation.experimenters import History
 from fasteeinfer.utils.errors import InputError, UnavailableError
-from fasteeinfer.utils.formatting import printable, terminal_width
+from fasteeinfer.utils.formatting import frame_text, printable
 from fasteeinfer.utils.logspace import Floats, generator
 from fasteeinfer.utils.validation import as_list, one_of, whole_number
 
@@ -42,10 +42,10 @@ class Clause(NamedTuple):
     exact: bool  # whether it asks for that symbol, and not for a reading above the mark
     answer: bool
 
-    def holds(self, values: Floats) -> NDArray[np.bool_]:
+    def holds(self, values: Floats) -> np.ndarray:
         """A missing reading gives no."""
         readings = values[:, self.column]
-        return np.asarray((readings == self.mark if self.exact else readings > self.mark) == self.answer)
+        return (readings == self.mark if self.exact else readings > self.mark) == self.answer
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,7 +76,7 @@ class DecisionRule(Controller):
             scores = scores[~covered]
         return cls(problem, tuple(lines), int(scores.sum(0).argmax()))
 
-    def _actions(self, values: Floats) -> NDArray[np.integer]:
+    def _actions(self, values: Floats) -> np.ndarray:
         actions = np.full(len(values), self.otherwise)
         for clauses, action in reversed(self.lines):
             actions[np.all([clause.holds(values) for clause in clauses], 0)] = action
@@ -86,7 +86,7 @@ class DecisionRule(Controller):
         return lambda _, readings: np.eye(len(self.problem.action_names))[self._actions(readings.values)]
 
     def __call__(self, history: History) -> str:
-        return self.problem.action_names[int(self._actions(history.values[-1:])[0])]
+        return self.problem.action_names[self._actions(history.values[-1:])[0]]
 
     def sentences(self) -> list[str]:
         names = self.problem.action_names
@@ -154,8 +154,8 @@ class Treatment:
     rule: DecisionRule
     units: str | None
     _controller: Controller
-    _allowed: NDArray[np.bool_]
-    _last: tuple[Floats, Actions, Tracker] | None = field(default=None, init=False)
+    _allowed: np.ndarray
+    _last: Any = None  # the readings and actions of the last call of `choose`, and their tracker
 
     @property
     def value(self) -> float:
@@ -187,19 +187,19 @@ class Treatment:
                 f"and one action fewer; there are readings of shape {values.shape} and {len(taken)} actions"
             )
         values = self._in_units(values, depth, load)
-        done = 0
-        track = None
-        if self._last is not None:  # a trajectory that grows by a row costs only that row
-            seen, before, tracker = self._last
-            if np.array_equal(seen, values[:-1], equal_nan=True) and np.array_equal(before, taken[:-1]):
-                done = len(seen)
-                track = tracker
-        track = track or self._controller.start(1)
+        done = len(taken)
+        seen, before, track = self._last or ((), (), None)
+        # A trajectory that grows by a row costs only that row.
+        if not (
+            track and np.array_equal(seen, values[:-1], equal_nan=True) and np.array_equal(before, taken[:-1])
+        ):
+            done = 0
+            track = self._controller.start(1)
         self._last = None
         for row in range(done, len(values)):
             scores = track(taken[row - 1 : row] if row else None, Readings(values[row : row + 1]))
         self._last = values, taken, track
-        return problem.action_names[int(np.where(self._allowed, scores[0], -np.inf).argmax())]
+        return problem.action_names[np.where(self._allowed, scores[0], -np.inf).argmax()]
 
     def _in_units(self, values: Floats, depth: Any, load: Any) -> Floats:
         problem = self.rule.problem
@@ -218,9 +218,7 @@ class Treatment:
         return self.choose(history.values, history.actions)
 
     def __repr__(self) -> str:
-        table = self.values.drop(columns="standard_error").to_string(
-            index=False, line_width=terminal_width(), float_format="{:.2f}".format
-        )
+        table = frame_text(self.values.drop(columns="standard_error"), "{:.2f}")
         goal = printable(f"Discounted reward over {self.steps} steps ({self.goal}), with 90% intervals:")
         units = f" on {self.units}" if self.units else ""
         return f"{goal}\n{table}\n\nThe short rule{units}, which gives up {self.given_up:.2f}:\n{self.rule!r}"
@@ -244,11 +242,11 @@ def _units(problem: Model, data: Data) -> str | None:
 
 def treatment(
     result: Posterior,
-    goal: int | None,
+    goal: Any,
     reward: Any,
-    discount: float | None,
-    condition: str | None,
-    steps: int | None,
+    discount: Any,
+    condition: Any,
+    steps: Any,
     trajectories: int,
     seed: int,
     actions: Any = None,
@@ -259,7 +257,6 @@ def treatment(
     count = whole_number(trajectories, 2, "trajectories")
     rng = generator(seed)
     result, goal = aimed(result, goal, reward, discount)
-    idle = result.problem.description.idle_actions[:1]
     allowed = _allowed(result, actions)
     exact = result.engine.controller(_discouraged(result, allowed), goal, condition, rng)
     result = result if exact else looking_ahead(result)
@@ -267,41 +264,39 @@ def treatment(
     aim = _expert(result).goals[goal]
     if steps is None:
         steps = min(MOST_STEPS, math.ceil(math.log(LAST_DISCOUNT, max(aim.discount, LAST_DISCOUNT))))
-    discounts = aim.discount ** np.arange(whole_number(steps, 1, "steps"), dtype=np.float64)
+    discounts = aim.discount ** np.arange(whole_number(steps, 1, "steps"))
     # Nothing is judged on what it was fitted to.
     training, trials = (EpisodeRunner(result, count, steps, goal, condition, allowed, rng) for _ in range(2))
     controller = exact or RegressionController(training, rng)
     rule = _short_rule(controller, training, discounts, [] if exact else _plain_rules(problem, aim, allowed))
 
-    def worth(chooser: Controller, plan: Actions | None = None) -> Value:
+    def worth(chooser: Controller, plan: Any = None) -> Value:
         return Value.of(trials.run(chooser.start(trials.count), plan=plan).rewards @ discounts, trials)
 
     policy = worth(controller)
     short = worth(rule)
     others = {}
-    for action in idle:
+    least = short.value - (3 * policy.standard_error if exact else 0)  # luck must not oust the filter
+    for action in problem.description.idle_actions[:1]:
         nothing = DecisionRule(problem, (), action)
-        others["doing nothing"] = worth(nothing)
-        if short.value < others["doing nothing"].value:
+        idle = others["doing nothing"] = worth(nothing)
+        least = max(least, idle.value)
+        if short.value < idle.value:
             rule = nothing
-            short = others["doing nothing"]
-    least = [
-        short.value - (3 * policy.standard_error if exact else 0),
-        *(each.value for each in others.values()),
-    ]
-    if policy.value < max(least):
+            short = idle
+    if policy.value < least:
         controller = rule
         policy = short
     if (plan := _replayed(result.data, condition, trials, rng)) is not None:
         others["the recorded choices, replayed"] = worth(rule, plan)
     found = {"this policy": policy, "the short rule": short, **others}
-    values = pd.DataFrame(list(found.values()), pd.Index(found, name="policy")).reset_index()
+    values = pd.DataFrame(found.values(), pd.Index(found, name="policy")).reset_index()
     barred = ", ".join(np.array(problem.action_names)[~allowed])
     name = aim.name.partition("; horizon")[0] + (f"; without {barred}" if barred else "")
     return Treatment(name, steps, values, rule, _units(problem, result.data), controller, allowed)
 
 
-def _plain_rules(problem: Model, goal: Goal, allowed: NDArray[np.bool_]) -> list[DecisionRule]:
+def _plain_rules(problem: Model, goal: Goal, allowed: np.ndarray) -> list[DecisionRule]:
     """A look-ahead weighs one dose, so it misses what takes a course: given always, or near a threshold."""
     idle = problem.description.idle_actions[:1]
     rules = []
@@ -328,10 +323,10 @@ def _short_rule(
         rules = [*rules, DecisionRule.fit(trials.problem, values, scores * discounts[:, None], lasting)]
         runs.append(trials.run(rules[-1].start(trials.count), controller.start(trials.count)))
         returns.append(runs[-1].rewards.mean(0) @ discounts)
-    return rules[int(np.argmax(returns))]
+    return rules[np.argmax(returns)]
 
 
-def _allowed(result: Posterior, actions: Any) -> NDArray[np.bool_]:
+def _allowed(result: Posterior, actions: Any) -> np.ndarray:
     """[action]. What was only ever scheduled, as a challenge is, is part of the design and no treatment."""
     problem = result.problem
     if actions is None:
@@ -346,7 +341,7 @@ def _allowed(result: Posterior, actions: Any) -> NDArray[np.bool_]:
     return np.isin(np.arange(len(problem.action_names)), chosen)
 
 
-def _discouraged(result: Posterior, allowed: NDArray[np.bool_]) -> Posterior:
+def _discouraged(result: Posterior, allowed: np.ndarray) -> Posterior:
     """With the other actions costing more than they could ever earn, so that no plan counts on them."""
     if allowed.all() or not result.problem.description.is_network:
         return result
@@ -381,8 +376,7 @@ def aimed(
     result = _restated(
         result, expert=changes | dict.fromkeys(("policy", "confidence", "tolerance", "horizon"))
     )
-    if whole_number(goal or 0, 0, "goal") >= (goals := len(_expert(result).goals)):
-        raise InputError(f"{problem.name}: goals run from 0 to {goals - 1}, not {goal}")
+    check_goal(result.problem, goal or 0)
     return result, goal or 0
 
 
@@ -390,10 +384,8 @@ def looking_ahead(result: Posterior) -> Posterior:
     return _restated(result, expert={"horizon": max(HORIZONS)})
 
 
-def _expert(result: Posterior) -> Expert:
-    expert = result.problem.expert_of(result.summary.by_posterior.settings[0].tolist())
-    assert expert is not None
-    return expert
+def _expert(result: Posterior) -> Any:
+    return result.problem.expert_of(result.summary.by_posterior.settings[0].tolist())
 
 
 def _restated(result: Posterior, **tables: Any) -> Posterior:
@@ -402,12 +394,10 @@ def _restated(result: Posterior, **tables: Any) -> Posterior:
     if problem.description.is_network:
         tables["network"] = {"dynamics": problem.kind}
     job = replace(result.job, problem=problem.replace(**tables))
-    return Posterior(job, result.engine, result.search, lambda: result.summary, result.scores, result.threads)
+    return replace(result, job=job, summarise=lambda: result.summary)
 
 
-def _replayed(
-    data: Data, condition: str | None, trials: EpisodeRunner, rng: np.random.Generator
-) -> Actions | None:
+def _replayed(data: Data, condition: str | None, trials: EpisodeRunner, rng: np.random.Generator) -> Any:
     """[trajectory, step]: a recorded trajectory's actions, repeated as needed, whatever the readings say."""
     recorded = (data.actions >= 0) & data.followed() & data.recorded()
     series = [data.actions[rows][recorded[rows]] for rows in map(slice, data.starts[:-1], data.starts[1:])]

@@ -1,14 +1,13 @@
 """Trajectories of models drawn from a posterior, simulated side by side, and a controller fitted to them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Readings
-from fasteeinfer.core.designs import schedule, settling, usual_gap
+from fasteeinfer.core.designs import schedule, settling, unmeasured, usual_gap
 from fasteeinfer.core.environment import NO_POLICY, OPEN, Actions, States, blank_paths, by_row
 from fasteeinfer.core.estimators import Controller, Tracker
 from fasteeinfer.core.model import Model
@@ -40,7 +39,7 @@ class EpisodeRunner:
         steps: int,
         goal: int,
         condition: str | None,
-        allowed: NDArray[np.bool_],
+        allowed: np.ndarray,
         rng: Generator,
     ) -> None:
         """About `count` trajectories. Each draw has at least two, so that its value can be told from luck."""
@@ -53,8 +52,7 @@ class EpisodeRunner:
         self.weights = np.array([draw.weight for draw in draws])
         self._sizes = np.maximum(2, (count * self.weights).round().astype(int))
         self.count = int(self._sizes.sum())
-        experts: list[Any] = [problem.expert_of(draw.settings.tolist()) for draw in draws]
-        self._goals = [expert.goals[goal] for expert in experts]
+        self._experts: Any = [problem.expert_of(draw.settings.tolist()) for draw in draws]
         self._allowed = allowed
         self._schedule = schedule(problem, condition, steps, gap=usual_gap(result.data))
         self._settling = settling(problem, condition)
@@ -89,15 +87,17 @@ class EpisodeRunner:
             values[:, step + 1], depth, *_ = joined(problem, measured)
         worst = scores.min(2, keepdims=True)
         scores = np.where(self._allowed, scores, worst - np.ptp(scores[..., self._allowed]) - 1)
-        pairs = zip(models, self._goals, strict=True)
-        rewards = np.concatenate([model.rewards(goal, path, taken) for (model, path, taken), goal in pairs])
+        pairs = zip(models, self._experts, strict=True)
+        rewards = np.concatenate(
+            [model.rewards(expert.goals[self.goal], path, taken) for (model, path, taken), expert in pairs]
+        )
         return Episodes(values[:, :-1], scores, rewards, [path for _, path, _ in models])
 
 
 def joined(problem: Model, parts: Sequence[Readings]) -> Readings:
     """End to end, and blank where the problem measures nothing."""
     values = np.concatenate([part.values for part in parts])
-    values[:, np.isin(problem.components, problem.data_settings.unmeasured)] = np.nan
+    values[:, unmeasured(problem)] = np.nan
     return Readings(values, None if parts[0].depth is None else np.full(len(values), parts[0].depth[0]))
 
 
@@ -109,7 +109,7 @@ class RegressionController(Controller):
         actions = len(trials.problem.action_names)
         squares = np.eye(3 * len(self._problem.components) + actions + 1)  # the ridge's penalty
         products = np.zeros((len(squares), actions))
-        self._weights: Floats = np.zeros_like(products)
+        self._weights: np.ndarray = np.zeros_like(products)
         if trials.problem.description.has_levels:
             values = by_row(trials.run(lambda *_: rng.random((trials.count, actions))).values)
             seen = np.ma.masked_invalid(self._transformed(values))
@@ -119,7 +119,7 @@ class RegressionController(Controller):
             features, values = self._examples(trials, share, rng)
             squares += features.T @ features
             products += features.T @ (values - values.mean(1, keepdims=True))
-            self._weights = np.asarray(np.linalg.solve(squares, products), float)
+            self._weights = np.linalg.solve(squares, products)
 
     def _examples(self, trials: EpisodeRunner, random_share: float, rng: Generator) -> tuple[Floats, Floats]:
         """Features and Q, each [case, ...], under the fit so far."""
@@ -146,7 +146,7 @@ class RegressionController(Controller):
             return np.tanh((self._transformed(readings.values) - self._mean) / self._sd)
         return np.tanh(self._problem.log_odds(readings) / 2)
 
-    def _features(self, count: int) -> Callable[[Actions | None, Readings], Floats]:
+    def _features(self, count: int) -> Tracker:
         """The latest readings from -1 to 1, those before them, their running mean, and the last action."""
         recent = np.zeros((3, count, len(self._problem.components)))
         actions = len(self._problem.action_names)

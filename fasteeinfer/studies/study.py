@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import lru_cache
 from numbers import Real
 from typing import Any, NamedTuple, Self
@@ -44,7 +44,7 @@ MOST_SETTINGS = 10_000
 # What a study varies: the experiments that it simulates, and the ways in which it analyses each.
 
 StudyAxes = dict[str, list[tuple[Any, Any]]]  # key -> its values, each after its label in the table
-DESIGN_KEYS = [field.name for field in fields(Design) if field.name != "steps"]
+DESIGN_KEYS = Design._fields[1:]  # all but the steps
 BASELINES: dict[Any, str] = {"constrained": "paper", "supervised": "conventional"}  # and what each builds on
 TABLES = ("network.", "actions.", "conditions.", "expert.", "observation.", "data.")
 

@@ -178,5 +178,6 @@ def test_the_next_knock_outs_are_of_regulators(hidden):
     table = hidden[-1].next_experiments(3)
     assert {each.removeprefix("knock out ") for each in table.experiment} <= set(NAMES[:REGULATORS])
     assert table.gain.is_monotonic_decreasing and table.gain[2] > 1
-    for experiment, settles in table[["experiment", "settles"]].to_numpy():
-        assert experiment == f"knock out {settles[0].partition('->')[0]}"
+    target, regulator = np.argwhere((chances(hidden[-1]) > 0.3) & (chances(hidden[-1]) < 0.7))[0]
+    aimed = hidden[-1].next_experiments(1, edges=[(NAMES[regulator], NAMES[target])])
+    assert aimed.experiment[0] == f"knock out {NAMES[regulator]}"
