@@ -6,7 +6,7 @@ cdef double MOST_LOOP_GAIN = 0.95  # a steady state with a gain of 1 is unstable
 
 
 cdef class Loops(State):
-    cdef double[:, :, ::1] jacobian  # [is steady, activity, activity]
+    cdef readonly double[:, :, ::1] jacobian  # [is steady, activity, activity]
     cdef double[:, :, ::1] responses  # the inverse of I less that, transposed: [is steady, origin, activity]
     cdef double[:, ::1] passed_on  # [activity, row]: its gain on its late drive, over the mean of that
     cdef double[:, ::1] mean_gain  # [is steady, activity]

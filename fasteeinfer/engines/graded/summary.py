@@ -22,6 +22,7 @@ PRESENT, POSITIVE, MEAN, SQUARE = range(4)  # a weight's moments
 MOST_DRAWS, MOST_NUMBERS = 16, 250_000  # that a chain keeps
 PRECISE, FAIR, ACCEPTABLE = 0.02, 0.085, 0.1  # standard errors: to stop early, to stop on time, and to warn
 DISPUTED = 0.15
+LEAST_STABLE = 0.25  # the share of the draws that is kept, even if none is stable
 INTERVAL = 0.05, 0.95
 LISTED_SETTINGS = 200_000  # models times unknowns
 SHORTEST = 20  # iterations kept by each chain, for their agreement to mean anything
@@ -69,6 +70,7 @@ class MomentTrace:
             "window": chain.windows.times[at.window],
             "degrees_of_freedom": at.degrees_of_freedom,
             "factor_sd": at.factor_sd,
+            "loop_gain": np.linalg.eigvals(chain.sweeper.jacobian).real.max(initial=0),
             "first": nodes[:, starts[:-1]],
             "last": nodes[:, starts[1:] - 1],
         }
@@ -130,6 +132,8 @@ def summarise(
     _open_directions(design, of_edges)
     marginals: Any = _log_marginals(design, of_edges, sum(each.count for each in traces))
     draws = {name: np.concatenate([each.draws[name] for each in traces]) for name in traces[0].draws}
+    if "loop_gain" in draws:
+        draws = _stable(draws)
     draws |= {name: each[None] for name, each in traces[0].alike.items()}
     tables = no_experimenter_tables()
     by_chain = []
@@ -161,6 +165,13 @@ def summarise(
     diagnostics = _diagnostics(design, traces, iterations, np.array(by_chain))
     diagnostics["notes"] += _findings(design, tables["effects"], moments, draws)
     return Summary(marginals, None, ranked, unranked, np.nan, tables, None, diagnostics, draws)
+
+
+def _stable(draws: dict[str, Floats]) -> dict[str, Floats]:
+    """Levels never reach a solution whose loops have a gain above 1, so such a draw would forecast wildly."""
+    gains = draws["loop_gain"]
+    is_stable = gains <= max(1, np.quantile(gains, LEAST_STABLE))
+    return {name: each[is_stable] for name, each in draws.items()}
 
 
 def _open_directions(design: GradedDesign, of_edges: Floats) -> None:
