@@ -96,7 +96,7 @@ class Ensemble:
         )
 
     def _start(self, draw: StoredDraw, rows: Indices) -> Floats:
-        """From the prior. What no one recorded is like that of a fitted trajectory, but may go either way."""
+        """From the prior. What no one recorded is like that of a fitted trajectory, or else its reverse."""
         design, streams, rng = self._design, self._design.streams, self._rng
         members = rows.repeat(MEMBERS)
         states = np.zeros((State.width(streams), len(members)))
@@ -111,11 +111,12 @@ class Ensemble:
             kinetics[: len(streams.regulators), TIE] * start.levels[streams.regulators]
         )
         fitted = draw["weights"][:, len(streams) :]
-        for place, stream in enumerate(streams.own):
-            if len(columns := np.flatnonzero(design.columns.own_place == place)):
-                start.own[place] = np.take_along_axis(fitted, rng.choice(columns, start.levels.shape), 1)
-                if streams.pushes[stream - streams.first_push].kind != "action":
-                    start.own[place] *= rng.choice([-1, 1], start.levels.shape)
+        for place in np.unique(design.columns.own_place):
+            own = fitted[:, design.columns.own_place == place]
+            start.own[place] = np.take_along_axis(own, rng.choice(own.shape[1], start.levels.shape), 1)
+            if streams.pushes[streams.own[place] - streams.first_push].kind != "action":
+                reversal = 0.5 / (np.count_nonzero(own, 1) + 1)  # under Jeffreys's prior on the sign
+                start.own[place][rng.random(start.levels.shape) < reversal[:, None]] *= -1
         start.clock[:] = self.timeline.clock[members]
         start.window[:] = rng.choice(draw["window"], len(members)).T
         draw.dynamics.begin(start, self._step(rows))
