@@ -9,6 +9,7 @@ SETTLING = 600  # time units before the first sample
 # genes, edges, series, samples, time between samples, molecular noise, measurement noise
 DESIGNS = {
     "perturbed": (10, 15, 10, 21, 50, 0.05, 0.08),
+    "ten": (10, 15, 5, 21, 50, 0.05, 0.08),
     "unpushed": (10, 15, 10, 21, 20, 0.05, 0.08),
     "switched": (5, 7, 1, 20, 15, 0.025, 0.12),
     "fifty": (50, 75, 5, 21, 50, 0.05, 0.08),
@@ -46,7 +47,7 @@ def _activation(signs, rng):
 def simulate(design, seed, knock_outs=False):
     """Readings [series, sample, gene], and which [source, target] pairs are edges.
 
-    "perturbed" and "hundred" push a third of the genes for the first half of each series. "switched"
+    "perturbed", "ten" and "hundred" push a third of the genes for the first half of each series. "switched"
     reverses a push on the gene with the most targets. "unpushed" starts each series at random levels.
     With `knock_outs`, the same network is read once at its steady state, with each gene absent in turn.
     """

@@ -19,7 +19,8 @@ from . import kinetics
 from .baselines import regressions
 
 PROBLEMS = Path(__file__).parents[2] / "tests" / "problems"
-SEEDS = {"perturbed": 10, "unpushed": 10, "switched": 20, "hundred": 1}  # of `kinetics.simulate`, from 100
+# How many networks of each design of `kinetics.simulate`, with seeds from 100
+SEEDS = {"perturbed": 10, "unpushed": 10, "switched": 20, "ten": 3, "hundred": 1}
 SERIES = "gnw_ecoli10", "ecoli16", "ecoli64", "irma", *SEEDS
 IRMA = "CBF1 GAL4, GAL4 SWI5, SWI5 CBF1, SWI5 GAL80, SWI5 ASH1, ASH1 CBF1, GAL80 GAL4, GAL4 GAL80"
 
@@ -61,7 +62,7 @@ def _simulated(design, seed):
     readings, truth = kinetics.simulate(design, seed)
     problem = open_problem(f"g{index}" for index in range(len(truth)))
     data = fe.Data.from_arrays(problem, list(readings))
-    return Case(problem, data, truth, _first_halves(data) & (design in ("perturbed", "hundred")))
+    return Case(problem, data, truth, _first_halves(data) & (design in ("perturbed", "ten", "hundred")))
 
 
 def cases(series):
