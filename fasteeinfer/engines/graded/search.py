@@ -17,7 +17,7 @@ from fasteeinfer.engines.graded.design import GradedDesign
 from fasteeinfer.engines.graded.expert import BURN_INS, ExpertChain
 from fasteeinfer.engines.graded.position import Position
 from fasteeinfer.engines.graded.priors import Hyperpriors
-from fasteeinfer.engines.graded.summary import FAIR, PRECISE, EdgeAgreement, MomentTrace, summarise
+from fasteeinfer.engines.graded.summary import MomentTrace, edge_agreement, summarise
 from fasteeinfer.engines.graded.windows import Windows
 from fasteeinfer.inference.lookahead import AccountSampler
 from fasteeinfer.inference.sampling.chains import ChainSearch, Pace, RunState
@@ -25,6 +25,7 @@ from fasteeinfer.models.graded.model import GradedModel
 from fasteeinfer.utils.progress import Tick
 
 FEW_CELLS = 1500
+PRECISE, FAIR = 0.02, 0.085  # standard errors: to stop early, and to stop on time
 BURN_IN, SHORTEST, STRETCH = 50, 60, 20  # iterations: then the least kept, and those between comparisons
 BURN_IN_SHARE = 0.4  # the most that it takes of a budget
 # A run with no budget usually ends on time. If its chains disagree, it goes on while that is cheap.
@@ -166,7 +167,7 @@ class GradedSearch(ChainSearch[GradedState]):
         return state.kept.count >= SHORTEST and state.kept.count % STRETCH == 0
 
     def _agree(self, states: Sequence[GradedState]) -> bool:
-        error = EdgeAgreement.of([state.kept for state in states], self.design).standard_error
+        error = edge_agreement([state.kept for state in states], self.design).standard_error
         return error < (PRECISE if states[0].kept.count < ON_TIME else FAIR)
 
     def conclude(self, states: Sequence[GradedState], threads: int) -> Posterior:

@@ -14,18 +14,19 @@ from fasteeinfer.engines.graded.design import GradedDesign
 from fasteeinfer.engines.graded.timeline import STEADY
 from fasteeinfer.inference.accounts import no_experimenter_tables
 from fasteeinfer.inference.lookahead import AccountSampler
+from fasteeinfer.inference.sampling.trace import Agreement, Limits
 from fasteeinfer.models.graded.dynamics import KEPT, PROCESS_NOISE, READING_NOISE, SETTLED_NOISE
 from fasteeinfer.utils.formatting import counted, listed, printable
 from fasteeinfer.utils.logspace import Floats, log
 
 PRESENT, POSITIVE, MEAN, SQUARE = range(4)  # a weight's moments
 MOST_DRAWS, MOST_NUMBERS = 16, 250_000  # that a chain keeps
-PRECISE, FAIR, ACCEPTABLE = 0.02, 0.085, 0.1  # standard errors: to stop early, to stop on time, and to warn
-DISPUTED = 0.15
+# Short chains each weigh one mode, so only their pooled error says anything.
+LIMITS = Limits(iterations=20, standard_error=0.1, disagreement=np.inf, r_hat=np.inf)
+DISPUTED = 0.15  # the standard error of an account's probability
 LEAST_STABLE = 0.25  # the share of the draws that is kept, even if none is stable
 INTERVAL = 0.05, 0.95
 LISTED_SETTINGS = 200_000  # models times unknowns
-SHORTEST = 20  # iterations kept by each chain, for their agreement to mean anything
 NOTABLE_FACTOR = 0.2  # the sd of what a sample's readings share, in their own sds
 
 
@@ -91,27 +92,18 @@ def edge_signs(design: GradedDesign, weights: Floats, forms: Floats) -> Floats:
     return of_unknowns(design, np.moveaxis(np.sign(weights) * (forms % 2 == 0), 0, -1)).T
 
 
-@dataclass(frozen=True)
-class EdgeAgreement:
-    """Among thousands of edges some always differ between chains, so the edges are judged together."""
-
-    standard_error: float  # of an edge's pooled probability, averaged with the probabilities as weights
-    disagreement: float  # the largest of any edge
-    disputed: int  # how many are above DISPUTED
-    effective_size: float  # independent draws that would be as precise
-
-    @classmethod
-    def of(cls, traces: Sequence[MomentTrace], design: GradedDesign) -> "EdgeAgreement":
-        chances = np.array([of_unknowns(design, each.moments[..., PRESENT]) / each.count for each in traces])
-        pooled = chances.mean(0, float)
-        errors = chances.std(0, ddof=1) / np.sqrt(len(traces))
-        size = (pooled * (1 - pooled)).sum() / max((errors**2).sum(), 1e-300)
-        return cls(
-            float(pooled @ errors / max(pooled.sum(), 1)),
-            float(errors.max(initial=0)),
-            int((errors > DISPUTED).sum()),
-            float(np.clip(size, len(traces), sum(each.count for each in traces))),
-        )
+def edge_agreement(traces: Sequence[MomentTrace], design: GradedDesign) -> Agreement:
+    """Among thousands of edges some always differ between chains, so the errors are averaged over the edges,
+    with their probabilities as weights."""
+    chances = np.array([of_unknowns(design, each.moments[..., PRESENT]) / each.count for each in traces])
+    counts = [each.count for each in traces]
+    pooled = chances.mean(0, float)
+    errors = chances.std(0, ddof=1) / np.sqrt(len(traces))
+    error = float(pooled @ errors / max(pooled.sum(), 1))
+    size = float(np.clip(pooled @ (1 - pooled) / (errors @ errors + 1e-30), len(traces), sum(counts)))
+    apart = float(np.abs(chances - pooled).max(initial=0))
+    r_hat = (1 + len(traces) / size) ** 0.5
+    return Agreement(pooled, sum(counts), len(traces), min(counts), error, size, apart, r_hat, LIMITS)
 
 
 def summarise(
@@ -162,7 +154,7 @@ def summarise(
             row[: len(each.values)] for row, each in zip(marginals, design.problem.unknowns, strict=True)
         ]
     unranked = replace(ranked.only(np.zeros(len(ranked.settings), bool)), tied=0)
-    diagnostics = _diagnostics(design, traces, iterations, np.array(by_chain))
+    diagnostics = _diagnostics(edge_agreement(traces, design), iterations, np.array(by_chain))
     diagnostics["notes"] += _findings(design, tables["effects"], moments, draws)
     return Summary(marginals, None, ranked, unranked, np.nan, tables, None, diagnostics, draws)
 
@@ -329,32 +321,13 @@ def _findings(design: GradedDesign, effects: Rows, moments: Floats, draws: dict[
     return notes
 
 
-def _diagnostics(
-    design: GradedDesign, traces: Sequence[MomentTrace], iterations: int, accounts: Floats
-) -> dict[str, Any]:
+def _diagnostics(agreement: Agreement, iterations: int, accounts: Floats) -> dict[str, Any]:
     """`accounts` holds their probabilities in each chain, and is empty unless the actions count."""
-    agreement = EdgeAgreement.of(traces, design)
-    fault = None
-    if min(each.count for each in traces) < SHORTEST:
-        fault = "the runs were too short to compare"
-    elif agreement.standard_error > ACCEPTABLE:
-        fault = f"a likely edge's probability could be out by {agreement.standard_error:.2f} or more"
-    elif accounts.size and accounts.std(0, ddof=1).max() / np.sqrt(len(traces)) > DISPUTED:
-        fault = "the runs disagree on whether an expert chose the actions"
-    note = f"Over {len(traces)} independent runs, a likely edge's probability has a standard error of "
-    note += f"{agreement.standard_error:.3f}"
-    if agreement.disputed:
-        note += f"; it is above {DISPUTED} for {agreement.disputed} of the edges"
-    return {
-        "converged": fault is None,
-        "warning": fault
-        and f"The sampler has NOT CONVERGED: {fault}. Give it more chains, or more iterations.",
-        "effective_sample_size": agreement.effective_size,
-        "disagreement": agreement.disagreement,
-        "standard_error": agreement.standard_error,
-        "r_hat": float(np.sqrt(1 + len(traces) / agreement.effective_size)),  # of the edges together
-        "cautions": [],
-        "chains": len(traces),
-        "iterations": iterations,
-        "notes": [f"{note}."],
-    }
+    faults = []
+    if accounts.size and accounts.std(0, ddof=1).max() / np.sqrt(agreement.chains) > DISPUTED:
+        faults.append("the runs disagree on whether an expert chose the actions")
+    note = (
+        f"Over {agreement.chains} independent runs, a likely edge's probability has a standard error of "
+        f"{agreement.standard_error:.3f}."
+    )
+    return agreement.diagnostics(iterations, faults) | {"notes": [note]}

@@ -19,13 +19,8 @@ FIRST_STRETCH = 4
 GROWTH = 1.25
 STRETCHES = 6
 SNAPSHOTS = 32
-# Errors are shares of a figure's range: 1 for a probability, and SPREAD standard deviations for a parameter.
-MOST_ERROR = 0.01
-MOST_DISAGREEMENT = 0.05
-MOST_R_HAT = 1.05
-SPREAD = 5.0
+SPREAD = 5.0  # standard deviations of a parameter: the range of which its errors are shares
 ERRORS = "standard_error", "disagreement", "r_hat"
-FEWEST_ITERATIONS = 100  # with fewer, walkers may agree only because none has had time to move
 LEAST_VARIANCE = 0.05  # of a value's indicator, so that rare values do not set the effective size
 
 
@@ -84,6 +79,15 @@ def draws(trace: Trace) -> Settings:
     return np.concatenate(trace.snapshots, dtype=np.int32)
 
 
+class Limits(NamedTuple):
+    """Within which a search has converged."""
+
+    iterations: int = 100  # with fewer, walkers may agree only because none has had time to move
+    standard_error: float = 0.01
+    disagreement: float = 0.05
+    r_hat: float = 1.05
+
+
 class Agreement(NamedTuple):
     """The pooled mean of each figure, and the worst case over the figures of how well it is known."""
 
@@ -95,7 +99,7 @@ class Agreement(NamedTuple):
     effective_size: float
     disagreement: float  # how far one run's mean is from the pooled one
     r_hat: float
-    fewest: int = FEWEST_ITERATIONS
+    limits: Limits = Limits()
 
     @classmethod
     def of(cls, traces: Sequence[Trace], walkers: int) -> "Agreement":
@@ -124,18 +128,18 @@ class Agreement(NamedTuple):
         scaled = draws / (SPREAD * draws.std((0, 1)) + 1e-300)
         means = scaled.mean(0).reshape(chains, -1, draws.shape[2])
         found = cls.of_means(means, draws[..., 0].size, len(draws), np.array(SPREAD**-2))
-        return found._replace(fewest=0)
+        return found._replace(limits=Limits(iterations=0))
 
     def faults(self) -> list[str]:
         """Why these runs cannot be taken for the posterior: the one meaning of "converged"."""
         faults = []
-        if self.iterations < self.fewest:
+        if self.iterations < self.limits.iterations:
             faults.append(f"a run kept only {self.iterations} iterations")
-        if self.disagreement > MOST_DISAGREEMENT:
+        if self.disagreement > self.limits.disagreement:
             faults.append(f"independent runs disagree by {self.disagreement:.2f}")
-        if self.standard_error > MOST_ERROR:
+        if self.standard_error > self.limits.standard_error:
             faults.append(f"a standard error is {self.standard_error:.3f}")
-        if not (faults or self.r_hat <= MOST_R_HAT):
+        if not (faults or self.r_hat <= self.limits.r_hat):
             faults.append(f"R-hat is {self.r_hat:.2f}")
         return faults
 
@@ -150,7 +154,7 @@ class Agreement(NamedTuple):
         faults = self.faults() or faults
         warning = (
             f"The sampler has NOT CONVERGED, so these numbers are not a posterior: {', and '.join(faults)}. "
-            "Give it more `seconds` or `iterations`, or make fewer things unknown."
+            "Give it more `seconds`, `iterations` or `chains`, or make fewer things unknown."
         )
         agreement = (
             f"{self.chains} independent runs differ from their average by at most {self.disagreement:.3f}; "

@@ -9,6 +9,7 @@ from scipy import stats
 
 import fasteeinfer as fe
 from fasteeinfer.engines.graded.priors import ACTIVITY_PRIOR, LEVEL_PRIOR
+from fasteeinfer.engines.graded.summary import _stable
 from fasteeinfer.models.graded.streams import STRAIGHT
 from helpers.graded import chain_on
 
@@ -106,3 +107,10 @@ def test_a_loop_at_steady_state_has_the_weights_that_its_determinant_gives():
     weights = np.exp(log_density - log_density.max())
     expected = [np.average(each, weights=weights) for each in (into_a, into_b)]
     assert moments[[0, 1], [1, 0], 2] == pytest.approx(expected, abs=0.03)
+    assert np.asarray(chain.sweeper.jacobian)[1] == pytest.approx(at.weights[:, :2], abs=1e-3)
+
+
+def test_draws_that_could_not_settle_are_not_kept():
+    gains = np.array([0.2, 1.3, 0.9, 1.1])
+    assert _stable({"loop_gain": gains, "number": np.arange(4)})["number"].tolist() == [0, 2]
+    assert _stable({"loop_gain": gains + 1})["loop_gain"].tolist() == [1.2]
