@@ -96,6 +96,7 @@ class Hyperpriors:
         self.kinetics[1][:, [KEPT, PROCESS_NOISE, PROMPTNESS]] *= design.timeline.continues.any()
         self.causes = CauseResponses(design)
         self._varies = np.fmax.reduce(design.data.values) > np.fmin.reduce(design.data.values)
+        self._is_free = design.free_factors(design.data)[design.timeline.samples]
         self._cells = np.count_nonzero(~np.isnan(design.readings))
 
     def draw(self, at: Position, hubs: bool, rng: Generator) -> Priors:
@@ -172,7 +173,7 @@ class Hyperpriors:
 
     def _draw_factor_precision(self, at: Position, rng: Generator) -> Floats:
         design = self._design
-        factors = at.factors[~design.free_factors(design.data)[design.timeline.samples]]
+        factors = at.factors[~self._is_free]
         sds = design.largest_factor_sd * FACTOR_SHARES + 1e-6
         log_likelihood = -len(factors) * np.log(sds) - 0.5 * (factors @ factors) / sds**2
         at.factor_sd = float(sds[draw_choice(log_likelihood, rng)])
@@ -180,9 +181,10 @@ class Hyperpriors:
 
 
 def _draw_source_shares(taken: Floats, left: Floats, stated: float, rng: Generator) -> Floats:
-    (hits, misses), repeats = np.unique([taken, left], axis=1, return_counts=True)
+    pairs, repeats = np.unique(taken + 1j * left, return_counts=True)  # far quicker than along an axis
     b = CONCENTRATIONS * np.exp(-logit(stated) - SHIFTS)
     a = np.broadcast_to(CONCENTRATIONS, b.shape)
-    evidence = betaln(a[..., None] + hits, b[..., None] + misses) @ repeats - len(taken) * betaln(a, b)
+    evidence = betaln(a[..., None] + pairs.real, b[..., None] + pairs.imag) @ repeats
+    evidence -= len(taken) * betaln(a, b)
     chosen = draw_choice((evidence + HUB_LOG_PRIOR).ravel(), rng)
     return np.asarray(rng.beta(a.flat[chosen] + taken, b.flat[chosen] + left))

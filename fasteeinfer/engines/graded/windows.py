@@ -11,7 +11,7 @@ from numpy.random import Generator
 from fasteeinfer.engines.graded.timeline import Timeline, spaced
 from fasteeinfer.models.graded.scale import column_means
 from fasteeinfer.models.graded.streams import Indices
-from fasteeinfer.utils.logspace import Floats, log_sum
+from fasteeinfer.utils.logspace import Floats
 
 OWN_TIME = 0.05  # the prior chance that a trajectory does not keep to a shared time
 MOST_TIMES, MOST_SCANNED = 512, 48
@@ -38,9 +38,8 @@ class Windows:
             np.searchsorted(own, self.times, "right")
             for own in np.split(timeline.clock, timeline.starts[1:-1])
         ]
-        self._rows = timeline.starts[:-1, None] + np.array(
-            passed
-        )  # [trajectory, time]: the first row after it
+        # [trajectory, time]: the first row after it
+        self._rows = timeline.starts[:-1, None] + np.array(passed)
         # A push may well act from the start, or until the end.
         self._log_prior = np.log(0.5 / count + 0.5 * (np.arange(count) == [[0], [count - 1]]))
 
@@ -93,6 +92,6 @@ def _draw_shared(evidence: Floats, log_prior: Floats, rng: Generator) -> Indices
     """An option for each trajectory, from its evidence [trajectory, option]."""
     own = np.log(OWN_TIME) + log_prior + evidence
     kept_to = np.log1p(-OWN_TIME) + evidence
-    shared = draw_choice(log_prior + np.logaddexp(kept_to, log_sum(own.T)[:, None]).sum(0), rng)
+    shared = draw_choice(log_prior + np.logaddexp(kept_to, np.logaddexp.reduce(own, 1, keepdims=True)).sum(0), rng)
     own[:, shared] = np.logaddexp(own[:, shared], kept_to[:, shared])
     return draw_choice(own, rng)

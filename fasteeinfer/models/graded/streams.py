@@ -1,6 +1,7 @@
 """Whatever can act on a graded network's levels. Each has a value in every row, and is called a stream."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -92,14 +93,14 @@ class Streams:
     def of_sources(self) -> Indices:
         return np.r_[: len(self.regulators), self.hidden : self.first_push]
 
-    @property
+    @cached_property
     def of_component(self) -> NDArray[np.longlong]:
         """-1 for one that can regulate nothing."""
         streams = np.full(self.components, -1, np.longlong)
         streams[self.sources] = self.of_sources
         return streams
 
-    @property
+    @cached_property
     def own(self) -> Indices:
         """The streams for which each trajectory has weights of its own."""
         return self.first_push + np.flatnonzero([push.own for push in self.pushes])
