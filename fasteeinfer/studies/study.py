@@ -230,7 +230,8 @@ class Study(Work[Outcomes, pd.DataFrame], Portable):
                 raise InputError("a study's problems must be all graded, or all not")
             if not self.is_graded and problem.n_candidates > MOST_KEPT:
                 raise TooLargeError(
-                    f"a study scores every candidate in every run, and {problem.name} has over {MOST_KEPT:,}: "
+                    f"a study scores every candidate in every run, and {problem.name} has over "
+                    f"{MOST_KEPT:,}: "
                     "make fewer things unknown"
                 )
             named = {f"assumed {key}": label for key, label in labels.items()}
@@ -453,7 +454,8 @@ def as_text(table: pd.DataFrame, target: float) -> str:
     if not is_graded and (table.dynamics_rate > table.true_rate + 1e-9).any():
         shown["dynamics_rate"] = table.dynamics_rate
         twins = (
-            "\n\nOther candidates have the same dynamics as the truth, and no amount of data tells them apart: "
+            "\n\nOther candidates have the same dynamics as the truth, and no amount of data tells them "
+            "apart: "
             "dynamics_rate counts them as right."
         )
     if np.any(table.get("impossible")):

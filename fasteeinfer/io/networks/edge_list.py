@@ -1,12 +1,12 @@
 """Signed edges: plain lists, SIF, and the edge table that Cytoscape imports."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import replace
+from itertools import filterfalse
 from typing import Any
 
 from fasteeinfer.io.definitions import split_rows
-from fasteeinfer.io.tables.names import as_plain_text, cell_text, fold
+from fasteeinfer.io.tables.names import as_plain_text, cell_text, first_spellings
 from fasteeinfer.models.boolean.logic import Formula, Product
 from fasteeinfer.models.boolean.network import Network
 from fasteeinfer.models.boolean.rules import Threshold
@@ -24,82 +24,76 @@ COLUMN_NAMES = {column: column for column in COLUMNS} | {
     **dict.fromkeys(
         ["sign", "effect", "type", "relation", "interaction type", "mor", "value"], "interaction"
     ),
+    **dict.fromkeys(["probability", "prior"], "probability"),
 }
 INTERACTIONS = {1: "activates", -1: "inhibits", 0: "regulates"}
 _ACTIVATES = re.compile(r"\+|-+>|pos(itive)?|(activat|stimulat|induc|promot|up.?regulat)\w*")
 _INHIBITS = re.compile(r"-|-+\||neg(ative)?|(inhibit|inactivat|repress|suppress|down.?regulat)\w*")
-_AND_GATE = re.compile(r"and\d+", re.IGNORECASE)
+_is_gate = re.compile(r"(?i)and\d+").fullmatch
 _NUMBER = re.compile(r"(?![-+]?[1-9]\d{0,2},\d{3}$)[-+]?(\d{1,30}([.,]\d*)?|[.,]\d+)(e(-\d+|\+?[0-6]?\d))?")
 
 
-def read_edges(text: str, is_sif: bool, thresholds: dict[str, float] | None, keeps: bool) -> Network:
-    """A network of threshold rules. `thresholds` gives every node, in order. It `keeps` at a tie."""
-    rules: dict[str, Formula | Threshold] = {}
-    weights: dict[str, dict[str, float]] = {name: {} for name in thresholds or ()}
-    nodes: list[str] = []
-    targets: list[str] = []
-    places: dict[str, int] = {}
+def read_edges(text: str, is_sif: bool, thresholds: dict[str, float] | None, tie: str | None) -> Network:
+    """A network of threshold rules. `thresholds` gives every node, in order, and `tie` overrules the file."""
+    rules: Any = {}
+    weights: Any = {name: {} for name in thresholds or ()}
+    lines: dict[str, int] = {}  # on which each node is first named
+    places = {}
     records = _records(_sif_rows(text) if is_sif else split_rows(text, "\t;,"), is_sif)
     for number, record in records:
-        source = record.get("source")
-        target = record.get("target")
         where = f"line {number}"
-        for key in "source", "target":
-            if key in record and record.get(f"{key} order", "").isdecimal():
-                places[record[key]] = int(record[f"{key} order"])
-        for name in filter(None, (source, target)):
+        for key in filter(record.get, ("source", "target")):
+            name = record[key]
             if thresholds is not None and name not in thresholds:
                 raise InputError(f"{where}: {name!r} is not in the nodes file")
-            nodes.append(name)
-        if not target:
-            if not is_sif or record.keys() != {"source"}:  # SIF gives a lone node a line of its own
-                raise InputError(f"{where}: the edge has no target")
+            lines.setdefault(name, number)
+            if record.get(f"{key} order", "").isdecimal():
+                places[name] = int(record[f"{key} order"])
+        if target := record.get("target"):
+            rule = _rule(record, weights.setdefault(target, {}), where)
+            if rule and rules.setdefault(target, rule) != rule:
+                raise InputError(f"{where}: the rule, bias or tie of {target} differs from an earlier line's")
+        elif not is_sif or record.keys() != {"source"}:  # SIF gives a lone node a line of its own
+            raise InputError(f"{where}: the edge has no target")
+    is_bare = thresholds is None and not any("rule" in row or "bias" in row for _, row in records)
+    for name in weights:
+        rule = rules.get(name, thresholds and Threshold(weights[name]))
+        if not isinstance(rule, Threshold):
             continue
-        targets.append(target)
-        rule = _rule(record, weights.setdefault(target, {}), where)
-        if rule and rules.setdefault(target, rule) != rule:
-            raise InputError(f"{where}: the rule, bias or tie of {target} differs from an earlier line's")
-    if thresholds is not None:
-        for name, threshold in thresholds.items():
-            given = rules.get(name, Threshold(weights[name]))
-            rules[name] = replace(given, bias=0 - threshold) if isinstance(given, Threshold) else given
-    order = dict.fromkeys([*(thresholds or targets), *Network.from_rules(rules, nodes).components])
-    gates = {name for name in order if _AND_GATE.fullmatch(name)}
-    has_rules = thresholds is not None or any("rule" in row or "bias" in row for _, row in records)
-    if not has_rules:
-        _require_one_spelling(records)
-    if not has_rules and any(gate in weights for gate in gates):
-        return _with_and_gates([name for name in order if name not in gates], weights)
-    for name, rule in rules.items() if is_sif and not (has_rules or keeps) else ():
-        # With no bias it could never be on. CellNOpt takes it to be on when one of its inhibitors is off.
-        if isinstance(rule, Threshold) and max(rule.weights.values()) < 0:
-            rules[name] = replace(rule, bias=max(rule.weights.values()) / 2 - sum(rule.weights.values()))
+        if thresholds:
+            rule = replace(rule, bias=0 - thresholds[name])
+        elif is_sif and is_bare and tie != "keep" and (weakest := max(rule.weights.values())) < 0:
+            # With no bias it could never be on. CellNOpt takes it to be on when one of its inhibitors is off.
+            rule = replace(rule, bias=weakest / 2 - sum(rule.weights.values()))
+        rules[name] = replace(rule, keeps_at_tie=tie == "keep") if tie else rule
+    order = dict.fromkeys([*weights, *Network.from_rules(rules, lines).components])
+    if is_bare:
+        _require_one_spelling(lines, weights)
+        if any(map(_is_gate, weights)):
+            return _with_and_gates(list(filterfalse(_is_gate, order)), weights)
     return Network(tuple(sorted(order, key=lambda name: places.get(name, len(order) + 1))), rules)
 
 
-def _require_one_spelling(records: list[tuple[int, EdgeLine]]) -> None:
+def _require_one_spelling(lines: dict[str, int], weights: Any) -> None:
     """Nothing declares an edge list's nodes, so a slip in a name would quietly make another node."""
-    edges = {frozenset((record.get("source"), record.get("target"))) for _, record in records}
-    firsts: dict[str, tuple[str, int]] = {}
-    for number, record in records:
-        for name in filter(None, (record.get("source"), record.get("target"))):
-            first, line = firsts.setdefault(fold(name.rstrip(".")), (name, number))
-            if name != first and frozenset((name, first)) not in edges:  # wg -> WG is a gene and its protein
-                raise InputError(
-                    f"line {number}: {name!r} is spelt almost like {first!r} on line {line}; "
-                    "spell them alike or, if they are two nodes, rename one or list both in a nodes file"
-                )
+    for name, first in first_spellings(lines).items():
+        # An edge such as wg -> WG joins a gene and its protein.
+        if not (name == first or first in weights.get(name, ()) or name in weights.get(first, ())):
+            raise InputError(
+                f"line {lines[name]}: {name!r} is spelt almost like {first!r} on line {lines[first]}; "
+                "spell them alike or, if they are two nodes, rename one or list both in a nodes file"
+            )
 
 
 def _with_and_gates(components: list[str], weights: dict[str, dict[str, float]]) -> Network:
     """CellNOpt's logic: any one edge or gate turns its target on, and an inhibitor does so by being off."""
 
     def conditions(source: str, target: str) -> Product:
-        if not _AND_GATE.fullmatch(source):
+        if not _is_gate(source):
             return [(source, weights[target][source] > 0)]
         if weights[target][source] < 0 or not weights.get(source):
             raise InputError(f"the AND gate {source} must have inputs, and must activate {target}")
-        if any(map(_AND_GATE.fullmatch, weights[source])):
+        if any(map(_is_gate, weights[source])):
             raise InputError(f"the AND gate {source} has another gate as an input; join the two")
         return [(name, weight > 0) for name, weight in weights[source].items()]
 
@@ -140,7 +134,8 @@ def read_thresholds(text: str) -> dict[str, float]:
 
 def write_edges(network: Network, separator: str) -> str:
     """A row for each edge, with its target's rule. A node that needs a row of its own links to itself."""
-    regulators = {name for rule in network.rules.values() for name in _signs(rule)}
+    signs = {name: network.signs(name) for name in network.rules}
+    regulators = set().union(*signs.values())
     order = {name: place for place, name in enumerate(network.components, 1)}
     rows: list[Any] = [COLUMNS]
     for target in network.components:
@@ -150,7 +145,10 @@ def write_edges(network: Network, separator: str) -> str:
         shared: Any = ("", "", rule or "")
         if isinstance(rule, Threshold):
             shared = (rule.bias, "keep" if rule.keeps_at_tie else "off", "")
-        edges = [(name, INTERACTIONS[(sign > 0) - (sign < 0)], sign) for name, sign in _signs(rule).items()]
+        edges = [
+            (name, INTERACTIONS[(sign > 0) - (sign < 0)], sign)
+            for name, sign in signs.get(target, {}).items()
+        ]
         for source, interaction, weight in edges or [(target, "input" if rule is None else "constant", 0)]:
             rows.append((source, interaction, target, weight, *shared, order[source], order[target]))
 
@@ -162,41 +160,42 @@ def write_edges(network: Network, separator: str) -> str:
     return "".join(separator.join(map(spelt, row)) + "\n" for row in rows)
 
 
-def _signs(rule: Formula | Threshold | None) -> Mapping[str, float]:
-    if isinstance(rule, Threshold):
-        return rule.weights
-    return {name: rule.sign(name) for name in rule.names} if rule else {}
-
-
 def _records(rows: list[Row], is_sif: bool) -> list[tuple[int, EdgeLine]]:
     """Each edge's filled cells, by column."""
     for position, (_, cells) in enumerate(rows):
-        columns = [column_named(cell) for cell in cells]
+        columns = list(map(column_named, cells))
         if {"source", "target"} <= set(columns):
-            return [(number, _record(columns, cells)) for number, cells in rows[position + 1 :]]
+            return _by_column(columns, rows[position + 1 :])
         if any(map(_is_sign, cells[1:3])):  # the edges have begun, so there is no header
             break
-    wide = [cells for _, cells in rows if len(cells) >= 3]
-    if is_sif or sum(_is_sign(cells[1]) for cells in wide) > sum(_is_sign(cells[2]) for cells in wide):
-        rows = [
-            (n, [*cells[:2], *target]) for n, cells in rows for target in [[t] for t in cells[2:]] or [[]]
-        ]
-        return [(number, _record(["source", "interaction", "target"], cells)) for number, cells in rows]
+    if is_sif or sum(_is_sign(cells[1]) - _is_sign(cells[2]) for _, cells in rows if cells[2:]) > 0:
+        rows = [(number, [*cells[:2], target]) for number, cells in rows for target in cells[2:] or [""]]
+        return _by_column(["source", "interaction", "target"], rows)
     for number, cells in rows:
         if len(cells) != 3:
             raise InputError(
                 f"line {number}: expected `source target sign`, or a header that names the columns"
             )
-    return [(number, _record(["source", "target", "interaction"], cells)) for number, cells in rows]
+    return _by_column(["source", "target", "interaction"], rows)
 
 
 def column_named(cell: str) -> str:
     """What a header cell stands for; empty if it is none of COLUMNS."""
-    return COLUMN_NAMES.get(re.sub(r"[\s_]+", " ", cell.lower()), "")
+    return COLUMN_NAMES.get(re.sub(r"[\s_]+", " ", cell.lower().lstrip("# ")), "")
 
 
-def _record(columns: list[str], cells: list[str]) -> EdgeLine:
-    return {column: cell_text(cell) for column, cell in zip(columns, cells, strict=False) if column and cell}
+def _by_column(columns: list[str], rows: list[Row]) -> list[tuple[int, EdgeLine]]:
+    return [
+        (
+            number,
+            {
+                column: cell_text(cell)
+                for column, cell in zip(columns, cells, strict=False)
+                if column and cell
+            },
+        )
+        for number, cells in rows
+    ]
 
 
 def _rule(record: EdgeLine, weights: dict[str, float], where: str) -> Formula | Threshold | None:
@@ -224,29 +223,32 @@ def _rule(record: EdgeLine, weights: dict[str, float], where: str) -> Formula | 
 
 def _weight(record: EdgeLine, where: str) -> float:
     word = record.get("interaction", "")
+    sign = read_signed(word, where) if _is_sign(word) else None
     if "weight" not in record:
-        if not _is_sign(word):
+        if sign is None:
             raise InputError(
                 f"{where}: the sign must be a number, +, -, 'activates' or 'inhibits', not {word!r}"
             )
-        return read_sign(word) or read_number(word, where, "weight")
-    weight = read_sign(record["weight"]) or read_number(record["weight"], where, "weight")
-    sign = read_sign(word) or (read_number(word, where, "sign") if _is_sign(word) else 0)
-    if weight < 0 < sign:
+        return sign
+    weight = read_signed(record["weight"], where)
+    if sign and weight < 0 < sign:
         raise InputError(f"{where}: the weight is negative, but the interaction is {word!r}")
-    return -abs(weight) if sign < 0 else weight  # beside a sign, a weight may be just a strength
+    return -abs(weight) if sign and sign < 0 else weight  # beside a sign, a weight may be just a strength
 
 
 def _plain(cell: str) -> str:
     return cell.lower().replace("\N{MINUS SIGN}", "-").replace("\N{EN DASH}", "-")
 
 
-def read_sign(cell: str) -> int:
-    return 1 if _ACTIVATES.fullmatch(_plain(cell)) else -1 if _INHIBITS.fullmatch(_plain(cell)) else 0
+def read_signed(cell: str, where: str) -> float:
+    """A number, or a word for a sign."""
+    if _ACTIVATES.fullmatch(_plain(cell)):
+        return 1
+    return -1 if _INHIBITS.fullmatch(_plain(cell)) else read_number(cell, where, "weight")
 
 
 def _is_sign(cell: str) -> bool:
-    return bool(read_sign(cell) or _NUMBER.fullmatch(_plain(cell)))
+    return any(kind.fullmatch(_plain(cell)) for kind in (_ACTIVATES, _INHIBITS, _NUMBER))
 
 
 def read_number(cell: str, where: str, noun: str) -> float:

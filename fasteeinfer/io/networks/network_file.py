@@ -1,19 +1,17 @@
 """Loads and saves networks, choosing the format."""
 
 import os
+import re
 import unicodedata
-from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fasteeinfer.io.atomic import replacing
 from fasteeinfer.io.definitions import naming, read_definition
 from fasteeinfer.io.networks.edge_list import INTERACTIONS, read_edges, read_thresholds, write_edges
-from fasteeinfer.io.networks.rule_lists import looks_like_bnet, read_bnet, rule_list_reader, write_bnet
+from fasteeinfer.io.networks.rule_lists import looks_like_bnet, read_bnet, read_rule_list, write_bnet
 from fasteeinfer.io.networks.sbml import read_sbml, write_sbml
 from fasteeinfer.models.boolean.network import Network
-from fasteeinfer.models.boolean.rules import Threshold
 from fasteeinfer.models.boolean.schema import check_name
 from fasteeinfer.utils.errors import InputError
 
@@ -40,26 +38,22 @@ def load_network(
     """See `fasteeinfer.load_network`."""
     if tie not in (None, "off", "keep"):
         raise InputError(f"tie is 'off' or 'keep', not {tie!r}")
-    if nodes is None:
-        path, nodes = _neet_pair(Path(path)) or (path, None)
+    # Neet keeps a network in two files, and either may be given.
+    pair = [re.sub(r"-(edges|nodes)\.txt$", f"-{part}.txt", str(path)) for part in ("edges", "nodes")]
+    if nodes is None and pair[0] != pair[1] and all(map(os.path.isfile, pair)):
+        path, nodes = pair
     thresholds = None
     if nodes is not None:
         with naming(nodes):
             thresholds = read_thresholds(_text(Path(nodes)))
         tie = tie or "keep"
     with naming(path):
-        network = _read(Path(path), thresholds, tie == "keep")
+        network = _read(Path(path), thresholds, tie)
         if not network.components:
             raise InputError("it holds no rules and no edges")
         for name in network.components:
             check_name(name)
-    if tie is None:
-        return network
-    rules = {
-        name: replace(rule, keeps_at_tie=tie == "keep") if isinstance(rule, Threshold) else rule
-        for name, rule in network.rules.items()
-    }
-    return Network(network.components, rules)
+    return network
 
 
 def check_suffixes(network: str | os.PathLike[str] | None, ranking: str | os.PathLike[str] | None) -> None:
@@ -86,32 +80,24 @@ def save_network(network: Network, path: str | os.PathLike[str]) -> None:
         stream.write(text.encode())
 
 
-def _neet_pair(path: Path) -> tuple[Path, Path] | None:
-    stem, _, part = path.name.rpartition("-")
-    edges = path.parent / f"{stem}-edges.txt"
-    nodes = path.parent / f"{stem}-nodes.txt"
-    is_pair = part in ("edges.txt", "nodes.txt") and os.path.isfile(edges) and os.path.isfile(nodes)
-    return (edges, nodes) if is_pair else None
-
-
 def _text(path: Path) -> str:
     return unicodedata.normalize("NFC", read_definition(path))  # an accent belongs to its letter
 
 
-def _read(path: Path, thresholds: dict[str, float] | None, keeps: bool) -> Network:
+def _read(path: Path, thresholds: dict[str, float] | None, tie: str | None) -> Network:
     suffix = path.suffix.lower()
     if suffix in _OTHER_FORMATS:
         raise InputError(_OTHER_FORMATS[suffix])
     text = _text(path)
-    read: Callable[[str], Network]
+    is_sif = suffix == ".sif"
     if suffix in (".sbml", ".xml") or text.lstrip().startswith(("<?xml", "<sbml")):
-        read = read_sbml
-    elif suffix != ".sif" and (reader := rule_list_reader(text)):
-        read = reader
-    elif suffix == ".bnet" or (suffix != ".sif" and looks_like_bnet(text)):
-        read = read_bnet
+        network = read_sbml(text)
+    elif not is_sif and (listed := read_rule_list(text)):
+        network = listed
+    elif suffix == ".bnet" or (not is_sif and looks_like_bnet(text)):
+        network = read_bnet(text)
     else:
-        return read_edges(text, suffix == ".sif", thresholds, keeps)
+        return read_edges(text, is_sif, thresholds, tie)
     if thresholds is not None:
         raise InputError("a nodes file goes with an edge list, and this file holds logic rules")
-    return read(text)
+    return network

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,8 @@ import numpy as np
 
 from fasteeinfer.core.data_settings import DataSettings
 from fasteeinfer.io.definitions import naming
-from fasteeinfer.io.networks.edge_list import COLUMN_NAMES, column_named, read_number, read_sign
-from fasteeinfer.io.tables.names import Lookup, Wanted, is_feature, is_missing, listing
+from fasteeinfer.io.networks.edge_list import COLUMN_NAMES, column_named, read_number, read_signed
+from fasteeinfer.io.tables.names import Lookup, Wanted, is_feature, is_missing, like, listing
 from fasteeinfer.io.tables.sheet import Sheet, is_number
 from fasteeinfer.io.tables.sources import open_sheet
 from fasteeinfer.utils.errors import InputError, TooLargeError
@@ -44,10 +43,12 @@ def with_prior_knowledge(
         network["unknown"] = {**network["unknown"], "sources": sources}
     given = network.get("priors")
     if isinstance(given, str | os.PathLike) or hasattr(given, "columns"):
-        wanted = Wanted(DataSettings(), (*COLUMN_NAMES, "probability", "prior"))
+        wanted = Wanted(DataSettings(), tuple(COLUMN_NAMES))
         with naming("[network] priors"):
             sheet = open_sheet(folder / given if isinstance(given, str | os.PathLike) else given, wanted)
             rows = _read_priors(sheet, sources or (), notes)
+            if not rows:
+                raise sheet.error("it lists no edges")
         found = spelt([name for row in rows for name in row[:2]], "names in the priors")
         kept = dict.fromkeys((found[s], found[t], *rest) for s, t, *rest in rows if s in found and t in found)
         if skipped := sum(row[0] not in found or row[1] not in found for row in rows):
@@ -72,75 +73,76 @@ def read_regulators(path: Path, components: Sequence[str]) -> list[str]:
     return [name for name in names if name and not name.startswith("#")] or [""]
 
 
-def _read_priors(sheet: Sheet, sources: Sequence[str], notes: list[str]) -> list[tuple[str, str, float, int]]:
+def _read_priors(sheet: Sheet, sources: Any, notes: list[str]) -> list[Any]:
     """Each edge's source, target, probability and sign."""
-    roles = [
-        name if name in ("probability", "prior") else column_named(name)
-        for name in (name.lower().lstrip("# ") for name in sheet.names)
-    ]
+    roles = list(map(column_named, sheet.names))
+    rows: Any = zip(sheet.lines, *(field.strings for field in sheet.fields), strict=True)
     if not {"source", "target"} <= set(roles):
         if roles[1:] and not (sheet.fields[1].worded.all() or any(map(is_number, sheet.names[1:3]))):
-            return _from_matrix(sheet, roles[0], sources, notes)
-        fields = [sheet.field("", [field.name, *field.strings]) for field in sheet.fields]
-        sheet = replace(sheet, fields=fields, lines=np.append(len(sheet.preamble) + 1, sheet.lines))
-        roles = ["source", "target", "probability", "interaction"][: len(fields)]
-    cells = {role: sheet.fields[roles.index(role)].strings for role in roles}
-    blank = [""] * len(sheet)
-    chances = cells.get("probability", cells.get("prior"))
-    if chances is None:
+            return _from_matrix(sheet, sources, notes)
+        rows = (len(sheet.preamble) + 1, *sheet.names), *rows
+        roles = ["source", "target", "probability", "interaction"][: len(roles)]
+    if "probability" not in roles:
         notes.append(f"The priors have no column named `probability`, so each listed edge has {LISTED}.")
-    columns = (
-        cells["source"],
-        cells.get("target", blank),
-        blank if chances is None else chances,
-        cells.get("interaction", cells.get("weight", blank)),
-    )
-    rows = []
-    for line, source, target, chance, word in zip(sheet.lines, *columns, strict=True):
+    edges = []
+    for line, *cells in rows:
+        cell: Any = dict(reversed(list(zip(roles, cells, strict=False)))).get  # the first of each role
+        source = cell("source", "")
         where = f"{sheet.source}, {sheet.line_word} {line}"
-        if source.startswith("#") or not (target or chance or (source and " " not in source)):
+        if source.startswith("#") or not (
+            cell("target") or cell("probability") or (source and " " not in source)
+        ):
             continue  # a remark
-        if not (source and target):
+        if not (source and cell("target")):
             raise InputError(f"{where}: expected a source, a target and a probability")
-        probability = (
-            LISTED if chances is None else read_number(chance.removesuffix("%"), where, "probability")
+        chance = cell("probability", str(LISTED))
+        probability = read_number(chance.removesuffix("%"), where, "probability") / (
+            100 if "%" in chance else 1
         )
-        probability /= 100 if chance.endswith("%") else 1
         if not 0 <= probability <= 1:
             raise InputError(f"{where}: a probability is from 0 to 1, not {chance}")
-        unsigned = word.lower() in ("regulates", "unknown") or (is_missing(word) and not read_sign(word))
-        sign = 0 if unsigned else read_sign(word) or int(np.sign(read_number(word, where, "sign")))
-        rows.append((source, target, probability, sign))
-    if not rows:
-        raise sheet.error("it lists no edges")
-    if "interaction" not in cells and min(row[3] for row in rows) >= 0:  # so its weights are only strengths
-        return [(*row[:3], 0) for row in rows]
-    return rows
+        word = cell("interaction", cell("weight", ""))
+        unsigned = word.lower() in ("regulates", "unknown") or (
+            is_missing(word) and word not in ("-", "\u2013")
+        )
+        edges.append(
+            (source, cell("target"), probability, 0 if unsigned else int(np.sign(read_signed(word, where))))
+        )
+    if "interaction" not in roles and all(edge[3] >= 0 for edge in edges):  # its weights are only strengths
+        return [(*edge[:3], 0) for edge in edges]
+    return edges
 
 
-def _from_matrix(sheet: Sheet, corner: str, sources: Sequence[str], notes: list[str]) -> list[Any]:
+def _from_matrix(sheet: Sheet, sources: Any, notes: list[str]) -> list[Any]:
     """A row for each target, as Inferelator has it, unless the corner or the regulators' names say not."""
-    labels = list(sheet.first.strings)
-    header = sheet.names[1:]
-    matrix = np.nan_to_num(list(map(sheet.numbers, sheet.fields[1:])))
-    across, down = (np.isin(names, sources).mean() for names in (header, labels))
-    turned = corner == "source" or (corner != "target" and down > across)
-    if turned:
+    labels = max(sheet.fields, key=lambda field: field.worded.all())
+    fields = [field for field in sheet.fields if field is not labels and np.isfinite(field.numbers).any()]
+    matrix = np.nan_to_num(list(map(sheet.numbers, fields))) * ~labels.map(like("(grand_)?totals?|sum"))
+    regulators = [field.name for field in fields]
+    targets = list(labels.strings)
+    each = column_named(labels.name)
+    if each not in ("source", "target"):
+        each = (
+            "source" if np.isin(targets, sources).mean() > np.isin(regulators, sources).mean() else "target"
+        )
+    if each == "source":
         matrix = matrix.T
-    regulators, targets = (labels, header) if turned else (header, labels)
-    places = np.nonzero(matrix)
-    entries = matrix[places]
-    if len(entries) > MOST_PRIORS:
+        regulators, targets = targets, regulators
+    sizes = abs(matrix[matrix != 0])
+    if len(sizes) > MOST_PRIORS:
         raise TooLargeError(
             f"{sheet.source}: it may give at most {MOST_PRIORS:,} edges; write 0 for the rest"
         )
-    if not entries.size:
-        raise sheet.error("it lists no edges")
-    stated = np.abs(entries).min() < 1 and np.abs(entries).max() <= 1
+    stated = any(sizes < 1) and all(sizes <= 1)
     meaning = "its size as the probability" if stated else f"a probability of {LISTED}"
-    each = "source" if turned else "target"
     notes.append(f"The priors are a matrix with a row for each {each}. A cell that is not 0 has {meaning}.")
-    chances = np.abs(entries) if stated else np.full(len(entries), LISTED)
-    signs = np.sign(entries).astype(int) * (entries < 0).any()
-    edges = zip(*places, chances.tolist(), signs.tolist(), strict=True)
-    return [(regulators[source], targets[target], *rest) for source, target, *rest in edges]
+    is_signed = (matrix < 0).any()
+    return [
+        (
+            regulators[row],
+            targets[column],
+            abs(float(matrix[row, column])) if stated else LISTED,
+            int(np.sign(matrix[row, column]) * is_signed),
+        )
+        for row, column in np.argwhere(matrix)
+    ]

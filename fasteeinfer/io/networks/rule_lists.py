@@ -1,7 +1,8 @@
 """Files with a rule on each line: BoolNet's `.bnet`, BooleanNet's, bioLQM's and AEON's."""
 
 import re
-from collections.abc import Callable, Iterable
+from itertools import dropwhile
+from typing import Any
 
 from fasteeinfer.io.definitions import identifiers, split_rows
 from fasteeinfer.models.boolean.logic import Formula
@@ -11,8 +12,8 @@ from fasteeinfer.utils.errors import InputError
 
 RuleText = tuple[int, str, str]  # a line's number, its target and its formula
 
-_STARRED = re.compile(r"(?:\d+\s*:\s*)?([^*=]+)\*\s*=(.*)")  # a rank matters only to asynchronous updates
-_STARTING_VALUES = re.compile(r"((?:[^=*]+=)+)\s*(?:true|false|random|[01]|\([-+\d.,e\s]+\))", re.IGNORECASE)
+_STARRED = re.compile(r"(?:\d+\s*:\s*)?([^*=]+?)\s*\*\s*=(.*)")  # a rank matters only to asynchronous updates
+_STARTING_VALUES = re.compile(r"(?i)((?:[^=*]+=)+)\s*(?:true|false|random|[01]|\([-+\d.,e\s]+\))")
 _ASSIGNED = re.compile(r"([^\s:=<,;]+)\s*(?::=?|=|<-)(.*)")
 _LEVEL = re.compile(r"\d+\s*<-")  # as in bioLQM's multi-valued `A:2 <- B`
 _FUNCTION = re.compile(r"\$\s*([^\s:]+)\s*:(.*)")
@@ -20,42 +21,41 @@ _REGULATION = re.compile(r"(\w+)\s*-([>|?])\??\s*(\w+)")
 _LINES_JUDGED = 20
 
 
-def parse_rules(rules: Iterable[RuleText]) -> dict[str, Formula]:
-    rules = list(rules)
-    first_line: dict[str, int] = {}
-    for number, target, _ in rules:
-        if first_line.setdefault(target, number) != number:
-            raise InputError(
-                f"line {number}: {target} is defined twice; it also has a rule on line {first_line[target]}"
-            )
+def parse_rules(rules: list[RuleText]) -> dict[str, Formula]:
+    lines = {target: number for number, target, _ in rules[::-1]}
     formulas = {}
     for number, target, text in rules:
+        if lines[target] != number:
+            raise InputError(
+                f"line {number}: {target} is defined twice; it also has a rule on line {lines[target]}"
+            )
         where = f"line {number}, the rule for {target}"
-        formulas[target] = Formula.parse(text, where, first_line)
+        formulas[target] = Formula.parse(text, where, lines)
         for name in formulas[target].names:  # published models do have both Gal4 and GAL4
-            if name not in first_line and name.rstrip(".") in first_line:
+            if name not in lines and name.rstrip(".") in lines:
                 raise InputError(f"{where}: {name!r} has a stray full stop, or else needs a rule of its own")
     return formulas
 
 
-def rule_list_reader(text: str) -> Callable[[str], Network] | None:
-    """The reader for this text, if it is in one of these formats."""
-    lines = [line for _, line in _lines(text, titled=False)]
-    if any(_FUNCTION.fullmatch(line) for line in lines):
-        return _read_aeon
-    if any(_STARRED.fullmatch(line) for line in lines):
-        return _read_booleannet
-    # An edge list's names can hold colons too, so the rest of the line must be a formula.
-    judged = lines[:_LINES_JUDGED]
-    return _read_assignments if judged and 2 * sum(map(_is_assignment, judged)) >= len(judged) else None
-
-
-def _lines(text: str, titled: bool = True) -> list[tuple[int, str]]:
-    """Each line and its number, less comments, empty lines and, if `titled`, prose above the first rule."""
+def read_rule_list(text: str) -> Network | None:
+    """None unless it is in one of the formats that have an operator between a target and its rule."""
     stripped = (line.partition("#")[0].strip().rstrip(",; \t") for line in text.split("\n"))
     lines = [(number, line) for number, line in enumerate(stripped, 1) if line]
-    first = next((i for i, (_, line) in enumerate(lines) if re.search(r"[=*&|!:<>$?]", line)), 0)
-    return lines[first:] if titled else lines
+    texts = [line for _, line in lines]
+    body = list(dropwhile(lambda pair: not re.search(r"[=*&|!:<>$?]", pair[1]), lines))  # less any title
+    if any(map(_FUNCTION.fullmatch, texts)):
+        return _read_aeon(body)
+    if any(map(_STARRED.fullmatch, texts)):
+        return _read_booleannet(body)
+    # An edge list's names can hold colons too, so the rest of the line must be a formula.
+    judged = texts[:_LINES_JUDGED]
+    if not 0 < len(judged) <= 2 * sum(map(_is_assignment, judged)):
+        return None
+    rules = _split(body, _ASSIGNED, _ASSIGNED, "`target: formula`")[0]
+    for number, target, rule in rules:
+        if _LEVEL.match(rule):
+            raise InputError(f"line {number}: {target} is multi-valued; only Boolean models can be read")
+    return Network.from_rules(parse_rules(rules))
 
 
 def _is_assignment(line: str) -> bool:
@@ -66,65 +66,47 @@ def _is_assignment(line: str) -> bool:
         return False
 
 
-def _read_assignments(text: str) -> Network:
-    rules = []
-    for number, line in _lines(text):
-        if not (match := _ASSIGNED.fullmatch(line)):
-            raise InputError(f"line {number}: expected `target: formula`")
-        if _LEVEL.match(match[2]):
-            raise InputError(f"line {number}: {match[1]} is multi-valued; only Boolean models can be read")
-        rules.append((number, match[1], match[2]))
-    return Network.from_rules(parse_rules(rules))
+def _split(lines: Any, rule: re.Pattern, other: re.Pattern, expected: str) -> tuple[Any, Any]:
+    """The rules, and the other lines. Each has its number, and then its pattern's groups."""
+    found: Any = {rule: [], other: []}
+    for number, line in lines:
+        if not (match := rule.fullmatch(line) or other.fullmatch(line)):
+            raise InputError(f"line {number}: expected {expected}")
+        found[match.re].append((number, *match.groups()))
+    return found[rule], found[other]
 
 
-def _read_booleannet(text: str) -> Network:
-    rules = []
-    started = []
-    for number, line in _lines(text):
-        if match := _STARRED.fullmatch(line):
-            rules.append((number, match[1].strip(), match[2]))
-        elif match := _STARTING_VALUES.fullmatch(line):
-            started += [name.strip() for name in match[1].split("=")[:-1]]
-        else:
-            raise InputError(f"line {number}: expected `target *= formula`, or a starting value: `A = True`")
+def _read_booleannet(lines: Any) -> Network:
+    expected = "`target *= formula`, or a starting value: `A = True`"
+    rules, starts = _split(lines, _STARRED, _STARTING_VALUES, expected)
+    started = [name.strip() for _, names in starts for name in names.split("=")[:-1]]
     declared = {*started, *(target for _, target, _ in rules)}
 
     def quoted(word: re.Match[str]) -> str:  # BooleanNet allows a name such as Ca2+c
         return f'"{word[0]}"' if "+" in word[0] and word[0] in declared else word[0]
 
-    formulas = parse_rules((n, target, re.sub(r"[\w+-]+", quoted, rule)) for n, target, rule in rules)
+    formulas = parse_rules([(n, target, re.sub(r"[\w+-]+", quoted, rule)) for n, target, rule in rules])
     for number, target, _ in rules:
         if "Random" in formulas[target].names and "Random" not in formulas:
             raise InputError(f"line {number}: the rule for {target} is Random; only fixed rules can be read")
     return Network.from_rules(formulas, started)
 
 
-def _read_aeon(text: str) -> Network:
-    rules = []
-    regulations = []
-    for number, line in _lines(text):
-        if match := _FUNCTION.fullmatch(line):
-            if call := re.search(r"(\w+)\s*\(", match[2]):
-                raise InputError(
-                    f"line {number}: the rule for {match[1]} uses the unknown function {call[1]}"
-                )
-            rules.append((number, match[1], match[2]))
-        elif match := _REGULATION.fullmatch(line):
-            regulations.append((number, match[1], match[2], match[3]))
-        else:
-            raise InputError(f"line {number}: expected `source -> target` or `$target: formula`")
+def _read_aeon(lines: Any) -> Network:
+    rules, regulations = _split(lines, _FUNCTION, _REGULATION, "`source -> target` or `$target: formula`")
+    for number, target, rule in rules:
+        if call := re.search(r"(\w+)\s*\(", rule):
+            raise InputError(f"line {number}: the rule for {target} uses the unknown function {call[1]}")
     formulas = parse_rules(rules)
     for number, source, sign, target in regulations:
         if target not in formulas and (source != target or sign == "|"):
             raise InputError(f"line {number}: {target} has regulators but no rule; add `${target}: formula`")
-    return Network.from_rules(formulas, (source for _, source, _, _ in regulations))
+    return Network.from_rules(formulas, (regulation[1] for regulation in regulations))
 
-
-HEADERS = (["targets", "factors"], ["targets", "functions"])
 
 # What the format cannot say goes into comments, which other programs skip.
-_REAL_NAME = re.compile(r"^# name of (\w+): (.*\S)", re.MULTILINE)
-_INPUT = re.compile(r"^# input: (\w+)", re.MULTILINE)
+_REAL_NAME = re.compile(r"(?m)^# name of (\w+): (.*\S)")
+_INPUT = re.compile(r"(?m)^# input: (\w+)")
 
 
 def looks_like_bnet(text: str) -> bool:
@@ -135,14 +117,26 @@ def looks_like_bnet(text: str) -> bool:
 
 def read_bnet(text: str) -> Network:
     real = dict(_REAL_NAME.findall(text))
-    formulas = parse_rules(_rule_text(*row) for row in _rule_rows(text))
+    rows = split_rows(re.sub("#.*", "", text), ",;\t")
+    header = next((number for number, cells in rows if _is_header(cells)), 0)
+    rules = []
+    for number, (target, *rest) in rows:
+        if number == header or (number < header and not rest):  # a title
+            continue
+        if not (target and rest) or rest[1:] not in (
+            [],
+            ["1"],
+            ["1.0"],
+        ):  # a probability that leaves no choice
+            hint = "; probabilities and functions such as maj() are not supported" if rest[1:] else ""
+            raise InputError(f"line {number}: expected `target, formula`{hint}")
+        rules.append((number, target, rest[0]))
+    formulas = parse_rules(rules)
     inputs = {name for name in _INPUT.findall(text) if formulas.get(name) == Formula((name,), (0,))}
     components = tuple(real.get(name, name) for name in Network.from_rules(formulas).components)
     require_distinct(components, "the names in its comments")
-    rules = {
-        real.get(name, name): rule.renamed(real) for name, rule in formulas.items() if name not in inputs
-    }
-    return Network(components, rules)
+    kept = {real.get(name, name): rule.renamed(real) for name, rule in formulas.items() if name not in inputs}
+    return Network(components, kept)
 
 
 def write_bnet(network: Network) -> str:
@@ -160,25 +154,4 @@ def write_bnet(network: Network) -> str:
 
 
 def _is_header(cells: list[str]) -> bool:
-    return [cell.lower() for cell in cells[:2]] in HEADERS
-
-
-def _rule_rows(text: str) -> list[tuple[int, list[str]]]:
-    """The rows that are left without the header, and without titles above it."""
-    rows = split_rows(re.sub("#.*", "", text), ",;\t")
-    header = next((number for number, cells in rows if _is_header(cells)), 0)
-    return [(number, cells) for number, cells in rows if number > header or (number < header and cells[1:])]
-
-
-def _rule_text(number: int, cells: list[str]) -> RuleText:
-    target, *rest = cells
-    if rest[1:] in (["1"], ["1.0"]):  # a probability that leaves no choice
-        rest.pop()
-    if len(rest) > 1:
-        raise InputError(
-            f"line {number}: expected `target, formula`; "
-            "probabilities and functions such as maj() are not supported"
-        )
-    if not rest or not target:
-        raise InputError(f"line {number}: expected `target, formula`")
-    return number, target, rest[0]
+    return " ".join(cells[:2]).lower() in ("targets factors", "targets functions")

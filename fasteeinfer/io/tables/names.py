@@ -30,7 +30,7 @@ def like(pattern: str) -> Test:
     return lambda name: bool(matches(fold(name)))
 
 
-_SERIES = r"(series|subject|mouse|animal|patient|individual|run|simulationcondition)(_?id)?"
+_SERIES = r"(series|subject|mouse|animal|patient|individual|run|simulation_?condition)(_?id)?"
 _SAMPLE = r"#?sample(_?id|_name)?|id_ref|condname"
 _TIME = r"t|hrs|mins|secs|seconds|(time_?(point|stamp|step)?|date|step|day|hour|minute|week)s?([\W_].*)?"
 _FEATURE = (
@@ -102,10 +102,14 @@ def fold(name: str) -> str:
     return re.sub(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])", "_", re.sub(r"^(-?\d+)\.0+$", r"\1", name))
 
 
+def spelling(name: str) -> str:
+    """The same for names that differ as if by a slip, such as "kin." and "KIN"."""
+    return fold(re.sub(r"\.+(?=/|$)", "", name))
+
+
 def first_spellings(names: Iterable[str]) -> dict[str, str]:
-    """Each name as it was first spelt. "kin." is a spelling of "kin"."""
     firsts: dict[str, str] = {}
-    return {name: firsts.setdefault(fold(name.rstrip(".")), name) for name in names}
+    return {name: firsts.setdefault(spelling(name), name) for name in names}
 
 
 def mostly(test: Test, texts: Sequence[str]) -> bool:

@@ -23,6 +23,7 @@ from fasteeinfer.io.tables.names import (
     is_missing,
     is_sample,
     listing,
+    spelling,
 )
 from fasteeinfer.io.tables.sheet import Field, Fields, Flags, Indices, Sheet, latest, starts_run
 from fasteeinfer.io.tables.sources import open_sheet
@@ -195,9 +196,9 @@ def _in_order(sheet: Sheet, problem: Model) -> tuple[Sheet, Indices, Floats, lis
         if not keys[1:]:
             sheet.refuse(~key.filled, lambda _: f'{key} is blank; fill it in, or drop = {{ "{key}" = "" }}')
         alone = np.bincount(series) == 1
-        longer = {fold(name.rstrip(".")): name for name in compress(names, ~alone)}
+        longer = {spelling(name): name for name in compress(names, ~alone)}
         for name in compress(names, alone):
-            if other := longer.get(fold(name.rstrip("."))):
+            if other := longer.get(spelling(name)):
                 raise sheet.error(
                     f"the series {name!r} is spelt almost like {other!r}; spell them alike, or rename one"
                 )

@@ -182,14 +182,19 @@ class Sheet:
         return [field for name in names if name for field in self.lookup.all(name)]
 
     def like(self, test: Test) -> Fields:
-        """The fields whose names pass. Far down a table of genes, "T", "run" and "cycle" are genes."""
+        """Those whose names pass. Far down a table, "T", "run" and "rep" are genes, unless they count."""
         is_header = self.layout != "columns" and self.wanted.readings
         fields = self.fields[:12] + self.metadata if self.metadata and self.fields[100:] else self.fields
         return [
             field
             for index, field in enumerate(dict.fromkeys(fields))
-            if is_header or index < 4 or field.is_metadata or field.name[3:] or fold(field.name) == "day"
             if test(field.name)
+            if is_header
+            or index < 4
+            or field.is_metadata
+            or field.name[3:]
+            or fold(field.name) == "day"
+            or field.texts[:2] == ["1", "2"]
         ]
 
     def find(self, name: str) -> Fields:

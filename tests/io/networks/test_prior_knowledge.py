@@ -30,6 +30,7 @@ def priors(problem):
         "source,target,weight\nA,B,1\nB,C diff,-1\nB,C diff,-1\n",
         "\tA\tB\nB\t1\t0\nC diff\t0\t-1\n",
         "A\tB\nB\t0.9\t0\nC diff\t0\t-0.9\n",
+        "A,B,target,remark\n0.9,0,B,checked\n0,-0.9,C diff,\n1.8,-0.9,Total,\n",
         "regulator,B,C diff\nA,2,0\nB,0,-3\n",
     ],
 )

@@ -171,6 +171,10 @@ def test_a_screen_needs_no_glue(draft, field, cell, expected):
         ("time,A\n0,5%\n1,6%\n", "A is '5%'"),
         ("mouse,m1,,m2,\ngene,0,1,0,1\nA,1.5,2,3,4\n", "more cells than the header"),
         ("time,A,B\n0,1.5,<LOD\n1,2,6\n", "with that limit"),
+        (
+            "cage,mouse,time,A\nx,m,0,1.5\nx,m,1,2\nx,m.,2,3\ny,m,0,1\ny,m,1,2\n",
+            "'m./x' is spelt almost like",
+        ),
         ("1.5,2.5\n3.5,4\n", "add a header"),
         ("mouse,time,A\nm1,0,1.5\nm1,1,2\nM1,2,3\n", "'M1' is spelt almost like 'm1'"),
     ],
@@ -190,6 +194,11 @@ def test_a_screen_may_be_in_long_form(draft):
     data, *_ = draft(frame.melt(["knockout", "replicate"], var_name="gene"))
     assert data.conditions == ("WT", "WT", "Abx1", "Abx1")
     np.testing.assert_array_equal(data.values, frame[GENES])
+
+
+def test_a_replicate_s_number_is_no_component_wherever_it_stands(draft):
+    frame = design(knockout=["WT", "Abx1"], rep=[1, 2])
+    assert draft(frame[["knockout", *GENES, "rep"]])[0].columns == tuple(GENES)
 
 
 def test_doses_are_levels(draft):
