@@ -13,12 +13,12 @@ from fasteeinfer.api.registry import pack_problem, unpack_problem
 from fasteeinfer.api.result import Result
 from fasteeinfer.api.solved import SolvedProblem
 from fasteeinfer.core.designs import check_goal
-from fasteeinfer.core.expert import Expert, tie
+from fasteeinfer.core.expert import Expert, log_policy, tie
 from fasteeinfer.core.job import Job, Method, Pinned, Request
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import guarded_posterior
 from fasteeinfer.core.space import Candidate
-from fasteeinfer.engines.exact.cache import FULL_PRECISION, ModelCache, action_probabilities
+from fasteeinfer.engines.exact.cache import FULL_PRECISION, ModelCache
 from fasteeinfer.engines.exact.online import OnlineFilter
 from fasteeinfer.inference import exhaustive
 from fasteeinfer.io import store
@@ -135,9 +135,8 @@ class Solution(SolvedProblem):
         if confidence is None:
             raise InputError(f"{self.problem.name} leaves out the confidence, so `policy` needs one")
         expert.check_confidence(confidence)
-        return action_probabilities(
-            self._q(candidate, goal, condition, confidence).T, expert, expert.goals[goal], confidence
-        ).T
+        q = self._q(candidate, goal, condition, confidence)
+        return np.exp(log_policy(q.T, expert.policy, expert.goals[goal], confidence)).T
 
     def infer(self, data: Data, likelihood: str | None = None, **options: Any) -> Result:
         """As `fasteeinfer.infer`, without solving again."""

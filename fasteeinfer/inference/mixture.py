@@ -21,6 +21,7 @@ from fasteeinfer.utils.logspace import Floats, Indices, Integers
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.resources import require_memory
 
+Runs = Sequence[Sequence[FilterRun]]  # [group of experimenters][run]
 MIXED_AT_ONCE = 1 << 22  # candidates x explanations
 
 
@@ -69,6 +70,11 @@ class MixtureLikelihood(Likelihood):
             for value, members in by_value.items()
         ]
 
+    @property
+    def runs(self) -> Runs:
+        """All that the average needs."""
+        return [group.runs for group in self.groups]
+
     @cached_property
     def unrelated(self) -> Floats | None:
         if not any("protocol" in self.method.accounts(name) for name in self.names):
@@ -77,13 +83,8 @@ class MixtureLikelihood(Likelihood):
         return unrelated_evidence(self.data, log_odds, self._slot_of, self.shape)
 
     @abstractmethod
-    def filter(
-        self, candidates: Candidates, tick: Tick, runs: Sequence[Sequence[FilterRun]] | None = None
-    ) -> list[Floats]:
-        """Each group's scores [run, slot, transition or expert term, candidate], for one batch.
-
-        `runs` are by group, in place of all of their own.
-        """
+    def filter(self, candidates: Candidates, tick: Tick, runs: Runs) -> list[Floats]:
+        """Each group's scores [run, slot, transition or expert term, candidate], for one batch."""
 
     def score(self, candidates: Candidates, tick: Tick = silent, weigh: Weigh | None = None) -> Scores:
         count = len(candidates)
@@ -107,7 +108,7 @@ class MixtureLikelihood(Likelihood):
             ):
                 parts.append(screen.scores(weigh_some))
             else:
-                parts.append(self.combine(self.mix(self.filter(some, share)), some, weigh_some))
+                parts.append(self.combine(self.mix(self.filter(some, share, self.runs)), some, weigh_some))
         if len(parts) == 1:
             return parts[0]
         totals, transitions, attributions = zip(*parts, strict=True)

@@ -18,7 +18,7 @@ from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, log
 
 # LLVM code for the exponential and logarithm of eight doubles at once, to about one rounding error.
 # LLVM would otherwise call the C library once for each lane.
@@ -316,6 +316,12 @@ def allocate(*shape: int, arithmetic: str = "plain") -> LaneArray:
 def numbers(lanes: LaneArray) -> Floats:
     """A view with the lanes as the last axis."""
     return lanes[lanes.dtype.names[0]]  # type: ignore[index, return-value]
+
+
+def in_logs(plain: LaneArray) -> LaneArray:
+    logs = allocate(*plain.shape, arithmetic="log")
+    numbers(logs)[:] = log(numbers(plain))
+    return logs
 
 
 @intrinsic

@@ -3,8 +3,6 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from fasteeinfer.kernels.lanes import WIDTH, LaneArray, at, doubles_of
 from fasteeinfer.kernels.launch import Kernel
 from fasteeinfer.kernels.policy import EPSILON_GREEDY, SOFTMAX, choose, soft_larger
@@ -74,43 +72,27 @@ def linearise(
 
 
 @Kernel
-def solve_linear(matrix: Floats, right: Floats, transposed: bool) -> Floats:
+def solve_linear(matrix: Floats, right: Floats) -> Floats:
     """Gaussian elimination that skips zeros, which on a small chain is several times quicker than LAPACK.
 
-    A Jacobian's leading minors are all positive, so it needs no pivoting.
+    It overwrites both arguments. A Jacobian's leading minors are all positive, so it needs no pivoting.
     """
     n = len(right)
-    factors = matrix.copy()
-    found = right.copy()
-    ends = np.empty(n, np.int64)  # of each row's entries that are not 0
-    for row in range(n):
-        ends[row] = n
-        while factors[row, ends[row] - 1] == 0 and ends[row] > row + 1:
-            ends[row] -= 1
     for pivot in range(n):
-        source = at(factors, pivot * (n + 1) + 1)
-        inverse = 1 / factors[pivot, pivot]
+        source = at(matrix, pivot * (n + 1))
+        length = n - pivot
+        while length > 1 and source[length - 1] == 0:
+            length -= 1
+        inverse = 1 / source[0]
         for row in range(pivot + 1, n):
-            target = at(factors, row * n + pivot)
+            target = at(matrix, row * n + pivot)
             if target[0] != 0:
-                factor = target[0] = target[0] * inverse
-                for column in range(ends[pivot] - pivot - 1):
-                    target[column + 1] -= factor * source[column]
-                ends[row] = max(ends[row], ends[pivot])
-    if transposed:
-        for row in range(n):
-            found[row] /= factors[row, row]
-            for column in range(row + 1, ends[row]):
-                found[column] -= factors[row, column] * found[row]
-        for row in range(n - 1, 0, -1):
-            for column in range(row):
-                found[column] -= factors[row, column] * found[row]
-        return found
-    for pivot in range(n):
-        for row in range(pivot + 1, n):
-            found[row] -= factors[row, pivot] * found[pivot]
-    for row in range(n - 1, -1, -1):
-        for column in range(row + 1, ends[row]):
-            found[row] -= factors[row, column] * found[column]
-        found[row] /= factors[row, row]
-    return found
+                factor = target[0] * inverse
+                right[row] -= factor * right[pivot]
+                for column in range(1, length):
+                    target[column] -= factor * source[column]
+    for pivot in range(n - 1, -1, -1):
+        right[pivot] /= matrix[pivot, pivot]
+        for row in range(pivot):
+            right[row] -= matrix[row, pivot] * right[pivot]
+    return right

@@ -4,21 +4,19 @@ import math
 from typing import Any
 
 from fasteeinfer.kernels.lanes import (
-    LaneArray,
-    at,
     exp,
     from_log,
     from_plain,
     larger,
-    plain_of,
     smaller,
     splat,
     to_log,
     where,
 )
-from fasteeinfer.kernels.launch import Kernel, inline, inner
+from fasteeinfer.kernels.launch import inline, inner
 
 EPSILON_GREEDY, SOFTMAX = range(2)
+POLICIES = {"epsilon-greedy": EPSILON_GREEDY, "softmax": SOFTMAX, "logit": SOFTMAX}
 
 
 @inline
@@ -59,11 +57,3 @@ def choose(q: Any, stride: int, actions: int, policy: int, confidence: Any, tie:
         least = smaller(least, log_probability)
         out[action * stride] = from_log(out, log_probability)
     return least
-
-
-@Kernel
-def choose_everywhere(q: LaneArray, policy: int, confidence: float, tie: float) -> None:
-    """Turn Q[action, state] into the policy, in place and in the array's arithmetic."""
-    actions, states = q.shape
-    for state in range(states):
-        choose(plain_of(at(q, state)), states, actions, policy, confidence, tie, at(q, state))

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fasteeinfer.core.environment import Holds
-from fasteeinfer.core.expert import Expert, Goal, tie
+from fasteeinfer.core.expert import Expert, tie
 from fasteeinfer.core.model import Model, require_model
 from fasteeinfer.core.protocols import Candidates
 from fasteeinfer.engines.exact.boolean_compiler import BooleanCompiler, SwitchedCompiler
 from fasteeinfer.engines.exact.compiler import WORK_PER_CALL, CompiledBatch, ModelCompiler
 from fasteeinfer.engines.shared.series import WORK_PER_THREAD
-from fasteeinfer.engines.shared.tabular_solver import POLICIES, policy_in
 from fasteeinfer.kernels.bellman import SOLVED, WINDOW, Decision, Iterate, sweep
 from fasteeinfer.kernels.lanes import LANE_BYTES, LaneArray, allocate, numbers
 from fasteeinfer.models.boolean.model import BooleanModel
@@ -90,16 +89,20 @@ def block_of(compiled: CompiledBatch, q: LaneArray, block: int) -> Floats:
     )
 
 
-def action_probabilities(q: Floats, expert: Expert, goal: Goal, confidence: float) -> Floats:
-    return policy_in("plain", q, POLICIES[expert.policy], float(confidence), tie(goal))
-
-
 # Built and solved batches of a problem's candidates, kept for reuse if asked.
 
 # Accuracies of Q, as shares of the reward's range.
 BEST_ACTIONS = math.inf
+AVERAGED_Q = 1e-10  # what an observer's ties need: far inside their tolerance
 FULL_PRECISION = 1e-13
-_NO_Q = allocate(0, 0)
+NO_Q = allocate(0, 0)
+
+
+def q_accuracy(expert: Expert, averaged: bool) -> float:
+    """What the policy needs, of an expert who sees the state or for whom Q is `averaged` over a belief."""
+    if expert.policy != "epsilon-greedy":
+        return FULL_PRECISION
+    return AVERAGED_Q if averaged else BEST_ACTIONS
 
 
 class Batch(NamedTuple):
@@ -179,7 +182,7 @@ class ModelCache:
                 return cast(Solved, self.kept[key])
         compiled = self.compiler.build(batch.models, holds, self.threads, apart, index)
         if accuracy is None:
-            q = _NO_Q
+            q = NO_Q
         elif self.known_q is not None and batch.classes is not None and not holds and confidence is None:
             q = _lumped(compiled, self.known_q[batch.classes])
         else:

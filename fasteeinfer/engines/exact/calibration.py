@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fasteeinfer._particles import IN_TURN
 from fasteeinfer.core.job import SUBSTANTIAL, Job, Request, Timings
 from fasteeinfer.core.protocols import Engine
 from fasteeinfer.engines.exact.boolean_compiler import MAX_INERT
 from fasteeinfer.engines.exact.fitter import PARTICLES, Fit, Fitter
-from fasteeinfer.kernels.particles import IN_TURN
 from fasteeinfer.measurement.base import Measurement
 from fasteeinfer.models.boolean.dynamics import USUAL_NOISE, noise_level, timing_of
 from fasteeinfer.models.boolean.model import BooleanModel

@@ -14,10 +14,10 @@ from fasteeinfer.core.expert import Goal
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.shared.series import Evidence, Series
 from fasteeinfer.kernels.bellman import ROOM, WINDOW
-from fasteeinfer.kernels.lanes import LANE_BYTES, WIDTH, LaneArray, allocate, numbers
+from fasteeinfer.kernels.lanes import DTYPES, LANE_BYTES, WIDTH, LaneArray, allocate, in_logs, numbers
 from fasteeinfer.kernels.layout import BOARD_ROW, SEGMENT, WEIGHTS, Dynamics, Scratch
 from fasteeinfer.kernels.team import SHARING
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s, log
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s
 from fasteeinfer.utils.progress import Tick
 from fasteeinfer.utils.resources import require_memory
 
@@ -83,11 +83,10 @@ class CompiledBatch(ABC):
         raise NotImplementedError
 
     def dynamics_in(self, arithmetic: str) -> Dynamics:
+        dynamics = self.dynamics
         if arithmetic == "plain":
-            return self.dynamics
-        entries = allocate(len(self.dynamics.entries), arithmetic=arithmetic)
-        entries[arithmetic] = log(self.dynamics.entries["plain"])
-        return self.dynamics._replace(entries=entries)
+            return dynamics
+        return dynamics._replace(entries=in_logs(dynamics.entries).view(DTYPES[arithmetic]))
 
     def stretches(self, series: Series, usual: Dynamics) -> Iterator[tuple[int, Dynamics]]:
         """Where each stretch of steps ends, and its dynamics. `usual` came from `dynamics_in`."""

@@ -1,7 +1,6 @@
 """Q averaged over a posterior's models and their filtered states, for many trajectories at once."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -10,17 +9,15 @@ from fasteeinfer.core.data import Readings
 from fasteeinfer.core.environment import Actions
 from fasteeinfer.core.estimators import Controller, Tracker
 from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.engines.exact.cache import ModelCache, Solved, block_of
-from fasteeinfer.engines.exact.filtering import Filters, actions_as_given
+from fasteeinfer.engines.exact.cache import AVERAGED_Q, ModelCache, Solved, block_of
+from fasteeinfer.engines.exact.filtering import ACTIONS_AS_GIVEN, Filters
 from fasteeinfer.engines.exact.model_average import sampled_models
-from fasteeinfer.engines.exact.scorer import AVERAGED_Q
+from fasteeinfer.engines.shared.series import Evidence
 from fasteeinfer.inference.resampling import NEGLIGIBLE
 from fasteeinfer.kernels.filter import (
     ACTION,
     STEP,
-    Steps,
     Tracks,
-    filter_steps,
 )
 from fasteeinfer.kernels.lanes import allocate, numbers
 from fasteeinfer.utils.logspace import Floats, log, shares
@@ -45,87 +42,66 @@ def exact_controller(
         cache = ModelCache(job.problem, result.threads)
         likely = weights > NEGLIGIBLE
         for batch in cache.batches(settings[likely]):
-            solved = cache.solved(batch, problem.holds(condition), AVERAGED_Q)
-            batches.append(_SolvedBatch(solved, goal, condition))
+            batches.append(cache.solved(batch, problem.holds(condition), AVERAGED_Q))
             log_weights.append(log(weights[likely][batch.rows]))
-    return _ExactController(batches, np.concatenate(log_weights))
+    return _ExactController(batches, np.concatenate(log_weights), goal, condition)
 
 
 @dataclass(frozen=True, eq=False)
 class _ExactController(Controller):
     """The models' weights follow the new readings, so it goes on learning as it treats."""
 
-    batches: list["_SolvedBatch"]
+    batches: list[Solved]
     log_weights: Floats
+    goal: int
+    condition: str | None
 
     def start(self, count: int) -> Tracker:
-        filters = [_ManyFilters(batch, count) for batch in self.batches]
+        filters = [_ManyFilters(batch, self.goal, self.condition, count) for batch in self.batches]
 
         def track(actions: Actions | None, readings: Readings) -> Floats:
-            scores, values = (
-                np.hstack(part)
-                for part in zip(*(each.advance(actions, readings) for each in filters), strict=True)
-            )
-            weights = shares(np.maximum(scores, -1e6) + self.log_weights, 1)[0]  # even if none is possible
-            return np.asarray(np.einsum("tm,tma->ta", weights, values))
+            scores, values = zip(*(each.advance(actions, readings) for each in filters), strict=True)
+            floored = np.maximum(np.hstack(scores), -1e6)  # in case no model is possible
+            return np.einsum("tm,tma->ta", shares(floored + self.log_weights, 1)[0], np.hstack(values))
 
         return track
-
-
-class _SolvedBatch:
-    def __init__(self, solved: Solved, goal: int, condition: str | None) -> None:
-        self.compiled, q = solved
-        self.experts = actions_as_given(q)
-        self.filters = Filters(self.compiled, self.experts, [condition], 1, 1)
-        self.moves = self.compiled.moves([condition])
-        blocks = (
-            block_of(self.compiled, q, block)[goal] for block in range(len(self.compiled.dynamics.blocks))
-        )
-        # [block][lane, state, action], with a last column that sums the weights of the states
-        self.q = [np.concatenate([block, np.ones((1, *block.shape[1:]))]).T.copy() for block in blocks]
 
 
 class _ManyFilters:
     """One batch of models' filters, for each of some trajectories."""
 
-    def __init__(self, batch: _SolvedBatch, count: int) -> None:
-        self._batch = batch
-        first = batch.filters.tracks
+    def __init__(self, solved: Solved, goal: int, condition: str | None, count: int) -> None:
+        self._compiled = compiled = solved.compiled
+        self._filters = Filters(compiled, ACTIONS_AS_GIVEN, [condition], 1, 1)
+        first = self._filters.tracks
         require_memory(2.0 * count * first.beliefs.nbytes, f"Filtering {count:,} trajectories at once")
         self._beliefs = allocate(count, *first.beliefs.shape)
         self._scores = allocate(count, *first.scores.shape)
         rest = allocate(count, *first.carried.shape), np.zeros((count, *first.status.shape), np.uint8)
-        self._tracks = [Tracks(*own) for own in zip(self._beliefs, *rest, self._scores, strict=True)]
-        self._scratch = batch.compiled.scratch(1)
-        self._removed = np.zeros((count, 1))
-        self._call: Any = None
+        self._tracks = list(map(Tracks, self._beliefs, *rest, self._scores))
+        self._removed = np.zeros(1)
+        blocks = (block_of(*solved, block)[goal] for block in range(len(compiled.dynamics.blocks)))
+        # [block][lane, state, action], with a last column that sums the weights of the states
+        self._q = [np.concatenate([block, np.ones((1, *block.shape[1:]))]).T.copy() for block in blocks]
 
     def advance(self, actions: Actions | None, readings: Readings) -> tuple[Floats, Floats]:
         """The log-likelihood so far [trajectory, model], and Q [trajectory, model, action]."""
-        batch = self._batch
-        compiled = self._batch.compiled
+        compiled = self._compiled
         table = np.zeros((len(self._tracks), 1, STEP), np.int32)
         table[:, 0, ACTION] = compiled.dynamics.actions if actions is None else actions
-        evidence = compiled.evidence(readings, False)
-        bounds = evidence.by_lane, evidence.least + batch.moves.least, batch.moves.mixing, evidence.by_action
+        evidence = compiled.evidence(readings, logs=False)
         updates = np.ascontiguousarray(evidence.table.swapaxes(0, 1))[:, :, None]
+        unscaled = np.zeros((1, 1))
         for step, update, tracks in zip(table, updates, self._tracks, strict=True):
-            steps = Steps(step, batch.moves.table, update, *bounds)
-            arrays = compiled.dynamics, self._scratch, batch.experts, steps, tracks
-            if self._call is None:
-                filter_steps(compiled.dynamics.version("plain"), 1, *arrays)
-                self._call = filter_steps.serial(compiled.dynamics.version("plain"))
-            else:
-                self._call(arrays)
+            self._filters.tracks = tracks
+            self._filters.advance(step, Evidence(update, evidence.by_lane, unscaled, *evidence[3:]))
         self._removed = self._removed + evidence.removed
         blocks = np.split(
             compiled.by_state(self._beliefs)[:, 0], compiled.dynamics.blocks["first_state"][1:], 1
         )
         sums = np.array(
-            [np.ascontiguousarray(b.transpose(2, 0, 1)) @ q for b, q in zip(blocks, batch.q, strict=True)]
+            [block.transpose(2, 0, 1).copy() @ q for block, q in zip(blocks, self._q, strict=True)]
         )
-        values = compiled.by_candidate(
-            (sums[..., :-1] / np.maximum(sums[..., -1:], 1e-300)).transpose(2, 3, 0, 1)
-        )
+        means = sums[..., :-1] / np.maximum(sums[..., -1:], 1e-300)
         scores = compiled.by_candidate(numbers(self._scores)[:, 0, 0, 0]) + self._removed
-        return scores, values.swapaxes(1, 2)
+        return scores, compiled.by_candidate(means.transpose(2, 3, 0, 1)).swapaxes(1, 2)

@@ -8,17 +8,16 @@ import numpy as np
 from fasteeinfer.core.data import Readings
 from fasteeinfer.core.environment import Policy
 from fasteeinfer.core.estimators import Planner
+from fasteeinfer.core.expert import log_policy
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.exact.cache import (
-    BEST_ACTIONS,
-    FULL_PRECISION,
     ModelCache,
     Solved,
-    action_probabilities,
     block_of,
+    q_accuracy,
 )
-from fasteeinfer.engines.exact.filtering import Filters, actions_as_given
-from fasteeinfer.engines.exact.scorer import AVERAGED_Q
+from fasteeinfer.engines.exact.compiler import CompiledBatch
+from fasteeinfer.engines.exact.filtering import ACTIONS_AS_GIVEN, Filters
 from fasteeinfer.kernels.filter import ACTION, STEP
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, silent
@@ -38,45 +37,44 @@ class ExactPlanner(Planner):
     def _solve(
         self, settings: tuple[int, ...], condition: str | None, averaged: bool, confidence: float | None
     ) -> Solved:
-        greedy = self._cache.expert.policy == "epsilon-greedy"
-        accuracy = FULL_PRECISION if not greedy else AVERAGED_Q if averaged else BEST_ACTIONS
-        batch = next(self._cache.batches(np.array([settings], np.int32)))
-        holds = self._cache.problem.holds(condition)
-        return self._cache.solved(
+        cache = self._cache
+        accuracy = q_accuracy(cache.expert, averaged)
+        batch = next(cache.batches(np.array([settings], np.int32)))
+        holds = cache.problem.holds(condition)
+        return cache.solved(
             batch, holds, accuracy, index=not averaged, tick=self._tick, confidence=confidence
         )
 
     def _plan(
-        self, settings: Sequence[int], condition: str | None, averaged: bool, confidence: float
-    ) -> Solved:
-        """Only a logit expert's Q depends on the confidence."""
-        logit = self._cache.expert.policy == "logit"
-        return self._solved(tuple(settings), condition, averaged, confidence if logit else None)
+        self, settings: Sequence[int], condition: str | None, goal: int, confidence: float, averaged: bool
+    ) -> tuple[CompiledBatch, Floats, Callable[[Floats], Floats]]:
+        """The model, its Q[action, state], and what turns a Q into the actions' chances."""
+        expert = self._cache.expert
+        is_logit = expert.policy == "logit"  # no other's Q depends on the confidence
+        compiled, q = self._solved(tuple(settings), condition, averaged, confidence if is_logit else None)
+
+        def chances(values: Floats) -> Floats:
+            return np.exp(log_policy(values, expert.policy, expert.goals[goal], confidence))
+
+        return compiled, block_of(compiled, q, 0)[goal, ..., 0], chances
 
     def policy(self, settings: Sequence[int], condition: str | None, goal: int, confidence: float) -> Policy:
-        (compiled, q) = self._plan(settings, condition, False, confidence)
-        expert = self._cache.expert
+        compiled, q, chances = self._plan(settings, condition, goal, confidence, averaged=False)
         assert compiled.state_of is not None
-        chances = action_probabilities(
-            block_of(compiled, q, 0)[goal, ..., 0], expert, expert.goals[goal], confidence
-        )
-        return Policy(compiled.state_of[0], np.ascontiguousarray(chances.cumsum(0).T))
+        return Policy(compiled.state_of[0], np.ascontiguousarray(chances(q).cumsum(0).T))
 
     def observer(
         self, settings: Sequence[int], condition: str | None, goal: int, confidence: float
     ) -> Callable[[int | None, Readings], Floats]:
-        (compiled, q) = self._plan(settings, condition, True, confidence)
-        expert = self._cache.expert
-        filters = Filters(compiled, actions_as_given(q), [condition], 1, 1)
+        compiled, q, chances = self._plan(settings, condition, goal, confidence, averaged=True)
+        filters = Filters(compiled, ACTIONS_AS_GIVEN, [condition], 1, 1)
         step = np.zeros((1, STEP), np.int32)
         weights = compiled.by_state(filters.tracks.beliefs)[0, :, 0]
-        values = block_of(compiled, q, 0)[goal, ..., 0]
-        gaps = values - values[0]
+        gaps = q - q[0]
 
-        def chances(action: int | None, readings: Readings) -> Floats:
+        def after(action: int | None, readings: Readings) -> Floats:
             step[0, ACTION] = len(gaps) if action is None else action
-            filters.advance(step, readings)
-            mean = np.einsum("as,s->a", gaps, weights) / weights.sum()
-            return action_probabilities(mean, expert, expert.goals[goal], confidence)
+            filters.advance(step, compiled.evidence(readings, logs=False))
+            return chances(np.einsum("as,s->a", gaps, weights) / weights.sum())
 
-        return chances
+        return after

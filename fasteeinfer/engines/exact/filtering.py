@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import fasteeinfer._evidence as _evidence
-from fasteeinfer.core.data import Readings
+from fasteeinfer.engines.exact.cache import NO_Q
 from fasteeinfer.engines.exact.compiler import WORK_PER_CALL, CompiledBatch
 from fasteeinfer.engines.shared.series import WORK_PER_THREAD, Evidence, Series
 from fasteeinfer.kernels.filter import (
@@ -23,7 +23,7 @@ from fasteeinfer.kernels.filter import (
     Tracks,
     filter_steps,
 )
-from fasteeinfer.kernels.lanes import LANE_BYTES, LaneArray, allocate, numbers
+from fasteeinfer.kernels.lanes import LANE_BYTES, allocate, numbers
 from fasteeinfer.utils.logspace import Floats, Int32s, log
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.resources import require_memory
@@ -34,12 +34,9 @@ KEPT_STRETCHES = 16
 HEADROOM = 2.0**940  # see `Steps`
 FLOOR = 1e-280  # far more than underflow can take from a state in one step
 AGREEMENT = 1e-12  # of scores, relative to the whole
-
-
-def actions_as_given(q: LaneArray) -> Experts:
-    """One conventional run, which follows the hidden state and scores no choice."""
-    run = np.array([(CONVENTIONAL, 0, OWN, 0.0, 0.0, 0)], RUN)
-    return Experts(run, 0, np.zeros(1), q, np.zeros((0, 0, 0)), np.zeros(0, np.int32))
+# One conventional run, which follows the hidden state and scores no choice.
+_GIVEN = np.array([(CONVENTIONAL, 0, OWN, 0.0, 0.0, 0)], RUN)
+ACTIONS_AS_GIVEN = Experts(_GIVEN, 0, np.zeros(1), NO_Q, np.zeros((0, 0, 0)), np.zeros(0, np.int32))
 
 
 class Filters:
@@ -81,23 +78,11 @@ class Filters:
         self._removed = np.zeros((slots, 1))
         self._serial: Any = None  # for one step after another
 
-    def advance(self, table: Int32s, readings: Readings) -> int:
-        """Take these steps. Returns how many more to take at a time."""
-        return self._advance(table, self.compiled.evidence(readings, self._logs))
-
-    def _advance(self, table: Int32s, evidence: Evidence) -> int:
-        moves = self._moves
-        steps = Steps(
-            table,
-            self._move_table,
-            evidence.table,
-            evidence.by_lane,
-            evidence.least + moves.least,
-            moves.mixing,
-            evidence.by_action,
-            *self._range,
-        )
+    def advance(self, table: Int32s, evidence: Evidence) -> None:
+        """Take these steps."""
         threads = self.threads if self.step_work * len(table) > WORK_PER_THREAD else 1
+        bounds = evidence.least + self._moves.least, self._moves.mixing, evidence.by_action, *self._range
+        steps = Steps(table, self._move_table, evidence.table, evidence.by_lane, *bounds)
         arrays = self._dynamics, self._scratch, self.experts, steps, self.tracks
         if threads == 1 and self._serial is not None:
             self._serial(arrays)
@@ -108,7 +93,6 @@ class Filters:
         if evidence.removed.shape[1] > self._removed.shape[1]:
             self._removed = self._removed.repeat(evidence.removed.shape[1], 1)
         _evidence.add_by_slot(self._removed, table[:, SLOT], evidence.removed)
-        return max(1, EVIDENCE_ENTRIES * len(table) // evidence.table.size)
 
     def run(self, series: Series, tick: Tick = silent) -> None:
         affordable = max(1, WORK_PER_CALL // (self.step_work * (20 if self._logs else 1)))
@@ -119,7 +103,9 @@ class Filters:
             while first < end:
                 tick(first / len(series.table))
                 last = min(first + min(stretch, affordable), end)
-                stretch = self._advance(series.table[first:last], self._evidence(series, first, last))
+                evidence = self._evidence(series, first, last)
+                self.advance(series.table[first:last], evidence)
+                stretch = max(1, EVIDENCE_ENTRIES * (last - first) // evidence.table.size)
                 first = last
 
     def _evidence(self, series: Series, first: int, last: int) -> Evidence:

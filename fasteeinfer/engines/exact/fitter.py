@@ -5,13 +5,12 @@
 
 import math
 from collections.abc import Mapping
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 import fasteeinfer._evidence as _evidence
+from fasteeinfer._particles import Particles
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.job import Job, Method
 from fasteeinfer.core.model import Model
@@ -24,7 +23,6 @@ from fasteeinfer.engines.exact.scorer import Scorer
 from fasteeinfer.engines.shared.series import Series
 from fasteeinfer.engines.shared.walkers import LANES, WarmStart
 from fasteeinfer.inference.climbing import HillClimber
-from fasteeinfer.kernels.particles import LAG, TABLE, TRIAL, WORK, Found, Network, Particles, race_trials
 from fasteeinfer.models.boolean.dynamics import (
     NOISE_SPREAD,
     USUAL_NOISE,
@@ -44,7 +42,6 @@ from fasteeinfer.utils.progress import Tick, part_of, silent
 
 LEAST_FLIP = 1e-4  # even of an input, or particles that all began wrong would stay so
 LEAST_DENSITY = -1e4  # as a log: differences of these must be finite
-DICE = 1 << 14
 Trial = tuple[float, int, float]  # inertia, substeps and noise
 
 
@@ -61,8 +58,8 @@ class ParticleFilter:
         flips = [np.maximum(problem.flip_probabilities(level), LEAST_FLIP) for level in (0.0, 0.5)]
         moves = np.array([[move_table(problem, each, masks, design) for design in designs] for each in flips])
         quiet, noisy = np.concatenate([moves, moves[:, :, :-1].mean(2, keepdims=True)], 2)
-        self._moves = quiet
-        self._slopes = 2 * (noisy - quiet)
+        self._moves = quiet.reshape(*quiet.shape[:3], 4)
+        self._slopes = 2 * (noisy - quiet).reshape(self._moves.shape)
         self._successors: dict[bytes, Int32s] = {}  # of the latest candidate
         flippable = int(np.count_nonzero(flips[1] - flips[0]))
         self.cells = (len(data) - len(data.trajectories)) * flippable
@@ -76,47 +73,22 @@ class ParticleFilter:
 
     def race(self, settings: Int32s, trials: list[Trial], count: int, margin: float) -> Floats:
         """Each trial's log-likelihood, less a constant; -inf if it fell `margin` behind the first's."""
-        return self._run(settings, trials, count, margin, 0).log_likelihood
+        return self._particles(settings, count).race(trials, margin)
 
     def smooth(self, settings: Int32s, trial: Trial, count: int) -> tuple[Floats, float]:
         """The probability [row, component] of being on, and the log-likelihood's derivative in the noise."""
-        found = self._run(settings, [trial], count, np.inf, len(self._steps))
-        return found.on[self._measured], float(found.scores.sum())
+        on, score = self._particles(settings, count).smooth(trial)
+        return on[self._measured], score
 
-    def _run(self, settings: Int32s, trials: list[Trial], count: int, margin: float, rows: int) -> Found:
-        d = len(self._problem.components)
-        particles = Particles(
-            np.zeros((len(trials), count), np.int32),
-            _dice(),
-            np.empty((WORK, count + 1), np.int32),
-            np.empty(count, np.float32),
-            np.zeros((d, TABLE), np.float32),
-            np.empty((2 * LAG, count), np.int32),
-            np.empty((2 * LAG, count), np.int32),
-            np.empty((2 * LAG, count), np.float32),
-        )
-        network = Network(
-            self._successors_of(settings), self._moves, self._slopes, self._steps, self._evidence
-        )
-        found = Found(np.zeros(len(trials)), np.zeros((rows, d)), np.zeros(rows))
-        race_trials("plain", network, np.array(trials, TRIAL), particles, margin, found)
-        return found
-
-    def _successors_of(self, settings: Int32s) -> Int32s:
+    def _particles(self, settings: Int32s, count: int) -> Particles:
         if settings.tobytes() not in self._successors:
             problem = self._problem
             successors = candidate_successors(problem, settings.tolist()).astype(np.int32)
             if drivers := mask(problem.drivers, len(problem.components)):  # they last through a step
                 successors ^= (successors ^ np.arange(len(successors), dtype=np.int32)) & drivers
             self._successors = {settings.tobytes(): successors}
-        return self._successors[settings.tobytes()]
-
-
-@cache
-def _dice() -> NDArray[np.float32]:
-    """Evenly spaced and shuffled: by chance, rare flips would be too many or too few at every step."""
-    shuffled = (np.random.default_rng(0).permutation(DICE) + 0.5) / DICE
-    return np.tile(shuffled.astype(np.float32), 2)
+        successors = self._successors[settings.tobytes()]
+        return Particles(successors, self._moves, self._slopes, self._steps, self._evidence, count)
 
 
 # Expectation-maximisation of a network's noise and measurement parameters, under one good model.

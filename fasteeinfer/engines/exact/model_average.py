@@ -21,14 +21,14 @@ from fasteeinfer.core.protocols import Likelihood
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.exact.cache import Batch, ModelCache, block_of, compiler_of
 from fasteeinfer.engines.exact.compiler import CompiledBatch
-from fasteeinfer.engines.exact.filtering import Filters, filter_series
+from fasteeinfer.engines.exact.filtering import ACTIONS_AS_GIVEN, Filters, filter_series
 from fasteeinfer.engines.exact.scorer import Scorer
 from fasteeinfer.engines.exact.smoothing import Passes, filtered, last_probabilities, state_probabilities
 from fasteeinfer.engines.shared.series import Series
 from fasteeinfer.inference.accounts import ExperimenterGroup, FilterRun
 from fasteeinfer.inference.resampling import posterior_sample, resample
 from fasteeinfer.inference.timing_average import TimingAverage, TimingStates
-from fasteeinfer.kernels.filter import ACTION, SLOT, STEP, Experts
+from fasteeinfer.kernels.filter import ACTION, STEP, Experts
 from fasteeinfer.kernels.lanes import WIDTH
 from fasteeinfer.kernels.smoother import DECODE, IMAGINE, PREDICT, SMOOTH
 from fasteeinfer.utils.errors import InputError
@@ -186,9 +186,9 @@ class ModelAverage(StateEstimator):
                 runs = [[account.run] for account in by_account] + (
                     [[FilterRun("observer")]] if valued else []
                 )
-                compiled, prepared = self.scorer.prepared(batch, holds, runs=runs)
+                compiled, prepared = self.scorer.prepared(batch, holds, runs)
                 for (account, members), own in zip(by_account.items(), prepared, strict=False):
-                    given = own._replace(runs=self.scorer.run_table([FilterRun()]))
+                    given = own._replace(runs=ACTIONS_AS_GIVEN.runs)
                     tracking = own if account.sees_states else given
                     yield ModelGroup(batch, compiled, own, account, np.array(members), tracking)
 
@@ -232,9 +232,7 @@ class ModelAverage(StateEstimator):
         for part in self.parts():
             if part.account.name in (None, "protocol"):
                 continue
-            series = Series.of(data, part.trajectories)
-            series.table[:, SLOT] = np.arange(len(series.table))
-            series = replace(series, slots=len(series.table))
+            series = Series.of(data, part.trajectories).by_step()
             scores = filter_series(part.compiled, part.experts, series, self.scorer.cache.threads)[0, 1:, 1]
             rows = series.rows[:-1]  # a step's action was taken in the row that the step before it measured
             chances[rows[rows >= 0]] += np.exp(scores[rows >= 0]) @ self.weights[part.batch.rows]
@@ -355,7 +353,9 @@ def _accounts(
     if likeliest and set(likeliest.values()) == {"protocol"}:
         return dict.fromkeys(likeliest, FixedAccount("protocol"))
     accounts = {}
-    for group, mixed in zip(scorer.groups, scorer.mix(scorer.filter(settings, silent)), strict=True):
+    for group, mixed in zip(
+        scorer.groups, scorer.mix(scorer.filter(settings, silent, scorer.runs)), strict=True
+    ):
         for position, who in enumerate(scorer.names[member] for member in group.members):
             if (name := likeliest.get(who, "expert")) == "protocol":
                 accounts[who] = FixedAccount(name)

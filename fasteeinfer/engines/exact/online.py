@@ -199,7 +199,7 @@ class OnlineFilter:
         self._step[0, ACTION] = action
         self._step[0, CHOSEN] = chosen
         for filters in self._active:
-            filters.advance(self._step, readings)
+            filters.advance(self._step, filters.compiled.evidence(readings, self._arithmetic == "log"))
             if filters.any_underflowed():
                 self._arithmetic = "log"
                 return self._replay()
@@ -215,7 +215,7 @@ class OnlineFilter:
         by_series: dict[Series, list[Filters]] = {}
         for batch in cache.batches(range(cache.problem.space.size)):
             for holds, parts in scorer.series.items():
-                compiled, experts = scorer.prepared(batch, holds)
+                compiled, experts = scorer.prepared(batch, holds, scorer.runs)
                 for group, series in parts:
                     filters = Filters(
                         compiled,

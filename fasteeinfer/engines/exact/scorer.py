@@ -17,21 +17,21 @@ from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Rows
 from fasteeinfer.core.protocols import Candidates, Engine
 from fasteeinfer.engines.exact.cache import (
-    BEST_ACTIONS,
     FULL_PRECISION,
     Batch,
     ModelCache,
     block_of,
+    q_accuracy,
     solve_batch,
 )
 from fasteeinfer.engines.exact.compiler import CompiledBatch
-from fasteeinfer.engines.exact.filtering import filter_series
+from fasteeinfer.engines.exact.filtering import ACTIONS_AS_GIVEN, filter_series
 from fasteeinfer.engines.shared.series import Series
-from fasteeinfer.engines.shared.tabular_solver import POLICIES
 from fasteeinfer.inference.accounts import FilterRun
-from fasteeinfer.inference.mixture import MixtureLikelihood
+from fasteeinfer.inference.mixture import MixtureLikelihood, Runs
 from fasteeinfer.kernels.filter import CONVENTIONAL, EXACT, OBSERVER, OWN, PAPER, RUN, Experts
 from fasteeinfer.kernels.lanes import WIDTH, allocate
+from fasteeinfer.kernels.policy import POLICIES
 from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, log_sum, log_sum_by
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.resources import require_memory
@@ -141,7 +141,7 @@ def _policies(cache: ModelCache, candidates: Any, holds: Holds) -> tuple[Int32s,
     """Labels for the hidden states, and action gaps [candidate, goal, action, label] that give the policy."""
     expert = cache.expert
     labels = np.zeros(cache.problem.n_states, np.int32)
-    accuracy = BEST_ACTIONS if expert.policy == "epsilon-greedy" else FULL_PRECISION
+    accuracy = q_accuracy(expert, averaged=False)
     blocks = []
     for batch in cache.batches(candidates):
         compiled, q = cache.solved(batch, holds, accuracy, index=True)
@@ -175,7 +175,6 @@ def _distinct_gaps(q: Floats, expert: Expert) -> tuple[Floats, Int32s]:
 
 # The exact engine's likelihood: it solves each candidate's decision problem, and filters the data.
 
-AVERAGED_Q = 1e-10  # the accuracy that an observer's ties need: far inside their tolerance
 # A candidate's dynamics and its policy cost as much as filtering this many rows.
 BUILDING = 100
 SOLVING = 200
@@ -186,7 +185,6 @@ ALONE = 0.7
 SETTING_UP = 90
 SAMPLED_ROWS = 800  # on which screening first tries the experts, if the data are much longer
 MODES = {"conventional": CONVENTIONAL, "exact": EXACT, "paper": PAPER, "observer": OBSERVER}
-_NO_BELIEFS = np.zeros((0, 0, 0)), np.zeros(0, np.int32)
 
 
 class Scorer(MixtureLikelihood):
@@ -209,11 +207,7 @@ class Scorer(MixtureLikelihood):
     def _accuracy(self, runs: Iterable[FilterRun]) -> float | None:
         """Of the candidates' own Q, for these runs; None if they need none."""
         modes = {run.mode for run in runs if run.belief is None} - {"conventional"}
-        if self.expert is None or not modes:
-            return None
-        if self.expert.policy != "epsilon-greedy":
-            return FULL_PRECISION
-        return AVERAGED_Q if "observer" in modes else BEST_ACTIONS
+        return q_accuracy(self.cache.expert, "observer" in modes) if modes else None
 
     @cached_property
     def series(self) -> dict[Holds, list[tuple[int, Series]]]:
@@ -230,7 +224,7 @@ class Scorer(MixtureLikelihood):
                     )
         return found
 
-    def run_table(self, runs: Sequence[FilterRun]) -> NDArray[np.void]:
+    def _run_table(self, runs: Sequence[FilterRun]) -> NDArray[np.void]:
         """As the kernels have them."""
         count = 0 if self.beliefs is None else len(self.beliefs.log_prior)
         rows = [
@@ -240,29 +234,22 @@ class Scorer(MixtureLikelihood):
         return np.array(rows, RUN)
 
     def prepared(
-        self,
-        batch: Batch,
-        holds: Holds,
-        tick: Tick = silent,
-        runs: Sequence[Sequence[FilterRun]] | None = None,
+        self, batch: Batch, holds: Holds, runs: Runs, tick: Tick = silent
     ) -> tuple[CompiledBatch, list[Experts]]:
-        """A batch, compiled, and these sets of runs on it: by default, each group's."""
-        apart = None if self.beliefs is None else self.beliefs.labels[holds]
-        accuracy = self.accuracy
-        if runs is not None:
-            accuracy = self._accuracy(run for some in runs for run in some)
-            apart = None if all(run.belief is None for some in runs for run in some) else apart
+        """A batch, compiled, and these sets of runs on it."""
+        every = [run for some in runs for run in some]
+        is_biased = any(run.belief is not None for run in every)
+        apart = self.beliefs.labels[holds] if self.beliefs and is_biased else None
+        accuracy = self._accuracy(every)
         compiled, q = self.cache.solved(batch, holds, accuracy, apart, tick=tick)
-        believed = (
-            _NO_BELIEFS
-            if self.beliefs is None or apart is None
-            else (self.beliefs.q[holds], apart[compiled.examples])
-        )
-        policy = POLICIES[self.expert.policy] if self.expert else 0
-        ties = np.array([tie(goal) for goal in self.expert.goals] if self.expert else [0.0])
-        tables = map(self.run_table, [group.runs for group in self.groups] if runs is None else runs)
+        experts = ACTIONS_AS_GIVEN
+        if self.expert is not None:
+            ties = np.array([tie(goal) for goal in self.expert.goals])
+            experts = experts._replace(policy=POLICIES[self.expert.policy], ties=ties, q=q)
+        if self.beliefs is not None and apart is not None:
+            experts = experts._replace(believed_q=self.beliefs.q[holds], labels=apart[compiled.examples])
         return compiled, [
-            self._at_confidences(compiled, Experts(table, policy, ties, q, *believed)) for table in tables
+            self._at_confidences(compiled, experts._replace(runs=self._run_table(some))) for some in runs
         ]
 
     def _at_confidences(self, compiled: CompiledBatch, experts: Experts) -> Experts:
@@ -293,10 +280,7 @@ class Scorer(MixtureLikelihood):
         )
         return Scorer(self.engine, ModelCache(job.problem, self.threads), job)
 
-    def filter(
-        self, candidates: Candidates, tick: Tick, runs: Sequence[Sequence[FilterRun]] | None = None
-    ) -> list[Floats]:
-        runs = [group.runs for group in self.groups] if runs is None else runs
+    def filter(self, candidates: Candidates, tick: Tick, runs: Runs) -> list[Floats]:
         packed = self._packed(len(candidates), runs)
         if packed:
             candidates = np.repeat(candidates, WIDTH, 0)
@@ -308,7 +292,7 @@ class Scorer(MixtureLikelihood):
             share = part_of(tick, batch.rows[0] / len(batch.rows), count / len(batch.rows))
             for index, (holds, parts) in enumerate(self.series.items()):
                 regime = part_of(share, index, len(self.series))
-                compiled, experts = self.prepared(batch, holds, part_of(regime, 0, 2), runs)
+                compiled, experts = self.prepared(batch, holds, runs, part_of(regime, 0, 2))
                 for group, series in parts:
                     if packed:
                         packed[group].write(experts[group].runs)
@@ -318,7 +302,7 @@ class Scorer(MixtureLikelihood):
                     terms[group][..., rows] += found
         return list(map(RunLanes.unpacked, packed, terms)) if packed else terms
 
-    def _packed(self, count: int, runs: Sequence[Sequence[FilterRun]]) -> list[RunLanes]:
+    def _packed(self, count: int, runs: Runs) -> list[RunLanes]:
         """The runs in lanes, if it is quicker to give each of so many candidates a block to itself."""
         is_plain = self.expert is not None and self.expert.policy != "logit"
         if count > FEW or max(map(len, runs)) == 1 or not (is_plain and self.cache.compiler.lanes_are_alike):

@@ -11,50 +11,33 @@ from numpy.typing import ArrayLike
 import fasteeinfer._evidence as _evidence
 from fasteeinfer.core.data import Readings
 from fasteeinfer.core.environment import Holds
-from fasteeinfer.core.expert import Goal
+from fasteeinfer.core.expert import Goal, log_policy
 from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.exact.cache import action_probabilities
 from fasteeinfer.engines.exact.compiler import CompiledBatch, ModelCompiler, Moves
 from fasteeinfer.engines.shared.series import Evidence, Series
-from fasteeinfer.engines.shared.tabular_solver import MoveList, PolicyIteration
-from fasteeinfer.kernels.filter import ACTION, CHOSEN, CONVENTIONAL, OWN, SLOT, UNRECORDED, Experts
+from fasteeinfer.engines.shared.tabular_solver import PolicyIteration, SeenStates
+from fasteeinfer.kernels.filter import CONVENTIONAL, OWN, Experts
 from fasteeinfer.kernels.lanes import DTYPES, WIDTH, LaneArray, allocate, numbers
 from fasteeinfer.kernels.layout import BLOCK, INTERLEAVED, WIDE, Dynamics
 from fasteeinfer.kernels.transition import BANDS
-from fasteeinfer.models.tabular.emissions import Observed
 from fasteeinfer.models.tabular.problem import TabularProblem
-from fasteeinfer.models.tabular.transitions import Dense, Sparse, Transitions, select
+from fasteeinfer.models.tabular.transitions import Dense, Sparse, Transitions
 from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, log
 from fasteeinfer.utils.progress import Tick
 
-# Candidates' rows of probabilities, laid out for `kernels.matrix`.
+# Candidates' rows of probabilities, laid out for `kernels/transition.py`.
 
 Pattern = tuple[Integers, Integers]  # how many entries each row has, and their columns
+WIDE_FROM = 128  # states: eight interleaved matrices of this size overflow the cache
 
 
 def pack(transitions: Transitions, candidates: Indices) -> Dynamics:
     if isinstance(transitions, Sparse):
-        return sparse([transitions.of(candidate).tocoo() for candidate in candidates], transitions.actions)
+        return _sparse([transitions.of(candidate).tocoo() for candidate in candidates], transitions.actions)
     assert isinstance(transitions, Dense)
-    (blocks, members) = transitions.places(candidates)
-    actions = transitions.actions
-    if transitions.width == 1 and transitions.is_wide(len(candidates)):
-        used, position = np.unique(blocks, return_inverse=True)
-        return wide(_as_lanes(select(transitions.lanes, used)), position, actions)
-    if (
-        transitions.width == WIDTH
-        and members[0] == 0
-        and (np.diff(transitions.owners(candidates)) == 1).all()
-    ):
-        return interleaved(
-            _as_lanes(transitions.lanes[blocks[0] : blocks[-1] + 1]), actions, transitions.mixes
-        )
-    return interleaved(interleave(transitions.table[blocks, members]), actions, transitions.mixes)
-
-
-def _as_lanes(aligned: Floats) -> LaneArray:
-    return aligned.view(DTYPES["plain"])[..., 0]
+    is_wide = transitions.states >= min(WIDE_FROM, 4 * WIDTH * len(candidates))
+    return (_wide if is_wide else _interleaved)(transitions, transitions.owners(candidates))
 
 
 def in_lanes(by_candidate: Floats, width: int) -> Floats:
@@ -66,33 +49,31 @@ def in_lanes(by_candidate: Floats, width: int) -> Floats:
     return np.moveaxis(by_candidate.reshape(-1, WIDTH, *by_candidate.shape[1:]), 1, -1)
 
 
-def wide(lanes: LaneArray, position: Integers, actions: int) -> Dynamics:
-    """From lanes [matrix, row, eight columns], and each candidate's matrix."""
+def _wide(transitions: Dense, owners: Indices) -> Dynamics:
+    """A block for each candidate, with eight neighbouring columns in the lanes."""
+    first = owners.min()
+    lanes = transitions.padded[first : owners.max() + 1].view(DTYPES["plain"])
     _, rows, groups = lanes.shape
     pattern = np.full(rows, groups), np.tile(np.arange(groups, dtype=np.int32), rows)
-    return _assemble(WIDE, actions, [pattern], position * rows * groups, lanes.ravel())
+    return _assemble(WIDE, transitions.actions, [pattern], (owners - first) * rows * groups, lanes.ravel())
 
 
-def interleave(by_candidate: Floats) -> LaneArray:
-    blocks = in_lanes(by_candidate, WIDTH)
+def _interleaved(transitions: Dense, owners: Indices) -> Dynamics:
+    """Transitions that no candidate makes are left out, if they are most."""
+    table = transitions.table[owners]
+    used: Any = np.ones(table.shape[1:], bool)
+    if not transitions.mixes and (possible := table.any(0)).mean() < 0.5:
+        used = possible
+        table = table[:, used]
+    blocks = in_lanes(table, WIDTH)
     lanes = allocate(*blocks.shape[:-1])
     numbers(lanes)[...] = blocks
-    return lanes
-
-
-def interleaved(lanes: LaneArray, actions: int, full: bool) -> Dynamics:
-    """From lanes [block, row, column]. Transitions that no candidate makes are left out, if they are most."""
-    used: Any = np.ones(lanes.shape[1:], bool)
-    if not full and (possible := numbers(lanes).any(0).any(-1)).mean() < 0.5:
-        used = possible
-        kept = allocate(len(lanes), possible.sum())
-        kept[:] = lanes[:, possible]
-        lanes = kept
     pattern = used.sum(1), used.nonzero()[1]
-    return _assemble(INTERLEAVED, actions, [pattern], np.arange(len(lanes)) * lanes[0].size, lanes.ravel())
+    firsts = np.arange(len(lanes)) * lanes[0].size
+    return _assemble(INTERLEAVED, transitions.actions, [pattern], firsts, lanes.ravel())
 
 
-def sparse(matrices: Sequence[Any], actions: int) -> Dynamics:
+def _sparse(matrices: Sequence[Any], actions: int) -> Dynamics:
     """From each candidate's rows as a COO matrix. A block holds the union of its candidates' entries."""
     rows, states = matrices[0].shape
     matrices = [*matrices, *[matrices[-1]] * (-len(matrices) % WIDTH)]
@@ -144,97 +125,6 @@ def _assemble(
     return Dynamics(kind, actions, 0, blocks, np.concatenate(programs), entries)
 
 
-# Directly observed states (section III-C): both terms are sums over counted transitions, with no filter.
-
-FAINTEST = 1e-300  # a softmax probability below this needs the filter's logarithms
-
-
-class _Counts:
-    """How often each pair of indices occurs in each slot."""
-
-    def __init__(
-        self, slots: Integers, first: Integers, second: Integers, shape: tuple[int, int, int]
-    ) -> None:
-        keys, self._counts = np.unique(
-            np.ravel_multi_index((slots, first, second), shape), return_counts=True
-        )
-        slot_of, self.first, self.second = np.unravel_index(keys, shape)
-        self._slots, self._starts = np.unique(slot_of, return_index=True)
-        self._size = shape[0]
-
-    def log_product(self, probabilities: Floats) -> Floats:
-        """[slot, column], from the probability of each pair [pair, column]."""
-        totals = np.zeros((self._size, probabilities.shape[1]))
-        totals[self._slots] = np.add.reduceat(log(probabilities) * self._counts[:, None], self._starts)
-        return totals
-
-
-def score_seen_states(compiled: "TabularBatch", series: Series, experts: Experts) -> Floats | None:
-    """As `filter_series`. None if a state or an action is missing, since only the filter sums over those."""
-    transitions = compiled.problem.transitions
-    measured = series.rows >= 0
-    actions = series.table[:, ACTION]
-    slots = series.table[:, SLOT]
-    n = transitions.states
-    seen = series.data.values[series.rows, 0]
-    if series.data.labels is not None or np.isnan(seen[measured]).any() or (actions == UNRECORDED).any():
-        return None
-    after = np.where(measured, seen, 0).astype(np.intp)
-    before = np.where(actions == transitions.actions, 0, np.roll(after, 1))
-    rows = actions.astype(np.intp) * n + before
-    moves = _Counts(
-        slots[measured], rows[measured], after[measured], (series.slots, (transitions.actions + 1) * n, n)
-    )
-    scores = np.zeros((len(experts.runs), series.slots, 2, compiled.count))
-    scores[:, :, 0] = moves.log_product(transitions.at(compiled.candidates, moves.first, moves.second).T)
-    if (chosen := series.table[:, CHOSEN] > 0).any() and (experts.runs["mode"] != CONVENTIONAL).any():
-        choices = _Counts(
-            slots[chosen], actions[chosen], before[chosen], (series.slots, transitions.actions, n)
-        )
-        if not _score_choices(compiled, experts, choices, scores[:, :, 1]):
-            return None
-    return scores
-
-
-def _score_choices(compiled: "TabularBatch", experts: Experts, choices: _Counts, out: Floats) -> bool:
-    """Fills in [run, slot, candidate]. With the state in plain view, an observer is an expert."""
-    expert = compiled.problem.expert
-    runs = experts.runs
-    assert expert is not None
-    scored = runs["mode"] != CONVENTIONAL
-    for goal, confidence in set(runs[scored][["goal", "confidence"]].tolist()):
-        alike = scored & (runs["goal"] == goal) & (runs["confidence"] == confidence)
-        own = alike & (runs["belief"] == OWN)
-        biased = alike & (runs["belief"] != OWN)
-        for members in (own, biased):
-            if not members.any():
-                continue
-            q = (
-                _own_q(compiled, experts, goal)
-                if members is own
-                else _believed_q(compiled, experts, runs["belief"][biased])
-            )
-            policy = action_probabilities(q, expert, expert.goals[goal % len(expert.goals)], confidence)[
-                choices.first, choices.second
-            ]
-            if expert.policy != "epsilon-greedy" and policy.min() < FAINTEST:
-                return False
-            totals = choices.log_product(policy)
-            out[members] = totals if members is own else totals.T[..., None]
-    return True
-
-
-def _own_q(compiled: "TabularBatch", experts: Experts, goal: int) -> Floats:
-    """[action, state, candidate]."""
-    q = numbers(experts.q)[goal].reshape(len(compiled.dynamics.blocks), compiled.dynamics.actions, -1, WIDTH)
-    return compiled.by_candidate(q.transpose(1, 2, 0, 3))
-
-
-def _believed_q(compiled: "TabularBatch", experts: Experts, beliefs: Integers) -> Floats:
-    """[action, state, belief]."""
-    return experts.believed_q[beliefs][:, experts.labels[: len(compiled.problem.states)]].T
-
-
 # The rewards, transitions and update vectors of some candidates of a general HMM.
 
 USUAL_SWEEPS = 240
@@ -278,7 +168,7 @@ class TabularBatch(CompiledBatch):
         for position, candidate in enumerate(self.candidates.tolist()):
             tick(position / self.count)
             if not position or transitions.count > 1:
-                solver = PolicyIteration(MoveList(*transitions.positive(candidate)), *q.shape[1:])
+                solver = PolicyIteration(transitions.positive(candidate), *q.shape[1:])
             own = self.problem.experts[candidate % len(self.problem.experts)].goals[goal]
             solved = solver.solve(solver.expected(own.reward), own.discount, softness, start)
             q[position] = solved.q + solved.level
@@ -312,9 +202,31 @@ class TabularBatch(CompiledBatch):
         return Evidence(table, by_lane, removed.T, least, table.shape[2] // actions if actions > 1 else 0)
 
     def score_directly(self, series: Series, experts: Experts) -> Floats | None:
-        return (
-            score_seen_states(self, series, experts) if isinstance(self.problem.emissions, Observed) else None
-        )
+        transitions = self.problem.transitions
+        if (seen := SeenStates.of(self.problem, series)) is None:
+            return None
+        runs = experts.runs
+        scores = np.zeros((len(runs), series.slots, 2, self.count))
+        scores[:, :, 0] = seen.moves @ log(transitions.at(self.candidates, seen.rows, seen.columns).T)
+        expert = self.problem.expert
+        if expert is None:
+            return scores
+        # With the state in plain view, an observer is an expert.
+        is_chosen = runs["mode"] != CONVENTIONAL
+        for number, confidence in set(runs[is_chosen][["goal", "confidence"]].tolist()):
+            alike = is_chosen & (runs["goal"] == number) & (runs["confidence"] == confidence)
+            goal = expert.goals[number % len(expert.goals)]
+            if (own := alike & (runs["belief"] == OWN)).any():
+                by_block = numbers(experts.q)[number].reshape(
+                    -1, transitions.actions, transitions.states, WIDTH
+                )
+                q = self.by_candidate(by_block.transpose(1, 2, 0, 3))
+                scores[own, :, 1] = seen.score_choices(log_policy(q, expert.policy, goal, confidence))
+            if (biased := alike & ~own).any():
+                q = experts.believed_q[runs["belief"][biased]][:, experts.labels[: transitions.states]].T
+                totals = seen.score_choices(log_policy(q, expert.policy, goal, confidence))
+                scores[biased, :, 1] = totals.T[..., None]
+        return scores
 
 
 # General HMMs for the engine. Every candidate is a class of its own, and no states are lumped.

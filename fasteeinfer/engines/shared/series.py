@@ -1,13 +1,14 @@
 """Data as the filter's steps: each an action, and the measurement that follows it."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 import fasteeinfer._steps as _steps
 from fasteeinfer.core.data import Data, Readings
+from fasteeinfer.kernels.filter import SLOT
 from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers
 
 WORK_PER_THREAD = 250_000  # any less is quicker done than handed over
@@ -55,6 +56,12 @@ class Series:
             len(data.action_names),
         )
         return cls(data, table, rows, tuple(numbers) or (None,), slots)
+
+    def by_step(self) -> "Series":
+        """With a slot for each step."""
+        table = self.table.copy()
+        table[:, SLOT] = np.arange(len(table))
+        return replace(self, table=table, slots=len(table))
 
     def readings(self, first: int, last: int) -> Readings:
         data = self.data

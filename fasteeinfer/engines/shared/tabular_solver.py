@@ -1,13 +1,17 @@
-"""One tabular model's Q and its derivative, by policy iteration, at a cost that ignores the discount."""
+"""What the engines share for general HMMs: policy iteration, and the counts of states that were seen."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fasteeinfer.kernels import policy
+from fasteeinfer.engines.shared.series import Series
+from fasteeinfer.kernels.filter import ACTION, CHOSEN, SLOT, UNRECORDED
 from fasteeinfer.kernels.lanes import WIDTH, allocate, numbers
 from fasteeinfer.kernels.newton import Linearised, linearise, solve_linear
-from fasteeinfer.utils.logspace import Floats, Indices
+from fasteeinfer.models.tabular.emissions import Observed
+from fasteeinfer.models.tabular.problem import TabularProblem
+from fasteeinfer.models.tabular.transitions import MoveList
+from fasteeinfer.utils.logspace import Floats, Indices, Integers
 from fasteeinfer.utils.resources import require_memory
 
 PRECISION = 1e-13  # of the residual's spread, relative to the values
@@ -18,14 +22,6 @@ SMALL_ROW = 12  # with no more transitions from a state than this, skipping zero
 KRYLOV_STEPS = 100
 
 
-class MoveList(NamedTuple):
-    """The transitions above 0, row by row. A row is action x states + state."""
-
-    rows: Indices
-    columns: Indices
-    probabilities: Floats
-
-
 class SolvedQ(NamedTuple):
     """Q is `q + level`. The level is kept apart, since near a discount of 1 it would swamp the gaps."""
 
@@ -34,6 +30,7 @@ class SolvedQ(NamedTuple):
     values: Floats  # [state], less a constant
     policy: Floats  # [action, state]: the derivative of a state's value with respect to its Q
     discount: float
+    jacobian: Floats  # empty if it is sparse
 
 
 class PolicyIteration:
@@ -44,21 +41,12 @@ class PolicyIteration:
     """
 
     def __init__(self, moves: MoveList, actions: int, states: int) -> None:
-        self.moves = moves = MoveList(
-            moves.rows, np.ascontiguousarray(moves.columns, np.int64), moves.probabilities
-        )
+        self.moves = moves
         self.shape = actions, states
         self._starts = moves.rows.searchsorted(np.arange(actions * states + 1))
         self._dense = states <= DENSE_STATES or len(moves.rows) > DENSE_SHARE * actions * states**2
         self._small = len(moves.rows) <= SMALL_ROW * actions * states and states <= DENSE_STATES
-        groups = -(-states // WIDTH)
-        size = states if self._dense else 0
-        require_memory(8 * size**2, f"Solving for {states:,} states")
-        lanes = allocate(actions, groups), allocate(actions, groups), allocate(groups)
-        self._out = Linearised(*lanes, np.empty((size, size)))
-        self._q, self._policy, self._residual = (
-            numbers(part).reshape(*part.shape[:-1], -1)[..., :states] for part in lanes
-        )
+        require_memory(8 * self._dense * states**2, f"Solving for {states:,} states")
         self._mixes_quickly = True
 
     def expected(self, reward: Floats) -> Floats:
@@ -70,7 +58,7 @@ class PolicyIteration:
     def on_moves(self, table: Floats) -> Floats:
         """[move], from a table that broadcasts to [action, state, next state]."""
         whole = np.broadcast_to(table, (*self.shape, self.shape[1]))
-        return np.asarray(whole[*np.divmod(self.moves.rows, self.shape[1]), self.moves.columns])
+        return whole[*np.divmod(self.moves.rows, self.shape[1]), self.moves.columns]
 
     def ahead(self, values: Floats) -> Floats:
         """[action, state]: the expected value of the next state."""
@@ -83,65 +71,102 @@ class PolicyIteration:
         self, rewards: Floats, discount: float, softness: float, start: Floats | None = None
     ) -> SolvedQ:
         """For expected rewards [action, state]. `start` is the values of a similar problem."""
-        values = np.zeros(self.shape[1]) if start is None else start
+        actions, states = self.shape
+        groups = -(-states // WIDTH)
+        lanes = allocate(2 * actions + 1, groups)
+        out = Linearised(
+            lanes[:actions], lanes[actions:-1], lanes[-1], np.empty((self._dense * states, states))
+        )
+        flat = numbers(lanes).reshape(len(lanes), -1)[:, :states]  # what the kernel writes
+        values = np.zeros(states) if start is None else start.copy()
+        solved = SolvedQ(flat[:actions], 0.0, values, flat[actions:-1], discount, out.jacobian)
         equation = self._starts, self.moves.columns, self.moves.probabilities, rewards, discount, softness
-        for _ in range(100 + 2 * self.shape[1]):  # good news may travel only one state in each step
-            low, high, size = linearise("plain", *equation, values, self._out)
+        for _ in range(100 + 2 * states):  # good news may travel only one state in each step
+            low, high, size = linearise("plain", *equation, values, out)
             if high - low <= PRECISION * max(size, softness):
-                level = (low + high) / 2 * discount / (1 - discount)
-                return SolvedQ(self._q.copy(), level, values, self._policy.copy(), discount)
-            values = values + self._solve_linear(discount, self._residual - low, False)
+                return solved._replace(level=(low + high) / 2 * discount / (1 - discount))
+            values += self._solve_linear(solved, flat[-1] - low, transposed=False)
             values -= values[0]
         raise ArithmeticError("policy iteration did not converge")
 
     def adjoint(self, solved: SolvedQ, by_q: Floats) -> Floats:
         """From a derivative with respect to Q to that with respect to the expected rewards.
 
-        `solved` is the latest solution, and `by_q` depends on the action gaps alone. This is implicit
-        differentiation: one linear solve, however many parameters there are.
+        `by_q` depends on the action gaps alone. This is implicit differentiation: one linear solve, however
+        many parameters there are.
         """
         rows, columns, probabilities = self.moves
         by_values = np.bincount(columns, by_q.ravel()[rows] * probabilities, self.shape[1])
-        visits = self._solve_linear(solved.discount, np.asarray(solved.discount * by_values, float), True)
-        return np.asarray(by_q + solved.policy * visits)
+        return by_q + solved.policy * self._solve_linear(solved, solved.discount * by_values, transposed=True)
 
-    def _solve_linear(self, discount: float, right: Floats, transposed: bool) -> Floats:
-        """With the latest Jacobian, or with its transpose."""
-        if not self._dense:
-            return self._solve_sparse(discount, right, transposed)
+    def _solve_linear(self, solved: SolvedQ, right: Any, transposed: bool) -> Floats:
+        """With the Jacobian, or its transpose."""
+        matrix = solved.jacobian if self._dense else self._sparse_jacobian(solved)
+        matrix = matrix.T if transposed else matrix
         if self._small:
-            return np.asarray(solve_linear("plain", self._out.jacobian, right, transposed))
-        return np.asarray(np.linalg.solve(self._out.jacobian.T if transposed else self._out.jacobian, right))
+            return solve_linear("plain", matrix.copy(), right.copy())
+        if self._dense:
+            return np.linalg.solve(matrix, right)
+        from scipy.sparse.linalg import bicgstab, spsolve
 
-    def _solve_sparse(self, discount: float, right: Floats, transposed: bool) -> Floats:
-        """A chain that mixes quickly suits an iterative solver; one that does not has sparse factors."""
-        from scipy import sparse
-        from scipy.sparse.linalg import bicgstab, splu
-
-        (rows, columns, probabilities) = self.moves
-        n = self.shape[1]
-        states = np.arange(n)
-        weights = -discount * self._policy.ravel()[rows] * probabilities
-        places = np.r_[rows % n, states, states], np.r_[columns, states, 0 * states]
-        jacobian = sparse.csc_array((np.r_[weights, np.ones(n), np.full(n, discount)], places), (n, n))
+        # A chain that mixes quickly suits an iterative solver; one that does not has sparse factors.
         if self._mixes_quickly and (size := np.abs(right).max()):
-            matrix = jacobian.T if transposed else jacobian
             with np.errstate(all="ignore"):
                 found = bicgstab(matrix, right / size, rtol=1e-11, maxiter=KRYLOV_STEPS)[0]
                 if np.abs(matrix @ found - right / size).max() < 1e-9:
-                    return np.asarray(found * size)
+                    return found * size
             self._mixes_quickly = False
-        return np.asarray(splu(jacobian).solve(right, "T" if transposed else "N")) if right.any() else right
+        return spsolve(matrix, right) if right.any() else right
+
+    def _sparse_jacobian(self, solved: SolvedQ) -> Any:
+        from scipy import sparse
+
+        rows, columns, probabilities = self.moves
+        n = self.shape[1]
+        states = np.arange(n)
+        weights = -solved.discount * solved.policy.ravel()[rows] * probabilities
+        places = np.r_[rows % n, states, states], np.r_[columns, states, 0 * states]
+        return sparse.csc_array((np.r_[weights, np.ones(n), np.full(n, solved.discount)], places), (n, n))
 
 
-POLICIES = {"epsilon-greedy": policy.EPSILON_GREEDY, "softmax": policy.SOFTMAX, "logit": policy.SOFTMAX}
+class SeenStates:
+    """With every state and action seen (section III-C), the data are counts and need no filter.
+
+    A transition's row is action x states + state, as in `Transitions`.
+    """
+
+    def __init__(self, series: Series, actions: int, states: int) -> None:
+        taken = series.table[:, ACTION].astype(np.intp)
+        slots = series.table[:, SLOT]
+        is_measured = series.rows >= 0
+        is_chosen = series.table[:, CHOSEN] > 0
+        after = np.where(is_measured, series.data.values[series.rows, 0], 0).astype(np.intp)
+        rows = taken * states + np.where(taken == actions, 0, np.roll(after, 1))
+        # Each is a sparse matrix [slot, distinct transition or choice].
+        self.keys, self.moves = _counted(
+            (rows * states + after)[is_measured], slots[is_measured], series.slots
+        )
+        made, self.choices = _counted(rows[is_chosen], slots[is_chosen], series.slots)
+        self.rows, self.columns = np.divmod(self.keys, states)
+        self.made = np.divmod(made, states)  # each distinct choice's action and state
+
+    @classmethod
+    def of(cls, problem: TabularProblem, series: Series) -> Self | None:
+        """None if a state or an action is missing, since only a filter sums over those."""
+        data = series.data
+        if not isinstance(problem.emissions, Observed) or data.labels is not None:
+            return None
+        if np.isnan(data.values).any() or (data.actions == UNRECORDED).any():
+            return None
+        return cls(series, len(problem.action_names), problem.n_states)
+
+    def score_choices(self, log_policy: Floats) -> Floats:
+        """[slot, ...], from log pi[action, state, ...]."""
+        return self.choices @ log_policy[self.made]
 
 
-def policy_in(arithmetic: str, q: Floats, rule: int, confidence: float, tie: float) -> Floats:
-    """pi[action, ...] from Q[action, ...], or its log however small, by the filter's own policy code."""
-    size = q[0].size
-    lanes = allocate(len(q), -(-size // WIDTH), arithmetic=arithmetic)
-    flat = numbers(lanes).reshape(len(q), -1)[:, :size]
-    flat[:] = q.reshape(len(q), size)
-    policy.choose_everywhere(arithmetic, lanes, rule, confidence, tie)
-    return flat.reshape(q.shape)
+def _counted(keys: Indices, slots: Integers, count: int) -> tuple[Indices, Any]:
+    from scipy import sparse
+
+    distinct, places = np.unique(keys, return_inverse=True)
+    return distinct, sparse.csr_array((np.ones(len(keys)), (slots, places)), (count, len(distinct)))

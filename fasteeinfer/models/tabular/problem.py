@@ -396,7 +396,7 @@ class ChainEnvironment(Environment):
         sums = np.append(0, chances.cumsum())
         starts = rows.searchsorted(np.arange(len(problem.action_names))[:, None] * n + np.arange(n + 1))
         within = sums[1:] - sums[starts[:, :-1].ravel()[rows]]
-        self._rows = starts.astype(np.int64), targets.astype(np.int64), within
+        self._rows = starts, targets, within
 
     def start(self, count: int, rng: Generator) -> States:
         return rng.choice(len(self._initial), count, p=self._initial)

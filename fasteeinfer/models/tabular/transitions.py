@@ -6,22 +6,26 @@ A candidate's *rows* are numbered action x states + state, and one more row hold
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-import fasteeinfer._rows as _rows
 from fasteeinfer.models.tabular import arrays
 from fasteeinfer.models.tabular.arrays import Axis
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, Indices
-from fasteeinfer.utils.resources import aligned_zeros, over_ranges, require_memory, thread_count
+from fasteeinfer.utils.resources import aligned_zeros, require_memory
 
 WHAT = "transitions"
 WIDTH = 8  # numbers that are stored side by side, for the processor's vectors
-WIDE_FROM = 128  # states: eight interleaved matrices of this size overflow the cache
-THREADED_FROM = 1 << 19  # entries
+
+
+class MoveList(NamedTuple):
+    """The transitions above 0, row by row."""
+
+    rows: Indices
+    columns: Indices
+    probabilities: Floats
 
 
 class Transitions(ABC):
@@ -30,7 +34,7 @@ class Transitions(ABC):
     states: int
     entries: int  # stored for each candidate
     least: float  # the least probability above 0
-    mixes: bool  # every state can reach every state
+    mixes = False  # every state can reach every state
 
     def owners(self, candidates: Any) -> Any:
         return candidates % self.count
@@ -42,8 +46,7 @@ class Transitions(ABC):
         return self.rows(candidate, -1, None)[0]
 
     @abstractmethod
-    def positive(self, candidate: int) -> tuple[Indices, Indices, Floats]:
-        """The row, column and value of each transition above 0, row by row."""
+    def positive(self, candidate: int) -> MoveList: ...
 
     @abstractmethod
     def at(self, candidates: Indices, rows: Indices, columns: Indices) -> Floats:
@@ -64,75 +67,43 @@ class Transitions(ABC):
 
 
 class Dense(Transitions):
-    """Held as the kernels read them, so that consecutive candidates need no further copy."""
-
     def __init__(self, given: Floats, initial: Floats, axes: Sequence[Axis]) -> None:
         self.count = max(len(given), len(initial))
-        self.actions, self.states = given.shape[1:3]
-        n = self.states
-        height = self.actions * self.states + 1
-        self.width = 1 if self.is_wide(self.count) else WIDTH
-        shape = -(-self.count // self.width), height, -(-n // WIDTH) if self.width == 1 else n
-        require_memory(8 * WIDTH * math.prod(shape), f"The transitions of {self.count:,} candidates")
-        self.lanes = aligned_zeros(*shape, WIDTH)
-        self.table = self._as_table(self.lanes)
-        least = self._fill(np.ascontiguousarray(given), axes)
-        starts = np.minimum(np.arange(shape[0] * self.width), len(initial) - 1)
-        self.table[:, :, -1] = initial[starts].reshape(shape[0], self.width, n)
-        self.entries = height * n
+        self.actions, n = given.shape[1:3]
+        self.states = n
+        shape = self.count, self.actions * n + 1, -(-n // WIDTH) * WIDTH
+        require_memory(8 * math.prod(shape), f"The transitions of {self.count:,} candidates")
+        least = given.min()
+        if not least >= 0:
+            arrays.require_probabilities(given, WHAT, axes)
+        sums = given @ np.ones(n)
+        arrays.require_sums(sums, WHAT, axes)
+        self.padded = aligned_zeros(*shape)  # so that the kernels can read a large matrix where it is
+        self.table = self.padded[..., :n]  # [candidate, row, column]
+        self._matrices = self.table[:, :-1].reshape(self.count, self.actions, n, n)
+        np.divide(given, sums[..., None], self._matrices)
+        self.table[:, -1] = initial
+        self.entries = self.table[0].size
         self.mixes = least > 0
         self.least = min(least or given.min(initial=1, where=given > 0), initial[initial > 0].min())
 
-    def _as_table(self, lanes: Floats) -> Floats:
-        """A view, as [block, member, row, column]."""
-        if self.width == WIDTH:
-            return lanes.transpose(0, 3, 1, 2)
-        return lanes.reshape(len(lanes), 1, lanes.shape[1], -1)[..., : self.states]
-
-    def is_wide(self, candidates: int) -> bool:
-        return self.states >= min(WIDE_FROM, 4 * WIDTH * candidates)
-
-    def _fill(self, given: Floats, axes: Sequence[Axis]) -> float:
-        """Returns the least entry."""
-        rows = given.reshape(len(given), -1, self.states)
-        sums = np.empty(given.shape[:-1])
-        copy = partial(_rows.normalise, rows, self.table, sums.reshape(len(given), -1))
-        least = min(over_ranges(copy, len(self.table), thread_count() if given.size >= THREADED_FROM else 1))
-        if least < 0 or np.isnan(sums).any():
-            arrays.require_probabilities(given, WHAT, axes)
-        arrays.require_sums(sums, WHAT, axes)
-        return float(least)
-
-    def places(self, candidates: Any) -> Any:
-        return np.divmod(self.owners(candidates), self.width)
-
     def rows(self, candidate: int, first: int, last: int | None) -> Floats:
-        return self.table[*self.places(candidate), first:last].copy()
+        return self.table[self.owners(candidate), first:last].copy()
 
-    def positive(self, candidate: int) -> tuple[Indices, Indices, Floats]:
-        table = self.table[*self.places(candidate), :-1]
-        rows, columns = table.nonzero()
-        return rows, columns, table[rows, columns]
+    def positive(self, candidate: int) -> MoveList:
+        table = self.table[self.owners(candidate), :-1]
+        is_possible = table > 0
+        return MoveList(*np.divmod(np.flatnonzero(is_possible), self.states), table[is_possible])
 
     def at(self, candidates: Indices, rows: Indices, columns: Indices) -> Floats:
-        places = (*self.places(candidates[:, None]), rows, columns)  # one flat index is far quicker than four
-        return self.lanes.take(
-            sum(place * (stride // 8) for place, stride in zip(places, self.table.strides, strict=True))
-        )
+        _, height, width = self.padded.shape  # one flat index is far quicker than three
+        return self.padded.take((self.owners(candidates)[:, None] * height + rows) * width + columns)
 
     def expected(self, candidates: Indices, reward: Floats) -> Floats:
-        blocks, members = self.places(candidates)
-        used, position = np.unique(blocks, return_inverse=True)
-        table = self._as_table(select(self.lanes, used))
-        matrices = table[:, :, :-1].reshape(len(used), self.width, self.actions, self.states, -1)
-        return np.einsum("bmaxy,axy->bmax", matrices, reward)[position, members]
+        return np.einsum("caxy,axy->cax", self._matrices[self.owners(candidates)], reward)
 
     def to_dict(self) -> dict[str, Any]:
-        table = self.table[self.places(np.arange(self.count))]
-        return {
-            WHAT: table[:, :-1].reshape(self.count, self.actions, self.states, -1),
-            "initial": table[:, -1],
-        }
+        return {WHAT: self._matrices, "initial": self.table[:, -1]}
 
 
 class Sparse(Transitions):
@@ -150,22 +121,16 @@ class Sparse(Transitions):
         self.table = table
         self._height = self.actions * self.states + 1
         sums = table.sum(1)
-        self._check(sums, axes)
-        table.data /= sums.repeat(np.diff(table.indptr))
-        self.entries = table.nnz // self.count
-        self.least = table.data.min()
-        self.mixes = False
-
-    def _check(self, sums: Floats, axes: Sequence[Axis]) -> None:
-        table = self.table
         if (bad := ~(table.data >= 0)).any():
             entry = bad.argmax()
             candidate, row = divmod(np.searchsorted(table.indptr, entry, "right") - 1, self._height)
             where = arrays.place(WHAT, axes, (candidate, *divmod(row, self.states), table.indices[entry]))
             raise InputError(f"{where}: a probability is a number from 0 to 1, not {table.data[entry]:.12g}")
-        arrays.require_sums(
-            sums.reshape(self.count, -1)[:, :-1].reshape(self.count, self.actions, -1), WHAT, axes
-        )
+        by_action = sums.reshape(self.count, -1)[:, :-1].reshape(self.count, self.actions, -1)
+        arrays.require_sums(by_action, WHAT, axes)
+        table.data /= sums.repeat(np.diff(table.indptr))
+        self.entries = table.nnz // self.count
+        self.least = table.data.min()
 
     def of(self, candidate: int) -> Any:
         first = self.owners(candidate) * self._height
@@ -176,9 +141,9 @@ class Sparse(Transitions):
         require_memory(8 * math.prod(rows.shape), f"A dense matrix of {self.states:,} states")
         return rows.toarray()
 
-    def positive(self, candidate: int) -> tuple[Indices, Indices, Floats]:
+    def positive(self, candidate: int) -> MoveList:
         moves = self.of(candidate)[:-1].tocoo()
-        return moves.row, moves.col, moves.data
+        return MoveList(moves.row.astype(np.intp), moves.col.astype(np.intp), moves.data)
 
     def at(self, candidates: Indices, rows: Indices, columns: Indices) -> Floats:
         every = self.owners(candidates)[:, None] * self._height + rows
@@ -188,13 +153,6 @@ class Sparse(Transitions):
         table = self.table
         parts = {"data": table.data, "indices": table.indices, "indptr": table.indptr}
         return {WHAT: {"shape": (self.count, self.actions, self.states), **parts}, "initial": None}
-
-
-def select(lanes: Floats, blocks: Indices) -> Floats:
-    """A view, if the blocks are consecutive. The kernels need a copy to be aligned too."""
-    if (np.diff(blocks) == 1).all():
-        return lanes[blocks[0] : blocks[-1] + 1]
-    return lanes.take(blocks, 0, aligned_zeros(len(blocks), *lanes.shape[1:]), "clip")
 
 
 def unpacked(tables: Mapping[str, Any]) -> dict[str, Any]:

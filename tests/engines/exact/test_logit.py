@@ -6,7 +6,8 @@ from scipy import sparse
 from scipy.special import logsumexp, softmax
 
 import fasteeinfer as fe
-from fasteeinfer.engines.shared.tabular_solver import MoveList, PolicyIteration
+from fasteeinfer.engines.shared.tabular_solver import PolicyIteration
+from fasteeinfer.models.tabular.transitions import MoveList
 from helpers import decisions
 from helpers.reference import random_spec
 
@@ -67,7 +68,7 @@ def test_large_sparse_models_are_solved_whether_or_not_they_mix(reach, softness)
     rng, rows = np.random.default_rng(0), np.arange(800).repeat(3)
     table = sparse.csr_array((np.full(2400, 1 / 3), (rows, (rows + rng.integers(reach, size=2400)) % 400)))
     moves, rewards = table.tocoo(), rng.random((2, 400))
-    solved = PolicyIteration(MoveList(moves.row, moves.col, moves.data), 2, 400).solve(
+    solved = PolicyIteration(MoveList(moves.row, moves.col.astype(np.intp), moves.data), 2, 400).solve(
         rewards, 0.999, softness
     )
     q = solved.q + solved.level
