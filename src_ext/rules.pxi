@@ -34,6 +34,12 @@ cdef inline int lowest(Word lanes) noexcept nogil:
     return DE_BRUIJN[<Word>((lanes & (~lanes + 1U)) * 0x077CB531U) >> 27]
 
 
+cdef inline int ones(Word bits) noexcept nogil:
+    bits -= bits >> 1 & 0x55555555U
+    bits = (bits & 0x33333333U) + (bits >> 2 & 0x33333333U)
+    return <Word>((bits + (bits >> 4) & 0x0F0F0F0FU) * 0x01010101U) >> 24
+
+
 cdef inline Word blend(Word selector, Word low, Word high) noexcept nogil:
     return low ^ (selector & (low ^ high))
 

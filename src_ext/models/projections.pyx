@@ -45,12 +45,6 @@ cdef inline void toss(double chance, uint64_t key, const int64_t* word, int coun
         out[row] = tossed
 
 
-cdef inline int ones(Word bits) noexcept nogil:
-    bits -= bits >> 1 & 0x55555555U
-    bits = (bits & 0x33333333U) + (bits >> 2 & 0x33333333U)
-    return <Word>((bits + (bits >> 4) & 0x0F0F0F0FU) * 0x01010101U) >> 24
-
-
 def count_on(
     Rules rules,
     const uint8_t[:, ::1] effects,  # [action, component]

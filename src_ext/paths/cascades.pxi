@@ -21,15 +21,42 @@ cdef class CascadeSampler:
     cdef vector[Change] changes
     cdef vector[int] due  # the components to look at in the next row
     cdef Word[::1] prompted, moved  # [component]: the lanes in which a source, or it itself, changed a row before
+    cdef float[:, :, ::1] tallies  # [component, row, off or on]: see `learn`
     cdef Word alive
     cdef double ratio[LANES]
     cdef double most  # a lane gives up if its ratio passes this
 
-    def __init__(self, Paths paths, ExpertTerm expert):
+    def __init__(self, Paths paths, ExpertTerm expert, tallies):
+        self.tallies = tallies
         self.paths = paths
         self.expert = expert
         self.proposals = RuleProposals(paths)
         self.prompted, self.moved = np.zeros((2, paths.components), np.uint32)
+
+    def learn(self):
+        """Tallies how much more often each site has each value than its law and its reading would give it."""
+        cdef int component, row, case
+        cdef Word output, before, lanes, state
+        cdef const Site* site
+        cdef double on, odds
+        with nogil:
+            for component in range(self.paths.components):
+                for row in range(self.paths.rows):
+                    site = self.paths.site(component, row)
+                    state = self.paths.states[component, row]
+                    output = self.paths.outputs[component, row]
+                    before = self.paths.before(component, row)
+                    odds = self.paths.odds(component, row, 0)
+                    for case in range(4):
+                        lanes = (output if case & 1 else ~output) & (before if case & 2 else ~before)
+                        if lanes:
+                            on = chance_on(&self.paths.laws[site.law], site, output, before, lowest(lanes))
+                            on = on * odds / (1 - on + on * odds)
+                            self.tallies[component, row, 0] += on * ones(lanes & ~state)
+                            self.tallies[component, row, 1] += (1 - on) * ones(lanes & state)
+
+    cdef inline double guide(self, int component, int row) noexcept nogil:
+        return self.tallies[component, row, 1] / self.tallies[component, row, 0]
 
     cdef inline void begin(self, Word lanes) noexcept nogil:
         cdef int lane
@@ -41,20 +68,21 @@ cdef class CascadeSampler:
         cdef const Site* site = self.paths.site(component, row)
         cdef const Law* law = &self.paths.laws[site.law]
         cdef Word flipped = 0, state = self.paths.states[component, row], before = self.paths.before(component, row)
-        cdef double on, off
+        cdef double on, off, guide = self.guide(component, row)
         cdef int lane
         self.begin(EVERY_LANE)
         for lane in range(LANES):
             on = chance_on(law, site, self.paths.outputs[component, row], before, lane)
             off = 1 - on
-            on = on * self.paths.odds(component, row, lane)
+            on = on * guide * self.paths.odds(component, row, lane)
+            self.ratio[lane] = guide if state >> lane & 1 else 1 / guide
             if state >> lane & 1:
                 off, on = on, off  # now the weights of staying and of flipping
             if law.follows:
                 flipped |= <Word>(self.paths.uniform() * (off + on) < on) << lane
             elif on > 0 and self.paths.uniform() < 0.8:  # much may hang on a first state, whatever its reading
                 flipped = flipped | BIT[lane]
-                self.ratio[lane] = on / off
+                self.ratio[lane] *= on / off
         if flipped:
             self.alive = flipped
             self.record(component, row, flipped, 0)
@@ -153,17 +181,21 @@ cdef class CascadeSampler:
         cdef const Law* law = &self.paths.laws[site.law]
         cdef Word was = self.paths.outputs[component, row], before = self.paths.before(component, row)
         cdef Word state = self.paths.states[component, row]
-        cdef double on, old_on, total, odds
+        cdef double on, old_on, total, odds, guide = self.guide(component, row)
+        cdef bint is_on
         cdef int lane
         while lanes:
             lane = lowest(lanes)
             lanes = lanes & (lanes - 1)
             on = chance_on(law, site, was ^ output, before, lane)
             old_on = chance_on(law, old, was, before ^ moved, lane)
-            odds = self.paths.odds(component, row, lane)
+            odds = guide * self.paths.odds(component, row, lane)
             total = 1 - on + on * odds
             self.ratio[lane] *= total / (1 - old_on + old_on * odds)
-            state = with_lane(state, lane, self.paths.uniform() * total >= 1 - on)
+            is_on = self.paths.uniform() * total >= 1 - on
+            if is_on != state >> lane & 1:
+                self.ratio[lane] *= 1 / guide if is_on else guide
+                state ^= BIT[lane]
         self.record(component, row, state ^ self.paths.states[component, row], output)
 
     cdef Word decide(self) noexcept nogil:

@@ -94,6 +94,8 @@ SET = 0.015  # and that below which the paths have set, and rules follow their t
 SITE_SHARE = 0.03  # of the weakly read sites: so many start a cascade in each sweep
 FEWEST_SITES = 10
 FIRST_STATE_SHARES = 0.02, 0.2  # with noise, and without
+IMAGINED = 1.0
+LEARN = 1
 PARAMETERS_EVERY = 2  # sweeps, after the warm-up
 
 
@@ -106,6 +108,7 @@ class Walkers:
     goal: NDArray[np.int32] | None = None  # `Accounts`, where the actions count
     confidence: Floats | None = None
     explanations: Floats | None = None  # their chances, from `AccountSampler.draw`
+    tallies: NDArray[np.float32] | None = None  # of all the walkers, as in `src_ext/paths/cascades.pxi`
 
     def copied_from(self, parents: NDArray[np.integer]) -> Self:
         """Each lane takes the place of one of these."""
@@ -161,7 +164,9 @@ class Sweeper:
         self.paths = _paths.Paths(layout, now.settings, now.states, self._actions)
         self._expert = None if choices is None else _paths.ExpertTerm(self.paths, choices)
         self._blocks = _paths.BlockSampler(self.paths, self._expert)
-        self._cascades = _paths.CascadeSampler(self.paths, self._expert)
+        if now.tallies is None:
+            now.tallies = np.full((*now.states.shape, 2), IMAGINED, np.float32)
+        self._cascades = _paths.CascadeSampler(self.paths, self._expert, now.tallies)
         self._tries = layout.tries
         self._weak = np.argwhere(layout.weak).astype(np.int32)
         self._weak_counts = layout.weak.sum(1)
@@ -236,6 +241,8 @@ class Sweeper:
         _paths.run(self._blocks, self._cascades, rng.permutation(np.concatenate(moves)), warmth < 1)
         if not heat and (warmth < 1 or number % PARAMETERS_EVERY == 0):
             self._redraw_parameters(power, rng, experts_only=warmth < 1)
+            if LEARN:
+                self._cascades.learn()
 
     def _block_moves(self, focus: Focus, rates: Floats, rng: Generator) -> list[Moves]:
         tries = self._tries
