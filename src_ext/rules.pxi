@@ -3,8 +3,12 @@
 
 cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+from libcpp.vector cimport vector
 
 import numpy as np
+
+include "vectorised.pxi"
 
 ctypedef uint32_t Word
 
@@ -25,13 +29,26 @@ cdef enum:  # the columns of `links`
     SOURCE, TARGET, UNKNOWN, FIRST_WEIGHT
 
 cdef Word EVERY_LANE = 0xFFFFFFFFU
-cdef int[32] DE_BRUIJN = [
-    0, 1, 28, 2, 29, 14, 24, 3, 30, 22, 20, 15, 25, 17, 4, 8, 31, 27, 13, 23, 21, 19, 16, 7, 26, 12, 18, 6, 11, 5, 10, 9
-]
+cdef Word DE_BRUIJN = 0x077CB531U  # each of its shifts starts with five other bits
+cdef Word[LANES] BIT
+cdef int[LANES] SHIFT_OF
+for _lane in range(LANES):
+    BIT[_lane] = 1U << _lane
+    SHIFT_OF[<Word>(BIT[_lane] * DE_BRUIJN) >> 27] = _lane
 
 
-cdef inline int lowest(Word lanes) noexcept nogil:
-    return DE_BRUIJN[<Word>((lanes & (~lanes + 1U)) * 0x077CB531U) >> 27]
+cdef inline uint64_t scrambled(uint64_t bits) noexcept nogil:
+    """SplitMix64's output function."""
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9ULL
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBULL
+    return bits ^ (bits >> 31)
+
+
+cdef inline int pop_lane(Word* lanes) noexcept nogil:
+    """Takes out the lowest."""
+    cdef Word lowest = lanes[0] & -lanes[0]
+    lanes[0] ^= lowest
+    return SHIFT_OF[<Word>(lowest * DE_BRUIJN) >> 27]
 
 
 cdef inline int ones(Word bits) noexcept nogil:
@@ -53,7 +70,7 @@ cdef class Rules:
     """Holds its lanes' settings and some scratch space, so it serves one thread."""
 
     cdef int components, most_edges
-    cdef const int32_t[::1] first_instruction, output, first_link, first_slot, slots, first_value
+    cdef const int32_t[::1] first_instruction, output, first_link, first_slot, slots, first_value, link_of
     cdef const int32_t[:, ::1] instructions, links
     cdef const int64_t[::1] weights
     cdef const double[::1] prior
@@ -61,12 +78,11 @@ cdef class Rules:
     cdef int32_t[:, ::1] settings  # [lane, unknown]
     cdef Word[::1] selected  # [value]: the lanes that have it
     cdef Word[::1] present  # [link]: the lanes in which it can matter
-    cdef int32_t[:, ::1] terms, term_count  # [lane, link] and [lane, target]: a sum's links that are present
     cdef Word[:, ::1] places  # [place in a circuit, row of a block]
     cdef double[::1] chances  # [place in a circuit]
 
     def __init__(self, arrays, int32_t[:, ::1] settings):
-        cdef int target
+        cdef int lane, unknown
         self.first_instruction = arrays.first_instruction
         self.instructions = arrays.instructions
         self.first_link = arrays.first_link
@@ -75,6 +91,7 @@ cdef class Rules:
         self.first_slot = arrays.first_slot
         self.slots = arrays.slots
         self.first_value = arrays.first_value
+        self.link_of = arrays.link_of
         self.output = arrays.output
         self.prior = arrays.prior
         self.is_edge = arrays.is_edge
@@ -83,39 +100,26 @@ cdef class Rules:
         self.settings = settings
         self.selected = np.zeros(len(self.prior), np.uint32)
         self.present = np.full(len(self.links), EVERY_LANE, np.uint32)
-        self.terms = np.empty((LANES, len(self.links)), np.int32)
-        self.term_count = np.empty((LANES, self.components), np.int32)
         self.chances = np.ones(2 + np.diff(arrays.first_instruction).max())
         self.places = np.full((len(self.chances), BLOCK), EVERY_LANE, np.uint32)
         self.places[0, :] = 0
         self.chances[0] = 0
-        for target in range(self.components):
-            self.wire(target, EVERY_LANE)
+        for lane in range(LANES):
+            for unknown in range(settings.shape[1]):
+                self.assign(lane, unknown, settings[lane, unknown])
 
     cdef inline int64_t weight(self, int link, int lane) noexcept nogil:
         cdef int unknown = self.links[link, UNKNOWN]
         return self.weights[self.links[link, FIRST_WEIGHT] + (self.settings[lane, unknown] if unknown >= 0 else 0)]
 
-    cdef void wire(self, int target, Word lanes) noexcept nogil:
-        """Takes in these lanes' settings."""
-        cdef int lane, slot, unknown, value, link, count, first = self.first_link[target]
-        while lanes:
-            lane = lowest(lanes)
-            lanes = lanes & (lanes - 1)
-            if self.output[target] >= 0:
-                for slot in range(self.first_slot[target], self.first_slot[target + 1]):
-                    unknown = self.slots[slot]
-                    for value in range(self.first_value[unknown], self.first_value[unknown + 1]):
-                        self.selected[value] = with_lane(
-                            self.selected[value], lane, value - self.first_value[unknown] == self.settings[lane, unknown]
-                        )
-                continue
-            count = 0
-            for link in range(first + 1, self.first_link[target + 1]):  # the bias comes first
-                self.present[link] = with_lane(self.present[link], lane, self.weight(link, lane) != 0)
-                self.terms[lane, first + count] = link
-                count += self.present[link] >> lane & 1
-            self.term_count[lane, target] = count
+    cdef inline void assign(self, int lane, int unknown, int setting) noexcept nogil:
+        cdef int link = self.link_of[unknown]
+        cdef Word* selected = &self.selected[self.first_value[unknown]]
+        selected[self.settings[lane, unknown]] &= ~BIT[lane]
+        selected[setting] |= BIT[lane]
+        self.settings[lane, unknown] = setting
+        if link >= 0:
+            self.present[link] = with_lane(self.present[link], lane, self.weight(link, lane) != 0)
 
     cdef inline void apply(
         self, int target, const Word* states, Py_ssize_t stride, int count, Word lanes, int inverted, Word* out
@@ -129,7 +133,7 @@ cdef class Rules:
         cdef const Word* high
         cdef const int32_t* instruction
         if self.output[target] < 0:
-            self.add_up(target, states, stride, count, lanes, inverted, out)
+            add_up(self, target, states, stride, count, lanes, inverted, out)
             return
         for step in range(self.first_instruction[target], self.first_instruction[target + 1]):
             instruction = &self.instructions[step, 0]
@@ -154,39 +158,13 @@ cdef class Rules:
         for row in range(count):
             out[row] = value[row]
 
-    cdef inline void add_up(
-        self, int target, const Word* states, Py_ssize_t stride, int count, Word lanes, int inverted, Word* out
-    ) noexcept nogil:
-        cdef int64_t shortfall[BLOCK]  # below 0 where the rule is on
-        cdef int64_t weight
-        cdef int row, lane, term, link, first = self.first_link[target]
-        cdef const Word* source
-        cdef Word other
-        for row in range(count):
-            out[row] = 0
-        while lanes:
-            lane = lowest(lanes)
-            lanes = lanes & (lanes - 1)
-            weight = self.weight(first, lane)
-            for row in range(count):
-                shortfall[row] = -weight
-            for term in range(first, first + self.term_count[lane, target]):
-                link = self.terms[lane, term]
-                source = states + self.links[link, SOURCE] * stride
-                weight = self.weight(link, lane)
-                other = self.links[link, SOURCE] == inverted
-                for row in range(count):
-                    shortfall[row] -= weight & -<int64_t>(source[row] >> lane & 1U ^ other)
-            for row in range(count):
-                out[row] |= <Word>(<uint64_t>shortfall[row] >> 63) << lane
-
     cdef double chance(self, int target, int lane, const double* levels) noexcept nogil:
         """That one lane's rule is on, if its regulators are independent and have these probabilities."""
-        cdef int step, place = 2, first = self.first_link[target]
+        cdef int step, place = 2, bias = self.first_link[target]
         cdef double* value = &self.chances[0]
         cdef const int32_t* instruction
         if self.output[target] < 0:
-            return self.chance_of_sum(first, first + self.term_count[lane, target], lane, levels, self.weight(first, lane), 1)
+            return self.chance_of_sum(bias + 1, self.first_link[target + 1], lane, levels, self.weight(bias, lane), 1)
         for step in range(self.first_instruction[target], self.first_instruction[target + 1]):
             instruction = &self.instructions[step, 0]
             if instruction[0] == GATE:
@@ -197,19 +175,46 @@ cdef class Rules:
         return value[self.output[target]]
 
     cdef double chance_of_sum(
-        self, int term, int last, int lane, const double* levels, int64_t total, double reached
+        self, int first, int last, int lane, const double* levels, int64_t total, double reached
     ) noexcept nogil:
         """Branches on each regulator, but follows only the likelier value once a branch is improbable."""
         cdef int link
-        cdef double level
-        while term < last:
-            link = self.terms[lane, term]
-            term = term + 1
-            level = levels[self.links[link, SOURCE]]
+        cdef double level, if_on
+        for link in range(first, last):
+            level = levels[self.links[link, SOURCE]] if self.present[link] & BIT[lane] else 0
             if 0 < level < 1 and reached > 1e-3:
-                return level * self.chance_of_sum(
-                    term, last, lane, levels, total + self.weight(link, lane), reached * level
-                ) + (1 - level) * self.chance_of_sum(term, last, lane, levels, total, reached * (1 - level))
+                if_on = self.chance_of_sum(link + 1, last, lane, levels, total + self.weight(link, lane), reached * level)
+                return level * if_on + (1 - level) * self.chance_of_sum(link + 1, last, lane, levels, total, reached * (1 - level))
             if level > 0.5:
                 total += self.weight(link, lane)
         return total > 0
+
+
+cdef Vectorised add_up(
+    Rules rules, int target, const Word* states, Py_ssize_t stride, int count, Word lanes, int inverted, Word* out
+) noexcept nogil:
+    """`Rules.apply` for a weighted sum, whose first link is its bias."""
+    cdef int64_t shortfall[LANES][BLOCK]  # below 0 where the rule is on
+    cdef int64_t weight
+    cdef int row, lane, link, bias = rules.first_link[target]
+    cdef const Word* source
+    cdef Word other, left = lanes
+    while left:
+        lane = pop_lane(&left)
+        weight = rules.weight(bias, lane)
+        for row in range(count):
+            shortfall[lane][row] = -weight
+    for link in range(bias + 1, rules.first_link[target + 1]):
+        left = lanes & rules.present[link]
+        while left:
+            lane = pop_lane(&left)
+            source = states + rules.links[link, SOURCE] * stride
+            other = rules.links[link, SOURCE] == inverted
+            weight = rules.weight(link, lane)
+            for row in range(count):
+                shortfall[lane][row] -= weight & -<int64_t>(source[row] >> lane & 1U ^ other)
+    memset(out, 0, count * sizeof(Word))
+    while lanes:
+        lane = pop_lane(&lanes)
+        for row in range(count):
+            out[row] |= <Word>(<uint64_t>shortfall[lane][row] >> 63) << lane

@@ -3,16 +3,6 @@
 
 include "rules.pxi"
 
-from libc.string cimport memset
-from libcpp.vector cimport vector
-
-
-cdef inline uint64_t scrambled(uint64_t bits) noexcept nogil:
-    """SplitMix64's output function."""
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9ULL
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBULL
-    return bits ^ (bits >> 31)
-
 
 cdef inline Word coins(double chance, uint64_t key) noexcept nogil:
     """A coin for each lane, fixed by the key. Lanes compare random digits with the chance's until they differ."""

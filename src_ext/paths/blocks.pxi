@@ -3,22 +3,15 @@
 # Given the others, the target is a chain of two states. So a rule is scored with the target's own path summed
 # out, and is not held back by a path that was drawn to fit the last rule.
 
-cdef double SURROGATE_SHARE = 0.8  # of the visits to a rule that is a weighted sum
-cdef int CORRECTIONS = 3  # in such a visit
-cdef int EXACT_FRACTION = 4  # the other visits have this many times fewer tries
-
-
 @cython.final
 cdef class BlockSampler:
     cdef Paths paths
     cdef ExpertTerm expert
     cdef RuleProposals proposals
-    cdef SurrogateSampler surrogate
     cdef vector[Row] chain
     cdef Word[:, ::1] sensitive  # [reader, row]: the lanes in which its rule turns on the target's value
     cdef Word[:, ::1] rule  # [the target's last value, row]
     cdef Word[::1] drawn
-    cdef int32_t[:, ::1] original, last  # [lane, slot]
 
     def __init__(self, Paths paths, ExpertTerm expert):
         self.paths = paths
@@ -28,9 +21,6 @@ cdef class BlockSampler:
         self.sensitive = np.zeros((1 + np.diff(paths.first_reader).max(), paths.rows), np.uint32)
         self.rule = np.zeros((2, paths.rows), np.uint32)
         self.drawn = np.zeros(paths.rows, np.uint32)
-        self.original = np.empty_like(self.proposals.kept)
-        self.last = np.empty_like(self.proposals.kept)
-        self.surrogate = SurrogateSampler(paths, self.proposals)
 
     cdef void visit(self, int target, int count) noexcept nogil:
         """Its rule gets so many proposals."""
@@ -70,53 +60,28 @@ cdef class BlockSampler:
                 return True
         return False
 
-    cdef inline void score(self, int target, double* scores) noexcept nogil:
-        if self.remembers(target):
-            forward(self, target, scores)
-        else:
-            score_rows(self, target, scores)
-
     cdef Word redraw_rule(self, int target, int count) noexcept nogil:
-        """Metropolis-Hastings steps on the rule. Returns the lanes in which it ends up changed."""
+        """Metropolis-Hastings steps on the rule. Returns the lanes in which one was accepted."""
         cdef double here[LANES]
         cdef double there[LANES]
-        cdef Word proposed
-        cdef bint is_sum = self.paths.rules.output[target] < 0
-        self.proposals.begin(target, 1 + count // EXACT_FRACTION if is_sum else count)
-        self.proposals.save(self.original)
-        self.apply_rule(target, 0)
-        self.score(target, here)
-        if is_sum and self.paths.uniform() < SURROGATE_SHARE:
-            self.surrogate_steps(target, count, here)
-            return self.proposals.restore(self.original)
-        while True:
-            proposed = self.proposals.propose()
-            if not proposed:
-                return self.proposals.restore(self.original)
-            self.apply_rule(target, proposed)
-            self.score(target, there)
-            self.proposals.judge(proposed, here, there)
-
-    cdef void surrogate_steps(self, int target, int count, double* here) noexcept nogil:
-        """A run of steps under the surrogate is one proposal, which must gain what the surrogate expects."""
-        cdef double expected[LANES]
-        cdef double there[LANES]
+        cdef Word proposed, rejected, rewired = 0
         cdef int lane
-        cdef Word proposed, accepted
-        self.surrogate.prepare(target, &self.chain[0], &self.drawn[0])
-        for _ in range(CORRECTIONS):
-            self.proposals.save(self.last)
-            for lane in range(LANES):
-                expected[lane] = here[lane] + self.surrogate.wander(lane, 1 + count // CORRECTIONS)
-            proposed = self.proposals.restore(self.last)
-            if proposed:
-                self.paths.rules.wire(target, proposed)
-                self.apply_rule(target, proposed)
-                self.score(target, there)
-                accepted = self.proposals.judge(proposed, expected, there)
-                for lane in range(LANES):
-                    if accepted >> lane & 1:
-                        here[lane] = there[lane]
+        self.proposals.begin(target, count)
+        self.apply_rule(target, 0)
+        forward(self, target, here)
+        while True:
+            rejected = proposed = self.proposals.propose()
+            if not proposed:
+                return rewired
+            self.apply_rule(target, proposed)
+            forward(self, target, there)
+            while proposed:
+                lane = pop_lane(&proposed)
+                if self.paths.uniform() < exp(there[lane] - here[lane]):
+                    here[lane] = there[lane]
+                    rejected ^= BIT[lane]
+                    rewired |= BIT[lane]
+            self.proposals.undo(rejected, self.proposals.latest)
 
     cdef void adopt(self, int target, Word rewired) noexcept nogil:
         """Writes the drawn path, or as much of it as the expert's term accepts, and what follows from it."""
@@ -158,8 +123,7 @@ cdef class BlockSampler:
             self.drawn[row] &= ~rejected
             left = self.drawn[row] & watched & ~rewired
             while left:
-                lane = lowest(left)
-                left = left & (left - 1)
+                lane = pop_lane(&left)
                 if self.expert.stale[row] >> lane & 1:
                     gains[lane] += self.expert.gain(row, lane)
                 if row + 1 == rows or not self.drawn[row + 1] >> lane & 1:
@@ -172,5 +136,5 @@ cdef class BlockSampler:
                     gains[lane] = 0
         self.expert.commit(~rejected)
         if rejected:
-            self.proposals.revert(rejected)
+            self.proposals.undo(rejected, 0)
         return rejected

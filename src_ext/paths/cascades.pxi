@@ -4,6 +4,9 @@
 # The reverse move would redraw the same sites, so the Metropolis-Hastings ratio is the product, over them, of
 # the reading's probability under the new law against that under the old. No noise has to be paid for on the
 # way, so a chain of hidden components can turn over at once, however low the noise is.
+#
+# A site's draw also leans as its `guide` says, and the ratio takes that out again. Otherwise it would be blind to
+# the readings that follow, and would undo the flips that explain them.
 
 cdef double GIVE_UP = 1e-8  # a cascade is abandoned once its ratio is this far from 1
 
@@ -21,7 +24,7 @@ cdef class CascadeSampler:
     cdef vector[Change] changes
     cdef vector[int] due  # the components to look at in the next row
     cdef Word[::1] prompted, moved  # [component]: the lanes in which a source, or it itself, changed a row before
-    cdef float[:, :, ::1] tallies  # [component, row, off or on]: see `learn`
+    cdef float[:, :, ::1] tallies  # [component, row, off or on]: how often a site had that value, against expectation
     cdef Word alive
     cdef double ratio[LANES]
     cdef double most  # a lane gives up if its ratio passes this
@@ -34,7 +37,7 @@ cdef class CascadeSampler:
         self.prompted, self.moved = np.zeros((2, paths.components), np.uint32)
 
     def learn(self):
-        """Tallies how much more often each site has each value than its law and its reading would give it."""
+        """Adds the walkers to the `tallies`. The first one's laws stand for all, since any guide is valid."""
         cdef int component, row, case
         cdef Word output, before, lanes, state
         cdef const Site* site
@@ -44,19 +47,20 @@ cdef class CascadeSampler:
                 for row in range(self.paths.rows):
                     site = self.paths.site(component, row)
                     state = self.paths.states[component, row]
-                    output = self.paths.outputs[component, row]
-                    before = self.paths.before(component, row)
                     odds = self.paths.odds(component, row, 0)
                     for case in range(4):
-                        lanes = (output if case & 1 else ~output) & (before if case & 2 else ~before)
+                        output = EVERY_LANE * (case % 2)
+                        before = EVERY_LANE * (case // 2)
+                        lanes = ~(output ^ self.paths.outputs[component, row] | before ^ self.paths.before(component, row))
                         if lanes:
-                            on = chance_on(&self.paths.laws[site.law], site, output, before, lowest(lanes))
+                            on = chance_on(&self.paths.laws[site.law], site, output, before, 0)
                             on = on * odds / (1 - on + on * odds)
                             self.tallies[component, row, 0] += on * ones(lanes & ~state)
                             self.tallies[component, row, 1] += (1 - on) * ones(lanes & state)
 
     cdef inline double guide(self, int component, int row) noexcept nogil:
-        return self.tallies[component, row, 1] / self.tallies[component, row, 0]
+        """The odds that later sites give for this one being on, as Mantel and Haenszel (1959) estimate an odds ratio."""
+        return (1 + self.tallies[component, row, 1]) / (1 + self.tallies[component, row, 0])
 
     cdef inline void begin(self, Word lanes) noexcept nogil:
         cdef int lane
@@ -98,7 +102,7 @@ cdef class CascadeSampler:
         if self.expert is not None and self.expert.reads_rule[target]:
             for row in range(self.paths.rows):
                 self.expert.touch(row, self.alive & self.expert.reads_rule[target])
-        self.proposals.revert(proposed & ~self.decide())
+        self.proposals.undo(proposed & ~self.decide(), 0)
 
     cdef void from_action(self, int row) noexcept nogil:
         cdef int32_t kept[LANES]
@@ -109,7 +113,7 @@ cdef class CascadeSampler:
         cdef const Site* new
         for lane in range(LANES):
             kept[lane] = actions[lane]
-            actions[lane] = <int>(self.paths.uniform() * self.paths.effects.shape[1])
+            actions[lane] = self.paths.below(self.paths.effects.shape[1])
             proposed |= <Word>(kept[lane] != actions[lane]) << lane
         self.begin(proposed)
         for index in range(self.paths.acted_on.shape[0]):
@@ -170,8 +174,7 @@ cdef class CascadeSampler:
             self.due.clear()
             lanes = self.alive if done < self.changes.size() else 0
             while lanes:
-                lane = lowest(lanes)
-                lanes = lanes & (lanes - 1)
+                lane = pop_lane(&lanes)
                 if not GIVE_UP < self.ratio[lane] <= self.most:
                     self.alive ^= BIT[lane]
 
@@ -185,8 +188,7 @@ cdef class CascadeSampler:
         cdef bint is_on
         cdef int lane
         while lanes:
-            lane = lowest(lanes)
-            lanes = lanes & (lanes - 1)
+            lane = pop_lane(&lanes)
             on = chance_on(law, site, was ^ output, before, lane)
             old_on = chance_on(law, old, was, before ^ moved, lane)
             odds = guide * self.paths.odds(component, row, lane)
@@ -207,8 +209,7 @@ cdef class CascadeSampler:
         cdef Change change
         cdef int lane
         while lanes:
-            lane = lowest(lanes)
-            lanes = lanes & (lanes - 1)
+            lane = pop_lane(&lanes)
             accepted |= <Word>(self.paths.uniform() < self.ratio[lane]) << lane
         if self.expert is not None:
             for change in self.changes:

@@ -60,28 +60,6 @@ cdef Vectorised forward(BlockSampler self, int target, double* scores) noexcept 
         scores[lane] = log(here.off[lane] + here.on[lane]) + exponent[lane] * M_LN2
 
 
-cdef Vectorised score_rows(BlockSampler self, int target, double* scores) noexcept nogil:
-    """As `forward`, for a target that does not remember."""
-    cdef float product[LANES]
-    cdef float on[LANES]
-    cdef int32_t exponent[LANES]
-    cdef int row, lane
-    cdef float total
-    cdef const Row* here
-    for lane in range(LANES):
-        product[lane] = 1
-        exponent[lane] = 0
-    for row in range(self.paths.rows):
-        here = &self.chain[row]
-        chances_on(self.paths, target, row, self.rule[0, row], 0, on)
-        for lane in range(LANES):
-            total = product[lane] * (<float>1 - on[lane] + on[lane] * here.odds[lane])
-            exponent[lane] += exponent_of(total)
-            product[lane] = total * power_of_two(-exponent_of(total))
-    for lane in range(LANES):
-        scores[lane] = log(product[lane]) + exponent[lane] * M_LN2
-
-
 cdef Vectorised backward(BlockSampler self) noexcept nogil:
     cdef Dice dice = self.paths.dice()
     cdef float off[LANES]
@@ -105,6 +83,7 @@ cdef Vectorised backward(BlockSampler self) noexcept nogil:
 
 
 cdef Vectorised draw_rows(BlockSampler self, int target) noexcept nogil:
+    """As `forward` and `backward`, for a target that does not remember."""
     cdef Dice dice = self.paths.dice()
     cdef float off[LANES]
     cdef float on[LANES]

@@ -116,8 +116,7 @@ cdef class ExpertTerm:
                 left = self.stale[row] & among & self.pursuing[goal, self.person[row]]
                 while left:
                     rows[count] = row
-                    lanes[count] = lowest(left)
-                    left = left & (left - 1)
+                    lanes[count] = pop_lane(&left)
                     count += 1
                     if count == LANES:
                         self.score_cases(goal, rows, lanes, count)
@@ -152,8 +151,7 @@ cdef class ExpertTerm:
             left = self.stale[row] & accepted
             self.stale[row] = 0
             while left:
-                lane = lowest(left)
-                left = left & (left - 1)
+                lane = pop_lane(&left)
                 self.current[row, lane] = self.trial[row, lane]
         self.stale_rows.clear()
 

@@ -2,9 +2,6 @@
 # The arrays are those of `engines/shared/path_layout.py`.
 
 cdef float IMPOSSIBLE = -200  # the log of 0, kept finite so that a walker who starts there can leave
-cdef Word[LANES] BIT
-for _lane in range(LANES):
-    BIT[_lane] = 1U << _lane
 
 
 cdef struct Law:
@@ -139,14 +136,15 @@ cdef class Paths:
         return dice
 
     cdef inline uint64_t random_bits(self) noexcept nogil:
-        """SplitMix64."""
         self.seed += 0x9E3779B97F4A7C15ULL
-        cdef uint64_t bits = (self.seed ^ (self.seed >> 30)) * 0xBF58476D1CE4E5B9ULL
-        bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBULL
-        return bits ^ (bits >> 31)
+        return scrambled(self.seed)
 
     cdef inline double uniform(self) noexcept nogil:
         return <int64_t>(self.random_bits() >> 11) * (1.0 / 9007199254740992.0)
+
+    cdef inline int below(self, int count) noexcept nogil:
+        """A random index."""
+        return (self.random_bits() >> 32) * count >> 32
 
     cdef inline Word output_at(self, int target, int row, Word lanes) noexcept nogil:
         cdef Word output = 0
@@ -179,8 +177,7 @@ cdef class Paths:
                     output = self.outputs[component, row] = self.output_at(component, row, EVERY_LANE)
                     lanes = EVERY_LANE if everywhere or not law.follows else asked(law, site, output) ^ self.states[component, row]
                     while lanes:
-                        lane = lowest(lanes)
-                        lanes = lanes & (lanes - 1)
+                        lane = pop_lane(&lanes)
                         on = chance_on(law, site, output, before, lane)
                         if everywhere or on == 0 or on == 1:
                             self.states[component, row] = with_lane(

@@ -46,6 +46,7 @@ SECONDS_PER_GATE = 1e-7  # of the expert's look ahead, in each row
 MOST_PASSES = 8
 BRIEF = 1.0  # seconds: small problems get at least so many, since accuracy is then cheap
 FEW_UNKNOWNS = 6  # in one rule
+MANY_UNKNOWNS = 16  # most proposals for such a rule miss the few edges that matter
 WARM_UP = 120
 LONG_WARM_UP = 300
 SHORTEST = 130
@@ -58,8 +59,7 @@ MOST_PATIENCE = 1200.0
 def tries(problem: BooleanModel) -> np.ndarray:
     """[component]: proposals for its rule in each visit."""
     counts = np.array([len(rule.slots) for rule in problem.rules], np.int32)
-    has_surrogate = (problem.rule_arrays.output < 0) & (counts > 2)  # whose proposals are cheap
-    return np.where(has_surrogate, np.minimum(12 * counts, 48 + 5 * counts), 2 * counts + (counts > 0))
+    return np.asarray(np.where(counts > MANY_UNKNOWNS, 4 * counts, 2 * counts) + (counts > 0))
 
 
 def _pass_seconds(problem: BooleanModel, rows: int) -> float:

@@ -94,8 +94,6 @@ SET = 0.015  # and that below which the paths have set, and rules follow their t
 SITE_SHARE = 0.03  # of the weakly read sites: so many start a cascade in each sweep
 FEWEST_SITES = 10
 FIRST_STATE_SHARES = 0.02, 0.2  # with noise, and without
-IMAGINED = 1.0
-LEARN = 1
 PARAMETERS_EVERY = 2  # sweeps, after the warm-up
 
 
@@ -165,7 +163,7 @@ class Sweeper:
         self._expert = None if choices is None else _paths.ExpertTerm(self.paths, choices)
         self._blocks = _paths.BlockSampler(self.paths, self._expert)
         if now.tallies is None:
-            now.tallies = np.full((*now.states.shape, 2), IMAGINED, np.float32)
+            now.tallies = np.zeros((*now.states.shape, 2), np.float32)
         self._cascades = _paths.CascadeSampler(self.paths, self._expert, now.tallies)
         self._tries = layout.tries
         self._weak = np.argwhere(layout.weak).astype(np.int32)
@@ -241,8 +239,7 @@ class Sweeper:
         _paths.run(self._blocks, self._cascades, rng.permutation(np.concatenate(moves)), warmth < 1)
         if not heat and (warmth < 1 or number % PARAMETERS_EVERY == 0):
             self._redraw_parameters(power, rng, experts_only=warmth < 1)
-            if LEARN:
-                self._cascades.learn()
+            self._cascades.learn()
 
     def _block_moves(self, focus: Focus, rates: Floats, rng: Generator) -> list[Moves]:
         tries = self._tries

@@ -296,6 +296,7 @@ class RuleArrays:
     output: Ints  # [target]: the place of its circuit's value, or -1 for a weighted sum
     first_link: Ints
     links: Ints  # [link, 4]: the source (-1 for a bias), target, unknown (or -1) and first of its `weights`
+    link_of: Ints  # [unknown]: the link whose weight it is, or -1
     weights: NDArray[np.int64]
     first_slot: Ints
     slots: Ints  # the unknowns in each rule
@@ -329,12 +330,16 @@ class RuleArrays:
             programs.append(instructions)
             outputs.append(output)
             links.append(own)
+        every_link = _joined(links).reshape(-1, 4)
+        link_of = np.full(len(unknowns) + 1, -1, np.int32)
+        link_of[every_link[:, 2]] = np.arange(len(every_link))  # the last place takes those that are known
         return cls(
             starts(programs),
             _joined(programs).reshape(-1, 4),
             np.array(outputs, np.int32),
             starts(links),
-            _joined(links).reshape(-1, 4),
+            every_link,
+            link_of,
             np.array(weights, np.int64),
             starts(rule.slots for rule in rules),
             _joined(rule.unknowns for rule in rules),
