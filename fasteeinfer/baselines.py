@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fasteeinfer.api.inference import infer
+from fasteeinfer.api.inference import SolvedProblem, infer
 from fasteeinfer.api.result import Result
-from fasteeinfer.api.solved import SolvedProblem
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import normalised_posterior

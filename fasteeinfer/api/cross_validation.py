@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from fasteeinfer.api.inference import infer
 from fasteeinfer.core.data import Data
@@ -16,8 +15,8 @@ from fasteeinfer.explain import forecasts
 from fasteeinfer.explain.claims import unconverged
 from fasteeinfer.explain.forecasts import BASELINES, TAILS, Flags
 from fasteeinfer.utils.errors import ConvergenceWarning, InputError
-from fasteeinfer.utils.formatting import terminal_width
-from fasteeinfer.utils.logspace import Floats, generator
+from fasteeinfer.utils.formatting import frame_text
+from fasteeinfer.utils.logspace import Floats, Indices, generator
 from fasteeinfer.utils.validation import whole_number
 
 
@@ -37,8 +36,7 @@ class CrossValidation(pd.DataFrame):
     scores: pd.DataFrame
 
     def __repr__(self) -> str:
-        scores = self.scores.to_string(line_width=terminal_width(), index=False, float_format="%.3g")
-        return f"{super().__repr__()}\n\n{scores}"
+        return f"{super().__repr__()}\n\n{frame_text(self.scores, '{:.3g}')}"
 
 
 def cross_validate(
@@ -95,7 +93,7 @@ def _scored_table(
     data: Data,
     found: Floats,
     given: int | None,
-    folds: NDArray[np.intp],
+    folds: Indices,
     scored: Flags,
     log_scale: bool,
 ) -> CrossValidation:
@@ -130,7 +128,7 @@ def _root_mean_square(errors: Floats) -> float:
     return float(np.sqrt(np.mean(errors**2)))
 
 
-def _held(errors: Floats, folds: NDArray[np.intp]) -> Flags:
+def _held(errors: Floats, folds: Indices) -> Flags:
     """Whether each of the errors [row, component] is within the middle 90% of the other folds'."""
     held = np.zeros(errors.shape, bool)
     for fold in np.unique(folds):

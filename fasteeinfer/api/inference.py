@@ -6,13 +6,15 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from fasteeinfer.api.planner import plan_search
+from fasteeinfer.api.registry import engine_named
 from fasteeinfer.api.result import Result
-from fasteeinfer.api.solved import SolvedProblem
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.designs import with_columns_of, with_settling
 from fasteeinfer.core.job import Job, Method, Pinned, Request, SamplingOptions
 from fasteeinfer.core.model import Model, require_model
-from fasteeinfer.core.protocols import Search
+from fasteeinfer.core.protocols import Engine, Search
+from fasteeinfer.engines.exact.cache import ModelCache
+from fasteeinfer.engines.exact.engine import ExactEngine
 from fasteeinfer.utils.budget import working_time
 from fasteeinfer.utils.errors import FitWarning
 from fasteeinfer.utils.progress import meter
@@ -22,6 +24,23 @@ if TYPE_CHECKING:
     from distributed import Client
 
     from fasteeinfer.parallel.checkpoint import Checkpoint
+
+
+class SolvedProblem:
+    """What `infer`, `simulate` and the rest need of a `Solution`."""
+
+    def __init__(self, cache: ModelCache) -> None:
+        self._cache = cache
+        self.problem = cache.problem
+        self.threads = cache.threads
+        self.engine = ExactEngine(cache)
+
+
+def unwrapped(problem: Model | SolvedProblem) -> tuple[Model, Engine]:
+    """The problem itself, and the engine that solves its expert's decision problem."""
+    if isinstance(problem, SolvedProblem):
+        return problem.problem, problem.engine
+    return require_model(problem), engine_named("exact")
 
 
 def infer(

@@ -47,7 +47,7 @@ class Problem(_Base):
         kind: Any = cls
         if cls is Problem:
             kind = model_named("graded" if _says_graded(tables) else "boolean")
-        return cast(Self, super().__new__(kind))
+        return super().__new__(kind)
 
     @classmethod
     def from_dict(cls, tables: Mapping[str, Any]) -> Self:
@@ -137,7 +137,7 @@ def load_problem(problem: str | os.PathLike[str]) -> Model:
     if is_general_example(problem):
         from fasteeinfer.models.tabular import examples
 
-        return cast(Model, getattr(examples, str(problem))())
+        return getattr(examples, str(problem))()
     tables = read_tables(problem)
     with naming(problem):
         return Problem(**tables)

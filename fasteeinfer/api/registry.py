@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
-from typing import Any, cast
+from typing import Any
 
 from fasteeinfer.core.job import Job
 from fasteeinfer.core.model import Model
@@ -36,12 +36,12 @@ def _load(place: str) -> Any:
 
 
 def model_named(kind: str) -> type[Model]:
-    return cast(type[Model], _load(MODELS[kind]))
+    return _load(MODELS[kind])
 
 
 @cache
 def engine_named(name: str) -> Engine:
-    return cast(Engine, _load(ENGINES[name][0])(*map(engine_named, HELPERS.get(name, ()))))
+    return _load(ENGINES[name][0])(*map(engine_named, HELPERS.get(name, ())))
 
 
 # Problems, jobs and posteriors as the plain tables that stored files hold.

@@ -8,22 +8,17 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, cast
 
-import numpy as np
-
 from fasteeinfer.api.data import Data
 from fasteeinfer.api.network import Network
 from fasteeinfer.api.registry import pack_posterior, unpack_posterior
 from fasteeinfer.core.data import SUSPECT_COLUMNS
 from fasteeinfer.core.designs import Doses, Names, holds_of
-from fasteeinfer.core.posterior import Posterior, Rows, expert_term, guarded_posterior
+from fasteeinfer.core.posterior import Posterior, expert_term, guarded_posterior
 from fasteeinfer.core.space import Chosen
-from fasteeinfer.explain import forecasts, tables
-from fasteeinfer.explain.claims import ranked_edges
-from fasteeinfer.explain.tables import choices, parameter_draws, timing_rows
+from fasteeinfer.explain import claims, fit, forecasts, tables
 from fasteeinfer.inference import course
 from fasteeinfer.inference.exhaustive import Exhaustive, streams
 from fasteeinfer.io import store
-from fasteeinfer.models.network_tables import NetworkTables
 from fasteeinfer.utils.errors import ConvergenceWarning, InputError, UnavailableError
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.resources import thread_count
@@ -32,13 +27,13 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from fasteeinfer.explain.advice import Advice
-    from fasteeinfer.explain.fit import Check, Verdict
     from fasteeinfer.explain.states import States
     from fasteeinfer.explain.treatment import Treatment
 
 
+Filename = str | os.PathLike[str]
 Plan = Iterable[str | int | None]
-INTERNAL = (
+INTERNAL = {
     "engine",
     "job",
     "listed",
@@ -49,7 +44,7 @@ INTERNAL = (
     "summary",
     "suspects",
     "whole",
-)
+}
 
 
 class Result(Posterior):
@@ -70,7 +65,7 @@ class Result(Posterior):
 
     def __dir__(self) -> list[str]:
         """Without the record that the engines and the explanations share."""
-        return [name for name in super().__dir__() if name not in INTERNAL]
+        return list({*super().__dir__()} - INTERNAL)
 
     @property
     def data(self) -> Data:
@@ -97,17 +92,17 @@ class Result(Posterior):
     @property
     def log_likelihood(self) -> Floats:
         """One for each candidate, in their order, averaged over what is unknown of the experimenter."""
-        return np.asarray(self._all_scores()[0])
+        return self._all_scores()[0]
 
     @property
     def transition_term(self) -> Floats:
         """The measurements' part of `log_likelihood`, equation (17)."""
-        return np.asarray(self._all_scores()[1])
+        return self._all_scores()[1]
 
     @property
     def expert_term(self) -> Floats:
         """The actions' part of `log_likelihood`, equation (18)."""
-        return expert_term(self.log_likelihood, self.transition_term)
+        return expert_term(*self._all_scores())
 
     @cached_property
     def posterior(self) -> Floats:
@@ -128,7 +123,7 @@ class Result(Posterior):
     @property
     def edges(self) -> "pd.DataFrame":
         """source, target, value, probability: a row for each unknown edge and value."""
-        return self._frame(tables.every_edge(self), ("source", "target", "value", "probability"))
+        return self._frame(tables.every_edge(self), "source", "target", "value", "probability")
 
     @property
     def ranking(self) -> "pd.DataFrame":
@@ -137,9 +132,9 @@ class Result(Posterior):
         `actions_alone` marks an edge that the actions support, and the readings do not.
         A graded edge also has its `strength` if it is present, between `low` and `high` with probability 0.9.
         """
-        return self._frame(ranked_edges(self))
+        return self._frame(claims.ranked_edges(self))
 
-    def save_ranking(self, path: str | os.PathLike[str]) -> None:
+    def save_ranking(self, path: Filename) -> None:
         """Write `ranking` as an edge table that Cytoscape imports: `.csv`, `.tsv` or `.txt`."""
         from fasteeinfer.io.networks.network_file import save_ranking
 
@@ -152,29 +147,29 @@ class Result(Posterior):
         `trajectory` is empty for a shared effect. An unrecorded push has a `begin` and an `end`.
         """
         columns = "action", "trajectory", "target", "probability", "mean", "begin", "end"
-        return self._frame(self.summary.tables.get("effects", []), columns)
+        return self._frame(self.summary.tables.get("effects", []), *columns)
 
     @property
     def unknowns(self) -> "pd.DataFrame":
         """unknown, kind, value, probability: as `edges`, for unknowns of every kind."""
-        return self._frame(tables.unknowns(self), ("unknown", "kind", "value", "probability"))
+        return self._frame(tables.unknowns(self), "unknown", "kind", "value", "probability")
 
     @property
     def timing(self) -> "pd.DataFrame":
         """inertia, substeps, probability: the timings that the data leave open, the likeliest first."""
-        return self._frame(timing_rows(self), ("inertia", "substeps", "probability"))
+        return self._frame(tables.timing_rows(self), "inertia", "substeps", "probability")
 
     @property
     def parameters(self) -> "pd.DataFrame":
         """The continuous unknowns, with 90% intervals. A posterior gives its mean and standard deviation."""
         columns = "parameter", "estimate", "standard_error", "low", "high"
-        return self._frame(self.summary.tables.get("parameters", []), columns)
+        return self._frame(self.summary.tables.get("parameters", []), *columns)
 
     @property
     def parameter_draws(self) -> dict[str, Any]:
         """Each continuous or listed unknown's draws as [chain, draw], for `arviz.convert_to_dataset`."""
         self._warn_if_unconverged()
-        return parameter_draws(self)
+        return tables.parameter_draws(self)
 
     @property
     def models(self) -> "pd.DataFrame":
@@ -231,15 +226,15 @@ class Result(Posterior):
         """What each experimenter appears to believe of each unknown, if they are a biased expert."""
         return self._table("believed", "unknown", "source", "target", "value", "probability")
 
-    def _frame(self, rows: Rows | dict[str, Any], columns: Sequence[str] | None = None) -> "pd.DataFrame":
-        frame = tables.frame(rows, columns)
+    def _frame(self, rows: Any, *columns: str) -> "pd.DataFrame":
+        frame = tables.frame(rows, columns or None)
         if warning := self._warn_if_unconverged():
             frame.attrs["warning"] = warning
         return frame
 
     def _table(self, name: str, *columns: str) -> "pd.DataFrame":
         found = self._unscreened if name in self.summary.abridged else self
-        return self._frame(found.summary.tables[name], ("experimenter", *columns))
+        return self._frame(found.summary.tables[name], "experimenter", *columns)
 
     # Explanations
 
@@ -276,7 +271,7 @@ class Result(Posterior):
 
     def choices(self) -> "pd.DataFrame":
         """For a general HMM: how often each action was chosen in each run of states, and expected."""
-        return self._frame(choices(self), ("states", "action", "choices", "observed", "expected"))
+        return self._frame(tables.choices(self), "states", "action", "choices", "observed", "expected")
 
     def surprises(self, count: int | None = 5) -> "pd.DataFrame":
         """The `count` most surprising measurements, then as many actions; None gives every step's."""
@@ -291,18 +286,14 @@ class Result(Posterior):
         return tables.frame(self.suspects.rows(), SUSPECT_COLUMNS)
 
     @property
-    def verdict(self) -> "Verdict":
+    def verdict(self) -> fit.Verdict:
         """How far to trust the result, as the terminal, the JSON summary and the page all say it."""
-        from fasteeinfer.explain.fit import verdict
+        return fit.verdict(self)
 
-        return verdict(self)
-
-    def check(self, level: float = 0.01, seed: int = 0) -> "Check":
+    def check(self, level: float = 0.01, seed: int = 0) -> fit.Check:
         """Whether the leading models could have produced the data. `level` is the rate of false alarms."""
-        from fasteeinfer.explain.fit import check
-
         self._warn_if_unconverged()
-        return check(self, level, seed)
+        return fit.check(self, level, seed)
 
     def next_experiments(
         self,
@@ -351,8 +342,7 @@ class Result(Posterior):
     # Acting on it
 
     def _warn_if_unconverged(self) -> str | None:
-        warning: str | None = self.diagnostics.get("warning")
-        if warning:
+        if warning := self.diagnostics.get("warning"):
             warnings.warn(warning, ConvergenceWarning, stacklevel=3)
         return warning
 
@@ -391,13 +381,8 @@ class Result(Posterior):
         from fasteeinfer.explain.prediction import Experiment, predict
 
         self._warn_if_unconverged()
-        listed = (
-            [np.size(each) for each in inputs.values() if np.ndim(each)]
-            if isinstance(inputs, Mapping)
-            else []
-        )
-        experiment = Experiment.of(self, actions, steps, condition, trajectory, max(listed, default=0))
-        return predict(self, experiment.besides(self.problem, scale, inhibit, inputs), off, on, draws, seed)
+        experiment = Experiment.of(self, actions, steps, condition, trajectory, scale, inhibit, inputs)
+        return predict(self, experiment, off, on, draws, seed)
 
     def screen(
         self,
@@ -482,7 +467,7 @@ class Result(Posterior):
         """The summary that `--json` prints. Numbers that are not finite become None."""
         return tables.summary(self)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: Filename) -> None:
         """Write the result, its problem, data and seed, for `load_result`."""
         store.write(path, "result", self.to_dict() | pack_posterior(self))
 
@@ -491,13 +476,10 @@ class Result(Posterior):
 
         If networks that behave differently are tied for first place, none is picked: it is an error.
         """
-        from fasteeinfer.explain.claims import best_settings
-
-        problem = self.problem
+        problem: Any = self.problem
         problem.description.require_network()
-        assert isinstance(problem, NetworkTables)
         if model is None:
-            settings, cautions = best_settings(self)
+            settings, cautions = claims.best_settings(self)
             for caution in cautions:
                 kind = ConvergenceWarning if caution == self.diagnostics.get("warning") else UserWarning
                 warnings.warn(caution, kind, stacklevel=2)
@@ -506,7 +488,7 @@ class Result(Posterior):
             model = {unknown.name: model[unknown.name] for unknown in problem.unknowns}
         return Network.of(problem.network(model))
 
-    def report(self, path: str | os.PathLike[str]) -> None:
+    def report(self, path: Filename) -> None:
         """Write one self-contained HTML page."""
         from fasteeinfer.report.page import save_page
 
@@ -525,7 +507,7 @@ class Result(Posterior):
         return as_text(summary(self))
 
 
-def load_result(path: str | os.PathLike[str]) -> Result:
+def load_result(path: Filename) -> Result:
     """A result that `Result.save` or `fasteeinfer infer --out` wrote."""
     content = store.read(path, "result")
     try:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fasteeinfer.api.data import Data
-from fasteeinfer.api.solved import SolvedProblem, unwrapped
+from fasteeinfer.api.inference import SolvedProblem, unwrapped
 from fasteeinfer.core.model import Model, looking_ahead
 from fasteeinfer.core.space import Candidate
 from fasteeinfer.simulation.simulator import Account, Design, Simulator

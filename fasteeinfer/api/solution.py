@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from fasteeinfer.api.data import Data
-from fasteeinfer.api.inference import infer
+from fasteeinfer.api.inference import SolvedProblem, infer
 from fasteeinfer.api.planner import plan_search, settled
 from fasteeinfer.api.registry import pack_problem, unpack_problem
 from fasteeinfer.api.result import Result
-from fasteeinfer.api.solved import SolvedProblem
 from fasteeinfer.core.designs import check_goal
 from fasteeinfer.core.expert import Expert, log_policy, tie
 from fasteeinfer.core.job import Job, Method, Pinned, Request

@@ -95,13 +95,16 @@ def next_experiments(
     aim = _aim(result, edges, readout)
     problem, trials = _trials(result, among, steps, whole_number(samples, 2, "samples"))
     ensemble = Ensemble.of(result, aim, rng)
+    untested = _untested(result, aim)
 
     def best_set(measure: MutualInformation | ExplainedEntropy) -> pd.DataFrame:
         rows: dict[int, Any] = {}
         for _ in trials[:count]:
             gains, errors = _mean_and_error(measure.gains())
+            gains += [untested[list(trial.condition.holds)].sum() for trial in trials]
             gains[list(rows)] = -1
             best = gains.round(12).argmax()
+            untested[list(trials[best].condition.holds)] = 0
             bits = measure.take(best)
             least = max(NOTHING, bits.max(initial=0) / 10)
             doubts = tuple(
@@ -118,6 +121,24 @@ def next_experiments(
         if len(ensemble.draws) < DRAWS or table.gain.sum() < np.log2(DRAWS) / 2:
             return table
     return best_set(_rehearsed(result.problem, ensemble, trials, rng))
+
+
+def _untested(result: Posterior, aim: dict[int, Unknown]) -> Floats:
+    """[component]: the bits that holding it for the first time is credited with, beyond what the draws show.
+
+    A graded model only approximates the kinetics, so its draws are too sure of edges that no knock-out has
+    tested, and miss many of a regulator's other targets. Each probable edge counts as one bit, which
+    docs/accuracy.md compares with none.
+    """
+    problem = result.problem
+    place = {name: index for index, name in enumerate(problem.components)}
+    bits = np.zeros(len(place))
+    for position, edge, log_chances, _ in result.listed:
+        if problem.description.has_levels and position in aim:
+            bits[place[str(edge.source)]] += np.exp(log_chances) @ np.abs(edge.values)
+    for name in result.data.conditions or ():
+        bits[list(problem.condition(name).holds)] = 0
+    return bits
 
 
 def _mean_and_error(gains: Floats) -> tuple[Any, Any]:

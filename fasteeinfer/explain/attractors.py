@@ -3,6 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 from itertools import compress
 from typing import Any
 
@@ -37,16 +38,14 @@ def probable_attractors(
         require_memory(64.0 * len(problem.components) ** 2, "The stability of a steady state")
         return _steady_states(drawn, Condition(holds), problem.components, most, rng)
     basins = len(problem.components) <= MOST_LISTED
-    chances: dict[tuple[int, ...], float] = defaultdict(float)
-    for draw in drawn:
-        chances[tuple(draw.settings.tolist())] += draw.weight
-    weights: dict[tuple[str, ...], list[tuple[float, float]]] = defaultdict(list)
+    weights = defaultdict(list)
+    of_model = cache(lambda *settings: problem.attractors(settings, holds, most, basins))
     complete = True
-    for settings, weight in chances.items():
-        attractors = problem.attractors(settings, holds, most, basins)
+    for draw in drawn:
+        attractors = of_model(*draw.settings.tolist())
         complete &= attractors.complete
         for attractor in attractors.found:
-            weights[attractor.states].append((weight, attractor.share))
+            weights[attractor.states].append((draw.weight, attractor.share))
     rows = []
     for states, pairs in weights.items():
         own, shares = np.transpose(pairs)

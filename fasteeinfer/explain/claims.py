@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from scipy.special import logit
 
 from fasteeinfer.core.description import Edge
 from fasteeinfer.core.posterior import Posterior, Rows, Summary
@@ -16,7 +17,6 @@ from fasteeinfer.utils.formatting import listed, value_text
 from fasteeinfer.utils.logspace import Floats, log, log_sum
 
 SURE = 0.9
-UNLIKELY = 0.05
 
 
 class Claim(NamedTuple):
@@ -45,12 +45,6 @@ class Claim(NamedTuple):
         return self.unknown.kind == "edge" and self.unknown.values[self.setting] == 0
 
     @property
-    def refuted(self) -> list[int]:
-        """The settings that the data made unlikely."""
-        fallen = _gains(self.chances, self.unknown) <= -tables.SUBSTANTIAL
-        return list(np.flatnonzero(fallen & (self.chances <= UNLIKELY)))
-
-    @property
     def statement(self) -> str:
         settings = [self.setting, *self.tied]
         return listed([statement(self.unknown, each) for each in settings], 3, "; or ")
@@ -58,7 +52,7 @@ class Claim(NamedTuple):
 
 def unconverged(result: Posterior) -> str | None:
     """The sampler's warning, if its numbers are not a posterior."""
-    return None if result.diagnostics.get("converged", True) else str(result.diagnostics["warning"])
+    return None if result.diagnostics.get("converged", True) else result.diagnostics["warning"]
 
 
 def statement(unknown: Unknown, setting: int) -> str:
@@ -98,7 +92,7 @@ def claims(result: Posterior) -> list[Claim]:
     return _made.setdefault(result.summary, sorted(found, key=_order_of_interest))
 
 
-def _order_of_interest(claim: Claim) -> tuple[bool, bool, bool, bool, float]:
+def _order_of_interest(claim: Claim) -> tuple[Any, ...]:
     unknown = claim.unknown
     persists = unknown.kind == "edge" and unknown.source == unknown.target
     return not claim.informed, claim.absent, unknown.kind == "bias", persists, -round(claim.probability, 3)
@@ -107,7 +101,7 @@ def _order_of_interest(claim: Claim) -> tuple[bool, bool, bool, bool, float]:
 def _gains(chances: np.ndarray, unknown: Unknown) -> np.ndarray:
     """What the data added to each value's log-odds."""
     both = np.clip([chances, unknown.prior], 1e-12, 1 - 1e-12)
-    return np.asarray(np.subtract(*np.log(both / (1 - both))))
+    return np.subtract(*logit(both))
 
 
 def leading_components(result: Posterior) -> list[int]:
@@ -134,9 +128,6 @@ def inferred_edges(result: Posterior) -> list[Edge]:
     return sorted(edges, key=lambda edge: -(edge.probability or 0))
 
 
-STRENGTH = "strength", "low", "high"
-
-
 def ranked_edges(result: Posterior, only_listed: bool = False) -> dict[str, Any]:
     """By column, the likeliest first. `sign` is the likelier one, were the edge present; 0 if neither is."""
     positions, sources, targets, chances = result.problem.unknown_edges(result.summary.log_marginals)
@@ -145,7 +136,7 @@ def ranked_edges(result: Posterior, only_listed: bool = False) -> dict[str, Any]
     signs = np.sign(lead).astype(int) * (np.abs(lead) > 1e-9 * present)
     columns = {"source": sources, "target": targets, "probability": present, "sign": signs}
     if (strengths := result.summary.draws.get("strength")) is not None:
-        columns |= zip(STRENGTH, strengths, strict=True)
+        columns |= zip(("strength", "low", "high"), strengths, strict=True)
         signs[signs * strengths[0] < 0] *= -1  # where the signs are about as likely, the stronger decides
     columns["actions_alone"] = np.zeros(len(present), bool)
     if result.likelihood != "conventional":

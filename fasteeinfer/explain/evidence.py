@@ -26,12 +26,11 @@ class EvidenceCurves(NamedTuple):
 
 def can_score_all(result: Posterior) -> bool:
     """Whether the curves can afford to go through every class again."""
-    if result.problem.n_candidates > MOST_CANDIDATES:
-        return False
     problem = result.problem
-    rows = min(len(result.data), MOST_ROWS)
-    size = problem.space.size
-    return size * STAGES[0] <= MOST_SCORES and size * problem.n_states * rows <= MOST_WORK
+    work = problem.n_states * min(len(result.data), MOST_ROWS)
+    return problem.n_candidates <= MOST_CANDIDATES and problem.space.size <= min(
+        MOST_SCORES // STAGES[0], MOST_WORK // work
+    )
 
 
 def evidence_curves(result: Posterior, claims: list[Claim]) -> EvidenceCurves:
@@ -62,17 +61,18 @@ def _marginal(scorer: Likelihood, claims: list[Claim], doubt: float) -> Floats:
 
 
 def _conditional(scorer: Likelihood, claims: list[Claim], result: Posterior, doubt: float) -> Floats:
-    sizes = [len(claim.unknown.values) for claim in claims]
-    around = result.summary.by_posterior.settings[:1].repeat(sum(sizes), 0)
-    groups = np.split(np.arange(len(around)), np.cumsum(sizes)[:-1])
-    for claim, group in zip(claims, groups, strict=True):
-        around[group, claim.position] = np.arange(len(group))
-    distinct, which = np.unique(around, axis=0, return_inverse=True)
-    total, transition = _from_the_start(scorer, distinct)[..., which.ravel()]
-    priors = scorer.problem.log_prior(around)
-    return np.array(
+    owners, positions, values = np.transpose(
         [
-            doubting_posterior(total[:, g], transition[:, g], priors[g], doubt)[:, claim.setting]
-            for claim, g in zip(claims, groups, strict=True)
+            (index, claim.position, value)
+            for index, claim in enumerate(claims)
+            for value in range(len(claim.chances))
         ]
     )
+    around = result.summary.by_posterior.settings[:1].repeat(len(owners), 0)
+    around[range(len(owners)), positions] = values
+    scores = *_from_the_start(scorer, around), scorer.problem.log_prior(around)
+    curves = []
+    for index, claim in enumerate(claims):
+        total, transition, log_prior = (each[..., owners == index] for each in scores)
+        curves.append(doubting_posterior(total, transition, log_prior, doubt)[:, claim.setting])
+    return np.array(curves)

@@ -11,11 +11,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import gammaincc
 
 from fasteeinfer.core.data import Data, Readings
@@ -24,10 +23,10 @@ from fasteeinfer.core.forecast import DYNAMICS, LARGEST, LEVELS, moments
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.space import Unknown
-from fasteeinfer.explain.forecasts import Comparison, compare_with_baselines
+from fasteeinfer.explain.forecasts import Comparison, Flags, compare_with_baselines
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.formatting import printable
-from fasteeinfer.utils.logspace import Floats, log
+from fasteeinfer.utils.logspace import Floats, Indices, log
 from fasteeinfer.utils.validation import whole_number
 
 if TYPE_CHECKING:
@@ -49,7 +48,7 @@ def narrowed(result: Posterior, data: Data) -> Posterior:
     return replace(result, job=job, summarise=lambda: summary, scores=None, whole=result.whole or result.data)
 
 
-def spread_excerpt(result: Posterior) -> tuple[Posterior, NDArray[np.intp], NDArray[np.bool_]]:
+def spread_excerpt(result: Posterior) -> tuple[Posterior, Indices, Flags]:
     """With as many rows as the engine can explain quickly, from all over the data.
 
     Also returns where those rows were, and which of them are past the filter's burn-in.
@@ -182,10 +181,6 @@ class Check:
     verdict: str
     _tests: list[_Test]
 
-    @property
-    def tested(self) -> bool:
-        return bool(self._tests)
-
     @cached_property
     def tests(self) -> "pd.DataFrame":
         import pandas as pd
@@ -207,26 +202,24 @@ def check(result: Posterior, level: float, seed: int) -> Check:
 
 
 def check_rows(
-    result: Posterior, counted: NDArray[np.bool_], comparisons: list[Comparison], level: float, seed: int
+    result: Posterior, counted: Flags, comparisons: list[Comparison], level: float, seed: int
 ) -> Check:
     """Of the cells [row, column] that are `counted`."""
     estimator = forecaster(result)
     problem = result.problem
     if result.data.lines is not None:  # a step with no sample holds at most copies of its drivers' readings
         counted = counted & (result.data.lines > 0)[:, None]
-    sums: dict[tuple[str, str], Floats] = {}
+    sums: dict[Any, Floats] = {}
     if problem.can_draw(result.data):
         cells = counted if problem.by_component else counted.all(axis=1, keepdims=True)
         totals = np.sum(estimator.forecast(np.random.default_rng(seed)), 2, where=cells)
         for test, part in (("dynamics", DYNAMICS), ("levels", LEVELS)):
             sums |= {(test, name): totals[:, part, column] for column, name in enumerate(subjects(problem))}
-    for who, found in _actions(estimator, np.asarray(counted.any(axis=1))).items():
+    for who, found in _actions(estimator, counted.any(1)).items():
         sums["actions", who or "the experimenter"] = found
     # Any other sum could not have come out differently.
     sums = {key: each for key, each in sums.items() if each[1] > 1e-12 or each[0] > 1e-6}
-    losses = {
-        ("forecast", each.baseline): _loss_moments(each) for each in comparisons if each.ours > each.theirs
-    }
+    losses = {("forecast", each.baseline): _loss_moments(each) for each in comparisons if each.ratio > 1}
     count = len(sums) + len(comparisons)
     tests = []
     for (test, subject), (excess, variance, third_moment) in (sums | losses).items():
@@ -237,19 +230,15 @@ def check_rows(
     return Check(not any(test.fails for test in tests), p_value, verdict, tests)
 
 
-def _loss_moments(comparison: Comparison) -> Floats:
+def _loss_moments(comparison: Comparison) -> Any:
     """By how much more the forecasts lost to a baseline than the models expect, and its moments."""
-    expected = comparison.expected
-    return np.array(
-        moments(np.array(comparison.ours - comparison.theirs), expected, np.array(1 / len(expected)), 0)
-    )
+    _, ours, theirs, expected = comparison
+    return moments(np.array(ours - theirs), expected, np.array(1 / len(expected)), 0)
 
 
 def _forecast_verdict(comparisons: list[Comparison]) -> Iterator[str]:
-    ratios = [
-        f'{(each.ours / each.theirs) ** 0.5:.2f} times that of "{each.baseline}"' for each in comparisons
-    ]
-    if unbeaten := [f'"{each.baseline}"' for each in comparisons if each.ours >= each.theirs]:
+    ratios = [f'{each.ratio:.2f} times that of "{each.baseline}"' for each in comparisons]
+    if unbeaten := [f'"{each.baseline}"' for each in comparisons if each.ratio >= 1]:
         yield f"Forecasts of these trajectories do no better than {' or '.join(unbeaten)}."
     if ratios:
         yield f"The error of the forecasts is {' and '.join(ratios)}."
@@ -265,7 +254,7 @@ def subjects(problem: Model) -> list[str]:
     return list(problem.components) if problem.by_component else [", ".join(problem.components)]
 
 
-def _actions(estimator: StateEstimator, counted: NDArray[np.bool_]) -> dict[str | None, Floats]:
+def _actions(estimator: StateEstimator, counted: Any) -> dict[str | None, Floats]:
     """Summed moments for each expert who sees the state."""
     data = estimator.data
     scored = counted & data.chosen & (data.actions >= 0) & data.followed()
@@ -346,11 +335,11 @@ def _judge(result: Posterior) -> Verdict:
     except InputError as error:  # too large, or a stored problem without its functions
         return Verdict(None, math.nan, f"The fit was not checked: {error}.", 0, alerts)
     text = found.verdict
-    if not found.tested:
+    if not found._tests:
         return Verdict(None, math.nan, text, 0, alerts)
     if len(rows) < len(result.data):
         text += f" The check read {len(rows):,} of {len(result.data):,} steps, from all over the data."
     if converged and not found.fits:
         alerts = text, *alerts
-    errors = {each.baseline: (each.ours / each.theirs) ** 0.5 for each in comparisons}
+    errors = {each.baseline: each.ratio for each in comparisons}
     return Verdict(found.fits, found.p_value, text, len(rows), alerts, errors)

@@ -11,7 +11,7 @@ from fasteeinfer.core.forecast import time_numbers
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices
 from fasteeinfer.utils.validation import whole_number
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def forecast_table(problem: Model, data: Data, found: Floats) -> "pd.DataFrame":
     return pd.DataFrame(table)
 
 
-def owners(data: Data) -> NDArray[np.intp]:
+def owners(data: Data) -> Indices:
     """[row]: its trajectory."""
     return np.arange(len(data.trajectories)).repeat(np.diff(data.starts))
 
@@ -140,7 +140,7 @@ def no_change(data: Data, values: Floats, given: int | None) -> Floats:
     return found
 
 
-def mean_course(data: Data, values: Floats, groups: NDArray[np.intp]) -> Floats:
+def mean_course(data: Data, values: Floats, groups: Indices) -> Floats:
     """The mean of `values` [row, component, draw] in the other groups of rows, at about each row's time."""
     grid = np.unique(data.times)
     longest = np.diff(data.starts).max()
@@ -158,7 +158,7 @@ def mean_course(data: Data, values: Floats, groups: NDArray[np.intp]) -> Floats:
     return found
 
 
-def _totals(values: Floats, keys: NDArray[np.intp]) -> Floats:
+def _totals(values: Floats, keys: Indices) -> Floats:
     """For each row, the sum over the rows that share its key."""
     _, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
     return np.add.reduceat(values[np.argsort(which)], counts.cumsum() - counts)[which]
@@ -171,6 +171,11 @@ class Comparison(NamedTuple):
     ours: float
     theirs: float
     expected: Floats  # [draw]: ours less theirs, on data that the posterior itself simulated
+
+    @property
+    def ratio(self) -> float:
+        """Of the root mean squares."""
+        return (self.ours / self.theirs) ** 0.5
 
 
 def compare_with_baselines(result: Posterior, seed: int) -> list[Comparison]:
@@ -237,4 +242,4 @@ def _standardised(values: Floats, log_scale: bool) -> Floats:
     values = np.clip(values, lowest, np.fmax.reduce(real))
     values = np.log(values) if log_scale else values
     spread = np.ma.masked_invalid(values[..., :1]).std(0).filled(0)
-    return np.asarray(values / np.where(spread > 0, spread, np.inf))
+    return values / np.where(spread > 0, spread, np.inf)

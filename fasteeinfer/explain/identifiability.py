@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fasteeinfer.core.environment import by_row
 from fasteeinfer.core.expert import Expert, tie
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.protocols import Engine
-from fasteeinfer.core.space import Settings, Space, Unknown, every_setting
-from fasteeinfer.utils.errors import TooLargeError
-from fasteeinfer.utils.formatting import printable, terminal_width, value_text
+from fasteeinfer.core.space import Settings, Unknown
+from fasteeinfer.utils.formatting import counted, frame_text, listed, printable, value_text
 from fasteeinfer.utils.logspace import Floats, generator
 from fasteeinfer.utils.progress import Tick, silent
 
@@ -22,6 +22,7 @@ MOST_WORK = 1 << 24  # solved models x hidden states
 SAMPLES = 10, 200  # the least and most settings of the other unknowns
 Q_AT_ONCE = 1 << 22  # models x hidden states
 DIFFERENT = 1e-7  # signatures further apart than this
+Policies = Callable[[Settings], Floats]
 SHOWN, SPELT = 12, 4  # groups of twins, and members of each
 
 
@@ -34,75 +35,55 @@ class Identifiability:
         twins: `unknowns` that act together, and a list of their `values` that all give the same dynamics.
         classes: the number of classes of identical dynamics; None if the problem is too large to count them.
         sampled: whether the settings were drawn from the prior, and not listed.
+        candidates: how many there are.
     """
 
     unknowns: pd.DataFrame
     twins: pd.DataFrame
     classes: int | None
     sampled: bool
-    _problem: Model
-
-    @property
-    def candidates(self) -> pd.DataFrame:
-        """Each candidate's values, in candidate order, and its `class`; -1 if the prior rules it out."""
-        problem = self._problem
-        if problem.n_candidates > MOST_CANDIDATES:
-            raise TooLargeError(
-                f"{problem.name} has over {MOST_CANDIDATES:,} candidates, too many to list: see `twins`"
-            )
-        settings = every_setting(problem.shape)
-        columns = {u.name: pd.Series(u.values).array[settings[:, i]] for i, u in enumerate(problem.unknowns)}
-        return pd.DataFrame(columns | {"class": self._problem.space.classes_of(settings)})
+    candidates: int
 
     def __repr__(self) -> str:
-        problem = self._problem
-        lines = []
-        if self.classes is None:
-            lines.append("There are too many candidates to count their classes of identical dynamics.")
-        else:
-            counts = (f"{n:,}" if n < 10**12 else f"{n:.3g}" for n in (problem.n_candidates, self.classes))
-            lines.append("{} candidates have {} distinct dynamics.".format(*counts))
+        lines = ["There are too many candidates to count their classes of identical dynamics."]
+        if self.classes:
+            lines = [
+                f"{counted(self.candidates, 'candidate')} have {counted(self.classes, 'distinct dynamics', 'distinct dynamics')}."
+            ]
         if len(self.twins):
             lines.append("No data can tell these values apart:")
-        for names, values in self.twins.head(SHOWN).itertuples(index=False):
-            spelt = [" ".join(map(value_text, option)) for option in values[:SPELT]]
-            if len(values) > SPELT:
-                spelt.append(f"and {len(values) - SPELT:,} more")
-            lines.append(f"  {', '.join(names)}: {' | '.join(spelt)}")
+        for names, values in self.twins[:SHOWN].to_numpy():
+            spelt = [" ".join(map(value_text, option)) for option in values]
+            lines.append(printable(f"  {', '.join(names)}: {listed(spelt, SPELT, ' | ')}"))
         if len(self.twins) > SHOWN:
             lines.append(f"  and {len(self.twins) - SHOWN:,} more groups")
-        if self.unknowns.empty:
-            return "\n".join(lines)
-        how = ", in a sample from the prior" if self.sampled else ""
-        lines += ["", f"How often each unknown matters, over the settings of the others{how}:"]
-        shown = pd.DataFrame({"unknown": self.unknowns.unknown.map(printable)})
-        for column, title in (("changes_dynamics", "to the dynamics"), ("changes_policy", "to the policy")):
-            if self.unknowns[column].notna().all():
-                shown[title] = [
-                    f"{n:,} of {of:,}" for n, of in self.unknowns[[column, "settings"]].to_numpy()
-                ]
-        return "\n".join([*map(printable, lines), shown.to_string(line_width=terminal_width(), index=False)])
+        table = self.unknowns
+        shown = table[["unknown"]].copy()
+        for changes in "dynamics", "policy":
+            pairs = table[[f"changes_{changes}", "settings"]].dropna().to_numpy()
+            if len(pairs):
+                shown[f"to the {changes}"] = [f"{count:,} of {total:,}" for count, total in pairs]
+        if len(table):
+            how = ", in a sample from the prior" if self.sampled else ""
+            lines += [
+                f"\nHow often each unknown matters, over the settings of the others{how}:",
+                frame_text(shown),
+            ]
+        return "\n".join(lines)
 
 
 def assess(
     problem: Model, engine: Engine, threads: int | None, seed: int = 0, tick: Tick = silent
 ) -> Identifiability:
     """See `fasteeinfer.identifiability`."""
-    shape = problem.shape
+    moves = sum(problem.shape)
     countable = problem.n_candidates <= MOST_CANDIDATES or problem.small_space is not None
     affordable = MOST_WORK // max(problem.n_states, 64)
     policies = partial(_policies, problem, engine, threads, tick)
-    samples = int(np.clip(affordable // max(sum(shape), 1), *SAMPLES))
-    sampled = problem.n_candidates > MOST_CANDIDATES or problem.space.size > max(
-        affordable, samples * sum(shape)
-    )
-    if sampled:
-        varied = _sampled(problem, samples, generator(seed), policies)
-    else:
-        varied = _listed(problem.space, shape, policies)
-    rows = [
-        _counts(unknown, each, problem.expert) for unknown, each in zip(problem.unknowns, varied, strict=True)
-    ]
+    samples = int(np.clip(affordable // max(moves, 1), *SAMPLES))
+    sampled = problem.n_candidates > MOST_CANDIDATES or problem.space.size > max(affordable, samples * moves)
+    varied = _sampled(problem, samples, generator(seed), policies) if sampled else _listed(problem, policies)
+    rows = [_counts(*each, problem.expert) for each in zip(problem.unknowns, varied, strict=True)]
     columns = [
         "unknown",
         "source",
@@ -114,7 +95,7 @@ def assess(
     ]
     twins = pd.DataFrame(_twins(problem) if countable else [], columns=["unknowns", "values"])
     classes = problem.space.size if countable else None
-    return Identifiability(pd.DataFrame(rows, columns=columns), twins, classes, sampled, problem)
+    return Identifiability(pd.DataFrame(rows, columns=columns), twins, classes, sampled, problem.n_candidates)
 
 
 def _counts(unknown: Unknown, signatures: Floats, expert: Expert | None) -> tuple[Any, ...]:
@@ -126,27 +107,25 @@ def _counts(unknown: Unknown, signatures: Floats, expert: Expert | None) -> tupl
     return unknown.name, unknown.source, unknown.target, count, dynamics, policy, policy / count
 
 
-def _listed(space: Space, shape: tuple[int, ...], policies: Callable[[Settings], Floats]) -> list[Floats]:
+def _listed(problem: Model, policies: Policies) -> list[Floats]:
+    space = problem.space
     classes = np.arange(space.size)
     by_class = np.array([classes, policies(space.settings_of(classes))])
-    grid = space.per_candidate(by_class).reshape(2, *shape)
-    return [np.moveaxis(grid, 1 + axis, 1).reshape(2, size, -1) for axis, size in enumerate(shape)]
+    grid = space.per_candidate(by_class).reshape(2, *problem.shape)
+    return [np.moveaxis(grid, 1 + axis, 1).reshape(2, size, -1) for axis, size in enumerate(problem.shape)]
 
 
-def _sampled(
-    problem: Model, samples: int, rng: np.random.Generator, policies: Callable[[Settings], Floats]
-) -> list[Floats]:
-    moves = np.array(
-        [(i, v) for i, unknown in enumerate(problem.unknowns) for v in range(len(unknown.values))]
-    )
-    around = problem.draw_settings(samples, rng).repeat(len(moves), 0)
-    around.reshape(samples, len(moves), -1)[:, np.arange(len(moves)), moves[:, 0]] = moves[:, 1]
-    labels = problem.behaviours(around)
-    _, firsts, classes = np.unique(labels, axis=0, return_index=True, return_inverse=True)
+def _sampled(problem: Model, samples: int, rng: np.random.Generator, policies: Policies) -> list[Floats]:
+    # Each sample is repeated with every unknown at every one of its values.
+    axes = np.arange(len(problem.shape)).repeat(problem.shape)
+    around = problem.draw_settings(samples, rng)[:, None].repeat(len(axes), 1)
+    around[:, range(len(axes)), axes] = np.concatenate([*map(range, problem.shape)])
+    around = by_row(around)
+    _, firsts, classes = np.unique(problem.behaviours(around), axis=0, return_index=True, return_inverse=True)
     signatures = np.array([classes, policies(around[firsts])[classes]])
     signatures[:, problem.log_prior(around) == -np.inf] = np.nan
-    by_move = signatures.reshape(2, samples, -1).transpose(0, 2, 1)
-    return [by_move[:, moves[:, 0] == axis] for axis in range(len(problem.unknowns))]
+    by_move = signatures.reshape(2, samples, -1).mT
+    return [by_move[:, axes == axis] for axis in range(len(problem.unknowns))]
 
 
 def _policies(problem: Model, engine: Engine, threads: int | None, tick: Tick, settings: Settings) -> Floats:

@@ -1,16 +1,13 @@
 """What a trajectory will do under some actions and holds, over the whole posterior; and screens of holds."""
 
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from numbers import Real
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from fasteeinfer.core.designs import (
-    Doses,
     Names,
     component_indices,
     holds_of,
@@ -26,149 +23,148 @@ from fasteeinfer.explain.claims import unconverged
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, generator
 from fasteeinfer.utils.resources import over_ranges, require_memory, thread_count
-from fasteeinfer.utils.validation import one_of, whole_number
+from fasteeinfer.utils.validation import as_list, one_of, whole_number
 
 STEPS = 20
-LEVEL, LOWER_TAILS = 0.9, (0.05, 0.025, 0.075, 0.0, 0.1)
+LEVEL = 0.9
+LOWER_TAILS = np.array([0.05, 0.025, 0.075, 0, 0.1])
 SURPLUS = 0.02  # of the posterior: what an interval must shed to be worth moving off the centre
 WORK = 1 << 27  # trajectories x steps x components, where they are simulated
 TRAJECTORIES = 1 << 16, 1 << 20  # the least and the most
+Levels = dict[int, list[float]]  # by component
 
 
-@dataclass(frozen=True)
-class Experiment:
+class Experiment(NamedTuple):
     """What is done to a new trajectory, or to a recorded one from its last row on."""
 
     actions: Actions  # [step]
     condition: str | None
     trajectory: int | None
-    design: Condition | None = None  # the condition with whatever is done besides, if anything is
-    doses: Mapping[int, Sequence[float]] = field(default_factory=dict)  # of inputs that change, by step
+    design: Condition | str | None  # the condition, with whatever is done besides
+    doses: Levels  # of inputs, by step
 
     @classmethod
     def of(
         cls,
         result: Posterior,
-        actions: Iterable[str | int | None] | str,
-        steps: int | None,
-        condition: str | None,
-        trajectory: int | str | None,
-        least_steps: int = 0,
-    ) -> "Experiment":
+        actions: Any,
+        steps: Any,
+        condition: Any,
+        trajectory: Any,
+        scale: Mapping[str, Any] = {},
+        inhibit: Names = (),
+        inputs: Mapping[str, Any] = {},
+    ) -> Self:
         problem = result.problem
         data = result.data
-        began = 0.0
         if not isinstance(actions, Iterable):
             raise InputError(f"actions must be a list of names, not {actions!r}; `steps` says how far to go")
-        given = [actions] if isinstance(actions, str) else list(actions)
-        steps = (
-            (max(len(given), least_steps) or STEPS)
-            if steps is None
-            else whole_number(steps, max(len(given), 1), "steps")
-        )
+        given = as_list(actions)
+        factors = _by_component(problem, scale, "scale")
+        doses = _by_component(problem, inputs, "inputs")
+        if steps is None:
+            steps = max(map(len, [given, *filter(np.ndim, inputs.values())])) or STEPS
+        whole_number(steps, len(given) or 1, "steps")
         require_memory(8.0 * steps * len(problem.state_names), f"Predicting {steps:,} steps")
+        began = 0
         if trajectory is not None:
             trajectory = data.trajectory_index(trajectory)
-            began = float(data.times[data.starts[trajectory + 1] - 1])
-            condition = condition or (data.conditions[trajectory] if data.conditions else None)
+            began = data.times[data.starts[trajectory + 1] - 1]
+            condition = condition or (data.conditions and data.conditions[trajectory])
         if condition is not None:
             one_of(condition, tuple(problem.conditions), "condition")
         planned = schedule(problem, condition, steps, began, usual_gap(data))
         for step in np.flatnonzero(planned == OPEN):
             action = given[step] if step < len(given) else None
             planned[step] = idle_action(problem) if action is None else problem.action_index(action)
-        return cls(planned, condition, trajectory)
-
-    def besides(
-        self, problem: Model, scale: Mapping[str, float], inhibit: Names, inputs: Mapping[str, Doses]
-    ) -> "Experiment":
-        """With these interventions too, which act just as they would in its condition."""
         inhibited = component_indices(problem.components, inhibit)
-        if not (scale or inhibited or inputs):
-            return self
-        problem.description.require_network()
-        factors = _by_component(problem, scale, "scale")
-        doses = _by_component(problem, inputs, "inputs")
-        for index, factor in factors.items():
-            if len(factor) > 1 or factor[0] <= 0 or index in problem.inputs:
-                raise InputError(
-                    f"scale: {problem.components[index]} takes one factor above 0, and cannot be an input"
-                )
-        for index in doses.keys() - problem.inputs:
-            raise InputError(f"inputs: {problem.components[index]} is not among [network] inputs")
-        if not problem.description.has_levels and (
-            factors or any(each not in ([0], [1]) for each in doses.values())
-        ):
-            raise InputError("a Boolean network takes no `scale`, and each of its `inputs` is one 0 or 1")
-        own = problem.condition(self.condition)
-        if any(index in own.scale and own.scale[index] is None for index in factors):
+        design = condition
+        if factors or inhibited or doses:
+            design = _besides(problem, problem.condition(condition), factors, inhibited, doses)
+        return cls(planned, condition, trajectory, design, doses)
+
+
+def _besides(
+    problem: Model, own: Condition, factors: Levels, inhibited: list[int], doses: Levels
+) -> Condition:
+    """A condition with these interventions too."""
+    problem.description.require_network()
+    for index in doses.keys() - problem.inputs:
+        raise InputError(f"inputs: {problem.components[index]} is not among [network] inputs")
+    if not problem.description.has_levels and (
+        factors or any(each not in ([0], [1]) for each in doses.values())
+    ):
+        raise InputError("a Boolean network takes no `scale`, and each of its `inputs` is one 0 or 1")
+    scale = dict(own.scale)
+    for index, (factor, *more) in factors.items():
+        if more or factor <= 0 or index in problem.inputs:
             raise InputError(
-                f"scale: the condition {self.condition} infers that factor, so give one or the other"
+                f"scale: {problem.components[index]} takes one factor above 0, and cannot be an input"
             )
-        settled_at = {index: level for index, level in problem.stated_initial.items() if index in doses}
-        design = replace(
-            own,
-            holds={index: on for index, on in own.holds.items() if index not in doses},
-            initial=settled_at | dict(own.initial),
-            scale={
-                **own.scale,
-                **{index: each[0] * (own.scale.get(index) or 1) for index, each in factors.items()},
-            },
-            inhibit=tuple({*own.inhibit, *inhibited}),
-            inputs={**own.inputs, **{index: each[0] for index, each in doses.items()}},
-        )
-        return replace(
-            self, design=design, doses={index: each for index, each in doses.items() if len(each) > 1}
-        )
-
-
-def _by_component(problem: Model, given: Mapping[str, Doses], where: str) -> dict[int, list[float]]:
-    try:
-        numbers = [np.array(each, float, ndmin=1) for each in given.values()]
-    except (AttributeError, TypeError, ValueError):
-        numbers = [np.zeros(0)]
-    if not all(each.ndim == 1 and each.size and np.isfinite(each).all() for each in numbers):
-        raise InputError(f"{where} maps components to numbers, not {given!r}")
-    return dict(
-        zip(component_indices(problem.components, given), (each.tolist() for each in numbers), strict=True)
+        if (stated := scale.get(index, 1)) is None:
+            raise InputError(f"scale: the condition {own.name} infers that factor, so give one or the other")
+        scale[index] = stated * factor
+    settled_at = {index: level for index, level in problem.stated_initial.items() if index in doses}
+    return replace(
+        own,
+        holds={index: on for index, on in own.holds.items() if index not in doses},
+        initial={**settled_at, **own.initial},
+        scale=scale,
+        inhibit=tuple({*own.inhibit, *inhibited}),
+        inputs={**own.inputs, **{index: each[0] for index, each in doses.items()}},
     )
+
+
+def _by_component(problem: Model, given: Any, where: str) -> Levels:
+    try:
+        numbers = [list(map(float, as_list(each))) for each in given.values()]
+    except (AttributeError, TypeError, ValueError):
+        numbers = [[]]
+    if not all(each and np.isfinite(each).all() for each in numbers):
+        raise InputError(f"{where} maps components to finite numbers, not {given!r}")
+    return dict(zip(component_indices(problem.components, given), numbers, strict=True))
 
 
 def sample_levels(
     result: Posterior,
     experiment: Experiment,
-    holds: NDArray[np.int32],
-    watched: Sequence[int],
-    effort: tuple[int, int],
+    holds: np.ndarray,
+    watched: Any,
+    models: int,
+    trajectories: int,
     seed: int,
     reduce: Callable[[Floats], Floats],
 ) -> tuple[Floats, Floats]:
     """Weighted samples [sample, ...] of `reduce`, which takes levels [sample, case, step, watched].
 
-    `effort` is the most posterior draws, and the trajectories to share among them.
+    At most so many `models` are drawn, and they share the `trajectories`.
     """
     rng = generator(seed)
-    before = np.zeros(0, np.int32)
-    draws = result.engine.draws(result, effort[0], rng, experiment.trajectory)
-    if experiment.trajectory is None:
-        before = settling(result.problem, experiment.condition)
-    doses = {index: [each[0]] * len(before) + list(each) for index, each in experiment.doses.items()}
-    scenarios = Scenarios(np.append(before, experiment.actions), holds, np.array(watched, np.int32), doses)
-    found = [np.zeros(0)] * len(draws)
+    draws = result.engine.draws(result, models, rng, experiment.trajectory)
+    before = (
+        settling(result.problem, experiment.condition)
+        if experiment.trajectory is None
+        else experiment.actions[:0]
+    )
+    doses = {index: each[:1] * len(before) + each for index, each in experiment.doses.items() if each[1:]}
+    scenarios = Scenarios(
+        np.append(before, experiment.actions), holds.astype(np.int32), np.array(watched, np.int32), doses
+    )
+    found: Any = [None] * len(draws)
     generators = rng.spawn(len(draws))
 
     def simulate(first: int, last: int) -> None:
         for index, draw in enumerate(draws[first:last], first):
-            environment = draw.environment(experiment.design or experiment.condition)
-            count = max(1, round(draw.weight * effort[1]))
+            count = max(1, round(draw.weight * trajectories))
+            environment = draw.environment(experiment.design)
             levels = environment.mean_levels(scenarios, count, generators[index], draw.ends, draw.end_chances)
             if draw.end_levels is not None:
-                levels[:, :, 0] = draw.end_levels[scenarios.watched]
+                levels[:, :, 0] = draw.end_levels[watched]
             found[index] = reduce(levels[:, :, len(before) :])
 
     over_ranges(simulate, len(draws), thread_count(result.threads) if len(holds) > 1 else 1)
-    weights = [np.full(len(own), draw.weight / len(own)) for draw, own in zip(draws, found, strict=True)]
-    return np.concatenate(found), np.concatenate(weights)
+    counts = list(map(len, found))
+    return np.concatenate(found), np.divide([draw.weight for draw in draws], counts).repeat(counts)
 
 
 def mean_and_interval(samples: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
@@ -178,22 +174,20 @@ def mean_and_interval(samples: Floats, weights: Floats) -> tuple[Floats, Floats,
     """
     samples = samples.round(12)
     weights = weights / weights.sum()
-    tails = np.array(LOWER_TAILS)
     mean = np.tensordot(weights, samples, 1)
-    ends = np.quantile(
-        samples, np.minimum([tails, tails + LEVEL], 1), 0, weights=weights, method="inverted_cdf"
-    )
-    lows = np.minimum(ends[0], mean)
-    highs = np.maximum(ends[1], mean)
-    held = np.array(
-        [
-            np.tensordot(weights, (low <= samples) & (samples <= high), 1)
-            for low, high in zip(lows, highs, strict=True)
-        ]
-    )
+    lows = np.minimum(_quantile(samples, weights, LOWER_TAILS), mean)
+    highs = np.maximum(_quantile(samples, weights, LOWER_TAILS + LEVEL), mean)
+    held = [
+        np.tensordot(weights, (low <= samples) & (samples <= high), 1)
+        for low, high in zip(lows, highs, strict=True)
+    ]
     held[0] -= SURPLUS
-    chosen = held.round(9).argmin(0)
+    chosen = np.round(held, 9).argmin(0)
     return mean, chosen.choose(lows), chosen.choose(highs)
+
+
+def _quantile(samples: Floats, weights: Floats, share: Any) -> Floats:
+    return np.quantile(samples, share, 0, weights=weights, method="inverted_cdf")
 
 
 def predict(
@@ -201,26 +195,34 @@ def predict(
 ) -> pd.DataFrame:
     """See `Result.predict`."""
     problem = result.problem
-    names = result.problem.state_names
+    names = problem.state_names
     rows = len(experiment.actions) + 1
     codes = [2 * component + value for component, value in holds_of(problem.components, off, on).items()]
     if codes:
         problem.description.require_network()
-    draws = whole_number(draws, 1, "draws")
-    require_memory(40.0 * draws * rows * len(names), f"Predicting {rows - 1:,} steps from {draws:,} draws")
-    holds = np.array([codes], np.int32)
-    effort = (draws, int(np.clip(WORK // (rows * len(names)), *TRAJECTORIES)))
+    size = rows * len(names)
+    require_memory(
+        40.0 * whole_number(draws, 1, "draws") * size, f"Predicting {rows - 1:,} steps from {draws:,} draws"
+    )
+    trajectories = np.clip(WORK // size, *TRAJECTORIES)
     samples = sample_levels(
-        result, experiment, holds, range(len(names)), effort, seed, lambda levels: levels[:, 0]
+        result,
+        experiment,
+        np.array([codes]),
+        range(len(names)),
+        draws,
+        trajectories,
+        seed,
+        lambda levels: levels.reshape(-1, size),
     )
-    mean, low, high = mean_and_interval(*samples)
-    median = np.quantile(samples[0], 0.5, 0, weights=samples[1], method="inverted_cdf")
-    columns = {"mean": mean.ravel(), "low": low.ravel(), "high": high.ravel(), "median": median.ravel()}
-    table = pd.DataFrame(
-        {"step": np.arange(rows).repeat(len(names)), "component": list(names) * rows, **columns}
-    )
-    table.attrs = {"probabilities": not problem.description.has_levels, "warning": unconverged(result)}
-    table.attrs["log_scale"] = problem.description.log_scale
+    table = pd.MultiIndex.from_product([range(rows), names]).to_frame(False, ["step", "component"])
+    table["mean"], table["low"], table["high"] = mean_and_interval(*samples)
+    table["median"] = _quantile(*samples, 0.5)
+    table.attrs = {
+        "probabilities": not problem.description.has_levels,
+        "warning": unconverged(result),
+        "log_scale": problem.description.log_scale,
+    }
     return table
 
 
@@ -233,72 +235,69 @@ NO_EFFECT = 1e-9
 
 def screen(
     result: Posterior,
-    readout: str | Mapping[str, float],
+    readout: Any,
     aim: str,
     experiment: Experiment,
-    among: Iterable[str] | str | None,
+    among: Any,
     pairs: bool,
     seed: int,
     quick: bool = False,
 ) -> pd.DataFrame:
     """See `Result.screen`."""
     problem = result.problem
-    names = result.problem.components
+    names = problem.components
     one_of(aim, tuple(AIMS), "aim")
-    weights = _readout(problem, readout)
-    fixed = {*weights, *dict(problem.holds(experiment.condition))}
+    weights = _by_component(
+        problem, {readout: 1} if isinstance(readout, str) else readout, "a readout with weights"
+    )
+    if not all(len(each) == 1 for each in weights.values()) or not np.any([*weights.values()]):
+        raise InputError(f"the readout is a component, or a weight for each of several, not {readout!r}")
+    fixed = {*weights, *problem.condition(experiment.condition).holds}
     free = range(len(problem.state_names)) if among is None else component_indices(names, among)
     cases = _interventions([index for index in free if index not in fixed], pairs)
     size = len(cases) * (len(experiment.actions) + 1)
-    trajectories = int(np.clip((QUICK_WORK if quick else SCREEN_WORK) // (size * len(names)), *SCREENED))
+    trajectories = np.clip((QUICK_WORK if quick else SCREEN_WORK) // (size * len(names)), *SCREENED)
     if problem.description.has_levels:  # shared luck cancels from a smooth model's effects, so fewer will do
         trajectories //= 4
-    effort = int(np.clip(trajectories // EACH_DRAW, *DRAWS)), trajectories
-    needed = 40.0 * len(cases) * effort[0] + 300.0 * size * len(weights)
+    models = int(np.clip(trajectories // EACH_DRAW, *DRAWS))
+    needed = 40.0 * len(cases) * models + 300.0 * size * len(weights)
     require_memory(needed, f"A screen of {len(cases) - 1:,} interventions")
 
     def effects(levels: Floats) -> Floats:
-        settled = levels[:, :, (len(experiment.actions) + 2) // 2 :].mean(2) @ np.array(
-            list(weights.values())
-        )
-        return np.asarray(settled[:, 1:] - settled[:, :1])
+        settled = levels[:, :, len(experiment.actions) // 2 + 1 :].mean(2) @ np.ravel([*weights.values()])
+        return settled[:, 1:] - settled[:, :1]
 
-    samples, shares = sample_levels(result, experiment, cases, list(weights), effort, seed, effects)
-    held = [[(names[code // 2], code % 2) for code in case if code >= 0] for case in cases[1:].tolist()]
-    table = pd.DataFrame(
-        {
-            "intervention": [
-                ", ".join(f"{name} {'on' if on else 'off'}" for name, on in case) for case in held
-            ],
-            **dict(zip(("effect", "low", "high"), mean_and_interval(samples, shares), strict=True)),
-            "probability": np.minimum(shares @ (AIMS[aim] * samples > NO_EFFECT), 1),
-            "off": [tuple(name for name, on in case if not on) for case in held],
-            "on": [tuple(name for name, on in case if on) for case in held],
-        }
+    samples, shares = sample_levels(
+        result, experiment, cases, list(weights), models, trajectories, seed, effects
     )
-    benefit = AIMS[aim] * table.effect.to_numpy()
-    alone = cases[1:, 1] < 0
+    cases = cases[1:]
+    held = [
+        [(names[code // 2], "on" if code % 2 else "off") for code in case if code >= 0]
+        for case in cases.tolist()
+    ]
+    table = pd.DataFrame({"intervention": [", ".join(map(" ".join, case)) for case in held]})
+    effect, low, high = mean_and_interval(samples, shares)
+    benefit = AIMS[aim] * effect
+    alone = cases[:, 1] < 0
     by_code = np.zeros(2 * len(names))
-    by_code[cases[1:, 0][alone]] = benefit[alone]
-    table.insert(5, "gain", np.where(alone, np.nan, benefit - by_code[cases[1:]].max(1)))
-    order = np.argsort(-benefit.round(9), kind="stable")
-    return table.iloc[order].reset_index(drop=True)
+    by_code[cases[alone, 0]] = benefit[alone]
+    table = table.assign(
+        effect=effect,
+        low=low,
+        high=high,
+        probability=np.minimum(shares @ (AIMS[aim] * samples > NO_EFFECT), 1),
+        gain=np.where(alone, np.nan, benefit - by_code[cases].max(1)),
+    )
+    for way in "off", "on":
+        table[way] = [tuple(name for name, its in case if its == way) for case in held]
+    return table.take(np.argsort(-benefit.round(9), kind="stable")).reset_index(drop=True)
 
 
-def _readout(problem: Model, readout: str | Mapping[str, float]) -> dict[int, float]:
-    given = {readout: 1.0} if isinstance(readout, str) else readout
-    if not isinstance(given, Mapping) or not any(given.values()):
-        raise InputError(f"the readout is a component, or a weight for each of several, not {readout!r}")
-    if not all(isinstance(weight, Real) and math.isfinite(weight) for weight in given.values()):
-        raise InputError(f"the readout's weights must be finite numbers, not {readout!r}")
-    return dict(zip(component_indices(problem.components, given), map(float, given.values()), strict=True))
-
-
-def _interventions(components: list[int], pairs: bool) -> NDArray[np.int32]:
+def _interventions(components: list[int], pairs: bool) -> np.ndarray:
     """As `Scenarios.holds`: none, each single one, and then each pair."""
     if not components:
         raise InputError("there is nothing to screen: every component is in the readout or is held already")
     codes = (2 * np.array(components)[:, None] + (0, 1)).ravel()
     singles = np.column_stack([np.append(-1, codes), np.full(len(codes) + 1, -1)])
     doubles = codes[np.argwhere(codes[:, None] // 2 < codes // 2)] if pairs else singles[:0]
-    return np.vstack([singles, doubles]).astype(np.int32)
+    return np.vstack([singles, doubles])

@@ -2,14 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fasteeinfer.core import job
-from fasteeinfer.core.posterior import Posterior, Ranked, Rows, expert_term, ties_with
+from fasteeinfer.core.posterior import Posterior, Ranked, Rows, expert_term, normalised_posterior, ties_with
 from fasteeinfer.core.space import every_setting
 from fasteeinfer.explain.fit import spread_excerpt, verdict
 from fasteeinfer.utils.errors import UnavailableError
@@ -24,13 +23,13 @@ MOST_COUNTED = 10**300  # candidates: a reader of JSON cannot take a much larger
 SHOWN = 10  # models in a summary, beyond those tied for first place
 
 
-def frame(rows: Rows | dict[str, Any], columns: Sequence[str] | None = None) -> "pd.DataFrame":
+def frame(rows: Any, columns: Any = None) -> "pd.DataFrame":
     import pandas as pd
 
     return pd.DataFrame(rows, columns=columns)
 
 
-def _marginals(result: Posterior) -> list[tuple[Any, Any, float]]:
+def _marginals(result: Posterior) -> list[Any]:
     return [
         (unknown, value, min(chance, 1.0))
         for _, unknown, marginal, _ in result.listed
@@ -46,7 +45,7 @@ def edges(result: Posterior) -> Rows:
     ]
 
 
-def every_edge(result: Posterior) -> Rows | dict[str, Any]:
+def every_edge(result: Posterior) -> Any:
     """As `edges`, with those of a genome that are not listed."""
     if not isinstance(result.summary.log_marginals, np.ndarray):
         return edges(result)
@@ -156,7 +155,7 @@ def summary(result: Posterior) -> dict[str, Any]:
         "suspect_cells": result.suspects.rows(),
         "notes": result.notes,
     }
-    return dict(plain(content))
+    return plain(content)
 
 
 def plain(value: Any) -> Any:
@@ -201,20 +200,14 @@ def _stated_chances(result: Posterior, axes: list[int]) -> Floats:
     if len(axes) < 2:
         return np.exp(summary.log_marginals[axes[0]]) if axes else np.ones(1)
     if result.scores is not None:
-        log_posterior = (
-            np.nan_to_num(result.scores[0], nan=-np.inf, neginf=-np.inf) + problem.space.log_prior()
-        )
-        return np.asarray(shares(log_posterior)[0].reshape(-1, len(problem.timings)).sum(0))
-    settings = summary.draws.get("settings")
-    weights = None
-    if settings is None:
-        settings = summary.by_posterior.settings
-        weights = shares(summary.by_posterior.log_posterior)[0]
-    pairs = np.ravel_multi_index(
-        tuple(settings[:, axes].T), [len(problem.unknowns[axis].values) for axis in axes]
-    )
-    counts = np.bincount(pairs, weights, len(problem.timings))
-    return np.asarray(counts / counts.sum())
+        posterior = normalised_posterior(result.scores[0], problem.space.log_prior())
+        return posterior.reshape(-1, len(problem.timings)).sum(0)
+    ranked = summary.by_posterior
+    settings = summary.draws.get("settings", ranked.settings)
+    weights = None if "settings" in summary.draws else shares(ranked.log_posterior)[0]
+    first, second = settings[:, axes].T.astype(int)
+    counts = np.bincount(first * problem.shape[axes[1]] + second, weights, len(problem.timings))
+    return counts / counts.sum()
 
 
 GROUPS = 10
@@ -253,22 +246,18 @@ def choices(result: Posterior) -> Rows:
     owners = data.experimenter_of_row()
     expected = np.full((len(data), len(data.action_names)), np.nan)
     for who, chances in forecasts.items():
-        expected[:-1][owners[:-1] == who] = chances[1:][owners[:-1] == who]  # each is of the row before
+        expected[owners == who] = np.roll(chances, -1, 0)[owners == who]  # each is of the row before
     rows = np.flatnonzero(data.followed() & data.chosen & (data.actions >= 0) & ~np.isnan(expected[:, 0]))
     states = estimator.filtered()[rows].argmax(1)
     width = -(-len(names) // GROUPS)
     found = []
-    for first in np.unique(states // width * width).tolist():
-        own = rows[states // width * width == first]
-        run = names[first : first + width]
-        place = {"states": run[0] if len(run) == 1 else f"{run[0]} to {run[-1]}", "choices": len(own)}
-        found += [
-            place
-            | {
-                "action": name,
-                "observed": int((data.actions[own] == a).sum()),
-                "expected": expected[own, a].sum(),
-            }
-            for a, name in enumerate(data.action_names)
-        ]
+    for group in np.unique(states // width):
+        own = rows[states // width == group]
+        run = names[group * width :][:width]
+        place = {"states": f"{run[0]} to {run[-1]}" if run[1:] else run[0], "choices": len(own)}
+        for index, name in enumerate(data.action_names):
+            observed = np.count_nonzero(data.actions[own] == index)
+            found.append(
+                place | {"action": name, "observed": observed, "expected": expected[own, index].sum()}
+            )
     return found

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import math
 import os
 import re
 from abc import ABC, abstractmethod
@@ -21,6 +20,7 @@ from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.formatting import listed
 from fasteeinfer.utils.records import as_tables, from_tables
 from fasteeinfer.utils.resources import thread_count
+from fasteeinfer.utils.validation import as_list
 
 # Work whose plan can be stored, and so resumed, split into shards or sent to other nodes.
 
@@ -60,6 +60,7 @@ WHEREABOUTS = ("name", "folder", "read_from", "data", "source", "lines", "line_w
 USUAL_TIMING = (("inertia", 0), ("substeps", 1))
 OPEN_TIMINGS = "timings"  # a digest that files of format 1 lack: they knew only the paper's
 ENGINE = "engines"  # one that files of release 0.2.0 lack: they count as naming none
+DAMAGE = LookupError, TypeError, AttributeError, ValueError, ArithmeticError  # what a spoilt file raises
 Filename = str | os.PathLike[str]
 
 
@@ -172,9 +173,14 @@ class Checkpoint:
 
     def _content(self) -> dict[str, Any]:
         states = {str(part): as_tables(state) for part, state in sorted(self.states.items())}
-        progress = {"shard": self.shard, "waiting": sorted(self.waiting), "states": states}
         work = {"kind": self.plan.kind, "plan": self.plan.to_dict()}
-        return {"asked": self.asked, "work": work, **progress}
+        return {
+            "asked": self.asked,
+            "work": work,
+            "shard": self.shard,
+            "waiting": sorted(self.waiting),
+            "states": states,
+        }
 
     @classmethod
     def load(cls, path: Filename, unpack: Callable[[str, dict[str, Any]], Portable]) -> "Checkpoint":
@@ -195,12 +201,9 @@ class Checkpoint:
             waiting = set(content["waiting"])
             asked = digests({ENGINE: None}) | content["asked"]
             checkpoint = cls(plan, asked, shard, states, waiting, "checksum" in content)
-            if not (
-                0 <= checkpoint.progress <= 1
-                and all(part in checkpoint.parts for part in {*states, *waiting})
-            ):
+            if not (0 <= checkpoint.progress <= 1 and {*states, *waiting} <= {*checkpoint.parts}):
                 raise KeyError("states")
-        except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
+        except DAMAGE as error:
             raise InputError(f"{path}: this {KIND} is damaged: {error!r}") from None
         return checkpoint
 
@@ -218,11 +221,11 @@ ROUNDING = 1e-6  # nodes with different processors may estimate a parameter this
 
 def merge_shards(shards: Iterable[Filename], kinds: Iterable[type[Portable]], threads: int | None) -> Any:
     """The result of some work of one of these kinds, from the files that its shards wrote, in any order."""
-    paths = [shards] if isinstance(shards, str | os.PathLike) else list(shards)
+    paths = as_list(shards)
     if not paths:
         raise InputError("there are no shards to merge")
     by_name = {kind.kind: kind for kind in kinds}
-    known = list[tuple[dict[str, Any], Portable]]()
+    known: list[Any] = []
 
     def like(kind: str, tables: dict[str, Any]) -> Portable:
         """The first plan is unpacked only once, since that lists the classes."""
@@ -249,7 +252,7 @@ def merge_shards(shards: Iterable[Filename], kinds: Iterable[type[Portable]], th
     _require_all(owners, first.shard.total)
     try:
         return first.plan.conclude([states[part] for part in sorted(states)], thread_count(threads))
-    except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
+    except DAMAGE as error:
         if not unverified or isinstance(error, InputError):
             raise
         raise InputError(
@@ -260,8 +263,8 @@ def merge_shards(shards: Iterable[Filename], kinds: Iterable[type[Portable]], th
 
 def _require_all(owners: Collection[Shard], total: int) -> None:
     if count := total - len(owners):
-        every = (Shard(number, total) for number in range(total))
-        missing = ", ".join(str(shard) for shard in islice((s for s in every if s not in owners), NAMED))
+        absent = (f"{number}/{total}" for number in range(total) if (number, total) not in owners)
+        missing = ", ".join(islice(absent, NAMED))
         more = f" and {count - NAMED:,} more" if count > NAMED else ""
         raise InputError(
             f"shard {missing} is missing" if count == 1 else f"shards {missing}{more} are missing"
@@ -292,22 +295,21 @@ def _check(checkpoint: Checkpoint, path: Filename, first: Checkpoint, first_path
 def _numbers(plan: Portable) -> Any:
     """As stored today, less its inputs' spelling."""
 
-    def stripped(tables: Any) -> Any:
-        return (
-            {key: stripped(each) for key, each in essence(tables).items()} if type(tables) is dict else tables
-        )
+    return _stripped(store.loads(store.dumps(plan.to_dict())))
 
-    return stripped(store.loads(store.dumps(plan.to_dict())))
+
+def _stripped(tables: Any) -> Any:
+    return {key: _stripped(each) for key, each in essence(tables).items()} if type(tables) is dict else tables
 
 
 def _agree(first: Any, second: Any) -> bool:
     """Whether two plans have the same numbers. Their text may differ: nodes can have other paths."""
-    if isinstance(first, dict) and isinstance(second, dict):
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, dict):
         return first.keys() == second.keys() and all(_agree(first[key], second[key]) for key in first)
-    if isinstance(first, list) and isinstance(second, list):
+    if isinstance(first, list):
         return len(first) == len(second) and all(map(_agree, first, second))
-    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return first.shape == second.shape and np.allclose(first, second, ROUNDING, 0, equal_nan=True)
-    if isinstance(first, float) and isinstance(second, float):
-        return math.isclose(first, second, rel_tol=ROUNDING)
-    return type(first) is type(second) and (isinstance(first, str) or first == second)
+    if isinstance(first, np.ndarray | float):
+        return np.shape(first) == np.shape(second) and np.allclose(first, second, ROUNDING, 0, equal_nan=True)
+    return isinstance(first, str) or first == second

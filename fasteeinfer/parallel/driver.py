@@ -6,14 +6,11 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
-from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
-from fasteeinfer.core.protocols import PartState, Work
 from fasteeinfer.parallel.checkpoint import (
     WHOLE,
     Abandoned,
@@ -35,8 +32,7 @@ HEARTBEAT = 0.1
 log = logging.getLogger("fasteeinfer")
 
 
-@dataclass(frozen=True)
-class Execution:
+class Execution(NamedTuple):
     """Where and how work is run. None of it changes the answer."""
 
     threads: int | None = None
@@ -56,41 +52,38 @@ def carry_out(
 
     `plan` is not called if a checkpoint holds the plan. `asked` names everything that the answer depends on.
     """
-    shard = execution.shard or WHOLE
-    threads = thread_count(execution.threads)
-    if execution.client is not None and not hasattr(execution.client, "get_executor"):
-        raise InputError(f"client must be a dask.distributed.Client, not a {type(execution.client).__name__}")
-    saved = execution.checkpoint is not None or execution.shard is not None
-    checkpoint = _open(kind, plan, digests(asked()) if saved else {}, shard, execution.checkpoint)
-    if checkpoint.work.in_rounds and shard != WHOLE:
+    threads, client, path, shard, progress = execution
+    threads = thread_count(threads)
+    if client is not None and not hasattr(client, "get_executor"):
+        raise InputError(f"client must be a dask.distributed.Client, not a {type(client).__name__}")
+    inputs = digests(asked()) if path or shard else {}
+    if path and os.path.isfile(path):
+        checkpoint = _resumed(kind, inputs, shard or WHOLE, path)
+    else:
+        checkpoint = Checkpoint(plan(), inputs, shard or WHOLE)
+    if checkpoint.work.in_rounds and checkpoint.shard != WHOLE:
         raise InputError(
             "shards cannot see whether the chains agree, so a sampled search in shards needs "
             "a number of iterations or of seconds"
         )
-    leaves_something = execution.checkpoint is not None or execution.client is not None
     with (
-        _sigterm_as_exit() if leaves_something else nullcontext(),
-        _checkpoints(checkpoint, execution.checkpoint) as keep,
-        _workers(checkpoint, execution.client, threads) as submit,
-        meter(checkpoint.work.label, execution.progress) as tick,
+        _sigterm_as_exit() if path or client else nullcontext(),
+        _checkpoints(checkpoint, path) as keep,
+        _workers(checkpoint, client, threads) as submit,
+        meter(checkpoint.work.label, progress) as tick,
     ):
         while parts := checkpoint.due():
             _run(parts, checkpoint, submit, keep, tick)
-    return (
-        checkpoint if execution.shard is not None else checkpoint.plan.conclude(checkpoint.ordered(), threads)
-    )
+    return checkpoint if shard else checkpoint.plan.conclude(checkpoint.ordered(), threads)
 
 
-def _open(
-    kind: type[Portable],
-    plan: Callable[[], Portable],
-    asked: dict[str, str],
-    shard: Shard,
-    path: Filename | None,
-) -> Checkpoint:
-    if path is None or not os.path.isfile(path):
-        return Checkpoint(plan(), asked, shard)
-    checkpoint = Checkpoint.load(path, partial(_unpack, kind))
+def _resumed(kind: type[Portable], asked: dict[str, str], shard: Shard, path: Filename) -> Checkpoint:
+    def unpack(stored_kind: str, tables: Any) -> Portable:
+        if stored_kind != kind.kind:
+            raise InputError(f"it is of a different kind of run ({stored_kind}): name another file")
+        return kind.from_dict(tables)
+
+    checkpoint = Checkpoint.load(path, unpack)
     if other := checkpoint.differences_from(asked, shard):
         raise InputError(
             f"{path}: this checkpoint is of a run with different {other}: "
@@ -101,17 +94,11 @@ def _open(
     return checkpoint
 
 
-def _unpack(kind: type[Portable], stored_kind: str, tables: dict[str, Any]) -> Portable:
-    if stored_kind != kind.kind:
-        raise InputError(f"it is of a different kind of run ({stored_kind}): name another file")
-    return kind.from_dict(tables)
-
-
 def _run(
     parts: list[int], checkpoint: Checkpoint, submit: Submit, keep: Callable[[], None], tick: Tick
 ) -> None:
     """Until none of these parts can go on."""
-    finished: SimpleQueue[tuple[int, Future[PartState]]] = SimpleQueue()
+    finished: SimpleQueue[Any] = SimpleQueue()
 
     def start(part: int) -> None:
         submit(part, checkpoint.states.get(part)).add_done_callback(lambda done: finished.put((part, done)))
@@ -121,32 +108,29 @@ def _run(
     while checkpoint.waiting:
         with suppress(Empty):
             part, future = finished.get(timeout=HEARTBEAT)
-            if checkpoint.record(part, _outcome(future, part)):
+            if future.cancelled():
+                raise InputError(
+                    f"part {part} was cancelled: the scheduler has gone, or its workers were restarted"
+                )
+            if checkpoint.record(part, future.result()):
                 start(part)
             keep()
         tick(checkpoint.progress)
 
 
-def _outcome(future: Future[PartState], part: int) -> PartState:
-    if future.cancelled():
-        raise InputError(f"part {part} was cancelled: the scheduler has gone, or its workers were restarted")
-    return future.result()
-
-
 def _workers(checkpoint: Checkpoint, client: Any, threads: int) -> AbstractContextManager[Submit]:
     if client is None:
-        return _on_threads(
-            checkpoint.work, 1 if checkpoint.work.wide else min(threads, len(checkpoint.parts)), threads
-        )
+        return _on_threads(checkpoint, threads)
     from fasteeinfer.parallel.remote import on_cluster
 
     return on_cluster(checkpoint.plan, client)
 
 
 @contextmanager
-def _on_threads(work: Work[Any, Any], at_once: int, threads: int) -> Iterator[Submit]:
+def _on_threads(checkpoint: Checkpoint, threads: int) -> Iterator[Submit]:
     """Parts side by side hide each other's time in Python. The caller's thread stays free for signals."""
-    at_once = max(at_once, 1)
+    work = checkpoint.work
+    at_once = 1 if work.wide else min(threads, len(checkpoint.parts) or 1)
     over = threading.Event()
     pool = ThreadPoolExecutor(at_once, "fasteeinfer")
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from distributed import Client, KilledWorker, Scheduler, SchedulerPlugin, WorkerPlugin, get_worker
 
@@ -35,7 +35,7 @@ def _plugin(plan: Portable) -> WorkerPlugin:
     plugin.kind = pickle.dumps(type(plan))
     plugin.work = None
     plugin.text = store.dumps(plan.to_dict())
-    return cast(WorkerPlugin, plugin)
+    return plugin
 
 
 def _unpacked(plugin: Any) -> Work[Any, Any]:
@@ -43,7 +43,7 @@ def _unpacked(plugin: Any) -> Work[Any, Any]:
         raise InputError(f"a worker has fasteeinfer {__version__}, and this job has {plugin.version}")
     with _unpacking:
         plugin.work = plugin.work or pickle.loads(plugin.kind).from_dict(store.loads(plugin.text)).work
-    return cast(Work[Any, Any], plugin.work)
+    return plugin.work
 
 
 class _Cleanup(SchedulerPlugin):
@@ -71,7 +71,7 @@ def advance(name: str, part: int, state: PartState | None) -> PartState:
         if task is not None and task.state == "cancelled":
             raise Abandoned
 
-    return cast(PartState, work.advance(part, state, thread_count(share), tick))
+    return work.advance(part, state, thread_count(share), tick)
 
 
 def _resubmitting(submit: Callable[[], Future[PartState]]) -> Future[PartState]:

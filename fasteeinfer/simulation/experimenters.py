@@ -151,11 +151,11 @@ def by_protocol(problem: Model, protocol: Any, steps: int, rng: Generator) -> De
         return _reaction(problem, action, rng)
     if protocol == "periodic":
         period = rng.integers(2, LONGEST_PERIOD + 1)
-        first = rng.integers(period)
+        first: Any = rng.integers(period)
         is_treated = clock % period == first
         when = f"every {period} steps from step {first}"
     elif protocol == "block":
-        first, last = np.sort(rng.integers(steps, size=2))
+        first, last = sorted(rng.integers(steps, size=2).tolist())
         is_treated = (first <= clock) & (clock <= last)
         when = f"from step {first} to step {last}"
     else:

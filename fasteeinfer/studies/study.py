@@ -11,9 +11,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from fasteeinfer.api.inference import infer
+from fasteeinfer.api.inference import SolvedProblem, infer, unwrapped
 from fasteeinfer.api.registry import pack_problem, unpack_problem
-from fasteeinfer.api.solved import SolvedProblem, unwrapped
 from fasteeinfer.baselines import reveal
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.job import Method

@@ -148,7 +148,8 @@ def test_identifiability_matches_dense_matrices(seed, policy):
     found = fe.identifiability(spec.problem())
     dynamics = np.array([spec.transitions(theta).ravel() for theta in spec.thetas])
     policies = np.array([spec.chances(spec.q(theta)).ravel() for theta in spec.thetas])
-    classes = found.candidates["class"]
+    classes = spec.problem().space.classes_of(np.array(spec.thetas) + 1)
+    assert found.classes == len(np.unique(dynamics, axis=0))
     for first, second in itertools.combinations(range(27), 2):
         assert (classes[first] == classes[second]) == (dynamics[first] == dynamics[second]).all()
     for column, table in (("changes_dynamics", dynamics), ("changes_policy", policies)):

@@ -124,6 +124,17 @@ def test_a_graded_network_is_told_to_knock_out_the_regulator_in_doubt():
     assert result.next_action().informative == "drug"
 
 
+def test_a_graded_edge_from_series_is_worth_a_bit_until_its_source_has_been_held():
+    network = {"components": list("AB"), "weights": {"B": {"A": 1.5}}, "dynamics": "graded"}
+    problem = fe.Problem(network=network, conditions={"no A": {"off": ["A"]}})
+    opened = problem.replace(network={"weights": None, "edges": doubts("AB")})
+    for conditions, bits in ([None], [1, 0]), ([None, "no A"], [0, 0]):
+        data = fe.simulate(problem, 20, 6, conditions=conditions)
+        result = fe.infer(opened, data, threads=1, iterations=60, chains=2)
+        assert result.ranking.probability[0] > 0.95
+        assert result.next_experiments(2, ["no A"] * 2).gain.tolist() == pytest.approx(bits, abs=0.15)
+
+
 def test_sampled_paths_get_the_advice_that_the_filter_gives():
     problem = fe.load_problem("p53")
     data = fe.simulate(problem, 8, seed=1)
