@@ -129,7 +129,7 @@ def test_a_graded_edge_from_series_is_worth_a_bit_until_its_source_has_been_held
     problem = fe.Problem(network=network, conditions={"no A": {"off": ["A"]}})
     opened = problem.replace(network={"weights": None, "edges": doubts("AB")})
     for conditions, bits in ([None], [1, 0]), ([None, "no A"], [0, 0]):
-        data = fe.simulate(problem, 20, 6, conditions=conditions)
+        data = fe.simulate(problem, 20, 20, conditions=conditions)
         result = fe.infer(opened, data, threads=1, iterations=60, chains=2)
         assert result.ranking.probability[0] > 0.95
         assert result.next_experiments(2, ["no A"] * 2).gain.tolist() == pytest.approx(bits, abs=0.15)
