@@ -44,6 +44,6 @@ def test_a_starter_problem_runs_to_a_report(tmp_path):
 def test_stein_settles_no_edge_and_says_nothing_of_what_never_varied(tmp_path):
     result, page = report(PROBLEMS / "stein2013.toml", "stein2013/Dataset_S1.xlsx", tmp_path)
     chances = {(edge["source"], edge["value"]): edge["probability"] for edge in result["edges"]}
-    assert "These data do not settle any of the unknowns." in page and max(chances.values()) < 0.9
+    assert "Likely, not settled:" in page and "Supported:" not in page and max(chances.values()) < 0.9
     # The drug had removed Barnesiella from every challenged mouse, so its prior of 1/7 a sign remains.
     assert [chances["Barnesiella", sign] for sign in (-1, 1)] == pytest.approx([1 / 7] * 2, abs=0.01)
