@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
+import fasteeinfer as fe
 from fasteeinfer.cli import files, options
-from fasteeinfer.cli.options import OUTPUT
 from fasteeinfer.cli.study import deliver as deliver_study
 from fasteeinfer.utils.errors import InputError
 
@@ -26,7 +26,7 @@ searching = options.together(
         "--search", type=click.Choice(["auto", "exhaustive", "sample"]), default="auto", show_default=True
     ),
     click.option("--engine", metavar="NAME", help="Such as exact or paths.  [default: chosen by cost]"),
-    click.option("--iterations", type=click.IntRange(1), help="Of each chain.  [default: until they agree]"),
+    options.number("--iterations", help="Of each chain.  [default: until they agree]"),
     click.option(
         "--seconds", type=click.FloatRange(0, min_open=True), help="A sampled search's time budget."
     ),
@@ -37,10 +37,10 @@ searching = options.together(
 delivering = options.together(
     options.threads,
     options.as_json,
-    click.option("--out", type=OUTPUT, help="Save the result, with its inputs and seed, as JSON."),
-    click.option("--report", type=OUTPUT, help="Write a self-contained HTML page."),
-    click.option("--ranking", type=OUTPUT, help="Save the ranked edges, for Cytoscape: .csv or .tsv."),
-    click.option("--network", type=OUTPUT, help="Save the best network: .bnet, .sbml, .csv or .tsv."),
+    options.output("--out", help="Save the result, with its inputs and seed, as JSON."),
+    options.output("--report", help="Write a self-contained HTML page."),
+    options.output("--ranking", help="Save the ranked edges, for Cytoscape: .csv or .tsv."),
+    options.output("--network", help="Save the best network: .bnet, .sbml, .csv or .tsv."),
 )
 
 
@@ -91,8 +91,6 @@ def infer(
     **given: Any,
 ) -> None:
     """Infer PROBLEM's unknowns from the table DATA."""
-    import fasteeinfer as fe
-
     exports = {name: given.pop(name) for name in EXPORTS}
     options.check_shard(shard, out, json=as_json, **exports)
     loaded = fe.load_problem(problem)
@@ -127,8 +125,6 @@ def merge(
     **exports: Any,
 ) -> None:
     """Join the files that `infer --shard` or `study --shard` wrote."""
-    import fasteeinfer as fe
-
     merged = fe.merge(shards, threads=threads)
     if isinstance(merged, fe.Result):
         _deliver(merged, as_json, out, exports)

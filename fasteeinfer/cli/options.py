@@ -31,7 +31,7 @@ output = partial(click.option, type=OUTPUT)
 likelihood = click.option(
     "--likelihood", type=click.Choice(LIKELIHOODS, case_sensitive=False), help="[default: robust]"
 )
-threads = click.option("--threads", type=click.IntRange(1), help="[default: all that this job may use]")
+threads = number("--threads", help="[default: all that this job may use]")
 seed = click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not tables.")
 
@@ -47,7 +47,7 @@ spreading = together(
         help="Run on a Dask cluster: its scheduler's address, or its scheduler file.",
     ),
     click.option("--shard", metavar="I/N", help="Do only this share, I from 0, into --out. See `merge`."),
-    click.option("--checkpoint", type=OUTPUT, help="Keep the work so far here, and resume from it."),
+    output("--checkpoint", help="Keep the work so far here, and resume from it."),
 )
 
 

@@ -6,9 +6,12 @@ from typing import Any
 
 import click
 
+import fasteeinfer as fe
 from fasteeinfer.cli import options
 from fasteeinfer.io.atomic import replacing
 from fasteeinfer.utils.errors import InputError
+
+_to_a_file = options.output("--out", help="Write it here, not to standard output.")
 
 
 def _deliver(text: str, out: Path | None) -> None:
@@ -23,7 +26,7 @@ def _deliver(text: str, out: Path | None) -> None:
 
 @click.command()
 @click.argument("name")
-@click.option("--out", type=options.OUTPUT, help="Write it here, not to standard output.")
+@_to_a_file
 def example(name: str, out: Path | None) -> None:
     """Copy a bundled problem (p53 or gut) as a template."""
     from fasteeinfer.io.problem_file import example_names, problem_path
@@ -35,7 +38,6 @@ def example(name: str, out: Path | None) -> None:
 
 def _is_gradual(data: str, tables: dict[str, Any]) -> bool:
     """As `infer` would choose with every edge open. A network file would otherwise settle it as Boolean."""
-    import fasteeinfer as fe
     from fasteeinfer.api.planner import why_graded
 
     problem = fe.Problem(**tables)
@@ -46,7 +48,7 @@ def _is_gradual(data: str, tables: dict[str, Any]) -> bool:
 
 @click.command()
 @click.argument("data")
-@click.option("--out", type=options.OUTPUT, help="Write it here, not to standard output.")
+@_to_a_file
 @click.option("--layout", type=click.Choice(["rows", "columns", "long"]), help="Which way the samples run.")
 @click.option("--set", "lines", multiple=True, metavar="LINE", help="A line of [data], such as 'block = 1'.")
 @click.option("--regulators", type=Path, metavar="FILE", help="A list of the components that may regulate.")
@@ -62,7 +64,6 @@ def init(
     """Draft a commented problem file for the table DATA."""
     import tomllib
 
-    from fasteeinfer import Problem
     from fasteeinfer.io.tables.draft import Draft
 
     try:
@@ -73,7 +74,7 @@ def init(
         draft = Draft(Path(data), given, regulators, network)
         if network is not None:
             draft.add_prior(network, lambda: _is_gradual(data, draft.tables()))
-        text = draft.text(Problem, None if out is None else out.parent)
+        text = draft.text(fe.Problem, out and out.parent)
     except InputError as error:
         if "[data]" not in str(error):
             raise
@@ -90,7 +91,6 @@ def init(
 @options.threads
 def check(problem: str, data: str | None, likelihood: str | None, threads: int | None) -> None:
     """Show how PROBLEM and DATA are read, and the time and memory that `infer` should take."""
-    import fasteeinfer as fe
     from fasteeinfer.api.planner import estimate_cost
     from fasteeinfer.report import inputs
     from fasteeinfer.report.text import as_text

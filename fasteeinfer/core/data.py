@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.formatting import counted, listed
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, Mask
 from fasteeinfer.utils.validation import one_of
 
 UNRECORDED = -1  # an action was taken, and nobody wrote down which
@@ -39,43 +40,43 @@ class Data:
 
     columns: tuple[str, ...]  # the problem's components, in its order
     action_names: tuple[str, ...]  # the problem's actions, in its order
-    values: NDArray[np.float64]  # [row, column]; NaN is missing
-    actions: NDArray[np.int32]  # [row]: an index into action_names, UNRECORDED or NO_ACTION
-    chosen: NDArray[np.bool_]  # [row]: the experimenter chose this action; False if scheduled, or with no row
+    values: Floats  # [row, column]; NaN is missing
+    actions: Int32s  # [row]: an index into action_names, UNRECORDED or NO_ACTION
+    chosen: Mask  # [row]: the experimenter chose this action; False if scheduled, or with no row
     starts: NDArray[np.int64]  # [trajectory + 1]: each trajectory's first row, then the number of rows
-    times: NDArray[np.float64]  # [row], in the file's units
+    times: Floats  # [row], in the file's units
     trajectories: tuple[str, ...]
     experimenters: tuple[str, ...] | None = None  # [trajectory]
     conditions: tuple[str | None, ...] | None = None  # [trajectory]: a key of problem.conditions
-    depth: NDArray[np.float64] | None = None  # [row]: sequencing depth, for count models
-    labels: NDArray[np.int32] | None = None  # [row, column]: the known hidden value, or -1
+    depth: Floats | None = None  # [row]: sequencing depth, for count models
+    labels: Int32s | None = None  # [row, column]: the known hidden value, or -1
     source: str = "data"  # the file's name, for messages
     lines: NDArray[np.int64] | None = None  # [row]: where in the file, from 1; 0 for a step with no sample
     notes: tuple[str, ...] = ()  # how the file was read: unused columns, mapped times
     seed: int | None = None  # of simulated data
     line_word: str = "line"  # what `lines` counts: a file's lines, or a sheet's rows or columns
     symbols: tuple[str, ...] | None = None  # of categorical readings, which `values` holds as indices
-    settling: NDArray[np.bool_] | None = None  # [row]: a blank row that stands for one of `settle`'s steps
-    load: NDArray[np.float64] | None = None  # [row]: the sample's total abundance; NaN if not measured
-    below: NDArray[np.bool_] | None = None  # [row, column]: the reading is below the limit in `values`
-    sample_times: NDArray[np.float64] | None = None  # [row]: the table's own, if `times` round them to steps
+    settling: Mask | None = None  # [row]: a blank row that stands for one of `settle`'s steps
+    load: Floats | None = None  # [row]: the sample's total abundance; NaN if not measured
+    below: Mask | None = None  # [row, column]: the reading is below the limit in `values`
+    sample_times: Floats | None = None  # [row]: the table's own, if `times` round them to steps
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __repr__(self) -> str:
-        count = len(self.trajectories)
         missing = np.isnan(self.values).mean() if self.values.size else 0.0
         return (
-            f"<Data from {self.source}: {count:,} trajector{'y' if count == 1 else 'ies'}, {len(self):,} "
-            f"rows of {', '.join(self.columns)}; {missing:.0%} of readings missing>"
+            f"<Data from {self.source}: {counted(len(self.trajectories), 'trajectory', 'trajectories')}, "
+            f"{len(self):,} "
+            f"rows of {listed(self.columns)}; {missing:.0%} of readings missing>"
         )
 
     @property
     def readings(self) -> "Readings":
         return Readings(self.values, self.depth, self.labels, self.below)
 
-    def followed(self) -> NDArray[np.bool_]:
+    def followed(self) -> Mask:
         """[row]: whether its trajectory has another row after it."""
         followed = np.ones(len(self), bool)
         followed[self.starts[1:] - 1] = False
@@ -87,7 +88,7 @@ class Data:
         gaps = np.diff(self.times)[self.followed()[:-1]]
         return not gaps.size or bool(np.ptp(gaps) < 0.1 * gaps.max())
 
-    def recorded(self) -> NDArray[np.bool_]:
+    def recorded(self) -> Mask:
         """[row]: whether it is the user's, and not a step in which its trajectory settles first."""
         return np.ones(len(self), bool) if self.settling is None else ~self.settling
 
@@ -108,7 +109,7 @@ class Data:
         names = self.experimenters or [None] * len(self.trajectories)
         return np.array(names, object).repeat(np.diff(self.starts))
 
-    def experimenter_numbers(self) -> tuple[tuple[str | None, ...], NDArray[np.intp]]:
+    def experimenter_numbers(self) -> tuple[tuple[str | None, ...], Indices]:
         """The distinct experimenters, and each trajectory's index among them."""
         numbers: dict[str | None, int] = {}
         names = self.experimenters or [None] * len(self.trajectories)
@@ -123,13 +124,15 @@ class Data:
         one_of(trajectory, self.trajectories, "trajectory")
         return self.trajectories.index(trajectory)
 
+    def trajectory_at(self, row: int) -> str:
+        return self.trajectories[self.starts.searchsorted(row, "right") - 1]
+
     def where(self, row: int) -> str:
         """A row's place, for messages: "runs.csv, line 12 (trajectory m1, time 3)"."""
-        name = self.trajectories[int(np.searchsorted(self.starts, row, side="right")) - 1]
         line = f", {self.line_word} {self.lines[row]}" if self.lines is not None and self.lines[row] else ""
-        return f"{self.source}{line} (trajectory {name}, time {self.times[row]:.12g})"
+        return f"{self.source}{line} (trajectory {self.trajectory_at(row)}, time {self.times[row]:.12g})"
 
-    def select(self, trajectories: Sequence[int] | NDArray[np.integer], rows: int | None = None) -> Self:
+    def select(self, trajectories: Sequence[int] | Integers, rows: int | None = None) -> Self:
         """The trajectories with these indices, in this order; or so many of the first rows of each."""
         picked = np.atleast_1d(trajectories)
         count = len(self.trajectories)
@@ -139,7 +142,7 @@ class Data:
             )
         return self._pieces(picked, self.starts[:-1][picked], np.diff(self.starts)[picked].clip(0, rows))[0]
 
-    def stretches(self, count: int) -> tuple[Self, NDArray[np.intp]]:
+    def stretches(self, count: int) -> tuple[Self, Indices]:
         """About `count` rows, in stretches spread evenly over the data; and where each of them was.
 
         Each stretch becomes a trajectory, whose start may be any state: see `Model.with_any_start`.
@@ -157,11 +160,9 @@ class Data:
         picked = np.random.default_rng(0).integers(strata[:-1], strata[1:])
         return self._pieces(owners[picked], firsts[picked], (ends - firsts)[picked])
 
-    def _pieces(
-        self, owners: NDArray[np.integer], firsts: NDArray[np.integer], lengths: NDArray[np.integer]
-    ) -> tuple[Self, NDArray[np.intp]]:
+    def _pieces(self, owners: Integers, firsts: Integers, lengths: Integers) -> tuple[Self, Indices]:
         """Runs of rows, each from the trajectory in `owners`; and those rows."""
-        starts = np.concatenate([[0], np.cumsum(lengths)])
+        starts = np.append(0, lengths.cumsum())
         rows = np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)
         changes = self._columns_at(rows)
         for name in ("trajectories", "experimenters", "conditions"):
@@ -182,8 +183,8 @@ class Readings(NamedTuple):
 
     values: Floats  # [step, column]; NaN is missing
     depth: Floats | None = None
-    labels: NDArray[np.int32] | None = None
-    below: NDArray[np.bool_] | None = None
+    labels: Int32s | None = None
+    below: Mask | None = None
 
 
 # Readings that are far from anything that the hidden state could give.
@@ -195,45 +196,42 @@ SUSPECT_COLUMNS = "component", "value", "trajectory", "time", "row", "where", "d
 @dataclass(frozen=True, eq=False)
 class Suspects:
     data: Data
-    cells: NDArray[np.bool_]  # [row, column]
-    resistant: NDArray[np.bool_]  # [column]: whether the model expects some wild readings there
+    cells: Mask  # [row, column]
+    resistant: Mask  # [column]: whether the model expects some wild readings there
 
     @classmethod
     def none(cls, data: Data) -> "Suspects":
         return cls(data, np.zeros(data.values.shape, bool), np.zeros(len(data.columns), bool))
 
     @property
-    def discounted(self) -> NDArray[np.bool_]:
+    def discounted(self) -> Mask:
         """[row, column]: the cells that had next to no weight."""
         return self.cells & self.resistant
 
-    @property
-    def _written(self) -> NDArray[np.bool_]:
+    def rows(self) -> list[dict[str, Any]]:
         """Without the copies that the reader carried into steps with no sample."""
-        return self.cells if self.data.lines is None else self.cells & (self.data.lines > 0)[:, None]
-
-    def rows(self, most: int | None = None) -> list[dict[str, Any]]:
         data = self.data
+        written = self.cells if data.lines is None else self.cells & (data.lines > 0)[:, None]
         return [
             {
                 "component": data.columns[column],
                 "value": float(data.values[row, column]),
-                "trajectory": data.trajectories[int(np.searchsorted(data.starts, row, side="right")) - 1],
+                "trajectory": data.trajectory_at(row),
                 "time": float(data.times[row]),
                 "row": row,
                 "where": data.where(row),
                 "discounted": bool(self.resistant[column]),
             }
-            for row, column in np.argwhere(self._written)[:most].tolist()
+            for row, column in np.argwhere(written).tolist()
         ]
 
     def notes(self) -> tuple[str, ...]:
-        if not (count := int(self._written.sum())):
-            return ()
-        named = [f"{row['component']} = {row['value']:g} in {row['where']}" for row in self.rows(NAMED)]
-        if count > NAMED:
-            named.append(f"and {count - NAMED:,} more")
+        named = list(map("{0[component]} = {0[value]:g} in {0[where]}".format, self.rows()))
         effect = "Such outliers have next to no weight"
         if (self.cells & ~self.resistant).any():
             effect = "With measurement parameters given in full, such outliers count like any other reading"
-        return (f"Suspect readings, far from every level: {'; '.join(named)}. {effect}.",)
+        return (
+            (f"Suspect readings, far from every level: {listed(named, NAMED, '; ')}. {effect}.",)
+            if named
+            else ()
+        )

@@ -7,11 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.validation import Table, require_among, validate
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
+from fasteeinfer.utils.validation import Table, as_list, require_among, validate
 
 
 def _known_encoding(name: str) -> str:
@@ -22,9 +18,10 @@ def _known_encoding(name: str) -> str:
     return name
 
 
-NameList = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+_one_or_several = BeforeValidator(as_list)
+NameList = Annotated[tuple[str, ...], _one_or_several]
 Cell = Annotated[str, Field(coerce_numbers_to_str=True)]
-Cells = Annotated[tuple[Cell, ...], BeforeValidator(_listed)]
+Cells = Annotated[tuple[Cell, ...], _one_or_several]
 
 
 class DataSettings(Table):
@@ -38,7 +35,7 @@ class DataSettings(Table):
     decimal: Literal[".", ","] | None = None
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     missing: Cells = ()
-    metadata: Annotated[tuple[Path, ...], BeforeValidator(_listed)] = ()
+    metadata: Annotated[tuple[Path, ...], _one_or_several] = ()
     # Which field holds what
     sample: str | None = None
     trajectory: NameList | None = None
@@ -50,15 +47,15 @@ class DataSettings(Table):
     load: NameList | None = None
     name: str | None = None
     value: str | None = None
-    columns: dict[str, Annotated[NameList, Field(min_length=1)]] = Field(default_factory=dict)
+    columns: Mapping[str, Annotated[NameList, Field(min_length=1)]] = {}
     unmeasured: NameList = ()
-    labels: dict[str, str] = Field(default_factory=dict)
-    signals: dict[str, str] = Field(default_factory=dict)
+    labels: Mapping[str, str] = {}
+    signals: Mapping[str, str] = {}
     # What the cells mean
-    keep: dict[str, Cells] = Field(default_factory=dict)
-    drop: dict[str, Cells] = Field(default_factory=dict)
-    conditions: dict[str, Cells] = Field(default_factory=dict)
-    times: dict[str, float] = Field(default_factory=dict)
+    keep: Mapping[str, Cells] = {}
+    drop: Mapping[str, Cells] = {}
+    conditions: Mapping[str, Cells] = {}
+    times: Mapping[str, float] = {}
     date_format: str | None = None
     time_unit: Literal["days", "hours", "minutes", "seconds"] = "days"
     step: Annotated[float, Field(gt=0, strict=True)] | None = None

@@ -13,7 +13,7 @@ from fasteeinfer.core.data import Readings
 from fasteeinfer.core.expert import Goal
 from fasteeinfer.core.space import Settings
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Int32s
 
 # A trajectory's design: what is held, how it starts and what is scheduled.
 
@@ -38,12 +38,12 @@ class Condition:
 # One candidate under one condition: how its hidden state starts, moves and is measured.
 
 States = NDArray[Any]  # the last axes hold one state: none for an index, or one for its components
-Actions = NDArray[np.int32]
+Actions = Int32s
 OPEN = -1  # an action that is yet to be chosen
 
 
 class Policy(NamedTuple):
-    row_of: NDArray[np.int32]  # [hidden state]
+    row_of: Int32s  # [hidden state]
     sums: Floats  # [row, action]: running sums of the actions' probabilities
 
 
@@ -54,8 +54,8 @@ class Scenarios(NamedTuple):
     """One list of actions, under each of several *cases* of holds that beat the condition's."""
 
     actions: Actions  # [step]
-    holds: NDArray[np.int32]  # [case, any]: twice the component, plus 1 if it is held on; or -1
-    watched: NDArray[np.int32]  # indices into the model's `state_names`
+    holds: Int32s  # [case, any]: twice the component, plus 1 if it is held on; or -1
+    watched: Int32s  # indices into the model's `state_names`
     doses: Mapping[int, Sequence[float]] = {}  # of graded inputs that change, by step; the last goes on
 
 

@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data
-from fasteeinfer.utils.logspace import Floats, log_sum
+from fasteeinfer.utils.logspace import Floats, Indices, log_sum
 
 LEVELS, DYNAMICS = range(2)
 DRAWS = 40_000, 32, 1024  # in all, and the least and most for a row
@@ -46,7 +45,7 @@ def stretches(rows: int, each: int) -> Iterator[slice]:
     return (slice(first, first + size) for first in range(0, rows, size))
 
 
-def time_numbers(data: Data) -> NDArray[np.intp]:
+def time_numbers(data: Data) -> Indices:
     """[row]: how many distinct times its trajectory has had so far. A step with no sample adds none."""
     is_new = np.diff(data.times, prepend=np.nan) != 0
     is_new[data.starts[:-1]] = True

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NamedTuple
 
 from fasteeinfer.core.data import Data
@@ -197,17 +197,13 @@ class SamplingOptions:
     chains: int | None = None
 
     def __post_init__(self) -> None:
-        iterations = self.iterations
         seconds = self.seconds
-        chains = self.chains
-        if iterations is not None and not (isinstance(iterations, Integral) and int(iterations) >= 1):
-            raise InputError(f"iterations must be a whole number from 1, not {iterations!r}")
         if seconds is not None and not (isinstance(seconds, Real) and 0 < float(seconds) < math.inf):
             raise InputError(f"seconds must be a number above 0, not {seconds!r}")
-        if chains is not None and not (isinstance(chains, Integral) and int(chains) >= 2):
-            raise InputError(
-                f"chains must be a whole number from 2, so that runs can be compared, not {chains!r}"
-            )
+        if self.iterations is not None:
+            whole_number(self.iterations, 1, "iterations")
+        if self.chains is not None:
+            whole_number(self.chains, 2, "chains, which are compared with each other,")
 
     @property
     def open_ended(self) -> bool:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data, Readings, Suspects
 from fasteeinfer.core.data_settings import DataSettings
@@ -18,7 +17,7 @@ from fasteeinfer.core.forecast import Forecast
 from fasteeinfer.core.parameters import Parameter
 from fasteeinfer.core.space import Candidate, CandidateGrid, Settings, Space
 from fasteeinfer.utils.errors import InputError, UnavailableError
-from fasteeinfer.utils.logspace import Floats, draw_indices
+from fasteeinfer.utils.logspace import Floats, Integers, draw_indices
 
 
 class Observation(Protocol):
@@ -166,7 +165,7 @@ class Model(CandidateGrid, metaclass=_Facade):
         """`space`, if it is quick to list and candidates can share a class."""
         return None
 
-    def behaviours(self, settings: Settings) -> NDArray[np.integer]:
+    def behaviours(self, settings: Settings) -> Integers:
         """Rows [candidate] that are equal where the dynamics are, however many the classes."""
         return self.space.classes_of(settings)[:, None]
 
@@ -186,7 +185,7 @@ class Model(CandidateGrid, metaclass=_Facade):
         """What a `StateEstimator` gives a number for: each component, or else each state."""
 
     @abstractmethod
-    def labels_of(self, states: NDArray[np.integer]) -> NDArray[np.integer]:
+    def labels_of(self, states: Integers) -> Integers:
         """[row, column]: the labels that mark these states, given by index, as known."""
 
     @abstractmethod

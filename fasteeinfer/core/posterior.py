@@ -13,7 +13,7 @@ from fasteeinfer.core.data import Data, Suspects
 from fasteeinfer.core.job import Job, Method
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.space import Settings, Unknown
-from fasteeinfer.utils.logspace import Floats, log, shares
+from fasteeinfer.utils.logspace import Floats, Int32s, log, shares
 
 if TYPE_CHECKING:
     from fasteeinfer.core.protocols import Engine
@@ -30,7 +30,7 @@ class Attribution:
 
     log_weights: list[Floats]  # [group of experimenters][explanation, experimenter]
     peak: float = -np.inf  # the largest log-likelihood over candidates and confidences, equation (24)
-    peak_settings: NDArray[np.int32] | None = None
+    peak_settings: Int32s | None = None
     peak_confidence: Floats | None = None  # [experimenter]
     by_timing: Floats | None = None  # the log weight of each of `Job.timings`
 

@@ -17,7 +17,7 @@ from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Attribution, Posterior, Rows, Scores, Summary
 from fasteeinfer.core.space import Settings
 from fasteeinfer.utils.errors import InputError, UnavailableError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Integers
 from fasteeinfer.utils.progress import Tick, silent
 
 # Classes of the model's space, or settings [candidate, unknown]
@@ -192,9 +192,7 @@ class Engine(ABC):
         all must take a posterior whose data are any stretches of the original."""
         return len(posterior.data)
 
-    def likelihood(
-        self, job: Job, threads: int | None, stages: NDArray[np.integer] | None = None
-    ) -> Likelihood:
+    def likelihood(self, job: Job, threads: int | None, stages: Integers | None = None) -> Likelihood:
         """`stages` numbers each row's stage from 0, for scores part of the way through the data."""
         raise UnavailableError(f"{job.problem.name}: single candidates have no score here. {NEEDS_EXACT}")
 
@@ -221,9 +219,7 @@ class Delegating(Engine):
     def affordable_rows(self, posterior: Posterior) -> int:
         return self.explainer(posterior).affordable_rows(posterior)
 
-    def likelihood(
-        self, job: Job, threads: int | None, stages: NDArray[np.integer] | None = None
-    ) -> Likelihood:
+    def likelihood(self, job: Job, threads: int | None, stages: Integers | None = None) -> Likelihood:
         return self.exact.likelihood(job, threads, stages)
 
     def planner(self, problem: Model, threads: int | None, tick: Tick = silent) -> Planner:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fasteeinfer._transitions import every_setting
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, log_sum, log_sum_by
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s, log_sum, log_sum_by
 from fasteeinfer.utils.validation import require_among
 
 # The axes of the candidate grid: the paper's parameter vector theta.
@@ -37,7 +37,7 @@ class Unknown:
 class UnknownEdges(NamedTuple):
     """Each is [edge]."""
 
-    positions: NDArray[np.intp]  # among the unknowns
+    positions: Indices  # among the unknowns
     sources: NDArray[np.object_]
     targets: NDArray[np.object_]
     chances: Floats  # [edge, negative or absent or positive]
@@ -57,7 +57,7 @@ MODEL_COLUMNS = "rank", "posterior", "log_likelihood", "transition_term", "exper
 
 __all__ = ["Choices", "Factor", "Settings", "Space", "every_setting"]
 
-Settings = NDArray[np.int32]  # [candidate, unknown]: indices into each unknown's values
+Settings = Int32s  # [candidate, unknown]: indices into each unknown's values
 Choices = NDArray[np.int64]  # [class, factor]
 
 
@@ -69,7 +69,7 @@ class Factor:
     shape: tuple[int, ...]  # how many values each has
     options: Settings  # those allowed, in candidate order
     log_prior: Floats  # [option]
-    class_of: NDArray[np.int32]  # [option]
+    class_of: Int32s  # [option]
     size: int  # how many classes
 
     @cached_property
@@ -77,17 +77,17 @@ class Factor:
         return log_sum_by(self.class_of, self.log_prior, self.size)
 
     @cached_property
-    def _by_class(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    def _by_class(self) -> tuple[Indices, Indices]:
         order = np.lexsort((-self.log_prior, self.class_of))
         return order, np.searchsorted(self.class_of[order], np.arange(self.size + 1))
 
     @cached_property
-    def favourites(self) -> NDArray[np.intp]:
+    def favourites(self) -> Indices:
         """Each class's most probable option."""
         order, starts = self._by_class
         return order[starts[:-1]]
 
-    def members(self, index: int) -> NDArray[np.intp]:
+    def members(self, index: int) -> Indices:
         """A class's options, the most probable first."""
         order, starts = self._by_class
         return order[starts[index] : starts[index + 1]]

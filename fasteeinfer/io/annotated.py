@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fasteeinfer.io.tables import names as words
-from fasteeinfer.io.tables.sheet import Indices, Sheet, firsts, require_few_cells
+from fasteeinfer.io.tables.names import Wanted, cell_text, is_design, is_feature, is_sample, is_time, listing
+from fasteeinfer.io.tables.sheet import Sheet, firsts, require_few_cells
 from fasteeinfer.io.tables.sources import from_frame
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices
 
 BLOCK_CELLS = 20_000_000  # of the matrix, zeros included, that are read at once
 
 
-def from_anndata(source: Any, wanted: words.Wanted) -> Sheet:
+def from_anndata(source: Any, wanted: Wanted) -> Sheet:
     if hasattr(source, "var_names"):
         return _pooled("AnnData", source.obs, source.var_names, source.X, wanted)
     try:
@@ -34,18 +34,18 @@ def from_anndata(source: Any, wanted: words.Wanted) -> Sheet:
         raise InputError(f"{source}: cannot be read as an .h5ad file with X, obs and var ({error})") from None
 
 
-def _pooled(name: str, obs: Any, genes: Any, matrix: Any, wanted: words.Wanted) -> Sheet:
+def _pooled(name: str, obs: Any, genes: Any, matrix: Any, wanted: Wanted) -> Sheet:
     """Cells are of one sample if they agree in every field of `obs` that says how a sample was made."""
     if matrix is None or not len(obs):
         raise InputError(f"{name}: it has no readings in X")
     cells = from_frame(obs.rename_axis("obs_names"), wanted, name)
-    tests = wanted.is_field, words.is_time, words.is_design, words.is_feature
+    tests = wanted.is_field, is_time, is_design, is_feature
     keys = [
         field
         for field in cells.fields
         if any(test(field.name) for test in tests)
         # A field such as "cell_id" or "depth" describes the cell.
-        if words.is_sample(field.name)
+        if is_sample(field.name)
         or not (field.name.endswith(("id", "depth")) and field.texts[len(cells) // 2 :])
     ]
     sample = cells.groups(*keys or [cells.first])
@@ -55,12 +55,12 @@ def _pooled(name: str, obs: Any, genes: Any, matrix: Any, wanted: words.Wanted) 
     if len(sizes) < len(cells):
         cells.note(
             f"{len(cells):,} cells were {'summed' if whole else 'averaged'} into {len(sizes):,} samples "
-            f'by {words.listing(keys)}; [data] sample = "obs_names" keeps them apart'
+            f'by {listing(keys)}; [data] sample = "obs_names" keeps them apart'
         )
         cells = replace(cells, fields=keys)
     sheet = cells.take(firsts(sample))
     fields = [replace(field, is_metadata=True) for field in sheet.fields]
-    fields += map(sheet.field, map(words.cell_text, genes), (totals if whole else totals / sizes[:, None]).T)
+    fields += map(sheet.field, map(cell_text, genes), (totals if whole else totals / sizes[:, None]).T)
     return replace(sheet, fields=fields, line_word="observation")
 
 

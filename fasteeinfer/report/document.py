@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -13,9 +14,9 @@ from fasteeinfer.explain import tables
 from fasteeinfer.explain.claims import SURE, Claim, claims, ranking, statement, unconverged
 from fasteeinfer.explain.fit import verdict
 from fasteeinfer.report.text import wrapped
-from fasteeinfer.utils.blocks import Alert, Bar, Block, Bullets, Section, bar, records, table
+from fasteeinfer.utils.blocks import Alert, Block, Bullets, Section, bar, records, table
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.formatting import chance, counted, listed, value_text
+from fasteeinfer.utils.formatting import chance, counted, listed
 from fasteeinfer.utils.logspace import log_sum
 
 Writers = dict[str, Callable[[Posterior], Iterable[Block]]]  # by title
@@ -32,10 +33,10 @@ _answers: WeakKeyDictionary[Posterior, list[str]] = WeakKeyDictionary()
 
 
 def sections(result: Posterior, writers: Writers) -> Iterator[Section]:
-    """One that has nothing to say is left out."""
+    """One that has nothing to say is left out, as is a table with no rows."""
     for title, write in writers.items():
         try:
-            blocks = list(write(result))
+            blocks = [block for block in write(result) if getattr(block, "rows", True)]
         except InputError as error:  # it does not cost the rest of the document
             blocks = [f"Left out: {error}."]
         if blocks:
@@ -141,6 +142,11 @@ def _known(result: Posterior, room: int) -> str | None:
     return "These data do not settle any of the unknowns." if len(found) == len(claims(result)) else None
 
 
+def _likely(result: Posterior, name: str, least: float = 0.5) -> Rows:
+    """The rows of one of its tables whose probability is above `least`."""
+    return [row for row in result.summary.tables.get(name, ()) if row["probability"] > least]
+
+
 def _asked(result: Posterior) -> list[str]:
     """The actions whose targets were left open. A target that was given has probability 1."""
     doubted = {row["action"] for row in result.summary.tables.get("effects", ()) if row["probability"] < 1}
@@ -154,8 +160,8 @@ def _what_was_done(result: Posterior) -> str | None:
         [claim for claim in claims(result) if _is_likely(claim) and _is_from_input(claim, result)]
     )
     said = ""
-    for row in result.summary.tables.get("effects", ()):
-        if row["action"] in asked and row["probability"] > 0.5:
+    for row in _likely(result, "effects"):
+        if row["action"] in asked:
             start = f"{row['action']} {'raises' if row['mean'] > 0 else 'lowers'} "
             items.append(f"{start * (start != said)}{row['target']} ({chance(row['probability'])})")
             said = start
@@ -194,7 +200,7 @@ def _who_chose(result: Posterior) -> str | None:
     """If one account of the actions prevails for everyone."""
     if result.likelihood != "robust" or result.job.method.account is not None:
         return None
-    likeliest = [row for row in result.summary.tables["accounts"] if row["probability"] > 0.5]
+    likeliest = _likely(result, "accounts")
     people = len(set(result.data.experimenters or [None]))
     if len(likeliest) != people or len({row["account"] for row in likeliest}) > 1:
         return None
@@ -245,37 +251,31 @@ def _edges(result: Posterior) -> Iterator[Block]:
     """Of many, only those that are likely."""
     edges = ranking(result)[0]
     edges.sort(key=lambda edge: (-min(edge["probability"], 0.99), -abs(edge.get("strength", 0))))
-    if not edges:
-        return
     by_ends = {(c.unknown.source, c.unknown.target): c for c in claims(result) if c.unknown.kind == "edge"}
+    marginals = {position: pair for position, _, *pair in result.listed}
     are_many = len(edges) > 2 * FEW or result.problem.description.has_levels
     rows: Rows = []
     for edge in edges[:MANY]:
-        if are_many and len(rows) >= FEW and (edge["probability"] < LIKELY or unconverged(result)):
+        probability = edge["probability"]
+        if are_many and len(rows) >= FEW and (probability < LIKELY or unconverged(result)):
             break
         claim = by_ends[edge["source"], edge["target"]]
         signs = np.sign(claim.unknown.values)
-        is_clear = edge["sign"] and claim.chances[signs == edge["sign"]].sum() >= LIKELY * edge["probability"]
-        row = {
+        sign = edge["sign"] if claim.chances[signs == edge["sign"]].sum() >= LIKELY * probability else 0
+        row: Any = {
             "edge": claim.unknown.name,
-            "if present": ("activates" if edge["sign"] > 0 else "represses") if is_clear else "either",
+            "if present": ("either", "activates", "represses")[sign],
             "verdict": _verdict_on(claim, result),
-            "probability": bar(edge["probability"]),
+            "probability": bar(probability),
         }
         if "strength" in edge:
-            row["strength"] = f"{edge['strength']:+.2f}" if is_clear else ""
+            row["strength"] = sign and f"{edge['strength']:+.2f}"
             row["90% interval"] = f"{edge['low']:+.2f} to {edge['high']:+.2f}"
-        if result.likelihood != "conventional":
-            total, measured = (
-                log_sum(each[claim.position][signs != 0]) - log_sum(each[claim.position][signs == 0])
-                for each in (result.summary.log_marginals, result.measured_log_marginals)
-            )
-            row |= _split(measured, 0 if total == measured else total - measured)
-        rows.append(row)
-    yield records(rows, 3)._replace(
-        hidden=len(edges) - len(rows) + len(result.problem.unknowns) - len(claims(result))
-    )
-    yield from _key(rows)
+        full, measured = (
+            log_sum(each[signs != 0]) - log_sum(each[signs == 0]) for each in marginals[claim.position]
+        )
+        rows.append(row | _split(result, measured, 0 if full == measured else full - measured))
+    yield from _with_key(rows, 3, len(edges) + len(result.problem.unknowns) - len(claims(result)))
 
 
 def _regulators(result: Posterior) -> Iterator[Block]:
@@ -289,14 +289,17 @@ def _regulators(result: Posterior) -> Iterator[Block]:
         )
 
 
-def _key(rows: Rows) -> Iterator[Block]:
-    if "actions" in rows[0]:
+def _with_key(rows: Rows, left: int, total: int = 0) -> Iterator[Block]:
+    yield records(rows, left, MANY, total)
+    if rows and "actions" in rows[0]:
         yield "Log-odds are split between the measurements, with the prior, and the actions. +3 is 20 to 1."
     if any("*" in row["verdict"] for row in rows):
         yield "* This rests on the actions alone."
 
 
-def _split(measurements: float, actions: float) -> dict[str, str]:
+def _split(result: Posterior, measurements: float, actions: float) -> dict[str, str]:
+    if result.likelihood == "conventional":
+        return {}
     return {"measurements": f"{measurements:+.1f}", "actions": f"{actions:+.1f}"}
 
 
@@ -306,36 +309,32 @@ def _effects(result: Posterior) -> Iterator[Block]:
         {
             "action": row["action"]
             + ("" if math.isnan(row["begin"]) else f", {row['begin']:g} to {row['end']:g}"),
-            "trajectory": row["trajectory"] or "",
+            "trajectory": row["trajectory"],
             "target": row["target"],
             "probability": "given" if row["action"] in given else bar(row["probability"]),
             "mean push": f"{row['mean']:+.2f}",
         }
-        for row in result.summary.tables.get("effects", ())
-        if row["probability"] > 0.5 and row["action"] != "(offset)"
+        for row in _likely(result, "effects")
+        if row["action"] != "(offset)"
     ]
-    if rows:
-        yield records(rows, 3, MANY)
+    yield records(rows, 3, MANY)
 
 
 def _unknowns(result: Posterior) -> Iterator[Block]:
     """All but the edges. Of many, only those that the data bear on."""
     found = [claim for claim in claims(result) if claim.unknown.kind != "edge"]
-    is_split = result.likelihood != "conventional"
     rows = [
         {
             "likeliest value": claim.statement,
             "verdict": _verdict_on(claim, result),
             "prior": chance(claim.unknown.prior[claim.setting]),
             "probability": bar(claim.probability),
-            **(_split(claim.from_measurements, claim.from_actions) if is_split else {}),
+            **_split(result, claim.from_measurements, claim.from_actions),
         }
         for claim in found
         if claim.informed or len(found) <= FEW
     ]
-    if rows:
-        yield records(rows, 2, MANY)
-        yield from _key(rows)
+    return _with_key(rows, 2)
 
 
 def _timing(result: Posterior) -> Iterator[Block]:
@@ -353,98 +352,82 @@ def _timing(result: Posterior) -> Iterator[Block]:
 def _models(result: Posterior) -> Iterator[Block]:
     """Down to the first that is negligible. A graded network's only repeat its edges."""
     ranked = result.summary.by_posterior
-    every = result.problem.unknowns
+    unknowns = result.problem.unknowns
     scored = not math.isnan(ranked.log_likelihood[0])
-    count = int(sum(ranked.log_posterior[:FEW] > math.log(NEGLIGIBLE)))
-    if not every or result.problem.description.has_levels or not (scored or count):
+    shares = np.exp(ranked.log_posterior)
+    count = sum(shares[:FEW] > NEGLIGIBLE)
+    if not unknowns or result.problem.description.has_levels or not (scored or count):
         return
     if ranked.tied > 1:
         yield f"{ranked.tied:,} models are tied for first place. Their order here means nothing."
     if scored and math.isnan(result.log_evidence):
         yield "These are the best models that the sampler met. Their true posteriors are lower than shown."
-    models = tables.models(result, ranked, True, max(count + 1, min(ranked.tied, MANY)))
     rows = []
-    for model in models:
-        share = model["posterior"]
-        row = {"rank": model["rank"], "posterior": bar(share) if share > 0.99 else Bar(f"{share:.3g}", share)}
-        row["log-likelihood"] = f"{model['log_likelihood']:,.2f}" if scored else ""
-        values = {each.name: value_text(model[each.name]) for each in every}
-        changes = [f"{name}: {values[name]}" for name in values if model[name] != models[0][name]]
+    for rank, settings in enumerate(ranked.settings[: max(count + 1, min(ranked.tied, MANY))]):
+        changed = np.flatnonzero(settings != ranked.settings[0])
+        changes = listed([statement(unknowns[index], settings[index]) for index in changed], 4, "; ")
         rows.append(
-            row
-            | (
-                values
-                if len(listed(list(values))) < 0.6 * LINE
-                else {"how it differs from the first": listed(changes, 4, "; ")}
-            )
+            {
+                "model": f"as the best, but {changes}" if rank else "the best",
+                "posterior": bar(shares[rank]),
+                "log-likelihood": scored and f"{ranked.log_likelihood[rank]:,.2f}",
+            }
         )
-    yield records(rows, 0)
-    if any(unknown.kind == "edge" for unknown in every):
-        yield "An edge's value is positive if it activates, negative if it represses, and 0 if it is absent."
+    yield records(rows, 1)
 
 
 def _experimenters(result: Posterior) -> Iterator[Block]:
     if result.likelihood == "conventional":
         return
-    found = result.summary.tables
 
-    def chances(title: str, rows: Rows, text: str) -> Iterator[Block]:
-        likely = [
+    def chances(title: str, rows: Rows, text: str) -> Block:
+        cells = [
             {
-                "experimenter": row["experimenter"] or "",
+                "experimenter": row["experimenter"],
                 title: text.format(**row),
                 "probability": bar(row["probability"]),
             }
             for row in rows
-            if row["probability"] >= NEGLIGIBLE
         ]
-        if likely:
-            yield records(likely, 2)
+        return records(cells, 2)
 
+    accounts = _likely(result, "accounts", NEGLIGIBLE)
     if result.likelihood != "robust":
         yield Alert(
             f"The {result.likelihood} likelihood assumes that an expert who sees the true state chose the "
             "actions. If they followed a protocol it can be sure of a wrong model: the robust one checks."
         )
-    elif result.job.method.account is not None:
-        yield "The account was pinned, so it is an assumption."
-    if result.likelihood == "robust" and not (
-        _who_chose(result) in answer(result)
-        and all(row["probability"] > 0.5 or row["probability"] < NEGLIGIBLE for row in found["accounts"])
-    ):
-        yield from chances("account", found["accounts"], "{account}: {meaning}")
-    yield from chances(
+    elif _who_chose(result) not in answer(result) or accounts != _likely(result, "accounts"):
+        if result.job.method.account is not None:
+            yield "The account was pinned, so it is an assumption."
+        yield chances("account", accounts, "{account}: {meaning}")
+    yield chances(
         "a biased expert appears to believe", _beliefs(result), "{belief} (the data favour another value)"
     )
     if result.problem.expert and result.problem.expert.goals[1:]:
-        yield from chances("goal, if an expert", found["goals"], "{goal}")
-    if rows := [
+        yield chances("goal, if an expert", _likely(result, "goals", NEGLIGIBLE), "{goal}")
+    rows = [
         {
-            "experimenter": row["experimenter"] or "",
+            "experimenter": row["experimenter"],
             "confidence, if an expert": f"{row['estimate']:.3g}",
             "posterior mean": f"{row['mean']:.3g}",
             "90% interval": f"{row['low']:.3g} to {row['high']:.3g}",
         }
-        for row in found["confidence"]
-    ]:
-        yield records(rows, 2)
+        for row in result.summary.tables["confidence"]
+    ]
+    yield records(rows, 2)
 
 
 def _beliefs(result: Posterior) -> Rows:
     """Of those who may well be biased, the beliefs that differ from the inferred model."""
-    found = result.summary.tables
     by_name = {claim.unknown.name: claim for claim in claims(result)}
-    biased = [
-        row["experimenter"]
-        for row in found["accounts"]
-        if row["account"] == "biased" and row["probability"] > 0.1
-    ]
+    biased = [row["experimenter"] for row in _likely(result, "accounts", 0.1) if row["account"] == "biased"]
     beliefs = []
-    for row in found["believed"]:
-        if row["experimenter"] in biased and row["probability"] > 0.5:
-            claim = by_name[row["unknown"]]
-            if (setting := claim.unknown.values.index(row["value"])) != claim.setting:
-                beliefs.append(row | {"belief": statement(claim.unknown, setting)})
+    for row in _likely(result, "believed"):
+        claim = by_name[row["unknown"]]
+        setting = claim.unknown.values.index(row["value"])
+        if row["experimenter"] in biased and setting != claim.setting:
+            beliefs.append(row | {"belief": statement(claim.unknown, setting)})
     return beliefs
 
 
@@ -466,9 +449,7 @@ def estimates(result: Posterior) -> Iterator[Block]:
         best = result.summary.by_likelihood
         total = best.log_likelihood[0]
         actions = total - best.transition[0]
-        split = (
-            "" if result.likelihood == "conventional" else f", of which the actions' part is {actions:,.3f}"
-        )
+        split = f", of which the actions' part is {actions:,.3f}" if actions else ""
         yield f"The greatest log-likelihood is {total:,.3f}{split}."
     elif not unconverged(result) and math.isfinite(result.log_evidence):
         yield f"The log of the evidence is about {result.log_evidence:,.1f}."

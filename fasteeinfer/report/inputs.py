@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fasteeinfer.core.data import NO_ACTION, UNRECORDED, Data
+from fasteeinfer.core.data import UNRECORDED, Data
 from fasteeinfer.core.job import Cost, Request
 from fasteeinfer.core.model import Model
 from fasteeinfer.utils.blocks import Alert, Block, Bullets, Section, TableBlock, records, table
@@ -39,12 +39,16 @@ def problem_blocks(problem: Model) -> Iterator[Block]:
 
 def data_section(problem: Model, data: Data) -> Section:
     problem.check_data(data)
-    blocks = [*trajectories(data), _readings(data)]
-    blocks += ["The first steps and columns:", _first_rows(problem, data)]
+    blocks = [
+        *trajectories(data),
+        _readings(data),
+        "The first steps and columns:",
+        _first_rows(problem, data),
+    ]
     if problem.has_actions:
-        counts = np.bincount(data.actions - NO_ACTION, minlength=len(data.action_names) - NO_ACTION)
-        taken = [f"{name} {count:,}" for name, count in zip(data.action_names, counts[2:], strict=True)]
-        blocks.append(f"Actions: {listed(taken, 30)}; not recorded {counts[UNRECORDED - NO_ACTION]:,}.")
+        counts = Counter(data.actions.tolist())
+        taken = [f"{name} {counts[index]:,}" for index, name in enumerate(data.action_names)]
+        blocks.append(f"Actions: {listed(taken, 30)}; not recorded {counts[UNRECORDED]:,}.")
     blocks.append(Bullets(data.notes))
     if flat := problem.description.flat(data):
         blocks.append(Alert(f"The readings alone show no sign of two levels in {listed(flat, 30)}."))
@@ -61,15 +65,15 @@ def trajectories(data: Data) -> Iterator[Block]:
     rows = [
         {
             "trajectory": data.trajectories[index],
-            "condition": (data.conditions and data.conditions[index]) or "",
-            "experimenter": data.experimenters[index] if data.experimenters else "",
+            "condition": data.conditions and data.conditions[index],
+            "experimenter": data.experimenters and data.experimenters[index],
             "time": f"{data.times[first]:g} to {data.times[end - 1]:g}",
             "steps": f"{end - first:,}",
             "samples": f"{sampled[first:end].sum():,}",
         }
         for index, (first, end) in enumerate(pairwise(data.starts[: TRAJECTORIES + 1]))
     ]
-    yield records(rows, 3)._replace(hidden=count - len(rows))
+    yield records(rows, 3, total=count)
 
 
 def _reading(data: Data, value: float) -> str:
@@ -82,20 +86,18 @@ def _readings(data: Data) -> TableBlock:
         seen = column[~np.isnan(column)]
         spread = np.quantile(seen, [0, 0.5, 1], method="lower") if len(seen) else [np.nan] * 3
         rows.append([name, f"{len(seen):,}", *(_reading(data, value) for value in spread)])
-    return table(["column", "readings", "least", "median", "greatest"], rows)._replace(
-        hidden=len(data.columns) - len(rows)
-    )
+    return table(["column", "readings", "least", "median", "greatest"], rows, total=len(data.columns))
 
 
 def _first_rows(problem: Model, data: Data) -> TableBlock:
     names = *data.action_names, "", "?"  # NO_ACTION and UNRECORDED are last
-    header = ["time", "action"] if problem.has_actions else ["time"]
+    header = ["time", "action"][: 1 + problem.has_actions]
     rows = (
         [f"{data.times[row]:g}", names[data.actions[row]]][: len(header)]
         + [_reading(data, value) for value in data.values[row, :FIRST_COLUMNS]]
         for row in range(min(FIRST_ROWS, data.starts[1]))
     )
-    return table([*header, *data.columns[:FIRST_COLUMNS]], rows, left=len(header))
+    return table([*header, *data.columns[:FIRST_COLUMNS]], rows, len(header))
 
 
 def cost_section(request: Request, found: Cost, assumed: bool) -> Section:

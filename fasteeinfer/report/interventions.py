@@ -16,7 +16,12 @@ SHOWN_STEPS = 4
 def attractor_blocks(found: pd.DataFrame, most: int) -> Iterator[Block]:
     """What many attractors share is said once."""
     if "stable" in found:
-        yield from _steady_state_blocks(found, most)
+        yield "With no noise and no action:"
+        states = (
+            ["stable" if row.stable else "unstable", listed(row.on) or "nothing", bar(row.probability)]
+            for row in found.itertuples()
+        )
+        yield table(["steady state", "high", "probability"], states, 2, most)
         return
     shown = found[:most]
     shared = [name for names in shown.on[:1] for name in names if all(name in on for on in shown.on)]
@@ -41,15 +46,6 @@ def attractor_blocks(found: pd.DataFrame, most: int) -> Iterator[Block]:
         yield "Some models have more attractors than were listed, so these probabilities are lower bounds."
 
 
-def _steady_state_blocks(found: pd.DataFrame, most: int) -> Iterator[Block]:
-    rows = (
-        ["stable" if row.stable else "unstable", listed(row.on) or "nothing", bar(row.probability)]
-        for row in found.itertuples()
-    )
-    yield "With no noise and no action:"
-    yield table(["steady state", "high", "probability"], rows, 2, most)
-
-
 def prediction_blocks(found: pd.DataFrame) -> Iterator[Block]:
     """A few steps, evenly spread and ending with the last."""
     steps = np.unique(np.linspace(0, found.step.max(), SHOWN_STEPS).round().astype(int))
@@ -67,10 +63,9 @@ def screen_blocks(found: pd.DataFrame, most: int) -> Iterator[Block]:
     useful = found[~(found.gain <= LEAST_GAIN * found.effect.abs().max())]
     rows = (
         [row.intervention, f"{row.effect:+.3g}", f"{row.low:+.3g} to {row.high:+.3g}", bar(row.probability)]
-        for row in useful.head(most).itertuples()
+        for row in useful.itertuples()
     )
-    shown = table(["held", "effect", "90% interval", "probability that it helps"], rows, most=most)
-    yield shown._replace(hidden=len(found) - len(shown.rows))
+    yield table(["held", "effect", "90% interval", "probability that it helps"], rows, 1, most, len(found))
 
 
 def experiment_blocks(found: pd.DataFrame) -> Iterator[Block]:

@@ -44,16 +44,21 @@ class Section(NamedTuple):
     blocks: list[Block]
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1, most: int = 40) -> TableBlock:
+def table(
+    header: Sequence[str], rows: Iterable[Any], left: int = 1, most: int = 40, total: int = 0
+) -> TableBlock:
+    """`total` is the number of rows, if only the first are given."""
     every = list(rows)
-    return TableBlock(header, [list(row) for row in every[:most]], left, max(len(every) - most, 0))
+    shown = every[:most]
+    return TableBlock(header, shown, left, (total or len(every)) - len(shown))
 
 
-def records(rows: Sequence[dict[str, Any]], left: int, most: int = 40) -> TableBlock:
+def records(rows: Sequence[dict[str, Any]], left: int, most: int = 40, total: int = 0) -> TableBlock:
     """From rows by title, less the columns that are blank throughout."""
-    header = [title for title in rows[0] if any(row[title] for row in rows)]
-    left = len(set(header).intersection(list(rows[0])[:left]))
-    return table(header, ([row[title] for title in header] for row in rows), left, most)
+    titles = list(rows[0]) if rows else []
+    header = [title for title in titles if any(row[title] for row in rows)]
+    cells = ([row[title] or "" for title in header] for row in rows)
+    return table(header, cells, len(set(header) & set(titles[:left])), most, total)
 
 
 def bar(probability: float) -> Bar:

@@ -8,8 +8,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fasteeinfer.utils.errors import InputError
-
-MAX_LISTED = 12
+from fasteeinfer.utils.formatting import listed, shortened
 
 
 class Table(BaseModel):
@@ -32,17 +31,21 @@ def validate(model: type[T], table: Any, where: str) -> T:
             key=lambda e: (e["type"] == "extra_forbidden", len(e["loc"]), not e["type"].endswith("_type")),
         )
     path = _path(table, error["loc"])
-    key = error["loc"][-1] if error["loc"] else ""
-    if error["type"] == "extra_forbidden":
-        cause = f"this key is not recognised{suggestion(str(key), _keys(model, error['loc'][:-1]))}"
-    elif error["type"] == "missing":
+    kind = error["type"]
+    *above, key = error["loc"] or [""]
+    if kind == "extra_forbidden":
+        cause = f"this key is not recognised{suggestion(str(key), _keys(model, above))}"
+    elif kind == "missing":
         cause = f"the key {key!r} is missing"
-    elif error["type"] == "value_error":
+    elif kind == "value_error":
         cause = error["msg"].removeprefix("Value error, ")
-    elif error["type"] in ("model_type", "dict_type"):
-        cause = f"should be a table, not {_short(error['input'])}"
     else:
-        cause = f"{error['msg'].removeprefix('Input ')}, not {_short(error['input'])}"
+        wanted = (
+            "should be a table"
+            if kind in ("model_type", "dict_type")
+            else error["msg"].removeprefix("Input ")
+        )
+        cause = f"{wanted}, not {shortened(repr(error['input']), 60)}"
     raise InputError(f"{' '.join(filter(None, (where, path)))}: {cause}".removeprefix(": "))
 
 
@@ -52,16 +55,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     folded = {option.casefold(): option for option in names}
     if nearest := get_close_matches(name.casefold()[:200], folded, n=1):
         return f"; did you mean {folded[nearest[0]]!r}?"
-    listed = ", ".join(names[:MAX_LISTED]) + (", ..." if len(names) > MAX_LISTED else "")
-    return f"; the choices are {listed}" if names else ""
+    return f"; the choices are {listed(names)}" if names else ""
 
 
-def _short(value: Any) -> str:
-    text = repr(value)
-    return text if len(text) <= 60 else f"{text[:57]}..."
-
-
-def _path(table: Any, location: tuple[int | str, ...]) -> str:
+def _path(table: Any, location: Any) -> str:
     """The keys that lead to an error, without pydantic's names for a union's branches. Items count from 1."""
     path = ""
     for step in location:
@@ -82,7 +79,7 @@ def _models(annotation: Any) -> Iterator[type[BaseModel]]:
         yield annotation
 
 
-def _keys(model: type[BaseModel], location: tuple[int | str, ...]) -> list[str]:
+def _keys(model: type[BaseModel], location: Any) -> list[str]:
     """The keys that the table at `location` accepts."""
     models = [model]
     for step in location:

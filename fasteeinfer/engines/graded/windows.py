@@ -92,6 +92,8 @@ def _draw_shared(evidence: Floats, log_prior: Floats, rng: Generator) -> Indices
     """An option for each trajectory, from its evidence [trajectory, option]."""
     own = np.log(OWN_TIME) + log_prior + evidence
     kept_to = np.log1p(-OWN_TIME) + evidence
-    shared = draw_choice(log_prior + np.logaddexp(kept_to, np.logaddexp.reduce(own, 1, keepdims=True)).sum(0), rng)
+    shared = draw_choice(
+        log_prior + np.logaddexp(kept_to, np.logaddexp.reduce(own, 1, keepdims=True)).sum(0), rng
+    )
     own[:, shared] = np.logaddexp(own[:, shared], kept_to[:, shared])
     return draw_choice(own, rng)

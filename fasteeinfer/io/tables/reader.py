@@ -25,11 +25,11 @@ from fasteeinfer.io.tables.names import (
     listing,
     spelling,
 )
-from fasteeinfer.io.tables.sheet import Field, Fields, Flags, Indices, Sheet, latest, starts_run
+from fasteeinfer.io.tables.sheet import Field, Fields, Sheet, latest, starts_run
 from fasteeinfer.io.tables.sources import open_sheet
 from fasteeinfer.io.tables.times import read_times, time_in_name
 from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices, Mask
 from fasteeinfer.utils.validation import as_list, require_among, suggestion
 
 MAX_EMPTY_STEPS = 10_000_000
@@ -365,7 +365,7 @@ def _on_steps(sheet: Sheet, series: Indices, times: Floats, conditions: Any, pro
     return Steps(places, owners, step_times, scheduled)
 
 
-def _is_off(elapsed: Floats, times: Floats, step: float) -> Flags:
+def _is_off(elapsed: Floats, times: Floats, step: float) -> Mask:
     """Whether each is not a whole number of steps."""
     slack = ON_STEP * step + 4 * np.spacing(abs(times).max())
     return abs(elapsed - step * np.round(elapsed / step)) > slack
@@ -388,7 +388,7 @@ def _even_spacing(sheet: Sheet, times: Floats, gaps: Floats, may_be_uneven: bool
     return positive.mean()
 
 
-def _require_repeats(sheet: Sheet, times: Floats, again: Flags, is_graded: bool) -> None:
+def _require_repeats(sheet: Sheet, times: Floats, again: Mask, is_graded: bool) -> None:
     def cause(row: int) -> str:
         fault = f"falls on the same step as {times[row - 1]:g}; shorten [data] step"
         if times[row] == times[row - 1]:
@@ -409,7 +409,7 @@ def _require_repeats(sheet: Sheet, times: Floats, again: Flags, is_graded: bool)
 # What was done at each step.
 
 
-def _actions(sheet: Sheet, steps: Steps, named: Fields, marks: Fields, problem: Model) -> tuple[Any, Flags]:
+def _actions(sheet: Sheet, steps: Steps, named: Fields, marks: Fields, problem: Model) -> tuple[Any, Mask]:
     """Each step's action, and whether the experimenter chose it."""
     places, owners, times, scheduled = steps
     names = problem.action_names
@@ -502,7 +502,7 @@ def _signals(sheet: Sheet, names: tuple[str, ...]) -> Any:
 
 def _pools(sheet: Sheet, problem: Model) -> list[Fields]:
     """[component]: the fields to add up; none if it is unmeasured."""
-    stated = dict.fromkeys(sheet.settings.unmeasured, ()) | sheet.settings.columns
+    stated = {**dict.fromkeys(sheet.settings.unmeasured, ()), **sheet.settings.columns}
     ours = Lookup(problem.components)
     pools = []
     for name in problem.components:
@@ -518,7 +518,7 @@ def _pools(sheet: Sheet, problem: Model) -> list[Fields]:
     return pools
 
 
-def _readings(sheet: Sheet, pools: list[Fields], problem: Model) -> tuple[Floats, Flags]:
+def _readings(sheet: Sheet, pools: list[Fields], problem: Model) -> tuple[Floats, Mask]:
     """[sample, component], and which are limits. Those are halved, to count so in any sum or mean."""
 
     def read(field: Field) -> Floats:

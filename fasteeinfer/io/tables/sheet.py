@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from fasteeinfer.io.tables.names import (
     Lookup,
@@ -29,11 +28,8 @@ from fasteeinfer.io.tables.names import (
 )
 from fasteeinfer.utils.errors import InputError, TooLargeError
 from fasteeinfer.utils.formatting import shortened
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices, Mask
 from fasteeinfer.utils.validation import as_list, suggestion
-
-Indices = NDArray[np.intp]
-Flags = NDArray[np.bool_]
 
 MAX_CELLS = 300_000_000
 TRUTH_WORDS = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}
@@ -94,7 +90,7 @@ class Field:
         return self.map(str, object)
 
     @property
-    def filled(self) -> Flags:
+    def filled(self) -> Mask:
         return self.map(bool) if self.holds_text else pd.notna(self.cells)
 
     @cached_property
@@ -116,13 +112,13 @@ class Field:
         return numbers
 
     @cached_property
-    def worded(self) -> Flags:
+    def worded(self) -> Mask:
         """Which cells are neither numbers nor missing."""
         parsed = self._parsed
         return parsed == None if parsed.dtype == object else np.zeros(len(parsed), bool)  # noqa: E711
 
     @cached_property
-    def below(self) -> Flags:
+    def below(self) -> Mask:
         """Which cells give a limit that the reading lies below, as "<0.5" does."""
         return self.map(BELOW.match) if self._parsed.dtype == object else self.worded
 
@@ -335,7 +331,7 @@ def firsts(codes: Indices) -> Indices:
     return np.unique(codes, return_index=True)[1]
 
 
-def starts_run(codes: Any) -> Flags:
+def starts_run(codes: Any) -> Mask:
     """Which rows differ from the one before."""
     return np.diff(codes, prepend=-1) != 0
 
