@@ -4,6 +4,7 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -54,8 +55,8 @@ def liver(**options):
     return {"seconds": seconds, "converged": result.diagnostics["converged"], "error": error, "caspo": CASPO}
 
 
-def liver_left_out(**options):
-    table = fe.cross_validate(*drafted("LiverDREAM"), iterations=200, **options)
+def left_out(name, **options):
+    table = fe.cross_validate(*drafted(name), iterations=200, **options)
     return {column: squared_error(table, column) for column in ("mean", "no_change", "mean_course")}
 
 
@@ -67,7 +68,12 @@ def toy(**options):
     return {"seconds": seconds, "converged": result.diagnostics["converged"], "least probability": least}
 
 
-STUDIES = {study.__name__: study for study in (liver, liver_left_out, toy)}
+STUDIES = {
+    "liver": liver,
+    "liver_left_out": partial(left_out, "LiverDREAM"),
+    "toy": toy,
+    "toy_left_out": partial(left_out, "ToyPB"),
+}
 
 
 class Signalling:
@@ -75,6 +81,7 @@ class Signalling:
         *("liver: seconds", "liver: converged", "liver: error", "liver: caspo"),
         *("liver_left_out: mean", "liver_left_out: no_change", "liver_left_out: mean_course"),
         *("toy: seconds", "toy: converged", "toy: least probability"),
+        *("toy_left_out: mean", "toy_left_out: mean_course"),
     )
     param_names = ("figure",)
     timeout = 1800

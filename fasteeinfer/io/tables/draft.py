@@ -441,19 +441,20 @@ class Draft:
                     _add_effect(table, key, node, int(label in active))
 
     def _add_start_and_speed(self) -> None:
-        """Before a stimulus, a node that needs an activator is off. The signal must reach the readouts."""
+        """The signal must reach the readouts. Only a time course can show how it starts, and how fast."""
         network = self.network
         signs = {name: self.prior.signs(name) for name in self.prior.rules}
-        network["initial"] = {name: 0 for name in signs if max(signs[name].values(), default=0) > 0}
         upstream = set(self.readings)
         depth = 0  # of the longest route to a readout
         while depth < LONGEST_ROUTE and (upstream := {s for node in upstream for s in signs.get(node, ())}):
             depth += 1
         count = len(set(self.times))
         if count < FEWEST_TIMES:
-            network.update(substeps=depth or 1, inertia=0)
+            needs_activator = [name for name in signs if max(signs[name].values(), default=0) > 0]
+            network.update(substeps=depth or 1, inertia=0, initial=dict.fromkeys(needs_activator, 0))
         else:
-            network.update(substeps=math.ceil(depth / (count - 1) / (1 - INERTIA)) or 1, inertia=INERTIA)
+            slowest = math.ceil(depth / (count - 1) / (1 - INERTIA)) or 1
+            network.update(substeps=[slowest, 2 * slowest], inertia=INERTIA)
         network.pop("settle", None)
         if self.model != "bernoulli":
             self.model = "gaussian"  # MIDAS's readings are normalised
