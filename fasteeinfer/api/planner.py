@@ -17,7 +17,7 @@ from fasteeinfer.core.expert import HORIZONS
 from fasteeinfer.core.job import Cost, ExpertTooCostly, Job, Method, Request
 from fasteeinfer.core.model import Model, looking_ahead
 from fasteeinfer.core.protocols import Engine, Search
-from fasteeinfer.models.boolean.drivers import held_rows
+from fasteeinfer.models.boolean.dynamics import Interventions
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.utils.errors import DeclinedError, InputError
 from fasteeinfer.utils.progress import Tick, silent
@@ -65,7 +65,7 @@ def why_graded(problem: BooleanModel, data: Data) -> str | None:
         return "some times were sampled more than once"
     if not data.evenly_spaced:
         return "the times are uneven"
-    imposed = np.transpose([held_rows(problem, data, index) for index in range(len(problem.components))])
+    imposed = Interventions(problem, data).held()
     imposed[:, list(problem.inputs)] = True  # these have two levels in either kind of network
     return reason_for_levels(
         problem.observation, replace(data, values=np.where(imposed, np.nan, data.values))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.core.forecast import Forecast, draws_per_row, moments, stretches, surprise_parts
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, log
+from fasteeinfer.utils.logspace import Floats, Mask, log
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +31,7 @@ class Measurement(ABC):
 
     components: tuple[str, ...]
     values: Values  # NaN where a parameter was left out
-    estimated: Mapping[str, NDArray[np.bool_]]  # parameter -> [component]: it came from `fit`
+    estimated: Mapping[str, Mask]  # parameter -> [component]: it came from `fit`
     flat: tuple[str, ...] = ()  # `fit` saw no sign of two levels, so their readings say nothing
     depth: float | None = None  # of count models: for simulation, and for data that give none
     contamination: Floats | None = None  # [component]: the share of wild readings; NaN where left out
@@ -60,20 +60,17 @@ class Measurement(ABC):
         return self.log_density_of(data.values[start:stop], depth, below)
 
     def log_density_of(
-        self, values: Floats, depth: Floats | None = None, below: NDArray[np.bool_] | None = None
+        self, values: Floats, depth: Floats | None = None, below: Mask | None = None
     ) -> Floats:
         """`log_density` for bare readings [row, component], their depths [row], and which are limits."""
         self._require_complete()
-        # NumPy is slow along an axis of length 2, so the two levels lie side by side in one long axis.
-        doubled = np.asarray(values, dtype=np.float64).repeat(2, axis=1)
-        missing = np.isnan(doubled)
+        values = np.asarray(values, dtype=np.float64)
         with np.errstate(all="ignore"):  # a density of zero is -inf, and no cause for a warning
-            censored = None if below is None else self._chance_below(doubled, depth)
-            density = self._log_density(doubled, depth)
-            if below is not None and censored is not None:
-                density = np.where(below.repeat(2, axis=1), np.log(censored.clip(1e-300)), density)
-        density[missing] = 0.0
-        return density.reshape(len(doubled), len(self.components), 2)
+            density = self._log_density(values, depth)
+            if below is not None:
+                density = np.where(below, np.log(self._chance_below(values, depth).clip(1e-300)), density)
+        np.copyto(density, 0.0, where=np.isnan(values))
+        return np.dstack((density[0], density[1]))
 
     def log_odds(self, readings: Readings) -> Floats:
         """[row, component]: of on against off; NaN for a missing cell."""
@@ -109,11 +106,11 @@ class Measurement(ABC):
         estimated = {name: np.isnan(given) | self.estimated[name] for name, given in self.values.items()}
         return replace(self, values=values, estimated=estimated)
 
-    def doubtful_levels(self, data: Data) -> NDArray[np.bool_]:
+    def doubtful_levels(self, data: Data) -> Mask:
         """[component]: it is flat, or its two levels are no more than noise now and then gives."""
         return np.isin(self.components, self.flat)
 
-    def suspect_cells(self, data: Data) -> NDArray[np.bool_]:
+    def suspect_cells(self, data: Data) -> Mask:
         """[row, component]: the few readings that are far from both levels."""
         self._require_complete()
         values = data.values if data.below is None else np.where(data.below, np.nan, data.values)
@@ -122,7 +119,7 @@ class Measurement(ABC):
     def residuals(self, values: Floats, depth: Floats | None) -> Floats:
         """How far readings [row, component] are from the nearer level, in standard deviations."""
         with np.errstate(all="ignore"):
-            return np.fmin(*(self._residuals(values, depth, level) for level in (0, 1)))
+            return np.fmin(*self._residuals(values, depth))
 
     def fitted_scale(self, values: Floats) -> Floats:
         """The readings as their levels are fitted to them."""
@@ -142,7 +139,7 @@ class Measurement(ABC):
                 f"but a reading under the {self.name} model must be {self.support}"
             )
 
-    def outside_support(self, values: Floats) -> NDArray[np.bool_]:
+    def outside_support(self, values: Floats) -> Mask:
         """Which readings this model cannot produce. A missing one is not among them."""
         return np.isinf(values)
 
@@ -199,45 +196,39 @@ class Measurement(ABC):
     def _fit(self, data: Data, on: Floats | None, alike: bool) -> "Measurement": ...
 
     @abstractmethod
-    def _log_density(self, doubled: Floats, depth: Floats | None) -> Floats:
-        """Log densities [row, 2 * component] of readings that are each given twice; may overwrite them."""
+    def _log_density(self, values: Floats, depth: Floats | None) -> Floats:
+        """[off or on, row, component]."""
 
-    def _chance_below(self, doubled: Floats, depth: Floats | None) -> Floats:
+    def _chance_below(self, values: Floats, depth: Floats | None) -> Floats:
         """As `_log_density`, but the probability of a reading below each of these limits."""
         raise InputError(f"a reading under the {self.name} model cannot be given as below a limit")
 
     @abstractmethod
-    def means(self, on: NDArray[np.bool_], depth: Floats | None) -> Floats:
+    def means(self, on: Mask, depth: Floats | None) -> Floats:
         """The mean readings of hidden states [row, component]."""
 
     @abstractmethod
-    def _draw(
-        self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None
-    ) -> NDArray[Any]: ...
+    def _draw(self, on: Mask, rng: np.random.Generator, depth: Floats | None) -> NDArray[Any]: ...
 
     @abstractmethod
-    def _residuals(self, values: Floats, depth: Floats | None, level: int) -> Floats: ...
+    def _residuals(self, values: Floats, depth: Floats | None) -> Floats:
+        """[off or on, row, component]."""
 
     @cached_property
     def _has_tails(self) -> bool:
         return bool(self.tail_shares.any())
 
     def _contaminated(self, log_density: Floats, tail: Floats) -> Floats:
-        """Mix in the density of wild readings. Both arrays are overwritten."""
-        shares = self.tail_shares.repeat(2)
-        pure = log_density[:, shares == 0]
-        np.exp(np.maximum(log_density, -700, out=log_density), out=log_density)  # underflow is slow
-        log_density *= 1 - shares
-        tail *= shares
-        tail += log_density
-        np.log(tail, out=tail)
-        tail[:, shares == 0] = pure
-        return tail
+        """Mix in the density of wild readings, which is overwritten."""
+        usual = np.exp(np.maximum(log_density, -700))  # underflow is slow
+        tail *= self.tail_shares
+        tail += usual * (1 - self.tail_shares)
+        return np.where(self.tail_shares > 0, np.log(tail), log_density)
 
 
-def side_by_side(off: Floats, on: Floats) -> Floats:
-    """[2 * component]: each component's value when off, then when on."""
-    return np.array([off, on]).ravel("F")
+def by_level(off: Floats, on: Floats) -> Floats:
+    """[off or on, 1, component], to broadcast over rows."""
+    return np.array([[off], [on]])
 
 
 # Which readings a result names as suspect.
@@ -247,7 +238,7 @@ MISSING_CODES = frozenset({-99.0, -999.0, -9999.0, -99999.0, -999999.0, -99.9, -
 FALSE_ALARMS = 0.01  # about this share of clean data sets has a suspect cell
 
 
-def suspect_cells(values: Floats, residuals: Floats) -> NDArray[np.bool_]:
+def suspect_cells(values: Floats, residuals: Floats) -> Mask:
     """[row, component]: readings that neither level explains, where they are the exception."""
     counts = (~np.isnan(values)).sum(axis=0)
     far = residuals > math.sqrt(2 * math.log(max(counts.sum(), 1) / FALSE_ALARMS))

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from fasteeinfer.core.data import Data
-from fasteeinfer.measurement.base import Measurement, Values, side_by_side
+from fasteeinfer.measurement.base import Measurement, Values, by_level
 from fasteeinfer.measurement.fitting import TwoLevels, unless_given
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Mask
 from fasteeinfer.utils.validation import Table, require_among, suggestion, validate
 
 # Readings that are normal, on their own scale or on a log scale.
@@ -42,47 +42,40 @@ class Normal(TwoLevels):
     parameter_names: ClassVar[tuple[str, ...]] = ("baseline", "shift", "sd")
 
     @cached_property
-    def _normal(self) -> tuple[Floats, NormalDensity]:
-        baseline = self.values["baseline"]
-        sd = self.values["sd"].repeat(2)
-        return side_by_side(baseline, baseline + self.values["shift"]), NormalDensity.of(sd)
+    def _normal(self) -> NormalDensity:
+        return NormalDensity.of(self.values["sd"])
 
-    def _log_density(self, doubled: Floats, depth: Floats | None) -> Floats:
-        doubled -= self._normal[0]
-        tail = self._tail(doubled) if self._has_tails else None
-        density = self._normal[1].log(doubled)
-        return density if tail is None else self._contaminated(density, tail)
+    @property
+    def _tail_scale(self) -> Floats:
+        """Wide enough that a reading near one level favours it, and one far from both says nothing."""
+        return self.values["sd"] + self.values["shift"] / 8
 
-    def _chance_below(self, doubled: Floats, depth: Floats | None) -> Floats:
+    def _log_density(self, values: Floats, depth: Floats | None) -> Floats:
+        """Wild readings follow Student's t with 3 degrees of freedom."""
+        apart = values - self._levels
+        if not self._has_tails:
+            return self._normal.log(apart)
+        width = math.sqrt(3) * self._tail_scale
+        tail = 2 / math.pi / width / (1 + (apart / width) ** 2) ** 2
+        return self._contaminated(self._normal.log(apart), tail)
+
+    def _chance_below(self, values: Floats, depth: Floats | None) -> Floats:
         from scipy.special import ndtr, stdtr
 
-        apart = doubled - self._normal[0]
-        usual = ndtr(apart / self.values["sd"].repeat(2))
-        wild = stdtr(3, apart / (self.values["sd"] + self.values["shift"] / 8).repeat(2))
-        return usual + self.tail_shares.repeat(2) * (wild - usual)
+        apart = values - self._levels
+        usual = ndtr(apart / self.values["sd"])
+        return usual + self.tail_shares * (stdtr(3, apart / self._tail_scale) - usual)
 
-    def _tail(self, apart: Floats) -> Floats:
-        """Student's t with 3 degrees of freedom.
-
-        It is wide enough that a reading near one level favours it, and one far from both says nothing.
-        """
-        width = math.sqrt(3) * (self.values["sd"] + self.values["shift"] / 8).repeat(2)
-        tail = apart * (1 / width)
-        tail *= tail
-        tail += 1
-        tail *= tail
-        return np.divide(2 / math.pi / width, tail, out=tail)
-
-    def _draw(self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None) -> Floats:
+    def _draw(self, on: Mask, rng: np.random.Generator, depth: Floats | None) -> Floats:
         noise = self.values["sd"] * rng.standard_normal(on.shape)
         return Normal.means(self, on, depth) + noise
 
-    def means(self, on: NDArray[np.bool_], depth: Floats | None) -> Floats:
+    def means(self, on: Mask, depth: Floats | None) -> Floats:
         return self.values["baseline"] + self.values["shift"] * on
 
-    def _residuals(self, values: Floats, depth: Floats | None, level: int) -> Floats:
+    def _residuals(self, values: Floats, depth: Floats | None) -> Floats:
         scaled = self.fitted_scale(values)
-        distance = np.abs(scaled - self._normal[0][level::2]) / self.values["sd"]
+        distance = np.abs(scaled - self._levels) / self.values["sd"]
         return np.where(np.isinf(scaled), 0.0, distance)
 
 
@@ -95,28 +88,28 @@ class LogNormal(Normal):
 
     @cached_property
     def _zero(self) -> Floats:
-        return side_by_side(self.values["zero_off"], self.values["zero_on"])
+        return by_level(self.values["zero_off"], self.values["zero_on"])
 
-    def outside_support(self, values: Floats) -> NDArray[np.bool_]:
+    def outside_support(self, values: Floats) -> Mask:
         return np.isinf(values) | (values < 0)
 
-    def _log_density(self, doubled: Floats, depth: Floats | None) -> Floats:
-        logs = np.log(doubled)
+    def _log_density(self, values: Floats, depth: Floats | None) -> Floats:
+        logs = np.log(values)
         positive = np.log1p(-self._zero) - logs
         positive += super()._log_density(logs, depth)
-        return np.where(doubled == 0, np.log(self._zero), positive)
+        return np.where(values == 0, np.log(self._zero), positive)
 
-    def _chance_below(self, doubled: Floats, depth: Floats | None) -> Floats:
-        return self._zero + (1 - self._zero) * super()._chance_below(np.log(doubled), depth)
+    def _chance_below(self, values: Floats, depth: Floats | None) -> Floats:
+        return self._zero + (1 - self._zero) * super()._chance_below(np.log(values), depth)
 
-    def _draw(self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None) -> Floats:
+    def _draw(self, on: Mask, rng: np.random.Generator, depth: Floats | None) -> Floats:
         positive = np.exp(super()._draw(on, rng, depth))
-        zero = rng.random(on.shape) < np.where(on, self.values["zero_on"], self.values["zero_off"])
+        zero = rng.random(on.shape) < np.where(on, self._zero[1], self._zero[0])
         return np.where(zero, 0.0, positive)
 
-    def means(self, on: NDArray[np.bool_], depth: Floats | None) -> Floats:
+    def means(self, on: Mask, depth: Floats | None) -> Floats:
         positive = np.exp(super().means(on, depth) + self.values["sd"] ** 2 / 2)
-        return positive * (1 - np.where(on, self.values["zero_on"], self.values["zero_off"]))
+        return positive * (1 - np.where(on, self._zero[1], self._zero[0]))
 
     def fitted_scale(self, values: Floats) -> Floats:
         with np.errstate(divide="ignore"):
@@ -136,56 +129,50 @@ class Poisson(TwoLevels):
     support = "a whole number from 0 to 1e15"
     uses_depth = True
 
-    @cached_property
-    def _log_rate(self) -> Floats:
-        return side_by_side(self.values["baseline"], self.values["baseline"] + self.values["shift"])
-
-    def outside_support(self, values: Floats) -> NDArray[np.bool_]:
+    def outside_support(self, values: Floats) -> Mask:
         return (values < 0) | (values > LARGEST_COUNT) | (values > np.floor(values))
 
     def _log_mean(self, depth: Floats | None) -> Floats:
-        return self._log_rate + np.log((self.depth or 1.0) if depth is None else np.asarray(depth)[:, None])
+        return self._levels + np.log((self.depth or 1.0) if depth is None else np.asarray(depth)[:, None])
 
-    def _log_density(self, doubled: Floats, depth: Floats | None) -> Floats:
+    def _log_density(self, values: Floats, depth: Floats | None) -> Floats:
         log_mean = self._log_mean(depth)
-        density = self._log_mass(doubled, log_mean)
+        density = self._log_mass(values, log_mean)
         if not self._has_tails:
             return density
         median = np.exp(log_mean)  # of a log-logistic distribution, rounded down to whole numbers
-        return self._contaminated(density, median / ((doubled + median) * (doubled + median + 1)))
+        return self._contaminated(density, median / ((values + median) * (values + median + 1)))
 
-    def _log_mass(self, doubled: Floats, log_mean: Floats) -> Floats:
+    def _log_mass(self, values: Floats, log_mean: Floats) -> Floats:
         from scipy.special import gammaln
 
-        return doubled * log_mean - np.exp(log_mean) - gammaln(doubled[:, ::2] + 1).repeat(2, axis=1)
+        return values * log_mean - np.exp(log_mean) - gammaln(values + 1)
 
-    def _chance_below(self, doubled: Floats, depth: Floats | None) -> Floats:
+    def _chance_below(self, values: Floats, depth: Floats | None) -> Floats:
         mean = np.exp(self._log_mean(depth))
-        usual = self._chance_of_fewer(doubled, mean)
-        return usual + self.tail_shares.repeat(2) * (doubled / (doubled + mean) - usual)
+        usual = self._chance_of_fewer(values, mean)
+        return usual + self.tail_shares * (values / (values + mean) - usual)
 
     def _chance_of_fewer(self, counts: Floats, mean: Floats) -> Floats:
         from scipy.special import gammaincc
 
         return gammaincc(counts, mean)
 
-    def means(self, on: NDArray[np.bool_], depth: Floats | None) -> Floats:
+    def means(self, on: Mask, depth: Floats | None) -> Floats:
         log_mean = self._log_mean(depth)
         if log_mean.max(initial=0) > np.log(LARGEST_COUNT):
             raise InputError(
                 f"[observation] gives mean counts above {LARGEST_COUNT:g}: "
                 f"under the {self.name} model, baseline and shift are natural logs"
             )
-        return np.where(on, np.exp(log_mean[..., 1::2]), np.exp(log_mean[..., ::2]))
+        return np.exp(np.where(on, log_mean[1], log_mean[0]))
 
-    def _draw(
-        self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None
-    ) -> NDArray[np.int64]:
+    def _draw(self, on: Mask, rng: np.random.Generator, depth: Floats | None) -> NDArray[np.int64]:
         return rng.poisson(self.means(on, depth))
 
-    def _residuals(self, values: Floats, depth: Floats | None, level: int) -> Floats:
+    def _residuals(self, values: Floats, depth: Floats | None) -> Floats:
         """The square root of the deviance."""
-        mean = np.exp(self._log_mean(depth)[..., level::2])
+        mean = np.exp(self._log_mean(depth))
         half = values * np.log(np.maximum(values, 1) / mean) - self._excess(values, mean)
         return np.sqrt(2 * np.maximum(half, 0))
 
@@ -202,25 +189,21 @@ class NegativeBinomial(Poisson):
     name = "negative-binomial"
     parameter_names = ("baseline", "shift", "dispersion")
 
-    def _log_mass(self, doubled: Floats, log_mean: Floats) -> Floats:
+    def _log_mass(self, values: Floats, log_mean: Floats) -> Floats:
         from scipy.special import betaln
 
         size = 1 / self.values["dispersion"]
-        counts = doubled[:, ::2]
-        ways = (-betaln(size, counts + 1) - np.log(size + counts)).repeat(2, axis=1)
-        size = size.repeat(2)
+        ways = -betaln(size, values + 1) - np.log(size + values)
         log_odds = log_mean - np.log(size)
-        return ways + doubled * log_odds - (doubled + size) * np.logaddexp(0, log_odds)
+        return ways + values * log_odds - (values + size) * np.logaddexp(0, log_odds)
 
     def _chance_of_fewer(self, counts: Floats, mean: Floats) -> Floats:
         from scipy.special import betainc
 
-        size = 1 / self.values["dispersion"].repeat(2)
+        size = 1 / self.values["dispersion"]
         return betainc(size, counts, size / (size + mean))
 
-    def _draw(
-        self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None
-    ) -> NDArray[np.int64]:
+    def _draw(self, on: Mask, rng: np.random.Generator, depth: Floats | None) -> NDArray[np.int64]:
         dispersion = self.values["dispersion"]
         return rng.poisson(rng.gamma(1 / dispersion, self.means(on, depth) * dispersion))
 
@@ -248,28 +231,26 @@ class Bernoulli(Measurement):
 
     @cached_property
     def _one(self) -> Floats:
-        return side_by_side(self.values["false_positive"], 1 - self.values["false_negative"])
+        return by_level(self.values["false_positive"], 1 - self.values["false_negative"])
 
     @cached_property
     def _zero(self) -> Floats:
-        return side_by_side(1 - self.values["false_positive"], self.values["false_negative"])
+        return by_level(1 - self.values["false_positive"], self.values["false_negative"])
 
-    def outside_support(self, values: Floats) -> NDArray[np.bool_]:
+    def outside_support(self, values: Floats) -> Mask:
         return (values != 0) & (values != 1) & ~np.isnan(values)
 
-    def _log_density(self, doubled: Floats, depth: Floats | None) -> Floats:
-        return np.where(doubled == 1, np.log(self._one), np.log(self._zero))
+    def _log_density(self, values: Floats, depth: Floats | None) -> Floats:
+        return np.where(values == 1, np.log(self._one), np.log(self._zero))
 
-    def _draw(
-        self, on: NDArray[np.bool_], rng: np.random.Generator, depth: Floats | None
-    ) -> NDArray[np.bool_]:
+    def _draw(self, on: Mask, rng: np.random.Generator, depth: Floats | None) -> Mask:
         return rng.random(on.shape) < self.means(on, depth)
 
-    def means(self, on: NDArray[np.bool_], depth: Floats | None) -> Floats:
-        return np.where(on, self._one[1::2], self._one[::2])
+    def means(self, on: Mask, depth: Floats | None) -> Floats:
+        return np.where(on, self._one[1], self._one[0])
 
-    def _residuals(self, values: Floats, depth: Floats | None, level: int) -> Floats:
-        return np.zeros_like(values)  # a reading is always one of the levels
+    def _residuals(self, values: Floats, depth: Floats | None) -> Floats:
+        return np.zeros((2, *values.shape))  # a reading is always one of the levels
 
     def _fit(self, data: Data, on: Floats | None, alike: bool) -> Measurement:
         """0 and 1 are the two levels, and only the network can tell the error rates."""
@@ -369,7 +350,7 @@ def _by_component(key: str, value: float | dict[str, float] | None, components: 
     return values
 
 
-def faults(values: Values) -> dict[str, NDArray[np.bool_]]:
+def faults(values: Values) -> dict[str, Mask]:
     """Each rule that keeps on the higher level, and the components that break it."""
     found = {}
     if "shift" in values:
@@ -412,7 +393,7 @@ def needs_logs(plain: Measurement, data: Data) -> bool:
     return bool((on_logs - as_read).sum() > max(GAIN_EACH * seen.sum(), GAIN_IN_ALL))
 
 
-def mixture_log_densities(model: Measurement, data: Data, seen: NDArray[np.bool_]) -> Floats:
+def mixture_log_densities(model: Measurement, data: Data, seen: Mask) -> Floats:
     """[row, component], with each on as often as its readings that are `seen` suggest."""
     off, on = np.moveaxis(model.log_density(data, 0, len(data)), -1, 0)
     share = (((on > off) & seen).sum(axis=0) + 0.5) / (seen.sum(axis=0) + 1)

@@ -10,13 +10,11 @@ from numpy.typing import NDArray
 
 import fasteeinfer._levels as _levels
 from fasteeinfer.core.data import Data
-from fasteeinfer.measurement.base import FEW, MISSING_CODES, Measurement, Values
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.measurement.base import FEW, MISSING_CODES, Measurement, Values, by_level
+from fasteeinfer.utils.logspace import Floats, Indices, Mask
 
 # Readings and parameters, laid out for the compiled fit.
 
-Mask = NDArray[np.bool_]
-Indices = NDArray[np.intp]
 
 # A table of parameters is [5, component]. A parameter that a model lacks is 0 there.
 ROW_OF = {"baseline": 0, "shift": 1, "sd": 2, "dispersion": 2, "zero_off": 3, "zero_on": 4}
@@ -312,6 +310,10 @@ _latest: WeakKeyDictionary[Data, tuple[tuple[Measurement, bool], FirstFit]] = We
 
 class TwoLevels(Measurement):
     """A model with a baseline and a shift, which the readings alone can show."""
+
+    @cached_property
+    def _levels(self) -> Floats:
+        return by_level(self.values["baseline"], self.values["baseline"] + self.values["shift"])
 
     def _fit(self, data: Data, on: Floats | None, alike: bool, values: Floats | None = None) -> Measurement:
         """With `values`, the M-step takes those in place of the data's readings."""

@@ -106,7 +106,7 @@ cdef class CascadeSampler:
 
     cdef void from_action(self, int row) noexcept nogil:
         cdef int32_t kept[LANES]
-        cdef int32_t* actions = &self.paths.actions[self.paths.cause[row], 0]
+        cdef int32_t* actions = &self.paths.actions[row - self.paths.substeps, 0]
         cdef int lane, index, component
         cdef Word proposed = 0, lanes
         cdef Site old
@@ -124,7 +124,7 @@ cdef class CascadeSampler:
             self.redraw(component, row, (old.held ^ new.held) | (old.inverted ^ new.inverted), &old, 0, 0)
         self.spread(row, NOBODY)
         if self.expert is not None:
-            self.expert.touch(self.paths.cause[row], proposed)
+            self.expert.touch(row - self.paths.substeps, proposed)
         lanes = self.decide()
         for lane in range(LANES):
             actions[lane] = actions[lane] if lanes >> lane & 1 else kept[lane]

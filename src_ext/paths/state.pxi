@@ -37,11 +37,11 @@ cdef inline float safe_log(double chance) noexcept nogil:
 @cython.final
 cdef class Paths:
     cdef Rules rules
-    cdef int components, rows
+    cdef int components, rows, substeps
     cdef uint64_t seed
     cdef Word[:, ::1] states, outputs  # [component, row]: the value, and its rule's value on the row before
     cdef int32_t[:, ::1] actions  # [row, lane]: the one taken after that row
-    cdef const int32_t[::1] cause, design, acted_on  # cause[row]: the row whose action leads to it
+    cdef const int32_t[::1] design, acted_on
     cdef const int32_t[::1] first_reader, readers  # the links out of each component
     cdef const uint8_t[:, :, ::1] effects  # [design, action, component]
     cdef const float[:, :, ::1] log_odds  # [component, row, one for all or lane]: of the reading, on against off
@@ -50,14 +50,13 @@ cdef class Paths:
     cdef vector[Law] laws
 
     def __init__(self, layout, settings, states, actions):
-        cdef const int32_t[:, ::1] laws = layout.laws
-        cdef const uint8_t[:, ::1] fixed = layout.fixed_effects
+        cdef const int32_t[:, ::1] laws = layout.laws, effects = layout.fixed_effects
         cdef int component, row
         self.rules = Rules(layout.rules, settings)
         self.states = states
         self.actions = actions
         self.components, self.rows = states.shape
-        self.cause = layout.cause
+        self.substeps = layout.substeps
         self.design = layout.design
         self.acted_on = layout.acted_on
         self.first_reader = layout.first_reader
@@ -75,8 +74,8 @@ cdef class Paths:
                 for row in range(self.rows):
                     self.site(component, row)[0] = Site(
                         laws[component, row],
-                        EVERY_LANE if fixed[component, row] & HOLDS else 0,
-                        EVERY_LANE if fixed[component, row] & FLIPS else 0,
+                        EVERY_LANE if effects[row, component] & HOLDS else 0,
+                        EVERY_LANE if effects[row, component] & FLIPS else 0,
                     )
                 evaluate(self, component, EVERY_LANE, NOBODY, &self.outputs[component, 0])
         for row in layout.unrecorded:
@@ -157,7 +156,7 @@ cdef class Paths:
         cdef Site* site = self.site(component, row)
         cdef int lane, effect
         for lane in range(LANES):
-            effect = self.effects[self.design[row], self.actions[self.cause[row], lane], component]
+            effect = self.effects[self.design[row], self.actions[row - self.substeps, lane], component]
             site.held = with_lane(site.held, lane, effect & HOLDS)
             site.inverted = with_lane(site.inverted, lane, effect & FLIPS)
 

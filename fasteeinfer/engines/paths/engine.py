@@ -24,8 +24,7 @@ from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.paths.search import PathSearch
 from fasteeinfer.engines.paths.states import PathEstimator, draws
-from fasteeinfer.engines.shared import path_layout
-from fasteeinfer.engines.shared.path_layout import memory, timing_prior
+from fasteeinfer.engines.shared.path_layout import memory, pace_of, sweep_seconds
 from fasteeinfer.engines.shared.pilot import LevelSampler, pilot
 from fasteeinfer.inference import lookahead
 from fasteeinfer.inference.sampling import trace
@@ -68,10 +67,10 @@ class PathEngine(Engine):
 
     def cost(self, request: Request) -> Cost:
         job = request.job
-        problem = require_network(request.job.problem)
-        each = path_layout.sweep_seconds(job, problem.substeps)
+        problem = require_network(job.problem)
+        each = sweep_seconds(job, problem.substeps)
         chains = request.sampling.chains or CHAINS
-        pace = path_layout.pace(job, each)
+        pace = pace_of(job, each)
         at_once = min(request.threads, chains)
         least, most = (
             request.sampling.seconds or (request.sampling.iterations or sweeps) * each * chains / at_once
@@ -86,10 +85,7 @@ class PathEngine(Engine):
         notes = [REASON]
         if why := _unaffordable(request):
             raise ExpertTooCostly(job, why)
-        given = require_network(job.problem)
-        problem, chances, levels = pilot(
-            given, job, timing_prior(given, job.method), request.threads, request.budget, tick
-        )
+        problem, chances, levels = pilot(request, tick)
         if levels is not None:
             notes.append("The measurement parameters that were left out are the means of those sampled.")
         if len({timing.substeps for timing in chances}) > 1:
@@ -120,12 +116,12 @@ class PathEngine(Engine):
 def _unaffordable(request: Request) -> str | None:
     """Why the expert's term cannot be had, if it cannot."""
     job = request.job
-    problem = require_network(request.job.problem)
+    problem = require_network(job.problem)
     if job.method.likelihood == "conventional":
         return None
     if estimated_gates(problem) > MOST_GATES:
         return "the expert's look ahead passes through too many rules and unknown edges"
     sweeps = FEWEST_SWEEPS * (request.sampling.chains or CHAINS)
-    if sweeps * path_layout.sweep_seconds(job, problem.substeps) > (request.sampling.seconds or math.inf):
+    if sweeps * sweep_seconds(job, problem.substeps) > (request.sampling.seconds or math.inf):
         return "following the expert's look ahead would take more `seconds`"
     return None

@@ -1,6 +1,6 @@
 """The search of the hidden-path engine."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -13,16 +13,16 @@ from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Summary, doubt
 from fasteeinfer.core.protocols import Engine
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.shared.path_layout import (
+    Chances,
     ExpertChoices,
     Layout,
     Parameters,
     likely_options,
-    pace,
+    pace_of,
     sweep_seconds,
     timing_prior,
 )
 from fasteeinfer.engines.shared.pilot import (
-    LEVELS_EVERY,
     LevelSampler,
     by_substeps,
     redraw_levels,
@@ -33,7 +33,6 @@ from fasteeinfer.engines.shared.walkers import (
     Sweeper,
     Walkers,
     focus_from,
-    heat_at,
     sound_parents,
     warm,
 )
@@ -129,9 +128,6 @@ class PathChain:
                 count = 2 + layout.passes // 3  # walkers, in turn
                 for step in range(iteration * count, (iteration + 1) * count):
                     redraw_levels(layout, sweeper.now.states, levels[key], step % LANES, rng)
-            elif self._levels is not None and not heat_at(warmth) and iteration % LEVELS_EVERY == 0:
-                levels[key] = self._levels.fitted(layout, sweeper.now)
-                layout.read([with_levels(layout.problem, levels[key][0])])
         now = {key: sweeper.now for key, sweeper in self._sweepers.items()}
         state = replace(state, iteration=iteration, warmth=warmth, walkers=now, levels=levels)
         return replace(state, traces=self._recorded(state, rng)) if warmth == 1 else state
@@ -200,7 +196,7 @@ class PathSearch(ChainSearch[PathState]):
         engine: Engine,
         job: Job,
         sampling: SamplingOptions,
-        chances: Mapping[Timing, float],
+        chances: Chances,
         levels: LevelSampler | None,
     ) -> None:
         self.levels = levels
@@ -208,7 +204,7 @@ class PathSearch(ChainSearch[PathState]):
         self.chances = chances
         self.timings = list(chances)
         self._seconds = sum(sweep_seconds(job, substeps) for substeps in by_substeps(chances))
-        super().__init__(engine, job, pace(job, self._seconds), sampling)
+        super().__init__(engine, job, pace_of(job, self._seconds), sampling)
 
     def options(self) -> dict[str, Any]:
         timings = [[*timing, chance] for timing, chance in self.chances.items()]

@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.environment import Draw
 from fasteeinfer.core.estimators import StateEstimator
-from fasteeinfer.core.expert import log_policy
 from fasteeinfer.core.forecast import Forecast
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.shared.path_layout import ExpertChoices, Layout, Parameters, fit_for
-from fasteeinfer.engines.shared.walkers import Sweeper, anneal, shares_on, unpacked
+from fasteeinfer.engines.shared.walkers import Sweeper, anneal, unpacked
 from fasteeinfer.inference.lookahead import AccountSampler
 from fasteeinfer.models.boolean.dynamics import timing_of
 from fasteeinfer.models.boolean.environment import NetworkEnvironment
@@ -54,7 +53,7 @@ class PathEstimator(StateEstimator):
         job = self._posterior.job
         timing = timing_of(self._network, self.settings[0].tolist())
         layout = Layout(self._network, self.data, timing.substeps, whole=True)
-        parameters = Parameters(layout, {timing: 1.0}, {timing: 1.0})
+        parameters = Parameters(layout, {timing: 1.0})
         choices = None
         if "expert" in self.accounts.values():
             choices = ExpertChoices(layout, AccountSampler(job), parameters.inert)
@@ -76,7 +75,7 @@ class PathEstimator(StateEstimator):
         """[predicted or filtered, row, component]. These two alone treat the components as independent."""
         sweeper = self.sweeper
         total = np.zeros((2, *self.data.values.shape))
-        odds = np.exp(sweeper.layout.log_odds[:, sweeper.layout.sampled, 0].T, dtype=np.float64)
+        odds = np.exp(sweeper.layout.weighed(self._network)[0].T)
         for lane in range(LANES):
             on = sweeper.filtered(lane)[1]
             total += on, on * odds / (1 - on + on * odds)
@@ -90,12 +89,7 @@ class PathEstimator(StateEstimator):
 
     @cached_property
     def _smoothed(self) -> Floats:
-        sweeper = self.sweeper
-        total = np.zeros(self.data.values.shape)
-        for number in range(SMOOTHING):
-            sweeper.sweep(number, self._rng)
-            total += shares_on(sweeper.now.states[:, sweeper.layout.sampled]).T
-        return total / SMOOTHING
+        return self.sweeper.mean_states(SMOOTHING, self._rng)
 
     def smoothed(self) -> Floats:
         return self._smoothed
@@ -120,31 +114,17 @@ class PathEstimator(StateEstimator):
         stretches = self.problem.forecast(self.data, predicted, self._lanes[0].tolist(), rng)
         return Forecast(*(np.concatenate(field, 1) for field in zip(*stretches, strict=True)))
 
-    @cached_property
-    def _policies(self) -> Floats:
-        """[row, action, walker]: pi in the drawn states, where an expert chose the action after that row."""
-        sweeper = self.sweeper
-        chances = np.full((len(self.data), len(self.data.action_names), LANES), np.nan)
-        if (
-            sweeper.choices is not None
-            and (drawn := sweeper.now).goal is not None
-            and drawn.confidence is not None
-        ):
-            accounts = sweeper.choices.accounts
-            values = sweeper.choices_at(drawn.point)[0]
-            for number, goal in enumerate(accounts.expert.goals):
-                rows, lanes = np.nonzero(drawn.goal[accounts.people] == number)
-                confidence = drawn.confidence[accounts.people[rows], lanes]
-                logs = log_policy(values[number][:, rows, lanes], accounts.expert.policy, goal, confidence)
-                chances[accounts.rows[rows], :, lanes] = np.exp(logs.T)
-        return chances
-
     def action_chances(self) -> Floats:
-        taken = self._policies[np.arange(len(self.data)), np.maximum(self.data.actions, 0)]
-        known = np.isfinite(taken) & (self.data.actions >= 0)[:, None]
-        with np.errstate(invalid="ignore", divide="ignore"):
+        sweeper = self.sweeper
+        chances = super().action_chances()
+        if sweeper.choices is not None:
+            accounts = sweeper.choices.accounts
+            is_expert = sweeper.now.accounts.goal[accounts.people] >= 0
             # The paths were drawn given the action too, which a harmonic mean undoes.
-            return np.asarray(known.sum(1) / np.sum(1 / taken, 1, where=known))
+            inverses = np.exp(-sweeper.log_choices(sweeper.now.point))
+            with np.errstate(invalid="ignore"):
+                chances[accounts.rows] = is_expert.sum(1) / inverses.sum(1, where=is_expert)
+        return np.where(self.data.actions < 0, np.nan, chances)
 
 
 # A posterior's draws, ready to be simulated.
@@ -170,12 +150,9 @@ def draws(posterior: Posterior, count: int, rng: Generator, trajectory: int | No
             )
     problem = fit_for(require_network(posterior.problem), int(kept["timing"][:, 1].max()))
     found = []
-    for number, (noise, (inertia, substeps)) in enumerate(
-        zip(kept["noise"][picked], kept["timing"][picked], strict=True)
-    ):
-        parameters = float(noise), Timing(float(inertia), int(substeps))
-        environment = partial(
-            NetworkEnvironment, problem, tuple(settings[number].tolist()), parameters=parameters
-        )
+    for number, place in enumerate(picked):
+        inertia, substeps = kept["timing"][place].tolist()
+        parameters = float(kept["noise"][place]), Timing(inertia, int(substeps))
+        environment = partial(NetworkEnvironment, problem, settings[number].tolist(), parameters=parameters)
         found.append(Draw(1 / count, settings[number], environment, ends[number] if ends else None))
     return found

@@ -4,17 +4,17 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from fasteeinfer.core.environment import Draw
 from fasteeinfer.core.job import BASE_BYTES, WORTH_EXACT, Cost, Job, Request
-from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Summary, ties_with
+from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Rows, Summary, doubt_of, ties_with
 from fasteeinfer.core.protocols import Delegating, Engine, Likelihood, Search
-from fasteeinfer.core.space import Settings, every_setting
-from fasteeinfer.engines.reduced.reduction import Piece, Reduction, connected, reduce_job, too_connected
+from fasteeinfer.core.space import every_setting
+from fasteeinfer.engines.reduced.reduction import Reduction, connected, reduce_job, too_connected
 from fasteeinfer.engines.shared.path_layout import likely_options, timing_prior
 from fasteeinfer.engines.shared.pilot import pilot
 from fasteeinfer.inference import exhaustive
@@ -24,12 +24,13 @@ from fasteeinfer.models.boolean.dynamics import noise_level, shared_axes, timing
 from fasteeinfer.models.boolean.model import BooleanModel, log_prior_of, require_network
 from fasteeinfer.models.boolean.network import MAX_COMPONENTS
 from fasteeinfer.utils.errors import DeclinedError, InputError, TooLargeError
-from fasteeinfer.utils.logspace import Floats, log_sum, log_sum_by, shares
+from fasteeinfer.utils.logspace import Floats, log_sum, shares
 from fasteeinfer.utils.progress import Tick, silent
 
 # Every candidate of every piece, scored exactly; and the posterior that is the product of the pieces'.
 
 DRAWS = 1024
+NEGLIGIBLE = 30.0  # log-odds against the best candidate
 LIKELIHOOD, TRANSITION, MEASURED = range(3)
 
 
@@ -39,23 +40,39 @@ class PieceScores:
     progress: float
 
 
-class Cluster(NamedTuple):
-    """Unknowns that are independent of all others, and every setting of them."""
+class Cluster:
+    """Unknowns that are independent of all others, and the scores of every setting of them."""
 
-    axes: list[int]
-    settings: Settings
-    log_prior: Floats
-    scores: Floats  # as `PieceScores`
+    def __init__(self, problem: BooleanModel, axes: list[int]) -> None:
+        self.axes = axes
+        self._shape = shape_of(problem, axes)
+        self.settings = every_setting(self._shape)
+        self.scores = np.zeros((3, len(self.settings)))  # as `PieceScores`
+        self.log_prior = np.zeros(len(self.settings))
+        for target in dict.fromkeys(problem.unknowns[axis].target for axis in axes):
+            own = [place for place, axis in enumerate(axes) if problem.unknowns[axis].target == target]
+            self.log_prior += log_prior_of(problem, np.take(axes, own).tolist(), self.settings[:, own])
 
+    def add(self, axes: list[int], scores: Floats) -> None:
+        """The scores of every setting of some of its unknowns."""
+        spread = [size if axis in axes else 1 for axis, size in zip(self.axes, self._shape, strict=True)]
+        by_axis = self.scores.reshape(3, *self._shape)
+        by_axis += scores.reshape(3, *spread)
 
-def pieces_of(reduction: Reduction) -> list[Piece]:
-    return [job.problem for job in reduction.jobs if isinstance(job.problem, Piece)]
+    def log_weights(self, kind: int = LIKELIHOOD) -> Floats:
+        return np.asarray(self.log_prior + self.scores[kind])
+
+    def log_marginal(self, axes: list[int], kind: int = LIKELIHOOD) -> Floats:
+        """Of every setting of some of its unknowns."""
+        weights = self.log_weights(kind)
+        others: Any = tuple(place for place, axis in enumerate(self.axes) if axis not in axes)
+        return np.ravel(log_sum(weights.reshape(self._shape), others) - log_sum(weights))
 
 
 def clustered_axes(problem: BooleanModel, reduction: Reduction) -> list[list[int]]:
     rules = [rule.unknowns for rule in problem.rules if problem.restricts_jointly]
     alone = ([axis] for axis in range(len(problem.unknowns)))
-    return list(map(list, connected([*alone, *rules, *(piece.axes for piece in pieces_of(reduction))])))
+    return connected([*alone, *rules, *(piece.axes for piece in reduction.pieces)])
 
 
 def shape_of(problem: BooleanModel, axes: Sequence[int]) -> tuple[int, ...]:
@@ -76,7 +93,7 @@ class ReducedSearch(Search[PieceScores]):
         self.parts = max(1, len(reduction.jobs))
         self._reduction = reduction
         self._problem = require_network(job.problem)
-        self._pieces = pieces_of(reduction)
+        self._pieces = reduction.pieces
 
     def options(self) -> dict[str, Any]:
         return {}
@@ -90,66 +107,75 @@ class ReducedSearch(Search[PieceScores]):
         if not self._pieces:
             return PieceScores(done, 1.0)
         likelihood: Likelihood = self.engine.likelihood(self._jobs[part], threads)
-        settings = every_setting(shape_of(self._problem, self._pieces[part].axes))
+        settings = every_setting(self._pieces[part].shape)
         some = settings[done.shape[1] :][: likelihood.batch_size]
         found = likelihood.score(some, lambda _: tick(done.shape[1] / len(settings)))
         measured = found if likelihood.measures else likelihood.conventional().score(some)
         scores = np.hstack([done, [found.log_likelihood, found.transition, measured.transition]])
         return PieceScores(scores, scores.shape[1] / len(settings))
 
-    def _cluster(self, axes: list[int], states: Sequence[PieceScores]) -> Cluster:
-        problem = self._problem
-        shape = shape_of(self._problem, axes)
-        settings = every_setting(shape)
-        scores = np.zeros((3, *shape))
-        for piece, state in zip(self._pieces, states, strict=False):
-            if (piece.axes[0] in axes) if piece.axes else not axes:
-                spread = [size if axis in piece.axes else 1 for axis, size in zip(axes, shape, strict=True)]
-                scores += state.scores.reshape(3, *spread)
-        log_prior = np.zeros(len(settings))
-        for target in dict.fromkeys(problem.unknowns[axis].target for axis in axes):
-            own = [place for place, axis in enumerate(axes) if problem.unknowns[axis].target == target]
-            log_prior += log_prior_of(problem, [axes[place] for place in own], settings[:, own])
-        constant = 0.0 if axes else self._reduction.log_constant
-        return Cluster(axes, settings, log_prior, scores.reshape(3, -1) + constant)
-
     def conclude(self, states: Sequence[PieceScores], threads: int) -> Posterior:
         problem = self._problem
-        clusters = [self._cluster(axes, states) for axes in ([], *clustered_axes(problem, self._reduction))]
-        log_evidence = sum(float(log_sum(each.log_prior + each.scores[LIKELIHOOD])) for each in clusters)
+        clusters = [Cluster(problem, axes) for axes in ([], *clustered_axes(problem, self._reduction))]
+        owners = {axis: each for each in clusters for axis in each.axes}
+        clusters[0].scores += self._reduction.log_constant
+        homes = [owners[piece.axes[0]] if piece.axes else clusters[0] for piece in self._pieces]
+        for home, piece, state in zip(homes, self._pieces, states, strict=False):
+            home.add(piece.axes, state.scores)
+        log_evidence, measured_evidence = (
+            float(sum(log_sum(each.log_weights(kind)) for each in clusters))
+            for kind in (LIKELIHOOD, MEASURED)
+        )
         if not log_evidence > -np.inf:
             raise InputError(
                 f"{self.job.data.source}: no candidate of {problem.name} could have produced these data"
             )
         tables = no_experimenter_tables()
-        if self._pieces and self._pieces[0].expert is not None:
-            likelihood = self.engine.likelihood(self._jobs[0], threads)
-            axes = self._pieces[0].axes
-            weights = _log_marginal(next(c for c in clusters if set(axes) <= set(c.axes)), axes, problem)
-            likely = np.argsort(-weights, kind="stable")[: int((weights > weights.max() - 30).sum())]
-            settings = every_setting(shape_of(problem, axes))[likely]
-            found = likelihood.score(settings, weigh=lambda rows, _: weights[likely][rows])
-            tables = likelihood.experimenter_tables(found.attribution)
-        first, second = (_ranked(clusters, len(problem.unknowns), log_evidence, by) for by in (True, False))
-        full, measured = (_log_marginals(clusters, problem, kind) for kind in (LIKELIHOOD, MEASURED))
+        if homes and self._pieces[0].expert is not None:
+            tables = self._experimenter_tables(homes[0].log_marginal(self._pieces[0].axes), threads)
+        first, second = (_ranked(clusters, len(owners), log_evidence, by) for by in (True, False))
+        full, measured = (
+            [owners[axis].log_marginal([axis], kind) for axis in sorted(owners)]
+            for kind in (LIKELIHOOD, MEASURED)
+        )
         sizes = [len(piece.components) for piece in self._pieces]
         diagnostics = {"pieces": len(sizes), "largest_piece": max(sizes, default=0)}
+        draws = self._draws(clusters, doubt_of(self.job, full, measured))
         summary = Summary(
-            full, measured, first, second, log_evidence, tables, None, diagnostics, self._draws(clusters)
+            full,
+            measured,
+            first,
+            second,
+            log_evidence,
+            tables,
+            None,
+            diagnostics,
+            draws,
+            measured_log_evidence=measured_evidence,
         )
-        measured_evidence = sum(float(log_sum(each.log_prior + each.scores[MEASURED])) for each in clusters)
-        summary = replace(summary, measured_log_evidence=measured_evidence)
         scores = None if exhaustive.streams(problem) else _all_scores(clusters, problem)
         return Posterior(self.job, self.engine, self.name, lambda: summary, scores, threads)
 
-    def _draws(self, clusters: Sequence[Cluster]) -> dict[str, Any]:
+    def _experimenter_tables(self, log_posterior: Floats, threads: int) -> dict[str, Rows]:
+        """From that of each candidate of the first piece."""
+        likelihood = self.engine.likelihood(self._jobs[0], threads)
+        likely = log_posterior > log_posterior.max() - NEGLIGIBLE
+        settings = every_setting(self._pieces[0].shape)[likely]
+        found = likelihood.score(settings, weigh=lambda rows, _: log_posterior[likely][rows])
+        return likelihood.experimenter_tables(found.attribution)
+
+    def _draws(self, clusters: Sequence[Cluster], doubt: float) -> dict[str, Any]:
         """As the hidden-path engine keeps them, since it supplies the hidden states."""
         problem = self._problem
         rng = np.random.default_rng(self.job.seed)
         settings = np.zeros((DRAWS, len(problem.unknowns)), np.int32)
+        set_aside = rng.random(DRAWS) < doubt
         for each in clusters:
-            chances = shares(each.log_prior + each.scores[LIKELIHOOD])[0]
-            settings[:, each.axes] = each.settings[rng.choice(len(chances), DRAWS, p=chances)]
+            full, measured = (
+                rng.choice(each.settings, DRAWS, p=shares(each.log_weights(kind))[0])
+                for kind in (LIKELIHOOD, MEASURED)
+            )
+            settings[:, each.axes] = np.where(set_aside[:, None], measured, full)
         rows = settings.tolist() if shared_axes(problem) else [()]
         noise = [noise_level(problem, row) for row in rows]
         timing = [timing_of(problem, row) for row in rows]
@@ -158,22 +184,6 @@ class ReducedSearch(Search[PieceScores]):
             "noise": np.resize(noise, DRAWS),
             "timing": np.resize(timing, (DRAWS, 2)),
         }
-
-
-def _log_marginal(
-    cluster: Cluster, axes: Sequence[int], problem: BooleanModel, kind: int = LIKELIHOOD
-) -> Floats:
-    """Of every setting of some of its unknowns."""
-    weights = cluster.log_prior + cluster.scores[kind]
-    shape = shape_of(problem, axes)
-    strides = np.cumprod([1, *shape[::-1]])
-    places = cluster.settings[:, [cluster.axes.index(axis) for axis in axes]] @ strides[-2::-1][: len(axes)]
-    return log_sum_by(places, weights - log_sum(weights), int(strides[-1]))
-
-
-def _log_marginals(clusters: Sequence[Cluster], problem: BooleanModel, kind: int) -> list[Floats]:
-    found = {axis: _log_marginal(each, [axis], problem, kind) for each in clusters for axis in each.axes}
-    return [found[axis] for axis in sorted(found)]
 
 
 def _ranked(clusters: Sequence[Cluster], unknowns: int, log_evidence: float, with_prior: bool) -> Ranked:
@@ -185,7 +195,7 @@ def _ranked(clusters: Sequence[Cluster], unknowns: int, log_evidence: float, wit
         likelihood, transition, _ = each.scores
         key = likelihood + (each.log_prior if with_prior else np.where(each.log_prior > -np.inf, 0, -np.inf))
         best = np.argsort(-key, kind="stable")[: min(RANKED, int((each.log_prior > -np.inf).sum()))]
-        own = np.column_stack([key, likelihood, transition, likelihood + each.log_prior])[best]
+        own = np.column_stack([key, likelihood, transition, each.log_weights()])[best]
         order = np.argsort(-np.add.outer(totals[:, 0], own[:, 0]), None, kind="stable")[:RANKED]
         before, now = np.divmod(order, len(own))
         settings = settings[before]
@@ -197,7 +207,7 @@ def _ranked(clusters: Sequence[Cluster], unknowns: int, log_evidence: float, wit
 
 def _all_scores(clusters: Sequence[Cluster], problem: BooleanModel) -> Floats:
     """`Posterior.scores`: NaN where the prior rules a candidate out."""
-    shape = shape_of(problem, range(len(problem.unknowns)))
+    shape = problem.shape
     total = np.zeros((2, *shape))
     for each in clusters:
         spread = [size if axis in each.axes else 1 for axis, size in enumerate(shape)]
@@ -224,14 +234,14 @@ class ReducedEngine(Delegating):
 
     def refusal(self, request: Request) -> InputError | None:
         job = request.job
-        problem = request.job.problem
+        problem = job.problem
         if not isinstance(problem, BooleanModel) or request.search == "sample":
             return InputError(f"{problem.name}: only an exhaustive search of a Boolean network is reduced")
         if not problem.complete:
             return InputError(f"{problem.name}: a reduced network needs its noise and measurement parameters")
         try:
             reduction = self._reduction(job)
-            if any(len(piece.members) == len(problem.rules) for piece in pieces_of(reduction)):
+            if any(len(piece.members) == len(problem.rules) for piece in reduction.pieces):
                 return too_connected(problem)
             for each in reduction.jobs:
                 if refusal := self.exact.refusal(request.with_job(each)):
@@ -280,12 +290,12 @@ class ReducedEngine(Delegating):
 
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:
         job = request.job
-        problem = require_network(request.job.problem)
-        if len(prior := timing_prior(problem, job.method)) > len(problem.timings):
-            chances = pilot(problem, job, prior, request.threads, request.budget, tick)[1]
+        problem = require_network(job.problem)
+        if len(timing_prior(problem, job.method)) > len(problem.timings):
+            chances = pilot(request, tick)[1]
             option, chance = likely_options(problem, chances)[0]
             job = replace(job, problem=problem.with_parameters(option))
-            if chance < DECISIVE or self.refusal(replace(request, job=job)) is not None:
+            if chance < DECISIVE or self.refusal(request.with_job(job)) is not None:
                 raise DeclinedError(
                     f"{problem.name}: a reduced network has one timing, and the data leave it open: "
                     'state it, or use engine="paths"'
@@ -293,7 +303,7 @@ class ReducedEngine(Delegating):
             stated = ", ".join(f"{key} = {value:g}" for key, value in option.items())
             note = f"The data settle the timing: {stated}, with probability about {chance:.2f}."
             job = replace(job, notes=(*job.notes, note))
-        if (refusal := self.refusal(replace(request, job=job))) is not None:
+        if (refusal := self.refusal(request.with_job(job))) is not None:
             raise refusal
         reduction = self._reduction(job)
         return ReducedSearch(self, replace(job, notes=(*job.notes, _reason(reduction))), reduction)
@@ -311,7 +321,7 @@ class ReducedEngine(Delegating):
 
 
 def _reason(reduction: Reduction) -> str:
-    sizes = [len(piece.members) for piece in pieces_of(reduction)]
+    sizes = [len(piece.members) for piece in reduction.pieces]
     return (
         f"The exact engine was chosen: the network reduces, with no approximation, to {len(sizes):,} "
         f"independent piece{'' if len(sizes) == 1 else 's'} of at most {max(sizes, default=0)} components."

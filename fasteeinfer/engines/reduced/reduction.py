@@ -1,55 +1,44 @@
 """Reducing a large network to independent pieces. It starts at `reduce_job`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple, TypeVar
+from functools import cached_property, partial
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.core.data import UNRECORDED, Data, Readings
 from fasteeinfer.core.environment import Condition
 from fasteeinfer.core.expert import Expert
 from fasteeinfer.core.job import Job, Method
 from fasteeinfer.models.boolean.circuit import Circuit, Kind, NodeOf
-from fasteeinfer.models.boolean.dynamics import FLIPS, HOLDS, action_effects, initial_chances, shared_axes
+from fasteeinfer.models.boolean.dynamics import FLIPS, HOLDS, Interventions, initial_chances, shared_axes
 from fasteeinfer.models.boolean.experiment import RewardTerm
 from fasteeinfer.models.boolean.logic import OFF
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.rules import LogicRule, Rule, ThresholdRule
 from fasteeinfer.utils.errors import TooLargeError
-from fasteeinfer.utils.logspace import Floats, log
+from fasteeinfer.utils.logspace import Floats, Int32s, Mask, log
 
 # The values that the design and the data leave in no doubt, of the components that follow no rule.
 
 
 def known_paths(
     problem: BooleanModel, data: Data, densities: Floats, components: list[int]
-) -> tuple[dict[int, NDArray[np.bool_]], float]:
+) -> tuple[dict[int, Mask], float]:
     """Those of these inputs and drivers that are known in every row; and their paths' log probability."""
-    names = data.conditions or [None] * len(data.trajectories)
-    lengths = np.diff(data.starts)
-    designs = {name: number for number, name in enumerate(dict.fromkeys(names))}
-    conditions = [problem.condition(name) for name in designs]
-    design = np.repeat([designs[n] for n in names], lengths)
-    effects = np.array([action_effects(problem, each)[:, components] for each in conditions])
-    before = np.roll(data.actions, 1)
-    is_first = ~np.roll(data.followed(), 1)
-    effect = effects[design, np.maximum(before, 0)]
-    is_open = (
-        (effects != effects[:, :1]).any(1)[design] & ((before == UNRECORDED) & ~is_first)[:, None]
-    ).any(0)
+    done = Interventions(problem, data)
+    effect = done.effect[:, components]
+    is_open = np.ptp(done.effects[..., components], 1)[done.design[done.is_unrecorded]].any(0)
 
     # The chance of being on is `miss` where the last value, if it lasts, and the action ask for off.
     miss = np.where(effect & HOLDS, 0.0, problem.flip_probabilities(0.0)[components])
-    lasts = ~np.isin(components, problem.drivers) & (effect & HOLDS == 0) & ~is_first[:, None]
-    inverts = (effect & FLIPS > 0) & ~is_first[:, None]
-    miss[is_first] = np.array([initial_chances(problem, each)[components] for each in conditions])[
-        design[is_first]
-    ]
-    ruled_out = densities[:, components] == -np.inf
+    miss[done.is_first] = done.initial[:, components][done.design[done.is_first]]
+    lasts = ~np.isin(components, problem.drivers) & (effect & HOLDS == 0) & ~done.is_first[:, None]
+    inverts = effect & FLIPS > 0
+    densities = densities[:, components]
+    ruled_out = densities == -np.inf
     values = np.zeros(miss.shape, bool)
     on = np.empty(miss.shape)
     for row in range(len(data)):
@@ -59,9 +48,7 @@ def known_paths(
         is_open |= ~is_sure & ~ruled_out[row].any(1)
         if is_open.all():
             return {}, 0.0
-    steps = log(np.where(values, on, 1 - on)) + np.where(
-        values, *densities[:, components].transpose(2, 0, 1)[::-1]
-    )
+    steps = np.where(values, log(on) + densities[..., 1], log(1 - on) + densities[..., 0])
     paths = {component: values[:, place] for place, component in enumerate(components) if not is_open[place]}
     return paths, float(steps[:, ~is_open].sum())
 
@@ -110,14 +97,13 @@ class Piece(BooleanModel):
         self.members = list(members)
         self._constants = constants
         places = {member: place for place, member in enumerate(members)}
-        self.axes = sorted(
-            {axis for member in members for axis in whole.rules[member].unknowns} | {*shared_axes(whole)}
-        )
+        rules = [whole.rules[member] for member in members]
+        self.axes = sorted({axis for rule in rules for axis in rule.unknowns}.union(shared_axes(whole)))
         self.name = whole.name
         self.components = tuple(whole.components[member] for member in members)
         self.unknowns = tuple(whole.unknowns[axis] for axis in self.axes)
         self.n_states = 1 << len(members)
-        self.n_candidates = int(np.prod([len(unknown.values) for unknown in self.unknowns], dtype=object))
+        self.n_candidates = self._count_candidates()
         self.max_in_degree = whole.max_in_degree
         self.noise_levels = whole.noise_levels
         self.timings = whole.timings
@@ -142,7 +128,6 @@ class Piece(BooleanModel):
             name: replace(condition, holds=keyed(condition.holds), initial=keyed(condition.initial))
             for name, condition in whole.conditions.items()
         }
-        rules = (whole.rules[member] for member in members)
         renumbered = (
             replace(
                 rule, slots=tuple(replace(slot, unknown=self.axes.index(slot.unknown)) for slot in rule.slots)
@@ -160,7 +145,7 @@ class Piece(BooleanModel):
             ),
         )
 
-    def behind(self, paths: Mapping[int, NDArray[np.bool_]]) -> "Piece":
+    def behind(self, paths: Mapping[int, Mask]) -> "Piece":
         """With the regulators whose values are known in every row filled in, row by row."""
         read = sorted(
             paths.keys() & {source for member in self.members for source in self.whole.rules[member].sources}
@@ -198,6 +183,10 @@ class Reduction(NamedTuple):
     jobs: list[Job]  # each of a `Piece`; one that holds an expert comes first
     log_constant: float  # what the components that are in no piece add to every log-likelihood
 
+    @property
+    def pieces(self) -> list[Piece]:
+        return [cast(Piece, job.problem) for job in self.jobs]
+
 
 def reduce_job(job: Job, largest: int) -> Reduction:
     """Refuses a job in which a piece would have over `largest` components."""
@@ -206,15 +195,17 @@ def reduce_job(job: Job, largest: int) -> Reduction:
     expert = None if job.method.likelihood == "conventional" else problem.expert
     rewarded = {s for goal in (expert.goals if expert else ()) for term in goal.reward for s in term.sources}
     densities = problem.log_densities(data.readings)
-    known = [
-        _constants(problem, data, index, densities, expert is not None)
-        for index in range(len(data.trajectories))
-    ]
+    by_trajectory = np.split(densities, data.starts[1:-1])
+    conditions = [problem.condition(name) for name in data.conditions or [None] * len(by_trajectory)]
+    # If an expert planned it, actions that were not taken matter too.
+    taken = np.split(data.actions if expert is None else np.full(len(data), UNRECORDED), data.starts[1:-1])
+    known = list(map(partial(_constants, problem), conditions, taken, by_trajectory))
     if expert is not None:  # an experimenter's trajectories are scored together
         common = {
             c: on for c, on in known[0].items() if c not in rewarded and all(k.get(c) == on for k in known)
         }
         known = [common] * len(known)
+    acted_on = {c for action in problem.actions for c in (*action.flip, *action.holds)}
     groups = defaultdict(list)
     for index, constants in enumerate(known):
         groups[tuple(sorted(constants.items()))].append(index)
@@ -223,14 +214,13 @@ def reduce_job(job: Job, largest: int) -> Reduction:
     for pairs, indices in groups.items():
         constants = dict(pairs)
         some = data.select(indices) if len(groups) > 1 else data
-        own = np.concatenate([densities[data.starts[index] : data.starts[index + 1]] for index in indices])
-        paths = dict[int, NDArray[np.bool_]]()
-        log_paths = 0.0
+        own = np.concatenate([by_trajectory[index] for index in indices])
+        paths = dict[int, Mask]()
         if expert is None and (unmodelled := sorted(problem.unmodelled - constants.keys())):
             paths, log_paths = known_paths(problem, some, own, unmodelled)
+            log_constant += log_paths
         read = {*np.flatnonzero((own[..., 0] != own[..., 1]).any(0)).tolist(), *rewarded}
         sources = _regulators(problem, read - constants.keys() - paths.keys(), constants, paths.keys())
-        acted_on = {c for action in problem.actions for c in (*action.flip, *action.holds)}
         # An unrecorded action ties together all that it may touch, and an expert all of the reward.
         tied = rewarded | (acted_on & sources.keys() if (some.actions == UNRECORDED).any() else set())
         for members in connected([tied, *({target, *read} for target, read in sources.items())]):
@@ -242,12 +232,11 @@ def reduce_job(job: Job, largest: int) -> Reduction:
                 jobs.append(
                     Job(Piece(problem, members, constants, None).behind(paths), some, Method("conventional"))
                 )
-        log_constant += log_paths
         for component in set(range(len(problem.components))) - sources.keys() - paths.keys():
             log_constant += own[:, component, int(constants.get(component, False))].sum()
-        log_constant += sum(
-            _log_start(problem, _condition(problem, data, index), constants) for index in indices
-        )
+        for index in indices:
+            on = initial_chances(problem, conditions[index])[list(constants)]
+            log_constant += log(np.where(list(constants.values()), on, 1 - on)).sum()
     return Reduction(jobs, float(log_constant))
 
 
@@ -255,22 +244,16 @@ def too_connected(problem: BooleanModel) -> TooLargeError:
     return TooLargeError(f"{problem.name} does not fall into pieces that the exact engine can take")
 
 
-def _condition(problem: BooleanModel, data: Data, index: int) -> Condition:
-    return problem.condition(data.conditions[index] if data.conditions else None)
-
-
 def _constants(
-    problem: BooleanModel, data: Data, index: int, densities: Floats, planned: bool
+    problem: BooleanModel, condition: Condition, taken: Int32s, densities: Floats
 ) -> dict[int, bool]:
-    """Of one trajectory. If an expert `planned` it, actions that were not taken matter too."""
-    rows = slice(*data.starts[index : index + 2])
-    condition = _condition(problem, data, index)
-    taken = set(data.actions[rows][:-1].tolist())
-    actions = [a for number, a in enumerate(problem.actions) if planned or {number, UNRECORDED} & taken]
+    """Of one trajectory."""
+    possible = set(taken[:-1].tolist())
+    actions = [action for number, action in enumerate(problem.actions) if {number, UNRECORDED} & possible]
     # Between substeps a held component follows its rule.
     constants = {c: on for c, on in condition.holds.items() if problem.substeps == 1 or c in problem.inputs}
     chances = initial_chances(problem, condition)
-    ruled_out = (densities[rows] == -np.inf).any(0)
+    ruled_out = (densities == -np.inf).any(0)
     for component in set(problem.steady_inputs) - constants.keys():
         if any(component in action.flip for action in actions):
             continue
@@ -280,11 +263,6 @@ def _constants(
         elif not held and ruled_out[component].any():  # by a label, or a reading that cannot err
             constants[component] = bool(ruled_out[component, 0])
     return constants
-
-
-def _log_start(problem: BooleanModel, condition: Condition, constants: Constants) -> float:
-    on: NDArray[np.float64] = initial_chances(problem, condition)[list(constants)]
-    return float(log(np.where(list(constants.values()), on, 1 - on)).sum())
 
 
 def _regulators(
@@ -311,7 +289,7 @@ def _live_sources(problem: BooleanModel, target: int, constants: Constants) -> l
     return [given.index for given in circuit.program([output]).inputs if given.kind == Kind.STATE]
 
 
-def connected(sets: Iterable[Iterable[int]]) -> Iterator[Sequence[int]]:
+def connected(sets: Iterable[Iterable[int]]) -> list[list[int]]:
     """The unions of those sets that overlap, directly or through others."""
     owners: dict[int, set[int]] = {}
     for each in sets:
@@ -320,4 +298,4 @@ def connected(sets: Iterable[Iterable[int]]) -> Iterator[Sequence[int]]:
             if part is not parts[0] or len(part) == 1:
                 parts[0].update(part)
                 owners.update(dict.fromkeys(part, parts[0]))
-    return iter(sorted(sorted(part) for part in {id(part): part for part in owners.values()}.values()))
+    return sorted(map(sorted, {id(part): part for part in owners.values()}.values()))

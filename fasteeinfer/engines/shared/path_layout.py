@@ -8,7 +8,6 @@ from typing import Self
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.expert import tie
@@ -19,12 +18,9 @@ from fasteeinfer.inference.sampling import trace
 from fasteeinfer.inference.sampling.chains import Pace
 from fasteeinfer.models.boolean.circuit import Kind
 from fasteeinfer.models.boolean.dynamics import (
-    FLIPS,
-    HOLDS,
     NOISE_SPREAD,
     USUAL_NOISE,
-    action_effects,
-    initial_chances,
+    Interventions,
     noise_axis,
     noisy,
     shared_axes,
@@ -34,7 +30,7 @@ from fasteeinfer.models.boolean.lookahead import estimated_gates, fixed_input, l
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.models.boolean.timing import PAPER, Timing
-from fasteeinfer.utils.logspace import Floats, draw_indices, log, shares
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, Mask, draw_indices, log, shares
 from fasteeinfer.utils.resources import require_memory
 
 # How long sweeps should take, from counts of operations, and how many of them a search may have.
@@ -90,7 +86,7 @@ def sweep_seconds(job: Job, substeps: int) -> float:
     return 2 * seconds + SECONDS_PER_GATE * gates + SECONDS_OF_PYTHON
 
 
-def pace(job: Job, seconds: float) -> Pace:
+def pace_of(job: Job, seconds: float) -> Pace:
     """For sweeps of so many seconds."""
     names = ("full",) if job.method.likelihood == "conventional" else ("full", "measured")
     widest = max(len(rule.slots) for rule in require_network(job.problem).rules)
@@ -119,23 +115,21 @@ class Layout:
         self.data = data
         self.substeps = substeps
         self.rules = problem.rule_arrays
-        lengths = np.diff(data.starts)
+        done = Interventions(problem, data)
+        self.conditions = done.conditions
         d = len(problem.components)
-        self.sampled = substeps * np.arange(len(data)) - (substeps - 1) * np.arange(len(lengths)).repeat(
-            lengths
-        )
+        self.sampled = np.where(done.is_first, 1, substeps).cumsum() - 1  # the rows of the data
+        self.firsts = self.sampled[done.is_first]
         self.rows = int(self.sampled[-1]) + 1
         require_memory(memory(d, self.rows), "Sampling hidden paths")
-        self.firsts = self.sampled[data.starts[:-1]]
-        names = data.conditions or [None] * len(lengths)
-        numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
-        self.conditions = [problem.condition(name) for name in numbers]
-        self.design = np.array([numbers[name] for name in names], np.int32).repeat(
-            np.diff(self.firsts, append=self.rows)
-        )
+        self.design = self._by_row(done.design)
+        self.recorded = self._by_row(np.maximum(data.actions, 0))  # the action after it
+        self.effects = done.effects
+        self.fixed_effects = self._by_row(done.effect)
+        self.acted_on = np.flatnonzero(done.effects.any((0, 1))).astype(np.int32)
+        self.unrecorded = self.sampled[done.is_unrecorded]  # the rows that such actions lead to
         self.tries = tries(problem)
         self.passes = passes(problem, self.rows)
-        self._lay_out_actions()
         self.log_odds = np.zeros((d, self.rows, 1), np.float32)
         self.read([problem])
         sureness = np.abs(self.log_odds[..., 0])
@@ -143,7 +137,7 @@ class Layout:
         self.weak = (sureness < WEAK) & ~self.idle[:, None]
         # 1 for a component that is never read, and 0 for one whose readings leave no doubt.
         self.hidden = (1 - np.tanh(sureness[:, self.sampled] / 2)).mean(1) * ~self.idle
-        self._lay_out_laws()
+        self._lay_out_laws(done.initial)
         sources = self.rules.links[:, 0]
         self.readers = np.argsort(sources, kind="stable").astype(np.int32)
         self.first_reader = sources[self.readers].searchsorted(np.arange(d + 1)).astype(np.int32)
@@ -190,35 +184,23 @@ class Layout:
         twin.log_odds = self.log_odds.copy()
         return twin
 
-    def _reaching(self, read: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    def _reaching(self, read: Mask) -> Mask:
         """[component]: whether it can affect one of these, or the reward."""
         expert = self.problem.expert
-        (sources, targets) = self.rules.links[self.rules.links[:, 0] >= 0, :2].T
+        sources, targets = self.rules.links[self.rules.links[:, 0] >= 0, :2].T
         goals = expert.goals if expert else ()
         read[[source for goal in goals for term in goal.reward for source in term.sources]] = True
         while (new := sources[read[targets] & ~read[sources]]).size:
             read[new] = True
         return read
 
-    def _lay_out_actions(self) -> None:
-        followed = self.data.followed()
-        before = self.sampled[followed]
-        after = self.sampled[followed] + self.substeps
-        self.effects = np.array([action_effects(self.problem, condition) for condition in self.conditions])
-        self.acted_on = np.flatnonzero(self.effects.any((0, 1))).astype(np.int32)
-        self.recorded = np.zeros(self.rows, np.int32)  # [row]: the action after it
-        self.recorded[self.sampled] = np.maximum(self.data.actions, 0)
-        self.cause = np.full(self.rows, -1, np.int32)
-        self.cause[after] = before
-        self.unrecorded = after[self.data.actions[followed] < 0].astype(np.int32)
-        self.fixed_effects = np.zeros((self.effects.shape[2], self.rows), np.uint8)
-        self.fixed_effects[:, after] = self.effects[self.design[after], self.recorded[before]].T
-        for design, condition in enumerate(self.conditions):
-            for component, on in condition.holds.items():
-                firsts = self.firsts[self.design[self.firsts] == design]
-                self.fixed_effects[component, firsts] = HOLDS | FLIPS if on else HOLDS
+    def _by_row(self, by_step: Integers) -> Int32s:
+        """With 0 in the rows between those of the data."""
+        by_row = np.zeros((self.rows, *by_step.shape[1:]), np.int32)
+        by_row[self.sampled] = by_step
+        return by_row
 
-    def _lay_out_laws(self) -> None:
+    def _lay_out_laws(self, initial: Floats) -> None:
         """After NOISY and BETWEEN come the fixed laws: of inputs, drivers and first states."""
         problem = self.problem
         fixed = dict[tuple[bool, float], int]()
@@ -228,9 +210,7 @@ class Layout:
 
         own = enumerate(zip(noisy(problem), problem.flip_probabilities(0.0).tolist(), strict=True))
         last = [NOISY if shares else law(index not in problem.drivers, miss) for index, (shares, miss) in own]
-        first = [
-            [law(False, on) for on in initial_chances(problem, each).tolist()] for each in self.conditions
-        ]
+        first = [[law(False, on) for on in row] for row in initial.tolist()]
         self.laws = np.full((len(last), self.rows), BETWEEN, np.int32)
         self.laws[:, self.sampled] = np.array(last)[:, None]
         self.laws[:, self.firsts] = np.array(first)[self.design[self.firsts]].T
@@ -272,10 +252,11 @@ def memory(components: int, rows: int) -> float:
 
 NOISE_GRID = np.geomspace(1e-4, 0.45, 400)
 INERTIA_GRID = np.r_[0.001, 0.002, 0.005, np.arange(1, 100) / 100]
-MARGIN = 0.075
+MARGIN = 0.075  # of inertia, beyond those that the prior names: half of their usual gap
+Chances = Mapping[Timing, float]
 
 
-def timing_prior(problem: BooleanModel, method: Method) -> dict[Timing, float]:
+def timing_prior(problem: BooleanModel, method: Method) -> Chances:
     """Of the timings that the problem states, and of those that it leaves out if the method infers them."""
     listed = {problem.unknowns[axis].kind: problem.unknowns[axis] for axis in shared_axes(problem)}
     averaged = not method.is_literal
@@ -295,9 +276,7 @@ def _filled(timing: Timing, option: Mapping[str, float]) -> Timing:
     return Timing(option.get("inertia", timing.inertia), int(option.get("substeps", timing.substeps)))
 
 
-def likely_options(
-    problem: BooleanModel, chances: Mapping[Timing, float]
-) -> list[tuple[dict[str, float], float]]:
+def likely_options(problem: BooleanModel, chances: Chances) -> list[tuple[dict[str, float], float]]:
     """The ways to fill in what the problem leaves out of its timing, the likeliest first."""
     options = (
         (dict(option), sum([p for timing, p in chances.items() if _filled(timing, option) == timing], 0.0))
@@ -322,18 +301,17 @@ def _inertia_grid(named: Floats, prior: Floats) -> tuple[Floats, Floats]:
 
 
 class Parameters:
-    """For one number of substeps. Walkers start from each timing with the chances `first`."""
+    """For one number of substeps. Walkers start from each timing with the chances `first`, or evenly."""
 
-    def __init__(self, layout: Layout, prior: Mapping[Timing, float], first: Mapping[Timing, float]) -> None:
+    def __init__(self, layout: Layout, prior: Chances, first: Chances | None = None) -> None:
         self._problem = problem = layout.problem
         self.timings = [timing for timing in prior if timing.substeps == layout.substeps]
         self.levels = levels = np.array(problem.noise_levels or NOISE_GRID)
-        if not problem.noise_levels:
-            log_noise = -0.5 * (np.log(levels / USUAL_NOISE) / NOISE_SPREAD) ** 2
+        self._noise_axis = axis = noise_axis(problem)
+        if axis is None:
+            log_noise = -0.5 * (np.log(levels.clip(NOISE_GRID[0]) / USUAL_NOISE) / NOISE_SPREAD) ** 2
         else:
-            log_noise = log(
-                np.array([1.0] if (axis := noise_axis(problem)) is None else problem.unknowns[axis].prior)
-            )
+            log_noise = log(problem.unknowns[axis].prior)
         named, chances = np.array([(timing.inertia, prior[timing]) for timing in self.timings]).T
         is_left_out = len(prior) > len(problem.timings)
         inertias, chances = _inertia_grid(named, chances) if is_left_out else (named, chances)
@@ -345,28 +323,26 @@ class Parameters:
         self.values = np.array([levels[self.level], inertias[self._inertia]])
         self.size = len(self.level)
         self._log_prior = log_noise[self.level] + np.log(chances)[self._inertia]
-        self._first = np.array([first.get(timing, 0.0) for timing in self.timings])
-        self._first_level = shares(log_noise if problem.noise_levels else 10 * log_noise)[0]
+        self._first = np.array([first.get(timing, 0.0) if first else 1.0 for timing in self.timings])
+        self._first_level = shares(10 * log_noise)[0]  # near the prior's mode
         misses = layout.misses(self.values)[:2]
         self._logs = np.maximum(log(np.stack([1 - misses, misses], 2)), -1e6).reshape(8, -1).T.copy()
         self.inert = bool(inertias.any())
 
-    def point(self, level: NDArray[np.integer] | int, timing: NDArray[np.integer] | int) -> NDArray[np.int64]:
+    def point(self, level: Integers | int, timing: Integers | int) -> Indices:
         """Of these among the `levels` and the `timings`."""
-        return np.asarray(self._points[level, self._named[timing]], np.int64)
+        return np.asarray(self._points[level, self._named[timing]])
 
-    def start(self, settings: Settings, rng: Generator) -> NDArray[np.int64]:
+    def start(self, settings: Settings, rng: Generator) -> Indices:
         count = len(settings)
         timing = self._first.cumsum()[:-1].searchsorted((np.arange(count) + 0.5) / count * self._first.sum())
-        level = draw_indices(np.tile(self._first_level, (count, 1)), rng)
-        if (axis := noise_axis(self._problem)) is not None:
-            level = settings[:, axis].astype(np.intp)
+        level = rng.choice(len(self.levels), count, p=self._first_level)
+        if self._noise_axis is not None:
+            level[:] = settings[:, self._noise_axis]
         self.write(point := self.point(level, timing), settings)
         return point
 
-    def redraw(
-        self, counts: NDArray[np.integer], point: NDArray[np.int64], rng: Generator
-    ) -> NDArray[np.int64]:
+    def redraw(self, counts: Integers, point: Indices, rng: Generator) -> Indices:
         """Given `Paths.count_misses` of the two laws that depend on it. A random order is reversible."""
         tallies = counts.reshape(8, -1).T.astype(float)
         for axis in rng.permutation(np.flatnonzero(np.array(self._points.shape) > 1)):
@@ -375,13 +351,13 @@ class Parameters:
             point = options[np.arange(len(point)), draw_indices(shares(logs.T)[0].T, rng)]
         return point
 
-    def points_of(self, settings: Settings) -> NDArray[np.int64]:
+    def points_of(self, settings: Settings) -> Indices:
         """The inverse of `write`, for a problem that leaves nothing out."""
-        axis = noise_axis(self._problem)
-        timings = np.array([self.timings.index(timing_of(self._problem, row)) for row in settings], np.int64)
+        axis = self._noise_axis
+        timings = np.array([self.timings.index(timing_of(self._problem, row)) for row in settings])
         return self.point(0 if axis is None else settings[:, axis], timings)
 
-    def write(self, point: NDArray[np.integer], settings: Settings) -> None:
+    def write(self, point: Integers, settings: Settings) -> None:
         """Where the noise or the timing is one of the problem's unknowns, keeps its setting in step."""
         for axis in shared_axes(self._problem):
             if (unknown := self._problem.unknowns[axis]).kind == "noise":

@@ -1,40 +1,36 @@
 """What a large Boolean network leaves out: its measurement parameters and its timing, from sampled paths."""
 
-from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data
-from fasteeinfer.core.job import Job
-from fasteeinfer.engines.shared.path_layout import Layout, Parameters, walk_seconds
-from fasteeinfer.engines.shared.walkers import Sweeper, Walkers, anneal, shares_on, unpacked
+from fasteeinfer.core.job import Request
+from fasteeinfer.engines.shared.path_layout import Chances, Layout, Parameters, timing_prior, walk_seconds
+from fasteeinfer.engines.shared.walkers import Sweeper, Walkers, anneal, unpacked
 from fasteeinfer.measurement.base import Measurement
 from fasteeinfer.measurement.families import build_measurement, faults, mixture_log_densities
-from fasteeinfer.models.boolean.model import BooleanModel
+from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.rules import LANES
-from fasteeinfer.models.boolean.timing import Timing
-from fasteeinfer.utils.budget import Budget
 from fasteeinfer.utils.errors import DeclinedError
 from fasteeinfer.utils.formatting import duration
-from fasteeinfer.utils.logspace import Floats, log_sum, shares
+from fasteeinfer.utils.logspace import Floats, Mask, log_sum, shares
 from fasteeinfer.utils.progress import Tick
 from fasteeinfer.utils.resources import over_ranges
 
 # The measurement parameters that a problem leaves out, sampled with the network.
 # Their prior is flat and wide, about the pilot's estimates: on a log scale, but for the two levels.
 
-LEVELS_EVERY = 3  # sweeps of the warm-up
 PRIOR_WIDTH = 3.0  # either way: in logs, or in units of the shift plus the sd
 
 
 @dataclass(frozen=True)
 class LevelSampler:
-    """It passes them around as tables [walker, parameter, component]. In the warm-up, all share one."""
+    """It passes them around as tables [walker, parameter, component]. The warm-up uses the pilot's."""
 
     given: Measurement
     alike: bool  # as in `Measurement.fit`
@@ -46,10 +42,6 @@ class LevelSampler:
     def from_dict(cls, stored: dict[str, Any], components: tuple[str, ...]) -> "LevelSampler":
         return cls(build_measurement(stored["observation"], components), stored["alike"])
 
-    def fitted(self, layout: Layout, walkers: Walkers) -> Floats:
-        on = shares_on(walkers.states[:, layout.sampled].T)
-        return table_of(self.given.fit(layout.data, on, self.alike))[None]
-
     def scattered(self, layout: Layout, walkers: Walkers, rng: Generator) -> Floats:
         """A start for each walker, given its own path."""
         paths = unpacked(walkers.states[:, layout.sampled]).T
@@ -57,7 +49,7 @@ class LevelSampler:
         return np.clip(tables, *_prior_bounds(layout.problem.observation))
 
 
-def _is_level(observation: Measurement) -> NDArray[np.bool_]:
+def _is_level(observation: Measurement) -> Mask:
     return np.array([[name in ("baseline", "shift")] for name in observation.values])
 
 
@@ -131,6 +123,7 @@ def with_levels(problem: BooleanModel, table: Floats) -> BooleanModel:
 SWEEPS = 30
 ROUNDS = 8
 SWEEPS_PER_ROUND = 3
+GREEDY = 0.9  # a warmth at which the paths are cold, but moves are still the warm-up's
 FILTERED = 4  # walkers, for each timing
 CONVINCING = 2.3  # the gain at which the network may split what the readings alone left flat
 BY_CHANCE = 8.0  # the gain that the best of many networks can find in noise
@@ -144,103 +137,82 @@ USUAL_SECONDS = 20.0  # the most that comparing them should take
 class _Trial:
     """Cooled walkers with one number of substeps."""
 
-    def __init__(
-        self, problem: BooleanModel, data: Data, prior: Mapping[Timing, float], substeps: int, seed: int
-    ) -> None:
+    def __init__(self, problem: BooleanModel, data: Data, prior: Chances, substeps: int, seed: int) -> None:
         self.problem = problem
         self._rng = np.random.default_rng([seed % 2**64, substeps])
-        layout = Layout(problem, data, substeps)
-        parameters = Parameters(layout, prior, dict.fromkeys(prior, 1.0))
-        self._sweeper = Sweeper.start(layout, parameters, problem.draw_settings(LANES, self._rng), self._rng)
+        self._layout = Layout(problem, data, substeps)
+        self._parameters = Parameters(self._layout, prior)
+        settings = problem.draw_settings(LANES, self._rng)
+        self._sweeper = Sweeper.start(self._layout, self._parameters, settings, self._rng)
         anneal(self._sweeper, SWEEPS, self._rng)
 
-    def log_evidence(self) -> dict[Timing, float]:
+    def log_evidence(self, prior: Chances) -> float:
         """Paths with no inertia cool slowly, so each timing tries the rules and noise of several walkers."""
         sweeper = self._sweeper
-        parameters = self._sweeper.parameters
-        found = {}
+        parameters = self._parameters
         own = sweeper.now.point
         lanes = np.argsort(-sweeper.log_fits(), kind="stable")[:: LANES // FILTERED]
+        scores = []
         for number, timing in enumerate(parameters.timings):
             sweeper.now.point = parameters.point(parameters.level[own], number)
             sweeper.set_laws(0.0, self._rng)
-            scores = np.array([sweeper.filtered(lane)[0] for lane in lanes])
-            found[timing] = (
-                float(log_sum(scores) - np.log(len(scores))) + sweeper.layout.log_densities_off.sum()
-            )
+            scores += [sweeper.filtered(lane)[0] + np.log(prior[timing] / FILTERED) for lane in lanes]
         sweeper.now.point = own
-        return found
+        return float(log_sum(np.array(scores)) + self._layout.log_densities_off.sum())
 
-    def timing_shares(self) -> dict[Timing, float]:
+    def timing_shares(self) -> Chances:
         """Of the walkers. If they differ, they get longer to drift from their first inertias."""
-        sweeper = self._sweeper
-        parameters = self._sweeper.parameters
+        now = self._sweeper.now
+        parameters = self._parameters
         for number in range(SWEEPS):
-            if np.ptp(parameters.timing[sweeper.now.point]):
-                sweeper.sweep(number, self._rng, warmth=0.9)
-        counts = np.bincount(parameters.timing[sweeper.now.point], minlength=len(parameters.timings))
+            if np.ptp(parameters.timing[now.point]):
+                self._sweeper.sweep(number, self._rng, warmth=GREEDY)
+        counts = np.bincount(parameters.timing[now.point], minlength=len(parameters.timings))
         return dict(zip(parameters.timings, (counts / LANES).tolist(), strict=True))
 
-    def refit(self, given: BooleanModel, alike: bool) -> float:
-        """Monte Carlo EM for the measurement parameters that `given` leaves out. Returns the log evidence."""
-        layout = self._sweeper.layout
+    def refit(self, given: BooleanModel, alike: bool) -> None:
+        """Monte Carlo EM for the measurement parameters that `given` leaves out."""
         for _ in range(ROUNDS):
-            on = np.zeros(layout.data.values.shape)
-            for number in range(SWEEPS_PER_ROUND):
-                self._sweeper.sweep(number, self._rng, warmth=0.9)
-                on += shares_on(self._sweeper.now.states[:, layout.sampled]).T / SWEEPS_PER_ROUND
-            self.problem = given.with_parameters({}, given.observation.fit(layout.data, on, alike))
-            layout.read([self.problem])
-        return max(self.log_evidence().values())
+            on = self._sweeper.mean_states(SWEEPS_PER_ROUND, self._rng, GREEDY)
+            self.problem = given.with_parameters({}, given.observation.fit(self._layout.data, on, alike))
+            self._layout.read([self.problem])
 
 
-class Pilot(NamedTuple):
-    problem: BooleanModel  # with measurement parameters to start from
-    chances: dict[Timing, float]  # of the timings to start from
-    levels: LevelSampler | None = None
-
-
-def pilot(
-    given: BooleanModel, job: Job, prior: Mapping[Timing, float], threads: int, budget: Budget, tick: Tick
-) -> Pilot:
+def pilot(request: Request, tick: Tick) -> tuple[BooleanModel, Chances, LevelSampler | None]:
+    """The problem with measurement parameters to start from, the timings' chances, and a levels' sampler."""
+    job = request.job
     data = job.data
-    most_seconds = budget.share(0.5, 0.5).left
-    budget = budget.share(0.3, 0.3)
+    given = require_network(job.problem)
+    budget = request.budget.share(0.3, 0.3)
     first = given.with_parameters({}, given.observation.fit(data))
-    chances = dict(prior)
-    if len(prior) > 1:
-        chances = _timing_chances(
-            first, job, prior, threads, min(USUAL_SECONDS, budget.left / 2), most_seconds
-        )
+    prior = timing_prior(given, job.method)
+    chances = _timing_chances(first, request, prior, budget.left / 2) if len(prior) > 1 else prior
     tick(0.5)
     if given.observation.complete:
-        return Pilot(first, chances)
+        return first, chances, None
     best = max(chances, key=chances.__getitem__)
-    alike = False
-    seconds = (SWEEPS + ROUNDS * SWEEPS_PER_ROUND) * walk_seconds(given, len(data) * best.substeps)
-    flat = _with_one_level(given, data)
-    # The readings' own mixture fits how often each component is on, which gains a little by chance.
-    is_plain = flat is None or _gain(first, _mixture_evidence(first, data), flat, data) > len(
-        given.components
-    )
-    # Only the network can tell the error rates of readings that are 0 or 1.
     if (
-        is_plain and not first.observation.flat and "shift" in first.observation.values
-    ) or 2 * seconds > budget.left:
-        return Pilot(first, chances, LevelSampler(given.observation, alike))
+        2 * (SWEEPS + ROUNDS * SWEEPS_PER_ROUND) * walk_seconds(given, len(data) * best.substeps)
+        > budget.left
+    ):
+        return first, chances, LevelSampler(given.observation, False)
+
+    def refined(alike: bool) -> tuple[float, BooleanModel, bool]:
+        start = given.with_parameters({}, given.observation.fit(data, alike=alike))
+        trial = _Trial(start, data, {best: 1.0}, best.substeps, job.seed)
+        trial.refit(given, alike)
+        return trial.log_evidence({best: 1.0}), trial.problem, alike
+
+    log_evidence, problem, alike = refined(False)
     # Levels that overlap, or of which one is rare, may show only through the network.
-    trial = _Trial(first, data, {best: 1.0}, best.substeps, job.seed)
-    log_evidence = trial.refit(given, alike=False)
-    shared = given.with_parameters({}, given.observation.fit(data, alike=True))
-    if shared.observation.flat != first.observation.flat:
-        other = _Trial(shared, data, {best: 1.0}, best.substeps, job.seed)
-        if (found := other.refit(given, alike=True)) > log_evidence + CONVINCING:
-            trial = other
-            log_evidence = found
-            alike = True
-    if flat is not None and not is_plain and _gain(trial.problem, log_evidence, flat, data) < 0:
-        return Pilot(flat, _normalised(prior))
-    return Pilot(trial.problem, chances, LevelSampler(given.observation, alike))
+    if first.observation.flat and (shared := refined(True))[0] > log_evidence + CONVINCING:
+        log_evidence, problem, alike = shared
+    if (flat := _with_one_level(given, data)) is not None:
+        # The readings' own mixture fits how often each component is on, which gains a little by chance.
+        is_plain = _gain(first, _mixture_evidence(first, data), flat, data) > len(given.components)
+        if not is_plain and _gain(problem, log_evidence, flat, data) < 0:
+            return flat, _normalised(prior), None
+    return problem, chances, LevelSampler(given.observation, alike)
 
 
 def _with_one_level(given: BooleanModel, data: Data) -> BooleanModel | None:
@@ -264,31 +236,25 @@ def _gain(problem: BooleanModel, log_evidence: float, flat: BooleanModel, data: 
     )
 
 
-def _timing_chances(
-    problem: BooleanModel,
-    job: Job,
-    prior: Mapping[Timing, float],
-    threads: int,
-    seconds: float,
-    most_seconds: float,
-) -> dict[Timing, float]:
+def _timing_chances(problem: BooleanModel, request: Request, prior: Chances, seconds: float) -> Chances:
     """From as many rows as fit in `seconds`."""
+    job = request.job
     counts = sorted({timing.substeps for timing in prior})
     per_row = SWEEPS * sum(counts) * walk_seconds(problem, MOST_ROWS) / MOST_ROWS
-    if FEWEST_ROWS * per_row > most_seconds:
+    if FEWEST_ROWS * per_row > request.budget.share(0.5, 0.5).left:
         raise DeclinedError(
             f"{problem.name}: comparing its timings would take {duration(FEWEST_ROWS * per_row)}: "
             "allow more `seconds`, or state the timing, as with [network] inertia = 0"
         )
-    some = job.data.stretches(int(np.clip(seconds / per_row, FEWEST_ROWS, MOST_ROWS)))[0]
+    some = job.data.stretches(int(np.clip(min(seconds, USUAL_SECONDS) / per_row, FEWEST_ROWS, MOST_ROWS)))[0]
     problem = problem if some is job.data else problem.with_any_start()
     counts = counts[::3] + [count for count in counts if count not in counts[::3]]  # halves of equal work
 
     def compare(first: int, last: int) -> list[tuple[_Trial, float]]:
         trials = (_Trial(problem, some, prior, each, job.seed) for each in counts[first:last])
-        return [(trial, _averaged(trial.log_evidence(), prior)) for trial in trials]
+        return [(trial, trial.log_evidence(prior)) for trial in trials]
 
-    found = dict(pair for part in over_ranges(compare, len(counts), threads) for pair in part)
+    found = dict(pair for part in over_ranges(compare, len(counts), request.threads) for pair in part)
     totals = shares(np.nan_to_num(list(found.values()), nan=-1e300))[0].tolist()
     chances = {
         timing: total * share
@@ -299,14 +265,10 @@ def _timing_chances(
     return _normalised({timing: chances[timing] for timing in prior if timing in chances})
 
 
-def _averaged(log_evidence: Mapping[Timing, float], prior: Mapping[Timing, float]) -> float:
-    return float(log_sum(np.array([each + np.log(prior[timing]) for timing, each in log_evidence.items()])))
-
-
-def _normalised(chances: Mapping[Timing, float]) -> dict[Timing, float]:
+def _normalised(chances: Chances) -> Chances:
     return {timing: chance / sum(chances.values()) for timing, chance in chances.items()}
 
 
-def by_substeps(chances: Mapping[Timing, float]) -> dict[int, float]:
+def by_substeps(chances: Chances) -> dict[int, float]:
     counts = sorted({timing.substeps for timing in chances})
     return {count: sum(p for timing, p in chances.items() if timing.substeps == count) for count in counts}

@@ -3,7 +3,7 @@
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
@@ -24,12 +24,12 @@ from fasteeinfer.engines.shared.path_layout import (
     timing_prior,
     walk_seconds,
 )
-from fasteeinfer.inference.lookahead import Accounts
+from fasteeinfer.inference.lookahead import Accounts, AccountSampler
 from fasteeinfer.inference.sampling.moves import PathSampler, Random, WalkerArrays
 from fasteeinfer.inference.sampling.trace import Trace
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.models.boolean.rules import LANES
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, Mask
 from fasteeinfer.utils.resources import over_ranges
 
 # Most of each sweep is spent around the rules that mix slowly, which are few. Such a rule can change only
@@ -87,7 +87,7 @@ def _attention(shares: Floats, layout: Layout) -> Floats:
 # Thirty-two walkers, each with its own rules, noise, inertia and hidden paths; and one sweep of them.
 
 LEAST_MISS = 1e-5  # with less noise a component's path is fixed by the others', and only cascades move it
-Moves = NDArray[np.int32]  # as `run` in `src_ext/paths/paths.pyx` takes them
+Moves = Int32s  # as `run` in `src_ext/paths/paths.pyx` takes them
 BLOCK, RULE_CASCADE, SITE_CASCADE, ACTION_CASCADE = range(4)
 COOL = 0.1  # the heat below which cascades are tried
 SET = 0.015  # and that below which the paths have set, and rules follow their true prior
@@ -101,14 +101,19 @@ PARAMETERS_EVERY = 2  # sweeps, after the warm-up
 class Walkers:
     settings: Settings  # [walker, unknown]
     states: NDArray[np.uint32]  # [component, row], with a bit for each walker
-    guesses: NDArray[np.int32]  # [unrecorded action, walker]
-    point: NDArray[np.int64]  # [walker]: its noise and inertia, in `Parameters`
-    goal: NDArray[np.int32] | None = None  # `Accounts`, where the actions count
+    guesses: Int32s  # [unrecorded action, walker]
+    point: Indices  # [walker]: its noise and inertia, in `Parameters`
+    goal: Int32s | None = None  # `Accounts`, where the actions count
     confidence: Floats | None = None
     explanations: Floats | None = None  # their chances, from `AccountSampler.draw`
     tallies: NDArray[np.float32] | None = None  # of all the walkers, as in `src_ext/paths/cascades.pxi`
 
-    def copied_from(self, parents: NDArray[np.integer]) -> Self:
+    @property
+    def accounts(self) -> Accounts:
+        assert self.goal is not None and self.confidence is not None
+        return Accounts(self.goal, self.confidence)
+
+    def copied_from(self, parents: Integers) -> Self:
         """Each lane takes the place of one of these."""
         states = packed(unpacked(self.states)[..., parents])
         copied = replace(
@@ -118,9 +123,9 @@ class Walkers:
             guesses=self.guesses[:, parents],
             point=self.point[parents],
         )
-        if self.goal is not None and self.confidence is not None:
+        if self.goal is not None:
             copied.goal = self.goal.take(parents, 1)
-            copied.confidence = self.confidence.take(parents, 1)
+            copied.confidence = self.accounts.confidence.take(parents, 1)
         return copied
 
 
@@ -134,11 +139,7 @@ def packed(bits: NDArray[np.uint8]) -> NDArray[np.uint32]:
     return words[..., 0].astype(np.uint32)
 
 
-def shares_on(words: NDArray[np.uint32]) -> Floats:
-    return np.asarray(np.bitwise_count(words) / LANES)
-
-
-def _repeated(rates: Floats, rng: Generator) -> NDArray[np.int32]:
+def _repeated(rates: Floats, rng: Generator) -> Int32s:
     """Each index so many times, rounded at random."""
     return np.arange(len(rates), dtype=np.int32).repeat((rates + rng.random(len(rates))).astype(np.intp))
 
@@ -158,9 +159,9 @@ class Sweeper:
         self.choices = choices
         self._now = now = deepcopy(walkers)
         self._actions = layout.recorded[:, None].repeat(LANES, 1)
-        self._actions[layout.cause[layout.unrecorded]] = now.guesses
+        self._actions[layout.unrecorded - layout.substeps] = now.guesses
         self.paths = _paths.Paths(layout, now.settings, now.states, self._actions)
-        self._expert = None if choices is None else _paths.ExpertTerm(self.paths, choices)
+        self._expert: Any = None if choices is None else _paths.ExpertTerm(self.paths, choices)
         self._blocks = _paths.BlockSampler(self.paths, self._expert)
         if now.tallies is None:
             now.tallies = np.zeros((*now.states.shape, 2), np.float32)
@@ -197,7 +198,7 @@ class Sweeper:
     @property
     def now(self) -> Walkers:
         """A view, which the next sweep changes."""
-        self._now.guesses = self._actions[self.layout.cause[self.layout.unrecorded]]
+        self._now.guesses = self._actions[self.layout.unrecorded - self.layout.substeps]
         return self._now
 
     def keep_rules(self) -> None:
@@ -207,6 +208,14 @@ class Sweeper:
         """`Paths.filter`: the log evidence, and the predictions [row of the data, component]."""
         predicted = np.empty(self.layout.laws.shape[::-1])
         return self.paths.filter(lane, along_path, predicted), predicted[self.layout.sampled]
+
+    def mean_states(self, sweeps: int, rng: Generator, warmth: float = 1.0) -> Floats:
+        """[row of the data, component]: the share of the walkers in which it is on, over so many sweeps."""
+        total = np.zeros(self._now.states.shape)
+        for number in range(sweeps):
+            self.sweep(number, rng, warmth=warmth)
+            total += np.bitwise_count(self._now.states)
+        return total.T[self.layout.sampled] / (sweeps * LANES)
 
     def set_laws(self, heat: float, rng: Generator) -> Floats:
         misses = self.layout.misses(self.parameters.values[:, self._now.point], heat)
@@ -227,7 +236,7 @@ class Sweeper:
         misses = self.set_laws(heat, rng)
         power = min(1.0, max(0.0, 3 * warmth - 1.5))
         if self._expert is not None and power != self._power:
-            self._refresh_expert(power, rng, draw=self._now.goal is None, experts_only=True)
+            self._refresh_expert(power, rng, experts_only=True, draw=self._now.goal is None)
         self.paths.set_prior(layout.hot_prior if heat > SET else layout.rules.prior)
         if warmth < 1 and heat <= COOL:
             self.paths.pool = self._now.settings.copy()
@@ -253,9 +262,7 @@ class Sweeper:
             _moves(BLOCK, _repeated(rates * focus.paths * busy, rng), 0),
         ]
 
-    def _cascade_moves(
-        self, focus: Focus, rigid: int, free: NDArray[np.bool_], rng: Generator
-    ) -> list[Moves]:
+    def _cascade_moves(self, focus: Focus, rigid: int, free: Mask, rng: Generator) -> list[Moves]:
         layout = self.layout
         passes = layout.passes * ~layout.idle
         rule_rates = passes * rigid**1.5 * (focus.everywhere + CASCADES * focus.rules) * (self._tries > 0)
@@ -278,37 +285,31 @@ class Sweeper:
         if parameters.size > 1:
             counts = self.paths.count_misses()[[NOISY, BETWEEN]]
             point = parameters.redraw(counts, now.point, rng)
-            if self.choices is not None and now.goal is not None and now.confidence is not None:
-                # The expert plans with the noise and the inertia, so has a say in them.
-                terms = [
-                    self.choices.accounts.log_terms(
-                        *self.choices_at(each), Accounts(now.goal, now.confidence)
-                    ).sum(0)
-                    for each in (now.point, point)
-                ]
-                point = np.where(
-                    power * (terms[0] - terms[1]) <= rng.exponential(size=LANES), point, now.point
-                )
+            if now.goal is not None:  # the expert plans with the noise and the inertia, so has a say in them
+                losses = (self.log_choices(now.point) - self.log_choices(point)).sum(0)
+                point = np.where(power * losses <= rng.exponential(size=LANES), point, now.point)
             now.point = point
             parameters.write(point, now.settings)
         if self._expert is not None:
-            self._refresh_expert(power, rng, True, experts_only)
+            self._refresh_expert(power, rng, experts_only)
 
-    def choices_at(self, point: NDArray[np.int64]) -> tuple[Floats, NDArray[np.int32]]:
-        """Q[goal, action, choice, walker], and the actions [choice, walker]."""
-        assert self._expert is not None and self.choices is not None
-        values = self._expert.refresh(np.ascontiguousarray(self.parameters.values[:, point]))
-        return values[:, :, self.choices.rows], self._actions[self.choices.rows]
+    def _choices_at(self, point: Indices) -> tuple[AccountSampler, Floats, Int32s]:
+        """With Q[goal, action, choice, walker], and the actions [choice, walker]."""
+        assert self.choices is not None
+        values = self._expert.refresh(self.parameters.values.take(point, 1))
+        return self.choices.accounts, values[:, :, self.choices.rows], self._actions[self.choices.rows]
 
-    def _refresh_expert(self, power: float, rng: Generator, draw: bool, experts_only: bool) -> None:
-        assert self._expert is not None and self.choices is not None
+    def log_choices(self, point: Indices) -> Floats:
+        """[choice, walker]: log pi(action | state), under this noise and inertia."""
+        sampler, values, actions = self._choices_at(point)
+        return sampler.log_terms(values, actions, self._now.accounts)
+
+    def _refresh_expert(self, power: float, rng: Generator, experts_only: bool, draw: bool = True) -> None:
         now = self._now
-        seen = self.choices_at(self._now.point)
+        sampler, values, actions = self._choices_at(now.point)
         if draw:
-            (now.goal, now.confidence), now.explanations = self.choices.accounts.draw(
-                *seen, rng, experts_only
-            )
-        self._expert.assume(now.goal, now.confidence, power)
+            (now.goal, now.confidence), now.explanations = sampler.draw(values, actions, rng, experts_only)
+        self._expert.assume(*now.accounts, power)
         self._power = power
 
     def log_fits(self) -> Floats:
@@ -348,7 +349,7 @@ def anneal(sweeper: Sweeper, sweeps: int, rng: Generator) -> None:
         warm(sweeper, number, number / sweeps, (number + 1) / sweeps, rng)
 
 
-def sound_parents(log_fits: Floats, rng: Generator) -> NDArray[np.intp]:
+def sound_parents(log_fits: Floats, rng: Generator) -> Indices:
     """Cooling leaves a few walkers trapped far below the rest. Copies of the others take their places."""
     lower, upper = np.quantile(log_fits, (0.25, 0.75))
     sound = log_fits >= lower - STRAGGLING * (upper - lower)
@@ -380,7 +381,7 @@ class WarmStart(PathSampler):
     def _model(self) -> tuple[Layout, Parameters]:
         layout = Layout(self.problem, self.data, self.problem.substeps)
         prior = timing_prior(self.problem, Method("exact"))
-        return layout, Parameters(layout, prior, prior)
+        return layout, Parameters(layout, prior)
 
     def start(self, settings: Settings, rng: Random) -> WalkerArrays:
         groups = [
@@ -391,7 +392,7 @@ class WarmStart(PathSampler):
 
     def sweep(self, walkers: WalkerArrays, heat: float, rng: Random, threads: int) -> WalkerArrays:
         """Its "fits" add up once it is cold."""
-        (layout, parameters) = self._model
+        layout, parameters = self._model
         count = len(walkers["settings"])
         groups = _groups(count)
         d = len(self.problem.components)

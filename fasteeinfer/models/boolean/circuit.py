@@ -8,10 +8,10 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.models.boolean.logic import OFF, ON
 from fasteeinfer.utils.errors import TooLargeError
+from fasteeinfer.utils.logspace import Int32s
 
 MAX_NODES = 500_000
 NodeOf = Callable[[int], int]  # from a component to the node that holds its level
@@ -47,9 +47,9 @@ class Program(NamedTuple):
     """What some outputs need of a circuit. Places 0 and 1 hold off and on; inputs and gates follow."""
 
     inputs: list[Input]
-    gates: NDArray[np.int32]  # [gate, 4]: the places of its operands
-    outputs: NDArray[np.int32]
-    needs: NDArray[np.int32]  # [output, 2]: the inputs and gates that it and those before it need
+    gates: Int32s  # [gate, 4]: the places of its operands
+    outputs: Int32s
+    needs: Int32s  # [output, 2]: the inputs and gates that it and those before it need
 
 
 class Circuit:

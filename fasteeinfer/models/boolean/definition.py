@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.core.environment import Condition
 from fasteeinfer.core.space import Candidate
@@ -21,6 +20,7 @@ from fasteeinfer.models.boolean.timing import Timing, open_timings, stated_timin
 from fasteeinfer.models.boolean.wiring import Wiring
 from fasteeinfer.models.network_tables import NetworkTables
 from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.logspace import Floats
 
 LONGEST_CASCADE = 30
 Design = TypeVar("Design", Action, Condition)
@@ -151,7 +151,7 @@ class NetworkDefinition(NetworkTables):
         """The most, if candidates differ; 1 if they are left out."""
         return max(timing.substeps for timing in self.timings)
 
-    def flip_probabilities(self, level: float, inertia: float = 0.0) -> NDArray[np.float64]:
+    def flip_probabilities(self, level: float, inertia: float = 0.0) -> Floats:
         """Each component's noise. An input's is its `switching`, if it has one. A driver's is its chance of
         being on, or of switching if it persists.
 

@@ -52,7 +52,7 @@ class BooleanDescription(NetworkDescription[NetworkDefinition]):
         model = self.problem.observation
         origin = "All their parameters were given."
         if any(mask.any() for mask in model.estimated.values()):
-            origin = "Values marked * were estimated from these data, and then held fixed."
+            origin = "Values marked * were estimated from these data."
         yield f"Readings follow the {model.name} model. {origin}"
         rows = (
             [f"{name} (no sign of two levels)" if name in model.flat else name]

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fasteeinfer._transitions as _transitions
+from fasteeinfer.core.data import Data
 from fasteeinfer.core.environment import Condition
 from fasteeinfer.core.space import Candidate
 from fasteeinfer.models.boolean.definition import NetworkDefinition
@@ -14,7 +15,7 @@ from fasteeinfer.models.boolean.network import check_size, mask, successors
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.models.boolean.wiring import SHARED
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Mask
 from fasteeinfer.utils.resources import require_memory
 
 Masks = NDArray[np.uint32]
@@ -60,7 +61,7 @@ def noise_level(problem: NetworkDefinition, settings: Sequence[int]) -> float:
     return problem.noise_levels[0 if axis is None else settings[axis]]
 
 
-def noisy(problem: NetworkDefinition) -> NDArray[np.bool_]:
+def noisy(problem: NetworkDefinition) -> Mask:
     """[component]: whether the network's noise is its own, as it is not for an input or a driver."""
     return problem.flip_probabilities(0.0) != problem.flip_probabilities(0.5)
 
@@ -99,6 +100,30 @@ def initial_chances(problem: NetworkDefinition, condition: Condition) -> Floats:
     for component, chance in {**condition.initial, **condition.holds}.items():
         on[component] = chance
     return on
+
+
+class Interventions:
+    """What the conditions and the actions of some data do. A *design* is an index into `conditions`."""
+
+    def __init__(self, problem: NetworkDefinition, data: Data) -> None:
+        names = data.conditions or [None] * len(data.trajectories)
+        numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+        self.conditions = [problem.condition(name) for name in numbers]
+        self.effects = np.array([action_effects(problem, each) for each in self.conditions])
+        self.initial = np.array([initial_chances(problem, each) for each in self.conditions])
+        # By row.
+        self.design = np.repeat([numbers[name] for name in names], np.diff(data.starts))
+        self.is_first = ~np.roll(data.followed(), 1)
+        before = np.roll(data.actions, 1)
+        self.is_unrecorded = (before < 0) & ~self.is_first
+        self.effect = self.effects[self.design, np.maximum(before, 0)]  # of the action that leads to it
+        self.effect[self.is_first] = 0
+
+    def held(self) -> Mask:
+        """[row, component]: whether the experiment leaves it no choice."""
+        held = self.effect & HOLDS > 0
+        held[self.is_first] = np.isin(self.initial, (0, 1))[self.design[self.is_first]]
+        return np.asarray(held)
 
 
 def move_table(problem: NetworkDefinition, flips: Floats, masks: Masks, condition: Condition) -> Floats:

@@ -1,6 +1,6 @@
 """Simulating one Boolean network, at any size."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -37,7 +37,7 @@ class NetworkEnvironment(Environment):
     def __init__(
         self,
         problem: NetworkDefinition,
-        settings: tuple[int, ...],
+        settings: Sequence[int],
         condition: Condition | str | None,
         parameters: tuple[float, Timing] | None = None,
     ) -> None:

@@ -7,7 +7,6 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.core.environment import Condition
 from fasteeinfer.core.expert import Expert, Goal
@@ -23,6 +22,7 @@ from fasteeinfer.models.boolean.schema import (
     require_distinct,
 )
 from fasteeinfer.utils.errors import InputError, TooLargeError
+from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.validation import require_among, validate
 
 
@@ -53,7 +53,7 @@ class RewardTerm:
     """What the next state earns: `table` is indexed by the values of `sources`, the first as top bit."""
 
     sources: tuple[int, ...]
-    table: NDArray[np.float64]
+    table: Floats
     threshold: float | None = None  # of a graded level, above which its one source counts as on
 
 

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 import fasteeinfer._walks as _walks
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.environment import NO_POLICY
-from fasteeinfer.models.boolean.dynamics import FLIPS, HOLDS, action_effects, initial_chances
+from fasteeinfer.models.boolean.dynamics import FLIPS, HOLDS, Interventions
 from fasteeinfer.models.boolean.environment import NetworkEnvironment
 from fasteeinfer.models.boolean.rules import LANES
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Int32s, Integers
 from fasteeinfer.utils.resources import require_memory
 
 NETWORKS = 4 * LANES
@@ -47,8 +47,7 @@ def draw_paths(
     require_memory(40.0 * NETWORKS * PATHS * data.values.size, f"Forecasting {len(data):,} steps at once")
 
     order = np.argsort(-lengths, kind="stable")  # so that those still running come first
-    names = [data.conditions[index] if data.conditions else None for index in order]
-    dynamics = _Dynamics(networks, names)
+    dynamics = _Dynamics(networks, data, data.starts[order])
     shape = (NETWORKS // LANES, len(order), particles, LANES, width)
     chances = np.broadcast_to(dynamics.initial[:, None, None], shape)
     paths = np.empty((shape[0], PATHS, LANES, len(data), width), np.uint8)
@@ -65,7 +64,8 @@ def draw_paths(
 
 
 class _Dynamics:
-    def __init__(self, networks: Sequence[NetworkEnvironment], conditions: Sequence[str | None]) -> None:
+    def __init__(self, networks: Sequence[NetworkEnvironment], data: Data, firsts: Integers) -> None:
+        """For the trajectories that start in these rows."""
         slowest = max(networks, key=lambda network: network.timing[::-1])
         self._problem = problem = slowest.problem  # its drivers last through any number of updates
         self._updates = slowest.timing.substeps
@@ -75,11 +75,11 @@ class _Dynamics:
         self._flips = _by_network([network.flips for network in networks])
         self._inertia = _by_network([network.timing.inertia for network in networks])
         self._substeps = _by_network([network.timing.substeps for network in networks])
-        designs = [problem.condition(name) for name in conditions]
-        self._effects = np.array([action_effects(problem, design) for design in designs])
-        self.initial = np.array([initial_chances(problem, design) for design in designs], np.float32)
+        done = Interventions(problem, data)
+        self._effects = done.effects[done.design[firsts]]
+        self.initial = done.initial[done.design[firsts]].astype(np.float32)
 
-    def step(self, states: States, actions: NDArray[np.int32], rng: Generator) -> Chances:
+    def step(self, states: States, actions: Int32s, rng: Generator) -> Chances:
         for update in range(1, self._updates):
             inertia = np.where(update < self._substeps, self._inertia, 1)
             states = _toss(self._updated(states, inertia), rng)

@@ -27,7 +27,7 @@ from fasteeinfer.models.boolean.environment import NetworkEnvironment
 from fasteeinfer.models.boolean.forecast import NETWORKS, draw_paths
 from fasteeinfer.models.boolean.rules import Rule
 from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.logspace import Floats, draw_indices
+from fasteeinfer.utils.logspace import Floats, Indices, Integers, draw_indices
 
 # Of one rule: its settings, and their truth tables' rows.
 LISTED_OPTIONS = 60_000
@@ -43,7 +43,7 @@ class BooleanModel(NetworkDefinition):
     by_component = True
     # If its rules change with the data's rows: the problem under each set of them, and which is used when.
     variants: Sequence["BooleanModel"] = ()
-    variant_after: NDArray[np.intp]
+    variant_after: Indices
 
     @property
     def description(self) -> BooleanDescription:
@@ -96,7 +96,7 @@ class BooleanModel(NetworkDefinition):
                 return None
         return self.space
 
-    def behaviours(self, settings: Settings) -> NDArray[np.integer]:
+    def behaviours(self, settings: Settings) -> Integers:
         columns = [settings[:, axis] for axis in shared_axes(self)]
         for rule in (rule for rule in self.rules if rule.unknowns):
             options, which = np.unique(settings[:, rule.unknowns], axis=0, return_inverse=True)
@@ -115,11 +115,11 @@ class BooleanModel(NetworkDefinition):
             )
         return reduce(np.add.outer, gaps, np.zeros(1)).ravel()
 
-    def labels_of(self, states: NDArray[np.integer]) -> NDArray[np.integer]:
+    def labels_of(self, states: Integers) -> Integers:
         return states[:, None] >> np.arange(len(self.components))[::-1] & 1
 
     def environment(self, settings: Sequence[int], condition: Condition | str | None) -> Environment:
-        return NetworkEnvironment(self, tuple(settings), condition)
+        return NetworkEnvironment(self, settings, condition)
 
     def attractors(
         self, settings: Sequence[int], holds: Mapping[int, bool], most: int, basins: bool
@@ -152,9 +152,8 @@ class BooleanModel(NetworkDefinition):
         inputs = [] if is_stated_in_full else self.steady_inputs
         if not (self.drivers or self.ruleless or (inputs and not np.isnan(data.values[:, inputs]).all())):
             return self, ()
-        roles = driver_roles(self, data, self._network_table, inputs)
-        changes = roles.merged_into(self._network_table)
-        return self.replace(network=changes) if changes else self, roles.notes()
+        changes, reasons = driver_roles(self, data, self._network_table, inputs)
+        return self.replace(network=changes) if changes else self, tuple(reasons)
 
     def with_any_start(self) -> Self:
         if "initial" not in self._network_table and not any(

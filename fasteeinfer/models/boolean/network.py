@@ -13,6 +13,7 @@ import fasteeinfer._transitions as _transitions
 from fasteeinfer.models.boolean.logic import Formula
 from fasteeinfer.models.boolean.rules import LogicRule, Threshold, ThresholdRule
 from fasteeinfer.utils.errors import InputError, TooLargeError
+from fasteeinfer.utils.logspace import Integers
 from fasteeinfer.utils.resources import over_ranges, require_memory, thread_count
 
 MAX_COMPONENTS = 26  # wherever each state is listed
@@ -52,7 +53,7 @@ class Network:
     def inputs(self) -> tuple[str, ...]:
         return tuple(name for name in self.components if name not in self.rules)
 
-    def successors(self) -> NDArray[np.integer]:
+    def successors(self) -> Integers:
         """The noise-free next state of each of the 2^d states. The first component is the top bit."""
         check_size(len(self.components), "successors")
         rules = [self.rule(name) for name in self.components]

@@ -14,6 +14,7 @@ import fasteeinfer._thresholds as _thresholds
 from fasteeinfer.core.space import Unknown
 from fasteeinfer.models.boolean.circuit import Circuit, Kind, NodeOf, Program
 from fasteeinfer.models.boolean.logic import OFF, ON, Formula, Product, quoted
+from fasteeinfer.utils.logspace import Floats, Int32s, Integers
 
 TIE = 1e-12  # of a rule's largest possible sum: 0.1 + 0.2 - 0.3 is a tie, whatever the rounding
 
@@ -40,7 +41,7 @@ class Rule(ABC):
         circuit = Circuit(f"A rule of {len(self.sources)} regulators")
         return circuit.program([self.node(circuit, circuit.state)])
 
-    def tables(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
+    def tables(self, settings: Integers) -> NDArray[np.uint8]:
         """Truth tables [n, 2 ** len(sources)] for settings [n, len(unknowns)]; sources[0] is the top bit."""
         rows = 1 << len(self.sources)
         values: list[Any] = [np.uint8(0), np.uint8(255)]  # each broadcasts to [n, byte of eight rows]
@@ -185,7 +186,7 @@ class ThresholdRule(_EdgeRule):
             nodes = earlier
         return outcome(0, 0)
 
-    def tables(self, settings: NDArray[np.integer]) -> NDArray[np.uint8]:
+    def tables(self, settings: Integers) -> NDArray[np.uint8]:
         if self.inhibitors:
             return super().tables(settings)
         keeper = self.target if self.keeps_at_tie else None
@@ -281,7 +282,6 @@ class LogicRule(_EdgeRule):
 
 # Every rule of a problem as flat arrays, which `src_ext/rules.pxi` evaluates with no table of states.
 
-Ints = NDArray[np.int32]
 LANES = 32  # candidates that are evaluated at once
 GATE = -1  # an instruction that is no input
 FEW_TERMS = 6  # sources and unknowns: a threshold with more is quicker as a sum than as a circuit
@@ -291,17 +291,17 @@ FEW_TERMS = 6  # sources and unknowns: a threshold with more is quicker as a sum
 class RuleArrays:
     """Each `first_x` says where each target's, or each unknown's, stretch of `x` starts."""
 
-    first_instruction: Ints
-    instructions: Ints  # [instruction, 4]: GATE and its operands, or a `Kind` and its component or value
-    output: Ints  # [target]: the place of its circuit's value, or -1 for a weighted sum
-    first_link: Ints
-    links: Ints  # [link, 4]: the source (-1 for a bias), target, unknown (or -1) and first of its `weights`
-    link_of: Ints  # [unknown]: the link whose weight it is, or -1
+    first_instruction: Int32s
+    instructions: Int32s  # [instruction, 4]: GATE and its operands, or a `Kind` and its component or value
+    output: Int32s  # [target]: the place of its circuit's value, or -1 for a weighted sum
+    first_link: Int32s
+    links: Int32s  # [link, 4]: the source (-1 for a bias), target, unknown (or -1) and first of its `weights`
+    link_of: Int32s  # [unknown]: the link whose weight it is, or -1
     weights: NDArray[np.int64]
-    first_slot: Ints
-    slots: Ints  # the unknowns in each rule
-    first_value: Ints
-    prior: NDArray[np.float64]  # [value]
+    first_slot: Int32s
+    slots: Int32s  # the unknowns in each rule
+    first_value: Int32s
+    prior: Floats  # [value]
     is_edge: NDArray[np.uint8]  # [value]: whether it counts towards the in-degree
     most_edges: int
 
@@ -350,7 +350,7 @@ class RuleArrays:
         )
 
 
-def _instructions(rule: LogicRule | ThresholdRule, first_value: Ints) -> tuple[list[Any], int]:
+def _instructions(rule: LogicRule | ThresholdRule, first_value: Int32s) -> tuple[list[Any], int]:
     program = rule.program
     loads = [
         (kind, index if kind == Kind.STATE else first_value[index] + value, 0, 0)
@@ -359,9 +359,9 @@ def _instructions(rule: LogicRule | ThresholdRule, first_value: Ints) -> tuple[l
     return [*loads, *((GATE, *gate[:3]) for gate in program.gates.tolist())], int(program.outputs[0])
 
 
-def starts(parts: Iterable[Sized]) -> Ints:
+def starts(parts: Iterable[Sized]) -> Int32s:
     return np.cumsum([0, *map(len, parts)], dtype=np.int32)
 
 
-def _joined(parts: Iterable[Iterable[Any]]) -> Ints:
+def _joined(parts: Iterable[Iterable[Any]]) -> Int32s:
     return np.array([item for part in parts for item in part], np.int32)
