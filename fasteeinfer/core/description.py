@@ -74,11 +74,6 @@ class Description(Generic[M]):
         return [names.index("none")] if "none" in names else []
 
     @property
-    def rewarded(self) -> dict[str, float]:
-        """What the expert's first goal pays for each single component."""
-        return {}
-
-    @property
     def log_scale(self) -> bool:
         """Whether readings are best seen on one."""
         return getattr(self.problem.observation, "name", "") in ("lognormal", "poisson", "negative-binomial")

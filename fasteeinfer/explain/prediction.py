@@ -227,7 +227,7 @@ def predict(
 
 
 AIMS = {"raise": 1, "lower": -1}
-SCREEN_WORK, QUICK_WORK = 1 << 36, 1 << 32  # trajectories x interventions x steps x components
+SCREEN_WORK = 1 << 36  # trajectories x interventions x steps x components
 SCREENED = 1 << 11, 1 << 17  # trajectories for each intervention: the least and the most
 DRAWS, EACH_DRAW = (32, 256), 32  # the least and the most; and the fewest trajectories for each
 NO_EFFECT = 1e-9
@@ -241,7 +241,6 @@ def screen(
     among: Any,
     pairs: bool,
     seed: int,
-    quick: bool = False,
 ) -> pd.DataFrame:
     """See `Result.screen`."""
     problem = result.problem
@@ -256,7 +255,7 @@ def screen(
     free = range(len(problem.state_names)) if among is None else component_indices(names, among)
     cases = _interventions([index for index in free if index not in fixed], pairs)
     size = len(cases) * (len(experiment.actions) + 1)
-    trajectories = np.clip((QUICK_WORK if quick else SCREEN_WORK) // (size * len(names)), *SCREENED)
+    trajectories = np.clip(SCREEN_WORK // (size * len(names)), *SCREENED)
     if problem.description.has_levels:  # shared luck cancels from a smooth model's effects, so fewer will do
         trajectories //= 4
     models = int(np.clip(trajectories // EACH_DRAW, *DRAWS))

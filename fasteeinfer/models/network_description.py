@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import TypeVar
 
-import numpy as np
-
 from fasteeinfer.core.description import Description
 from fasteeinfer.core.environment import Condition, Settling
 from fasteeinfer.models.boolean.experiment import Action
@@ -69,12 +67,6 @@ class NetworkDescription(Description[N]):
     @property
     def unregulated(self) -> tuple[int, ...]:
         return self.problem.inputs + self.problem.drivers
-
-    @property
-    def rewarded(self) -> dict[str, float]:
-        terms = self.problem.expert.goals[0].reward if self.problem.expert else ()
-        pay = {term.sources[0]: float(np.diff(term.table)[0]) for term in terms if len(term.sources) == 1}
-        return {self.problem.components[index]: amount for index, amount in pay.items() if amount}
 
     @property
     def idle_actions(self) -> list[int]:

@@ -18,7 +18,7 @@ from fasteeinfer.explain.attractors import probable_attractors
 from fasteeinfer.explain.claims import claims, disputed_rules, unconverged
 from fasteeinfer.explain.evidence import can_score_all
 from fasteeinfer.explain.fit import verdict
-from fasteeinfer.explain.prediction import Experiment, predict, screen
+from fasteeinfer.explain.prediction import Experiment, predict
 from fasteeinfer.explain.tables import choices
 from fasteeinfer.explain.treatment import treatment
 from fasteeinfer.io.atomic import replacing
@@ -32,7 +32,6 @@ EXAMPLES = 3  # of attractors
 SHORT = 40  # steps: trajectories no longer than this go three abreast
 GRID_FROM = 16  # unknown edges
 DRAWS = 200  # few, since a page must be quick
-MOST_PAIRED = 16  # components, for a screen of pairs
 SVG = {"svg.fonttype": "none", "svg.hashsalt": "fasteeinfer"}  # text stays text; the same bytes every time
 
 
@@ -40,7 +39,6 @@ def save_page(result: Posterior, path: str | os.PathLike[str]) -> None:
     uses: document.Writers = {
         "What to expect": _prediction,
         "Where the network ends up": _attractors,
-        "Knock-outs and activations": _knock_outs,
         "A treatment": _treatment,
     }
     writers: document.Writers = {
@@ -185,19 +183,6 @@ def _attractors(result: Posterior) -> Iterator[Block]:
             found = probable_attractors(result, {}, 100, DRAWS // 4, 0)
         if found.attrs["complete"] and found.probability.max() > 0.5:
             yield from interventions.attractor_blocks(found, EXAMPLES)
-
-
-def _knock_outs(result: Posterior) -> Iterator[Block]:
-    """For the components that the expert's first goal rewards."""
-    description = result.problem.description
-    readout = description.rewarded
-    size = len(result.problem.components)
-    if description.idle_actions and 0 < len(readout) < size:
-        terms = listed([f"{name} {weight:+g}" for name, weight in readout.items()])
-        yield f"What most raises the reward, {terms}, when it is held on or off:"
-        experiment = Experiment.of(result, (), None, None, None)
-        found = screen(result, readout, "raise", experiment, None, size <= MOST_PAIRED, 0, quick=True)
-        yield from interventions.screen_blocks(found, document.FEW)
 
 
 def _treatment(result: Posterior) -> Iterator[Block]:

@@ -114,7 +114,7 @@ def test_the_answer_says_what_a_drug_did_and_what_to_do_next_in_six_lines(page):
     assert lines[-1].startswith(f"Next experiment: {result.next_experiments(1, samples=100).experiment[0]}")
     made = page(result)
     assert all(line in made.part("The answer") for line in lines)
-    assert not any(title in made.text for title in ("Knock-outs", "Who chose", "Leading models"))
+    assert not any(title in made.text for title in ("A treatment", "Who chose", "Leading models"))
 
 
 def test_a_saved_result_gives_the_same_page(p53, page, tmp_path):

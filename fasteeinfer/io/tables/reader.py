@@ -419,9 +419,9 @@ def _actions(sheet: Sheet, steps: Steps, named: Fields, marks: Fields, problem: 
     by_sample = _named_actions(sheet, named[0], names) if named else _signals(sheet, names)
     # Of samples that share a step, at most one may have an action besides the default.
     actions = np.full_like(scheduled, BLANK)
-    given = by_sample != BLANK
-    for rows in given, given & (by_sample != default):
-        actions[places[rows]] = by_sample[rows]
+    actions[places[by_sample == default]] = default
+    rows = (by_sample != BLANK) & (by_sample != default)
+    actions[places[rows]] = by_sample[rows]
     sheet.refuse(
         rows & (actions[places] != by_sample),
         lambda _: "samples on one step have different actions; shorten [data] step",
@@ -474,7 +474,7 @@ def _named_actions(sheet: Sheet, field: Field, names: tuple[str, ...]) -> Any:
             f"problem's{suggestion(field.strings[row], names)}"
         ),
     )
-    return codes
+    return codes.astype(np.int32)
 
 
 def _signals(sheet: Sheet, names: tuple[str, ...]) -> Any:

@@ -157,10 +157,8 @@ def _from_text(name: str, text: bytes, wanted: Wanted) -> Sheet:
         header.insert(0, "")  # R leaves out the corner
     stream = BytesIO(text)
     body = np.frombuffer(text, np.uint8)[sum(map(len, islice(stream, line_numbers[top]))) - 1 :]
-    breaks = np.flatnonzero(body[:-1] == ord("\n"))
-    lengths = np.diff(breaks, append=len(body) - text.endswith(b"\n"))
-    counter = np.min_scalar_type(lengths.max(initial=0))  # a wider one would take longer than the parser
-    widths = np.add.reduceat((body == ord(separator)).view(np.uint8), breaks, dtype=counter) + 1
+    is_regular = set(map(len, head[top:])) == {len(header)} and _is_rectangle(body, separator, len(header))
+    widths = np.zeros(0, int) if is_regular else _cell_counts(body, separator)
     columns = range(max(len(header), widths.max(initial=0)))
     require_few_cells(len(widths), len(columns), "the table")
     kinds = {index: "category" for index, cell in enumerate(header) if wanted.is_text(cell_text(cell))}
@@ -187,13 +185,29 @@ def _from_text(name: str, text: bytes, wanted: Wanted) -> Sheet:
     lines = np.arange(len(frame)) + line_numbers[top] + 1
     cells = [each.array if each.dtype == "category" else each.to_numpy() for _, each in frame.items()]
     sheet = Sheet(_fields(header, cells, decimal, wanted), lines, name, wanted, "line", head[:top])
-    if len(frame) != len(widths):  # a quoted cell spans lines
+    if len(frame) != len(widths):  # it is regular, or a quoted cell spans lines
         return sheet
     sheet.mention(
         f"{name}: lines with fewer cells than the header end in blanks",
         lines[(widths > 1) & (widths < len(header))],
     )
-    return sheet.take(lengths > 1)  # an empty line is no row
+    return sheet.take(widths > 0)  # an empty line is no row
+
+
+def _is_rectangle(body: Any, separator: str, width: int) -> Any:
+    """Whether the separators are as many as full lines would have. Counting within the cache is quick."""
+    blocks = np.array_split(body[:-1], len(body) // 2**18 + 1)
+    lines, gaps = (
+        sum(np.count_nonzero(block == ord(mark)) for block in blocks) for mark in ("\n", separator)
+    )
+    return 0 < gaps == lines * (width - 1)
+
+
+def _cell_counts(body: Any, separator: str) -> Any:
+    """[line], of text that starts with a line break. An empty line has none."""
+    breaks = np.flatnonzero(body[:-1] == ord("\n"))
+    gaps = np.flatnonzero(body == ord(separator)).searchsorted(np.append(breaks, len(body)))
+    return np.diff(gaps) + (body[breaks + 1] != ord("\n"))
 
 
 def from_frame(frame: pd.DataFrame, wanted: Wanted, source: str = "DataFrame") -> Sheet:

@@ -197,6 +197,12 @@ def test_a_fault_far_down_a_long_file_is_found(read):
             read("\n".join([*lines[:2501], row, *lines[2502:]]), {})
 
 
+def test_a_long_line_is_not_excused_by_a_short_one(read):
+    lines = ["time,A,Bé", *(f"{time},1.5,2" for time in range(300)), "300,1,5,2", "301,1"]
+    with pytest.raises(fe.InputError, match="Expected 3 fields"):
+        read("\n".join(lines), {})
+
+
 @pytest.mark.parametrize("time", ["3e9", "1e308"])
 def test_a_huge_gap_is_refused_at_once(read, time):
     with pytest.raises(fe.TooLargeError, match="line 4"):
