@@ -75,8 +75,8 @@ class Outlook(ABC):
     """A `StateEstimator`'s models at the end of one trajectory."""
 
     @abstractmethod
-    def action_values(self) -> tuple[Floats, float]:
-        """The expert's Q[action], averaged over the models and their states; and the gap of a tie."""
+    def action_values(self) -> Floats:
+        """The expert's Q[action], averaged over the models and their states."""
 
     @abstractmethod
     def draw_states(self, model: int, count: int, rng: Generator) -> States:

@@ -10,7 +10,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer._transitions import every_setting
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, Indices, Int32s, log_sum, log_sum_by
 from fasteeinfer.utils.validation import require_among
@@ -55,10 +54,13 @@ MODEL_COLUMNS = "rank", "posterior", "log_likelihood", "transition_term", "exper
 
 # Classes of candidates with identical dynamics. They factor, so no candidate need be listed.
 
-__all__ = ["Choices", "Factor", "Settings", "Space", "every_setting"]
-
 Settings = Int32s  # [candidate, unknown]: indices into each unknown's values
 Choices = NDArray[np.int64]  # [class, factor]
+
+
+def every_setting(shape: Sequence[int]) -> Settings:
+    """In the order of `itertools.product`."""
+    return np.indices(shape, np.int32).reshape(len(shape), math.prod(shape)).T.copy()
 
 
 @dataclass(frozen=True, eq=False)

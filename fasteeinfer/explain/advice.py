@@ -484,7 +484,7 @@ def _filtered_advice(
     estimator = result.engine.state_estimator(result)
     outlook = estimator.outlook(index)
     problem = estimator.problem
-    values = outlook.action_values()[0] if problem.expert else np.nan
+    values = outlook.action_values() if problem.expert else np.nan
     if not problem.can_draw(estimator.data):
         return np.full(plans.shape[:2], np.nan), values, estimator.covered
     truths = _truths(estimator.weights, plans.shape[1], rng)

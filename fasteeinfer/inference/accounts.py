@@ -7,15 +7,15 @@ the observer, or a biased expert with one belief.
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from fasteeinfer.core.expert import Expert
+from fasteeinfer.core.expert import Expert, Goal
 from fasteeinfer.core.job import ACCOUNTS, Method
 from fasteeinfer.core.posterior import Attribution, Rows
 from fasteeinfer.core.space import Settings
-from fasteeinfer.inference.confidence import Confidence, Inferred
+from fasteeinfer.inference.confidence import Confidence, Given, Inferred
 from fasteeinfer.utils.logspace import Floats, Indices, log, log_sum, shares
 
 
@@ -43,38 +43,36 @@ class ExperimenterGroup:
     def __init__(
         self,
         members: Indices,
-        names: Sequence[str | None],
+        accounts: Sequence[Sequence[str]],
         method: Method,
         expert: Expert | None,
         confidence: Confidence,
         log_beliefs: Sequence[float],
     ) -> None:
-        """`log_beliefs` are the log priors of a biased expert's possible beliefs."""
+        """`accounts` are each member's. `log_beliefs` are the log priors of a biased expert's beliefs."""
         self.members = members
         self.confidence = confidence
-        self._open = [method.accounts(names[member]) for member in members]
-        wanted = {account for accounts in self._open for account in accounts}
+        self._open = accounts
+        wanted = set().union(*accounts)
         faithful = "paper" if method.likelihood == "paper" else "exact"
         kinds: list[tuple[str, str, int | None, float]]
         kinds = [("expert", faithful, None, 0.0), ("observer", "observer", None, 0.0)]
         kinds += [("biased", "exact", *belief) for belief in enumerate(log_beliefs)]
         self.kinds = [kind for kind in kinds if kind[0] in wanted]
         self.goals = expert.goals if expert else ()
-        self.shape = len(confidence.grid), len(self.goals), len(self.kinds)
-        count = len(confidence.nodes) * len(self.goals) * len(self.kinds)
-        # A lone run's own split into two terms is reported; an average is split at the conventional term.
-        self.single = count <= 1 and method.likelihood != "robust"
-        self.measures = not (self.single and count)
-        self.n_runs = count + self.measures
-
-    @cached_property
-    def experts(self) -> list[FilterRun]:
-        """A run for each goal and kind, with its confidence yet to be filled in."""
-        return [
+        # A run for each goal and kind, with its confidence yet to be filled in.
+        self.experts = [
             FilterRun(mode, goal, belief)
             for goal in range(len(self.goals))
             for _, mode, belief, _ in self.kinds
         ]
+        self.shape = len(confidence.grid), len(self.goals), len(self.kinds)
+        count = len(confidence.nodes) * len(self.experts)
+        # A lone run's own split into two terms is reported; an average is split at the conventional term.
+        self.single = count <= 1 and method.likelihood != "robust"
+        self.measures = not (self.single and count)
+        self.n_runs = count + self.measures
+        self.infers_confidence = count > 0 and isinstance(confidence, Inferred)
 
     def runs_at(self, confidences: Floats, experts: Iterable[int]) -> list[FilterRun]:
         """[confidence and expert]."""
@@ -134,18 +132,18 @@ def attribute(
         else log(np.einsum("xec,c->xe", mixed.shares[:, :, -1], weights)) + total
         for group, mixed in zip(groups, mixtures, strict=True)
     ]
-    if not any(isinstance(group.confidence, Inferred) and group.kinds for group in groups):
+    if not any(group.infers_confidence for group in groups):
         return Attribution(log_weights)
     finalists = np.argsort(-log_likelihood, kind="stable")[:FINALISTS]
     peaks = np.zeros(len(finalists))
     confidence = np.full((sum(len(group.members) for group in groups), len(finalists)), np.nan)
     for group, mixed in zip(groups, mixtures, strict=True):
-        if isinstance(group.confidence, Inferred) and group.kinds:
-            at_nodes = _likeliest_curves(mixed, finalists)
-            peak, confidence[group.members] = group.confidence.peak(at_nodes)
-            peaks += peak.sum(0)
-        else:
-            peaks += mixed.log_likelihood[:, -1, finalists].sum(0)
+        peak = mixed.log_likelihood[:, -1, finalists]
+        if group.infers_confidence:
+            peak, confidence[group.members] = cast(Inferred, group.confidence).peak(
+                _likeliest_curves(mixed, finalists)
+            )
+        peaks += peak.sum(0)
     best = peaks.argmax()
     return Attribution(
         log_weights, float(peaks[best]), settings_of(finalists[[best]])[0], confidence[:, best]
@@ -156,46 +154,52 @@ def no_experimenter_tables() -> dict[str, Rows]:
     return {name: [] for name in ("accounts", "goals", "confidence", "confidence_posterior", "believed")}
 
 
+class Explained(NamedTuple):
+    """The posterior over one experimenter's explanations."""
+
+    name: str | None
+    accounts: Sequence[str]  # those that were open
+    kinds: Sequence[str]  # each kind's account
+    log_weights: Floats  # [(grid point, goal, kind), then the protocol]
+    confidence: Confidence = Given(0.0)
+    peak: float = np.nan  # the confidence's estimate
+
+
 def experimenter_tables(
-    attribution: Attribution,
-    groups: Sequence[ExperimenterGroup],
-    names: Sequence[str | None],
-    method: Method,
-    believed_values: Callable[[Floats], Rows],
+    people: Iterable[Explained],
+    goals: Sequence[Goal],
+    believed_values: Callable[[Floats], Rows] = lambda _: [],
 ) -> dict[str, Rows]:
     """The rows of a result's `accounts`, `goals`, `confidence`, `confidence_posterior` and `believed`."""
     tables = no_experimenter_tables()
-    for group, log_weights in zip(groups, attribution.log_weights, strict=False):
-        accounts = np.array([account for account, *_ in group.kinds], str)
-        for member, column in zip(group.members, log_weights.T, strict=True):
-            who = {"experimenter": names[member]}
-            posterior = shares(column)[0]
-            by_kind = posterior[:-1].reshape(group.shape).sum((0, 1))
-            for account in method.accounts(who["experimenter"]):
-                chance = posterior[-1] if account == "protocol" else by_kind[accounts == account].sum()
-                tables["accounts"].append(
-                    who | {"account": account, "probability": chance, "meaning": ACCOUNTS[account]}
-                )
-            if not (column[:-1] > -np.inf).any():
-                continue
-            if_expert = shares(column[:-1])[0].reshape(group.shape)
-            for goal, chance in zip(group.goals, if_expert.sum((0, 2)), strict=True):
-                tables["goals"].append(
-                    who | {"goal": goal.name, "discount": goal.discount, "probability": chance}
-                )
-            if isinstance(group.confidence, Inferred) and attribution.peak_confidence is not None:
-                grid = group.confidence.grid
-                chances = if_expert.sum((1, 2))
-                low, high = np.interp((0.05, 0.95), chances.cumsum() - chances / 2, grid)
-                estimate = {"estimate": attribution.peak_confidence[member], "mean": grid @ chances}
-                tables["confidence"].append(who | estimate | {"low": low, "high": high})
-                points = zip(grid, chances, strict=True)
-                tables["confidence_posterior"] += [
-                    who | {"confidence": c, "probability": p} for c, p in points
-                ]
-            if (biased := accounts == "biased").any():
-                by_belief = log_sum(column[:-1].reshape(-1, len(accounts)))[biased]
-                tables["believed"] += [who | row for row in believed_values(by_belief)]
+    for name, accounts, kinds, log_weights, confidence, peak in people:
+        who = {"experimenter": name}
+        grid = confidence.grid
+        of_experts = log_weights[:-1].reshape(len(grid), len(goals), len(kinds))
+        by_kind = log_sum(log_sum(of_experts))
+        chances = shares(np.append(by_kind, log_weights[-1]))[0]
+        account_of = np.array([*kinds, "protocol"])
+        for account in accounts:
+            chance = chances[account_of == account].sum()
+            tables["accounts"].append(
+                who | {"account": account, "probability": chance, "meaning": ACCOUNTS[account]}
+            )
+        if not (by_kind > -np.inf).any():
+            continue
+        if_expert = np.exp(of_experts - log_sum(by_kind))
+        for goal, chance in zip(goals, if_expert.sum((0, 2)), strict=True):
+            tables["goals"].append(
+                who | {"goal": goal.name, "discount": goal.discount, "probability": chance}
+            )
+        if len(grid) > 1:
+            chances = if_expert.sum((1, 2))
+            low, high = np.interp((0.05, 0.95), chances.cumsum() - chances / 2, grid)
+            tables["confidence"].append(
+                who | {"estimate": peak, "mean": grid @ chances, "low": low, "high": high}
+            )
+            for point, chance in zip(grid, chances, strict=True):
+                tables["confidence_posterior"].append(who | {"confidence": point, "probability": chance})
+        tables["believed"] += [who | row for row in believed_values(by_kind[account_of[:-1] == "biased"])]
     return tables
 
 

@@ -141,18 +141,16 @@ class Inferred:
         x = 2 * (self._position(confidences) - low) / (high - low) - 1
         inside = np.abs(x) <= 1
         count = len(self.nodes)
-        x = x[inside]
         nodes = chebyshev.chebpts1(count)
+        x = x[inside, None]
         width = min(count, NODES[self.softmax][1])
-        if width == count:  # by the orthogonality of Chebyshev polynomials
-            at_nodes = chebyshev.chebvander(nodes, count - 1) * np.where(np.arange(count), 2, 1) / count
-            return inside, np.einsum("gk,nk->gn", chebyshev.chebvander(x, count - 1), at_nodes)
+        # The barycentric form of Lagrange's formula, for each stretch of neighbouring nodes.
+        stretches = np.arange(count - width + 1)[:, None] + np.arange(width)
+        barycentric = 1 / (nodes[stretches, None] - nodes[stretches[:, None]] + np.eye(width)).prod(2)
+        first = np.clip(nodes.searchsorted(x[:, 0]) - width // 2, 0, count - width)
+        terms = barycentric[first] / (x - nodes[stretches[first]] + 1e-100)
         matrix = np.zeros((len(x), count))
-        near = np.clip(np.searchsorted(nodes, x) - width // 2, 0, count - width)[:, None] + np.arange(width)
-        for place, column in enumerate(near.T):  # Lagrange's formula
-            others = nodes[np.delete(near, place, 1)]
-            ratios = (x[:, None] - others) / (nodes[column, None] - others)
-            matrix[np.arange(len(x)), column] = ratios.prod(1)
+        np.put_along_axis(matrix, stretches[first], terms / terms.sum(1, keepdims=True), 1)
         return inside, matrix
 
     @cached_property
@@ -200,10 +198,10 @@ _inferred = cache(Inferred)
 _quadrature = cache(legendre.leggauss)
 
 
-def confidence_of(value: float | None, expert: Expert, actions: int, choices: int) -> Confidence:
+def confidence_of(value: float | None, expert: Expert | None, actions: int, choices: int) -> Confidence:
     """For an experimenter who made this many choices."""
-    if value is not None:
-        return Given(float(value))
+    if value is not None or expert is None:
+        return Given(float(value or 0))
     softmax = expert.policy != "epsilon-greedy"
     size = min(1024, 64 * math.ceil((8 if softmax else 4) * math.sqrt(choices + 1) / 64))
     return _inferred(

@@ -63,7 +63,7 @@ def course(result: Posterior, settings: Settings | None) -> Course:
 def refuse_impossible(likelihood: Likelihood) -> NoReturn:
     """Say at which row the last candidate was ruled out: of them all, or of a sample if they are many."""
     data = likelihood.job.data
-    (candidates, every) = _to_retrace(likelihood.problem)
+    candidates, every = _to_retrace(likelihood.problem)
     low = 0
     high = len(data) - 1
     advice = (

@@ -43,7 +43,7 @@ def places_of(box: Box, values: Floats) -> Floats:
 
 
 def log_normal(places: Floats) -> Floats:
-    return np.asarray(-0.5 * (places**2 + np.log(2 * np.pi)).sum(-1))
+    return -0.5 * (places**2 + np.log(2 * np.pi)).sum(-1)
 
 
 class NormalScale(Density):
@@ -118,7 +118,7 @@ class StudentMixture:
         return np.column_stack([places, self._candidates[which] + rng.random(count)])
 
     def log_density(self, walkers: Floats) -> Floats:
-        return np.asarray(log_sum(self._log_terms(walkers), 1))
+        return log_sum(self._log_terms(walkers), 1)
 
     def _log_terms(self, walkers: Floats) -> Floats:
         apart = np.einsum("cij,wcj->wci", self._inverses, walkers[:, None, :-1] - self._means)
@@ -129,7 +129,7 @@ class StudentMixture:
 
     def nearest(self, walkers: Floats) -> Indices:
         """Each one's likeliest component, counting from the heaviest."""
-        return np.asarray(self._log_terms(walkers).argmax(1))
+        return self._log_terms(walkers).argmax(1)
 
     def propose(self, walkers: Floats, rng: Any) -> tuple[Floats, Floats]:
         proposed = self.draw(len(walkers), rng)

@@ -19,6 +19,7 @@ from fasteeinfer.core.posterior import (
     Attribution,
     Posterior,
     Ranked,
+    Rows,
     Summary,
     guarded,
     ties_with,
@@ -48,13 +49,16 @@ class ScoreAccumulator:
     def merged(cls, accumulators: Sequence["ScoreAccumulator"]) -> "ScoreAccumulator":
         if len(accumulators) == 1:
             return accumulators[0]
+        classes, totals, transitions, attributions, folded, measured = zip(
+            *(vars(each).values() for each in accumulators), strict=True
+        )
         return cls(
-            np.concatenate([accumulator.classes for accumulator in accumulators]),
-            np.concatenate([accumulator.log_likelihood for accumulator in accumulators]),
-            np.concatenate([accumulator.transition for accumulator in accumulators]),
-            reduce(Attribution.merge, (accumulator.attribution for accumulator in accumulators)),
-            reduce(_added, (accumulator.folded for accumulator in accumulators)),
-            reduce(_added, (accumulator.measured for accumulator in accumulators)),
+            np.concatenate(classes),
+            np.concatenate(totals),
+            np.concatenate(transitions),
+            reduce(Attribution.merge, attributions),
+            reduce(_added, folded),
+            reduce(_added, measured),
         )
 
     def trimmed(self, space: Space) -> "ScoreAccumulator":
@@ -89,11 +93,11 @@ class ScoreAccumulator:
         alive = self.classes[self.log_likelihood > -np.inf]
         return len(alive) == space.size or bool((space.log_mass_of(alive) > -np.inf).any())
 
-    def summary(self, likelihood: Likelihood) -> Summary:
-        space = likelihood.problem.space
+    def summary(self, space: Space, tables: dict[str, Rows], measures: bool = False) -> Summary:
+        """If it `measures`, the transition term is the conventional likelihood."""
         choices = space.choices(self.classes)
         full = _added(self.folded, weigh(space, choices, self.log_likelihood))
-        measured = self.measured or (weigh(space, choices, self.transition) if likelihood.measures else None)
+        measured = self.measured or (weigh(space, choices, self.transition) if measures else None)
         log_evidence = float(log_sum(full[0]))
         return Summary(
             space.log_marginals(full),
@@ -101,7 +105,7 @@ class ScoreAccumulator:
             self.ranked(space, choices, log_evidence, by_posterior=True),
             self.ranked(space, choices, log_evidence, by_posterior=False),
             log_evidence,
-            likelihood.experimenter_tables(self.attribution),
+            tables,
             self.attribution.peak_settings,
             {"classes": space.size},
             self._sample(space, choices) if self.measured else {},
@@ -206,8 +210,7 @@ def without_rough_parts(found: Summary, job: Job) -> Summary:
     expert = job.problem.expert
     tables = dict(found.tables)
     abridged = []
-    assert expert is not None
-    inferred = ["confidence", "confidence_posterior"] if expert.confidence is None else []
+    inferred = ["confidence", "confidence_posterior"] if expert and expert.confidence is None else []
     for accounts, names in (
         (["biased"], ["believed"]),
         (["expert", "observer", "biased"], ["goals", *inferred]),
@@ -219,11 +222,17 @@ def without_rough_parts(found: Summary, job: Job) -> Summary:
         for name in names if min(chances.values(), default=1) < UNLIKELY else ():
             tables[name] = [row for row in tables[name] if chances[row["experimenter"]] >= UNLIKELY]
             abridged.append(name)
-    first = found.by_posterior
-    second = found.by_likelihood
-    first = first.only(first.log_posterior >= first.log_posterior[0] - RANKED_WITHIN)
-    second = second.only(second.log_likelihood >= second.log_likelihood[0] - RANKED_WITHIN)
-    return replace(found, by_posterior=first, by_likelihood=second, tables=tables, abridged=tuple(abridged))
+    least = (
+        found.by_posterior.log_posterior[0] - RANKED_WITHIN,
+        found.by_likelihood.log_likelihood[0] - RANKED_WITHIN,
+    )
+    return replace(_only_above(found, *least), tables=tables, abridged=tuple(abridged))
+
+
+def _only_above(found: Summary, log_posterior: float, log_likelihood: float) -> Summary:
+    first = found.by_posterior.only(found.by_posterior.log_posterior >= log_posterior)
+    second = found.by_likelihood.only(found.by_likelihood.log_likelihood >= log_likelihood)
+    return replace(found, by_posterior=first, by_likelihood=second)
 
 
 # Scoring every class of candidates, a range at a time.
@@ -250,7 +259,8 @@ def streams(problem: Model) -> bool:
 
 
 def _summary(likelihood: Likelihood, scored: ScoreAccumulator) -> Summary:
-    found = guarded(scored.summary(likelihood), likelihood.job)
+    tables = likelihood.experimenter_tables(scored.attribution)
+    found = guarded(scored.summary(likelihood.problem.space, tables, likelihood.measures), likelihood.job)
     return without_rough_parts(found, likelihood.job) if likelihood.job.screened else found
 
 
@@ -327,12 +337,15 @@ class Exhaustive(Search[RangeState]):
             "scan": self.scan,
         }
 
+    def _likelihood_on(self, threads: int) -> Likelihood:
+        if self._likelihood is None or self._likelihood.threads != threads:
+            self._likelihood = self.engine.likelihood(self.job, threads)
+        return self._likelihood
+
     def advance(self, part: int, state: RangeState | None, threads: int, tick: Tick = silent) -> RangeState:
         """One more batch of a part's classes."""
         space = self._space
-        if self._likelihood is None or self._likelihood.threads != threads:
-            self._likelihood = self.engine.likelihood(self.job, threads)
-        likelihood = self._likelihood
+        likelihood = self._likelihood_on(threads)
         likelihood.measured = self.scan["measured"] if self.scan else None
         first = part * self._span
         last = min(first + self._span, space.size)
@@ -367,16 +380,17 @@ class Exhaustive(Search[RangeState]):
         return RangeState(stop, scored, pruned, dropped, (stop - first) / (last - first))
 
     def conclude(self, states: Sequence[RangeState], threads: int) -> Posterior:
-        likelihood = self._likelihood
-        if likelihood is None or likelihood.threads != threads:
-            likelihood = self.engine.likelihood(self.job, threads)
+        likelihood = self._likelihood_on(threads)
         scored = ScoreAccumulator.merged([state.tally for state in states if state.tally is not None])
         if self.floor is None:
             return conclude(likelihood, scored)
         found = _summary(likelihood, scored)
         pruned = sum(state.pruned for state in states)
         log_bound = float(log_sum(np.array([state.dropped for state in states]))) - found.log_evidence
-        found = _above_floor(found, self.floor, self._space) if pruned else found
+        if pruned:  # so leave out the models that a pruned one might outrank
+            found = _only_above(
+                found, self.floor + self._space.highest_log_prior - found.log_evidence, self.floor
+            )
         found.diagnostics.update(pruned=pruned, dropped_mass=math.exp(log_bound), log_dropped_mass=log_bound)
         note = (
             f"{pruned:,} classes were ruled out by the measurements alone. Whatever the actions say, they "
@@ -384,15 +398,3 @@ class Exhaustive(Search[RangeState]):
         )
         job = replace(self.job, notes=(*self.job.notes, note)) if pruned else self.job
         return Posterior(job, self.engine, self.name, lambda: found, None, threads)
-
-
-def _above_floor(found: Summary, floor: float, space: Space) -> Summary:
-    """Without the models that a pruned one might outrank."""
-    by_posterior = found.by_posterior
-    by_likelihood = found.by_likelihood
-    least = floor + space.highest_log_prior - found.log_evidence
-    return replace(
-        found,
-        by_posterior=by_posterior.only(by_posterior.log_posterior >= least),
-        by_likelihood=by_likelihood.only(by_likelihood.log_likelihood >= floor),
-    )

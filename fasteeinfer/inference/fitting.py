@@ -37,7 +37,7 @@ class Curvature:
     def of(cls, density: Density, values: Floats) -> Self:
         """From differences of the gradient on one side."""
         box = density.box
-        (log_prob, finish) = density.with_gradient(values)
+        log_prob, finish = density.with_gradient(values)
         made = cls(
             box,
             values,
@@ -86,17 +86,17 @@ class Curvature:
         """The parameters that are at an end of their range, and would go on beyond it."""
         near = self.box.room(self.values) <= np.abs(self.box.steps(self.values, 1e-4))
         inward = np.sign(self.box.steps(self.values, 1.0))
-        return np.asarray(near & (self.gradient * inward < 0))
+        return near & (self.gradient * inward < 0)
 
     @cached_property
     def _vague(self) -> Floats:
         """A standard error that says nothing, beside the prior's spread and the distance from its middle."""
-        return np.asarray(VAGUE * np.maximum(self.box.spread, np.abs(self.values - self.box.median)))
+        return VAGUE * np.maximum(self.box.spread, np.abs(self.values - self.box.median))
 
     @cached_property
     def _informed(self) -> Mask:
         """Those inside their range that the data say anything about."""
-        return np.asarray(~self.at_bound & (np.abs(self.information.diagonal()) * (self._vague) ** 2 > 1))
+        return ~self.at_bound & (np.abs(self.information.diagonal()) * self._vague**2 > 1)
 
     @cached_property
     def _spectrum(self) -> tuple[Floats, Floats, Floats, float]:
@@ -112,17 +112,17 @@ class Curvature:
 
     def _inverse_root(self, free: Mask) -> Floats:
         """B, such that B B' inverts the information of these parameters, once it is made positive."""
-        vague = 1 / (self._vague[free]) ** 2
+        vague = 1 / self._vague[free] ** 2
         information = self.information[np.ix_(free, free)]
         units = (np.abs(information.diagonal()) + vague) ** -0.5
         sizes, axes = np.linalg.eigh((information + np.diag(vague)) * units * units[:, None])
-        return np.asarray(units[:, None] * axes / np.sqrt(np.maximum(np.abs(sizes), FLAT)))
+        return units[:, None] * axes / np.sqrt(np.maximum(np.abs(sizes), FLAT))
 
     def basis(self, gradient: Floats, size: int) -> Floats:
         """Axes for an ascent on data of this size, such that its first step is within the prior's spread."""
         basis = self._inverse_root(np.ones(len(self.box), bool)) * (self.size / size) ** 0.5
         reach = np.abs(basis @ (gradient @ basis) / self.box.spread).max()
-        return np.asarray(basis / max(reach, 1) ** 0.5)
+        return basis / max(reach, 1) ** 0.5
 
     @cached_property
     def newton_step(self) -> Floats:
@@ -184,7 +184,7 @@ class Curvature:
         loose = ~self._informed
         loose[self._informed] = (axes[:, sizes <= self._flat] ** 2).sum(1) > 1e-3
         width = np.minimum(self._vague, self.box.support[1] - self.box.support[0])
-        return np.asarray((loose | ((self.root**2).sum(1) > width**2)) & ~self.at_bound)
+        return (loose | ((self.root**2).sum(1) > width**2)) & ~self.at_bound
 
 
 # From one start to the top of a `Density`, by SciPy's optimisers.
@@ -237,7 +237,7 @@ def ascend(
     from scipy.optimize import minimize
 
     box = density.box
-    (level, finish) = density.with_gradient(start)
+    level, finish = density.with_gradient(start)
     if level == -np.inf or any(each.explains(start, level) for each in known):
         return start, level
     best = (start, level)
@@ -421,7 +421,7 @@ class _Search:
     def run(self, count: int, given: Sequence[Floats], rival: float = -np.inf) -> list[Maximum]:
         """Ascents that plainly cannot come near the `rival` log-probability are given up."""
         density = self.density
-        pilot = self.density.pilot()
+        pilot = density.pilot()
         found = [] if pilot is None else replace(self, density=pilot, final=False).explore(count, given)
         close = (each for each in found[:MOST_FINALISTS] if each.log_prob > found[0].log_prob - HOPELESS)
         scored = sorted(
@@ -438,7 +438,7 @@ class _Search:
     def explore(self, count: int, given: Sequence[Floats]) -> list[Maximum]:
         """From the given points and the best of some from the prior. If those disagree, from more."""
         density = self.density
-        box = self.density.box
+        box = density.box
         if not density.continuous:
             return self._evolve(np.vstack([*given, self._crowd()]))
         for size in (SCREENED * count, MOST_TRIES):
@@ -526,9 +526,7 @@ StepScores = Callable[[], tuple[Floats, Indices]]  # [step, parameter], and each
 
 class Estimates(NamedTuple):
     rows: Rows
-    at_bound: list[str]
-    not_identified: list[str]
-    cautions: list[str]  # sentences
+    diagnostics: dict[str, list[str]]
 
 
 def parameter_rows(names: Sequence[str], *columns: Floats) -> Rows:
@@ -541,7 +539,7 @@ def estimates(found: Sequence[Maximum], errors: str, scores: StepScores, continu
     from scipy.special import ndtri, stdtrit
 
     best = found[0]
-    curvature = found[0].curvature
+    curvature = best.curvature
     box = curvature.box
     root = curvature.root
     factor = ndtri((1 + LEVEL) / 2)
@@ -590,4 +588,5 @@ def estimates(found: Sequence[Maximum], errors: str, scores: StepScores, continu
             f"{', '.join(names[ambiguous])}. The estimates and their errors describe the highest alone."
         )
     rows = parameter_rows(box.names, estimate, error, low, high)
-    return Estimates(rows, names[at_bound].tolist(), names[loose | ambiguous].tolist(), cautions)
+    flagged = {"at_bound": names[at_bound].tolist(), "not_identified": names[loose | ambiguous].tolist()}
+    return Estimates(rows, flagged | {"cautions": cautions})

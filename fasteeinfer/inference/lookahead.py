@@ -13,8 +13,8 @@ from numpy.random import Generator
 from fasteeinfer.core.data import NO_ACTION, Readings
 from fasteeinfer.core.expert import Goal, log_policy, tie
 from fasteeinfer.core.job import OF_LOOK_AHEAD, Job, Method
-from fasteeinfer.core.posterior import Attribution, Rows
-from fasteeinfer.inference.accounts import ExperimenterGroup, experimenter_tables
+from fasteeinfer.core.posterior import Rows
+from fasteeinfer.inference.accounts import Explained, experimenter_tables
 from fasteeinfer.inference.confidence import confidence_of
 from fasteeinfer.inference.unrelated_actions import unrelated_evidence
 from fasteeinfer.utils.errors import InputError
@@ -125,7 +125,7 @@ class AccountSampler:
     def _log_term(self, values: Floats, actions: Integers, goal: Goal, grid: Floats) -> Floats:
         """[grid point, walker]. Choices are first sorted into the few kinds that the policy tells apart."""
         gaps = values - values.max(0)
-        (count, _, walkers) = values.shape
+        count, _, walkers = values.shape
         if self.expert.policy == "epsilon-greedy":
             best = gaps >= -tie(goal)
             kinds = np.take_along_axis(best, actions[None], 0)[0] * best.sum(0)
@@ -139,21 +139,17 @@ class AccountSampler:
             logs = np.take_along_axis(chances, cases[None, -1:, examples].astype(int), 0)[0]
         places = kinds.reshape(actions.shape) * walkers + np.arange(walkers)
         counts = np.bincount(places.ravel(), minlength=logs.shape[1] * walkers).reshape(-1, walkers)
-        return np.asarray(np.einsum("gk,kw->gw", np.maximum(logs, IMPOSSIBLE), counts.astype(float)))
+        return np.einsum("gk,kw->gw", np.maximum(logs, IMPOSSIBLE), counts.astype(float))
 
     def tables(self, chances: Floats) -> dict[str, Rows]:
         """A result's `accounts`, `goals`, `confidence`, `confidence_posterior` and `believed`."""
         ends = np.cumsum([len(each.grid) * len(self.expert.goals) + 1 for each in self._confidences])
-        parts = np.split(chances, ends[:-1])
-        groups = [
-            ExperimenterGroup(np.array([person]), self.names, Method("exact"), self.expert, confidence, ())
-            for person, confidence in enumerate(self._confidences)
-        ]
-        modes = [
-            each.grid[(part[:-1].reshape(len(each.grid), -1).sum(1) / np.exp(each.log_weights)).argmax()]
-            for each, part in zip(self._confidences, parts, strict=True)
-        ]
-        attribution = Attribution([log(part)[:, None] for part in parts], 0.0, None, np.array(modes))
-        tables = experimenter_tables(attribution, groups, self.names, self._job.method, lambda _: [])
-        tables["accounts"] = [row for row in tables["accounts"] if row["account"] in OF_LOOK_AHEAD]
-        return tables
+        people = []
+        for name, confidence, part in zip(
+            self.names, self._confidences, np.split(chances, ends[:-1]), strict=True
+        ):
+            by_point = part[:-1].reshape(len(confidence.grid), -1).sum(1)
+            peak = confidence.grid[(by_point / np.exp(confidence.log_weights)).argmax()]
+            accounts = [each for each in self._job.method.accounts(name) if each in OF_LOOK_AHEAD]
+            people.append(Explained(name, accounts, ["expert"], log(part), confidence, peak))
+        return experimenter_tables(people, self.expert.goals)

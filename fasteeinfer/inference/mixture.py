@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial, reduce
 from typing import Any
 
@@ -13,7 +13,14 @@ from fasteeinfer.core.job import Job
 from fasteeinfer.core.posterior import Attribution, Rows, Scores
 from fasteeinfer.core.protocols import Candidates, Likelihood, Weigh
 from fasteeinfer.core.space import Settings
-from fasteeinfer.inference.accounts import ExperimenterGroup, FilterRun, Mixed, attribute, experimenter_tables
+from fasteeinfer.inference.accounts import (
+    ExperimenterGroup,
+    Explained,
+    FilterRun,
+    Mixed,
+    attribute,
+    experimenter_tables,
+)
 from fasteeinfer.inference.confidence import Given, confidence_of
 from fasteeinfer.inference.screening import Screen
 from fasteeinfer.inference.unrelated_actions import unrelated_evidence
@@ -38,37 +45,27 @@ class MixtureLikelihood(Likelihood):
         self.shape = len(self.names), 1 if stages is None else int(stages.max()) + 1
         owner_of = self._owner.repeat(np.diff(job.data.starts))
         self._slot_of = owner_of if stages is None else owner_of * self.shape[1] + stages
-        self.groups = self._group_by_confidence(owner_of, log_beliefs)
+        self._choices = np.bincount(owner_of, self.data.chosen & (self.data.actions != NO_ACTION))
+        self._unrecorded = np.bincount(owner_of, self.data.chosen & (self.data.actions == UNRECORDED))
+        self._accounts = list(map(self.method.accounts, self.names))
+        self.groups = list(self._group_by_confidence(log_beliefs))
         self.measures = all(group.measures for group in self.groups)
         is_alike = all(group.kinds == self.groups[0].kinds for group in self.groups)
         self._screens = job.screened and stages is None and is_alike and bool(self.groups[0].kinds)
         each = sum((math.prod(group.shape) + 1) * math.prod(self.shape) for group in self.groups)
         self.batch_size = self._mixed_at_once = max(1, MIXED_AT_ONCE // each)
 
-    def _group_by_confidence(
-        self, owner_of: Integers, log_beliefs: Sequence[float]
-    ) -> list[ExperimenterGroup]:
+    def _group_by_confidence(self, log_beliefs: Sequence[float]) -> Iterator[ExperimenterGroup]:
         method = self.method
-        expert = self.expert
-        if expert is None or method.likelihood == "conventional":
-            return [ExperimenterGroup(np.arange(len(self.names)), self.names, method, None, Given(0.0), ())]
+        expert = None if method.likelihood == "conventional" else self.expert
         by_value: dict[float | None, list[int]] = {}
         for number, name in enumerate(self.names):
-            stated = expert.confidence_of(name)
+            stated = expert.confidence_of(name) if expert else 0.0
             by_value.setdefault(stated if method.confidence is None else method.confidence, []).append(number)
-        choices = int(np.bincount(owner_of, self.data.chosen).max()) if None in by_value else 0
-        actions = len(self.data.action_names)
-        return [
-            ExperimenterGroup(
-                np.array(members),
-                self.names,
-                method,
-                expert,
-                confidence_of(value, expert, actions, choices),
-                log_beliefs,
-            )
-            for value, members in by_value.items()
-        ]
+        for value, members in by_value.items():
+            confidence = confidence_of(value, expert, len(self.data.action_names), int(self._choices.max()))
+            accounts = [self._accounts[member] for member in members]
+            yield ExperimenterGroup(np.array(members), accounts, method, expert, confidence, log_beliefs)
 
     @property
     def runs(self) -> Runs:
@@ -77,7 +74,7 @@ class MixtureLikelihood(Likelihood):
 
     @cached_property
     def unrelated(self) -> Floats | None:
-        if not any("protocol" in self.method.accounts(name) for name in self.names):
+        if not any("protocol" in accounts for accounts in self._accounts):
             return None
         log_odds = self.problem.log_odds(Readings(self.data.values, self.data.depth))
         return unrelated_evidence(self.data, log_odds, self._slot_of, self.shape)
@@ -101,11 +98,8 @@ class MixtureLikelihood(Likelihood):
             share = part_of(tick, first // size, -(-count // size))
             some = candidates[rows]
             weigh_some = weigh and partial(weigh, rows)
-            if (
-                self._screens
-                and np.ndim(some) == 1
-                and (screen := Screen(self, np.asarray(some), share)).possible
-            ):
+            screen = Screen(self, np.asarray(some), share) if self._screens and np.ndim(some) == 1 else None
+            if screen and screen.possible:
                 parts.append(screen.scores(weigh_some))
             else:
                 parts.append(self.combine(self.mix(self.filter(some, share, self.runs)), some, weigh_some))
@@ -151,34 +145,34 @@ class MixtureLikelihood(Likelihood):
         return scores._replace(attribution=attribute(self.groups, mixtures, total, weigh(total), settings_of))
 
     def experimenter_tables(self, attribution: Attribution) -> dict[str, Rows]:
-        return experimenter_tables(attribution, self.groups, self.names, self.method, self.believed_values)
+        people = []
+        peaks = attribution.peak_confidence
+        for group, log_weights in zip(self.groups, attribution.log_weights, strict=False):
+            kinds = [account for account, *_ in group.kinds]
+            for member, own in zip(group.members, log_weights.T, strict=True):
+                peak = np.nan if peaks is None else peaks[member]
+                people.append(
+                    Explained(self.names[member], self._accounts[member], kinds, own, group.confidence, peak)
+                )
+        return experimenter_tables(people, self.groups[0].goals, self.believed_values)
 
+    @abstractmethod
     def believed_values(self, log_weights: Floats) -> Rows:
         """What each unknown is believed to be, from the weight of each of a biased expert's beliefs."""
-        return []
 
     def action_bound(self) -> float:
         """Any epsilon-greedy expert gives an action at most q + (1 - q) / |A|, where the conventional
         filter gives a recorded one 1 and an unrecorded one 1 / |A|. An average is at most its best term.
         """
-        data = self.data
         actions = len(self.data.action_names)
-        total = 0.0
-        owner_of = self._owner.repeat(np.diff(data.starts))
-        choices = np.bincount(owner_of, data.chosen & (data.actions != NO_ACTION))
-        unrecorded = np.bincount(owner_of, data.chosen & (data.actions == UNRECORDED))
+        bounds = self._unrecorded * math.log(actions)
         for group in self.groups:
-            likeliest = 1.0
             if isinstance(group.confidence, Given) and self.expert and self.expert.policy == "epsilon-greedy":
                 likeliest = group.confidence.value + (1 - group.confidence.value) / actions
-            for member in group.members:
-                accounts = self.method.accounts(self.names[member])
-                bounds = []
-                if set(accounts) - {"protocol"}:
-                    bounds.append(
-                        choices[member] * math.log(likeliest) + unrecorded[member] * math.log(actions)
-                    )
-                if "protocol" in accounts and self.unrelated is not None:
-                    bounds.append(self.unrelated[member, -1])
-                total += max(bounds)
-        return float(total)
+                bounds[group.members] += self._choices[group.members] * math.log(likeliest)
+        for member, accounts in enumerate(self._accounts):
+            if "protocol" in accounts and self.unrelated is not None:
+                bounds[member] = max(
+                    self.unrelated[member, -1], bounds[member] if len(accounts) > 1 else -np.inf
+                )
+        return float(bounds.sum())

@@ -69,7 +69,7 @@ class LeaderCurves:
 
     def through(self, experts: Mask, actions: Floats) -> Floats:
         """[grid point, expert, experimenter, class]: the curves that have these scores at `point`."""
-        return np.asarray(self._rest[:, experts] + self._growth * actions)
+        return self._rest[:, experts] + self._growth * actions
 
     def averaged(self, experts: Mask, actions: Floats) -> Floats:
         return log_sum(self.through(experts, actions) + self.coarse.log_weights[:, None, None, None])
@@ -218,7 +218,7 @@ class Screen:
         at_nodes = terms.sum((1, 2, 3)).reshape(len(nodes), -1)
         best = group.confidence.coarse().on_grid(at_nodes).max(0) + self._log_prior.ravel()
         spread = math.sqrt(sample.data.chosen.sum())  # two experts' surprises differ by about a nat a step
-        return np.asarray(self._own | (best > best.max() - 2 * MARGIN - 3 * spread))
+        return self._own | (best > best.max() - 2 * MARGIN - 3 * spread)
 
     # Step 3
 

@@ -142,4 +142,4 @@ def unrelated_evidence(data: Data, log_odds: Floats, slot_of: Integers, shape: t
         for memory in (0 * previous, previous):
             evidence = _habits.threshold_evidence(bins, memory, rows, actions, count, stops, rising)
             include(evidence, share / 2 / len(bins))
-    return np.asarray(log_sum(np.concatenate(pending)) - math.log((len(families) + 1) * len(CONCENTRATIONS)))
+    return log_sum(np.concatenate(pending)) - math.log((len(families) + 1) * len(CONCENTRATIONS))

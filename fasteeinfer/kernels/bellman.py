@@ -70,7 +70,7 @@ def extrapolate(workspace: Workspace, values: Any, changes: Any, size: int, reac
         values[entry] = values[entry] - where(too_far > 0.0, 0.0, changes[entry])
 
 
-# Value iteration, equations (22) and (23), stopped by a bound on the error of every action gap.
+# The sweeps.
 
 ROUNDING = 16 * 2.0**-52  # a change this small, relative to the values, is rounding error
 SOLVED = -1

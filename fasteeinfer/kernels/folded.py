@@ -35,7 +35,7 @@ _swap_low, _swap_middle, _swap_high = map(lane_swapper, (1, 2, 4))
 
 
 @inner
-def _sum_of_lanes(value: Any) -> Any:
+def sum_of_lanes(value: Any) -> Any:
     value += _swap_low(value)
     value += _swap_middle(value)
     return value + _swap_high(value)
@@ -44,7 +44,7 @@ def _sum_of_lanes(value: Any) -> Any:
 @inline
 def pooled_sum(workspace: Workspace, value: Any) -> Any:
     """Completes a sum over a candidate's states, which may lie in several lanes."""
-    return _sum_of_lanes(value) if is_folded(workspace) else value
+    return sum_of_lanes(value) if is_folded(workspace) else value
 
 
 @inline

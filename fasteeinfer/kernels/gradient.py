@@ -9,11 +9,13 @@ import math
 from typing import Any, NamedTuple
 
 from fasteeinfer.kernels.filter import ACTION, CHOSEN, CONVENTIONAL, EXACT, OBSERVER, PAPER, STEP, UNRECORDED
+from fasteeinfer.kernels.folded import sum_of_lanes
 from fasteeinfer.kernels.lanes import (
     WIDTH,
     LaneArray,
     at,
     doubles_of,
+    first_lane,
     from_log,
     from_plain,
     in_range,
@@ -31,7 +33,7 @@ from fasteeinfer.kernels.launch import ParallelKernel, inline, inner
 from fasteeinfer.kernels.policy import EPSILON_GREEDY, choose
 from fasteeinfer.utils.logspace import Floats, Indices, Int32s
 
-# One tabular model's filter, which keeps its beliefs for the backward pass in `gradient`.
+# One tabular model's filter, which keeps its beliefs for the backward pass.
 # Eight neighbouring states share a vector, a *group*. The plain arithmetic raises every belief to a floor,
 # which gives an upper bound on the likelihood that cannot underflow.
 
@@ -72,29 +74,12 @@ class Vectors(NamedTuple):
 
     groups: int
     actions: int
-    cell: Any
     chances: Any  # [action]
     weighed: Any  # [group]
     later: Any  # [group]: the derivative with respect to the belief after a step
     earlier: Any  # [group]: and before it
     flows: Any  # [state], and then a spare [group]
     beliefs: Any  # [step + 1, group]
-
-
-@inline
-def lane_sum(cell: Any, value: Any) -> Any:
-    """The sum of the lanes, in every lane."""
-    cell[0] = value
-    total = stored(cell, doubles_of(cell)[0])
-    for lane in range(1, WIDTH):
-        total += stored(cell, doubles_of(cell)[lane])
-    return total
-
-
-@inline
-def as_number(cell: Any, value: Any) -> float:
-    plain_of(cell)[0] = value
-    return doubles_of(cell)[0]  # type: ignore[no-any-return]
 
 
 @inner
@@ -105,7 +90,7 @@ def _observe(v: Vectors, choices: Choices, belief: Any) -> None:
         q = at(choices.q, action * v.groups)
         for group in range(v.groups):
             total += to_plain(belief[group]) * q[group]
-        plain_of(v.chances)[action] = lane_sum(plain_of(v.cell), total)
+        plain_of(v.chances)[action] = sum_of_lanes(total)
     choose(plain_of(v.chances), 1, v.actions, choices.policy, choices.confidence, choices.tie, v.chances)
 
 
@@ -119,7 +104,7 @@ def weigh_states(v: Vectors, choices: Choices, mode: int, action: int, count: in
         for group in range(v.groups):
             v.weighed[group] = belief[group] * by_state[group]
             chance += v.weighed[group]
-        chance = lane_sum(v.cell, chance)
+        chance = sum_of_lanes(chance)
     elif mode == OBSERVER:
         chance = v.chances[action]
     elif count > 1:
@@ -181,9 +166,9 @@ def forward(
         for group in range(v.groups):
             after[group] = larger(after[group], stored(belief, hmm.floor))
             total += after[group]
-        total = lane_sum(v.cell, total)
-        scores[2 * row] = as_number(v.cell, to_log(total))
-        scores[2 * row + 1] = as_number(v.cell, to_log(chance)) if count == 1 else 0.0
+        total = sum_of_lanes(total)
+        scores[2 * row] = first_lane(to_log(total))
+        scores[2 * row + 1] = first_lane(to_log(chance)) if count == 1 else 0.0
         if scores[2 * row] == -math.inf:
             return False
         scale = from_plain(belief, 1.0) / total
@@ -192,7 +177,7 @@ def forward(
     return True
 
 
-# One tabular model's log-likelihood, and its gradient by one pass back through the filter.
+# The pass back.
 
 ON_FLOOR, BY_CONFIDENCE, SUMS = range(3)
 
@@ -210,7 +195,7 @@ class Adjoints(NamedTuple):
 
 
 def scratch_lanes(groups: int, actions: int, steps: int) -> int:
-    return 1 + actions + (4 + WIDTH + steps + 1) * groups
+    return actions + (4 + WIDTH + steps + 1) * groups
 
 
 @inner
@@ -250,7 +235,7 @@ def _observer_back(
     if choices.policy == EPSILON_GREEDY:
         chance = to_plain(v.chances[action])
         slope = where(chance > 0.0, count * (chance - 1 / v.actions) / (chance * choices.confidence), 0.0)
-        out.sums[part, BY_CONFIDENCE] += as_number(v.cell, slope)
+        out.sums[part, BY_CONFIDENCE] += first_lane(slope)
         return
     for other in range(v.actions):
         slope = count * ((1.0 if other == action else 0.0) - to_plain(v.chances[other])) * choices.confidence
@@ -272,7 +257,6 @@ def _backward(
     out: Adjoints,
     part: int,
 ) -> None:
-    cell = plain_of(v.cell)
     counts = at(out.entries, part * len(hmm.entries))
     on_floor = splat(0.0)
     for group in range(v.groups):
@@ -284,7 +268,7 @@ def _backward(
         claimed = splat(0.0)
         for group in range(v.groups):
             claimed += v.earlier[group]
-        unclaimed = 1.0 - lane_sum(cell, claimed)
+        unclaimed = 1.0 - sum_of_lanes(claimed)
         for group in range(v.groups):  # back through the normalisation
             later = v.later[group] = v.earlier[group] + unclaimed * to_plain(after[group])
             on_floor += where(in_range(after[group] * total, 2 * FLOOR), 0.0, larger(later, 0.0 - later))
@@ -307,14 +291,14 @@ def _backward(
                 if mode == EXACT:
                     by_chance[group] += v.flows[group]
             if mode == OBSERVER:
-                _observer_back(v, choices, action, lane_sum(cell, taken), belief, out, part)
+                _observer_back(v, choices, action, sum_of_lanes(taken), belief, out, part)
             elif mode == PAPER:
-                taken = lane_sum(cell, taken)
+                taken = sum_of_lanes(taken)
                 for group in range(v.groups):
                     share = where(possible(chance), belief[group] * by_state[group] / chance, zero(belief))
                     by_chance[group] += taken * to_plain(share)
                     v.earlier[group] += taken * to_plain(share)
-    out.sums[part, ON_FLOOR] += as_number(v.cell, lane_sum(cell, on_floor))
+    out.sums[part, ON_FLOOR] += first_lane(sum_of_lanes(on_floor))
 
 
 @ParallelKernel
@@ -329,13 +313,11 @@ def score_trajectories(
 ) -> None:
     """In parallel over the parts."""
     actions, groups = choices.chances.shape
-    cell = at(scratch, thread * scratch.shape[1])
-    weighed = at(cell, 1 + actions)
+    chances = at(scratch, thread * scratch.shape[1])
+    weighed = at(chances, actions)
     later = plain_of(at(weighed, groups))
     beliefs = at(weighed, (4 + WIDTH) * groups)
-    v = Vectors(
-        groups, actions, cell, at(cell, 1), weighed, later, at(later, groups), at(later, 2 * groups), beliefs
-    )
+    v = Vectors(groups, actions, chances, weighed, later, at(later, groups), at(later, 2 * groups), beliefs)
     for part in range(thread, len(data.parts) - 1, threads):
         for trajectory in range(data.parts[part], data.parts[part + 1]):
             first = data.starts[trajectory]

@@ -94,7 +94,7 @@ def _log_add_exp(builder: Any, a: Any, b: Any) -> Any:
     return builder.fadd(top, _log(builder, builder.fadd(share, doubles(1.0))))
 
 
-# A Numba value of eight doubles, one for each candidate of a block, in one of three arithmetics.
+# The type, and its operations.
 
 Emit = Callable[..., Any]
 
@@ -229,15 +229,15 @@ def to_log(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def exp(_: Any, value: Any) -> Any:
-    return PLAIN(value), _lowering(_exp)
-
-
-@intrinsic
 def possible(_: Any, value: Any) -> Any:
     """The lanes whose probability is above 0."""
     floor = doubles(0.0 if _is_plain(value) else -math.inf)
     return MASK(value), _lowering(lambda builder, x: builder.fcmp_ordered(">", x, floor))
+
+
+@intrinsic
+def exp(_: Any, value: Any) -> Any:
+    return PLAIN(value), _lowering(_exp)
 
 
 @intrinsic
@@ -373,22 +373,17 @@ def load_lanes(_: Any, pointer: Any, index: Any) -> Any:
     return PLAIN(pointer, index), lower
 
 
-@intrinsic
-def atomic_add(_: Any, pointer: Any, amount: Any) -> Any:
-    """Returns the value before."""
+def _atomic(operation: str) -> Any:
+    """An intrinsic that changes a word by this operation, and returns its value before."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.atomic_rmw("add", *arguments, "seq_cst")
+        return builder.atomic_rmw(operation, *arguments, "seq_cst")
 
-    return types.int64(pointer, types.int64), lower
+    return intrinsic(lambda _, pointer, amount: (types.int64(pointer, types.int64), lower))
 
 
-@intrinsic
-def atomic_set(_: Any, pointer: Any, value: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.atomic_rmw("xchg", *arguments, "seq_cst")
-
-    return types.int64(pointer, types.int64), lower
+atomic_add = _atomic("add")
+atomic_set = _atomic("xchg")
 
 
 @intrinsic

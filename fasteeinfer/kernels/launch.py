@@ -14,7 +14,7 @@ from typing import Any
 
 import numba
 from llvmlite import binding
-from numba.core import cgutils, codegen, compiler, event
+from numba.core import cgutils, codegen, compiler
 from numba.extending import intrinsic
 
 from fasteeinfer.utils.budget import off_the_clock
@@ -22,6 +22,12 @@ from fasteeinfer.utils.budget import off_the_clock
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among the flags in /proc/PID/stat
 _ENTRY = {"nogil": True, "no_cfunc_wrapper": True}
 _INNER = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+
+
+@cache
+def _announce() -> None:
+    """Says, once, why the first run is slow."""
+    logging.getLogger("fasteeinfer").warning("Compiling kernels for this processor; later runs reuse them.")
 
 
 class _Unfinished(codegen.JITCodeLibrary):
@@ -44,6 +50,7 @@ class _Linked(compiler.Compiler):
     """Compiles a function into `_Unfinished` code."""
 
     def compile_extra(self, function: Any) -> Any:
+        _announce()
         state = self.state
         state.library = _Unfinished(state.targetctx.codegen(), function.__qualname__)
         state.flags.no_compile = True
@@ -67,21 +74,6 @@ def inner(function: Any, forceinline: bool = False) -> Any:
 
 def inline(function: Any) -> Any:
     return inner(function, forceinline=True)
-
-
-@cache
-def _announce() -> None:
-    logging.getLogger("fasteeinfer").warning("Compiling kernels for this processor; later runs reuse them.")
-
-
-class _Announcer(event.Listener):
-    """Says, once, why the first run is slow."""
-
-    def on_start(self, _: Any) -> None:
-        _announce()
-
-    def on_end(self, _: Any) -> None:
-        pass
 
 
 class _Pool:
@@ -137,14 +129,13 @@ def _compiled(function: Any, name: str, signature: tuple[Any, ...], **options: A
     version = numba.njit(**options)(twin)
     with suppress(RuntimeError):  # nowhere to write: compile each time
         version.enable_caching()
-    with event.install_listener("numba:compile", _Announcer()):
-        try:
-            version.compile(signature)
-        except (OSError, EOFError, pickle.UnpicklingError):  # the cache is damaged, or cannot be saved
-            with suppress(OSError):
-                version._cache.flush()
-            version = version if version.signatures else numba.njit(**options)(twin)
-            version.compile(signature)
+    try:
+        version.compile(signature)
+    except (OSError, EOFError, pickle.UnpicklingError):  # the cache is damaged, or cannot be saved
+        with suppress(OSError):
+            version._cache.flush()
+        version = version if version.signatures else numba.njit(**options)(twin)
+        version.compile(signature)
     version.disable_compile()
     return version
 

@@ -37,7 +37,7 @@ from fasteeinfer.kernels.layout import Dynamics, Scratch, Workspace, open_worksp
 from fasteeinfer.kernels.transition import advance, backward, merge, move_of, restart, spread
 from fasteeinfer.utils.logspace import Floats
 
-# RETREAT fills `ahead`, and SMOOTH and DECODE go forwards through it. PREDICT looks before each measurement.
+# BACKWARD fills `ahead`, and SMOOTH and DECODE go forwards through it. PREDICT looks before each measurement.
 # IMAGINE only scores the steps, and goes back to the belief that it was given after every `horizon` of them.
 BACKWARD, SMOOTH, DECODE, PREDICT, IMAGINE = range(5)
 LEVEL = 1e-9  # paths whose logarithms are this close are equally likely

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fasteeinfer.kernels.folded import OUTCOME, folded_outcome, merge_folded, spread_folded
+from fasteeinfer.kernels.folded import OUTCOME, folded_outcome, merge_folded, spread_folded, sum_of_lanes
 from fasteeinfer.kernels.lanes import (
     WIDTH,
     at,
@@ -24,7 +24,6 @@ from fasteeinfer.kernels.team import run_plan
 # neighbouring columns of one candidate, whose matrix alone fills the cache; its lanes all agree.
 
 BUNDLE = 4  # full rows that are read side by side, which keeps the sums in registers
-BANDS = WIDTH  # of a WIDE matrix's rows; their sums take `states + BANDS` private lanes
 
 
 @inline
@@ -35,53 +34,30 @@ def _full_length(workspace: Workspace, block: Any, starts: Any, rows: int) -> in
 
 
 @inline
-def _push(
-    workspace: Workspace, block: Any, action: int, first: int, last: int, target: Any, size: int
-) -> None:
-    """The mass of points `first` to `last`, into `size` entries of the target."""
+def push_rows(workspace: Workspace, block: Any, action: int) -> None:
+    """From the points to the states."""
     program = at(workspace.program, block.base)
     entries = at(workspace.entries, block.first_entry)
     starts = at(program, block.step_plan + action * block.states)
     columns = at(program, block.sweep_plan)
-    length = _full_length(workspace, block, at(starts, first), last - first)
+    length = _full_length(workspace, block, starts, block.points)
     masses = at(workspace.shared, block.points_at)
-    for column in range(size):
+    target = workspace.private if workspace.kind == WIDE else workspace.shared
+    for column in range(block.states):
         target[column] = zero(target)
-    bundled = last - (last - first) % BUNDLE if length else first
-    for point in range(first, bundled, BUNDLE):
+    bundled = block.points - block.points % BUNDLE if length else 0
+    for point in range(0, bundled, BUNDLE):
         a, b, c, d = masses[point], masses[point + 1], masses[point + 2], masses[point + 3]
         row = at(entries, starts[point])
         for column in range(length):
             cell = at(row, column)
             target[column] += (cell[0] * a + cell[length] * b) + (cell[2 * length] * c + cell[3 * length] * d)
-    for point in range(bundled, last):
+    for point in range(bundled, block.points):
         mass = masses[point]
         for entry in range(starts[point], starts[point + 1]):
             target[columns[entry]] += entries[entry] * mass
-
-
-@inline
-def push_rows(workspace: Workspace, block: Any, action: int) -> None:
-    """From the points to the states."""
-    if workspace.kind != WIDE:
-        _push(workspace, block, action, 0, block.points, workspace.shared, block.states)
-        return
-    # Each product walks the bands in the opposite order to the last, so that it starts with those still in
-    # the cache. Their sums are kept apart and added in one order, so the direction cannot change the answer.
-    groups = (block.states + WIDTH - 1) // WIDTH
-    sums = workspace.private
-    backwards = doubles_of(at(sums, BANDS * groups))
-    backwards[0] = 0.0 if backwards[0] else 1.0
-    for turn in range(BANDS):
-        band = BANDS - 1 - turn if backwards[0] else turn
-        first = block.points * band // BANDS
-        last = block.points * (band + 1) // BANDS
-        _push(workspace, block, action, first, last, at(sums, band * groups), groups)
-    for band in range(1, BANDS):
-        for group in range(groups):
-            sums[group] += sums[band * groups + group]
-    for state in range(block.states):
-        workspace.shared[state] = stored(sums, doubles_of(sums)[state])
+    for state in range(block.states if workspace.kind == WIDE else 0):
+        workspace.shared[state] = stored(target, doubles_of(target)[state])
 
 
 @inner
@@ -116,13 +92,10 @@ def pull_rows(workspace: Workspace, block: Any, first_action: int, actions: int)
             total += entries[entry] * source[columns[entry]]
         results[row] = total
     for row in range(rows if workspace.kind == WIDE else 0):
-        total = zero(source)
-        for lane in range(WIDTH):
-            total += stored(source, doubles_of(results)[WIDTH * row + lane])
-        results[row] = total
+        results[row] = sum_of_lanes(results[row])
 
 
-# Dynamics as an operator, Boolean or tabular. Vectors go in and come out through `workspace.shared`.
+# Either kind of model.
 
 
 @inline

@@ -117,24 +117,6 @@ def inert_rewards(const int32_t[::1] points, const double[:, :, :, ::1] moves, v
     return result
 
 
-def every_setting(vector[int] shape):
-    """In the order of `itertools.product`."""
-    cdef Py_ssize_t row, axis, count = 1
-    cdef bint carry
-    for axis in range(<Py_ssize_t>shape.size()):
-        count *= shape[axis]
-    result = np.zeros((count, shape.size()), np.int32)
-    cdef int32_t[:, ::1] out = result
-    for row in range(1, count):
-        carry = True
-        for axis in range(<Py_ssize_t>shape.size() - 1, -1, -1):
-            out[row, axis] = out[row - 1, axis] + carry
-            carry = out[row, axis] == shape[axis]
-            if carry:
-                out[row, axis] = 0
-    return result
-
-
 def log_products(const int32_t[:, :] settings, vector[vector[double]] chances):
     """The log of the product of each row's chances."""
     cdef Py_ssize_t row, axis

@@ -3,6 +3,7 @@
 Its results hold a problem with those unknowns filled in, which the exact engine then explains.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
@@ -15,10 +16,10 @@ from fasteeinfer.core.environment import Draw
 from fasteeinfer.core.estimators import Controller
 from fasteeinfer.core.job import Cost, Job, Request
 from fasteeinfer.core.parameters import Density
-from fasteeinfer.core.posterior import Posterior, Ranked, Rows, Summary
+from fasteeinfer.core.posterior import Attribution, Posterior, Rows, Summary
 from fasteeinfer.core.protocols import Delegating, Engine, Search
 from fasteeinfer.core.space import Settings, every_setting
-from fasteeinfer.engines.continuous.likelihood import TabularLikelihood, experimenter_tables
+from fasteeinfer.engines.continuous.likelihood import TabularLikelihood, tables_of
 from fasteeinfer.inference import ensemble
 from fasteeinfer.inference.ensemble import (
     Component,
@@ -30,6 +31,7 @@ from fasteeinfer.inference.ensemble import (
     places_of,
     values_at,
 )
+from fasteeinfer.inference.exhaustive import ScoreAccumulator, weigh
 from fasteeinfer.inference.fitting import (
     ERRORS,
     HOPELESS,
@@ -93,21 +95,19 @@ class ContinuousEngine(Delegating):
         return TabularLikelihood.of(problem, request.job.data, request.job.method, request.threads)
 
     def fit(self, request: Request, options: FitOptions, tick: Tick = silent) -> Posterior:
-        """A candidate's log-likelihood is its greatest, "
-        "and the parameters are those of the best candidate."""
+        """A candidate's log-likelihood is its greatest; the parameters are those of the best candidate."""
         job = request.job
         likelihood = self._likelihood(request)
         found = _each_candidate(likelihood, job.seed, options, tick)
         likelihood, found = _searched_again(likelihood, found, job.seed, options)
         _require_possible(job, found)
         log_probs = _log_probs_of(found)
-        box = likelihood.box
         best = int(log_probs.argmax())
         own = likelihood.of_candidate(best)
         top = found[best][0]
         _require_maximum(job, own, top)
         fitted = estimates(found[best], options.errors, partial(own.scores, top.values), own.continuous)
-        values = np.array([each[0].values if each else np.full(len(box), np.nan) for each in found])
+        values = np.array([each[0].values if each else np.nan * top.values for each in found])
         scores = np.array([log_probs, _transition_terms(likelihood, values)])
         filled = _filled_in(job, likelihood, values, best)
         notes = [f"Standard errors are from {ERRORS[options.errors]}."]
@@ -116,22 +116,12 @@ class ContinuousEngine(Delegating):
                 "Listed values are weighed by their greatest likelihood, and the standard errors take the "
                 "best as known. `infer` allows for both."
             )
-        diagnostics = {
-            "at_bound": fitted.at_bound,
-            "not_identified": fitted.not_identified,
-            "cautions": fitted.cautions,
-            "notes": notes,
-        }
-
+        diagnostics = fitted.diagnostics | {"notes": notes}
         measured = log_probs
         if len(log_probs) > 1 and job.method.likelihood != "conventional":
             measured = _log_probs_of(_each_candidate(likelihood.conventional(), job.seed, options))
-        weights = own.evaluate(top.values).weights
-        tables = experimenter_tables(filled.problem, job.method, own.experimenters, weights)
-        tables["parameters"] = fitted.rows
-        summary = _summary(
-            likelihood, filled, scores, measured, tables, log_evidence=np.nan, diagnostics=diagnostics
-        )
+        tables = _tables(filled, own, own.evaluate(top.values).weights, fitted.rows)
+        summary = _summary(filled, scores, measured, tables, log_evidence=np.nan, diagnostics=diagnostics)
         return Posterior(filled, self, "fit", lambda: summary, scores, likelihood.threads)
 
     def draws(
@@ -141,16 +131,18 @@ class ContinuousEngine(Delegating):
         if "sample" not in posterior.summary.draws:
             return self.exact.draws(posterior, count, rng, trajectory)
         listed, settings = _as_listed(posterior)
-        return [
-            draw._replace(settings=settings[draw.settings[0]])
-            for draw in self.exact.draws(listed, count, rng, trajectory)
-        ]
+        found = self.exact.draws(listed, count, rng, trajectory)
+        return [draw._replace(settings=settings[draw.settings[0]]) for draw in found]
 
     def controller(
         self, posterior: Posterior, goal: int, condition: str | None, rng: Generator
     ) -> Controller | None:
-        listed = _as_listed(posterior)[0] if "sample" in posterior.summary.draws else posterior
-        return self.exact.controller(listed, goal, condition, rng)
+        return self.exact.controller(
+            _as_listed(posterior)[0] if "sample" in posterior.summary.draws else posterior,
+            goal,
+            condition,
+            rng,
+        )
 
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:
         likelihood = self._likelihood(request)
@@ -351,10 +343,8 @@ class ParameterSampler(Search[EnsembleState]):
     def _log_posterior(self, walkers: Floats) -> Floats:
         log_probs = np.full(len(walkers), -np.inf)
         places = walkers[:, :-1]
-        candidates = np.floor(walkers[:, -1]).astype(int).tolist()
-        for row, (candidate, values) in enumerate(
-            zip(candidates, values_at(self._likelihood.box, places), strict=True)
-        ):
+        for row, values in enumerate(values_at(self._likelihood.box, places)):
+            candidate = math.floor(walkers[row, -1])
             if 0 <= candidate < len(self._laplace) and self._laplace[candidate] > -np.inf:
                 log_probs[row] = self._log_prior[candidate] + self._of_candidate(candidate).value(values)
         return log_probs + log_normal(places)
@@ -426,25 +416,16 @@ class ParameterSampler(Search[EnsembleState]):
             for row in some[: len(some) if mixed else 1]
         ]
         weights = [np.mean(own, 0) for own in zip(*each, strict=True)]
-        tables = experimenter_tables(self.job.problem, self.job.method, likelihood.experimenters, weights)
         ends = np.quantile(values, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], 0)
-        tables["parameters"] = parameter_rows(likelihood.box.names, values.mean(0), values.std(0), *ends)
+        parameters = parameter_rows(likelihood.box.names, values.mean(0), values.std(0), *ends)
+        tables = _tables(self.job, likelihood, weights, parameters)
         draws = {
             "parameters": values.reshape(*walkers.shape[:2], -1),
             "candidates": candidates.reshape(walkers.shape[:2]),
         }
         draws |= _sample_tables(likelihood.problem, candidates, values)
-        summary = _summary(
-            likelihood,
-            self.job,
-            scores,
-            self._measured(totals),
-            tables,
-            log_evidence=log_evidence,
-            diagnostics=diagnostics,
-            draws=draws,
-        )
-
+        measured = self._measured(totals)
+        summary = _summary(self.job, scores, measured, tables, diagnostics=diagnostics, draws=draws)
         return Posterior(self.job, self.engine, self.name, lambda: summary, scores, threads)
 
     def _measured(self, totals: Floats) -> Floats:
@@ -474,13 +455,9 @@ def _filled_in(job: Job, likelihood: TabularLikelihood, values: Floats, best: in
     """
     problem = likelihood.problem
     by_name = dict(zip(likelihood.box.names, values.T, strict=True))
+    usual = problem.grid.values
     known = problem.at(
-        {
-            each.name: np.where(
-                np.isnan(by_name[each.name]), problem.grid.values[each.name], by_name[each.name]
-            )
-            for each in problem.parameters
-        }
+        {name: np.where(np.isnan(by_name[name]), usual[name], by_name[name]) for name in usual}
     )
     fitted = {
         who.name: float(by_name[who.confidence][best]) for who in likelihood.experimenters if who.confidence
@@ -491,42 +468,29 @@ def _filled_in(job: Job, likelihood: TabularLikelihood, values: Floats, best: in
     return replace(job, problem=known)
 
 
-def _log_marginals(job: Job, log_likelihood: Floats) -> list[Floats]:
-    """Of the listed unknowns, from each candidate's log-likelihood."""
-    unknowns = job.problem.unknowns
-    settings = every_setting(job.problem.shape)
-    joint = log_likelihood + job.problem.log_prior(settings)
-    return [
-        log_sum_by(own, joint - log_sum(joint), len(unknown.values))
-        for own, unknown in zip(settings.T, unknowns, strict=True)
-    ]
-
-
-def _summary(
-    likelihood: TabularLikelihood,
-    job: Job,
-    scores: Floats,
-    measured: Floats,
-    tables: dict[str, Rows],
-    **rest: Any,
-) -> Summary:
+def _summary(job: Job, scores: Floats, measured: Floats, tables: dict[str, Rows], **rest: Any) -> Summary:
     """From each candidate's `scores`, and its log-likelihood with the actions taken as given."""
-    settings = every_setting(likelihood.problem.grid.shape)
-    joint = scores[0] + log(likelihood.problem.grid.prior)
+    space = job.problem.space
+    classes = np.arange(space.size)
+    possible = scores[0] + space.log_prior() > -np.inf
+    given = weigh(space, space.choices(classes), measured)
+    total, transition = scores[:, possible]
+    scored = ScoreAccumulator(classes[possible], total, transition, Attribution([]), measured=given)
+    return replace(scored.summary(space, tables), measured_log_evidence=np.nan, **{"draws": {}, **rest})
 
-    def ranked(log_probs: Floats) -> Ranked:
-        possible = log_probs > -np.inf
-        log_posterior = joint[possible] - log_sum(joint)
-        return Ranked.of(settings[possible], scores[:, possible], log_posterior, log_probs[possible])
 
-    by_name = {row["parameter"]: row for row in tables["parameters"]}
+def _tables(
+    job: Job, likelihood: TabularLikelihood, weights: list[Floats], parameters: Rows
+) -> dict[str, Rows]:
+    """From the probability of each experimenter's explanations."""
+    tables = tables_of(job.problem, job.method, likelihood.experimenters, weights)
+    by_name = {row["parameter"]: row for row in parameters}
     for who in likelihood.experimenters:
         if who.confidence:
             estimate, low, high = (by_name[who.confidence][key] for key in ("estimate", "low", "high"))
             row = {"experimenter": who.name, "estimate": estimate, "mean": estimate, "low": low, "high": high}
             tables["confidence"].append(row)
-    marginals = _log_marginals(job, scores[0]), _log_marginals(job, measured)
-    return Summary(*marginals, ranked(joint), ranked(scores[0]), tables=tables, **rest)
+    return tables | {"parameters": parameters}
 
 
 # Some draws of a posterior as the candidates of a listed problem, which needs none of the user's functions.
@@ -569,14 +533,8 @@ def _as_listed(posterior: Posterior) -> tuple[Posterior, Settings]:
         isinstance(each, LogLikelihood) for each in filled.emissions.by_action
     ):  # functions are not stored
         problem = problem.replace(emissions=filled.emissions)
-    count = problem.n_candidates
-    even = np.full(count, -np.log(count))
-    level = np.zeros(count)
-    ranked = Ranked(every_setting((count,)), level, level, even, count)
-    summary = replace(
-        summary, log_marginals=[even], by_posterior=ranked, by_likelihood=ranked, log_evidence=0.0, draws={}
-    )
     job = replace(posterior.job, problem=problem)
-    scores = np.zeros((2, count))
-    listed = Posterior(job, posterior.engine, "exhaustive", lambda: summary, scores, posterior.threads)
+    scores = np.zeros((2, problem.n_candidates))
+    summarise = partial(_summary, job, scores, scores[0], summary.tables, doubt=0.0)
+    listed = Posterior(job, posterior.engine, "exhaustive", summarise, scores, posterior.threads)
     return listed, every_setting(filled.grid.shape)[candidates]

@@ -11,7 +11,7 @@ import numpy as np
 
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.core.expert import Expert, Goal, log_policy, tie
-from fasteeinfer.core.job import ACCOUNTS, Method
+from fasteeinfer.core.job import Method
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.parameters import Box, Density, Parameter
 from fasteeinfer.core.posterior import Rows
@@ -26,7 +26,7 @@ from fasteeinfer.engines.continuous.passes import (
     pass_over,
 )
 from fasteeinfer.engines.shared.tabular_solver import PolicyIteration
-from fasteeinfer.inference.accounts import no_experimenter_tables
+from fasteeinfer.inference.accounts import Explained, experimenter_tables
 from fasteeinfer.inference.confidence import LARGEST_ETA
 from fasteeinfer.inference.unrelated_actions import unrelated_evidence
 from fasteeinfer.kernels.filter import CONVENTIONAL, EXACT, OBSERVER, PAPER
@@ -34,7 +34,7 @@ from fasteeinfer.kernels.policy import POLICIES
 from fasteeinfer.models.tabular.emissions import Emissions
 from fasteeinfer.models.tabular.problem import TabularProblem
 from fasteeinfer.utils.errors import InputError, OutOfRangeError
-from fasteeinfer.utils.logspace import Floats, Indices, shares
+from fasteeinfer.utils.logspace import Floats, Indices, log, shares
 
 # An expert's choices under one model, and how they answer to the model's arrays.
 
@@ -99,7 +99,8 @@ class Decision:
 
 
 class Explanation(NamedTuple):
-    account: str | None  # None takes the actions as given
+    """By default, it takes the actions as given."""
+
     mode: int = CONVENTIONAL
     goal: int = 0
     log_prior: float = 0.0  # a protocol's includes its evidence for the actions
@@ -149,7 +150,7 @@ def _explanations(
     modes = {"expert": PAPER if method.likelihood == "paper" else EXACT, "observer": OBSERVER}
     share = -math.log(len(accounts))
     found = [
-        Explanation(account, EXACT if states_seen else mode, number, share + math.log(goal.prior))
+        Explanation(EXACT if states_seen else mode, number, share + math.log(goal.prior))
         for account, mode in modes.items()
         if account in accounts
         for number, goal in enumerate(expert.goals)
@@ -157,35 +158,25 @@ def _explanations(
     if "protocol" in accounts:
         log_odds = problem.log_odds(Readings(data.values, data.depth))
         evidence = unrelated_evidence(data, log_odds, np.zeros(len(data), np.int64), (1, 1))
-        found.append(Explanation("protocol", log_prior=share + evidence.item()))
+        found.append(Explanation(log_prior=share + evidence.item()))
     return found
 
 
-def experimenter_tables(
+def tables_of(
     problem: Model, method: Method, experimenters: list[ExperimenterData], weights: list[Floats]
 ) -> dict[str, Rows]:
     """From the probability of each experimenter's explanations."""
-    tables = no_experimenter_tables()
     goals = problem.expert.goals if problem.expert else ()
-    for experimenter, chances in zip(experimenters, weights, strict=True):
-        who = {"experimenter": experimenter.name}
-        explanations = experimenter.explanations
-        if len(explanations) == 1 and method.likelihood != "robust":
-            continue
-        accounts = [each.account for each in explanations]
-        for account in dict.fromkeys(filter(None, accounts)):
-            chance = chances[[each == account for each in accounts]].sum()
-            tables["accounts"].append(
-                who | {"account": account, "probability": chance, "meaning": ACCOUNTS[account]}
+    people = []
+    for who, chances in zip(experimenters, weights, strict=True):
+        if len(chances) > 1 or method.likelihood == "robust":
+            accounts = method.accounts(who.name)
+            kinds = [each for each in accounts if each != "protocol"]
+            by_goal = chances[: len(kinds) * len(goals)].reshape(len(kinds), len(goals)).T
+            people.append(
+                Explained(who.name, accounts, kinds, log(np.append(by_goal, chances[by_goal.size :].sum())))
             )
-        experts = chances * [each != "protocol" for each in accounts]
-        if experts.any():
-            by_goal = np.bincount([each.goal for each in explanations], experts, len(goals)) / experts.sum()
-            for goal, chance in zip(goals, by_goal, strict=True):
-                tables["goals"].append(
-                    who | {"goal": goal.name, "discount": goal.discount, "probability": chance}
-                )
-    return tables
+    return experimenter_tables(people, goals)
 
 
 # The log-likelihood at one theta after another, and its gradient.
@@ -239,7 +230,7 @@ class TabularLikelihood(Density):
         is_given = method.likelihood == "conventional"
         by_name = {None: data} if is_given else _by_experimenter(data)
         for name, own in by_name.items():
-            who = ExperimenterData(name, pass_over(problem, own, threads), [Explanation(None)])
+            who = ExperimenterData(name, pass_over(problem, own, threads), [Explanation()])
             experimenters.append(who)
             if expert is None or is_given:
                 continue
@@ -272,7 +263,7 @@ class TabularLikelihood(Density):
 
     def conventional(self) -> Self:
         """Of the same parameters, with the actions taken as given."""
-        given = [replace(who, explanations=[Explanation(None)]) for who in self.experimenters]
+        given = [replace(who, explanations=[Explanation()]) for who in self.experimenters]
         return replace(self, method=Method("conventional"), experimenters=given)
 
     def value(self, values: Floats) -> float:
@@ -393,7 +384,7 @@ class TabularLikelihood(Density):
         logs = np.full(len(last), -np.inf)
         found = []
         for index in np.argsort(-last, kind="stable").tolist():
-            _, mode, goal, log_prior = who.explanations[index]
+            mode, goal, log_prior = who.explanations[index]
             decision = None
             chooser = self._as_given
             if mode != CONVENTIONAL:

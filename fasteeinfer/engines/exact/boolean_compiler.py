@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -55,11 +55,10 @@ class BooleanBatch(CompiledBatch):
 
     def look_ahead(self, block: int) -> Floats:
         assert self.settings is not None
-        first, count = (int(self.dynamics.blocks[field][block]) for field in ("first_state", "states"))
-        states = self.problem.labels_of(self.examples[first : first + count]).astype(np.uint8)
+        states = self.problem.labels_of(self.examples[self.states_of(block)]).astype(np.uint8)
         lanes = np.minimum(block * self.width + np.arange(self.width), self.count - 1)
         values = self.expert_values(states, self.settings[lanes])
-        return values.reshape(-1, len(self.actions), count, self.width)
+        return values.reshape(-1, len(self.actions), len(states), self.width)
 
     def rewards(self, goal: Goal) -> tuple[Floats, bool, Floats]:
         moves = move_table(self.problem, self.flips, self.planned, self.problem.condition(None))
@@ -89,8 +88,7 @@ class BooleanBatch(CompiledBatch):
         least += (
             (self.dynamics.substeps - 1) * self.dynamics.components * _log_rarest([self.dynamics.inertia])
         )
-        table = tables[0] if len(tables) == 1 else np.array(tables)
-        return Moves(table.ravel(), least, rarest if all(flips) else -math.inf)
+        return Moves(np.ravel(tables), least, rarest if all(flips) else -math.inf)
 
     @property
     def evidence_source(self) -> Hashable:
@@ -133,13 +131,7 @@ class Networks(NamedTuple):
     settings: Settings | None  # if the expert looks ahead
 
 
-class BatchLayout(NamedTuple):
-    """As in `BooleanBatch`."""
-
-    dynamics: Dynamics
-    examples: Int32s
-    state_of: Int32s | None
-    points: Int32s
+BatchLayout = tuple[Dynamics, Int32s, Int32s | None, Int32s]  # with `examples`, `state_of` and `points`
 
 
 class BooleanCompiler(ModelCompiler):
@@ -159,11 +151,11 @@ class BooleanCompiler(ModelCompiler):
         self._looks_ahead = problem.expert is not None and problem.expert.looks_ahead
 
     @cached_property
-    def _sources(self) -> NDArray[np.uint32]:
+    def _sources(self) -> Masks:
         return np.array([mask(rule.sources, self._d) for rule in self.problem.rules], np.uint32)
 
     @cached_property
-    def _actions(self) -> NDArray[np.uint32]:
+    def _actions(self) -> Masks:
         return action_masks(self.problem.actions, self._d)
 
     @cached_property
@@ -269,13 +261,13 @@ class BooleanCompiler(ModelCompiler):
         blocks, program = folded_program(self._sources, models.tables, models.starts, actions, threads)
         dynamics = Dynamics(DIAGRAM, len(actions), self._d, blocks, program, _NO_ENTRIES, folded=True)
         examples = states if count == 1 else np.tile(states, count)
-        return BatchLayout(dynamics, examples, examples.reshape(count, -1) if index else None, states)
+        return dynamics, examples, examples.reshape(count, -1) if index else None, states
 
     def _diagrams(
         self, models: Networks, actions: Masks, threads: int, apart: Int32s | None, index: bool
     ) -> BatchLayout:
         count = len(models.starts)
-        (inertia, substeps) = models.timing
+        inertia, substeps = models.timing
         if inert := inertia > 0:
             apart = np.arange(self.problem.n_states, dtype=np.int32)
         blocks = np.zeros(-(-count // WIDTH), BLOCK)
@@ -323,7 +315,7 @@ class BooleanCompiler(ModelCompiler):
         dynamics = Dynamics(
             DIAGRAM, len(actions), self._d, blocks, program, _NO_ENTRIES, 1 + inert, substeps, inertia
         )
-        return BatchLayout(dynamics, examples, state_of, points)
+        return dynamics, examples, state_of, points
 
 
 # A network whose rules change from row to row, as they do behind inputs whose values are known.
@@ -375,6 +367,4 @@ class SwitchedCompiler(BooleanCompiler):
             for state_of in () if lumps is None else lumps:
                 _diagrams.split_labels(labels, state_of, np.arange(state_of.max() + 1, dtype=np.int32))
         built = [compiler.build(networks, holds, threads, labels) for compiler, networks in pairs]
-        own = {field.name: getattr(built[0], field.name) for field in fields(BooleanBatch)}
-        own["problem"] = self.problem
-        return SwitchedBatch(variants=built, **own)
+        return SwitchedBatch(variants=built, **vars(replace(built[0], problem=self.problem)))

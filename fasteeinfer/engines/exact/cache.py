@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -179,7 +179,7 @@ class ModelCache:
                 confidence,
             )
             if key in self.kept:
-                return cast(Solved, self.kept[key])
+                return self.kept[key]
         compiled = self.compiler.build(batch.models, holds, self.threads, apart, index)
         if accuracy is None:
             q = NO_Q
@@ -213,9 +213,9 @@ class ModelCache:
 def _lumped(compiled: CompiledBatch, tables: Floats) -> LaneArray:
     """The inverse of `ModelCache.q_tables`."""
     q = allocate(tables.shape[1], compiled.vectors * tables.shape[2])
-    for block, first in enumerate(compiled.dynamics.blocks["first_state"]):
+    for block in range(len(compiled.dynamics.blocks)):
         target = block_of(compiled, q, block)
-        examples = compiled.examples[first : first + target.shape[2]]
+        examples = compiled.examples[compiled.states_of(block)]
         for lane in range(target.shape[3]):
             target[..., lane] = tables[min(block * compiled.width + lane % compiled.width, len(tables) - 1)][
                 ..., examples

@@ -102,14 +102,14 @@ def estimate(engine: Engine, request: Request) -> Estimate:
     runs = _runs(scorer)
     goals = len(cache.expert.goals) if scorer.accuracy is not None else 0
     count = sum(compiled.count for compiled in batches)
-    slowing = max(4, math.log2(cache.problem.n_states))  # as the tables outgrow each cache
+    slowing = max(4, math.log2(problem.n_states))  # as the tables outgrow each cache
     step, sweep = (
         SECONDS_PER_OPERATION * slowing * sum(c.work(kind) for c in batches) / count
         for kind in ("step", "sweep")
     )
 
     def seconds_for(runs: float, solves: float) -> float:
-        building = (SECONDS_PER_STATE * cache.problem.n_states + SECONDS_PER_CLASS) * max(solves, 1)
+        building = (SECONDS_PER_STATE * problem.n_states + SECONDS_PER_CLASS) * max(solves, 1)
         return (step * len(data) * runs + sweep * SWEEPS * goals * solves + building) * len(job.timed())
 
     each = seconds_for(runs, 1)
@@ -134,9 +134,9 @@ def estimate(engine: Engine, request: Request) -> Estimate:
     beliefs = min(runs * states * LANE_BYTES, max(BELIEF_BYTES, states * LANE_BYTES))
     batch_bytes = beliefs + (goals * len(data.action_names) + 2) * states * LANE_BYTES
     batch_bytes += sum(compiled.dynamics.program.nbytes for compiled in batches) / count * at_once
-    side_by_side = 1 if small or cache.problem.n_states >= WIDE_STATES else cache.threads
+    side_by_side = 1 if small or problem.n_states >= WIDE_STATES else cache.threads
     kept = 0 if not exact or exhaustive.streams(problem) else 64 * problem.n_candidates
-    memory = BASE_BYTES + side_by_side * batch_bytes + 4 * cache.problem.n_states * cache.threads + kept
+    memory = BASE_BYTES + side_by_side * batch_bytes + 4 * problem.n_states * cache.threads + kept
     reason = f"{'An exhaustive' if exact else 'A sampled'} search was chosen: "
     if classes is None:
         reason += "there are too many classes of candidates to score each."
@@ -178,7 +178,7 @@ def _sample(cache: ModelCache, classes: int | None) -> list[CompiledBatch]:
 def is_worth_screening(job: Job) -> bool:
     """Whether an exhaustive search would spend most of its time on explanations that cannot matter."""
     problem = job.problem
-    expert = job.problem.expert
+    expert = problem.expert
     if expert is None or job.method.likelihood == "conventional":
         return False
     if job.method.likelihood != "robust" and (expert.confidence is not None or expert.confidence_by_name):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 from fasteeinfer.core.data import NO_ACTION, Readings
 from fasteeinfer.core.environment import Actions, Draw, Holds, States
 from fasteeinfer.core.estimators import Outlook, StateEstimator
-from fasteeinfer.core.expert import tie
 from fasteeinfer.core.job import Job
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Likelihood
 from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.exact.cache import Batch, ModelCache, block_of, compiler_of
+from fasteeinfer.engines.exact.cache import ModelCache, block_of, compiler_of
 from fasteeinfer.engines.exact.compiler import CompiledBatch
 from fasteeinfer.engines.exact.filtering import ACTIONS_AS_GIVEN, Filters, filter_series
 from fasteeinfer.engines.exact.scorer import Scorer
@@ -32,7 +31,7 @@ from fasteeinfer.kernels.filter import ACTION, STEP, Experts
 from fasteeinfer.kernels.lanes import WIDTH
 from fasteeinfer.kernels.smoother import DECODE, IMAGINE, PREDICT, SMOOTH
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Indices, Integers, log, shares
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, log, shares
 from fasteeinfer.utils.progress import silent
 
 # Looking ahead from the filtered state at the end of a trajectory.
@@ -43,70 +42,62 @@ def as_states(problem: Model, indices: Integers) -> States:
     return problem.labels_of(indices).astype(np.uint8) if problem.by_component else indices.astype(np.int64)
 
 
-class FilterEnd(NamedTuple):
-    """One batch of models."""
+class ModelEnd(NamedTuple):
+    """One model's filter, at the end of a trajectory."""
 
-    compiled: CompiledBatch
-    experts: Experts
-    models: Indices
-    distribution: Floats  # [state, lane], normalised in each block
-
-    @classmethod
-    def of(cls, filters: Filters, models: Indices) -> "FilterEnd":
-        weights = filters.compiled.by_state(filters.tracks.beliefs)[0]
-        logs = log(weights) if filters.arithmetic == "plain" else weights
-        blocks = np.split(logs, filters.compiled.dynamics.blocks["first_state"][1:])
-        return cls(
-            filters.compiled, filters.experts, models, np.concatenate([shares(block)[0] for block in blocks])
-        )
-
-    def locate(self, position: int) -> tuple[int, slice, int]:
-        """A model's block, that block's states, and its lane."""
-        block, lane = divmod(position, self.compiled.width)
-        return block, self.compiled.states_of(block), lane
+    examples: Int32s  # [state]: a hidden state that it stands for
+    chances: Floats  # [state]
+    q: Floats  # [goal, action, state]
 
 
 @dataclass(frozen=True, eq=False)
 class ExactOutlook(Outlook):
     problem: Model
-    ends: list[FilterEnd]
     weights: Floats  # [model]
-    goal: int | None
+    goal: int
     condition: str | None
+    ends: dict[int, ModelEnd] = field(default_factory=dict)
+    batches: list[tuple["ModelGroup", Floats]] = field(default_factory=list)  # with beliefs [state, lane]
 
-    def action_values(self) -> tuple[Floats, float]:
-        assert self.problem.expert is not None and self.goal is not None
-        total = np.zeros(len(self.problem.action_names))
-        for end in self.ends:
-            for position, model in enumerate(end.models):
-                block, states, lane = end.locate(position)
-                q = block_of(end.compiled, end.experts.q, block)[self.goal, ..., lane]
-                total += self.weights[model] * np.einsum("as,s->a", q, end.distribution[states, lane])
-        return total, tie(self.problem.expert.goals[self.goal])
+    def add(self, part: "ModelGroup", filters: Filters) -> None:
+        compiled = part.compiled
+        weights = compiled.by_state(filters.tracks.beliefs)[0]
+        logs = log(weights) if filters.arithmetic == "plain" else weights
+        blocks = np.split(logs, compiled.dynamics.blocks["first_state"][1:] * compiled.fold)
+        beliefs = [shares(block)[0] for block in blocks]
+        self.batches.append((part, np.concatenate(beliefs)))
+        for position, model in enumerate(part.rows.tolist()):
+            block, lane = divmod(position, compiled.width)
+            q = block_of(compiled, part.experts.q, block)[..., lane] if part.experts.q.size else np.zeros(0)
+            self.ends[model] = ModelEnd(
+                compiled.examples[compiled.states_of(block)], beliefs[block][:, lane], q
+            )
+
+    def action_values(self) -> Floats:
+        values = [self.weights[model] * end.q[self.goal] @ end.chances for model, end in self.ends.items()]
+        return np.sum(values, 0)
 
     def draw_states(self, model: int, count: int, rng: Generator) -> States:
-        end = next(end for end in self.ends if model in end.models)
-        _, states, lane = end.locate(int(np.flatnonzero(end.models == model)[0]))
-        drawn = rng.choice(end.compiled.examples[states], count, p=end.distribution[states, lane])
-        return as_states(self.problem, drawn)
+        end = self.ends[model]
+        return as_states(self.problem, rng.choice(end.examples, count, p=end.chances))
 
     def log_likelihoods(self, actions: Actions, readings: Readings) -> Floats:
         table = np.zeros((actions.size, STEP), np.int32)
         horizon = actions.shape[1]
         table[:, ACTION] = actions.ravel()
         scores = np.empty((actions.size, len(self.weights)))
-        for end in self.ends:
-            passes = Passes(end.compiled, end.experts, [self.condition], "plain")
+        for part, beliefs in self.batches:
+            passes = Passes(part.compiled, part.tracking, [self.condition], "plain")
             start = passes.vectors(1)
             size = -(-passes.stretch(1) // horizon) * horizon
-            end.compiled.by_state(start)[0] = end.distribution
+            part.compiled.by_state(start)[0] = beliefs
             for rows in (slice(first, first + size) for first in range(0, len(table), size)):
                 some = Readings(
                     readings.values[rows], None if readings.depth is None else readings.depth[rows]
                 )
                 _, overlap, removed = passes.take(IMAGINE, table[rows], some, start, horizon)
-                scores[rows, end.models] = overlap + removed
-        return np.asarray(scores.reshape(*actions.shape, -1).sum(1))
+                scores[rows, part.rows] = overlap + removed
+        return scores.reshape(*actions.shape, -1).sum(1)
 
 
 # Filtered and smoothed states, averaged over weighted models, under one account of each experimenter.
@@ -129,6 +120,10 @@ class FixedAccount(NamedTuple):
         )
 
     @property
+    def is_expert(self) -> bool:
+        return self.name not in (None, "protocol")
+
+    @property
     def sees_states(self) -> bool:
         """Only then is an action evidence about the hidden state."""
         return self.run.mode == "exact"
@@ -137,31 +132,25 @@ class FixedAccount(NamedTuple):
 class ModelGroup(NamedTuple):
     """Some models, and some trajectories that they treat alike."""
 
-    batch: Batch
+    rows: Indices  # the models' places
     compiled: CompiledBatch
     experts: Experts
     account: FixedAccount
-    trajectories: Indices
+    series: Series
     tracking: Experts  # the run that follows the hidden state
 
 
+@dataclass(eq=False)
 class ModelAverage(StateEstimator):
-    def __init__(
-        self,
-        scorer: Scorer,
-        settings: Settings,
-        weights: Floats,
-        by_experimenter: Mapping[str | None, FixedAccount] | None = None,
-        covered: float = 1.0,
-    ) -> None:
-        """The scorer builds and solves the models."""
-        self.scorer = scorer
-        self.problem = scorer.problem
-        self.data = scorer.data
-        self.settings = settings
-        self.weights = weights
-        self.covered = covered
-        self.by_experimenter = by_experimenter or {}
+    scorer: Scorer  # which builds and solves the models
+    settings: Settings
+    weights: Floats
+    by_experimenter: Mapping[str | None, FixedAccount]
+    covered: float = 1.0
+
+    def __post_init__(self) -> None:
+        self.problem = self.scorer.problem
+        self.data = self.scorer.data
         self._found: dict[int, Floats] = {}
 
     @property
@@ -190,7 +179,9 @@ class ModelAverage(StateEstimator):
                 for (account, members), own in zip(by_account.items(), prepared, strict=False):
                     given = own._replace(runs=ACTIONS_AS_GIVEN.runs)
                     tracking = own if account.sees_states else given
-                    yield ModelGroup(batch, compiled, own, account, np.array(members), tracking)
+                    yield ModelGroup(
+                        batch.rows, compiled, own, account, Series.of(data, np.array(members)), tracking
+                    )
 
     def state_probabilities(self, task: int) -> Floats:
         """The smoother's `SmootherState.found` as [row, 2, entry], averaged over the models."""
@@ -198,10 +189,10 @@ class ModelAverage(StateEstimator):
             return self._found[task]
         total = np.zeros(0)
         for part in self.parts():
-            series = Series.of(self.data, part.trajectories)
-            weights = self.weights[part.batch.rows]
+            series = part.series
+            weights = self.weights[part.rows]
             found = state_probabilities(
-                part.compiled, part.tracking, series, task, weights, self.scorer.cache.threads
+                part.compiled, part.tracking, series, task, weights, self.scorer.threads
             )
             if not total.size:
                 total = np.zeros((len(self.data), *found.shape[1:]))
@@ -218,7 +209,7 @@ class ModelAverage(StateEstimator):
         return self.state_probabilities(SMOOTH)[:, 1, : len(self.problem.state_names)]
 
     def path(self) -> NDArray[np.int8]:
-        best = ModelAverage(self.scorer, self.settings[:1], np.ones(1), self.by_experimenter)
+        best = replace(self, settings=self.settings[:1], weights=np.ones(1))
         return best.state_probabilities(DECODE)[:, 0, : len(self.problem.state_names)].astype(np.int8)
 
     def action_forecasts(self) -> dict[str | None, Floats]:
@@ -226,32 +217,29 @@ class ModelAverage(StateEstimator):
         return {who: chances for who, account in self.by_experimenter.items() if account.sees_states}
 
     def action_chances(self) -> Floats:
-        data = self.data
-        chances = np.zeros(len(data))
-        scored = np.zeros(len(data), bool)
+        chances = np.zeros(len(self.data))
+        scored = np.zeros(len(self.data), bool)
         for part in self.parts():
-            if part.account.name in (None, "protocol"):
+            if not part.account.is_expert:
                 continue
-            series = Series.of(data, part.trajectories).by_step()
-            scores = filter_series(part.compiled, part.experts, series, self.scorer.cache.threads)[0, 1:, 1]
+            series = part.series.by_step()
+            scores = filter_series(part.compiled, part.experts, series, self.scorer.threads)[0, 1:, 1]
             rows = series.rows[:-1]  # a step's action was taken in the row that the step before it measured
-            chances[rows[rows >= 0]] += np.exp(scores[rows >= 0]) @ self.weights[part.batch.rows]
+            chances[rows[rows >= 0]] += np.exp(scores[rows >= 0]) @ self.weights[part.rows]
             scored[rows[rows >= 0]] = True
         return np.where(scored, chances, np.nan)
 
-    def outlook(self, trajectory: int) -> Outlook:
+    def outlook(self, trajectory: int) -> ExactOutlook:
         account = self.account_of(trajectory)
-        goal = None
-        if (expert := self.problem.expert) is not None:  # the experimenter's likeliest, or else the prior's
-            unexplained = account.name in (None, "protocol")
-            goal = int(np.argmax([goal.prior for goal in expert.goals])) if unexplained else account.run.goal
-        ends = []
-        for part in self.parts(trajectory, valued=expert is not None):
-            series = Series.of(self.data, part.trajectories)
-            filters = filtered(part.compiled, part.tracking, series, self.scorer.threads)
-            ends.append(FilterEnd.of(filters, part.batch.rows))
+        goal = account.run.goal  # the experimenter's likeliest, or else the prior's
+        expert = self.problem.expert
+        if expert is not None and not account.is_expert:
+            goal = int(np.argmax([each.prior for each in expert.goals]))
         condition = self.data.conditions[trajectory] if self.data.conditions else None
-        return ExactOutlook(self.problem, ends, self.weights, goal, condition)
+        outlook = ExactOutlook(self.problem, self.weights, goal, condition)
+        for part in self.parts(trajectory, valued=expert is not None):
+            outlook.add(part, filtered(part.compiled, part.tracking, part.series, self.scorer.threads))
+        return outlook
 
 
 # Models that stand for a result's whole posterior, under its likeliest account of each experimenter.
@@ -307,30 +295,30 @@ def average_of(
 ) -> ModelAverage:
     scorer = Scorer(result.engine, cache := ModelCache(job.problem, result.threads), job)
     accounts = _accounts(result, scorer, *posterior_sample(result, WIDTH, np.random.default_rng(0)))
-    if all(account.name in (None, "protocol") for account in accounts.values()):  # so no Q is needed
+    if not any(account.is_expert for account in accounts.values()):  # so no Q is needed
         scorer = Scorer(result.engine, cache, job.conventional())
     return _possible(ModelAverage(scorer, settings, weights / weights.sum(), accounts, covered))
 
 
 def _possible(average: ModelAverage) -> ModelAverage:
     """Without the models that an unerring expert rules out: they owe their weight to another account."""
-    scorer = average.scorer
-    settings = average.settings
     weights = average.weights
     accounts = average.by_experimenter
     if not any(account.sees_states and account.run.confidence == 1 for account in accounts.values()):
         return average
     kept = np.ones(len(weights), bool)
     for part in average.parts():
-        series = Series.of(average.data, part.trajectories)
-        scores = filter_series(part.compiled, part.tracking, series, scorer.threads)
-        kept[part.batch.rows] &= (scores > -np.inf).all((0, 1, 2))
+        scores = filter_series(part.compiled, part.tracking, part.series, average.scorer.threads)
+        kept[part.rows] &= (scores > -np.inf).all((0, 1, 2))
     if not kept.any():  # they are possible only with the actions taken as given
-        return ModelAverage(
-            scorer, settings, weights, dict.fromkeys(accounts, FixedAccount()), average.covered
-        )
-    share = float(weights[kept].sum())
-    return ModelAverage(scorer, settings[kept], weights[kept] / share, accounts, average.covered * share)
+        return replace(average, by_experimenter=dict.fromkeys(accounts, FixedAccount()))
+    share = weights[kept].sum()
+    return replace(
+        average,
+        settings=average.settings[kept],
+        weights=weights[kept] / share,
+        covered=average.covered * share,
+    )
 
 
 def _weighed(scorer: Likelihood, settings: Settings) -> tuple[Settings, Floats]:
@@ -396,18 +384,22 @@ def _from_the_end(average: ModelAverage, share: float, trajectory: int, rng: Gen
     """The filter lumps states that go on alike, so the last row's own levels come from the smoother."""
     problem = average.problem
     data = average.data
-    data = replace(data, actions=np.where(data.followed(), data.actions, NO_ACTION))
+    average.data = replace(data, actions=np.where(data.followed(), data.actions, NO_ACTION))
     for part in average.parts(only=trajectory):
-        series = Series.of(data, part.trajectories)
-        filters = filtered(part.compiled, part.tracking, series, average.scorer.threads)
-        end = FilterEnd.of(filters, part.batch.rows)
-        levels = last_probabilities(filters, series)
-        for position, model in enumerate(end.models):
-            _, states, lane = end.locate(position)
-            kept, chances = resample(end.distribution[states, lane], MOST_ENDS, rng)
-            ends = as_states(problem, part.compiled.examples[states][kept])
+        filters = filtered(part.compiled, part.tracking, part.series, average.scorer.threads)
+        outlook = ExactOutlook(problem, average.weights, 0, None)
+        outlook.add(part, filters)
+        for (model, end), levels in zip(
+            outlook.ends.items(), last_probabilities(filters, part.series).T, strict=True
+        ):
+            kept, chances = resample(end.chances, MOST_ENDS, rng)
             own = average.settings[model]
-            weight = share * average.weights[model]
+            environment = partial(problem.environment, own.tolist())
             yield Draw(
-                weight, own, partial(problem.environment, own.tolist()), ends, chances, levels[:, position]
+                share * average.weights[model],
+                own,
+                environment,
+                as_states(problem, end.examples[kept]),
+                chances,
+                levels,
             )

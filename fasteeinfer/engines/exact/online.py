@@ -37,7 +37,7 @@ class OnlineRows:
 
     def readings(self, measurement: Any, depth: float | None) -> Readings:
         problem = self.problem
-        names = self.problem.components
+        names = problem.components
         if measurement is None or hasattr(measurement, "keys"):
             named = {} if measurement is None else dict(measurement)
             for name in named:
@@ -112,9 +112,9 @@ class OnlineFilter:
     def __init__(self, engine: ExactEngine, problem: Model, likelihood: str | None, account: Pinned) -> None:
         self._engine = engine
         cache = engine.cache(problem, None)
-        if not cache.problem.complete:
+        if not problem.complete:
             raise InputError(
-                f"{cache.problem.name} leaves out parameters, which cannot be estimated one step at a time: "
+                f"{problem.name} leaves out parameters, which cannot be estimated one step at a time: "
                 "give them, or use the `problem` of a result from earlier data"
             )
         if ruleless := [problem.components[index] for index in problem.ruleless]:
@@ -127,15 +127,13 @@ class OnlineFilter:
                 f"{problem.name}: `settle` is for `infer`; here, take those steps with no reading"
             )
         self._cache = cache
-        self._method = Method.of(cache.problem, likelihood, account)
-        self._history = OnlineRows(cache.problem)
+        self._problem = problem
+        self._method = Method.of(problem, likelihood, account)
+        self._history = OnlineRows(problem)
         biased = "biased" in self._method.accounts(None)
         self._believed = every_belief(problem) if biased else None
         # Beliefs that are restricted follow the data, so those scores are made afresh when they are read.
         self._recursive = self._believed is not None or not biased
-        self._actions: dict[Any, int] = {"?": UNRECORDED}
-        for index, name in enumerate(cache.problem.action_names):
-            self._actions[name] = self._actions[index] = index
         self._arithmetic = "plain"
         self._step = np.zeros((1, STEP), np.int32)
         self._filters: list[tuple[int, Indices, Filters]] = []  # group, classes, their filters
@@ -154,16 +152,16 @@ class OnlineFilter:
         if experimenter is not None and not (isinstance(experimenter, str) and experimenter):
             raise InputError(f"an experimenter is a name, not {experimenter!r}")
         if condition is not None:
-            one_of(condition, tuple(self._cache.problem.conditions), "condition")
+            one_of(condition, tuple(self._problem.conditions), "condition")
         history = self._history
-        readings = self._history.readings(measurement, depth)
+        readings = history.readings(measurement, depth)
         history.trajectories.append((len(history.rows), experimenter, condition))
         history.rows.append((NO_ACTION, False, readings.values, depth))
         if (experimenter, condition) not in self._filters_of:
             self._replay()
             return
         self._select_filters()
-        self._advance(len(self._cache.problem.action_names), False, readings)
+        self._advance(len(self._problem.action_names), False, readings)
 
     def update(
         self,
@@ -181,11 +179,10 @@ class OnlineFilter:
             chosen: False if the design fixed the action, which is then not scored as a choice.
             depth: the sequencing depth, for count models.
         """
-        problem = self._cache.problem
+        problem = self._problem
         if action is None and not problem.has_actions:
             action = 0
-        index = self._actions.get(action) if type(action) in (str, int) else None
-        index = problem.action_index(cast(str, action)) if index is None else index
+        index = UNRECORDED if str(action) == "?" else problem.action_index(cast(str, action))
         if chosen not in (True, False):
             raise InputError(f"`chosen` is True or False, not {chosen!r}")
         readings = self._history.readings(measurement, depth)
@@ -210,10 +207,10 @@ class OnlineFilter:
             return
         data = self.data
         cache = self._cache
-        self._scorer = scorer = Scorer(self._engine, self._cache, self._job())
+        self._scorer = scorer = Scorer(self._engine, cache, self._job())
         self._filters = []
         by_series: dict[Series, list[Filters]] = {}
-        for batch in cache.batches(range(cache.problem.space.size)):
+        for batch in cache.batches(range(self._problem.space.size)):
             for holds, parts in scorer.series.items():
                 compiled, experts = scorer.prepared(batch, holds, scorer.runs)
                 for group, series in parts:
@@ -250,11 +247,11 @@ class OnlineFilter:
         return self._history.data()
 
     def _job(self) -> Job:
-        return Job(self._cache.problem, self.data, self._method, 0, self._believed)
+        return Job(self._problem, self.data, self._method, 0, self._believed)
 
     def _scores(self, whole: bool) -> tuple[Scorer, Scores]:
         """`whole` asks for the attribution too, and for a scorer that holds the latest data."""
-        space = self._cache.problem.space
+        space = self._problem.space
         classes = np.arange(space.size)
         if not self._filters:
             job = with_beliefs(self._engine, replace(self._job(), believed=None), None)
@@ -272,7 +269,7 @@ class OnlineFilter:
 
     def conclude(self) -> Posterior:
         scorer, scores = self._scores(True)
-        classes = np.arange(self._cache.problem.space.size)
+        classes = np.arange(self._problem.space.size)
         return conclude(
             scorer, ScoreAccumulator(classes, scores.log_likelihood, scores.transition, scores.attribution)
         )
@@ -280,8 +277,8 @@ class OnlineFilter:
     def running_scores(self) -> Floats:
         """[log-likelihood or transition term, candidate]."""
         scores = self._scores(False)[1]
-        return self._cache.problem.space.per_candidate(np.array([scores.log_likelihood, scores.transition]))
+        return self._problem.space.per_candidate(np.array([scores.log_likelihood, scores.transition]))
 
     def __repr__(self) -> str:
-        what = f"{self._method.likelihood} inference on {self._cache.problem.name}"
+        what = f"{self._method.likelihood} inference on {self._problem.name}"
         return f"<Online {what}: {len(self._history.rows):,} rows>"

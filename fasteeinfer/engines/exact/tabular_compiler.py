@@ -19,7 +19,6 @@ from fasteeinfer.engines.shared.tabular_solver import PolicyIteration, SeenState
 from fasteeinfer.kernels.filter import CONVENTIONAL, OWN, Experts
 from fasteeinfer.kernels.lanes import DTYPES, WIDTH, LaneArray, allocate, numbers
 from fasteeinfer.kernels.layout import BLOCK, INTERLEAVED, WIDE, Dynamics
-from fasteeinfer.kernels.transition import BANDS
 from fasteeinfer.models.tabular.problem import TabularProblem
 from fasteeinfer.models.tabular.transitions import Dense, Sparse, Transitions
 from fasteeinfer.utils.errors import TooLargeError
@@ -115,7 +114,7 @@ def _assemble(
         "sweep_plan": step_plan + (actions + 1) * n + 1,
         "first_entry": first_entries,
         "shared": (actions + 1) * n,
-        "private": n + BANDS,
+        "private": n,
         "step_work": sizes // actions,
         "sweep_work": sizes,
     }

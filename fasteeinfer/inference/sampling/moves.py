@@ -156,7 +156,7 @@ class Proposals:
         places = np.searchsorted(proposal.codes, codes).clip(max=len(proposal.codes) - 1)
         pooled = proposal.shares[places] * (proposal.codes[places] == codes)
         afresh = np.exp(self._log_chances(proposal.marginals, settings) @ self._members)
-        return np.asarray(log((1 - NOVEL) * pooled + NOVEL * afresh).sum(1))
+        return log((1 - NOVEL) * pooled + NOVEL * afresh).sum(1)
 
     def _nudged(self, here: Settings, rng: Random) -> tuple[Settings, Floats]:
         """A step along one unknown's values, or some of its target's unknowns redrawn from the prior."""
@@ -184,7 +184,7 @@ class Proposals:
 
     def _codes(self, settings: Settings) -> NDArray[np.uint64]:
         """[candidate, target]: a hash of the target's settings."""
-        return np.asarray(self._hashes[self._starts + settings] @ self._members.astype(np.uint64))
+        return self._hashes[self._starts + settings] @ self._members.astype(np.uint64)
 
 
 # One run's walkers under the exact score: tempered to the posterior, then moved by Metropolis-Hastings.
@@ -244,7 +244,7 @@ def _power(warmth: float) -> float:
 
 def _resampled(log_weights: Floats, rng: Random) -> Indices:
     """Systematic resampling, which leaves walkers of equal weight as they are."""
-    (weights, total) = shares(log_weights)
+    weights, total = shares(log_weights)
     count = len(log_weights)
     if total == -np.inf:
         return np.arange(count)

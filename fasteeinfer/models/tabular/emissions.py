@@ -11,12 +11,13 @@ import numpy as np
 from numpy.random import Generator
 
 from fasteeinfer.core.data import Data, Readings
+from fasteeinfer.core.space import every_setting
 from fasteeinfer.measurement.base import Measurement
 from fasteeinfer.measurement.families import NormalDensity, build_measurement
 from fasteeinfer.models.tabular import arrays
 from fasteeinfer.models.tabular.arrays import Axis, Thetas, floats
 from fasteeinfer.utils.errors import InputError, OutOfRangeError
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, log
+from fasteeinfer.utils.logspace import Floats, Indices, Integers, log
 from fasteeinfer.utils.records import as_tables
 
 ONLY = np.zeros(1, np.intp)  # the one candidate of emissions at one theta
@@ -291,11 +292,6 @@ class Gaussian(Emissions):
         return rng.normal(*(arrays.own(part, [candidate])[0, states] for part in (self.mean, self.sd)))
 
 
-def bits(components: int) -> Int32s:
-    """[state, component]; the first component is the top bit."""
-    return np.indices((2,) * components, np.int32).reshape(components, -1).T
-
-
 @dataclass(eq=False)
 class Componentwise(Emissions):
     table: dict[str, Any]  # an [observation] table
@@ -317,7 +313,7 @@ class Componentwise(Emissions):
         return total[None]
 
     def draw(self, states: Indices, candidate: int, rng: Generator) -> Floats:
-        return self.observation.draw(bits(len(self.columns))[states].astype(np.uint8), rng)[0]
+        return self.observation.draw(every_setting([2] * len(self.columns))[states].astype(np.uint8), rng)[0]
 
 
 @dataclass(eq=False)

@@ -6,11 +6,12 @@ import numpy as np
 
 from fasteeinfer.core.environment import Condition
 from fasteeinfer.core.expert import Goal
+from fasteeinfer.core.space import every_setting
 from fasteeinfer.models.boolean.dynamics import initial_chances
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.models.boolean.network import check_size
 from fasteeinfer.models.tabular.arrays import Grid
-from fasteeinfer.models.tabular.emissions import Componentwise, bits
+from fasteeinfer.models.tabular.emissions import Componentwise
 from fasteeinfer.models.tabular.problem import TabularProblem
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, Int32s
@@ -31,7 +32,7 @@ def from_boolean(problem: BooleanModel) -> TabularProblem:
     transitions = np.empty((problem.n_candidates, actions, n, n))
     for candidate, action in np.ndindex(transitions.shape[:2]):
         transitions[candidate, action] = problem.transition_matrix(action, candidate)
-    on = bits(len(problem.components))
+    on = every_setting([2] * len(problem.components))
     chances = initial_chances(problem, Condition())
     return TabularProblem(
         transitions,

@@ -408,7 +408,7 @@ class ChainEnvironment(Environment):
     def mean_levels(
         self, scenarios: Scenarios, count: int, rng: Generator, ends: States | None, chances: Floats | None
     ) -> Floats:
-        (rows, targets, moves) = self._entries
+        rows, targets, moves = self._entries
         n = len(self._initial)
         first = self._initial if ends is None else np.bincount(ends, chances, n)
         levels = [first / first.sum()]

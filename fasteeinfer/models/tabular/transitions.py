@@ -162,7 +162,7 @@ def unpacked(tables: Mapping[str, Any]) -> dict[str, Any]:
         return {WHAT: saved, "initial": tables["initial"]}
     from scipy import sparse
 
-    (count, actions, n) = saved["shape"]
+    count, actions, n = saved["shape"]
     parts = (saved["data"], saved["indices"], saved["indptr"])
     table = sparse.csr_array(parts, shape=(count * (actions * n + 1), n))
     height = actions * n + 1

@@ -41,7 +41,8 @@ def test_everything_that_follows_from_a_result_matches_the_diagrams(fold, confid
         problem = spec.but(confidence=confidence).problem()
         result = fe.infer(problem, as_data(problem, runs))
         states = result.states()
-        return result.posterior, result.accounts.probability, states.filtered, states.smoothed
+        values = result.next_action(samples=2).actions.value
+        return result.posterior, result.accounts.probability, states.filtered, states.smoothed, values
 
     expected = answers()
     fold()
