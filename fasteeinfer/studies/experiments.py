@@ -2,24 +2,24 @@
 
 import os
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from fasteeinfer.api.inference import infer
 from fasteeinfer.api.problem import load_problem
-from fasteeinfer.core.job import Method
+from fasteeinfer.api.solution import solve
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import ties_with
 from fasteeinfer.io.atomic import check_writable
 from fasteeinfer.io.tables.writer import save_frame
 from fasteeinfer.models.tabular.examples import benchmark
-from fasteeinfer.studies.scoring import Judge, Steps
+from fasteeinfer.studies.scoring import Steps, first_rows
 from fasteeinfer.studies.study import BASELINES, Study, study, summarise
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.progress import meter, silent
+from fasteeinfer.utils.progress import meter
 from fasteeinfer.utils.validation import as_list, one_of, whole_number
 
 LIKELIHOODS = ("exact", "paper", "conventional")
@@ -56,26 +56,18 @@ class Effort(NamedTuple):
             problem, steps=steps, likelihoods=likelihoods, progress=False, **self._asdict(), **options
         )
 
-    def joint_estimates(self, problem: Model, steps: Steps, likelihood: str) -> list[Floats]:
-        """Equation (24). The winners' mean confidence [run, stage], each class's log-likelihood at its best
-        confidence [run, stage, class], and then the metrics."""
-        plan = Study.of(problem, self.runs, steps, seed=self.seed)
-        drawn = [plan.simulate(0, run, self.threads).data for run in range(self.runs)]
-        judge = Judge(problem.replace(expert={"confidence": None}), self.threads)
-        method = Method(likelihood)
-        pieces = []
-        for some in judge.batches(drawn, method, steps):
-            scorer: Any = judge.scorer(drawn[some], method, steps)
-            confidence = scorer.groups[0].confidence
-            curves = scorer.mix(scorer.filter(range(judge.space.size), silent))[0].curves[:, 0, 0]
-            peaks = confidence.on_grid(curves).max(0)
-            best = np.zeros_like(peaks)
-            close = peaks > peaks.max(2, keepdims=True) - 1  # only these can win on a finer grid
-            peaks[close], best[close] = confidence.peak(curves[:, close])
-            winners = peaks >= ties_with(peaks.max(2, keepdims=True))
-            metrics = judge.metrics(peaks[None], [problem.truth] * len(peaks), method)
-            pieces.append((best.mean(2, where=winners), peaks, *metrics))
-        return list(map(np.concatenate, zip(*pieces, strict=True)))
+    def joint_estimates(self, problem: Model, steps: Steps) -> pd.DataFrame:
+        """Equation (24), for each run, likelihood and number of steps. Models are numbered from 1."""
+        solution = solve(problem.replace(expert={"confidence": None}), threads=self.threads, progress=False)
+        plan = Study.of(problem, seed=self.seed, steps=steps)
+        rows = []
+        for run in range(self.runs):
+            data = plan.simulate(0, run, self.threads).data
+            for likelihood, count in product(LIKELIHOODS[:2], steps):
+                found = infer(solution, first_rows(data, count + 1), likelihood, progress=False)
+                model = problem.position(problem.settings(found.joint_model)) + 1
+                rows.append((likelihood, count, model, found.confidence.estimate[0]))
+        return pd.DataFrame(rows, columns=["likelihood", "steps", "model", "confidence"])
 
 
 def figure3(effort: Effort) -> pd.DataFrame:
@@ -89,15 +81,8 @@ def figure4(effort: Effort) -> pd.DataFrame:
 
 
 def figure5(effort: Effort) -> pd.DataFrame:
-    """One run: a row for each step and each model that is tied for best."""
     problem = benchmark()
-    rows = []
-    for likelihood in LIKELIHOODS[:2]:
-        confidence, peaks, *_ = effort._replace(runs=1).joint_estimates(problem, range(1, 101), likelihood)
-        for stage, scores in enumerate(problem.space.per_candidate(peaks[0])):
-            best = np.flatnonzero(scores >= ties_with(scores.max()))
-            rows += [(likelihood, stage + 1, model + 1, len(best), confidence[0, stage]) for model in best]
-    table = pd.DataFrame(rows, columns=["likelihood", "steps", "model", "tied", "confidence"])
+    table = effort._replace(runs=1).joint_estimates(problem, range(1, 101))
     return table.assign(true_model=problem.index() + 1, true_confidence=0.75)
 
 
@@ -119,11 +104,14 @@ def figure9(effort: Effort) -> pd.DataFrame:
 
 def figure10(effort: Effort) -> pd.DataFrame:
     problem = load_problem("p53").replace(expert={"confidence": 0.85})
-    tables = []
     effort = effort.reduced()
-    for likelihood in LIKELIHOODS[:2]:
-        confidence, _, rate, error, *_ = effort.joint_estimates(problem, COURSE, likelihood)
-        outcomes = {"true_rate": rate, "error": error, "confidence_error": abs(confidence - 0.85)}
+    tables = []
+    for likelihood, rows in effort.joint_estimates(problem, COURSE).groupby("likelihood"):
+        models, confidence = (
+            rows[name].to_numpy().reshape(effort.runs, -1) for name in ("model", "confidence")
+        )
+        errors = problem.distances(problem.truth)[models - 1]
+        outcomes = {"true_rate": errors == 0, "error": errors, "confidence_error": abs(confidence - 0.85)}
         tables.append(summarise({"likelihood": likelihood}, COURSE, outcomes))
     tables.append(effort.study("p53", COURSE, "conventional", confidence=0.85))
     return pd.concat(tables, ignore_index=True)[tables[0].columns]

@@ -55,12 +55,7 @@ def _means(axes: Axes, table: pd.DataFrame, x: str, metric: str) -> None:
 def _one_run(axes: Axes, table: pd.DataFrame, x: str, metric: str) -> None:
     axes.axhline(table[f"true_{metric}"].iloc[0], color="0.25", linewidth=1, label="truth")
     for likelihood, rows in table.groupby("likelihood", sort=False):
-        # A dot for every model that is tied for best.
-        style = (
-            {"linestyle": "", "markersize": 1.5 if likelihood == "exact" else 3}
-            if metric == "model"
-            else {"marker": ""}
-        )
+        style = {"linestyle": "", "markersize": 2} if metric == "model" else {"marker": ""}
         axes.plot(rows[x], rows[metric], clip_on=False, **LINES[likelihood] | style)
 
 

@@ -84,7 +84,7 @@ class Judge:
         self._engine = ExactEngine(self._cache)
         self._class_of = np.nan_to_num(space.per_candidate(np.arange(float(space.size)))).astype(int)
 
-    def scorer(self, runs: Runs, method: Method, steps: Steps) -> Scorer:
+    def _scorer(self, runs: Runs, method: Method, steps: Steps) -> Scorer:
         """Its scores are [run, one for each of `steps`, candidate]."""
         data = side_by_side(runs)
         self.problem.check_data(data)
@@ -103,7 +103,7 @@ class Judge:
         """Runs to score together."""
         together = 1
         if not self._is_alone(runs, method):
-            groups = self.scorer(runs[:1], method, steps).groups
+            groups = self._scorer(runs[:1], method, steps).groups
             explanations = sum(math.prod(group.shape) + 1 for group in groups) * self.space.size
             together = max(1, SCORES_AT_ONCE // (len(steps) * max(self.problem.n_candidates, explanations)))
         return [slice(first, first + together) for first in range(0, len(runs), together)]
@@ -112,7 +112,7 @@ class Judge:
         """What `infer` would give of a batch, as [log-likelihood or transition term, run, stage, class]."""
         classes = range(self.space.size)
         if not self._is_alone(runs, method):
-            return np.array(self.scorer(runs, method, steps).score(classes, tick)[:2])
+            return np.array(self._scorer(runs, method, steps).score(classes, tick)[:2])
         threads = self._cache.threads
         found = np.empty((2, len(runs), len(steps), len(classes)))
         for run, stage in np.ndindex(found.shape[1:3]):

@@ -103,13 +103,13 @@ def test_table1_agrees_with_the_paper(table1):
 
 def test_joint_estimates_maximise_over_model_and_confidence():
     problem, grid = fe.load_problem("p53"), np.linspace(0.3, 0.99, 70)
-    confidence, peaks, *_ = Effort(1, 0, 1).joint_estimates(problem, [30], "exact")
+    found = Effort(1, 0, 1).joint_estimates(problem, [30]).set_index("likelihood").loc["exact"]
     data = Study.of(problem, 1, [30]).simulate(0, 0).data
-    best = [
-        fe.infer(problem.replace(expert={"confidence": q}), data, "exact").log_likelihood.max() for q in grid
-    ]
-    assert confidence.item() == pytest.approx(grid[np.argmax(best)], abs=0.01)
-    assert peaks.max() == pytest.approx(max(best), abs=0.01)
+    scores = np.array(
+        [fe.infer(problem.replace(expert={"confidence": q}), data, "exact").log_likelihood for q in grid]
+    )
+    assert found.confidence == pytest.approx(grid[scores.max(1).argmax()], abs=0.01)
+    assert scores[:, int(found.model) - 1].max() == pytest.approx(scores.max(), abs=0.01)
 
 
 def test_the_command_writes_every_table_and_plot(tmp_path):
