@@ -74,6 +74,26 @@ def steered(size, seed, horizon, noisy):
     return problem.replace(network={"inertia": 0}, data={"unmeasured": hidden})
 
 
+def hidden_neighbours(size, seed):
+    """Six unknown edges lie among four unmeasured components, each of which regulates another of them."""
+    network, rng = random_logic(size, seed), np.random.default_rng(seed)
+    regulators = sorted({name for target in network.rules for name in network.formula(target).names})
+    hidden = [str(rng.choice(regulators))]
+    for target in hidden:
+        hidden += [name for name in network.formula(target).names if name not in hidden][: 4 - len(hidden)]
+    edges = {(s, t): 1 for t in hidden for s in network.formula(t).names if s in hidden}
+    while len(edges) < 6:
+        edges.setdefault(tuple(rng.choice(hidden, 2, replace=False).tolist()), 0)
+    listed = [
+        {"source": s, "target": t, "weight": weight, "unknown": True} for (s, t), weight in edges.items()
+    ]
+    return fe.Problem(
+        network={"file": network, "noise": 0.02, "inertia": 0, "edges": listed},
+        observation=READINGS,
+        data={"unmeasured": hidden},
+    )
+
+
 def truth_chances(log_marginals, truth):
     return np.exp([marginal[setting] for marginal, setting in zip(log_marginals, truth, strict=True)])
 
@@ -104,6 +124,25 @@ class Published(Once):
         return float(
             truth_chances(fe.infer(self.problem, self.data).summary.log_marginals, self.problem.truth).mean()
         )
+
+
+class SlowCases(Once):
+    """Until the chains agree. The default is told neither the expert's horizon nor their confidence."""
+
+    params, param_names = (["expert", "neighbours", "scattered"], [0, 1, 2, 3]), ("case", "seed")
+
+    def setup(self, case, seed):
+        if case == "expert":
+            told = steered(100, seed, 3, False)
+            self.data = fe.simulate(told, steps=25, trajectories=6, seed=seed, account="expert")
+            self.problem = told.replace(expert={"horizon": None, "confidence": None})
+            return
+        scattered = uncertain(random_logic(50, seed), seed).replace(network={"inertia": 0})
+        self.problem = scattered if case == "scattered" else hidden_neighbours(50, seed)
+        self.data = fe.simulate(self.problem, steps=50, trajectories=10, seed=seed)
+
+    def time_to_converge(self, case, seed):
+        assert fe.infer(self.problem, self.data, engine="paths").diagnostics["converged"]
 
 
 class Sweeps(Once):
@@ -166,6 +205,14 @@ def main(which, seed=0, *names):
             chances = truth_chances(result.summary.log_marginals, case.problem.truth)
             print(name, f"{seconds:.1f} s, truth {chances.mean():.2f}, least {chances.min():.2f}", end=", ")
             print("converged" if result.diagnostics["converged"] else "NOT converged")
+        return
+    if which in SlowCases.params[0]:
+        for each in range(int(seed), int(seed) + 8):
+            (case := SlowCases()).setup(which, each)
+            result, seconds = timed(case.problem, case.data, engine="paths")
+            print(
+                each, f"{seconds:.1f} s,", "converged" if result.diagnostics["converged"] else "NOT converged"
+            )
         return
     rows = []
     for seed in range(8):

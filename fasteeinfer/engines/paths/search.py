@@ -1,9 +1,10 @@
 """The search of the hidden-path engine."""
 
 from collections.abc import Sequence
+from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -17,6 +18,7 @@ from fasteeinfer.engines.shared.path_layout import (
     ExpertChoices,
     Layout,
     Parameters,
+    leaves_timing_open,
     likely_options,
     pace_of,
     sweep_seconds,
@@ -34,16 +36,15 @@ from fasteeinfer.engines.shared.walkers import (
     Walkers,
     focus_from,
     sound_parents,
-    warm,
 )
 from fasteeinfer.inference.accounts import no_experimenter_tables
 from fasteeinfer.inference.lookahead import AccountSampler
 from fasteeinfer.inference.resampling import thinned
 from fasteeinfer.inference.sampling import trace
 from fasteeinfer.inference.sampling.chains import ChainSearch, RunState
+from fasteeinfer.inference.sampling.trace import Trace, extended
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.rules import LANES
-from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick
@@ -60,12 +61,10 @@ class PathState(RunState):
     levels: dict[str, Floats] = field(default_factory=dict)  # likewise: `LevelSampler`'s tables
 
 
-@dataclass(frozen=True, eq=False)
-class PathTarget:
+class PathTarget(NamedTuple):
     """What one set of walkers samples: under one likelihood, with one number of substeps."""
 
     name: str
-    weight: float  # among those of its name
     layout: Layout
     parameters: Parameters
     choices: ExpertChoices | None
@@ -76,21 +75,11 @@ class PathTarget:
 
 
 class PathChain:
-    def __init__(
-        self,
-        targets: Sequence[PathTarget],
-        timings: list[Timing],
-        levels: LevelSampler | None,
-        stream: tuple[int, int],
-    ) -> None:
-        self._targets = targets
-        self._timings = timings
-        self._levels = levels
-        self._stream = stream
-        self._layouts = {
-            each.key: each.layout.with_own_readings() if levels else each.layout for each in targets
-        }
-        self._names = list(dict.fromkeys(each.name for each in targets))
+    def __init__(self, search: "PathSearch", part: int) -> None:
+        self._search = search
+        self._targets = search.targets
+        self._stream = search.job.seed % 2**64, part
+        self._layouts = {each.key: copy(each.layout) for each in self._targets}  # to `read` their own levels
         self._sweepers: dict[str, Sweeper] = {}
         self._foci: dict[tuple[str, int], Focus] = {}
 
@@ -100,34 +89,26 @@ class PathChain:
 
     def start(self) -> PathState:
         rng = self._random(0)
-        for each in self._targets:
-            layout = self._layouts[each.key]
-            settings = layout.problem.draw_settings(LANES, rng)
-            self._sweepers[each.key] = Sweeper.start(layout, each.parameters, settings, rng, each.choices)
-        traces = {name: trace.Trace() for name in (*self._names, "accounts", "levels")}
-        return PathState({key: sweeper.now for key, sweeper in self._sweepers.items()}, traces=traces)
+        walkers = {each.key: Sweeper.start(each.layout, each.parameters, rng).now for each in self._targets}
+        traces = {name: Trace() for name in (*self._search.pace.names, "accounts", "levels")}
+        return PathState(walkers, traces=traces)
 
     def iterate(self, state: PathState, warmth: float) -> PathState:
         iteration = state.iteration + 1
         rng = self._random(iteration)
-        levels = dict(state.levels)
+        levels = deepcopy(state.levels)
         for each in self._targets:
             key = each.key
-            layout = self._layouts[key]
-            if key not in self._sweepers:
-                self._resume(each, state.walkers[key], levels.get(key))
-            sweeper = self._sweepers[key]
+            sweeper = self._sweepers.get(key) or self._resume(each, state.walkers[key], levels.get(key))
             if state.warmth < 1 == warmth:
                 walkers = sweeper.now.copied_from(sound_parents(sweeper.log_fits(), rng))
-                if self._levels is not None:
-                    levels[key] = self._levels.scattered(layout, walkers, rng)
+                if self._search.levels is not None:
+                    levels[key] = self._search.levels.scattered(sweeper.layout, walkers, rng)
                 sweeper = self._resume(each, walkers, levels.get(key))
-            warm(sweeper, iteration, state.warmth, warmth, rng, self._focus(each, state.traces[each.name]))
-            if self._levels is not None and warmth == 1:
-                levels[key] = levels[key].copy()
-                count = 2 + layout.passes // 3  # walkers, in turn
-                for step in range(iteration * count, (iteration + 1) * count):
-                    redraw_levels(layout, sweeper.now.states, levels[key], step % LANES, rng)
+            sweeper.warm(iteration, state.warmth, warmth, rng, self._focus(each, state.traces[each.name]))
+            count = (2 + each.layout.passes // 3) if levels else 0  # walkers, in turn
+            for step in range(iteration * count, (iteration + 1) * count):
+                redraw_levels(sweeper.layout, sweeper.now.states, levels[key], step % LANES, rng)
         now = {key: sweeper.now for key, sweeper in self._sweepers.items()}
         state = replace(state, iteration=iteration, warmth=warmth, walkers=now, levels=levels)
         return replace(state, traces=self._recorded(state, rng)) if warmth == 1 else state
@@ -139,7 +120,7 @@ class PathChain:
         self._sweepers[target.key] = Sweeper(layout, target.parameters, walkers, target.choices)
         return self._sweepers[target.key]
 
-    def _focus(self, target: PathTarget, kept: trace.Trace) -> Focus:
+    def _focus(self, target: PathTarget, kept: Trace) -> Focus:
         """It and the walkers' pool change only when a stretch starts, and come from those that are over."""
         start = max(kept.starts, default=0)
         if (target.key, start) not in self._foci:
@@ -149,32 +130,38 @@ class PathChain:
                 self._sweepers[target.key].paths.pool = np.concatenate(over[::-POOLED_EVERY], dtype=np.int32)
         return self._foci[target.key, start]
 
-    def _recorded(self, state: PathState, rng: Generator) -> dict[str, trace.Trace]:
+    def _recorded(self, state: PathState, rng: Generator) -> dict[str, Trace]:
+        """The walkers of each number of substeps count by its chance."""
         lanes = np.arange(LANES)
         traces = dict(state.traces)
-        firsts = self._targets[0].layout.rules.first_value
-        for name in self._names:
-            own = [each for each in self._targets if each.name == name]
+        timings = self._search.timings
+        weights = list(by_substeps(self._search.chances).values())
+        firsts = self._search.problem.rule_arrays.first_value
+        for name in self._search.pace.names:
             draws = []
-            shares = np.zeros((LANES, firsts[-1] + len(self._timings)))
-            for each in own:
+            shares = np.zeros((LANES, firsts[-1] + len(timings)))
+            for each, weight in zip(self._named(name), weights, strict=True):
                 now = state.walkers[each.key]
-                parameters = each.parameters
-                timing = self._timings.index(parameters.timings[0]) + parameters.timing[now.point]
-                draws.append(np.column_stack([now.settings, timing, parameters.level[now.point]]))
-                shares[lanes[:, None], firsts + draws[-1][:, :-1]] += each.weight
-            picked = np.cumsum([each.weight for each in own[:-1]]).searchsorted(rng.random(LANES))
-            traces[name] = trace.extended(traces[name], np.array(draws)[picked, lanes], shares)
-        full = [each for each in self._targets if each.name == self._names[0]]
-        means = {}
+                timing = timings.index(each.parameters.timings[0]) + each.parameters.timing[now.point]
+                draws.append(np.column_stack([now.settings, timing, each.parameters.level[now.point]]))
+                shares[lanes[:, None], firsts + draws[-1][:, :-1]] += weight
+            picked = rng.choice(len(weights), LANES, p=weights)
+            traces[name] = extended(traces[name], np.array(draws)[picked, lanes], shares)
+
+        def record(name: str, by_target: list[Any]) -> None:
+            traces[name] = extended(
+                traces[name], NO_SETTINGS, np.average(by_target, 0, weights).reshape(1, -1)
+            )
+
+        full = self._named("full")
         if full[0].choices is not None:
-            means["accounts"] = [state.walkers[each.key].explanations for each in full]
-        if self._levels is not None:
-            means["levels"] = [state.levels[each.key].mean(0) for each in full]
-        for name, parts in means.items():
-            mean = np.tensordot([each.weight for each in full], np.array(parts), 1)
-            traces[name] = trace.extended(traces[name], NO_SETTINGS, mean.reshape(1, -1))
+            record("accounts", [state.walkers[each.key].explanations for each in full])
+        if state.levels:
+            record("levels", [state.levels[each.key].mean(0) for each in full])
         return traces
+
+    def _named(self, name: str) -> list[PathTarget]:
+        return [each for each in self._targets if each.name == name]
 
 
 # Chains of walkers on hidden paths, and the posterior that they agree on.
@@ -218,22 +205,21 @@ class PathSearch(ChainSearch[PathState]):
         return None if self.job.method.likelihood == "conventional" else AccountSampler(self.job)
 
     @cached_property
-    def populations(self) -> list[PathTarget]:
+    def targets(self) -> list[PathTarget]:
         prior = timing_prior(self.problem, self.job.method)
-        populations = []
-        for substeps, weight in by_substeps(self.chances).items():
+        targets = []
+        for substeps in by_substeps(self.chances):
             layout = Layout(self.problem, self.job.data, substeps)
             parameters = Parameters(layout, prior, self.chances)
             choices = (
                 None if self.accounts is None else ExpertChoices(layout, self.accounts, parameters.inert)
             )
             for name, scored in zip(self.pace.names, (choices, None), strict=False):
-                populations.append(PathTarget(name, weight, layout, parameters, scored))
-        return populations
+                targets.append(PathTarget(name, layout, parameters, scored))
+        return targets
 
     def chain(self, part: int, threads: int, tick: Tick) -> PathChain:
-        stream = self.job.seed % 2**64, part
-        return PathChain(self.populations, self.timings, self.levels, stream)
+        return PathChain(self, part)
 
     def conclude(self, states: Sequence[PathState], threads: int) -> Posterior:
         agreements = self.agreements(states)
@@ -250,32 +236,30 @@ class PathSearch(ChainSearch[PathState]):
         drawn[set_aside] = alone[set_aside]
         settings = drawn[:, :-2]
         timings = np.array(self.timings)[drawn[:, -2]]
-        noise = self.populations[0].parameters.levels[drawn[:, -1]]
-        tables = no_experimenter_tables()
-        if self.accounts is not None:
-            tables = self.accounts.tables(
-                trace.Agreement.of([s.traces["accounts"] for s in states], LANES).chances
-            )
+        noise = self.targets[0].parameters.levels[drawn[:, -1]]
+
+        def mean_of(name: str) -> Floats:
+            return trace.Agreement.of([state.traces[name] for state in states], 1).chances
+
+        tables = (
+            no_experimenter_tables() if self.accounts is None else self.accounts.tables(mean_of("accounts"))
+        )
         network: dict[str, float] = {}
-        notes = list(self.job.notes)
+        notes = self.job.notes
         if not problem.noise_levels:
-            low, network["noise"], high = (
-                float(f"{end:.2g}") for end in np.quantile(noise, (0.05, 0.5, 0.95))
+            low, middle, high = np.quantile(noise, (0.05, 0.5, 0.95))
+            network["noise"] = float(f"{middle:.2g}")
+            notes += (
+                f"The flip noise was sampled with the network: about {middle:.2g}, "
+                f"with a 90% credible interval of {low:.2g} to {high:.2g}.",
             )
-            notes.append(
-                f"The flip noise was sampled with the network: about {network['noise']:g}, "
-                f"with a 90% credible interval of {low:g} to {high:g}."
-            )
-        if problem.open_timings and len(timing_prior(problem, self.job.method)) > len(problem.timings):
-            chances = dict(
-                zip(self.timings, agreements[0].chances[-len(self.timings) :].tolist(), strict=True)
-            )
-            options = likely_options(problem, chances)
+        if leaves_timing_open(problem, self.job.method):
+            chances = mean_of("full")[-len(self.timings) :].tolist()
+            options = likely_options(problem, dict(zip(self.timings, chances, strict=True)))
             tables["timing"] = [option | {"probability": chance} for option, chance in options]
             network |= options[0][0]
         if self.levels is not None:
-            means = trace.Agreement.of([state.traces["levels"] for state in states], 1).chances
-            fitted = with_levels(problem, means.reshape(-1, len(problem.components)))
+            fitted = with_levels(problem, mean_of("levels").reshape(-1, len(problem.components)))
             problem = problem.with_parameters({}, fitted.observation)
         kept = thinned(len(drawn), KEPT_DRAWS)
         draws = {"settings": trace.compact(settings[kept]), "noise": noise[kept], "timing": timings[kept]}
@@ -291,18 +275,14 @@ class PathSearch(ChainSearch[PathState]):
             draws,
             doubt=doubt,
         )
-        job = replace(
-            self.job, problem=problem.with_parameters(network) if network else problem, notes=tuple(notes)
-        )
+        job = replace(self.job, problem=problem.with_parameters(network) if network else problem, notes=notes)
         return Posterior(job, self.engine, self.name, lambda: summary, None, threads)
 
     def _refuse_impossible(self, states: Sequence[PathState]) -> None:
         """Walkers obey the dynamics, so a certain reading that none of them meets is one that none can."""
-        population = self.populations[0]
+        target = self.targets[0]
         data = self.job.data
-        paths = np.array(
-            [state.walkers[population.key].states[:, population.layout.sampled] for state in states]
-        )
+        paths = np.array([state.walkers[target.key].states[:, target.layout.sampled] for state in states])
         never = np.stack([(paths == EVERY_LANE).all(0), (paths == 0).all(0)], -1)
         ruled_out = self.problem.log_densities(data.readings) == -np.inf
         unmet = (never.swapaxes(0, 1) | ruled_out).all(2)

@@ -15,11 +15,11 @@ from fasteeinfer.core.forecast import Forecast
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.shared.path_layout import ExpertChoices, Layout, Parameters, fit_for
-from fasteeinfer.engines.shared.walkers import Sweeper, anneal, unpacked
+from fasteeinfer.engines.shared.walkers import Sweeper, unpacked
 from fasteeinfer.inference.lookahead import AccountSampler
 from fasteeinfer.models.boolean.dynamics import timing_of
 from fasteeinfer.models.boolean.environment import NetworkEnvironment
-from fasteeinfer.models.boolean.model import require_network
+from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.logspace import Floats
@@ -35,10 +35,12 @@ THINNING = 3
 class PathEstimator(StateEstimator):
     """Each walker keeps one network: of the posterior's draws, or of `settings`."""
 
+    problem: BooleanModel
+
     def __init__(self, posterior: Posterior, settings: Settings | None = None) -> None:
         self._posterior = posterior
         self.data = posterior.data
-        self.problem = self._network = require_network(posterior.problem)
+        self.problem = require_network(posterior.problem)
         self.covered = 1.0 if settings is None else np.nan
         drawn = posterior.summary.draws["settings"] if settings is None else settings
         self._lanes = np.array(drawn[np.arange(LANES) * len(drawn) // LANES], np.int32)
@@ -50,16 +52,15 @@ class PathEstimator(StateEstimator):
 
     @cached_property
     def sweeper(self) -> Sweeper:
-        job = self._posterior.job
-        timing = timing_of(self._network, self.settings[0].tolist())
-        layout = Layout(self._network, self.data, timing.substeps, whole=True)
+        timing = timing_of(self.problem, self.settings[0].tolist())
+        layout = Layout(self.problem, self.data, timing.substeps, whole=True)
+        layout.tries[:] = 0  # so the rules stay as they are
         parameters = Parameters(layout, {timing: 1.0})
         choices = None
         if "expert" in self.accounts.values():
-            choices = ExpertChoices(layout, AccountSampler(job), parameters.inert)
-        sweeper = Sweeper.start(layout, parameters, self._lanes, self._rng, choices)
-        sweeper.keep_rules()
-        anneal(sweeper, WARM_UP, self._rng)
+            choices = ExpertChoices(layout, AccountSampler(self._posterior.job), parameters.inert)
+        sweeper = Sweeper.start(layout, parameters, self._rng, self._lanes, choices)
+        sweeper.anneal(WARM_UP, self._rng)
         return sweeper
 
     @cached_property
@@ -75,7 +76,7 @@ class PathEstimator(StateEstimator):
         """[predicted or filtered, row, component]. These two alone treat the components as independent."""
         sweeper = self.sweeper
         total = np.zeros((2, *self.data.values.shape))
-        odds = np.exp(sweeper.layout.weighed(self._network)[0].T)
+        odds = np.exp(sweeper.layout.weighed(self.problem)[0].T)
         for lane in range(LANES):
             on = sweeper.filtered(lane)[1]
             total += on, on * odds / (1 - on + on * odds)

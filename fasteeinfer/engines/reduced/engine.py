@@ -15,7 +15,7 @@ from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Rows, Summary,
 from fasteeinfer.core.protocols import Delegating, Engine, Likelihood, Search
 from fasteeinfer.core.space import every_setting
 from fasteeinfer.engines.reduced.reduction import Reduction, connected, reduce_job, too_connected
-from fasteeinfer.engines.shared.path_layout import likely_options, timing_prior
+from fasteeinfer.engines.shared.path_layout import leaves_timing_open, likely_options
 from fasteeinfer.engines.shared.pilot import pilot
 from fasteeinfer.inference import exhaustive
 from fasteeinfer.inference.accounts import no_experimenter_tables
@@ -291,7 +291,7 @@ class ReducedEngine(Delegating):
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:
         job = request.job
         problem = require_network(job.problem)
-        if len(timing_prior(problem, job.method)) > len(problem.timings):
+        if leaves_timing_open(problem, job.method):
             chances = pilot(request, tick)[1]
             option, chance = likely_options(problem, chances)[0]
             job = replace(job, problem=problem.with_parameters(option))

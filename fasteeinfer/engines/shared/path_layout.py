@@ -1,10 +1,8 @@
 """A Boolean problem and its data, laid out for sampling hidden paths."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
 from functools import cached_property
 from itertools import product
-from typing import Self
 
 import numpy as np
 from numpy.random import Generator
@@ -164,7 +162,7 @@ class Layout:
 
     def read(self, problems: Sequence[BooleanModel]) -> None:
         """Takes in the readings, under one measurement model for all the walkers, or one for each."""
-        if self.log_odds.shape[2] != len(problems):
+        if self.log_odds.shape[2] != len(problems):  # so a shallow copy leaves the original alone
             require_memory(4.0 * len(problems) * self.laws.size, "Sampling the measurement parameters")
             self.log_odds = np.zeros((*self.log_odds.shape[:2], len(problems)), np.float32)
         self.log_densities_off = np.empty((len(self.log_odds), len(problems)))
@@ -177,12 +175,6 @@ class Layout:
         with np.errstate(invalid="ignore"):
             log_odds = np.nan_to_num(on - off, copy=False).clip(-SHARPEST, SHARPEST)
         return log_odds, (np.maximum(off, on) - np.maximum(log_odds, 0)).sum(1)
-
-    def with_own_readings(self) -> Self:
-        """A copy that can `read` while other chains use this one."""
-        twin = copy(self)
-        twin.log_odds = self.log_odds.copy()
-        return twin
 
     def _reaching(self, read: Mask) -> Mask:
         """[component]: whether it can affect one of these, or the reward."""
@@ -256,14 +248,16 @@ MARGIN = 0.075  # of inertia, beyond those that the prior names: half of their u
 Chances = Mapping[Timing, float]
 
 
+def leaves_timing_open(problem: BooleanModel, method: Method) -> bool:
+    return bool(problem.open_timings) and not method.is_literal
+
+
 def timing_prior(problem: BooleanModel, method: Method) -> Chances:
     """Of the timings that the problem states, and of those that it leaves out if the method infers them."""
     listed = {problem.unknowns[axis].kind: problem.unknowns[axis] for axis in shared_axes(problem)}
-    averaged = not method.is_literal
+    options = problem.open_timings if leaves_timing_open(problem, method) else [({}, 1.0)]
     prior: dict[Timing, float] = {}
-    for stated, (changes, chance) in product(
-        problem.timings, (averaged and problem.open_timings) or [({}, 1.0)]
-    ):
+    for stated, (changes, chance) in product(problem.timings, options):
         timing = _filled(stated, changes)
         for kind in set(listed) & set(PAPER._fields):
             chance *= listed[kind].prior[listed[kind].values.index(getattr(timing, kind))]

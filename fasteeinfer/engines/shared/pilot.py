@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.job import Request
 from fasteeinfer.engines.shared.path_layout import Chances, Layout, Parameters, timing_prior, walk_seconds
-from fasteeinfer.engines.shared.walkers import Sweeper, Walkers, anneal, unpacked
+from fasteeinfer.engines.shared.walkers import Sweeper, Walkers, unpacked
 from fasteeinfer.measurement.base import Measurement
 from fasteeinfer.measurement.families import build_measurement, faults, mixture_log_densities
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
@@ -142,9 +142,8 @@ class _Trial:
         self._rng = np.random.default_rng([seed % 2**64, substeps])
         self._layout = Layout(problem, data, substeps)
         self._parameters = Parameters(self._layout, prior)
-        settings = problem.draw_settings(LANES, self._rng)
-        self._sweeper = Sweeper.start(self._layout, self._parameters, settings, self._rng)
-        anneal(self._sweeper, SWEEPS, self._rng)
+        self._sweeper = Sweeper.start(self._layout, self._parameters, self._rng)
+        self._sweeper.anneal(SWEEPS, self._rng)
 
     def log_evidence(self, prior: Chances) -> float:
         """Paths with no inertia cool slowly, so each timing tries the rules and noise of several walkers."""

@@ -1,5 +1,6 @@
 """Walkers that sample a Boolean network together with its hidden paths."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -86,8 +87,8 @@ def _attention(shares: Floats, layout: Layout) -> Floats:
 
 # Thirty-two walkers, each with its own rules, noise, inertia and hidden paths; and one sweep of them.
 
+Words = NDArray[np.uint32]  # with a bit for each walker
 LEAST_MISS = 1e-5  # with less noise a component's path is fixed by the others', and only cascades move it
-Moves = Int32s  # as `run` in `src_ext/paths/paths.pyx` takes them
 BLOCK, RULE_CASCADE, SITE_CASCADE, ACTION_CASCADE = range(4)
 COOL = 0.1  # the heat below which cascades are tried
 SET = 0.015  # and that below which the paths have set, and rules follow their true prior
@@ -100,7 +101,7 @@ PARAMETERS_EVERY = 2  # sweeps, after the warm-up
 @dataclass(eq=False)
 class Walkers:
     settings: Settings  # [walker, unknown]
-    states: NDArray[np.uint32]  # [component, row], with a bit for each walker
+    states: Words  # [component, row]
     guesses: Int32s  # [unrecorded action, walker]
     point: Indices  # [walker]: its noise and inertia, in `Parameters`
     goal: Int32s | None = None  # `Accounts`, where the actions count
@@ -129,22 +130,23 @@ class Walkers:
         return copied
 
 
-def unpacked(words: NDArray[np.uint32]) -> NDArray[np.uint8]:
+def unpacked(words: Words) -> NDArray[np.uint8]:
     """[..., lane]."""
     return np.unpackbits(words.astype("<u4")[..., None].view(np.uint8), axis=-1, bitorder="little")
 
 
-def packed(bits: NDArray[np.uint8]) -> NDArray[np.uint32]:
+def packed(bits: NDArray[np.uint8]) -> Words:
     words = np.packbits(np.ascontiguousarray(bits), axis=-1, bitorder="little").view("<u4")
     return words[..., 0].astype(np.uint32)
 
 
-def _repeated(rates: Floats, rng: Generator) -> Int32s:
+def _repeated(rates: Floats, rng: Generator) -> Indices:
     """Each index so many times, rounded at random."""
-    return np.arange(len(rates), dtype=np.int32).repeat((rates + rng.random(len(rates))).astype(np.intp))
+    return np.arange(len(rates)).repeat((rates + rng.random(len(rates))).astype(np.intp))
 
 
-def _moves(kind: int, components: ArrayLike, numbers: ArrayLike) -> Moves:
+def _moves(kind: int, components: ArrayLike, numbers: ArrayLike) -> Int32s:
+    """As `run` in `src_ext/paths/paths.pyx` takes them."""
     return np.stack(np.broadcast_arrays(kind, components, numbers), 1, dtype=np.int32)
 
 
@@ -166,8 +168,7 @@ class Sweeper:
         if now.tallies is None:
             now.tallies = np.zeros((*now.states.shape, 2), np.float32)
         self._cascades = _paths.CascadeSampler(self.paths, self._expert, now.tallies)
-        self._tries = layout.tries
-        self._weak = np.argwhere(layout.weak).astype(np.int32)
+        self._weak = np.argwhere(layout.weak)
         self._weak_counts = layout.weak.sum(1)
         self._power: float | None = None
 
@@ -176,11 +177,13 @@ class Sweeper:
         cls,
         layout: Layout,
         parameters: Parameters,
-        settings: Settings,
         rng: Generator,
+        settings: Settings | None = None,
         choices: ExpertChoices | None = None,
     ) -> Self:
-        """At full heat, where paths follow the readings alone."""
+        """At full heat, where paths follow the readings alone, and rules the prior unless they are given."""
+        if settings is None:
+            settings = layout.problem.draw_settings(LANES, rng)
         guesses = rng.integers(
             len(layout.problem.actions), size=(len(layout.unrecorded), LANES), dtype=np.int32
         )
@@ -200,9 +203,6 @@ class Sweeper:
         """A view, which the next sweep changes."""
         self._now.guesses = self._actions[self.layout.unrecorded - self.layout.substeps]
         return self._now
-
-    def keep_rules(self) -> None:
-        self._tries = np.zeros_like(self._tries)
 
     def filtered(self, lane: int, along_path: bool = False) -> tuple[float, Floats]:
         """`Paths.filter`: the log evidence, and the predictions [row of the data, component]."""
@@ -228,6 +228,16 @@ class Sweeper:
         self.paths.draw_forward(False)
         self._power = None
 
+    def warm(self, number: int, before: float, warmth: float, rng: Generator, focus: Focus = EVEN) -> None:
+        """One sweep, as the share of the warm-up that is over goes from `before` to `warmth`."""
+        if heat_at(before) and not heat_at(warmth):
+            self.quench(rng)
+        self.sweep(number, rng, heat_at(warmth), warmth, focus)
+
+    def anneal(self, sweeps: int, rng: Generator) -> None:
+        for number in range(sweeps):
+            self.warm(number, number / sweeps, (number + 1) / sweeps, rng)
+
     def sweep(
         self, number: int, rng: Generator, heat: float = 0.0, warmth: float = 1.0, focus: Focus = EVEN
     ) -> None:
@@ -241,7 +251,7 @@ class Sweeper:
         if warmth < 1 and heat <= COOL:
             self.paths.pool = self._now.settings.copy()
         free = misses[layout.last_laws, 0].min(1) >= LEAST_MISS
-        rigid = rigidity(layout.problem, layout.substeps) if self._tries.any() and not heat else 1
+        rigid = rigidity(layout.problem, layout.substeps) if layout.tries.any() and not heat else 1
         moves = self._block_moves(focus, layout.passes * free / rigid, rng)
         if heat <= COOL:
             moves += self._cascade_moves(focus, rigid, free, rng)
@@ -250,8 +260,8 @@ class Sweeper:
             self._redraw_parameters(power, rng, experts_only=warmth < 1)
             self._cascades.learn()
 
-    def _block_moves(self, focus: Focus, rates: Floats, rng: Generator) -> list[Moves]:
-        tries = self._tries
+    def _block_moves(self, focus: Focus, rates: Floats, rng: Generator) -> list[Int32s]:
+        tries = self.layout.tries
         busy = ~self.layout.idle
         plain = _repeated(rates * focus.everywhere * (busy | (tries > 0)), rng)
         focused = _repeated(rates * focus.rules, rng)
@@ -262,10 +272,10 @@ class Sweeper:
             _moves(BLOCK, _repeated(rates * focus.paths * busy, rng), 0),
         ]
 
-    def _cascade_moves(self, focus: Focus, rigid: int, free: Mask, rng: Generator) -> list[Moves]:
+    def _cascade_moves(self, focus: Focus, rigid: int, free: Mask, rng: Generator) -> list[Int32s]:
         layout = self.layout
         passes = layout.passes * ~layout.idle
-        rule_rates = passes * rigid**1.5 * (focus.everywhere + CASCADES * focus.rules) * (self._tries > 0)
+        rule_rates = passes * rigid**1.5 * (focus.everywhere + CASCADES * focus.rules) * (layout.tries > 0)
         visits = passes * (focus.everywhere + focus.paths)
         counts = self._weak_counts
         weak = _repeated(visits * counts * (SITE_SHARE + FEWEST_SITES / max(1, len(self._weak))), rng)
@@ -335,20 +345,6 @@ def heat_at(warmth: float) -> float:
     return float(HOTTEST * (COOLEST / HOTTEST) ** (warmth / COOLING)) if warmth < COOLING else 0.0
 
 
-def warm(
-    sweeper: Sweeper, number: int, before: float, warmth: float, rng: Generator, focus: Focus = EVEN
-) -> None:
-    """One sweep, as the share of the warm-up that is over goes from `before` to `warmth`."""
-    if heat_at(before) and not heat_at(warmth):
-        sweeper.quench(rng)
-    sweeper.sweep(number, rng, heat_at(warmth), warmth, focus)
-
-
-def anneal(sweeper: Sweeper, sweeps: int, rng: Generator) -> None:
-    for number in range(sweeps):
-        warm(sweeper, number, number / sweeps, (number + 1) / sweeps, rng)
-
-
 def sound_parents(log_fits: Floats, rng: Generator) -> Indices:
     """Cooling leaves a few walkers trapped far below the rest. Copies of the others take their places."""
     lower, upper = np.quantile(log_fits, (0.25, 0.75))
@@ -384,54 +380,49 @@ class WarmStart(PathSampler):
         return layout, Parameters(layout, prior)
 
     def start(self, settings: Settings, rng: Random) -> WalkerArrays:
-        groups = [
-            self._by_walker(Sweeper.start(*self._model, settings[lanes], rng))
-            for lanes in _groups(len(settings))
-        ]
-        return _joined(groups, len(settings))
+        def started(lanes: Indices, stream: Random) -> WalkerArrays:
+            return _by_walker(Sweeper.start(*self._model, stream, settings[lanes]).now, np.zeros(LANES))
+
+        return _in_groups(started, len(settings), rng, 1)
 
     def sweep(self, walkers: WalkerArrays, heat: float, rng: Random, threads: int) -> WalkerArrays:
         """Its "fits" add up once it is cold."""
         layout, parameters = self._model
         count = len(walkers["settings"])
-        groups = _groups(count)
-        d = len(self.problem.components)
-        streams = rng.spawn(len(groups))
         guesses = walkers.get("guesses", np.zeros((count, len(layout.unrecorded)), np.int32))
 
-        def swept(group: int) -> WalkerArrays:
-            lanes = groups[group]
-            stream = streams[group]
+        def swept(lanes: Indices, stream: Random) -> WalkerArrays:
             settings = walkers["settings"][lanes]
-            states = packed(unpacked(walkers["paths"][lanes]).T[:d])
+            states = packed(unpacked(walkers["paths"][lanes]).T[: len(layout.laws)])
             own = Walkers(settings, states, guesses[lanes].T, parameters.points_of(settings))
             sweeper = Sweeper(layout, parameters, own)
             if not heat:
                 sweeper.quench(stream)
-            sweeper.sweep(0, stream, heat_at(COOLING * (1 - heat)) if heat else 0.0)
-            return self._by_walker(sweeper) | {
-                "fits": walkers["fits"][lanes] + (0 if heat else sweeper.log_fits())
-            }
+            sweeper.sweep(0, stream, heat_at(COOLING * (1 - heat)))
+            return _by_walker(sweeper.now, walkers["fits"][lanes] + (0 if heat else sweeper.log_fits()))
 
-        threads = threads if self.seconds * count > THREADED_FROM else 1
-        parts = over_ranges(lambda first, last: list(map(swept, range(first, last))), len(groups), threads)
-        return _joined([group for part in parts for group in part], count)
+        return _in_groups(swept, count, rng, threads if self.seconds * count > THREADED_FROM else 1)
 
     def without_stragglers(self, walkers: WalkerArrays, rng: Random) -> WalkerArrays:
         parents = sound_parents(walkers["fits"], rng)
         return {name: part[parents] for name, part in walkers.items()}
 
-    @staticmethod
-    def _by_walker(sweeper: Sweeper) -> WalkerArrays:
-        now = sweeper.now
-        paths = packed(unpacked(np.pad(now.states, ((0, 32 - len(now.states)), (0, 0)))).T)
-        return {"settings": now.settings, "paths": paths, "guesses": now.guesses.T, "fits": np.zeros(LANES)}
+
+def _by_walker(now: Walkers, fits: Floats) -> WalkerArrays:
+    paths = packed(unpacked(np.pad(now.states, ((0, 32 - len(now.states)), (0, 0)))).T)
+    return {"settings": now.settings, "paths": paths, "guesses": now.guesses.T, "fits": fits}
 
 
-def _groups(count: int) -> list[np.ndarray]:
+def _in_groups(
+    work: Callable[[Indices, Random], WalkerArrays], count: int, rng: Random, threads: int
+) -> WalkerArrays:
     """Of 32 walkers each; the last is filled with repeats."""
-    return [np.arange(first, first + LANES) % count for first in range(0, count, LANES)]
-
-
-def _joined(groups: list[WalkerArrays], count: int) -> WalkerArrays:
-    return {name: np.concatenate([group[name] for group in groups])[:count] for name in groups[0]}
+    lanes = np.arange(count + -count % LANES).reshape(-1, LANES) % count
+    streams = rng.spawn(len(lanes))
+    parts = over_ranges(
+        lambda first, last: list(map(work, lanes[first:last], streams[first:])), len(lanes), threads
+    )
+    return {
+        name: np.concatenate([group[name] for part in parts for group in part])[:count]
+        for name in parts[0][0]
+    }
