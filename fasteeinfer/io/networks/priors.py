@@ -89,10 +89,9 @@ def _read_priors(sheet: Sheet, sources: Any, notes: list[str]) -> list[Any]:
         cell: Any = dict(reversed(list(zip(roles, cells, strict=False)))).get  # the first of each role
         source = cell("source", "")
         where = f"{sheet.source}, {sheet.line_word} {line}"
-        if source.startswith("#") or not (
-            cell("target") or cell("probability") or (source and " " not in source)
-        ):
-            continue  # a remark
+        is_prose = not (cell("target") or cell("probability")) and (" " in source or not source)
+        if is_prose or source.startswith("#"):
+            continue
         if not (source and cell("target")):
             raise InputError(f"{where}: expected a source, a target and a probability")
         chance = cell("probability", str(LISTED))
@@ -102,12 +101,11 @@ def _read_priors(sheet: Sheet, sources: Any, notes: list[str]) -> list[Any]:
         if not 0 <= probability <= 1:
             raise InputError(f"{where}: a probability is from 0 to 1, not {chance}")
         word = cell("interaction", cell("weight", ""))
-        unsigned = word.lower() in ("regulates", "unknown") or (
-            is_missing(word) and word not in ("-", "\u2013")
+        is_blank = is_missing(word) and word not in ("-", "\u2013")
+        sign = (
+            0 if is_blank or word.lower() in ("regulates", "unknown") else np.sign(read_signed(word, where))
         )
-        edges.append(
-            (source, cell("target"), probability, 0 if unsigned else int(np.sign(read_signed(word, where))))
-        )
+        edges.append((source, cell("target"), probability, int(sign)))
     if "interaction" not in roles and all(edge[3] >= 0 for edge in edges):  # its weights are only strengths
         return [(*edge[:3], 0) for edge in edges]
     return edges
@@ -118,8 +116,8 @@ def _from_matrix(sheet: Sheet, sources: Any, notes: list[str]) -> list[Any]:
     labels = max(sheet.fields, key=lambda field: field.worded.all())
     fields = [field for field in sheet.fields if field is not labels and np.isfinite(field.numbers).any()]
     matrix = np.nan_to_num(list(map(sheet.numbers, fields))) * ~labels.map(like("(grand_)?totals?|sum"))
-    regulators = [field.name for field in fields]
-    targets = list(labels.strings)
+    regulators = np.array([field.name for field in fields], object)
+    targets = labels.strings
     each = column_named(labels.name)
     if each not in ("source", "target"):
         each = (
@@ -128,7 +126,8 @@ def _from_matrix(sheet: Sheet, sources: Any, notes: list[str]) -> list[Any]:
     if each == "source":
         matrix = matrix.T
         regulators, targets = targets, regulators
-    sizes = abs(matrix[matrix != 0])
+    entries = matrix[matrix != 0]
+    sizes = abs(entries)
     if len(sizes) > MOST_PRIORS:
         raise TooLargeError(
             f"{sheet.source}: it may give at most {MOST_PRIORS:,} edges; write 0 for the rest"
@@ -136,13 +135,7 @@ def _from_matrix(sheet: Sheet, sources: Any, notes: list[str]) -> list[Any]:
     stated = any(sizes < 1) and all(sizes <= 1)
     meaning = "its size as the probability" if stated else f"a probability of {LISTED}"
     notes.append(f"The priors are a matrix with a row for each {each}. A cell that is not 0 has {meaning}.")
-    is_signed = (matrix < 0).any()
-    return [
-        (
-            regulators[row],
-            targets[column],
-            abs(float(matrix[row, column])) if stated else LISTED,
-            int(np.sign(matrix[row, column]) * is_signed),
-        )
-        for row, column in np.argwhere(matrix)
-    ]
+    chances = sizes if stated else np.full(len(sizes), LISTED)
+    signs = np.sign(entries).astype(int) * any(entries < 0)
+    rows, columns = matrix.nonzero()
+    return list(zip(regulators[rows], targets[columns], chances.tolist(), signs.tolist(), strict=True))

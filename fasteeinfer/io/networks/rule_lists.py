@@ -123,11 +123,8 @@ def read_bnet(text: str) -> Network:
     for number, (target, *rest) in rows:
         if number == header or (number < header and not rest):  # a title
             continue
-        if not (target and rest) or rest[1:] not in (
-            [],
-            ["1"],
-            ["1.0"],
-        ):  # a probability that leaves no choice
+        is_certain = rest[1:] in ([], ["1"], ["1.0"])  # a probability that leaves no choice
+        if not (target and rest and is_certain):
             hint = "; probabilities and functions such as maj() are not supported" if rest[1:] else ""
             raise InputError(f"line {number}: expected `target, formula`{hint}")
         rules.append((number, target, rest[0]))

@@ -224,10 +224,8 @@ def _numbers(parent: Any, path: str, attribute: str) -> dict[str, float]:
 def _require_boolean(transitions: list[Element], species: dict[str, Element], names: dict[str, str]) -> None:
     levels = [(key, e.get("maxLevel", e.get("initialLevel", "1"))) for key, e in species.items()]
     for transition in transitions:  # maxLevel is optional
-        if any(
-            part.get("transitionEffect") in ("production", "consumption")
-            for part in transition.iterfind("*/*")
-        ):
+        effects = {part.get("transitionEffect") for part in transition.iterfind("*/*")}
+        if effects & {"production", "consumption"}:
             raise InputError(
                 "its transitions produce or consume, so it is a Petri net and not a logical model"
             )

@@ -171,9 +171,8 @@ class Draft:
         spare = [f for f in sheet.spare() if not (is_bookkeeping(f.name) or is_design(f.name))]
         values = [field for field in sheet.fields if is_value(field.name)] or sheet.named("mean", "average")
         worded = [field for field in spare if field.worded.all()]
-        headed = [field for field in sheet.like(is_feature) if fold(field.name) != "well"] or sheet.named(
-            "name"
-        )
+        headed = [field for field in sheet.like(is_feature) if fold(field.name) != "well"]
+        headed = headed or sheet.named("name")
         # A field that names other columns lists knock-outs.
         names = [f for f in headed or worded if f.texts[1:] and f.repeats and not sheet.named(*f.texts)]
         numeric = values or [field for field in spare if field not in worded + names]
@@ -188,9 +187,8 @@ class Draft:
         if self.data["layout"] != "long":
             return []
         for key, found in ("name", names), ("value", numeric):
-            self.data[key] = sheet.choose(
-                key, found, f"this is long form, but which column holds each {key}"
-            ).name
+            doubt = f"this is long form, but which column holds each {key}"
+            self.data[key] = sheet.choose(key, found, doubt).name
         if like("c[tq\u0442p]")(self.data["value"]):
             self.notes["a {} falls as expression rises, so a high level means little of that gene"] = ["Ct"]
             self.suggest("repeats", "mean")  # wells of one sample
@@ -209,9 +207,8 @@ class Draft:
             if is_keyed and sheet.count(*moment, *keys) < len(sheet):
                 others = _settings(sheet, times)
                 most = sheet.count(*moment, *keys, *others)
-                for field in sorted(others, key=_distinct, reverse=True)[
-                    ::-1
-                ]:  # the coarsest and least likely first
+                others.sort(key=_distinct, reverse=True)
+                for field in others[::-1]:  # the coarsest and least likely first
                     if sheet.count(*moment, *keys, *set(others) - {field}) == most:
                         others.remove(field)
                 keys += sorted(others, key=sheet.fields.index)

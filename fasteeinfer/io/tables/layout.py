@@ -58,9 +58,12 @@ def arranged(sheet: Sheet) -> Sheet:
     sheet = _transposed(sheet) if layout == "columns" else _without_remarks(sheet)
     if not sheet:
         raise sheet.error("there are no samples")
-    if layout == "rows" and not (sheet.first.name or sheet.like(is_sample)):  # the rows' own names
-        return sheet.renamed(["sample", *sheet.names[1:]])
-    return sheet
+    names = sheet.names.copy()
+    own = -1 if names[0] and not names[-1] and sheet.fields[-1].worded.all() else 0  # the rows' own names
+    if layout != "rows" or names[own] or sheet.like(is_sample):
+        return sheet
+    names[own] = "sample"
+    return sheet.renamed(names)
 
 
 def tidy(sheet: Sheet) -> Sheet:
@@ -267,10 +270,10 @@ def _transposed(sheet: Sheet) -> Sheet:
     for kind, *cells in filter(None, sheet.preamble):
         for column, cell in enumerate(cells, 1):
             key, colon, value = cell.partition(": ")
-            if kind == "!Sample_title":
+            if fold(kind) == "!sample_title":
                 described["title"][column] = cell
-            elif colon and kind.startswith("!Sample_characteristics"):
-                described[f"{key} ch2" if "ch2" in kind else key][column] = value
+            elif colon and fold(kind).startswith("!sample_characteristics"):
+                described[f"{key} ch2" if "ch2" in fold(kind) else key][column] = value
     turned = replace(sheet, fields=[header, *fields], lines=places + 1, line_word="column")
     return turned.described(**pd.DataFrame(described, places, dtype=object))
 

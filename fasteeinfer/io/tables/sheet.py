@@ -204,9 +204,8 @@ class Sheet:
         """The fields that `[data] key` names, where * stands for any text."""
         fields = []
         for name in names:
-            found = self.find(name) or [
-                f for f in self.fields if fnmatchcase(f.name.casefold(), name.casefold())
-            ]
+            matching = (field for field in self.fields if fnmatchcase(field.name.casefold(), name.casefold()))
+            found = self.find(name) or list(matching)
             if not found:
                 raise self.error(
                     f"[data] {key} names {name!r}, but there is no such {self.field_word}"

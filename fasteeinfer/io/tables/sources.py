@@ -20,7 +20,7 @@ import pandas as pd
 from fasteeinfer.io.definitions import as_utf8, naming
 from fasteeinfer.io.tables.names import Lookup, Wanted, cell_text, hints_at_time, is_missing, listing, mostly
 from fasteeinfer.io.tables.sheet import GROUPED, Field, Sheet, is_number, require_few_cells
-from fasteeinfer.io.tables.times import time_in_name
+from fasteeinfer.io.tables.times import states_time, time_in_name
 from fasteeinfer.utils.errors import InputError, TooLargeError
 from fasteeinfer.utils.validation import suggestion
 
@@ -129,8 +129,12 @@ def _header_row(head: Any, wanted: Wanted) -> int:
         return len(named), timed or len(row) + cornerless >= usual, timed
 
     top = rows.index(rows[max(range(len(rows)), key=marks)])
-    while top and not marks(top)[0] and rows[top - 1][1:] and wanted.is_field(rows[top - 1][0]):
-        top -= 1  # such as the series' names, each given once
+    while top and not marks(top)[0] and (above := rows[top - 1])[1:]:
+        is_timed = any(map(hints_at_time, above)) or mostly(states_time, above)
+        # This row may hold only the units; and the one above may name the series, each once.
+        if not ((is_timed and len(above) >= len(rows[top]) > 2) or wanted.is_field(above[0])):
+            break
+        top -= 1
     return top
 
 
@@ -162,9 +166,7 @@ def _from_text(name: str, text: bytes, wanted: Wanted) -> Sheet:
     columns = range(max(len(header), widths.max(initial=0)))
     require_few_cells(len(widths), len(columns), "the table")
     kinds = {index: "category" for index, cell in enumerate(header) if wanted.is_text(cell_text(cell))}
-    if any(
-        row[0].isidentifier() and not is_missing(row[0]) for row in below
-    ):  # names, of which "nan" may be one
+    if any(row[0].isidentifier() and not is_missing(row[0]) for row in below):  # a gene may be called "nan"
         kinds.setdefault(0, "object")
     if any(wanted.is_field(row[0]) for row in below):  # a row about the samples crosses every column
         kinds = dict.fromkeys(columns, "object")

@@ -125,6 +125,10 @@ FORMATS = {  # the text, and its times
         MINUTES,
     ),
     "units": (line("time", "A1", "B1") + line("min", "a.u.", "a.u.") + down(MINUTES, A, B), MINUTES),
+    "a unit named like a time": (
+        line("Time (min)", "A1", "B1") + line("min", "mM", "mM") + down(MINUTES, A, B),
+        MINUTES,
+    ),
     "numbered columns": (line("time", "A1", "B1") + line("", 1, 2) + down(MINUTES, A, B), MINUTES),
 }
 
