@@ -187,6 +187,9 @@ cdef class CascadeSampler:
         cdef double on, old_on, total, odds, guide = self.guide(component, row)
         cdef bint is_on
         cdef int lane
+        if site.law == BETWEEN and law.certain:  # nothing to draw, and no reading
+            state = blend(lanes, state, was ^ output)
+            lanes = 0
         while lanes:
             lane = pop_lane(&lanes)
             on = chance_on(law, site, was ^ output, before, lane)

@@ -1,11 +1,13 @@
 # The hidden paths of 32 walkers, and the law of each *site*: one component in one row.
 # The arrays are those of `engines/shared/path_layout.py`.
 
+cdef int BETWEEN = 1  # the law of the updates between two rows of the data
 cdef float IMPOSSIBLE = -200  # the log of 0, kept finite so that a walker who starts there can leave
 
 
 cdef struct Law:
     Word follows  # no lanes if the site ignores its rule, as a first state does
+    bint certain  # whether it never misses
     bint inert  # whether the two sets of `miss` differ
     float miss[2][LANES]  # the chance of the other value than the one asked for: [does the rule ask for a change]
     float gain[2][LANES]  # log-odds for the rule's value that the site matches: [does that value ask for a change]
@@ -93,9 +95,11 @@ cdef class Paths:
         for number in range(miss.shape[0]):
             law = &self.laws[number]
             law.inert = False
+            law.certain = True
             for lane in range(LANES):
                 law.inert |= miss[number, 0, lane] != miss[number, 1, lane]
                 for change in range(2):
+                    law.certain &= miss[number, change, lane] == 0
                     law.miss[change][lane] = miss[number, change, lane]
                     law.gain[change][lane] = safe_log(1 - miss[number, change, lane]) - safe_log(miss[number, 1 - change, lane])
 

@@ -1,7 +1,7 @@
 """The search of the hidden-path engine."""
 
 from collections.abc import Sequence
-from copy import copy, deepcopy
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -96,11 +96,12 @@ class PathChain:
     def iterate(self, state: PathState, warmth: float) -> PathState:
         iteration = state.iteration + 1
         rng = self._random(iteration)
-        levels = deepcopy(state.levels)
+        # A checkpoint of format 2 has one table for all the walkers, so theirs are drawn again.
+        levels = {key: tables.copy() for key, tables in state.levels.items() if tables.ndim == 3}
         for each in self._targets:
             key = each.key
             sweeper = self._sweepers.get(key) or self._resume(each, state.walkers[key], levels.get(key))
-            if state.warmth < 1 == warmth:
+            if warmth == 1 and (state.warmth < 1 or (self._search.levels and key not in levels)):
                 walkers = sweeper.now.copied_from(sound_parents(sweeper.log_fits(), rng))
                 if self._search.levels is not None:
                     levels[key] = self._search.levels.scattered(sweeper.layout, walkers, rng)
