@@ -33,7 +33,7 @@ class NetworkDefinition(NetworkTables):
     timings: tuple[Timing, ...]
 
     def _build_network(self, table: NetworkTable) -> None:
-        wiring = Wiring.from_table(table, self.components)
+        wiring = Wiring(table, self.components)
         self.inputs = wiring.inputs
         self.drivers = wiring.drivers
         self.ruleless = wiring.ruleless()
@@ -176,7 +176,7 @@ class NetworkDefinition(NetworkTables):
 
     @cached_property
     def rule_arrays(self) -> RuleArrays:
-        return RuleArrays.of(self.rules, self.unknowns, self.max_in_degree)
+        return RuleArrays(self.rules, self.unknowns, self.max_in_degree)
 
     def network(self, candidate: Candidate = None) -> Network:
         """One candidate's network, the true one by default. Drivers have no rule, so they become inputs."""

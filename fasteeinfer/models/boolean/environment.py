@@ -1,7 +1,7 @@
 """Simulating one Boolean network, at any size."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cache, cached_property, partial
 
 import numpy as np
 from numpy.random import Generator
@@ -87,10 +87,7 @@ class NetworkEnvironment(Environment):
         if ends is not None:  # an inhibitor that the recorded trajectories did not have starts off
             ends = np.pad(ends, ((0, 0), (0, len(problem.components) - ends.shape[1])))
         if len(problem.components) <= MOST_SUMMED:
-            candidate = problem.values_of(self.settings[0])
-            matrices = {a: transition_matrix(problem, a, candidate) for a in set(scenarios.actions.tolist())}
-            first = initial_chances(problem, self._condition) if ends is None else (ends, chances)
-            return summed_levels(matrices, first, self._condition.holds, scenarios)[None]
+            return self._summed_levels(scenarios, ends, chances)[None]
         samples = min(max(count // LEAST_IN_SAMPLE, 1), MOST_SAMPLES)
         each = LANES * -(-count // (samples * LANES))
         starts = (
@@ -104,6 +101,41 @@ class NetworkEnvironment(Environment):
             *(*scenarios[:3], ends is None, rng.integers(2**63), counts),
         )
         return counts.swapaxes(0, 1) / each
+
+    def _summed_levels(self, scenarios: Scenarios, ends: States | None, weights: Floats | None) -> Floats:
+        """[case, step, watched], from each action's dense matrix."""
+        n = self.problem.n_states
+        cases = len(scenarios.holds)
+        bits = n >> 1 + np.arange(len(self.flips))
+        on = np.arange(n)[:, None] & bits > 0
+        becomes = np.tile(np.arange(n), (cases, 1))  # [case, state]: after the holds
+        for codes in (
+            *(2 * index + value for index, value in self._condition.holds.items()),
+            *scenarios.holds.T,
+        ):
+            bit = np.where(codes < 0, 0, bits[codes // 2])
+            becomes = (becomes.T & ~bit | bit * (codes % 2)).T
+        becomes += n * np.arange(cases)[:, None]
+
+        def hold(chances: Floats) -> Floats:
+            return np.asarray(np.bincount(becomes.ravel(), chances.ravel(), cases * n), float).reshape(
+                cases, n
+            )
+
+        if ends is None:
+            start = initial_chances(self.problem, self._condition)
+            chances = hold(np.tile(np.where(on, start, 1 - start).prod(1), (cases, 1)))
+        else:
+            first = np.bincount(ends @ bits, weights, n)
+            chances = np.tile(first / first.sum(), (cases, 1))
+        candidate = self.problem.values_of(self.settings[0])
+        matrix_of = cache(partial(transition_matrix, self.problem, candidate=candidate))
+        watched = on[:, scenarios.watched].astype(float)
+        levels = [chances @ watched]
+        for action in scenarios.actions.tolist():
+            chances = hold(chances @ matrix_of(action))
+            levels.append(chances @ watched)
+        return np.stack(levels, 1).clip(0, 1)
 
     def rewards(self, goal: Goal, states: States, actions: Actions) -> Floats:
         total = -np.array([action.cost for action in self.problem.actions])[actions]
@@ -126,39 +158,3 @@ def _toss(chances: Floats, shape: tuple[int, ...], rng: Generator) -> NDArray[np
         some = rows[first : first + size]
         some[:] = rng.random(some.shape) < chances
     return tosses
-
-
-def summed_levels(
-    matrices: Mapping[int, Floats],
-    start: Floats | tuple[States, Floats | None],
-    held: Mapping[int, bool],
-    scenarios: Scenarios,
-) -> Floats:
-    """[case, step, watched], from each action's dense matrix.
-
-    `start` is each component's chance of being on in a new trajectory, or else states and their chances.
-    """
-    n = len(next(iter(matrices.values())))
-    cases = len(scenarios.holds)
-    bits = n >> 1 + np.arange(n.bit_length() - 1)
-    becomes = np.tile(np.arange(n), (cases, 1))  # [case, state]: after the holds
-    for codes in (*(np.array([2 * index + on]) for index, on in held.items()), *scenarios.holds.T):
-        bit = np.where(codes < 0, 0, bits[codes // 2])[:, None]
-        becomes = becomes & ~bit | bit * (codes % 2)[:, None]
-    becomes += n * np.arange(cases)[:, None]
-
-    def hold(chances: Floats) -> Floats:
-        return np.asarray(np.bincount(becomes.ravel(), chances.ravel(), cases * n), float).reshape(cases, n)
-
-    on = np.arange(n)[:, None] & bits > 0
-    if isinstance(start, tuple):
-        first = np.bincount(start[0] @ bits, start[1], n)
-        chances = np.tile(first / first.sum(), (cases, 1))
-    else:
-        chances = hold(np.tile(np.where(on, start, 1 - start).prod(1), (cases, 1)))
-    watched = on[:, scenarios.watched].astype(float)
-    levels = [chances @ watched]
-    for action in scenarios.actions.tolist():
-        chances = hold(chances @ matrices[action])
-        levels.append(chances @ watched)
-    return np.stack(levels, 1).clip(0, 1)

@@ -1,7 +1,7 @@
 """The two kinds of `Rule`: thresholds, as in equation (35), and logic."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
@@ -14,7 +14,7 @@ import fasteeinfer._thresholds as _thresholds
 from fasteeinfer.core.space import Unknown
 from fasteeinfer.models.boolean.circuit import Circuit, Kind, NodeOf, Program
 from fasteeinfer.models.boolean.logic import OFF, ON, Formula, Product, quoted
-from fasteeinfer.utils.logspace import Floats, Int32s, Integers
+from fasteeinfer.utils.logspace import Int32s, Integers
 
 TIE = 1e-12  # of a rule's largest possible sum: 0.1 + 0.2 - 0.3 is a tie, whatever the rounding
 
@@ -287,81 +287,51 @@ GATE = -1  # an instruction that is no input
 FEW_TERMS = 6  # sources and unknowns: a threshold with more is quicker as a sum than as a circuit
 
 
-@dataclass(frozen=True, eq=False)
 class RuleArrays:
     """Each `first_x` says where each target's, or each unknown's, stretch of `x` starts."""
 
-    first_instruction: Int32s
-    instructions: Int32s  # [instruction, 4]: GATE and its operands, or a `Kind` and its component or value
-    output: Int32s  # [target]: the place of its circuit's value, or -1 for a weighted sum
-    first_link: Int32s
-    links: Int32s  # [link, 4]: the source (-1 for a bias), target, unknown (or -1) and first of its `weights`
-    link_of: Int32s  # [unknown]: the link whose weight it is, or -1
-    weights: NDArray[np.int64]
-    first_slot: Int32s
-    slots: Int32s  # the unknowns in each rule
-    first_value: Int32s
-    prior: Floats  # [value]
-    is_edge: NDArray[np.uint8]  # [value]: whether it counts towards the in-degree
-    most_edges: int
-
-    @classmethod
-    def of(
-        cls, rules: Sequence[LogicRule | ThresholdRule], unknowns: Sequence[Unknown], most_edges: int | None
-    ) -> "RuleArrays":
-        first_value = starts(unknown.values for unknown in unknowns)
-        programs = []
-        outputs = []
-        links = []
+    def __init__(
+        self, rules: Sequence[LogicRule | ThresholdRule], unknowns: Sequence[Unknown], most_edges: int | None
+    ) -> None:
+        self.most_edges = len(rules) if most_edges is None else min(most_edges, len(rules))
+        self.first_slot, self.slots = _joined([rule.unknowns for rule in rules])
+        self.first_value, is_edge = _joined(
+            [[u.kind == "edge" and v != 0 for v in u.values] for u in unknowns]
+        )
+        self.is_edge = is_edge.astype(np.uint8)  # whether the value counts towards the in-degree
+        self.prior = np.array([chance for unknown in unknowns for chance in unknown.prior], np.float64)
+        # The place of each circuit's value, or -1 for a weighted sum.
+        self.output = np.full(len(rules), -1, np.int32)
+        # The link that each unknown weighs, or -1. The last place takes the links that are known.
+        self.link_of = np.full(len(unknowns) + 1, -1, np.int32)
+        # An instruction is GATE and its operands, or a `Kind` and its component or value.
+        instructions = [list[Any]() for _ in rules]
+        # A link is a source (-1 for a bias), its target, its unknown (or -1) and the first of its `weights`.
+        links = [list[Any]() for _ in rules]
         weights = list[int]()
         for target, rule in enumerate(rules):
             is_wide = len(rule.sources) + len(rule.slots) > FEW_TERMS
             if isinstance(rule, ThresholdRule) and is_wide and not rule.inhibitors:
-                instructions = list[Any]()
-                output = -1
-                own = []
                 for source, slot, values in rule.weighted_terms():
-                    unknown = -1 if slot is None else slot.unknown
-                    own.append((-1 if source is None else source, target, unknown, len(weights)))
+                    unknown = slot.unknown if slot else -1
+                    links[target].append((-1 if source is None else source, target, unknown, len(weights)))
                     weights += values
-            else:
-                instructions, output = _instructions(rule, first_value)
-                own = [(source, target, -1, 0) for kind, source, _, _ in instructions if kind == Kind.STATE]
-            programs.append(instructions)
-            outputs.append(output)
-            links.append(own)
-        every_link = _joined(links).reshape(-1, 4)
-        link_of = np.full(len(unknowns) + 1, -1, np.int32)
-        link_of[every_link[:, 2]] = np.arange(len(every_link))  # the last place takes those that are known
-        return cls(
-            starts(programs),
-            _joined(programs).reshape(-1, 4),
-            np.array(outputs, np.int32),
-            starts(links),
-            every_link,
-            link_of,
-            np.array(weights, np.int64),
-            starts(rule.slots for rule in rules),
-            _joined(rule.unknowns for rule in rules),
-            first_value,
-            np.array([chance for unknown in unknowns for chance in unknown.prior], np.float64),
-            np.array([u.kind == "edge" and value != 0 for u in unknowns for value in u.values], np.uint8),
-            len(rules) if most_edges is None else min(most_edges, len(rules)),
-        )
+                continue
+            for kind, index, setting in rule.program.inputs:
+                if kind == Kind.STATE:
+                    links[target].append((index, target, -1, 0))
+                else:
+                    index = self.first_value[index] + int(setting)
+                instructions[target].append((kind, index, 0, 0))
+            instructions[target] += [(GATE, *gate[:3]) for gate in rule.program.gates.tolist()]
+            self.output[target] = rule.program.outputs[0]
+        self.weights = np.array(weights, np.int64)
+        self.first_instruction, self.instructions = _joined(instructions, 4)
+        self.first_link, self.links = _joined(links, 4)
+        self.link_of[self.links[:, 2]] = np.arange(len(self.links))
 
 
-def _instructions(rule: LogicRule | ThresholdRule, first_value: Int32s) -> tuple[list[Any], int]:
-    program = rule.program
-    loads = [
-        (kind, index if kind == Kind.STATE else first_value[index] + value, 0, 0)
-        for kind, index, value in program.inputs
-    ]
-    return [*loads, *((GATE, *gate[:3]) for gate in program.gates.tolist())], int(program.outputs[0])
-
-
-def starts(parts: Iterable[Sized]) -> Int32s:
-    return np.cumsum([0, *map(len, parts)], dtype=np.int32)
-
-
-def _joined(parts: Iterable[Iterable[Any]]) -> Int32s:
-    return np.array([item for part in parts for item in part], np.int32)
+def _joined(parts: Sequence[Sequence[Any]], *width: int) -> tuple[Int32s, Int32s]:
+    """Where each part starts, and all of them end to end."""
+    items = np.array([item for part in parts for item in part], np.int32)
+    return np.cumsum([0, *map(len, parts)], dtype=np.int32), items.reshape(-1, *width)

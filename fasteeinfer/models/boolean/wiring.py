@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
@@ -32,20 +31,16 @@ MAX_OPEN_EDGES = 1_000_000
 OPEN_BIAS: Choice[float] = Choice.model_construct(values=[-1, 0, 1], prior=[0.2, 0.4, 0.4], truth=None)
 
 
-@dataclass(frozen=True)
 class Wiring:
     """A `[network]` table whose names have been checked."""
 
-    table: NetworkTable
-    components: tuple[str, ...]
-    inputs: tuple[int, ...]
-    drivers: tuple[int, ...]  # those that are drawn afresh at each step
-    formulas: dict[str, tuple[Formula, ...]]  # each logic rule's alternatives
-
-    @classmethod
-    def from_table(cls, table: NetworkTable, components: tuple[str, ...]) -> "Wiring":
-        inputs = indices_of(table.inputs, components, "[network] inputs")
+    def __init__(self, table: NetworkTable, components: tuple[str, ...]) -> None:
+        self.table = table
+        self.components = components
+        self.inputs = indices_of(table.inputs, components, "[network] inputs")
         drivers = indices_of(table.drivers, components, "[network] drivers")
+        # Those that are drawn afresh at each step.
+        self.drivers = tuple(index for index in drivers if components[index] not in table.switching)
         require_distinct([*table.inputs, *table.drivers], "[network] inputs and drivers")
         for key in ("prevalence", "switching", "silent"):
             allowed = table.drivers + (table.inputs if key == "switching" else [])
@@ -61,9 +56,7 @@ class Wiring:
                     )
         for target, row in table.weights.items():
             by_index(row, components, f"[network] weights.{target}")
-        formulas = {name: _formulas(name, given, components) for name, given in table.rules.items()}
-        drivers = tuple(index for index in drivers if components[index] not in table.switching)
-        return cls(table, components, inputs, drivers, formulas)
+        self.formulas = {name: _formulas(name, given, components) for name, given in table.rules.items()}
 
     def unknowns(self) -> tuple[Unknown, ...]:
         """In candidate order: listed edges, the edges that `unknown` opens, biases, rules, noise, timing."""

@@ -31,7 +31,7 @@ class SignedEdges(Sequence[Unknown]):
         self._unmodelled = dict.fromkeys(table.inputs, "an input")
         self._unmodelled |= dict.fromkeys(table.drivers, "a driver")
         closed = {"edges": list(map(_signed, table.edges)), "unknown": None, "priors": [], "sparsity": None}
-        listed = Wiring.from_table(table.model_copy(update=closed), components).unknowns()
+        listed = Wiring(table.model_copy(update=closed), components).unknowns()
         self._listed = [each for each in listed if each.kind == "edge" and each.source != each.target]
 
         targets, sources = self._open_ends(table)

@@ -130,3 +130,13 @@ def test_thirty_known_drivers_leave_a_small_network_exact():
     result = fe.infer(problem, replace(data, labels=labels))
     assert (result.search, result.diagnostics["largest_piece"]) == ("exhaustive", 5)
     assert result.summary.by_posterior.settings[0].tolist() == list(problem.truth)
+
+
+def test_draws_doubt_the_expert_as_the_tables_do():
+    p53 = fe.load_problem("p53").replace(observation={"sd": 100}, expert={"horizon": 3})
+    problem = p53.replace(network={"components": [*p53.components, "z"], "rules": {"z": "!z"}})
+    summary = fe.infer(problem, fe.simulate(problem, 100, account="expert"), engine="reduced").summary
+    assert summary.doubt > 0.05
+    for drawn, marginal in zip(summary.draws["settings"].T, summary.log_marginals, strict=True):
+        assert (drawn == marginal.argmax()).mean() == pytest.approx(np.exp(marginal.max()), abs=0.035)
+        assert (drawn == marginal.argmax()).mean() < 0.98
