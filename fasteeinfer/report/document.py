@@ -266,7 +266,7 @@ def _edges(result: Posterior) -> Iterator[Block]:
             "edge": claim.unknown.name,
             "if present": ("either", "activates", "represses")[sign],
             "verdict": _verdict_on(claim, result),
-            "probability": bar(probability),
+            "present": bar(probability),
         }
         if "strength" in edge:
             row["strength"] = sign and f"{edge['strength']:+.2f}"
