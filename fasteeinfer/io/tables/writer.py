@@ -83,7 +83,7 @@ def write_csv(table: pd.DataFrame, stream: BinaryIO, separator: str = ",") -> No
 
 def _spelt(cells: Any) -> list[bytes]:
     """A number has the shortest spelling that reads back exactly, and NaN is blank."""
-    if cells.dtype.kind in "fiu":
+    if cells.dtype in (float, int):
         listed = to_json(cells.tolist())[1:-1] + b","
         return listed.replace(b"NaN", b"").replace(b".0,", b",").split(b",")[:-1]
     codes, distinct = pd.factorize(cells)

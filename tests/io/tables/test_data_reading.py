@@ -10,6 +10,7 @@ import pytest
 import fasteeinfer as fe
 from fasteeinfer.core.data import NO_ACTION, UNRECORDED
 from fasteeinfer.io.tables.draft import Draft
+from fasteeinfer.io.tables.writer import save_frame
 from fasteeinfer.tabular import Categorical
 
 NAN = np.nan
@@ -322,6 +323,17 @@ def test_floats_round_trip_exactly(tmp_path):
     data = fe.read_data(tmp_path / "floats.csv", make({}))
     np.testing.assert_array_equal(data.values, values)
     assert data.notes == ()
+
+
+def test_a_result_s_table_may_hold_any_kind_of_cell(tmp_path):
+    cells = {
+        "basin": pd.array([3, None], "Int64"),
+        "on": [("=A", "B"), ()],
+        "sure": [True, False],
+        "x": [0.5, NAN],
+    }
+    save_frame(pd.DataFrame(cells), tmp_path / "table.csv")
+    assert (tmp_path / "table.csv").read_text() == 'basin,on,sure,x\n3,"\'=A; B",True,0.5\n,,False,\n'
 
 
 def test_arrays():
