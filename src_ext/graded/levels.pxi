@@ -217,7 +217,7 @@ cdef class Levels(Loops):
         cdef double* means = &scratch[0, 0]
         cdef double* variances = &scratch[1, 0]
         cdef const double* noise = &scratch[2, 0]
-        cdef double precision = self.factor_precision[sample], pull = 0, total, error, good, mean, variance, change
+        cdef double precision = self.factor_precision[sample], pull = 0, total, error, good, bad, mean, variance, change
         for i in range(self.components):
             if isnan(self.readings[i, sample]):
                 continue
@@ -238,7 +238,9 @@ cdef class Levels(Loops):
             total = variance + noise[i] + self.sampling_variance[i, sample]
             error = self.corrected(i, sample) - mean
             good = exp(-0.5 * error * error / total) / sqrt(2 * M_PI * total)
-            self.bad[i, sample] = self.uniform() * (good + self.bad_odds[sample] * bad_density(self.readings[i, sample])) > good
+            # An unmeasured component's readings only guide the burn-in, so none is bad.
+            bad = self.measured[i] * self.bad_odds[sample] * bad_density(self.readings[i, sample])
+            self.bad[i, sample] = self.uniform() * (good + bad) > good
             if not self.bad[i, sample]:
                 mean += variance / total * error
                 variance *= 1 - variance / total
