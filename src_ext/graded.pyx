@@ -68,13 +68,17 @@ cdef class Sweeper(Activities):
         with nogil:
             self.catch_up()
             self.draw_samples()
+            self.note_all_moved()
             for _ in range(sweeps):
                 for i in range(self.components):
                     if self.movable[i]:
                         self.fit.moments = &moments[i, 0, 0]
                         self.update_component(i, 1.0 / sweeps)
+                        self.note_move(i)
                 for stream in range(self.hidden):
                     self.update_activity(stream)
+                    if stream < self.regulators:
+                        self.note_move(self.component_of_stream[stream])
         return np.asarray(moments)
 
     def transitions(self):
@@ -95,6 +99,7 @@ cdef class Sweeper(Activities):
                 self.set_echo(self.activity_of(i), self.regulates(self.activity_of(i)))
                 self.set_loops(self.activity_of(i))
         self.near[:] = False
+        self.note_all_moved()
         if self.goals.shape[0]:
             self.score(self.terms)
 
@@ -115,6 +120,7 @@ cdef class Sweeper(Activities):
         cdef double evidence
         self.find_distances()
         self.is_near = self.near[i]
+        self.in_hand = i
         self.origin = stream if heard else -1
         if stream >= 0:
             self.set_echo(stream, heard)
@@ -230,6 +236,7 @@ cdef class Sweeper(Activities):
             return
         self.find_distances()
         self.is_near = i >= 0 and self.near[i]
+        self.in_hand = i
         self.set_activity_transitions(stream)
         self.move_blocks(stream)
         for k in range(KINETICS):

@@ -14,6 +14,7 @@ cdef class Activities(Choices):
     cdef double[:, ::1] trial_effects, trial_slopes
     cdef double[::1] gains, kept_activity, innovations, gradient, pivots, couplings
     cdef bint is_near
+    cdef Index in_hand  # the component whose level or activity is being moved
 
     def __init__(self, design, position, plans):
         Choices.__init__(self, design, position, plans)
@@ -109,6 +110,7 @@ cdef class Activities(Choices):
         if stream >= 0:
             self.add_targets_fit(stream, 1)
         if self.is_near:
+            self.note_move(self.in_hand)
             self.score(self.proposed_terms)
             for t in range(self.rows):
                 self.gains[t] += self.proposed_terms[t] - self.terms[t]

@@ -25,9 +25,13 @@ cdef class Choices(Regulators):
     cdef const long long[::1] goal_of_row, goals
     cdef const double[::1] confidence
     cdef double heat, rounding
+    # The look ahead is kept, and only what follows from a move is computed again.
+    cdef double[:, :, :, ::1] levels_ahead, activities_ahead  # [component, step, action, row]
+    cdef long long[:, ::1] latest_move  # [steps ahead, component]: the number of the last move that it reflects
+    cdef long long moves
     # Work space
     cdef double[:, :, ::1] values
-    cdef double[:, ::1] levels_ahead, activities_ahead, chances
+    cdef double[:, ::1] chances
     cdef double[::1] ahead
     cdef int[:, ::1] inputs_of
     cdef int[::1] input_count
@@ -37,6 +41,7 @@ cdef class Choices(Regulators):
         self.near = np.zeros(self.components, np.uint8)
         self.terms, self.proposed_terms, self.ahead = np.zeros((3, self.rows))
         self.goals = np.zeros(0, np.longlong)
+        self.latest_move = np.zeros((1 + (plans.horizons.max() if plans else 0), self.components), np.longlong)
         if plans is None:
             return
         self.taken = plans.taken
@@ -59,8 +64,8 @@ cdef class Choices(Regulators):
         self.distance, self.input_count = np.zeros((2, self.components), np.intc)
         self.inputs_of = np.zeros(position.weights.shape, np.intc)
         self.values = np.zeros((len(plans.horizons), len(plans.costs), self.rows))
-        self.levels_ahead = np.zeros(position.levels.shape)
-        self.activities_ahead = np.zeros((self.hidden, self.rows))
+        shape = self.components, plans.horizons.max(), len(plans.costs), self.rows
+        self.levels_ahead, self.activities_ahead = np.zeros((2, *shape))
         self.chances = np.zeros((plans.sources.shape[1], self.rows))
 
     def explain(self, goal_of_row, confidence, double heat):
@@ -77,6 +82,7 @@ cdef class Choices(Regulators):
         self.goals = np.arange(len(shares), dtype=np.longlong)
         self.rounding = rounding
         with nogil:
+            self.note_all_moved()
             self.set_values()
             for goal in range(shares.shape[0]):
                 for t in range(self.rows):
@@ -85,8 +91,17 @@ cdef class Choices(Regulators):
 
     def log_terms(self):
         """[row], at the position as it is now."""
+        self.note_all_moved()
         self.score(self.terms)
         return np.array(self.terms)
+
+    cdef void note_move(self, Index i) noexcept nogil:
+        self.moves += 1
+        self.latest_move[0, i] = self.moves
+
+    cdef void note_all_moved(self) noexcept nogil:
+        self.moves += 1
+        self.latest_move[0] = self.moves
 
     cdef Index find_distances(self) noexcept nogil:
         """The steps that each component takes to act on a reward that somebody is after. Returns the horizon."""
@@ -115,11 +130,31 @@ cdef class Choices(Regulators):
                             self.distance[source] = min(self.distance[source], steps + 1)
         return horizon
 
+    cdef inline const double* activity_before(self, Index i, Index action, Index step) noexcept nogil:
+        return &self.streams[self.activity_of(i), 0] if step == 0 else &self.activities_ahead[i, step - 1, action, 0]
+
+    cdef void look_ahead(self, Index i, Index step) noexcept nogil:
+        """Under every action, unless neither the component nor a regulator has moved since the last time."""
+        cdef Index k, action, column
+        cdef long long latest = self.latest_move[step, i]
+        for k in range(self.input_count[i]):
+            column = self.inputs_of[i, k]
+            if column < self.hidden:
+                latest = max(latest, self.latest_move[step, self.component_of_stream[column]])
+        if latest == self.latest_move[step + 1, i]:
+            return
+        self.latest_move[step + 1, i] = latest
+        for action in range(self.costs.shape[0]):
+            self.move_level_ahead(i, action, step)
+            if self.activity_of(i) >= 0:
+                self.move_activity_ahead(i, action, step)
+
     cdef void move_level_ahead(self, Index i, Index action, Index step) noexcept nogil:
         cdef Index k, column, stream, first, t, plan = action if step == 0 else self.costs.shape[0]
         cdef double kept = logistic(self.kinetics[i, KEPT]), resting
         cdef const double* source
-        cdef const double* before = &self.levels[i, 0] if step == 0 else &self.levels_ahead[i, 0]
+        cdef const double* before = &self.levels[i, 0] if step == 0 else &self.levels_ahead[i, step - 1, action, 0]
+        cdef double* out = &self.levels_ahead[i, step, action, 0]
         clear(&self.ahead[0], self.rows)
         for k in range(self.input_count[i]):
             column = self.inputs_of[i, k]
@@ -128,29 +163,32 @@ cdef class Choices(Regulators):
             if stream >= self.hidden:
                 source = &self.planned_streams[action, min(step, 1), stream - self.hidden, first]
             else:
-                source = &self.streams[stream, 0] if step == 0 else &self.activities_ahead[stream, 0]
+                source = self.activity_before(self.component_of_stream[stream], action, step)
             add_effect(
                 &self.shapes[stream, self.shape_of(i, column), 0], self.weights[i, column],
                 source, &self.ahead[first], self.end_row[column] - first,
             )
         for t in range(self.rows):
             resting = self.planned_multiplier[plan, i, t] * self.ahead[t] + self.planned_shift[plan, i, t]
-            self.levels_ahead[i, t] = resting + kept * (1 - self.planned_held[plan, i, t]) * (before[t] - resting)
+            out[t] = resting + kept * (1 - self.planned_held[plan, i, t]) * (before[t] - resting)
 
     cdef void move_activity_ahead(self, Index i, Index action, Index step) noexcept nogil:
         cdef Index t, stream = self.activity_of(i), plan = action if step == 0 else self.costs.shape[0]
         cdef double kept = logistic(self.kinetics[self.components + stream, KEPT])
-        cdef double* out = &self.activities_ahead[stream, 0]
-        cdef const double* before = &self.streams[stream, 0] if step == 0 else out
+        cdef double* out = &self.activities_ahead[i, step, action, 0]
+        cdef const double* before = self.activity_before(i, action, step)
+        cdef const double* levels = &self.levels_ahead[i, step, action, 0]
         for t in range(self.rows):
             if self.planned_pinned[plan, stream, t] == FREE:
-                out[t] = kept * before[t] + (1 - kept) * self.levels_ahead[i, t]
+                out[t] = kept * before[t] + (1 - kept) * levels[t]
             else:
-                out[t] = self.none[i] if self.planned_pinned[plan, stream, t] == AT_NONE else self.levels_ahead[i, t]
+                out[t] = self.none[i] if self.planned_pinned[plan, stream, t] == AT_NONE else levels[t]
 
-    cdef void add_reward(self, Index term, double weight, double* values) noexcept nogil:
+    cdef void add_reward(self, Index goal, Index term, Index action, Index step) noexcept nogil:
         """A component is on by its chance, given a step's noise, of being above its middle level."""
         cdef Index k, i, t
+        cdef double weight = pow(self.discounts[goal], step)
+        cdef double* values = &self.values[goal, action, 0]
         cdef double chance_on[SHAPE_SIZE]
         chance_on[HEIGHT] = 0.5
         chance_on[OFFSET] = -0.5
@@ -159,27 +197,23 @@ cdef class Choices(Regulators):
             chance_on[CENTRE] = self.middle[i]
             chance_on[STEEPNESS] = 0.8 * exp(-self.kinetics[i, PROCESS_NOISE] / 2)
             clear(&self.chances[k, 0], self.rows)
-            add_effect(chance_on, 1, &self.levels_ahead[i, 0], &self.chances[k, 0], self.rows)
+            add_effect(chance_on, 1, &self.levels_ahead[i, step, action, 0], &self.chances[k, 0], self.rows)
         for t in range(self.rows):
             values[t] += weight * expectation(&self.tables[term, 0], self.arity[term], &self.chances[0, t], self.rows)
 
     cdef void set_values(self) noexcept nogil:
         cdef Index action, step, i, place, goal, term, horizon = self.find_distances()
-        for action in range(self.costs.shape[0]):
-            for goal in range(self.values.shape[0]):
-                fill(&self.values[goal, action, 0], &self.values[goal, action, 0] + self.rows, -self.costs[action])
-            for step in range(horizon):
-                for i in range(self.components):
-                    if self.distance[i] < horizon - step:
-                        self.move_level_ahead(i, action, step)
-                for i in range(self.components):
-                    if self.distance[i] < horizon - step and self.activity_of(i) >= 0:
-                        self.move_activity_ahead(i, action, step)
-                for place in range(self.goals.shape[0]):
-                    goal = self.goals[place]
+        for step in range(horizon):
+            for i in range(self.components):
+                if self.distance[i] < horizon - step:
+                    self.look_ahead(i, step)
+        for place in range(self.goals.shape[0]):
+            goal = self.goals[place]
+            for action in range(self.costs.shape[0]):
+                self.values[goal, action] = -self.costs[action]
+                for step in range(self.horizons[goal]):
                     for term in range(self.first_term[goal], self.first_term[goal + 1]):
-                        if step < self.horizons[goal]:
-                            self.add_reward(term, pow(self.discounts[goal], step), &self.values[goal, action, 0])
+                        self.add_reward(goal, term, action, step)
 
     cdef inline (double, double) extremes(self, Index goal, Index t) noexcept nogil:
         cdef Index action

@@ -36,8 +36,8 @@ cdef class Regulators(Levels):
     cdef Selection fit
     cdef double[:, ::1] by_slot
     cdef double[::1] pull
-    cdef long long[::1] shape, stream_of_slot
-    cdef Index stream_count, twins
+    cdef long long[::1] shape, stream_of_slot, slot_of_stream
+    cdef Index stream_count, twins, slots
 
     def __init__(self, design, position):
         Levels.__init__(self, design, position)
@@ -49,7 +49,7 @@ cdef class Regulators(Levels):
         self.fit.streams = self.stream_count
         self.by_slot = aligned(SLOT_FIELDS * slots).reshape(SLOT_FIELDS, slots)
         self.pull = np.zeros(self.rows)
-        self.shape, self.stream_of_slot = np.zeros((2, columns), np.longlong)
+        self.shape, self.stream_of_slot, self.slot_of_stream = np.zeros((3, columns + slots), np.longlong)
 
     cdef inline Index draw_shape(self) noexcept nogil:
         cdef Index shape = 0
@@ -79,32 +79,41 @@ cdef class Regulators(Levels):
             self.by_slot[k, slot] = self.shapes[stream, shape, k]
 
     cdef void list_columns(self, Index i) noexcept nogil:
-        cdef Index column, shape, place, first = <Index>(self.uniform() * self.stream_count)
+        """A stream that cannot act on this component gets a spare slot, which is not whitened."""
+        cdef Index stream, column, shape, place, first = <Index>(self.uniform() * self.stream_count)
+        self.slots = 0
+        for stream in range(self.stream_count):
+            self.slot_of_stream[stream] = self.by_slot.shape[1] - 1
+            if self.stated_chance[i, stream] != 0 or not self.is_edge[stream] or stream == self.activity_of(i):
+                self.slot_of_stream[stream] = self.slots
+                self.slots += 1
         for column in range(self.columns):
+            stream = self.stream_of_column[column]
             shape = self.shape_of(i, column)
             if self.weights[i, column] == 0:
-                shape = self.draw_shape() if self.is_edge[self.stream_of_column[column]] else 0
-            self.list_column(i, column, column, self.stream_of_column[column], shape)
+                shape = self.draw_shape() if self.is_edge[stream] else 0
+            self.list_column(i, column, column, self.slot_of_stream[stream], shape)
         self.twins = 0
         for place in range(first, first + self.stream_count):
             column = place % self.stream_count
             if self.is_edge[column] and self.weights[i, column] != 0 and self.twins < MOST_TWINS:
-                self.list_column(i, self.columns + self.twins, column, self.stream_count + self.twins, self.draw_shape())
+                self.list_column(i, self.columns + self.twins, column, self.slots + self.twins, self.draw_shape())
                 self.twins += 1
         self.fit.columns = self.columns + self.twins
-        self.fit.width = whole_vectors(self.stream_count + self.twins + 1)
+        self.fit.width = whole_vectors(self.slots + self.twins + 1)
         self.fit.expected = &self.weights[i, 0]
 
     cdef void whiten(self, Index i) noexcept nogil:
         """The filter must have been run: its gains do not depend on the weights."""
         cdef Index t, slot, count = self.fit.width
+        cdef Index in_order = self.slots if self.slots == self.stream_count else 0
         cdef double mean = 0, scale, error
         cdef double* row
         clear(&self.by_slot[CARRIED, 0], count)
         clear(&self.fit.squares[0], count)
         for t in range(self.rows):
-            copy_n(&self.streams_by_row[t, 0], self.stream_count, &self.by_slot[SOURCE, 0])
-            for slot in range(self.stream_count, self.stream_count + self.twins):
+            copy_n(&self.streams_by_row[t, 0], in_order, &self.by_slot[SOURCE, 0])
+            for slot in range(in_order, self.slots + self.twins):
                 self.by_slot[SOURCE, slot] = self.streams_by_row[t, self.stream_of_slot[slot]]
             scale = sqrt(self.observed_precision[t] * self.shrink[t])
             row = &self.fit.whitened[t * self.fit.width]
@@ -134,11 +143,11 @@ cdef class Regulators(Levels):
         row[response] = -sqrt(count)
         for c in range(self.fit.columns if count else 0):
             stream = self.fit.column_of[c]
-            if self.set_along(stream):
+            slot = self.fit.slot[c]
+            if slot < response and self.set_along(stream):
                 for t in range(self.rows):
                     self.along[t] *= self.pull[t]
                 total = dot(&self.along[0], self.slope(stream, self.shape[c]), self.rows)
-                slot = self.fit.slot[c]
                 row[slot] = total / sqrt(count)
                 self.fit.squares[slot] += row[slot] ** 2
                 if c == stream:
