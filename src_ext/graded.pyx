@@ -1,13 +1,27 @@
 # cython: initializedcheck=False, cpow=True
 """A graded network's simulator, and Gibbs sweeps over its posterior.
 
-Components act on one another only through their activities. Given those, each component's parameters and
-path are drawn by themselves; given all the levels, each activity is.
+Each row t of a trajectory adds these to the joint density, for component i with level x and activity a:
+
+    drive[t]   = sum over the columns c of weight[i, c] * effect(stream[c][t])
+    x[t]       ~ Normal(decay * x[t-1] + early * drive[t-1] + late * drive[t] + shift, variance * spread[t])
+    a[t]       ~ Normal(activity_decay * a[t-1] + activity_gain * x[t], activity_variance)
+    reading[t] ~ Normal(x[t] + loading * factor, noise), or Cauchy if it is bad
+
+A stream is an activity, a hidden cause, an input or a push. Since drive[t] depends on the same row's
+activities, the row also has a determinant (loops.pxi). An expert adds the probability of each choice.
+
+So components act on one another only through their activities. Given those, each component's parameters and
+path are drawn by themselves; given all the levels, each activity is. engines/graded/chain.py draws the rest.
+
+Each class adds one step to the one before: State, Loops, Levels, Regulators, Choices, Activities, Sweeper.
+They share work space for the component "in hand". `set_drive`, `set_returned`, `observe` and `set_transitions`
+fill it, and a rejected move leaves it stale, so each step starts with those that it reads.
 """
 
 import numpy as np
 
-from libc.math cimport INFINITY, M_PI, erfc, exp, expm1, fabs, isnan, log, log1p, pow, sqrt
+from libc.math cimport INFINITY, M_PI, erfc, exp, expm1, fabs, isnan, log, log1p, sqrt
 from libc.stdint cimport int64_t, uint64_t
 from libcpp.algorithm cimport copy_n, fill
 
@@ -37,14 +51,12 @@ cdef class Sweeper(Activities):
 
     cdef double[::1] scores, kept_levels, kept_weights
     cdef unsigned char[::1] kept_forms
-    cdef double[:, ::1] by_component
 
     def __init__(self, design, position, plans=None):
         Activities.__init__(self, design, position, plans)
         self.scores, self.kept_levels = np.zeros((2, self.rows))
         self.kept_weights = position.weights[0].copy()
         self.kept_forms = position.forms[0].copy()
-        self.by_component = np.zeros((3, self.components))
 
     def sweep(self, priors, Index sweeps, uint64_t seed):
         """Returns [component, column, 4], averaged over the sweeps.
@@ -106,10 +118,10 @@ cdef class Sweeper(Activities):
     cdef void draw_samples(self) noexcept nogil:
         cdef Index i, t, sample, stream
         for i in range(self.components):
-            self.by_component[2, i] = exp(self.kinetics[i, READING_NOISE])
+            self.reading_variances[i] = exp(self.kinetics[i, READING_NOISE])
         for t in range(self.rows):
             for sample in range(self.first_sample[t], self.first_sample[t + 1]):
-                self.draw_sample(t, sample, &self.near[0], self.by_component)
+                self.draw_sample(t, sample, &self.near[0])
         for stream in range(self.hidden):
             if not self.regulates(stream):
                 self.draw_from_prior(stream)

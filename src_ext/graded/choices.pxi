@@ -19,6 +19,7 @@ cdef class Choices(Regulators):
     cdef const double[:, :, ::1] planned_multiplier, planned_shift
     cdef const double[:, :, :, ::1] planned_streams
     cdef const unsigned char[:, :, ::1] planned_held, planned_pinned
+    cdef const unsigned char[::1] is_rewarded
     cdef bint greedy
     cdef double cost_range
     # Who chose in each row
@@ -26,12 +27,11 @@ cdef class Choices(Regulators):
     cdef const double[::1] confidence
     cdef double heat, rounding
     # The look ahead is kept, and only what follows from a move is computed again.
-    cdef double[:, :, :, ::1] levels_ahead, activities_ahead  # [component, step, action, row]
+    cdef double[:, :, :, ::1] levels_ahead, activities_ahead, chances_ahead  # [component, step, action, row]
     cdef long long[:, ::1] latest_move  # [steps ahead, component]: the number of the last move that it reflects
     cdef long long moves
     # Work space
     cdef double[:, :, ::1] values
-    cdef double[:, ::1] chances
     cdef double[::1] ahead
     cdef int[:, ::1] inputs_of
     cdef int[::1] input_count
@@ -59,14 +59,14 @@ cdef class Choices(Regulators):
         self.planned_streams = plans.streams
         self.planned_held = plans.held
         self.planned_pinned = plans.pinned
+        self.is_rewarded = np.isin(range(self.components), plans.sources).view(np.uint8)
         self.greedy = plans.greedy
         self.cost_range = np.ptp(plans.costs)
         self.distance, self.input_count = np.zeros((2, self.components), np.intc)
         self.inputs_of = np.zeros(position.weights.shape, np.intc)
         self.values = np.zeros((len(plans.horizons), len(plans.costs), self.rows))
         shape = self.components, plans.horizons.max(), len(plans.costs), self.rows
-        self.levels_ahead, self.activities_ahead = np.zeros((2, *shape))
-        self.chances = np.zeros((plans.sources.shape[1], self.rows))
+        self.levels_ahead, self.activities_ahead, self.chances_ahead = np.zeros((3, *shape))
 
     def explain(self, goal_of_row, confidence, double heat):
         """A row's goal is -1 unless an expert chose there. The choices' log-probability is multiplied by `heat`."""
@@ -148,6 +148,8 @@ cdef class Choices(Regulators):
             self.move_level_ahead(i, action, step)
             if self.activity_of(i) >= 0:
                 self.move_activity_ahead(i, action, step)
+            if self.is_rewarded[i]:
+                self.set_chance_on(i, action, step)
 
     cdef void move_level_ahead(self, Index i, Index action, Index step) noexcept nogil:
         cdef Index k, column, stream, first, t, plan = action if step == 0 else self.costs.shape[0]
@@ -184,25 +186,27 @@ cdef class Choices(Regulators):
             else:
                 out[t] = self.none[i] if self.planned_pinned[plan, stream, t] == AT_NONE else levels[t]
 
-    cdef void add_reward(self, Index goal, Index term, Index action, Index step) noexcept nogil:
+    cdef void set_chance_on(self, Index i, Index action, Index step) noexcept nogil:
         """A component is on by its chance, given a step's noise, of being above its middle level."""
-        cdef Index k, i, t
-        cdef double weight = pow(self.discounts[goal], step)
-        cdef double* values = &self.values[goal, action, 0]
-        cdef double chance_on[SHAPE_SIZE]
-        chance_on[HEIGHT] = 0.5
-        chance_on[OFFSET] = -0.5
-        for k in range(self.arity[term]):
-            i = self.sources[term, k]
-            chance_on[CENTRE] = self.middle[i]
-            chance_on[STEEPNESS] = 0.8 * exp(-self.kinetics[i, PROCESS_NOISE] / 2)
-            clear(&self.chances[k, 0], self.rows)
-            add_effect(chance_on, 1, &self.levels_ahead[i, step, action, 0], &self.chances[k, 0], self.rows)
+        cdef double* out = &self.chances_ahead[i, step, action, 0]
+        cdef double[SHAPE_SIZE] shape = [self.middle[i], 0.8 * exp(-self.kinetics[i, PROCESS_NOISE] / 2), 0.5, -0.5]
+        clear(out, self.rows)
+        add_effect(shape, 1, &self.levels_ahead[i, step, action, 0], out, self.rows)
+
+    cdef void add_reward(self, Index term, Index action, Index step, double weight, double* values) noexcept nogil:
+        """Its expectation, but for a constant that no choice depends on."""
+        cdef Index t, stride = self.chances_ahead.strides[0] // sizeof(double)
+        cdef const double* table = &self.tables[term, 0]
+        cdef const double* chances = &self.chances_ahead[0, step, action, 0]
+        if self.arity[term] == 1:
+            add_scaled(weight * (table[1] - table[0]), chances + stride * self.sources[term, 0], values, self.rows)
+            return
         for t in range(self.rows):
-            values[t] += weight * expectation(&self.tables[term, 0], self.arity[term], &self.chances[0, t], self.rows)
+            values[t] += weight * expectation(table, self.arity[term], &self.sources[term, 0], chances + t, stride)
 
     cdef void set_values(self) noexcept nogil:
         cdef Index action, step, i, place, goal, term, horizon = self.find_distances()
+        cdef double weight
         for step in range(horizon):
             for i in range(self.components):
                 if self.distance[i] < horizon - step:
@@ -211,9 +215,11 @@ cdef class Choices(Regulators):
             goal = self.goals[place]
             for action in range(self.costs.shape[0]):
                 self.values[goal, action] = -self.costs[action]
+                weight = 1
                 for step in range(self.horizons[goal]):
                     for term in range(self.first_term[goal], self.first_term[goal + 1]):
-                        self.add_reward(goal, term, action, step)
+                        self.add_reward(term, action, step, weight, &self.values[goal, action, 0])
+                    weight *= self.discounts[goal]
 
     cdef inline (double, double) extremes(self, Index goal, Index t) noexcept nogil:
         cdef Index action
@@ -260,9 +266,12 @@ cdef class Choices(Regulators):
             terms[t] = self.heat * max(term, LEAST_TERM)
 
 
-cdef inline double expectation(const double* table, Index count, const double* chances, Index stride) noexcept nogil:
+cdef double expectation(
+    const double* table, Index count, const long long* sources, const double* chances, Index stride
+) noexcept nogil:
     """Of a truth table over so many independent components, the first being the top bit."""
-    if count == 1:
-        return table[0] + chances[0] * (table[1] - table[0])
-    cdef double low = expectation(table, count - 1, chances + stride, stride)
-    return low + chances[0] * (expectation(table + (1 << count - 1), count - 1, chances + stride, stride) - low)
+    if count == 0:
+        return table[0]
+    cdef double low = expectation(table, count - 1, sources + 1, chances, stride)
+    cdef double high = expectation(table + (1 << count - 1), count - 1, sources + 1, chances, stride)
+    return low + chances[stride * sources[0]] * (high - low)

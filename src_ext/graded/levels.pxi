@@ -9,6 +9,7 @@ cdef inline double bad_density(double reading) noexcept nogil:
 
 cdef class Levels(Loops):
     cdef double[::1] observed, observed_precision, filtered, filtered_variance, shrink
+    cdef double[::1] level_means, level_variances, reading_variances  # [component], for one sample
     cdef double scatter  # the part of the log-likelihood that the levels cannot change
     cdef double[:, ::1] echo, echo_precision  # [component, row]: its activity, as one more reading
 
@@ -16,6 +17,7 @@ cdef class Levels(Loops):
         Loops.__init__(self, design, position)
         self.observed, self.observed_precision, self.filtered, self.filtered_variance = np.zeros((4, self.rows))
         self.shrink = np.zeros(self.rows)
+        self.level_means, self.level_variances, self.reading_variances = np.zeros((3, self.components))
         self.echo, self.echo_precision = np.zeros((2, self.regulators, self.rows))
 
     cdef inline Index activity_of(self, Index i) noexcept nogil:
@@ -211,12 +213,12 @@ cdef class Levels(Loops):
                 pull += weight * (self.corrected(i, other) - level)
         return level + pull / precision, 1 / precision
 
-    cdef void draw_sample(self, Index t, Index sample, const unsigned char* fixed, double[:, ::1] scratch) noexcept nogil:
+    cdef void draw_sample(self, Index t, Index sample, const unsigned char* fixed) noexcept nogil:
         """Its factor, and then which of its readings are bad, with the levels integrated out unless `fixed`."""
         cdef Index i
-        cdef double* means = &scratch[0, 0]
-        cdef double* variances = &scratch[1, 0]
-        cdef const double* noise = &scratch[2, 0]
+        cdef double* means = &self.level_means[0]
+        cdef double* variances = &self.level_variances[0]
+        cdef const double* noise = &self.reading_variances[0]
         cdef double precision = self.factor_precision[sample], pull = 0, total, error, good, bad, mean, variance, change
         for i in range(self.components):
             if isnan(self.readings[i, sample]):

@@ -1,8 +1,9 @@
 # Levels act on one another within a gap, so their density has the determinant of I less the Jacobian. As a function
 # of one component's parameters, that is 1 less the gain of all the loops through it. A loop of two is followed row
-# by row. Longer ones are taken at their mean slopes: over the steady states, and over the other rows.
+# by row. Longer ones are taken at their mean slopes: over the steady states, and over the other rows. The slopes are
+# those of each component's last update, so the term is approximate.
 
-cdef double MOST_LOOP_GAIN = 0.95  # a steady state with a gain of 1 is unstable
+cdef double MOST_LOOP_GAIN = 0.95  # higher gains count as this, and summary.py leaves out the draws that are unstable
 
 
 cdef class Loops(State):
@@ -103,7 +104,7 @@ cdef class Loops(State):
 
 
 cdef Vectorised add_log_complement(double sign, const double* gains, Out out, Index rows) noexcept nogil:
-    """Adds log(1 - gain), as the series of an inverse hyperbolic tangent: within 1% for gains of -2 to 0.7."""
+    """Adds log(1 - gain), as the series of an inverse hyperbolic tangent: within 1% for gains of -2 to 0.7, and 11% above."""
     cdef Index t
     cdef double gain, z
     for t in range(rows):

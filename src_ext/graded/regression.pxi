@@ -44,7 +44,7 @@ cdef class Regression(Random):
     cdef double[::1] whitened  # [row, slot], in rows of `width`; the last slot is the response
     cdef double[:, ::1] swept  # [member, column]
     cdef double[::1] score, information, precision, weight, row
-    cdef double[::1] squares, by_slot  # each slot's product with itself, and with each of `known`
+    cdef double[::1] squares, known_products  # each slot's product with itself, and with each of `known`
     cdef Index known[TOGETHER]
     cdef const double* expected  # [stream]: not 0 if its column is about to be added
     cdef Index streams
@@ -55,7 +55,7 @@ cdef class Regression(Random):
         self.rows = rows
         self.whitened = aligned((rows + 2) * slots)
         self.squares = aligned(slots)
-        self.by_slot = aligned(TOGETHER * slots)
+        self.known_products = aligned(TOGETHER * slots)
         self.swept = np.zeros((min(columns, MOST_MEMBERS), columns))
         self.score, self.information, self.precision, self.weight, self.row = np.zeros((5, columns))
         self.slot, self.first_row, self.end_row, self.members, self.place = np.zeros((5, columns), np.longlong)
@@ -83,7 +83,7 @@ cdef class Regression(Random):
     cdef const double* products_with(self, Index slot, Index first, Index end) noexcept nogil:
         """[slot]. The same pass serves the next columns that are expected."""
         cdef Index k, c, count = 1
-        cdef double* sums = &self.by_slot[0]
+        cdef double* sums = &self.known_products[0]
         cdef bint is_whole = end - first == self.rows
         for k in range(TOGETHER if is_whole else 0):
             if self.known[k] == slot:

@@ -130,7 +130,10 @@ cdef class Regulators(Levels):
         self.fit.begin()
 
     cdef void expand_determinant(self, Index i) noexcept nogil:
-        """To second order about the present weights, its logarithm is one more row of the regression."""
+        """To second order about the present weights, its logarithm is one more row of the regression.
+
+        No Metropolis step corrects this, so within a loop the draw is approximate.
+        """
         cdef Index c, t, stream, slot, count = 0, response = self.fit.width - 1
         cdef double* row = &self.fit.whitened[self.rows * self.fit.width]
         cdef double total
@@ -180,7 +183,7 @@ cdef class Regulators(Levels):
         self.fit.set_state(chosen, state, self.fit.signed_weight(chosen))
 
     cdef void draw_regulators(self, Index i, int moves, double tightness) noexcept nogil:
-        """One kind of move, in a random direction, is reversible. It can then serve as a proposal."""
+        """Outside loops, one kind of move in a random direction is reversible. It can then serve as a proposal."""
         cdef Index c, place, _
         cdef bint backwards = self.uniform() < 0.5
         self.set_transitions(i)

@@ -6,6 +6,8 @@ cdef enum:  # the kinds of row that come before those with a gap
     START, STEADY, FIRST_GAP
 cdef enum:  # how an activity is held
     FREE, AT_NONE
+cdef enum:  # the columns of `by_kind`
+    SHARE_KEPT, LATE_SHARE, VARIANCE, SD
 cdef double HELD_VARIANCE = 1e-6
 cdef double WIDEST = 12  # of any of the kinetics
 
@@ -149,28 +151,28 @@ cdef class State(Random):
         cdef double rate = log1p(exp(-self.kinetics[node, KEPT])), elapsed, lost
         cdef double stationary = exp(self.kinetics[node, PROCESS_NOISE]) / -expm1(-2 * rate)
         for kind in range(FIRST_GAP):
-            self.by_kind[kind, 1] = 1
-            self.by_kind[kind, 2] = exp(self.kinetics[node, SETTLED_NOISE])
+            self.by_kind[kind, LATE_SHARE] = 1
+            self.by_kind[kind, VARIANCE] = exp(self.kinetics[node, SETTLED_NOISE])
         for kind in range(FIRST_GAP, self.by_kind.shape[0]):
             elapsed = rate * self.gaps[kind - FIRST_GAP]
             lost = -expm1(-elapsed)
-            self.by_kind[kind, 0] = 1 - lost
-            self.by_kind[kind, 1] = (1 / lost - 1 / elapsed) * min(max(self.kinetics[node, PROMPTNESS], 0.0), 1.0)
-            self.by_kind[kind, 2] = stationary * lost * (2 - lost)
+            self.by_kind[kind, SHARE_KEPT] = 1 - lost
+            self.by_kind[kind, LATE_SHARE] = (1 / lost - 1 / elapsed) * min(max(self.kinetics[node, PROMPTNESS], 0.0), 1.0)
+            self.by_kind[kind, VARIANCE] = stationary * lost * (2 - lost)
 
     cdef void set_transitions(self, Index i) noexcept nogil:
         cdef Index t, kind
         cdef double kept, gain
         self.set_kinds(i)
-        self.by_kind[START, 2] = self.start_variance[i]
+        self.by_kind[START, VARIANCE] = self.start_variance[i]
         for t in range(self.rows):
             kind = self.kind_of_row[t]
-            kept = 0 if self.held[i, t] else self.by_kind[kind, 0]
+            kept = 0 if self.held[i, t] else self.by_kind[kind, SHARE_KEPT]
             gain = self.multiplier[i, t] * (1 - kept)
             self.decay[i, t] = kept
-            self.late[i, t] = gain * self.by_kind[kind, 1]
+            self.late[i, t] = gain * self.by_kind[kind, LATE_SHARE]
             self.early[i, t] = gain - self.late[i, t]
-            self.variance[i, t] = HELD_VARIANCE if self.held[i, t] else self.by_kind[kind, 2] * self.spread[i, t]
+            self.variance[i, t] = HELD_VARIANCE if self.held[i, t] else self.by_kind[kind, VARIANCE] * self.spread[i, t]
             self.constant[t] = (
                 (1 - kept) * self.shift[i, t]
                 + self.early[i, t] * self.drive_early[t]
@@ -189,16 +191,16 @@ cdef class State(Random):
         cdef Index t, kind, node = self.components + stream
         self.set_kinds(node)
         for kind in range(self.by_kind.shape[0]):
-            self.by_kind[kind, 3] = sqrt(self.by_kind[kind, 2])
+            self.by_kind[kind, SD] = sqrt(self.by_kind[kind, VARIANCE])
         for t in range(self.rows):
             kind = self.kind_of_row[t]
             if self.pinned[stream, t]:
                 self.activity_decay[t] = self.activity_gain[t] = self.activity_variance[t] = 0
             else:
-                self.activity_decay[t] = self.by_kind[kind, 0]
-                self.activity_gain[t] = 1 - self.by_kind[kind, 0]
-                self.activity_variance[t] = self.by_kind[kind, 2]
-                self.activity_sd[t] = self.by_kind[kind, 3]
+                self.activity_decay[t] = self.by_kind[kind, SHARE_KEPT]
+                self.activity_gain[t] = 1 - self.by_kind[kind, SHARE_KEPT]
+                self.activity_variance[t] = self.by_kind[kind, VARIANCE]
+                self.activity_sd[t] = self.by_kind[kind, SD]
 
     cdef inline const double* followed(self, Index stream) noexcept nogil:
         """[row]: the level towards which a hidden stream relaxes."""

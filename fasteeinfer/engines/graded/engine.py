@@ -81,7 +81,10 @@ class GradedEngine(Engine):
         each = work.iteration_seconds * chains / min(chains, request.threads)
         least, most = asked.iterations or work.burn_in + SHORTEST, asked.iterations or work.most_iterations
         columns = size + 3 * len(data.trajectories)
-        memory = size * (chains * (200 * len(data) + 110 * columns) + request.threads * 250 * len(data))
+        work_space = 250 + 24 * len(problem.actions) * work.horizon  # bytes for each component and row
+        memory = size * (
+            chains * (200 * len(data) + 110 * columns) + request.threads * work_space * len(data)
+        )
         return Cost("sample", asked.seconds or least * each, asked.seconds or most * each, memory)
 
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:

@@ -58,14 +58,18 @@ class Workload:
     def burn_in(self) -> int:
         return BURN_IN * (BURN_INS if self.actions_count else 1)
 
+    @property
+    def horizon(self) -> int:
+        """The longest that an expert may have; 0 if the actions do not count."""
+        goals = self.problem.expert.goals if self.actions_count and self.problem.expert else ()
+        return max((goal.horizon or max(HORIZONS) for goal in goals), default=0)
+
     @cached_property
     def iteration_seconds(self) -> float:
         """Estimated, for one core."""
         size = len(self.problem.components)
         each_row = 4e-7 * (size + 2) + 6.4e-9 * np.count_nonzero(self.problem.edges.present)
-        if self.actions_count and self.problem.expert:
-            horizon = max(goal.horizon or max(HORIZONS) for goal in self.problem.expert.goals)
-            each_row += 5e-9 * len(self.problem.actions) * horizon * min(size, 20) ** 2
+        each_row += 5e-9 * len(self.problem.actions) * self.horizon * min(size, 20) ** 2
         return float(1e-3 * (1 + self.actions_count) + self.sweeps * self.rows * each_row)
 
     @property
