@@ -44,6 +44,7 @@ LEAST_ROUTED = (
 )
 MANY_READINGS = 20
 FOOTHOLD = 1.0  # how far an undetected logarithm may lie below the least that was read
+ZERO_SD = 0.5  # of the logarithm behind a zero count: half of its distance from a count of one
 SCREENED_SHARE = 0.25
 UNMEASURED = ndtri(np.linspace(0.02, 0.98, 49))  # stands for the levels of what has no readings
 
@@ -254,6 +255,19 @@ class GradedDesign:
                 timeline, self.rough_levels.T, self.loading, self.treatments[self.common_treatments].T
             )
 
+    @cached_property
+    def without_depth(self) -> Floats:
+        """A genome's `rough_levels`. A zero stands for its sample's limit of detection, so faint genes would
+        all seem to move together with the depth. Each loses the part that is quadratic in that limit."""
+        limits = centred(np.where(self.censored, self.readings, np.nan))
+        limit = (limits.sum(0) / np.maximum(self.censored.sum(0), 1)).round(9)
+        trends = centred(np.vstack([limit, limit**2]))
+        slopes = np.linalg.lstsq(trends.T, centred(self.readings).T)[0]
+        # Zeros also scatter, or else two genes with one read in the same sample would look alike.
+        scatter = np.random.default_rng(0).normal(0, ZERO_SD, self.readings.shape) / self.scale.unit[:, None]
+        levels = self.readings - slopes.T @ trends + scatter * (self.censored & (self.scale.power == 0))
+        return row_means(levels[:, np.argsort(self.timeline.samples)], self.timeline)
+
     def free_factors(self, data: Data) -> Flags:
         """[sample]: whether its readings are shares of a total that was not measured."""
         loads = np.full(len(data), np.nan) if data.load is None else data.load
@@ -373,6 +387,11 @@ def push_values(streams: Streams, timeline: Timeline) -> Floats:
         if push.action is not None:
             row += timeline.unrecorded * row.sum() / recorded
     return values
+
+
+def centred(values: Floats) -> Floats:
+    """Along the last of two axes, with 0 for NaN."""
+    return np.nan_to_num(values - column_means(values.T)[:, None])
 
 
 def row_means(values: Floats, timeline: Timeline) -> Floats:

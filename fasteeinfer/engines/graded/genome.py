@@ -109,6 +109,11 @@ class GenomeSearch(Search[Block]):
             f"{len(regulons.causes.shrink)} hidden causes were allowed for. Of the {len(is_shown):,} "
             f"regulators, {np.sum(~is_shown):,} act through an activity that their transcript does not show."
         ]
+        if not is_shown.all():
+            notes.append(
+                "Unless its priors have signs or it was knocked out, such an activity is taken to rise with "
+                "most of its targets. If it mostly represses, all of its signs are reversed."
+            )
         if regulons.trust < SHOWN:
             notes.insert(
                 0, f"The priors do not fit these data: they were given {regulons.trust:.0%} of their weight."

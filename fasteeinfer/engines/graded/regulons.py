@@ -16,12 +16,11 @@ from scipy.sparse import csr_array
 from scipy.special import expit, logit, ndtri
 
 import fasteeinfer._graded as _graded
-from fasteeinfer.engines.graded.design import GradedDesign
+from fasteeinfer.engines.graded.design import GradedDesign, centred
 from fasteeinfer.engines.graded.priors import WEAK_SD
 from fasteeinfer.engines.graded.timeline import spaced
 from fasteeinfer.models.graded.dynamics import KEPT, PROMPTNESS, transitions
 from fasteeinfer.models.graded.interventions import FREE, OFF
-from fasteeinfer.models.graded.scale import column_means
 from fasteeinfer.models.graded.streams import Indices
 from fasteeinfer.utils.logspace import Floats
 
@@ -110,7 +109,7 @@ class Regulons:
         causes = Causes(np.zeros((levels.shape[1], 0)), np.zeros(0), np.where(is_disturbed, np.inf, WILD))
         lag, columns = _find_lag(design, errors, causes.refitted(errors, rng))
         count = len(design.streams.regulators)
-        shown = np.vstack([levels, _centred(columns[:count])])
+        shown = np.vstack([levels, centred(columns[:count])])
         members = _stated_members(design)
         fits = _priors_fit(members, causes.whiten(shown)[0], rng)
         if not fits:
@@ -119,8 +118,14 @@ class Regulons:
         for clear in CLEAR:
             columns[:count], trust, shares = _find_activities(members, shown, causes)
             for _ in range(2):
-                errors = _without_clear_edges(levels[pooled], _centred(columns), causes, clear)
+                errors = _without_clear_edges(levels[pooled], centred(columns), causes, clear)
                 causes = causes.refitted(errors, rng)
+
+        # Whatever signs were stated, a regulator that is knocked out is less active.
+        is_off = design.done.seen[design.streams.regulators][:, read_rows(design)] == OFF
+        is_reversed = (columns[:count] * is_off).sum(1) > is_off.sum(1)
+        columns[:count][is_reversed] *= -1
+        shares[is_reversed[members.regulators]] *= -1
 
         stated = np.array([members.genes, members.regulators])[:, : len(members.genes) - count]
         echoes = shares[: stated.shape[1]] * causes.whiten(levels[stated[0]])[1][:, 0]
@@ -158,7 +163,7 @@ class Regulons:
         rng: Generator,
     ) -> tuple[Floats, Floats, float, float]:
         """Their weights' moments and some draws; then the number of weak ones, and their sum of squares."""
-        columns, column_sizes = self.causes.whiten(_centred(self.columns))
+        columns, column_sizes = self.causes.whiten(centred(self.columns))
         whitened, sizes = self.causes.whiten(levels[targets])
         scores = whitened @ columns.T
         is_here = np.isin(self.members[0], targets)
@@ -194,18 +199,14 @@ def read_rows(design: GradedDesign) -> Indices:
 def responses(design: GradedDesign) -> Floats:
     """[component, row], centred. A level that is missing, or was set from outside, says nothing."""
     is_set = (design.done.hold != FREE) | (design.done.factor != 1)
-    return _centred(np.where(is_set, np.nan, design.rough_levels)[:, read_rows(design)])
-
-
-def _centred(values: Floats) -> Floats:
-    return np.nan_to_num(values - column_means(values.T)[:, None])
+    return centred(np.where(is_set, np.nan, design.without_depth)[:, read_rows(design)])
 
 
 def lagged_streams(design: GradedDesign, lag: Floats) -> Floats:
     """[column, row]: where each transcript, input or push would take a level, with a weight of 1."""
     streams, seen = design.streams, design.done.seen
     held_at = np.where(seen == OFF, design.landmarks.none[:, None], design.landmarks.high[:, None])
-    transcripts = np.where(seen == FREE, np.nan_to_num(design.rough_levels), held_at)[streams.regulators]
+    transcripts = np.where(seen == FREE, np.nan_to_num(design.without_depth), held_at)[streams.regulators]
     kept, late, _ = transitions(lag[None], design.timeline.steps)
     drives = late * transcripts + (1 - late) * np.roll(transcripts, 1, 1)
     lagged = (1 - kept) * np.vstack([drives, design.seen_inputs, design.pushes])
@@ -220,7 +221,7 @@ def _find_lag(design: GradedDesign, levels: Floats, causes: Causes) -> tuple[Flo
     is_open = design.weight_priors.chance[spaced(len(design.measured), MOST_POOLED)] != 0
 
     def closeness(lag: Floats) -> float:
-        products = whitened @ causes.whiten(_centred(lagged_streams(design, lag)))[0].T
+        products = whitened @ causes.whiten(centred(lagged_streams(design, lag)))[0].T
         return float((products**2 * is_open).max(1).sum())
 
     options = np.zeros((2 * len(LAGS), PROMPTNESS + 1))

@@ -17,6 +17,7 @@ MOST_PRESENT = 0.25  # the prior probability of an opened edge, in a small netwo
 MOST_PAIRS = 30_000 * 1_200  # of components and regulators
 LEAST_TARGETS, TARGETS_A_REGULATOR = 300, 4  # that regulate nothing, for a network to have regulons
 STATED_A_REGULATOR = 2
+WRONG_SIGN = 0.02
 
 
 class SignedEdges(Sequence[Unknown]):
@@ -110,6 +111,7 @@ class SignedEdges(Sequence[Unknown]):
         require_distinct((f"{row.source}->{row.target}" for row in table.priors), "[network] priors")
         overruled = {(edge.source, edge.target) for edge in table.edges}
         added = []
+        is_row = np.zeros_like(self.opened)
         for row in table.priors:
             source = index_of(row.source, self._components, "[network] priors")
             place = self._target(row.target, "[network] priors"), self.column_of[source]
@@ -124,6 +126,9 @@ class SignedEdges(Sequence[Unknown]):
             self.present[place] = row.probability
             self.positive[place] = (1 + row.sign) / 2
             self.opened[place] = False
+            is_row[place] = row.probability < 1
+        if self.has_regulons:  # among thousands of stated signs, some are wrong
+            np.clip(self.positive, WRONG_SIGN, 1 - WRONG_SIGN, out=self.positive, where=is_row)
         first, last = (np.array(each, np.int32).reshape(-1, 2).T for each in (listed, added))
         self.places = tuple(np.hstack([first, ends, last]))
 

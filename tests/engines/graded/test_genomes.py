@@ -181,3 +181,31 @@ def test_the_next_knock_outs_are_of_regulators(hidden):
     target, regulator = np.argwhere((chances(hidden[-1]) > 0.3) & (chances(hidden[-1]) < 0.7))[0]
     aimed = hidden[-1].next_experiments(1, edges=[(NAMES[regulator], NAMES[target])])
     assert aimed.experiment[0] == f"knock out {NAMES[regulator]}"
+
+
+def test_faint_counts_do_not_follow_each_other_through_the_depth():
+    rng = np.random.default_rng(1)
+    depths = rng.normal(0, 1, 60)
+    counts = rng.poisson(np.exp(rng.normal(0, 1.5, (GENES, 1)) + depths + rng.normal(0, 0.3, (GENES, 60))))
+    tables = {"observation": {"model": "negative-binomial"}, "data": {"depth": "total"}}
+    assert (chances(fit(counts, tables=tables)) > 0.9).sum() <= 1
+
+
+def test_the_data_overrule_wrong_signs():
+    """A tenth of the stated signs are wrong, and so are all those of G0, which is knocked out."""
+    rng = np.random.default_rng(2)
+    weights, activities = regulons(rng), rng.standard_normal((REGULATORS, 60))
+    activities[0, :4] = -3
+    levels = weights @ activities + rng.normal(0, 0.4, (GENES, 60))
+    signs = weights * np.where(rng.random(weights.shape) < 0.1, -1, 1)
+    signs[:, 0] = -weights[:, 0]
+    result = fit(
+        levels,
+        as_priors(weights).assign(sign=signs[signs != 0].astype(int)),
+        tables={"conditions": {"out": {"off": ["G0"]}, "wild": {}}},
+        columns={"condition": ["out"] * 4 + ["wild"] * 56},
+    )
+    assert_found(result, weights, share=0.95)
+    sure = result.ranking.query("probability > 0.9")
+    truth = weights[sure.target.map(NAMES.index).astype(int), sure.source.map(NAMES.index).astype(int)]
+    assert (truth != -sure.sign).all()
