@@ -1,5 +1,6 @@
 """Compiling, caching and starting kernels, safely from threads, forks and read-only installs."""
 
+import gc
 import hashlib
 import logging
 import os
@@ -129,6 +130,8 @@ def _compiled(function: Any, name: str, signature: tuple[Any, ...], **options: A
     version = numba.njit(**options)(twin)
     with suppress(RuntimeError):  # nowhere to write: compile each time
         version.enable_caching()
+    was_collecting = gc.isenabled()
+    gc.disable()  # the collector would take a tenth of the compiler's time
     try:
         version.compile(signature)
     except (OSError, EOFError, pickle.UnpicklingError):  # the cache is damaged, or cannot be saved
@@ -136,6 +139,9 @@ def _compiled(function: Any, name: str, signature: tuple[Any, ...], **options: A
             version._cache.flush()
         version = version if version.signatures else numba.njit(**options)(twin)
         version.compile(signature)
+    finally:
+        if was_collecting:
+            gc.enable()
     version.disable_compile()
     return version
 
