@@ -46,7 +46,7 @@ class Hmm(NamedTuple):
     starts: Indices  # [action and group, + 1]: the first of the entries that lead into the group
     sources: Int32s  # [entry]: the state that it leads from
     entries: LaneArray
-    evidence: LaneArray  # [reading, group], at most 1
+    evidence: LaneArray  # [reading, action before it or 1, group], at most 1
     floor: float  # in the arithmetic of the entries
 
 
@@ -60,11 +60,8 @@ class Choices(NamedTuple):
 
 
 class Trajectories(NamedTuple):
-    """A step has a *branch* for each action that it may have had."""
-
     table: Int32s  # [step, STEP]
-    branches: Indices  # [step]: its first
-    readings: Indices  # [branch]: a row of the evidence
+    readings: Indices  # [step]: which of the evidence's
     starts: Indices  # [trajectory + 1]: its first step
     parts: Indices  # [part + 1]: its first trajectory. Each part has its own sums.
 
@@ -126,6 +123,13 @@ def begin_step(v: Vectors, choices: Choices, step: Any, belief: Any) -> tuple[in
 
 
 @inline
+def _after(table: LaneArray, row: int, action: int) -> Any:
+    """In a table [row, action or 1, group]."""
+    _, actions, groups = table.shape
+    return at(table, (row * actions + action % actions) * groups)
+
+
+@inline
 def _arriving(hmm: Hmm, place: int, weighed: Any) -> Any:
     """The prediction (15) of one group. Four sums keep the multipliers busy."""
     entries = at(hmm.entries, 0)
@@ -158,7 +162,7 @@ def forward(
         mode, lowest, count = begin_step(v, choices, at(data.table, row * STEP), belief)
         for branch in range(count):
             chance = weigh_states(v, choices, mode, lowest + branch, count, belief)
-            evidence = at(hmm.evidence, data.readings[data.branches[row] + branch] * v.groups)
+            evidence = _after(hmm.evidence, data.readings[row], lowest + branch)
             for group in range(v.groups):
                 mass = _arriving(hmm, (lowest + branch) * v.groups + group, v.weighed) * evidence[group]
                 after[group] = after[group] + mass if branch else mass
@@ -190,7 +194,7 @@ class Adjoints(NamedTuple):
     entries: LaneArray  # [part, entry]
     chances: LaneArray  # [part, action, group]
     q: LaneArray  # [part, action, group]: with respect to Q itself, through an observer's average
-    evidence: LaneArray  # [branch, group], or empty
+    evidence: LaneArray  # as the model's but by step, or empty
     sums: Floats  # [part, SUMS]
 
 
@@ -211,7 +215,7 @@ def _flow_back(
     for group in range(v.groups):
         joint = after[group] * total
         later = v.later[group]
-        into = splat(0.0)
+        into = arrived[group]
         share = where(in_range(joint, 2 * FLOOR), evidence[group] / joint, zero(entries))
         place = action * v.groups + group
         for entry in range(hmm.starts[place], hmm.starts[place + 1]):
@@ -276,10 +280,9 @@ def _backward(
         mode, lowest, count = begin_step(v, choices, at(data.table, row * STEP), belief)
         for action in range(lowest, lowest + count):
             chance = weigh_states(v, choices, mode, action, count, belief)
-            branch = data.branches[row] + action - lowest
-            evidence = at(hmm.evidence, data.readings[branch] * v.groups)
+            evidence = _after(hmm.evidence, data.readings[row], action)
             arrived = (
-                at(out.evidence, branch * v.groups) if len(out.evidence) else at(v.flows, WIDTH * v.groups)
+                _after(out.evidence, row, action) if len(out.evidence) else at(v.flows, WIDTH * v.groups)
             )
             _flow_back(v, hmm, action, evidence, after, total, counts, arrived)
             by_state = at(choices.chances, action * v.groups)

@@ -13,7 +13,7 @@ from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.engines.shared.series import WORK_PER_THREAD, Series
 from fasteeinfer.engines.shared.tabular_solver import PolicyIteration, SeenStates
 from fasteeinfer.kernels import gradient as kernel
-from fasteeinfer.kernels.filter import ACTION, UNRECORDED
+from fasteeinfer.kernels.filter import ACTION
 from fasteeinfer.kernels.gradient import FLOOR, Choices, Hmm, Trajectories
 from fasteeinfer.kernels.lanes import DTYPES, LANE_BYTES, WIDTH, LaneArray, allocate, in_logs, numbers
 from fasteeinfer.kernels.policy import SOFTMAX
@@ -202,7 +202,7 @@ FAINT = 1e-25  # if no transition and no step is this unlikely, the floor adds n
 
 
 class FilterPass(Pass):
-    """Each distinct reading's density is found once. If it depends on the action, it has a row for each."""
+    """Each distinct reading's density is found once."""
 
     def __init__(self, problem: TabularProblem, series: Series, threads: int) -> None:
         super().__init__(problem, series)
@@ -216,25 +216,20 @@ class FilterPass(Pass):
         )
         self._readings = Readings(values[firsts], None, None if labels is None else labels[firsts])
         each = len(problem.emissions.by_action)
-        sizes = np.where(taken == UNRECORDED, actions, 1)
-        branches = sizes.cumsum() - sizes
-        step_of = np.arange(len(taken)).repeat(sizes)
-        action_of = np.maximum(taken, 0)[step_of] + np.arange(len(step_of)) - branches[step_of]
-        rows = self._reading_of[step_of] * each + action_of % each
         ends = np.linspace(0, len(taken), min(PARTS, 2 + len(taken) // 2000) + 1)
         parts = np.unique(self.starts.searchsorted(ends))
-        self._data = Trajectories(series.table, branches, rows, self.starts, parts)
+        self._data = Trajectories(series.table, self._reading_of, self.starts, parts)
         self._threads = min(threads, len(parts) - 1)
         room = kernel.scratch_lanes(self._groups, actions, int(np.diff(self.starts).max()))
-        lanes = self._threads * room + (len(rows) + 4 * len(firsts) * each) * self._groups
+        lanes = self._threads * room + (len(taken) + 4 * len(firsts)) * each * self._groups
         require_memory(lanes * LANE_BYTES, f"The gradient over {len(taken):,} rows")
         self._scratch = allocate(self._threads, room)
         self._evidence = lru_cache(2)(self._find_evidence)
 
     def _in_groups(self, table: Floats, arithmetic: str) -> LaneArray:
-        """[row, state], already in this arithmetic, as lanes."""
-        lanes = allocate(len(table), self._groups, arithmetic=arithmetic)
-        numbers(lanes)[:, -1] = -np.inf if arithmetic == "log" else 0.0
+        """[..., state], already in this arithmetic, as lanes."""
+        lanes = allocate(*table.shape[:-1], self._groups, arithmetic=arithmetic)
+        numbers(lanes)[..., -1, :] = -np.inf if arithmetic == "log" else 0.0
         self._by_state(lanes)[:] = table
         return lanes
 
@@ -246,7 +241,7 @@ class FilterPass(Pass):
         table = emissions.evidence(self._readings, ONLY, self._problem.levels)[0]
         removed = np.zeros(len(table))
         _evidence.rescale(table.reshape(len(table), 1, -1), arithmetic == "log", removed)
-        return self._in_groups(table.reshape(-1, self._shape[1]), arithmetic), removed[self._reading_of]
+        return self._in_groups(table, arithmetic), removed[self._reading_of]
 
     def _run(
         self, moves: Support, emissions: CachedPart[Emissions], chooser: Chooser, back: bool, arithmetic: str
@@ -268,7 +263,7 @@ class FilterPass(Pass):
             allocate(parts, len(sources)),
             allocate(parts, *chances.shape),
             allocate(parts, *chances.shape),
-            allocate(len(self._data.readings) if back and emissions.varies else 0, self._groups),
+            allocate(len(removed) if back and emissions.varies else 0, *evidence.shape[1:]),
             np.zeros((parts, kernel.SUMS)),
         )
         threads = self._threads if len(sources) * len(removed) > WORK_PER_THREAD else 1
@@ -299,16 +294,13 @@ class FilterPass(Pass):
             emissions=partial(self._by_emissions, emissions.latest, out.evidence),
         )
 
-    def _by_emissions(self, emissions: Emissions, by_branch: LaneArray) -> Callable[[Emissions], float]:
+    def _by_emissions(self, emissions: Emissions, by_step: LaneArray) -> Callable[[Emissions], float]:
         from scipy import sparse
 
-        rows = self._data.readings
-        each = len(emissions.by_action)
-        shape = len(self._readings.values) * each, len(rows)
-        owners = sparse.csc_array((np.ones(len(rows)), rows, np.arange(len(rows) + 1)), shape)
-        counts = owners @ self._by_state(by_branch)
+        steps = len(by_step)
+        owners = sparse.csc_array((np.ones(steps), self._reading_of, np.arange(steps + 1)))
         changes = [
-            own.linearised(self._readings, counts[action::each])
-            for action, own in enumerate(emissions.by_action)
+            own.linearised(self._readings, owners @ counts)
+            for own, counts in zip(emissions.by_action, self._by_state(by_step).swapaxes(0, 1), strict=True)
         ]
         return lambda moved: sum(map(call, changes, moved.by_action))
