@@ -184,6 +184,11 @@ class Model(CandidateGrid, metaclass=_Facade):
     def state_names(self) -> tuple[str, ...]:
         """What a `StateEstimator` gives a number for: each component, or else each state."""
 
+    @property
+    def screened(self) -> Iterable[int]:
+        """The components that a screen holds, unless it is told which."""
+        return range(len(self.state_names))
+
     @abstractmethod
     def labels_of(self, states: Integers) -> Integers:
         """[row, column]: the labels that mark these states, given by index, as known."""

@@ -252,7 +252,7 @@ def screen(
     if not all(len(each) == 1 for each in weights.values()) or not np.any([*weights.values()]):
         raise InputError(f"the readout is a component, or a weight for each of several, not {readout!r}")
     fixed = {*weights, *problem.condition(experiment.condition).holds}
-    free = range(len(problem.state_names)) if among is None else component_indices(names, among)
+    free = problem.screened if among is None else component_indices(names, among)
     cases = _interventions([index for index in free if index not in fixed], pairs)
     size = len(cases) * (len(experiment.actions) + 1)
     trajectories = np.clip(SCREEN_WORK // (size * len(names)), *SCREENED)

@@ -17,7 +17,7 @@ MOST_PRESENT = 0.25  # the prior probability of an opened edge, in a small netwo
 MOST_PAIRS = 30_000 * 1_200  # of components and regulators
 LEAST_TARGETS, TARGETS_A_REGULATOR = 300, 4  # that regulate nothing, for a network to have regulons
 STATED_A_REGULATOR = 2
-WRONG_SIGN = 0.02
+WRONG_SIGN = 0.02  # a guess, small enough that only clear data overrule a sign
 
 
 class SignedEdges(Sequence[Unknown]):

@@ -1,6 +1,6 @@
 """A network of continuous levels with unknown edges, as searches, engines and explanations see it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NoReturn, Self
 
@@ -113,6 +113,10 @@ class GradedModel(NetworkTables):
     @property
     def state_names(self) -> tuple[str, ...]:
         return self.components
+
+    @property
+    def screened(self) -> Iterable[int]:
+        return self.edges.sources.tolist() if self.is_genome else super().screened
 
     def network(self, candidate: Candidate = None) -> Network:
         """One candidate's signed edges, the true one's by default. What has none is listed as an input."""

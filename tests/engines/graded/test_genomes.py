@@ -209,3 +209,11 @@ def test_the_data_overrule_wrong_signs():
     sure = result.ranking.query("probability > 0.9")
     truth = weights[sure.target.map(NAMES.index).astype(int), sure.source.map(NAMES.index).astype(int)]
     assert (truth != -sure.sign).all()
+
+
+def test_a_screen_holds_only_the_regulators(hidden):
+    weights, *_, result = hidden
+    gene = np.argwhere(weights)[0, 0]
+    screen = result.screen(NAMES[gene], pairs=False)
+    assert len(screen) == 2 * REGULATORS
+    assert weights[gene, NAMES.index(screen.intervention[0].split()[0])] != 0
