@@ -310,7 +310,8 @@ class Result(Posterior):
 
         `gain` is the bits about the edges that an experiment adds to those before it, and `settles` names the
         edges that it says most about. Where a network is too large to filter exactly, or is graded, gains are
-        approximate and have no `standard_error`.
+        approximate and have no `standard_error`. A graded network's also count a bit for each probable edge
+        out of a component that is held for the first time. Of a genome's edges, the likeliest 5,000 count.
 
         Args:
             count: how many to pick, if there are so many. None is picked twice.
