@@ -11,6 +11,7 @@ from fasteeinfer.cli.interventions import json_text, load
 from fasteeinfer.utils.formatting import frame_text
 from fasteeinfer.utils.records import as_tables
 
+SHOWN = 12  # rows and columns of hidden states
 usual = options.together(options.threads, options.seed, options.as_json)
 
 
@@ -49,11 +50,13 @@ def explain(
         }
         text = json_text(content)
     else:
+        shown = last.iloc[:SHOWN, :SHOWN].round(3)
         paragraphs = [
             warning and f"WARNING: {warning}",
             check,
             f"Most surprising steps\n{frame_text(surprises)}",
-            f"Hidden states at the end of each trajectory\n{frame_text(last.round(3))}",
+            f"Hidden states at the end of each trajectory\n{frame_text(shown)}",
+            shown.size < last.size and "These are only the first. --states writes them all.",
             advice,
         ]
         text = "\n\n".join(str(each) for each in paragraphs if each)

@@ -186,7 +186,7 @@ forecasting = together(
         default="1",
         type=_count_or_all,
         metavar="COUNT|all",
-        help="How many of each trajectory's first times are shown, or all of those before each.  [default: 1]",
+        help="How many of a trajectory's first times are shown, or all of those before each.  [default: 1]",
     ),
     output("--plot", help="Draw the first trajectory here: .png, .svg or .pdf."),
 )

@@ -32,6 +32,10 @@ EXAMPLES = 3  # of attractors
 SHORT = 40  # steps: trajectories no longer than this go three abreast
 GRID_FROM = 16  # unknown edges
 DRAWS = 200  # few, since a page must be quick
+MORE = (
+    "Save the result with --out. The explain command then lists its most surprising steps, and predict, "
+    "screen and attractors say what any intervention would do."
+)
 SVG = {"svg.fonttype": "none", "svg.hashsalt": "fasteeinfer"}  # text stays text; the same bytes every time
 
 
@@ -51,6 +55,7 @@ def save_page(result: Posterior, path: str | os.PathLike[str]) -> None:
         "Does any candidate fit?": _fit,
         **({} if unconverged(result) else uses),
         "What cannot be told apart": _ambiguities,
+        "More": lambda result: [MORE],
         "Parameters": _parameters,
         "Notes": document.notes,
         "How the run was made": _provenance,
@@ -159,8 +164,6 @@ def _fit(result: Posterior) -> Iterator[Block]:
     yield checked.text
     if checked.forecast_errors:
         yield "Those forecasts are of the data that were fitted. The cross-validate command leaves them out."
-    if checked.fits is False:
-        yield "The explain command lists the most surprising steps."
 
 
 def _prediction(result: Posterior) -> Iterator[Block]:

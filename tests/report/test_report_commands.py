@@ -149,3 +149,16 @@ def test_no_command_presents_an_unconverged_run_as_a_posterior():
     assert "whose posterior" not in command(f"{line} --network best.bnet").stderr
     assert command("explain r.json").stdout.startswith("WARNING: The sampler has NOT CONVERGED")
     assert "NOT CONVERGED" in json.loads(command("explain r.json --json").stdout)["warning"]
+
+
+def test_many_hidden_states_are_not_all_printed():
+    names = [f"gene{number}" for number in range(14)]
+    problem = fe.Problem(
+        network={"components": names, "dynamics": "graded", "unknown": {"sources": names[:1]}}
+    )
+    data = fe.Data.from_arrays(problem, np.random.default_rng(0).normal(size=(8, 14)))
+    assert "and 2 more" in repr(data)
+    fe.infer(problem, data, iterations=20).save("r.json")
+    text = command("explain r.json --states all.csv").stdout.partition("Hidden states")[2]
+    assert "gene0" in text and "gene13" not in text and "--states" in text
+    assert "gene13" in Path("all.csv").read_text()

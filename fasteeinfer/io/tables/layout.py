@@ -122,7 +122,7 @@ def layout_of(sheet: Sheet) -> str | None:
     if any(map(hints_at_time, labels[:6])) or mostly(is_taxon, labels):
         return "columns"
     if keys[0] and not mostly(like(r"s(ample)?_?\d+"), header):
-        return "rows"
+        return None if is_sample(corner) and mostly(_shows_time, others) else "rows"
     if sheet.named(*labels):  # they head columns too, so they may be knock-outs
         return "rows" if any(map(is_control, labels)) or is_design(names.name) else None
     if is_feature(names.name):
@@ -265,17 +265,23 @@ def _transposed(sheet: Sheet) -> Sheet:
     places = pd.Index(sheet.fields).get_indexer(samples)
     header = sheet.field(names[0], np.array(sheet.names, object)[places], names[0] not in wanted.readings)
     fields = map(sheet.field, names[1:], np.column_stack([field.cells[kept] for field in samples]))
-    # A GEO series matrix describes its samples above the header, in characteristics such as "time: 2 h".
+    turned = replace(sheet, fields=[header, *fields], lines=places + 1, line_word="column")
+    return turned.described(**_characteristics(sheet, header, places))
+
+
+def _characteristics(sheet: Sheet, header: Field, places: Any) -> Any:
+    """A GEO series matrix describes its samples above the header, as in "time: 2 h", and in any order."""
     described: Any = defaultdict(dict)
     for kind, *cells in filter(None, sheet.preamble):
+        if fold(kind) == "!sample_geo_accession" and set(cells) >= set(header.texts):
+            places = header.map(cells.index, int) + 1
         for column, cell in enumerate(cells, 1):
             key, colon, value = cell.partition(": ")
             if fold(kind) == "!sample_title":
                 described["title"][column] = cell
             elif colon and fold(kind).startswith("!sample_characteristics"):
                 described[f"{key} ch2" if "ch2" in fold(kind) else key][column] = value
-    turned = replace(sheet, fields=[header, *fields], lines=places + 1, line_word="column")
-    return turned.described(**pd.DataFrame(described, places, dtype=object))
+    return pd.DataFrame(described, places, dtype=object)
 
 
 def _describes_components(column: Field, wanted: Wanted) -> bool:
@@ -380,7 +386,7 @@ def _with_named_times(sheet: Sheet) -> Sheet:
     cells = field.strings
     settled = Lookup([*settings.times, *settings.drop.get(field.name, ())])
     names = [cell for cell in cells if not settled.all(cell)]
-    if (in_rows and not mostly(states_time, names)) or not _are_times(sheet, field.name, names):
+    if (in_rows and not mostly(_shows_time, names)) or not _are_times(sheet, field.name, names):
         return sheet
     sheet.note(f"took the times from the samples' names, such as {cells[-1]!r}")
     series = [time.rest if time else "" for time in map(time_in_name, cells)]
@@ -406,6 +412,12 @@ def _with_named_times(sheet: Sheet) -> Sheet:
     return sheet.described(time=cells, trajectory=series)
 
 
+def _shows_time(name: str) -> Any:
+    """As "day3" and "m1_d3" do. Alone, "D3" could be a donor or a well."""
+    time = time_in_name(name)
+    return time and (time.certain or time.rest)
+
+
 def _are_times(sheet: Sheet, corner: str, names: list[str]) -> bool:
     """False where the order of the file can stand for time. What is neither is refused."""
     numbers = np.array([time.number for time in map(time_in_name, names) if time])
@@ -425,7 +437,7 @@ def _are_times(sheet: Sheet, corner: str, names: list[str]) -> bool:
         return True
     # What is left has numbers that could as well count the samples.
     headed_id = fold(corner).endswith("id")
-    if is_role(corner):
+    if is_role(corner) and not mostly(_shows_time, names):
         return False
     if not stated:
         if headed_id or not all(map(has_digit, names)) or all(map(is_sample_file, names)) or _count_up(names):

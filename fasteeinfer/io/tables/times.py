@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fasteeinfer.io.tables.names import fold, is_missing
+from fasteeinfer.io.tables.names import cell_text, fold, is_missing
 from fasteeinfer.io.tables.sheet import Field, Sheet, is_number, parse_number
 from fasteeinfer.utils.formatting import shortened
 from fasteeinfer.utils.logspace import Floats
@@ -18,6 +18,8 @@ WORDED_NUMBER = re.compile(r"([^\W\d]*\.?)[\s_]*(-?\d+(?:[.,]\d+)?)\s*([^\W\d]*\
 CLOCK = re.compile(r"(?:(\d+)\.)?(\d+:\d\d)(:\d\d(?:\.\d+)?)?")  # days, hours and minutes, seconds
 has_two_units = re.compile(r"\d+ ?(d|h|min)( \d+ ?(h|min|s))+").fullmatch
 is_date = re.compile(r"\d+[-/. ](\d+[-/.]\d+|[A-Z][a-z]{2}\b).*").fullmatch
+is_compact_date = re.compile(r"(19|20)\d\d(0\d|1[0-2])[0-3]\d").fullmatch
+FIRST_SERIAL = 10_000  # a spreadsheet counts days from 1900, so this is in 1927
 UNITS = r"(?P<unit>s|secs?|m|mins?|minutes?|h|hrs?|hours?|[hd]p[if]|d|days?|w|wks?|weeks?)"
 # Best first. The last could as well be a tumour, a donor or a sample's number.
 TIMES_IN_NAMES = [
@@ -47,10 +49,11 @@ def time_in_name(text: str) -> NamedTime | None:
     for pattern in TIMES_IN_NAMES:
         if match := pattern.search(text, text.rfind("/") + 1) or pattern.search(text):  # a file, then folders
             rest = f"{text[: match.start()].rstrip(' _-')} {text[match.end() :].lstrip(' _-')}".strip()
-            if any(other.search(rest, rest.rfind("/") + 1) for other in TIMES_IN_NAMES[:2]):
+            certain = pattern != TIMES_IN_NAMES[-1]
+            if any(other.search(rest, rest.rfind("/") + 1) for other in TIMES_IN_NAMES[: 3 - certain]):
                 return None
             number = float(match["sign"] + match["number"].replace(",", "."))
-            return NamedTime(number, match["word"], match["unit"] or "", rest, pattern != TIMES_IN_NAMES[-1])
+            return NamedTime(number, match["word"], match["unit"] or "", rest, certain)
     return None
 
 
@@ -62,8 +65,9 @@ def states_time(text: str) -> bool:
 def read_times(sheet: Sheet) -> tuple[Floats, bool]:
     """Each row's time, or 0; and whether their zero is arbitrary, as that of dates is."""
     for field in sheet.role("time"):
-        is_text = field.holds_text or sheet.settings.date_format
-        times, dated = _from_text(sheet, field) if is_text else (field.cells.astype(float), False)
+        times, dated = _times(sheet, field)
+        if dated:
+            sheet.note(f"dates were read as {sheet.settings.time_unit} since each trajectory's first sample")
         sheet.refuse(~np.isfinite(times), partial(_no_time, field))
         return times, dated
     return np.zeros(len(sheet)), True
@@ -79,12 +83,17 @@ def _no_time(field: Field, row: int) -> str:
     )
 
 
-def _from_text(sheet: Sheet, field: Field) -> tuple[Floats, bool]:
+def _times(sheet: Sheet, field: Field) -> tuple[Floats, bool]:
     settings = sheet.settings
     unit = pd.Timedelta(1, settings.time_unit)
+    has_dates = settings.date_format or is_compact_date(cell_text(field.cells[0]))
+    if not has_dates and "date" in fold(field.name) and all(field.numbers > FIRST_SERIAL):
+        return (field.numbers * 86400).round() / unit.total_seconds(), True
+    if not (has_dates or field.holds_text):
+        return field.cells.astype(float), False
     stated = {fold(text): time for text, time in settings.times.items()}
     texts = [text for text in field.texts if fold(text) not in stated]
-    if not settings.date_format and (spans := _spans(texts, field.decimal, unit)) is not None:
+    if not has_dates and (spans := _spans(texts, field.decimal, unit)) is not None:
         if texts and not is_number(texts[-1]):
             scale = f" {settings.time_unit} (see [data] time_unit)" if ":" in texts[-1] else ""
             sheet.note(f"times such as {texts[-1]!r} were read as {spans[-1]:g}{scale}")
@@ -99,7 +108,6 @@ def _from_text(sheet: Sheet, field: Field) -> tuple[Floats, bool]:
                 '"%d/%m/%Y"'
             ),
         )
-    sheet.note(f"dates were read as {settings.time_unit} since each trajectory's first sample")
     return np.asarray((dates - dates.min()) / unit)[field.codes], True
 
 

@@ -472,3 +472,45 @@ def test_rewards_may_be_sparse():
     moves, rewards = np.stack([np.eye(3), np.roll(np.eye(3), 1, 1)]), np.arange(18.0).reshape(2, 3, 3) % 4
     hmm = fe.TabularProblem([moves], expert={"reward": list(map(sparse.csr_array, rewards))})
     np.testing.assert_array_equal(hmm.expert.goals[0].reward, rewards)
+
+
+@pytest.mark.parametrize("corner", ["", "sample", "#SampleID"])
+@pytest.mark.parametrize("across", [False, True])
+def test_short_names_give_series_and_times(save, corner, across):
+    names = ["m1_d0", "m1_d3", "m2_d0", "m2_d3"]
+    path = save(matrix(corner, names) if across else line(corner, "A1", "B1") + down(names, A, B))
+    options = []
+    if across and corner:  # the corner could as well head the samples' names
+        assert "cannot tell which are the samples" in init(path).output
+        options = ["--layout", "columns"]
+    for data in fe.read_data(path, problem()), drafted(path, *options):
+        assert_read(data, [0, 3, 0, 3])
+        assert data.trajectories == ("m1", "m2")
+
+
+def test_a_name_with_two_possible_times_is_asked_about(save):
+    with pytest.raises(fe.InputError, match="could be times"):
+        fe.read_data(save(matrix("gene", ["d1_t0", "d1_t3", "d2_t0", "d2_t3"])), problem())
+
+
+@pytest.mark.parametrize("turned", ["!Sample", ('"ID_REF', "A1", "B1"), ("!Sample", '"ID_REF', "A1", "B1")])
+@pytest.mark.parametrize("name", ["GEO", "GEO titles"])
+def test_geo_samples_are_matched_by_accession(save, name, turned):
+    rows = [row.split("\t") for row in FORMATS[name][0].splitlines()]
+    path = save("".join(line(key, cells[:: -1 if key.startswith(turned) else 1]) for key, *cells in rows))
+    for data in fe.read_data(path, problem()), drafted(path):
+        assert_read(data, MINUTES)
+
+
+@pytest.mark.parametrize(
+    ("dates", "hours"),
+    [
+        ([45321, 45322, 45323, 45324], [0, 24, 48, 72]),
+        ([45321.95833, 45322, 45322.04167, 45322.08333], STEPS),
+        ([20240130, 20240131, 20240201, 20240202], [0, 24, 48, 72]),
+    ],
+)
+def test_dates_as_numbers_keep_their_gaps(save, dates, hours):
+    path = save(line("Date", "A1", "B1") + down(dates, A, B))
+    assert_read(fe.read_data(path, problem(time_unit="hours")), hours)
+    assert_read(drafted(path), np.divide(hours, 24))
