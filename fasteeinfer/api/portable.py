@@ -68,7 +68,7 @@ def _inputs(job: Job, engine: str | None) -> dict[str, Any]:
 
 
 def drive(request: Request, plan: Callable[[], Search[Any]], *execution: Any) -> Any:
-    """The posterior; for a shard, its `Checkpoint`. The last arguments are an `Execution`'s, after its threads."""
+    """The posterior; for a shard, its `Checkpoint`. `execution` is what follows an `Execution`'s threads."""
 
     def asked() -> dict[str, Any]:
         job = request.job

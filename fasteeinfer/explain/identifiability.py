@@ -47,9 +47,8 @@ class Identifiability:
     def __repr__(self) -> str:
         lines = ["There are too many candidates to count their classes of identical dynamics."]
         if self.classes:
-            lines = [
-                f"{counted(self.candidates, 'candidate')} have {counted(self.classes, 'distinct dynamics', 'distinct dynamics')}."
-            ]
+            dynamics = counted(self.classes, "distinct dynamics", "distinct dynamics")
+            lines = [f"{counted(self.candidates, 'candidate')} have {dynamics}."]
         if len(self.twins):
             lines.append("No data can tell these values apart:")
         for names, values in self.twins[:SHOWN].to_numpy():

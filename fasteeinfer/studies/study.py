@@ -135,7 +135,7 @@ class Outcomes:
 
 @dataclass(eq=False)
 class Study(Work[Outcomes, pd.DataFrame], Portable):
-    """Make one with `Study.of`, which takes the arguments of `study`. Bad input is refused before any work."""
+    """Make one with `Study.of`, which takes the arguments of `study`. Bad input is refused at once."""
 
     problem: Model
     runs: int
