@@ -125,7 +125,8 @@ def _best_line(holds: np.ndarray, scores: np.ndarray, worthwhile: float, lasting
 
     def extended(line: list[int]) -> tuple[float, list[int]]:
         inside = holds @ (scores * holds[line].prod(0)[:, None])
-        gains = inside.max(1) + lasting * ((total - inside).max(1) - total.max())
+        outside = np.minimum(total - inside, 0)  # no score is above zero, but rounding can make it seem so
+        gains = inside.max(1) + lasting * (outside.max(1) - total.max())
         return gains.max() - worthwhile * (len(line) + 1), [*line, gains.argmax()]
 
     # An action may need two clauses, neither of which gains anything by itself.

@@ -107,6 +107,14 @@ def test_a_rule_asks_no_question_twice(result):
     assert (chosen == best.ravel()).mean() > 0.9
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_rule_asks_nothing_where_one_action_is_always_best(result, seed):
+    rng = np.random.default_rng(seed)
+    values = rng.integers(2, size=(50, 4, 4)) * [1.0, 1.0, 0.0, 0.0]
+    scores = -rng.random((50, 4, 4)) * [1, 1, 0, 1]
+    assert DecisionRule.fit(result.problem, values, scores).sentences() == ["Always: a2."]
+
+
 def test_allowed_actions_give_the_policy_of_a_problem_that_has_only_those():
     problem = fe.load_problem("p53")
     data = fe.simulate(problem, 30, protocol=["none", "flip_Wip1"])
