@@ -37,7 +37,7 @@ from fasteeinfer.io.tables.names import (
 )
 from fasteeinfer.io.tables.sheet import Field, Sheet, firsts, is_number, latest, require_few_cells, starts_run
 from fasteeinfer.io.tables.sources import HEAD, open_sheet
-from fasteeinfer.io.tables.times import states_time, time_in_name
+from fasteeinfer.io.tables.times import states_time, suggests_time, time_in_name
 from fasteeinfer.utils.validation import suggestion
 
 PLAIN_HEADER = ["trajectory", "time", "action"]
@@ -122,7 +122,7 @@ def layout_of(sheet: Sheet) -> str | None:
     if any(map(hints_at_time, labels[:6])) or mostly(is_taxon, labels):
         return "columns"
     if keys[0] and not mostly(like(r"s(ample)?_?\d+"), header):
-        return None if is_sample(corner) and mostly(_shows_time, others) else "rows"
+        return None if is_sample(corner) and mostly(suggests_time, others) else "rows"
     if sheet.named(*labels):  # they head columns too, so they may be knock-outs
         return "rows" if any(map(is_control, labels)) or is_design(names.name) else None
     if is_feature(names.name):
@@ -386,7 +386,7 @@ def _with_named_times(sheet: Sheet) -> Sheet:
     cells = field.strings
     settled = Lookup([*settings.times, *settings.drop.get(field.name, ())])
     names = [cell for cell in cells if not settled.all(cell)]
-    if (in_rows and not mostly(_shows_time, names)) or not _are_times(sheet, field.name, names):
+    if (in_rows and not mostly(suggests_time, names)) or not _are_times(sheet, field.name, names):
         return sheet
     sheet.note(f"took the times from the samples' names, such as {cells[-1]!r}")
     series = [time.rest if time else "" for time in map(time_in_name, cells)]
@@ -412,12 +412,6 @@ def _with_named_times(sheet: Sheet) -> Sheet:
     return sheet.described(time=cells, trajectory=series)
 
 
-def _shows_time(name: str) -> Any:
-    """As "day3" and "m1_d3" do. Alone, "D3" could be a donor or a well."""
-    time = time_in_name(name)
-    return time and (time.certain or time.rest)
-
-
 def _are_times(sheet: Sheet, corner: str, names: list[str]) -> bool:
     """False where the order of the file can stand for time. What is neither is refused."""
     numbers = np.array([time.number for time in map(time_in_name, names) if time])
@@ -437,7 +431,7 @@ def _are_times(sheet: Sheet, corner: str, names: list[str]) -> bool:
         return True
     # What is left has numbers that could as well count the samples.
     headed_id = fold(corner).endswith("id")
-    if is_role(corner) and not mostly(_shows_time, names):
+    if is_role(corner) and not mostly(suggests_time, names):
         return False
     if not stated:
         if headed_id or not all(map(has_digit, names)) or all(map(is_sample_file, names)) or _count_up(names):

@@ -50,7 +50,8 @@ def time_in_name(text: str) -> NamedTime | None:
         if match := pattern.search(text, text.rfind("/") + 1) or pattern.search(text):  # a file, then folders
             rest = f"{text[: match.start()].rstrip(' _-')} {text[match.end() :].lstrip(' _-')}".strip()
             certain = pattern != TIMES_IN_NAMES[-1]
-            if any(other.search(rest, rest.rfind("/") + 1) for other in TIMES_IN_NAMES[: 3 - certain]):
+            rivals = TIMES_IN_NAMES[:-1] if certain else TIMES_IN_NAMES
+            if any(other.search(rest, rest.rfind("/") + 1) for other in rivals):
                 return None
             number = float(match["sign"] + match["number"].replace(",", "."))
             return NamedTime(number, match["word"], match["unit"] or "", rest, certain)
@@ -60,6 +61,11 @@ def time_in_name(text: str) -> NamedTime | None:
 def states_time(text: str) -> bool:
     """Whether this name can only be a time's, as "day3" and not "T3"."""
     return (time := time_in_name(text)) is not None and time.certain
+
+
+def suggests_time(text: str) -> bool:
+    """As "day3" and "m1_d3" do. Alone, "D3" could be a donor or a well."""
+    return (time := time_in_name(text)) is not None and (time.certain or bool(time.rest))
 
 
 def read_times(sheet: Sheet) -> tuple[Floats, bool]:
