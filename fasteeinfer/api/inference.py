@@ -2,8 +2,7 @@
 
 import os
 import warnings
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from fasteeinfer.api.planner import plan_search
 from fasteeinfer.api.registry import engine_named
@@ -12,7 +11,7 @@ from fasteeinfer.core.data import Data
 from fasteeinfer.core.designs import with_columns_of, with_settling
 from fasteeinfer.core.job import Job, Method, Pinned, Request, SamplingOptions
 from fasteeinfer.core.model import Model, require_model
-from fasteeinfer.core.protocols import Engine, Search
+from fasteeinfer.core.protocols import Engine
 from fasteeinfer.engines.exact.cache import ModelCache
 from fasteeinfer.engines.exact.engine import ExactEngine
 from fasteeinfer.utils.budget import working_time
@@ -59,6 +58,7 @@ def infer(
     client: "Client | None" = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
+    _shard: Any = None,
 ) -> Result:
     """The posterior over a problem's candidates.
 
@@ -79,23 +79,33 @@ def infer(
         checkpoint: a file to keep the work so far in. If it exists, the search resumes from it.
         progress: whether to show it on standard error; by default, if that is a terminal.
     """
-    return _infer(
-        None,
-        problem,
-        data,
-        likelihood,
-        account,
-        search,
-        engine,
-        iterations,
-        seconds,
-        chains,
-        threads,
-        seed,
-        client,
-        checkpoint,
-        progress,
+    solved = problem if isinstance(problem, SolvedProblem) else None
+    model = solved.problem if solved else require_model(problem)
+    threads = solved.threads if solved and threads is None else thread_count(threads)
+    data = with_columns_of(model, data)
+    model.check_data(data)
+    job = Job(
+        model, with_settling(model, data), Method.of(model, likelihood, account), seed, notes=model.notes
     )
+    spread = client is not None or checkpoint is not None or _shard is not None
+    request = Request(job, threads, search, SamplingOptions(iterations, seconds, chains), spread, engine)
+
+    plan = None
+    if not (checkpoint and os.path.isfile(checkpoint)):  # which holds its plan
+        with meter("Preparing", progress) as tick:
+            plan = plan_search(request, solved.engine if solved else None, tick)
+        plan.planning_seconds = working_time() - request.began
+        if not spread and plan.parts == 1:
+            with meter(plan.label, progress) as tick:
+                return Result.of(plan.run(threads, tick))
+    from fasteeinfer.api.portable import drive
+
+    found = drive(request, plan, client, checkpoint, _shard, progress)
+    if _shard is not None:
+        return found  # a `Checkpoint`, for `infer_shard`
+    for caution in found.diagnostics.get("cautions", ()) if found.search == "sample" else ():
+        warnings.warn(caution, FitWarning, stacklevel=2)
+    return Result.of(found)
 
 
 def infer_shard(
@@ -111,52 +121,4 @@ def infer_shard(
     """
     from fasteeinfer.parallel.checkpoint import Shard
 
-    return _infer(Shard.of(shard), problem, data, likelihood, **options)
-
-
-def _infer(
-    shard: Any,
-    problem: Any,
-    data: Data,
-    likelihood: Any,
-    account: Pinned = None,
-    search: str = "auto",
-    engine: Any = None,
-    iterations: Any = None,
-    seconds: Any = None,
-    chains: Any = None,
-    threads: Any = None,
-    seed: int = 0,
-    client: Any = None,
-    checkpoint: Any = None,
-    progress: Any = None,
-) -> Any:
-    solved = problem if isinstance(problem, SolvedProblem) else None
-    model = solved.problem if solved else require_model(problem)
-    threads = solved.threads if solved and threads is None else thread_count(threads)
-    data = with_columns_of(model, data)
-    model.check_data(data)
-    method = Method.of(model, likelihood, account)
-    job = Job(model, with_settling(model, data), method, seed, notes=model.notes)
-    spread = client is not None or checkpoint is not None or shard is not None
-    request = Request(job, threads, search, SamplingOptions(iterations, seconds, chains), spread, engine)
-
-    @cache
-    def plan() -> Search[Any]:
-        """Not called if a checkpoint holds the plan."""
-        with meter("Preparing", progress) as tick:
-            planned = plan_search(request, solved.engine if solved else None, tick)
-        planned.planning_seconds = working_time() - request.began
-        return planned
-
-    if not spread and plan().parts == 1:
-        with meter(plan().label, progress) as tick:
-            return Result.of(plan().run(threads, tick))
-    from fasteeinfer.api.portable import drive
-
-    found = drive(request, plan, client, checkpoint, shard, progress)
-    if shard is not None:
-        return found
-    for caution in found.diagnostics.get("cautions", ()) if found.search == "sample" else ():
-        warnings.warn(caution, FitWarning, stacklevel=2)
-    return Result.of(found)
+    return cast("Checkpoint", infer(problem, data, likelihood, _shard=Shard.of(shard), **options))

@@ -6,7 +6,7 @@ the actions are set aside. Neither changes what is assumed of the system.
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -17,15 +17,13 @@ from fasteeinfer.core.expert import HORIZONS
 from fasteeinfer.core.job import Cost, ExpertTooCostly, Job, Method, Request
 from fasteeinfer.core.model import Model, looking_ahead
 from fasteeinfer.core.protocols import Engine, Search
+from fasteeinfer.engines.exact.calibration import calibrate
 from fasteeinfer.models.boolean.dynamics import Interventions
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.utils.errors import DeclinedError, InputError
 from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.resources import thread_count
 from fasteeinfer.utils.validation import one_of
-
-if TYPE_CHECKING:
-    from fasteeinfer.engines.exact.engine import ExactEngine
 
 # Choosing between Boolean and graded dynamics, for a problem that leaves them open.
 
@@ -205,7 +203,7 @@ def _calibrated(request: Request, tick: Tick) -> Request:
     if not isinstance(problem, BooleanModel) or len(problem.components) > MOST_CALIBRATED:
         return request
     try:
-        job = cast("ExactEngine", engine_named("exact")).calibrated(request, tick)
+        job = calibrate(engine_named("exact"), request, tick)
     except DeclinedError:  # for want of time: the other engine samples them instead
         return request
     if job.timings is not None:  # it averages over the timing and the noise in its own way

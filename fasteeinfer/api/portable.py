@@ -1,8 +1,7 @@
 """An inference on the driver: on several threads, on a cluster, from a checkpoint or as a shard."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, Self
 
 from fasteeinfer.api.registry import pack_job, unpack_job
@@ -12,7 +11,7 @@ from fasteeinfer.core.protocols import Search
 from fasteeinfer.inference.sampling.chains import MEASURING_SHARE
 from fasteeinfer.inference.sampling.trace import ERRORS
 from fasteeinfer.parallel.checkpoint import ENGINE, OPEN_TIMINGS, Portable, essence
-from fasteeinfer.parallel.driver import Execution, carry_out
+from fasteeinfer.parallel.driver import carry_out
 from fasteeinfer.utils.records import as_tables
 
 
@@ -35,7 +34,7 @@ class Inference(Portable):
         seconds = options["seconds"] and MEASURING_SHARE * options["seconds"]
         sampling = SamplingOptions(options["iterations"], seconds, options["chains"])
         request = Request(search.job.conventional(), threads, search.name, sampling)
-        alone = drive(request, partial(search.engine.plan, request), None, None, None, False).summary
+        alone = drive(request, search.engine.plan(request), None, None, None, False).summary
         summary = replace(found.summarise(), measured_log_marginals=alone.log_marginals)
         for name in set(ERRORS) & summary.diagnostics.keys():
             summary.diagnostics[name] = max(summary.diagnostics[name], alone.diagnostics[name])
@@ -67,12 +66,12 @@ def _inputs(job: Job, engine: str | None) -> dict[str, Any]:
     }
 
 
-def drive(request: Request, plan: Callable[[], Search[Any]], *execution: Any) -> Any:
-    """The posterior; for a shard, its `Checkpoint`. `execution` is what follows an `Execution`'s threads."""
+def drive(request: Request, plan: Search[Any] | None, *execution: Any) -> Any:
+    """The posterior; for a shard, its `Checkpoint`. `execution` is what follows `carry_out`'s threads."""
 
     def asked() -> dict[str, Any]:
         job = request.job
         search = {"searches": request.search, **as_tables(request.sampling)}
         return {**_inputs(job, request.engine), OPEN_TIMINGS: len(job.problem.open_timings), **search}
 
-    return carry_out(Inference, lambda: Inference(plan()), asked, Execution(request.threads, *execution))
+    return carry_out(Inference, Inference(plan) if plan else None, asked, request.threads, *execution)

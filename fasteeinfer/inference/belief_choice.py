@@ -7,9 +7,9 @@ import numpy as np
 
 from fasteeinfer.core.job import Believed, Job, Method
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.protocols import Engine, Likelihood
+from fasteeinfer.core.protocols import Engine
 from fasteeinfer.core.space import Space
-from fasteeinfer.inference.climbing import HillClimber
+from fasteeinfer.inference.climbing import climb
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, silent
 
@@ -56,7 +56,15 @@ def choose_beliefs(
     affordable = seconds / likelihood.cost()
     space = problem.space if problem.n_candidates <= MOST_LISTED else None
     if space is None or space.size > min(SCANNED, max(affordable, KEPT_BELIEFS)):
-        believed = _climbed_to(likelihood, space, affordable, tick)
+        settings = climb(likelihood, None, max(affordable, len(problem.unknowns) * 4), tick)[0]
+        if not len(settings):  # a faithful expert explains nothing
+            settings = problem.draw_settings(1, np.random.default_rng(0))
+        if space is None:
+            settings = settings[:KEPT_BELIEFS]
+            believed = Believed(settings, problem.log_prior(settings), False, False)
+        else:
+            distinct = list(dict.fromkeys(space.classes_of(settings).tolist()))
+            believed = _classes(space, np.array(distinct[:KEPT_BELIEFS]), complete=False)
     else:
         is_kept = job.timings is None and job.method.account is None
         if is_kept:  # in this form it scores the measurements too
@@ -74,17 +82,6 @@ def choose_beliefs(
         "that a faithful expert's actions would point to most."
     )
     return replace(job, believed=believed, notes=(*job.notes, note)), scan
-
-
-def _climbed_to(likelihood: Likelihood, space: Space | None, affordable: float, tick: Tick) -> Believed:
-    problem = likelihood.problem
-    settings = HillClimber(likelihood, max(affordable, len(problem.unknowns) * 4)).explore(tick)[0]
-    if not len(settings):  # a faithful expert explains nothing
-        settings = problem.draw_settings(1, np.random.default_rng(0))
-    if space is None:
-        return Believed(settings[:KEPT_BELIEFS], problem.log_prior(settings[:KEPT_BELIEFS]), False, False)
-    distinct = list(dict.fromkeys(space.classes_of(settings).tolist()))
-    return _classes(space, np.array(distinct[:KEPT_BELIEFS]), complete=False)
 
 
 def _classes(space: Space, classes: np.ndarray, complete: bool) -> Believed:

@@ -1,72 +1,71 @@
 """Hill climbing on the posterior, for a few good candidates before the real search."""
 
 import math
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from fasteeinfer.core.protocols import Likelihood
-from fasteeinfer.core.space import Settings
+from fasteeinfer.core.space import Settings, Unknown
 from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.progress import Tick, part_of, silent
+from fasteeinfer.utils.progress import Tick, silent
 
 RESTARTS = 3
+HOPELESS = 12.0  # nats behind the best, from which a score cannot matter
 
 
-class HillClimber:
-    """Scores no candidate twice, and at most `budget` in all."""
+def climb(
+    likelihood: Likelihood, starts: Settings | None = None, budget: float = math.inf, tick: Tick = silent
+) -> tuple[Settings, Floats]:
+    """The possible candidates that are met on the way up, best first, and their log posteriors.
 
-    def __init__(self, likelihood: Likelihood, budget: float = math.inf) -> None:
-        self.likelihood = likelihood
-        self.budget = budget
-        self._seen: dict[bytes, float] = {}
-
-    def log_posteriors(self, settings: Settings) -> Floats:
-        """Rounded, so that every processor takes the same path."""
-        keys = [row.tobytes() for row in settings]
-        if fresh := {key: row for row, key in enumerate(keys) if key not in self._seen}:
-            some = settings[list(fresh.values())]
-            found = self.likelihood.score(some).log_likelihood + self.likelihood.problem.log_prior(some)
-            self._seen.update(zip(fresh, found.round(6).tolist(), strict=True))
-            self.budget -= len(fresh)
-        return np.array([self._seen[key] for key in keys])
-
-    def climb(self, here: Settings, tick: Tick = silent) -> Settings:
-        """From one candidate [1, unknown]. Tries every change of one unknown, then makes the best change to
-        each target's rule at once: where the readings pin the hidden states down, targets hardly interact.
-        """
-        unknowns = self.likelihood.problem.unknowns
-        axes, values = np.array([(i, v) for i, u in enumerate(unknowns) for v in range(len(u.values))]).T
-        targets = np.array([str(unknown.target) for unknown in unknowns])[axes]
-        while self.budget >= len(axes):
+    It sets out from the best of `starts`; by default, from the prior's favourite and from a few of its
+    draws. It scores no candidate twice, and about `budget` at most.
+    """
+    problem = likelihood.problem
+    if starts is None:
+        attempts = problem.draw_settings(RESTARTS, np.random.default_rng(0))[:, None]
+        attempts[0] = [np.argmax(unknown.prior) for unknown in problem.unknowns]
+    else:
+        attempts = starts[None]
+    seen: dict[bytes, float] = {}
+    for attempt in attempts:
+        for trials in _trials(problem.unknowns, attempt, seen, budget):
             tick(0)
-            moves = np.flatnonzero(values != here[0, axes])
-            around = here.repeat(1 + len(moves), 0)
-            around[1 + np.arange(len(moves)), axes[moves]] = values[moves]
-            found = self.log_posteriors(around)
-            gainful = moves[np.argsort(-found[1:], kind="stable")[: (found > found[0]).sum()]]
-            if not len(gainful):
-                break
-            chosen = gainful[np.sort(np.unique(targets[gainful], return_index=True)[1])]
-            together = here.repeat(len(chosen), 0)
-            for position, move in enumerate(chosen):
-                together[position:, axes[move]] = values[move]
-            here = together[[self.log_posteriors(together).argmax()]]
-        return here
+            if fresh := {key: row for row, key in enumerate(map(bytes, trials)) if key not in seen}:
+                some = trials[list(fresh.values())]
+                found = likelihood.score(some).log_likelihood + problem.log_prior(some)
+                # Rounded, so that every processor takes the same path.
+                seen.update(zip(fresh, found.round(6).tolist(), strict=True))
+    settings = np.frombuffer(b"".join(seen), np.int32).reshape(-1, len(problem.unknowns))
+    found = np.array(list(seen.values()))
+    order = np.argsort(-found, kind="stable")[: np.isfinite(found).sum()]
+    return settings[order], found[order]
 
-    def explore(self, tick: Tick = silent) -> tuple[Settings, Floats]:
-        """What is `met` on climbs from several starts."""
-        problem = self.likelihood.problem
-        starts = problem.draw_settings(RESTARTS, np.random.default_rng(0))
-        starts[0] = [np.argmax(unknown.prior) for unknown in problem.unknowns]
-        for attempt, start in enumerate(starts):
-            self.climb(start[None], part_of(tick, attempt, RESTARTS))
-        return self.met()
 
-    def met(self) -> tuple[Settings, Floats]:
-        """The possible candidates that were scored, best first, and their log posteriors."""
-        settings = np.frombuffer(b"".join(self._seen), np.int32).reshape(
-            len(self._seen), len(self.likelihood.problem.unknowns)
-        )
-        found = np.array(list(self._seen.values()))
-        order = np.argsort(-found, kind="stable")[: np.isfinite(found).sum()]
-        return settings[order], found[order]
+def _trials(
+    unknowns: Sequence[Unknown], here: Settings, seen: Mapping[bytes, float], budget: float
+) -> Iterator[Settings]:
+    """The candidates of one climb, a batch at a time. Each batch's scores must be `seen` before the next.
+
+    It tries every change of one unknown, and then the best change to each target's rule at once: where the
+    readings pin the hidden states down, targets hardly interact.
+    """
+    axes, values = np.array([(i, v) for i, u in enumerate(unknowns) for v in range(len(u.values))]).T
+    targets = np.array([str(unknown.target) for unknown in unknowns])[axes]
+    while len(here):
+        if len(here) > 1:
+            yield here
+            here = max(here, key=lambda row: seen[bytes(row)])[None]
+        if len(seen) + len(axes) > budget:
+            return
+        moves = np.flatnonzero(values != here[0, axes])
+        around = here.repeat(1 + len(moves), 0)
+        around[1 + np.arange(len(moves)), axes[moves]] = values[moves]
+        yield around
+        found = np.array([seen[bytes(row)] for row in around])
+        gainful = moves[np.argsort(-found[1:], kind="stable")[: (found > found[0]).sum()]]
+        chosen = gainful[np.sort(np.unique(targets[gainful], return_index=True)[1])]
+        here = here.repeat(len(chosen), 0)
+        for position, move in enumerate(chosen):
+            here[position:, axes[move]] = values[move]

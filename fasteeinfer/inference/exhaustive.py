@@ -26,7 +26,7 @@ from fasteeinfer.core.posterior import (
 )
 from fasteeinfer.core.protocols import Engine, Likelihood, Search
 from fasteeinfer.core.space import Choices, Space
-from fasteeinfer.inference.climbing import HillClimber
+from fasteeinfer.inference.climbing import climb
 from fasteeinfer.inference.course import refuse_impossible
 from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.logspace import Floats, Indices, log_sum
@@ -188,7 +188,7 @@ def plan_pruning(likelihood: Likelihood, tick: Tick = silent) -> dict[str, Any]:
     The priors of the classes below the floor sum to at most 1, so together they weigh less than exp(floor).
     The best class met with each value of each unknown is spared, so that no value is left looking impossible.
     """
-    ranked, log_posteriors = HillClimber(likelihood).explore(tick)
+    ranked, log_posteriors = climb(likelihood, tick=tick)
     if not len(ranked):
         return {}
     rows = np.concatenate([np.unique(column, return_index=True)[1] for column in ranked.T])
@@ -336,6 +336,10 @@ class Exhaustive(Search[RangeState]):
             "spared": self.spared,
             "scan": self.scan,
         }
+
+    def is_outdated(self, state: Mapping[str, Any]) -> bool:
+        """Earlier releases kept experimenters with different stated confidences apart."""
+        return len(state["tally"]["attribution"]["log_weights"]) > 1
 
     def _likelihood_on(self, threads: int) -> Likelihood:
         if self._likelihood is None or self._likelihood.threads != threads:

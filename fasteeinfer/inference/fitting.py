@@ -11,6 +11,7 @@ from numpy.random import Generator
 
 from fasteeinfer.core.parameters import Box, Density, Parameter
 from fasteeinfer.core.posterior import Rows
+from fasteeinfer.inference.climbing import HOPELESS
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, Indices, Mask
 from fasteeinfer.utils.progress import Tick, part_of, silent
@@ -346,7 +347,6 @@ SCREENED = 4  # points of the prior that are scored for each start
 MOST_TRIES = 500  # more of them, if those give no model or make the data impossible
 MOST_FINALISTS = 4  # of a pilot's maxima, those that are followed up on all the data
 FEW = 5  # parameters, for which every screened point is an affordable start
-HOPELESS = 12.0  # a maximum this far below another, in log-likelihood, cannot matter
 MAGNITUDES = 10 ** np.arange(-6, 6.5, 0.5)
 OFF_SCALE = 100.0  # the ratio between a prior's spread and an estimate's size from which the search suffers
 

@@ -1,10 +1,20 @@
-"""The likelihood as an average over accounts of each experimenter. An engine supplies the filters."""
+"""The likelihood as an average over accounts of each experimenter. An engine supplies the filters.
+
+The `robust` likelihood averages over who chose the actions, with which goal and how confidently. The others
+are the same average with one account.
+
+- A *kind* is the faithful expert, the observer, or a biased expert with one belief.
+- An *expert* is a goal and a kind. Each takes a run of the filter at every node of the confidence.
+- An *explanation* is a point of the confidence's grid and an expert; or else, and last, the protocol.
+- A *slot* holds one experimenter's scores in one stage of the data.
+"""
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial, reduce
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,87 +22,136 @@ from fasteeinfer.core.data import NO_ACTION, UNRECORDED, Readings
 from fasteeinfer.core.job import Job
 from fasteeinfer.core.posterior import Attribution, Rows, Scores
 from fasteeinfer.core.protocols import Candidates, Likelihood, Weigh
-from fasteeinfer.core.space import Settings
-from fasteeinfer.inference.accounts import (
-    ExperimenterGroup,
-    Explained,
-    FilterRun,
-    Mixed,
-    attribute,
-    experimenter_tables,
-)
-from fasteeinfer.inference.confidence import Given, confidence_of
+from fasteeinfer.inference.accounts import Explained, experimenter_tables
+from fasteeinfer.inference.confidence import Confidence, Inferred, confidence_of
 from fasteeinfer.inference.screening import Screen
 from fasteeinfer.inference.unrelated_actions import unrelated_evidence
-from fasteeinfer.utils.logspace import Floats, Indices, Integers
+from fasteeinfer.utils.logspace import Floats, Integers, Mask, log, shares
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.resources import require_memory
 
-Runs = Sequence[Sequence[FilterRun]]  # [group of experimenters][run]
 MIXED_AT_ONCE = 1 << 22  # candidates x explanations
+FINALISTS = 32  # candidates whose best confidence is sought off the grid
+
+
+class FilterRun(NamedTuple):
+    """One pass of a filter over the data."""
+
+    mode: str = "conventional"  # or "exact", "paper" or "observer"
+    goal: int = 0
+    belief: int | None = None  # None for an expert who believes in the candidate itself
+    confidence: float = 0.0
+
+
+class Average(NamedTuple):
+    """Over the explanations. Each array ends in [experimenter, stage, candidate]."""
+
+    log_likelihood: Floats
+    transition: Floats
+    shares: Floats  # [explanation, ...]
+    curves: Floats  # [node, expert, ...]: the log-likelihood
+    confidence: Confidence  # whose nodes those are
 
 
 class MixtureLikelihood(Likelihood):
     """`log_beliefs` are the log priors of a biased expert's possible beliefs; with none, that account is left
-    out. A *slot* holds one experimenter's scores in one stage."""
+    out. `stages` numbers each row's stage."""
+
+    as_given = (FilterRun(),)  # the runs of the conventional likelihood
 
     def __init__(self, job: Job, log_beliefs: Sequence[float], stages: Integers | None) -> None:
         self.job = job
-        self.data = job.data
-        self.method = job.method
-        self.expert = job.problem.expert
-        self.names, self._owner = job.data.experimenter_numbers()
-        self.shape = len(self.names), 1 if stages is None else int(stages.max()) + 1
-        owner_of = self._owner.repeat(np.diff(job.data.starts))
-        self._slot_of = owner_of if stages is None else owner_of * self.shape[1] + stages
-        self._choices = np.bincount(owner_of, self.data.chosen & (self.data.actions != NO_ACTION))
-        self._unrecorded = np.bincount(owner_of, self.data.chosen & (self.data.actions == UNRECORDED))
-        self._accounts = list(map(self.method.accounts, self.names))
-        self.groups = list(self._group_by_confidence(log_beliefs))
-        self.measures = all(group.measures for group in self.groups)
-        is_alike = all(group.kinds == self.groups[0].kinds for group in self.groups)
-        self._screens = job.screened and stages is None and is_alike and bool(self.groups[0].kinds)
-        each = sum((math.prod(group.shape) + 1) * math.prod(self.shape) for group in self.groups)
-        self.batch_size = self._mixed_at_once = max(1, MIXED_AT_ONCE // each)
+        self.data = data = job.data
+        method = job.method
+        self.expert = expert = None if method.likelihood == "conventional" else job.problem.expert
+        self.names, self._owner = data.experimenter_numbers()
+        self.slots = len(self.names), 1 if stages is None else int(stages.max()) + 1
+        self._owner_of_row = owners = self._owner.repeat(np.diff(data.starts))
+        self._slot_of = owners if stages is None else owners * self.slots[1] + stages
+        self._choices = np.bincount(owners, data.chosen & (data.actions != NO_ACTION))
+        self._accounts = list(map(method.accounts, self.names))
 
-    def _group_by_confidence(self, log_beliefs: Sequence[float]) -> Iterator[ExperimenterGroup]:
-        method = self.method
-        expert = None if method.likelihood == "conventional" else self.expert
-        by_value: dict[float | None, list[int]] = {}
-        for number, name in enumerate(self.names):
-            stated = expert.confidence_of(name) if expert else 0.0
-            by_value.setdefault(stated if method.confidence is None else method.confidence, []).append(number)
-        for value, members in by_value.items():
-            confidence = confidence_of(value, expert, len(self.data.action_names), int(self._choices.max()))
-            accounts = [self._accounts[member] for member in members]
-            yield ExperimenterGroup(np.array(members), accounts, method, expert, confidence, log_beliefs)
+        # Each experimenter's confidence, or None. One that is stated takes the place of every run's.
+        self.stated: list[float | None] = [method.confidence or 0.0] * len(self.names)
+        if expert is not None and method.confidence is None:
+            self.stated = list(map(expert.confidence_of, self.names))
+        value = None if None in self.stated else self.stated[0]
+        self.confidence = confidence_of(value, expert, len(data.action_names), int(self._choices.max()))
 
-    @property
-    def runs(self) -> Runs:
-        """All that the average needs."""
-        return [group.runs for group in self.groups]
+        wanted = set().union(*self._accounts)
+        kinds: list[tuple[str, str, int | None, float]] = [
+            ("expert", "paper" if method.likelihood == "paper" else "exact", None, 0.0),
+            ("observer", "observer", None, 0.0),
+            *(("biased", "exact", *belief) for belief in enumerate(log_beliefs)),
+        ]
+        self._kinds = [kind for kind in kinds if kind[0] in wanted]
+        self.account_of_kind = [kind[0] for kind in self._kinds]
+        self.goals = expert.goals if expert else ()
+        self.experts = [
+            (mode, goal, belief) for goal in range(len(self.goals)) for _, mode, belief, _ in self._kinds
+        ]
+        self.explanations = len(self.confidence.grid) * len(self.experts) + 1
+
+        count = len(self.confidence.nodes) * len(self.experts)
+        # A lone run's own split into two terms is reported; an average is split at the conventional term.
+        self.single = count <= 1 and method.likelihood != "robust"
+        self.measures = not (self.single and count)
+        self.n_runs = count + self.measures
+        self._screens = job.screened and stages is None and count > 0
+        self._mixed_at_once = max(1, MIXED_AT_ONCE // (self.explanations * math.prod(self.slots)))
+        self.batch_size = self._mixed_at_once
+
+    def runs_at(self, confidences: Floats, experts: Mask) -> list[FilterRun]:
+        """[confidence and expert]."""
+        chosen = list(compress(self.experts, experts))
+        return [FilterRun(*expert, confidence) for confidence in confidences.tolist() for expert in chosen]
 
     @cached_property
-    def unrelated(self) -> Floats | None:
+    def runs(self) -> list[FilterRun]:
+        """All that the average needs."""
+        runs = self.runs_at(self.confidence.nodes, np.ones(len(self.experts), bool))
+        return [*self.as_given, *runs] if self.measures else runs
+
+    @cached_property
+    def log_priors(self) -> Floats:
+        """[expert or the protocol, experimenter]."""
+
+        def of_account(account: str) -> list[float]:
+            return [(account in names) / len(names) for names in self._accounts]
+
+        by_kind = [log(of_account(account)) + log_belief for account, _, _, log_belief in self._kinds]
+        by_expert = [log(goal.prior) + own for goal in self.goals for own in by_kind]
+        return np.array([*by_expert, log(of_account("protocol"))])
+
+    @cached_property
+    def unrelated(self) -> Floats:
+        """[experimenter, stage]: the log-probability of the actions under the protocol, if that is open."""
         if not any("protocol" in accounts for accounts in self._accounts):
-            return None
+            return np.zeros(self.slots)
         log_odds = self.problem.log_odds(Readings(self.data.values, self.data.depth))
-        return unrelated_evidence(self.data, log_odds, self._slot_of, self.shape)
+        return unrelated_evidence(self.data, log_odds, self._slot_of, self.slots)
 
     @abstractmethod
-    def filter(self, candidates: Candidates, tick: Tick, runs: Runs) -> list[Floats]:
-        """Each group's scores [run, slot, transition or expert term, candidate], for one batch."""
+    def filter(self, candidates: Candidates, runs: Sequence[FilterRun], tick: Tick = silent) -> Floats:
+        """Scores [run, slot, transition or expert term, candidate]."""
+
+    def sampled(self) -> "MixtureLikelihood | None":
+        """On a fair sample of long data from one experimenter; otherwise None."""
+
+    @abstractmethod
+    def believed_values(self, log_weights: Floats) -> Rows:
+        """What each unknown is believed to be, from the weight of each of a biased expert's beliefs."""
 
     def score(self, candidates: Candidates, tick: Tick = silent, weigh: Weigh | None = None) -> Scores:
         count = len(candidates)
         size = self.batch_size if self.measured is None else self._mixed_at_once
-        parts = []
-        each = sum(2 * group.n_runs + 3 * math.prod(group.shape) for group in self.groups)
-        slots = math.prod(self.shape)
+        slots = math.prod(self.slots)
+        each = 2 * self.n_runs + 3 * self.explanations
         require_memory(
             8 * slots * (each * min(count, size) + 4 * count),
             f"Scoring {count:,} candidates at {slots:,} points",
         )
+        parts = []
         for first in range(0, count, size):
             rows = slice(first, first + size)
             share = part_of(tick, first // size, -(-count // size))
@@ -102,77 +161,91 @@ class MixtureLikelihood(Likelihood):
             if screen and screen.possible:
                 parts.append(screen.scores(weigh_some))
             else:
-                parts.append(self.combine(self.mix(self.filter(some, share, self.runs)), some, weigh_some))
-        if len(parts) == 1:
-            return parts[0]
+                parts.append(self.scores_of(self.mix(self.filter(some, self.runs, share)), some, weigh_some))
         totals, transitions, attributions = zip(*parts, strict=True)
         return Scores(
             np.concatenate(totals, 2), np.concatenate(transitions, 2), reduce(Attribution.merge, attributions)
         )
 
-    def sampled(self) -> "MixtureLikelihood | None":
-        """On a fair sample of long data from one experimenter; otherwise None."""
-        return None
+    def mix(self, terms: Floats) -> Average:
+        """From what `filter` gave for `runs`."""
+        terms = terms.reshape(len(terms), *self.slots, *terms.shape[2:])
+        if self.slots[1] > 1:
+            terms = terms.cumsum(2)
+        totals = terms[..., 0, :] + terms[..., 1, :]
+        transition = terms[0, ..., 0, :]
+        if self.single:
+            return Average(totals[0], transition, np.ones((2, *transition.shape)), totals, self.confidence)
+        curves = totals[1:].reshape(len(self.confidence.nodes), len(self.experts), *transition.shape)
+        return self.average(curves, transition, self.confidence)
 
-    def mix(self, terms: list[Floats]) -> list[Mixed]:
-        """Each group's average over its explanations, from what `filter` gave."""
-        mixtures = []
-        for group, scores in zip(self.groups, terms, strict=True):
-            members = group.members if len(self.groups) > 1 else slice(None)
-            scores = scores.reshape(len(scores), *self.shape, *scores.shape[2:])[:, members]
-            unrelated = None if self.unrelated is None else self.unrelated[members]
-            mixtures.append(group.mix(scores.cumsum(2) if self.shape[1] > 1 else scores, unrelated))
-        return mixtures
+    def average(self, curves: Floats, transition: Floats, confidence: Confidence) -> Average:
+        """From the experts' log-likelihoods at that confidence's nodes, and the conventional one."""
+        log_priors = self.log_priors[..., None, None]
+        on_grid = confidence.on_grid(curves)
+        joint = np.empty((self.explanations, *transition.shape))
+        of_experts = np.add.outer(confidence.log_weights, log_priors[:-1])
+        np.add(on_grid, of_experts, joint[:-1].reshape(on_grid.shape))
+        joint[-1] = transition + log_priors[-1] + self.unrelated[..., None]
+        weights, total = shares(joint)
+        return Average(total, transition, weights, curves, confidence)
 
-    def combine(
-        self, mixtures: list[Mixed], candidates: Candidates, weigh: Callable[[Floats], Floats] | None
+    def scores_of(
+        self, average: Average, candidates: Candidates, weigh: Callable[[Floats], Floats] | None
     ) -> Scores:
-        scores = Scores(*mixtures[0][:2])
-        if len(mixtures) > 1:
-            order = np.argsort(np.concatenate([group.members for group in self.groups]))
-            total, transition = (
-                np.concatenate([part[field] for part in mixtures])[order] for field in (0, 1)
-            )
-            scores = Scores(total, transition)
-        if weigh is None or all(group.single for group in self.groups):
+        """With `weigh`, they also say who chose the actions, summed over these candidates."""
+        scores = Scores(average.log_likelihood, average.transition)
+        if weigh is None or self.single:
             return scores
+        weights, total = shares(weigh(scores.log_likelihood))
+        chances = average.shares[:, :, -1]
+        log_weights = [log(np.einsum("xec,c->xe", chances, weights)) + total]
+        if not (self.experts and isinstance(average.confidence, Inferred)):
+            return scores._replace(attribution=Attribution(log_weights))
 
-        def settings_of(rows: Indices) -> Settings:
-            chosen: Any = np.asarray(candidates)[rows]
-            return chosen if chosen.ndim == 2 else self.problem.space.settings_of(chosen)
-
-        total = scores.log_likelihood
-        return scores._replace(attribution=attribute(self.groups, mixtures, total, weigh(total), settings_of))
+        # The joint estimate (24) of the candidate and the confidence, under each one's likeliest expert.
+        finalists = np.argsort(-scores.log_likelihood, kind="stable")[:FINALISTS]
+        curves = average.curves[..., -1, finalists]
+        likeliest = chances[:-1, :, finalists].reshape(-1, *curves.shape[1:]).sum(0).argmax(0)
+        peaks, confidences = average.confidence.peak(
+            np.take_along_axis(curves, likeliest[None, None], 1)[:, 0]
+        )
+        best = peaks.sum(0).argmax()
+        winner: Any = np.asarray(candidates)[finalists[[best]]]
+        settings = winner if winner.ndim == 2 else self.problem.space.settings_of(winner)
+        estimates = np.where([value is None for value in self.stated], confidences[:, best], np.nan)
+        attribution = Attribution(log_weights, float(peaks[:, best].sum()), settings[0], estimates)
+        return scores._replace(attribution=attribution)
 
     def experimenter_tables(self, attribution: Attribution) -> dict[str, Rows]:
-        people = []
         peaks = attribution.peak_confidence
-        for group, log_weights in zip(self.groups, attribution.log_weights, strict=False):
-            kinds = [account for account, *_ in group.kinds]
-            for member, own in zip(group.members, log_weights.T, strict=True):
-                peak = np.nan if peaks is None else peaks[member]
-                people.append(
-                    Explained(self.names[member], self._accounts[member], kinds, own, group.confidence, peak)
-                )
-        return experimenter_tables(people, self.groups[0].goals, self.believed_values)
-
-    @abstractmethod
-    def believed_values(self, log_weights: Floats) -> Rows:
-        """What each unknown is believed to be, from the weight of each of a biased expert's beliefs."""
+        people = [
+            Explained(
+                self.names[number],
+                self._accounts[number],
+                self.account_of_kind,
+                own,
+                self.confidence,
+                np.nan if peaks is None else peaks[number],
+            )
+            for log_weights in attribution.log_weights
+            for number, own in enumerate(log_weights.T)
+        ]
+        return experimenter_tables(people, self.goals, self.believed_values)
 
     def action_bound(self) -> float:
         """Any epsilon-greedy expert gives an action at most q + (1 - q) / |A|, where the conventional
         filter gives a recorded one 1 and an unrecorded one 1 / |A|. An average is at most its best term.
         """
-        actions = len(self.data.action_names)
-        bounds = self._unrecorded * math.log(actions)
-        for group in self.groups:
-            if isinstance(group.confidence, Given) and self.expert and self.expert.policy == "epsilon-greedy":
-                likeliest = group.confidence.value + (1 - group.confidence.value) / actions
-                bounds[group.members] += self._choices[group.members] * math.log(likeliest)
-        for member, accounts in enumerate(self._accounts):
-            if "protocol" in accounts and self.unrelated is not None:
-                bounds[member] = max(
-                    self.unrelated[member, -1], bounds[member] if len(accounts) > 1 else -np.inf
-                )
+        data = self.data
+        actions = len(data.action_names)
+        bounds = np.bincount(self._owner_of_row, data.chosen & (data.actions == UNRECORDED)) * math.log(
+            actions
+        )
+        for number, (accounts, stated) in enumerate(zip(self._accounts, self.stated, strict=True)):
+            if stated is not None and self.expert and self.expert.policy == "epsilon-greedy":
+                bounds[number] += self._choices[number] * math.log(stated + (1 - stated) / actions)
+            if "protocol" in accounts:
+                of_experts = bounds[number] if len(accounts) > 1 else -np.inf
+                bounds[number] = max(self.unrelated[number, -1], of_experts)
         return float(bounds.sum())

@@ -1,13 +1,10 @@
-"""A likelihood and the hidden states, averaged over the timings that a job keeps open."""
+"""A likelihood, averaged over the timings that a job keeps open."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fasteeinfer.core.estimators import Outlook, StateEstimator
 from fasteeinfer.core.job import Job
 from fasteeinfer.core.posterior import Attribution, Rows, Scores
 from fasteeinfer.core.protocols import Candidates, Likelihood, Weigh
@@ -65,46 +62,3 @@ class TimingAverage(Likelihood):
             for network, chance in zip(self._networks, chances, strict=True)
         ]
         return self.parts[0].experimenter_tables(attribution) | {"timing": rows}
-
-
-class TimingStates(StateEstimator):
-    """From an estimator for each timing, the likeliest first. The path and any advice are the first's."""
-
-    def __init__(self, parts: Sequence[StateEstimator], joint: Floats) -> None:
-        """`joint` is the posterior [timing, model]."""
-        first = parts[0]
-        self._parts = parts
-        self._chances = joint.sum(1)
-        self.problem = first.problem
-        self.data = first.data
-        self.covered = first.covered
-        self.settings = first.settings
-        self.weights = first.weights
-
-    def _mean(self, read: Callable[[StateEstimator], Floats]) -> Floats:
-        return np.tensordot(self._chances, [read(part) for part in self._parts], 1).clip(max=1.0)
-
-    @property
-    def accounts(self) -> Mapping[str | None, str | None]:
-        return self._parts[0].accounts
-
-    def predicted(self) -> Floats:
-        return self._mean(lambda part: part.predicted())
-
-    def filtered(self) -> Floats:
-        return self._mean(lambda part: part.filtered())
-
-    def smoothed(self) -> Floats:
-        return self._mean(lambda part: part.smoothed())
-
-    def action_chances(self) -> Floats:
-        return self._mean(lambda part: part.action_chances())
-
-    def action_forecasts(self) -> dict[str | None, Floats]:
-        return self._parts[0].action_forecasts()
-
-    def path(self) -> NDArray[Any]:
-        return self._parts[0].path()
-
-    def outlook(self, trajectory: int) -> Outlook:
-        return self._parts[0].outlook(trajectory)

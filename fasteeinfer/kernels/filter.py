@@ -39,11 +39,9 @@ RUN = np.dtype(
     [
         ("mode", np.int32),
         ("goal", np.int32),
-        ("belief", np.int32),
-        ("confidence", np.float64),
-        # What each lane adds to those two, where the lanes hold one candidate under several experts.
-        ("more_confidence", np.float64, WIDTH),
-        ("more_belief", np.int32, WIDTH),
+        # By lane, since the lanes may hold one candidate under several experts.
+        ("belief", np.int32, WIDTH),
+        ("confidence", np.float64, WIDTH),
     ],
     align=True,
 )
@@ -92,7 +90,7 @@ class Tracks(NamedTuple):
 
 @inline
 def _confidence(run: Any) -> Any:
-    return load_lanes(at(run.more_confidence, 0), 0) + run.confidence
+    return load_lanes(at(run.confidence, 0), 0)
 
 
 @inner
@@ -101,7 +99,7 @@ def tabulate_policy(workspace: Workspace, block: Any, experts: Experts, run: Any
     states = block.states
     actions = workspace.actions
     q = at(experts.q, run.goal * experts.q.shape[1] + block.first_state * actions)
-    if run.belief != OWN:
+    if run.belief[0] != OWN:
         q = plain_of(out)
         for state in range(states):
             for lane in range(WIDTH):
@@ -110,7 +108,7 @@ def tabulate_policy(workspace: Workspace, block: Any, experts: Experts, run: Any
                 ]
                 believed = at(
                     experts.believed_q,
-                    ((run.belief + run.more_belief[lane]) * experts.believed_q.shape[1] + label) * actions,
+                    (run.belief[lane] * experts.believed_q.shape[1] + label) * actions,
                 )
                 for action in range(actions):
                     doubles_of(at(q, action * states + state))[lane] = believed[action]

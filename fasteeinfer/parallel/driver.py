@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any
 
 from fasteeinfer.parallel.checkpoint import (
     WHOLE,
@@ -32,27 +32,20 @@ HEARTBEAT = 0.1
 log = logging.getLogger("fasteeinfer")
 
 
-class Execution(NamedTuple):
-    """Where and how work is run. None of it changes the answer."""
-
-    threads: int | None = None
-    client: Any = None
-    checkpoint: Filename | None = None
-    shard: Shard | None = None
-    progress: bool | None = None
-
-
 def carry_out(
     kind: type[Portable],
-    plan: Callable[[], Portable],
+    plan: Portable | None,
     asked: Callable[[], Mapping[str, Any]],
-    execution: Execution,
+    threads: int | None,
+    client: Any,
+    path: Filename | None,
+    shard: Shard | None,
+    progress: bool | None,
 ) -> Any:
     """The work's result; for a shard, its `Checkpoint`.
 
-    `plan` is not called if a checkpoint holds the plan. `asked` names everything that the answer depends on.
+    No `plan` is needed if there is a checkpoint at `path`. `asked` names all that the answer depends on.
     """
-    threads, client, path, shard, progress = execution
     threads = thread_count(threads)
     if client is not None and not hasattr(client, "get_executor"):
         raise InputError(f"client must be a dask.distributed.Client, not a {type(client).__name__}")
@@ -60,7 +53,8 @@ def carry_out(
     if path and os.path.isfile(path):
         checkpoint = _resumed(kind, inputs, shard or WHOLE, path)
     else:
-        checkpoint = Checkpoint(plan(), inputs, shard or WHOLE)
+        assert plan is not None
+        checkpoint = Checkpoint(plan, inputs, shard or WHOLE)
     if checkpoint.work.in_rounds and checkpoint.shard != WHOLE:
         raise InputError(
             "shards cannot see whether the chains agree, so a sampled search in shards needs "

@@ -1,6 +1,5 @@
 """Scoring simulated runs part of the way through, and how well the scores point to each run's truth."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -103,8 +102,7 @@ class Judge:
         """Runs to score together."""
         together = 1
         if not self._is_alone(runs, method):
-            groups = self._scorer(runs[:1], method, steps).groups
-            explanations = sum(math.prod(group.shape) + 1 for group in groups) * self.space.size
+            explanations = self._scorer(runs[:1], method, steps).explanations * self.space.size
             together = max(1, SCORES_AT_ONCE // (len(steps) * max(self.problem.n_candidates, explanations)))
         return [slice(first, first + together) for first in range(0, len(runs), together)]
 

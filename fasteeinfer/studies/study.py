@@ -23,7 +23,7 @@ from fasteeinfer.explain.tables import plain
 from fasteeinfer.inference.exhaustive import MOST_KEPT
 from fasteeinfer.io import store
 from fasteeinfer.parallel.checkpoint import OPEN_TIMINGS, Checkpoint, Filename, Portable, Shard, essence
-from fasteeinfer.parallel.driver import Execution, carry_out
+from fasteeinfer.parallel.driver import carry_out
 from fasteeinfer.simulation.simulator import Design, Simulator
 from fasteeinfer.studies.scoring import EDGE_METRICS, METRICS, Judge, edge_metrics, first_rows
 from fasteeinfer.utils.errors import InputError, TooLargeError
@@ -374,7 +374,7 @@ def study_shard(
 
 
 def _run(work: Study, *execution: Any) -> Any:
-    return carry_out(Study, lambda: work, work.inputs, Execution(*execution))
+    return carry_out(Study, work, work.inputs, *execution)
 
 
 def study(

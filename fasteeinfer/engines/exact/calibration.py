@@ -1,14 +1,11 @@
 """Calibration: what a Boolean problem leaves out, settled before the search. `calibrate` has the steps.
 
-1. A `Fitter` estimates the measurement parameters and the noise, under the paper's timing.
-2. A particle filter races the other timings on the best model. Usually none comes close, and that is all.
-3. Otherwise the likeliest are fitted in the same way, and the search averages over those that remain.
+To *fit* a timing is to find the best models, the noise and the levels under it: see `fitter.py`. To *race*
+timings is far quicker: a particle filter scores each on a model that was fitted under another.
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,19 +13,19 @@ from fasteeinfer._particles import IN_TURN
 from fasteeinfer.core.job import SUBSTANTIAL, Job, Request, Timings
 from fasteeinfer.core.protocols import Engine
 from fasteeinfer.engines.exact.boolean_compiler import MAX_INERT
-from fasteeinfer.engines.exact.fitter import PARTICLES, Fit, Fitter
+from fasteeinfer.engines.exact.fitter import FEW_PARTICLES, Fit, Fitter, Option
 from fasteeinfer.measurement.base import Measurement
-from fasteeinfer.models.boolean.dynamics import USUAL_NOISE, noise_level, timing_of
+from fasteeinfer.models.boolean.dynamics import USUAL_NOISE
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.utils.budget import GRACE
 from fasteeinfer.utils.errors import DeclinedError
 from fasteeinfer.utils.logspace import log_sum
 from fasteeinfer.utils.progress import Tick, part_of, silent
 
-# A timing's log-odds against the best. These and the next were chosen on the `WrongTiming` benchmark.
+# Log-odds against the best timing. These and the next were chosen on the `WrongTiming` benchmark.
 WORTH_FITTING = -1.0
 WORTH_KEEPING = -3.5
-HOPELESS = -8.0
+PAPER_WORTH_KEEPING = -8.0  # lower, since the odds leave out the actions, and perhaps most of the rows
 MOST_TIMINGS = 4
 LESS_NOISE = 0.35  # a wrong timing passes for noise, so each other one is also raced with this share of it
 SLOW = 0.4  # an inertia to try where the best models could be imitating one
@@ -36,6 +33,7 @@ SLOW = 0.4  # an inertia to try where the best models could be imitating one
 # fits them worse, but gave a wrong edge in 2% of 120 networks of five components, against 18%.
 LIKE_TURNS = {"inertia": 0.5, "substeps": 3}
 MOST_IN_TURN = 10  # components: with more, the particles miss most orders, and wrong edges are rare anyway
+CONVINCING = 2.3  # nats, from which the network may split readings that alone show one level
 BUDGET_SHARE = 0.3
 HURRIED = "Some timings that a quick screen did not favour were set aside, for want of time to fit them."
 TAKE_TURNS = (
@@ -44,131 +42,119 @@ TAKE_TURNS = (
 )
 
 
-class Option(NamedTuple):
-    """One way to fill in a timing that was left out."""
-
-    network: Mapping[str, float]  # keys of `[network]`
-    log_prior: float
-    noise: float = USUAL_NOISE  # the best that was raced
-    log_odds: float = 0.0  # in that race
-
-
-class TimedFit(NamedTuple):
-    fit: Fit
-    option: Option
-    log_posterior: float = 0.0
-
-
-def calibrate(engine: Engine, request: Request, infers_timing: bool, tick: Tick = silent) -> Job:
+def calibrate(engine: Engine, request: Request, tick: Tick = silent, infers_timing: bool = True) -> Job:
     """The job with everything filled in, and notes that say what was."""
     job = request.job
-    fitter = Fitter(engine, job, request.threads, request.budget.share(BUDGET_SHARE, GRACE))
-    options = [Option(network, math.log(prior)) for network, prior in fitter.given.open_timings]
-    usual = options[0] if options else Option({}, 0.0)
-    first = TimedFit(fitter.first_fit(usual.network, part_of(tick, 0, 2)), usual)
-    choice = TimingChoice(fitter, options)
-    kept = choice.likely(first, part_of(tick, 1, 2)) if infers_timing else [first]
-
-    networks = [dict(each.option.network) for each in kept]
-    for network, each in zip(networks, kept, strict=True):
-        if fitter.fits_noise:
-            network["noise"] = each.fit.problem.noise_levels[0]
-    problem = fitter.given.with_parameters(networks[0], kept[0].fit.problem.observation)
-    job = replace(job, problem=problem, notes=(*job.notes, *_notes(fitter, problem), *sorted(choice.notes)))
-    if HURRIED in choice.notes:
-        timing = job.assumptions.get("timing", {}) | {"status": "set aside"}
-        job = replace(job, assumptions=job.assumptions | {"timing": timing})
-    if len(kept) == 1:
+    infers_timing = infers_timing and bool(job.problem.open_timings) and not job.method.is_literal
+    if job.problem.complete and not infers_timing:
         return job
-    log_prior = np.array([each.option.log_prior for each in kept])
-    return replace(job, timings=Timings(networks, log_prior - log_sum(log_prior)))
+    fitter = Fitter(engine, job, request.threads, request.budget.share(BUDGET_SHARE, GRACE))
+    choice = TimingChoice(fitter)
+
+    # 1. Fit the paper's timing.
+    guess = fitter.first_guess(choice.options[0])
+    paper = fitter.fit(guess, part_of(tick, 0, 3))
+
+    # 2. Levels that overlap may show only through the network, so try taking the components' to be alike.
+    flat = guess.problem.observation.flat
+    if fitter.fits_levels and flat and fitter.budget.left:
+        levels = fitter.given.observation.fit(fitter.rows, alike=True)
+        start = paper._replace(problem=paper.problem.with_parameters({}, levels), alike=True)
+        splits_more = levels.flat != flat
+        if splits_more and 2 * len(flat) > len(levels.components):  # the models so far mean little
+            paper = _more_convincing(fitter, paper, fitter.fit(start, part_of(tick, 1, 3)))
+        elif splits_more and fitter.rough_log_likelihood(start) > fitter.rough_log_likelihood(paper):
+            paper = _more_convincing(fitter, paper, fitter.refined(start))
+    if not infers_timing:
+        return _filled_in(job, choice, [paper])
+
+    # 3. Race the other timings, and fit those that come close. Usually none does.
+    raced, in_turn = choice.race(paper)
+    fits = [paper]
+    if trials := choice.worth_fitting(paper, raced[0]):
+        slowest = max(trials, key=lambda trial: trial.network["inertia"])
+        fitter.choose_ranking_rows(fitter.under(paper, slowest).problem)
+        fits = [fitter.weighed(paper)]
+        for trial in trials:
+            if choice.may_fit(paper, trial):
+                fits.append(fitter.weighed(fitter.fit(fitter.under(paper, trial), part_of(tick, 2, 3))))
+
+    # 4. Under a better timing other models may lead, and they may prefer yet another: race again.
+    best = max(fits, key=lambda each: each.log_posterior)
+    if best is not fits[0]:
+        raced, in_turn = choice.race(best)
+    if in_turn and choice.may_fit(best, in_turn):
+        choice.notes.add(TAKE_TURNS)
+        return _filled_in(job, choice, [fitter.fit(fitter.under(best, in_turn), silent)])
+
+    # 5. Keep the best of the fits and of their close rivals, which borrow the best fit's models.
+    least = max(0.0, raced[0].log_odds) + WORTH_KEEPING
+    for rival in raced[:MOST_TIMINGS] if len(fits) > 1 else ():
+        is_new = all(rival.network != each.timing.network for each in fits)
+        if is_new and rival.log_odds > least and choice.may_fit(best, rival):
+            fits.append(fitter.weighed(fitter.under(best, rival)))
+    return _filled_in(job, choice, _worth_keeping(*fits))
+
+
+def _more_convincing(fitter: Fitter, plain: Fit, other: Fit) -> Fit:
+    gain = fitter.weighed(other).log_posterior - fitter.weighed(plain).log_posterior
+    return other if gain > CONVINCING else plain
 
 
 class TimingChoice:
-    def __init__(self, fitter: Fitter, options: list[Option]) -> None:
-        """The first option is the paper's timing."""
-        self._fitter = fitter
-        self._options = options
+    """Which timings to fit. `notes` say what the user should know of it."""
+
+    def __init__(self, fitter: Fitter) -> None:
+        self.fitter = fitter
+        # The paper's is first. A stated timing is the only one.
+        self.options = [Option(network, math.log(prior)) for network, prior in fitter.given.open_timings]
+        self.options = self.options or [Option({})]
         self.notes: set[str] = set()
 
-    def likely(self, usual: TimedFit, tick: Tick) -> list[TimedFit]:
-        """The timings to average over, the best first."""
-        fitter = self._fitter
-        best = usual
-        raced, turns = self._race(usual)
-        tried = []
-        if trials := self._trials(usual.fit, raced[0]):
-            fitter.afford(self._under(usual.fit, max(trials, key=lambda trial: trial.network["inertia"])))
-            usual = self._weighed(usual.fit, usual.option)
-            for done, trial in enumerate(trials):
-                if self._may_fit(usual.fit, trial):
-                    start = self._under(usual.fit, trial)
-                    fit = fitter.fit(start, part_of(tick, done, len(trials)), usual.fit.leaders)
-                    tried.append(self._weighed(fit, trial))
-            best = max([usual, *tried], key=lambda each: each.log_posterior)
-        if best is not usual:  # other models may lead now, and they may prefer yet another timing
-            raced, turns = self._race(best)
-        if turns is not None and self._may_fit(best.fit, turns):
-            self.notes.add(TAKE_TURNS)
-            return [TimedFit(fitter.fit(self._under(best.fit, turns), earlier=best.fit.leaders), turns)]
-
-        least = max(0.0, raced[0].log_odds) + WORTH_KEEPING
-        for other in raced[:MOST_TIMINGS] if tried else ():
-            is_new = all(other.network != each.option.network for each in (usual, *tried))
-            if is_new and other.log_odds > least and self._may_fit(best.fit, other):
-                tried.append(self._weighed(Fit(self._under(best.fit, other), best.fit.leaders), other))
-        return _kept(usual, tried)
-
-    def _race(self, own: TimedFit) -> tuple[list[Option], Option | None]:
-        """The other options with their odds on this one, the best first.
+    def race(self, fit: Fit) -> tuple[list[Option], Option | None]:
+        """The other options with their odds on this fit's, the best first.
 
         Also the option that stands for updates in a random order, if those are clearly likelier.
         """
-        problem = own.fit.problem
-        best = own.fit.leaders.settings[0]
-        timing = timing_of(problem, best.tolist())
-        noise = noise_level(problem, best.tolist())
-        levels = [noise, noise * LESS_NOISE] if self._fitter.fits_noise else [noise]
-        others = [option for option in self._options if option.network != own.option.network]
-        timings = [
-            (each.network["inertia"], int(each.network.get("substeps", timing.substeps))) for each in others
-        ]
-        turns = next((each for each in self._options if each.network == LIKE_TURNS), None)
-        if turns is not None and len(problem.components) <= MOST_IN_TURN:
-            others.append(turns)
-            timings.append((1.0, IN_TURN))
-        trials = [(*timing, noise), *((*each, level) for each in timings for level in levels)]
+        _, substeps, noise = fit.trial
+        noises = [noise, noise * LESS_NOISE] if self.fitter.fits_noise else [noise]
+        others = [option for option in self.options if option.network != fit.timing.network]
+        timings = [(each.network["inertia"], int(each.network.get("substeps", substeps))) for each in others]
+        is_small = len(fit.problem.components) <= MOST_IN_TURN
+        stand_ins = [each for each in self.options if each.network == LIKE_TURNS and is_small]
+        timings += [(1.0, IN_TURN)] * len(stand_ins)
+        trials = [fit.trial, *((*timing, level) for timing in timings for level in noises)]
 
-        particles = self._fitter.ranking_particles
-        particles.measure_by(problem)
-        scores = particles.race(best, trials, PARTICLES[0], -2 * HOPELESS)
-        gains = (scores[1:] - scores[0] - own.option.log_prior).reshape(len(others), -1)
+        particles = self.fitter.ranking_particles
+        particles.measure_by(fit.problem)
+        scores = particles.race(fit.leaders[0], trials, FEW_PARTICLES, -2 * PAPER_WORTH_KEEPING)
+        gains = (scores[1:] - scores[0] - fit.timing.log_prior).reshape(-1, len(noises))
         raced = [
-            option._replace(noise=levels[gain.argmax()], log_odds=float(gain.max()) + option.log_prior)
-            for option, gain in zip(others, gains, strict=True)
+            option._replace(noise=noises[gain.argmax()], log_odds=float(gain.max()) + option.log_prior)
+            for option, gain in zip(others + stand_ins, gains, strict=True)
         ]
-        turns = raced.pop()._replace(noise=USUAL_NOISE) if timings[-1][1] == IN_TURN else None
+        in_turn = raced.pop()._replace(noise=USUAL_NOISE) if stand_ins else None
         raced.sort(key=lambda option: -option.log_odds)
-        return raced, turns if turns and turns.log_odds > math.log(SUBSTANTIAL) else None
+        return raced, in_turn if in_turn and in_turn.log_odds > math.log(SUBSTANTIAL) else None
 
-    def _trials(self, usual: Fit, winner: Option) -> list[Option]:
-        """The timings to seek the best models under, since those of a wrong timing can hide the right one."""
+    def worth_fitting(self, paper: Fit, winner: Option) -> list[Option]:
+        """The race's winner if it came close, and timings that the best models of a wrong one can hide."""
         trials = [winner] if winner.log_odds > WORTH_FITTING else []
-        is_open = _is_mostly_open(self._fitter.given)
-        rest = [option for option in self._options[1:] if not trials or option.network != winner.network]
+        is_open = _is_mostly_open(self.fitter.given)
+        rest = [option for option in self.options[1:] if not trials or option.network != winner.network]
         if trials or is_open:
             trials += [option for option in rest if not option.network["inertia"]]
         if is_open and not any(trial.network["inertia"] for trial in trials):
             trials += [option for option in rest if option.network["inertia"] == SLOW]
-        return [trial for trial in trials if self._may_fit(usual, trial)]
+        return [trial for trial in trials if self.may_fit(paper, trial)]
 
-    def _may_fit(self, fit: Fit, option: Option) -> bool:
+    def may_fit(self, fit: Fit, option: Option) -> bool:
         """Whether there is time. To pass over a timing that the data favour would be to assume it away."""
-        budget = self._fitter.budget
+        fitter = self.fitter
         is_favoured = option.log_odds > 0
         is_too_wide = option.network["inertia"] and len(fit.problem.components) > MAX_INERT
-        is_late = not is_favoured and budget.left < budget.seconds / 2
-        if not (is_too_wide or is_late) and self._fitter.can_afford(self._under(fit, option)):
+        is_late = not is_favoured and fitter.budget.left < fitter.budget.seconds / 2
+        if not (is_too_wide or is_late) and fitter.can_afford(fitter.under(fit, option).problem):
             return True
         if is_favoured:
             raise DeclinedError(
@@ -178,24 +164,35 @@ class TimingChoice:
         self.notes.add(HURRIED)
         return False
 
-    def _under(self, fit: Fit, option: Option) -> BooleanModel:
-        network = {**option.network, "noise": option.noise} if self._fitter.fits_noise else option.network
-        return fit.problem.with_parameters(network)
 
-    def _weighed(self, fit: Fit, option: Option) -> TimedFit:
-        return TimedFit(fit, option, self._fitter.log_posterior(fit) + option.log_prior)
-
-
-def _kept(usual: TimedFit, others: list[TimedFit]) -> list[TimedFit]:
-    if all(each.log_posterior < usual.log_posterior + WORTH_FITTING for each in others):
-        return [usual]
-    ranked = sorted([usual, *others], key=lambda each: -each.log_posterior)
+def _worth_keeping(paper: Fit, *others: Fit) -> list[Fit]:
+    """The best first."""
+    if all(each.log_posterior < paper.log_posterior + WORTH_FITTING for each in others):
+        return [paper]
+    ranked = sorted([paper, *others], key=lambda each: -each.log_posterior)
     top = ranked[0].log_posterior
     kept = [each for each in ranked[:MOST_TIMINGS] if each.log_posterior > top + WORTH_KEEPING]
-    # These odds leave out the actions, and perhaps most of the rows, so the paper's gets more slack.
-    if usual.log_posterior > top + HOPELESS and all(each is not usual for each in kept):
-        return [*kept[: MOST_TIMINGS - 1], usual]
+    if paper.log_posterior > top + PAPER_WORTH_KEEPING and all(each is not paper for each in kept):
+        return [*kept[: MOST_TIMINGS - 1], paper]
     return kept
+
+
+def _filled_in(job: Job, choice: TimingChoice, fits: list[Fit]) -> Job:
+    """With the first fit's parameters, and the others' timings to average over."""
+    fitter = choice.fitter
+    networks = [dict(each.timing.network) for each in fits]
+    for network, each in zip(networks, fits, strict=True):
+        if fitter.fits_noise:
+            network["noise"] = each.problem.noise_levels[0]
+    problem = fitter.given.with_parameters(networks[0], fits[0].problem.observation)
+    job = replace(job, problem=problem, notes=(*job.notes, *_notes(fitter, problem), *sorted(choice.notes)))
+    if HURRIED in choice.notes:
+        timing = job.assumptions.get("timing", {}) | {"status": "set aside"}
+        job = replace(job, assumptions=job.assumptions | {"timing": timing})
+    if len(fits) == 1:
+        return job
+    log_prior = np.array([each.timing.log_prior for each in fits])
+    return replace(job, timings=Timings(networks, log_prior - log_sum(log_prior)))
 
 
 def _is_mostly_open(problem: BooleanModel) -> bool:

@@ -100,7 +100,7 @@ def estimate(engine: Engine, request: Request) -> Estimate:
     scorer = Scorer(engine, cache, job)
     batches = _sample(cache, classes)
     runs = _runs(scorer)
-    goals = len(cache.expert.goals) if scorer.accuracy is not None else 0
+    goals = len(cache.expert.goals) if scorer.experts else 0
     count = sum(compiled.count for compiled in batches)
     slowing = max(4, math.log2(problem.n_states))  # as the tables outgrow each cache
     step, sweep = (
@@ -157,11 +157,8 @@ def sampling_plan(engine: Engine, job: Job, seconds: float | None = None) -> "Sa
 
 def _runs(scorer: Scorer) -> int:
     """Of the filter, over the data. A biased expert's beliefs are not chosen yet: take the usual number."""
-    biased = any("biased" in scorer.method.accounts(name) for name in scorer.names)
-    return max(
-        group.n_runs + biased * KEPT_BELIEFS * len(group.confidence.nodes) * len(group.goals)
-        for group in scorer.groups
-    )
+    biased = any("biased" in scorer.job.method.accounts(name) for name in scorer.names)
+    return scorer.n_runs + biased * KEPT_BELIEFS * len(scorer.confidence.nodes) * len(scorer.goals)
 
 
 def _sample(cache: ModelCache, classes: int | None) -> list[CompiledBatch]:

@@ -18,6 +18,7 @@ from fasteeinfer.core.protocols import Engine, Likelihood, Search
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.exact import cost
 from fasteeinfer.engines.exact.cache import ModelCache, compiler_of
+from fasteeinfer.engines.exact.calibration import calibrate
 from fasteeinfer.engines.exact.experts import ExactPlanner
 from fasteeinfer.engines.exact.scorer import Scorer
 from fasteeinfer.inference import exhaustive
@@ -120,23 +121,13 @@ class ExactEngine(Engine):
 
     def prepare(self, job: Job, threads: int, tick: Tick = silent) -> Job:
         """With the parameters that were left out estimated, and a biased expert's possible beliefs chosen."""
-        return with_beliefs(self, self.calibrated(Request(job, threads, "exhaustive"), tick), threads, tick)
-
-    def calibrated(self, request: Request, tick: Tick) -> Job:
-        """With the noise, the measurement parameters and the timing estimated, if they were left out."""
-        job = request.job
-        infers_timing = bool(job.problem.open_timings) and not job.method.is_literal
-        if job.problem.complete and not infers_timing:
-            return job
-        from fasteeinfer.engines.exact.calibration import calibrate
-
-        return calibrate(self, request, infers_timing, tick)
+        return with_beliefs(self, calibrate(self, Request(job, threads), tick), threads, tick)
 
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:
         given = request.job
         if request.search == "exhaustive":
             exhaustive.check_size(given.problem)
-        job = self.calibrated(request, part_of(tick, 0, 3))
+        job = calibrate(self, request, part_of(tick, 0, 3))
         request = request.with_job(job)
         if request.sampling.seconds is not None:
             return self._within_budget(request, tick)

@@ -35,7 +35,7 @@ HEADROOM = 2.0**940  # see `Steps`
 FLOOR = 1e-280  # far more than underflow can take from a state in one step
 AGREEMENT = 1e-12  # of scores, relative to the whole
 # One conventional run, which follows the hidden state and scores no choice.
-_GIVEN = np.array([(CONVENTIONAL, 0, OWN, 0.0, 0.0, 0)], RUN)
+_GIVEN = np.array([(CONVENTIONAL, 0, OWN, 0.0)], RUN)
 ACTIONS_AS_GIVEN = Experts(_GIVEN, 0, np.zeros(1), NO_Q, np.zeros((0, 0, 0)), np.zeros(0, np.int32))
 
 
@@ -72,27 +72,35 @@ class Filters:
         self._logs = arithmetic != "plain"
         self._range = (headroom, floor)
         self._dynamics = compiled.dynamics_in(arithmetic)
+        self._version = self._dynamics.version(arithmetic)
         self._scratch = compiled.scratch(threads, arithmetic)
         self._moves = compiled.moves(conditions)
         self._move_table = log(self._moves.table) if self._logs else self._moves.table
         self._removed = np.zeros((slots, 1))
         self._serial: Any = None  # for one step after another
 
-    def advance(self, table: Int32s, evidence: Evidence) -> None:
-        """Take these steps."""
-        threads = self.threads if self.step_work * len(table) > WORK_PER_THREAD else 1
-        bounds = evidence.least + self._moves.least, self._moves.mixing, evidence.by_action, *self._range
-        steps = Steps(table, self._move_table, evidence.table, evidence.by_lane, *bounds)
-        arrays = self._dynamics, self._scratch, self.experts, steps, self.tracks
-        if threads == 1 and self._serial is not None:
-            self._serial(arrays)
-        else:
-            version = self._dynamics.version(self.arithmetic)
-            filter_steps(version, threads, *arrays)
-            self._serial = filter_steps.serial(version) if len(table) == 1 else None
+    def _arrays(self, table: Int32s, evidence: Evidence) -> tuple[Any, ...]:
+        """The kernel's, for these steps. What scaling took from their evidence is put by for `scores`."""
         if evidence.removed.shape[1] > self._removed.shape[1]:
             self._removed = self._removed.repeat(evidence.removed.shape[1], 1)
         _evidence.add_by_slot(self._removed, table[:, SLOT], evidence.removed)
+        bounds = evidence.least + self._moves.least, self._moves.mixing, evidence.by_action, *self._range
+        steps = Steps(table, self._move_table, evidence.table, evidence.by_lane, *bounds)
+        return self._dynamics, self._scratch, self.experts, steps, self.tracks
+
+    def _threads_for(self, steps: int) -> int:
+        return self.threads if self.step_work * steps > WORK_PER_THREAD else 1
+
+    def advance(self, step: Int32s, evidence: Evidence) -> None:
+        """Take one step. After the first, the kernel is called with no checks, which would take longer."""
+        arrays = self._arrays(step, evidence)
+        if self._serial is not None:
+            self._serial(arrays)
+            return
+        threads = self._threads_for(1)
+        filter_steps(self._version, threads, *arrays)
+        if threads == 1:
+            self._serial = filter_steps.serial(self._version)
 
     def run(self, series: Series, tick: Tick = silent) -> None:
         affordable = max(1, WORK_PER_CALL // (self.step_work * (20 if self._logs else 1)))
@@ -104,7 +112,8 @@ class Filters:
                 tick(first / len(series.table))
                 last = min(first + min(stretch, affordable), end)
                 evidence = self._evidence(series, first, last)
-                self.advance(series.table[first:last], evidence)
+                arrays = self._arrays(series.table[first:last], evidence)
+                filter_steps(self._version, self._threads_for(last - first), *arrays)
                 stretch = max(1, EVIDENCE_ENTRIES * (last - first) // evidence.table.size)
                 first = last
 
@@ -171,4 +180,4 @@ def filter_series(
             again = unsafe.repeat(compiled.width, 1)[:, None, None, : compiled.count]
             found = np.where(again, filters.scores(), found)
         scores.append(found)
-    return scores[0] if len(scores) == 1 else np.concatenate(scores)
+    return np.concatenate(scores)

@@ -1,10 +1,13 @@
-"""Fitting a network's noise and measurement parameters under one timing.
+"""Fitting a network's noise and measurement parameters under one timing, with the actions taken as given.
 
-`Fitter.fit` alternates between finding the `best_models` and EM under the best, on a `ParticleFilter`.
+`Fitter.fit` alternates between two steps. The exact filter finds the best few models, the *leaders*, under
+the current parameters. Then EM refines the parameters under the very best. Its E-step is a particle smoother
+with fixed random numbers, so it is repeatable, and a wide network costs little more than a narrow one.
 """
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +16,6 @@ import fasteeinfer._evidence as _evidence
 from fasteeinfer._particles import Particles
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.job import Job, Method
-from fasteeinfer.core.model import Model
 from fasteeinfer.core.protocols import Engine
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.exact.boolean_compiler import BooleanCompiler
@@ -21,8 +23,8 @@ from fasteeinfer.engines.exact.cache import ModelCache
 from fasteeinfer.engines.exact.cost import count_classes
 from fasteeinfer.engines.exact.scorer import Scorer
 from fasteeinfer.engines.shared.series import Series
-from fasteeinfer.engines.shared.walkers import LANES, WarmStart
-from fasteeinfer.inference.climbing import HillClimber
+from fasteeinfer.inference.climbing import HOPELESS, climb
+from fasteeinfer.kernels.lanes import WIDTH
 from fasteeinfer.models.boolean.dynamics import (
     NOISE_SPREAD,
     USUAL_NOISE,
@@ -35,41 +37,46 @@ from fasteeinfer.models.boolean.dynamics import (
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.network import mask
 from fasteeinfer.utils.budget import Budget
-from fasteeinfer.utils.logspace import Floats, Int32s, log_sum
-from fasteeinfer.utils.progress import Tick, part_of, silent
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s, log_sum
+from fasteeinfer.utils.progress import Tick
 
-# Some data, ready for the particle filter under any candidate, timing and noise.
-
-LEAST_FLIP = 1e-4  # even of an input, or particles that all began wrong would stay so
-LEAST_DENSITY = -1e4  # as a log: differences of these must be finite
+LEAST_NOISE = 1e-4  # even of an input, or particles that all began wrong would stay so
+MOST_NOISE = 0.45
+MOST_UNDONE = 0.85  # of the way, that a step of EM is taken to leave
+FEW_PARTICLES = 64  # enough to compare trials, which share their random numbers
 Trial = tuple[float, int, float]  # inertia, substeps and noise
 
 
 class ParticleFilter:
+    """Some data, ready for the particle filter under any candidate, timing and noise."""
+
     def __init__(self, problem: BooleanModel, data: Data) -> None:
-        series = Series.of(data, np.arange(len(data.trajectories)))
         self._problem = problem
-        self._steps = series.table
-        self._measured = series.rows >= 0
+        self._series = series = Series.of(data, np.arange(len(data.trajectories)))
         self.rows = len(data)
+        self._is_measured = series.rows >= 0
         self._readings = series.readings(0, len(series.table))
+        self._successors = lru_cache(1)(self._successors_of)
+        # Transitions are linear in the noise, so those at 0 and at 0.5 give them all.
         masks = action_masks(problem.actions, len(problem.components))
         designs = [problem.condition(name) for name in series.conditions]
-        flips = [np.maximum(problem.flip_probabilities(level), LEAST_FLIP) for level in (0.0, 0.5)]
+        flips = [np.maximum(problem.flip_probabilities(level), LEAST_NOISE) for level in (0.0, 0.5)]
         moves = np.array([[move_table(problem, each, masks, design) for design in designs] for each in flips])
-        quiet, noisy = np.concatenate([moves, moves[:, :, :-1].mean(2, keepdims=True)], 2)
-        self._moves = quiet.reshape(*quiet.shape[:3], 4)
-        self._slopes = 2 * (noisy - quiet).reshape(self._moves.shape)
-        self._successors: dict[bytes, Int32s] = {}  # of the latest candidate
-        flippable = int(np.count_nonzero(flips[1] - flips[0]))
-        self.cells = (len(data) - len(data.trajectories)) * flippable
+        unrecorded = moves[:, :, :-1].mean(2, keepdims=True)  # the mean over the actions
+        self._moves, at_half = np.concatenate([moves, unrecorded], 2).reshape(
+            2, len(designs), -1, len(flips[0]), 4
+        )
+        self._slopes = 2 * (at_half - self._moves)
+        self.chances_to_flip = (len(data) - len(data.trajectories)) * int(
+            np.count_nonzero(flips[1] - flips[0])
+        )
 
     def measure_by(self, problem: BooleanModel) -> Floats:
         """Use its measurement parameters from now on. Returns the log densities [row, component, value]."""
         densities = problem.log_densities(self._readings)
         self._evidence = densities.copy()
         _evidence.rescale(self._evidence, False, np.zeros(len(densities)))
-        return np.maximum(densities if self._measured.all() else densities[self._measured], LEAST_DENSITY)
+        return np.maximum(densities[self._is_measured], -1e4)  # so that their differences are finite
 
     def race(self, settings: Int32s, trials: list[Trial], count: int, margin: float) -> Floats:
         """Each trial's log-likelihood, less a constant; -inf if it fell `margin` behind the first's."""
@@ -77,166 +84,89 @@ class ParticleFilter:
 
     def smooth(self, settings: Int32s, trial: Trial, count: int) -> tuple[Floats, float]:
         """The probability [row, component] of being on, and the log-likelihood's derivative in the noise."""
-        on, score = self._particles(settings, count).smooth(trial)
-        return on[self._measured], score
+        on, slope = self._particles(settings, count).smooth(trial)
+        return on[self._is_measured], slope
 
     def _particles(self, settings: Int32s, count: int) -> Particles:
-        if settings.tobytes() not in self._successors:
-            problem = self._problem
-            successors = candidate_successors(problem, settings.tolist()).astype(np.int32)
-            if drivers := mask(problem.drivers, len(problem.components)):  # they last through a step
-                successors ^= (successors ^ np.arange(len(successors), dtype=np.int32)) & drivers
-            self._successors = {settings.tobytes(): successors}
-        successors = self._successors[settings.tobytes()]
-        return Particles(successors, self._moves, self._slopes, self._steps, self._evidence, count)
+        successors = self._successors(tuple(settings))
+        return Particles(successors, self._moves, self._slopes, self._series.table, self._evidence, count)
 
-
-# Expectation-maximisation of a network's noise and measurement parameters, under one good model.
-# The hidden states come from a particle smoother with fixed random numbers, so the result is repeatable, and
-# a wide network costs little more than a narrow one. Actions are taken as given.
-
-LEAST_NOISE = 1e-4
-MOST_NOISE = 0.45
-SLOWEST = 0.85  # the most that an EM step for the noise is taken to leave undone
-ROUNDS = 12
-# A round that gains less log posterior than both together is the last.
-SETTLED = 0.4
-SETTLED_PER_ROW = 5e-4
-# The least and most; and how many, times the rows, are usual.
-PARTICLES = (64, 256)
-PARTICLE_STEPS = 100_000
-
-
-def gain(before: BooleanModel, after: BooleanModel, settings: Int32s, particles: ParticleFilter) -> float:
-    """Roughly what other measurement parameters add to the log-likelihood."""
-    log_probs = []
-    trial = *timing_of(before, settings.tolist()), noise_level(before, settings.tolist())
-    for problem in before, after:
-        scale = particles.measure_by(problem).max(2).sum()
-        log_probs.append(scale + particles.race(settings, [trial], PARTICLES[0], math.inf)[0])
-    return float(log_probs[1] - log_probs[0])
-
-
-def particle_count(problem: BooleanModel, rows: int) -> int:
-    """More where the search will cost far more anyway."""
-    least, most = PARTICLES
-    return most if problem.n_states > 4 * most else min(max(PARTICLE_STEPS // rows // least, 1) * least, most)
-
-
-def log_noise_prior(noise: float) -> float:
-    return -0.5 * (math.log(noise / USUAL_NOISE) / NOISE_SPREAD) ** 2
+    def _successors_of(self, settings: tuple[int, ...]) -> Int32s:
+        problem = self._problem
+        successors = candidate_successors(problem, settings).astype(np.int32)
+        if drivers := mask(problem.drivers, len(problem.components)):  # they last through a step
+            successors ^= (successors ^ np.arange(len(successors), dtype=np.int32)) & drivers
+        return successors
 
 
 class _NoiseSteps:
-    """EM alone crawls where flips are hard to tell from misreadings, so a secant stretches each step."""
+    """EM for the log of the noise. EM crawls where flips are hard to tell from misreadings: each step leaves
+    undone a steady share of the way. The last two steps show that share, so the next can make up for it."""
 
-    def __init__(self, value: float) -> None:
-        self.value = value
+    def __init__(self, noise: float) -> None:
+        self.noise = noise
         self._undone = 0.4
 
-    def restart(self, cells: int) -> None:
-        """On data with this many chances of a flip."""
-        self._cells = cells
+    def restart(self, chances_to_flip: int) -> None:
+        """On other data."""
+        self._chances_to_flip = chances_to_flip
         self._last: tuple[float, float] | None = None  # the log of the noise, and EM's step from it
 
-    def step(self, score: float) -> float:
-        """From the log-likelihood's derivative. Returns about what the step gains."""
-        noise = self.value
-        here = math.log(self.value)
-        slope = score * noise * (1 - noise) - math.log(noise / USUAL_NOISE) / NOISE_SPREAD**2
-        plain = math.log(max(1 + slope / (self._cells * noise + NOISE_SPREAD**-2), 0.1))
+    def step(self, slope: float) -> float:
+        """From the log-likelihood's derivative in the noise. Returns about what the step gains."""
+        noise = self.noise
+        here = math.log(noise)
+        pull_of_prior = math.log(noise / USUAL_NOISE) / NOISE_SPREAD**2
+        excess_flips = slope * noise * (1 - noise) - pull_of_prior
+        expected_flips = self._chances_to_flip * noise + NOISE_SPREAD**-2
+        em_step = math.log(max(1 + excess_flips / expected_flips, 0.1))
         if self._last is not None and abs(here - self._last[0]) > 1e-3:
-            self._undone = min(max(1 + (plain - self._last[1]) / (here - self._last[0]), 0.0), SLOWEST)
-        self.value = min(
-            max(noise * math.exp(min(max(plain / (1 - self._undone), -1.5), 1.5)), LEAST_NOISE), MOST_NOISE
-        )
-        self._last = here, plain
-        return slope * (math.log(self.value) - here) / 2
+            self._undone = np.clip(1 + (em_step - self._last[1]) / (here - self._last[0]), 0, MOST_UNDONE)
+        self._last = here, em_step
+        step = np.clip(em_step / (1 - self._undone), -1.5, 1.5)
+        self.noise = min(max(noise * math.exp(step), LEAST_NOISE), MOST_NOISE)
+        return excess_flips * (math.log(self.noise) - here) / 2
 
 
-# A few good models, found quickly and again after each change to the parameters.
+class Option(NamedTuple):
+    """One way to fill in a timing that was left out."""
 
-LEADERS = 8
-FAR_BEHIND = 12.0  # in log posterior
-FEW_CLASSES = 256  # a climb would score nearly as many
-SECONDS_PER_STATE = 1e-10  # of one class's filter, for one row
-QUICK_SCAN = 0.003  # seconds that are not worth saving
-SWEEPS = 3, 160  # of annealing: the least and the most
-
-
-class BestModels(NamedTuple):
-    """The best first."""
-
-    settings: Settings
-    log_prior: Floats  # of its whole class, if the classes were listed
-
-
-def is_mostly_known(problem: Model) -> bool:
-    """So that the best model hardly depends on the parameters, or they on it."""
-    return 2 * len(problem.unknowns) < 3 * len(problem.components)
-
-
-def best_models(scorer: Scorer, seconds: float, earlier: BestModels | None, anneals: bool) -> BestModels:
-    """By scoring every class if that is cheap, and otherwise by a climb from the `earlier` ones or afresh.
-
-    `seconds` are estimated from the work, and no clock is read.
-    """
-    problem = scorer.problem
-    each = SECONDS_PER_STATE * max(scorer.cache.compiler.breadth, 64) * len(scorer.data)
-    affordable = max(LEADERS, seconds / 3 / each, min(FEW_CLASSES, 10 * seconds / each))
-    size = count_classes(problem, hurried=True) or math.inf
-    is_listed = size <= affordable
-    a_climb = 4 * sum(len(unknown.values) - 1 for unknown in problem.unknowns)
-    if is_listed and (not is_mostly_known(problem) or size <= max(a_climb, QUICK_SCAN / each)):
-        classes = np.arange(problem.space.size)
-        log_prior = problem.space.log_mass_of(classes)
-        found = scorer.score(classes).log_likelihood + log_prior
-        best = np.argsort(-found.round(6), kind="stable")[:LEADERS]
-        best = best[found[best] >= found[best[0]] - FAR_BEHIND]
-        return BestModels(problem.space.settings_of(best), log_prior[best])
-
-    starts = [] if earlier is None else [earlier.settings]
-    if is_listed and not starts:  # few unknowns, so the prior's favourite will do
-        likeliest = [[factor.log_mass.argmax() for factor in problem.space.factors]]
-        starts = [problem.space.settings(np.array(likeliest))]
-    elif anneals and not is_listed:
-        starts.append(_annealed(scorer, seconds))
-    start = np.concatenate(starts)
-    climber = HillClimber(scorer, math.inf if is_listed else seconds / 2 / each)
-    climber.climb(start[[climber.log_posteriors(start).argmax()]] if len(start) > 1 else start)
-    met, found = climber.met()
-    settings = met[found >= found[0] - FAR_BEHIND][:LEADERS] if len(met) else start[:1]
-    return BestModels(settings, problem.log_prior(settings))
-
-
-def _annealed(scorer: Scorer, seconds: float) -> Settings:
-    """Starts for the climb, which cannot by itself reach a rule that needs several edges at once."""
-    rng = np.random.default_rng(0)
-    settings = scorer.problem.draw_settings(LANES, rng)
-    if (paths := WarmStart.of(scorer.problem, scorer.data)) is None:
-        return settings
-    walkers = paths.start(settings, rng)
-    sweeps = int(np.clip(seconds / (LANES * paths.seconds), *SWEEPS))
-    for heat in np.linspace(1, -1, sweeps).clip(0):
-        walkers = paths.sweep(walkers, heat, rng, scorer.threads)
-    return walkers["settings"]
-
-
-# Fits a network's noise and measurement parameters, under one timing at a time.
-
-MOST_ROWS = 20_000  # that EM reads
-RANKING_ROWS = 300, 1000  # that models and timings are compared on: the least, and the most
-RANKED = 32  # models that a fit scores, at the least
-# For each search for the best models; and how many share a budget.
-USUAL_SECONDS = 0.5
-SEARCHES = 6
-SCANS = 3
-CONVINCING = 2.3  # the gain at which the network may split what the readings alone left flat
+    network: Mapping[str, float]  # keys of `[network]`
+    log_prior: float = 0.0
+    noise: float = USUAL_NOISE  # to start from
+    log_odds: float = 0.0  # on the timing that it was raced against
 
 
 class Fit(NamedTuple):
-    problem: BooleanModel  # complete
-    leaders: BestModels
+    problem: BooleanModel  # with nothing left out
+    timing: Option
+    leaders: Settings  # the best first; none before the first search
+    log_priors: Floats = np.zeros(0)  # of each leader; of its whole class, if the classes were listed
+    alike: bool = False  # whether the components' levels are taken to be alike: see `Measurement.fit`
+    log_posterior: float = 0.0  # once `weighed`
+
+    @property
+    def trial(self) -> Trial:
+        """The best model's."""
+        best = self.leaders[0].tolist()
+        return *timing_of(self.problem, best), noise_level(self.problem, best)
+
+
+MOST_ROWS = 20_000  # that EM reads
+ROUNDS = 12  # of EM, at the most
+# A round that gains fewer nats than both together is the last.
+SETTLED = 0.4
+SETTLED_PER_ROW = 5e-4
+PARTICLE_STEPS = 100_000  # particles x rows in a round, if that makes from one to four times `FEW_PARTICLES`
+
+# The search for leaders is fitted to estimates of its seconds, and reads no clock.
+SEARCHES = 4  # in one fit, at the most
+SEARCH_SECONDS = 0.5  # of one search, unless the budget has no room for one and a half fits
+SECONDS_PER_STATE = 1e-10  # of one class's filter, for one row
+QUICK_SCAN = 0.003  # seconds of scoring every class, which a climb is not worth saving
+RANKING_ROWS = 300, 1000  # that models and timings are compared on: the least, and the most
+SCORED = 32, 256  # the classes that one search usually scores: the least, and the most
+SWEEPS = 3, 160  # of annealing: the least and the most
 
 
 class Fitter:
@@ -246,114 +176,124 @@ class Fitter:
         self._engine = engine
         self._threads = threads
         self.budget = budget
-        self._alike = False
-        self._seconds = min(USUAL_SECONDS, budget.seconds / SEARCHES)
-        self.given = require_network(job.problem)
+        self._seconds = min(SEARCH_SECONDS, budget.seconds / (1.5 * SEARCHES))
+        self.given = given = require_network(job.problem)
         self.data = job.data
-        self.fits_noise = not self.given.noise_levels
-        self._fits_levels = not self.given.observation.complete
+        self.fits_noise = not given.noise_levels
+        self.fits_levels = not given.observation.complete
+        # The best model of such a network hardly depends on the parameters, or they on it.
+        self._is_mostly_known = 2 * len(given.unknowns) < 3 * len(given.components)
         self.rows = self.data.stretches(MOST_ROWS)[0]
         self._particles = ParticleFilter(
-            self.given if self.rows is self.data else self.given.with_any_start(), self.rows
+            given if self.rows is self.data else given.with_any_start(), self.rows
         )
-        self.afford(self.given)
+        self.choose_ranking_rows(given)
 
     def can_afford(self, problem: BooleanModel) -> bool:
         """To fit under that problem's timing, in the time that is left."""
         rows = min(len(self.data), RANKING_ROWS[0])
-        return RANKED * SECONDS_PER_STATE * BooleanCompiler(problem).breadth * rows < self.budget.left
+        return SCORED[0] * _seconds_per_row(problem) * rows < self.budget.left
 
-    def afford(self, problem: BooleanModel) -> None:
+    def choose_ranking_rows(self, problem: BooleanModel) -> None:
         """From now on, compare on as many rows as that problem's timing allows."""
-        models = min(max(problem.n_candidates, RANKED), FEW_CLASSES)
-        count = self._seconds / (models * SECONDS_PER_STATE * BooleanCompiler(problem).breadth)
+        classes = min(max(problem.n_candidates, SCORED[0]), SCORED[1])
+        count = self._seconds / (classes * _seconds_per_row(problem))
         self._ranking_rows, rows = self.data.stretches(int(np.clip(count, *RANKING_ROWS)))
-        self._joins = (
-            len(rows) < len(self.data)
-            and not np.isin(rows[self._ranking_rows.starts[:-1]], self.data.starts).all()
-        )
-        is_whole = self._ranking_rows is self.data
-        self.ranking_particles = (
-            self._particles if is_whole else ParticleFilter(self._suited(self.given), self._ranking_rows)
-        )
+        self._starts_midway = not set(rows[self._ranking_rows.starts[:-1]]) <= set(self.data.starts)
+        self.ranking_particles = self._particles
+        if self._ranking_rows is not self.data:
+            self.ranking_particles = ParticleFilter(self._for_ranking(self.given), self._ranking_rows)
 
-    def first_fit(self, network: Mapping[str, float], tick: Tick) -> Fit:
-        """From the readings alone, under these keys of `[network]`."""
-        given = self.given
-        levels = given.observation.fit(self.rows)
-        start = given.with_parameters(
-            {**network, "noise": USUAL_NOISE} if self.fits_noise else network, levels
-        )
-        fit = self.fit(start, part_of(tick, 0, 2))
-        if not (self._fits_levels and levels.flat and self.budget.left):
-            return fit
-        # Levels that overlap may show only through the network.
-        alike = given.observation.fit(self.rows, alike=True)
-        if alike.flat == levels.flat:
-            return fit
-        start = fit.problem.with_parameters({}, alike)
-        best = fit.leaders.settings[0]
-        is_mostly_flat = 2 * len(levels.flat) > len(given.components)  # so the best models mean little
-        if not (is_mostly_flat or gain(fit.problem, start, best, self.ranking_particles) > 0):
-            return fit
-        self._alike = True
-        if is_mostly_flat:
-            other = self.fit(start, part_of(tick, 1, 2))
-        else:
-            other = Fit(self._refined(start, best), fit.leaders)
-        self._alike = self.log_posterior(other) > self.log_posterior(fit) + CONVINCING
-        return other if self._alike else fit
+    def _for_ranking(self, problem: BooleanModel) -> BooleanModel:
+        return problem.with_any_start() if self._starts_midway else problem
 
-    def fit(self, problem: BooleanModel, tick: Tick = silent, earlier: BestModels | None = None) -> Fit:
-        """Alternates between finding the best models and refining the parameters for the best."""
-        leaders = best_models(self._scorer(problem), self._seconds, earlier, anneals=True)
-        for done in range(SCANS if self.fits_noise or self._fits_levels else 0):
-            tick(done / SCANS)
-            best = leaders.settings[0]
-            problem = self._refined(problem, best)
-            if is_mostly_known(problem) or not self.budget.left:
+    def _scorer(self, fit: Fit) -> Scorer:
+        job = Job(self._for_ranking(fit.problem), self._ranking_rows, Method("conventional"))
+        return Scorer(self._engine, ModelCache(job.problem, self._threads), job)
+
+    def under(self, fit: Fit, timing: Option) -> Fit:
+        """A start for another timing."""
+        network = {**timing.network, "noise": timing.noise} if self.fits_noise else timing.network
+        return fit._replace(problem=fit.problem.with_parameters(network), timing=timing)
+
+    def first_guess(self, timing: Option) -> Fit:
+        """With levels from the readings alone."""
+        problem = self.given.with_parameters({}, self.given.observation.fit(self.rows))
+        return self.under(Fit(problem, timing, np.zeros((0, len(problem.unknowns)), np.int32)), timing)
+
+    def fit(self, fit: Fit, tick: Tick) -> Fit:
+        """From this start, until the best model stays the same."""
+        classes = count_classes(fit.problem, hurried=True) or math.inf
+        seconds_each = _seconds_per_row(fit.problem) * len(self._ranking_rows)
+        affordable = self._seconds / seconds_each  # classes
+        is_few = classes <= max(WIDTH, affordable / 3, min(SCORED[1], 10 * affordable))
+        a_climb = 4 * sum(len(unknown.values) - 1 for unknown in self.given.unknowns)  # candidates scored
+        is_quick = classes <= max(a_climb, QUICK_SCAN / seconds_each)
+        for done in range(SEARCHES):
+            tick(done / SEARCHES)
+            earlier = fit.leaders
+            scorer = self._scorer(fit)
+            if is_few and (is_quick or not self._is_mostly_known):
+                fit = _with_best_classes(fit, scorer)
+            else:
+                starts = earlier if done else self._starts(fit, is_few)
+                met, log_posteriors = climb(scorer, starts, math.inf if is_few else affordable / 2)
+                leaders = met[_leading(log_posteriors)] if len(met) else starts[:1]
+                fit = fit._replace(leaders=leaders, log_priors=fit.problem.log_prior(leaders))
+            is_settled = done and (fit.leaders[0] == earlier[0]).all()
+            if is_settled or not (self.fits_noise or self.fits_levels):
                 break
-            leaders = best_models(self._scorer(problem), self._seconds, leaders, anneals=False)
-            if (leaders.settings[0] == best).all():
+            fit = self.refined(fit)
+            if self._is_mostly_known or not self.budget.left:
                 break
-        return Fit(problem, leaders)
+        return fit
 
-    def log_posterior(self, fit: Fit) -> float:
-        """Summed over its leaders, up to a constant."""
-        scores = self._scorer(fit.problem).score(fit.leaders.settings).log_likelihood
-        log_prior = log_noise_prior(fit.problem.noise_levels[0]) if self.fits_noise else 0.0
-        return float(log_sum(scores + fit.leaders.log_prior)) + log_prior
+    def _starts(self, fit: Fit, is_few: bool) -> Settings:
+        """For a first climb. It cannot reach a rule that needs several edges at once, so among many classes
+        it starts from walkers that were annealed along with their hidden paths."""
+        problem = self._for_ranking(fit.problem)
+        if is_few:
+            likeliest = [[factor.log_mass.argmax() for factor in problem.space.factors]]
+            return fit.leaders if len(fit.leaders) else problem.space.settings(np.array(likeliest))
+        from fasteeinfer.engines.shared.walkers import LANES, WarmStart
 
-    def _suited(self, problem: BooleanModel) -> BooleanModel:
-        """To the ranking rows, which may join a trajectory part of the way through."""
-        return problem.with_any_start() if self._joins else problem
+        rng = np.random.default_rng(0)
+        settings = problem.draw_settings(LANES, rng)
+        if paths := WarmStart.of(problem, self._ranking_rows):
+            walkers = paths.start(settings, rng)
+            sweeps = int(np.clip(self._seconds / (LANES * paths.seconds), *SWEEPS))
+            for heat in np.linspace(1, -1, sweeps).clip(0):
+                walkers = paths.sweep(walkers, heat, rng, self._threads)
+            settings = walkers["settings"]
+        return np.concatenate([fit.leaders, settings])
 
-    def _refined(self, problem: BooleanModel, best: Int32s) -> BooleanModel:
-        """With a better noise and measurement parameters. On long data the noise starts on a sample."""
-        noise = _NoiseSteps(noise_level(problem, best.tolist()))
+    def refined(self, fit: Fit) -> Fit:
+        """With the parameters from EM under the best model. On long data the noise starts on a sample."""
+        steps = _NoiseSteps(fit.trial[2])
         if self.fits_noise and 4 * self.ranking_particles.rows < self._particles.rows:
-            self._em(problem, best, self.ranking_particles, noise, fits_levels=False)
-        problem = self._em(problem, best, self._particles, noise, self._fits_levels)
-        return problem.with_parameters({"noise": float(f"{noise.value:.2g}")}) if self.fits_noise else problem
+            self._em(fit, self.ranking_particles, steps, fits_levels=False)
+        problem = self._em(fit, self._particles, steps, self.fits_levels)
+        if self.fits_noise:
+            problem = problem.with_parameters({"noise": float(f"{steps.noise:.2g}")})
+        return fit._replace(problem=problem)
 
-    def _em(
-        self,
-        problem: BooleanModel,
-        best: Int32s,
-        particles: ParticleFilter,
-        noise: _NoiseSteps,
-        fits_levels: bool,
-    ) -> BooleanModel:
-        timing = timing_of(problem, best.tolist())
+    def _em(self, fit: Fit, particles: ParticleFilter, steps: _NoiseSteps, fits_levels: bool) -> BooleanModel:
+        """Leaves the noise in `steps`, and returns the problem with its new levels."""
+        problem = fit.problem
+        inertia, substeps, _ = fit.trial
+        steps.restart(particles.chances_to_flip)
+        is_wide = problem.n_states > 16 * FEW_PARTICLES  # so the search will cost far more anyway
+        multiple = 4 if is_wide else np.clip(PARTICLE_STEPS // particles.rows // FEW_PARTICLES, 1, 4)
         densities = particles.measure_by(problem)
-        count = particle_count(problem, particles.rows)
-        noise.restart(particles.cells)
         for _ in range(ROUNDS):
-            on, score = particles.smooth(best, (*timing, noise.value), count)
-            gained = noise.step(score) if self.fits_noise else 0.0
+            on, slope = particles.smooth(
+                fit.leaders[0], (inertia, substeps, steps.noise), multiple * FEW_PARTICLES
+            )
+            gained = steps.step(slope) if self.fits_noise else 0.0
             if fits_levels:
-                levels = self.given.observation.fit(self.rows, on, alike=self._alike)
-                problem = problem.with_parameters({}, levels)
+                problem = problem.with_parameters(
+                    {}, self.given.observation.fit(self.rows, on, alike=fit.alike)
+                )
                 before = densities
                 densities = particles.measure_by(problem)
                 change = densities - before
@@ -362,6 +302,35 @@ class Fitter:
                 break
         return problem
 
-    def _scorer(self, problem: BooleanModel) -> Scorer:
-        job = Job(self._suited(problem), self._ranking_rows, Method("conventional"))
-        return Scorer(self._engine, ModelCache(job.problem, self._threads), job)
+    def weighed(self, fit: Fit) -> Fit:
+        """With its log posterior: summed over its leaders, and up to a constant."""
+        log_posteriors = self._scorer(fit).score(fit.leaders).log_likelihood + fit.log_priors
+        total = float(log_sum(log_posteriors)) + fit.timing.log_prior
+        if self.fits_noise:
+            total -= (math.log(fit.problem.noise_levels[0] / USUAL_NOISE) / NOISE_SPREAD) ** 2 / 2
+        return fit._replace(log_posterior=total)
+
+    def rough_log_likelihood(self, fit: Fit) -> float:
+        """Of the best model."""
+        scale = self.ranking_particles.measure_by(fit.problem).max(2).sum()
+        return float(
+            scale + self.ranking_particles.race(fit.leaders[0], [fit.trial], FEW_PARTICLES, math.inf)[0]
+        )
+
+
+def _seconds_per_row(problem: BooleanModel) -> float:
+    return SECONDS_PER_STATE * max(BooleanCompiler(problem).breadth, 64)
+
+
+def _leading(log_posteriors: Floats) -> Indices:
+    """The best, and up to a block of them in all."""
+    best = np.argsort(-log_posteriors.round(6), kind="stable")[:WIDTH]
+    return best[log_posteriors[best] >= log_posteriors[best[0]] - HOPELESS]
+
+
+def _with_best_classes(fit: Fit, scorer: Scorer) -> Fit:
+    space = fit.problem.space
+    classes = np.arange(space.size)
+    log_priors = space.log_mass_of(classes)
+    best = _leading(scorer.score(classes).log_likelihood + log_priors)
+    return fit._replace(leaders=space.settings_of(best), log_priors=log_priors[best])

@@ -1,7 +1,7 @@
 """What a result's explanations and predictions need, from the exact filter and smoother."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -24,15 +24,14 @@ from fasteeinfer.engines.exact.filtering import ACTIONS_AS_GIVEN, Filters, filte
 from fasteeinfer.engines.exact.scorer import Scorer
 from fasteeinfer.engines.exact.smoothing import Passes, filtered, last_probabilities, state_probabilities
 from fasteeinfer.engines.shared.series import Series
-from fasteeinfer.inference.accounts import ExperimenterGroup, FilterRun
+from fasteeinfer.inference.mixture import FilterRun
 from fasteeinfer.inference.resampling import posterior_sample, resample
-from fasteeinfer.inference.timing_average import TimingAverage, TimingStates
+from fasteeinfer.inference.timing_average import TimingAverage
 from fasteeinfer.kernels.filter import ACTION, STEP, Experts
 from fasteeinfer.kernels.lanes import WIDTH
 from fasteeinfer.kernels.smoother import DECODE, IMAGINE, PREDICT, SMOOTH
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, log, shares
-from fasteeinfer.utils.progress import silent
 
 # Looking ahead from the filtered state at the end of a trajectory.
 
@@ -109,16 +108,6 @@ class FixedAccount(NamedTuple):
     name: str | None = None  # None takes the actions as given
     run: FilterRun = FilterRun()
 
-    @classmethod
-    def likeliest(cls, name: str, group: ExperimenterGroup, chances: Floats) -> "FixedAccount":
-        """The best goal and kind in `chances` [confidence, goal, kind], at their mean confidence."""
-        goal, kind = divmod(int(chances.sum(0).argmax()), len(group.kinds))
-        run = group.runs[group.measures + goal * len(group.kinds) + kind]
-        confidence = float(np.average(group.confidence.grid, weights=chances[:, goal, kind]))
-        return cls(
-            name, run._replace(mode="exact" if run.mode == "paper" else run.mode, confidence=confidence)
-        )
-
     @property
     def is_expert(self) -> bool:
         return self.name not in (None, "protocol")
@@ -147,6 +136,8 @@ class ModelAverage(StateEstimator):
     weights: Floats
     by_experimenter: Mapping[str | None, FixedAccount]
     covered: float = 1.0
+    # If several timings are open: each one's chance and average. The path and advice are the first's.
+    timed: Sequence[tuple[float, "ModelAverage"]] = ()
 
     def __post_init__(self) -> None:
         self.problem = self.scorer.problem
@@ -166,22 +157,20 @@ class ModelAverage(StateEstimator):
         data = self.data
         cache = self.scorer.cache
         groups: dict[Holds, dict[FixedAccount, list[int]]] = {}
-        planned = valued or self.scorer.accuracy is not None or self.scorer.beliefs is not None
+        planned = valued or bool(self.scorer.experts)
         for index in range(len(data.trajectories)) if only is None else [only]:
             holds = cache.problem.holds(data.conditions[index]) if planned and data.conditions else ()
             groups.setdefault(holds, {}).setdefault(self.account_of(index), []).append(index)
         for batch in cache.batches(self.settings):
             for holds, by_account in groups.items():
-                runs = [[account.run] for account in by_account] + (
-                    [[FilterRun("observer")]] if valued else []
-                )
-                compiled, prepared = self.scorer.prepared(batch, holds, runs)
-                for (account, members), own in zip(by_account.items(), prepared, strict=False):
-                    given = own._replace(runs=ACTIONS_AS_GIVEN.runs)
-                    tracking = own if account.sees_states else given
-                    yield ModelGroup(
-                        batch.rows, compiled, own, account, Series.of(data, np.array(members)), tracking
-                    )
+                runs = [account.run for account in by_account]
+                needs = self.scorer.needs([*runs, FilterRun("observer")] if valued else runs, holds)
+                solved = cache.solved(batch, holds, *needs)
+                for account, members in by_account.items():
+                    own, _ = self.scorer.laid_out(solved, holds, [account.run])
+                    tracking = own if account.sees_states else own._replace(runs=ACTIONS_AS_GIVEN.runs)
+                    series = Series.of(data, np.array(members))
+                    yield ModelGroup(batch.rows, solved.compiled, own, account, series, tracking)
 
     def state_probabilities(self, task: int) -> Floats:
         """The smoother's `SmootherState.found` as [row, 2, entry], averaged over the models."""
@@ -199,14 +188,21 @@ class ModelAverage(StateEstimator):
             total[series.rows[series.rows >= 0]] += found[series.rows >= 0]
         return self._found.setdefault(task, np.minimum(total, 1.0))
 
+    def _over_timings(self, read: Callable[["ModelAverage"], Floats]) -> Floats:
+        return np.minimum(sum(chance * read(each) for chance, each in self.timed or [(1.0, self)]), 1.0)
+
+    def _states(self, task: int, which: int) -> Floats:
+        found = self._over_timings(lambda each: each.state_probabilities(task))
+        return found[:, which, : len(self.problem.state_names)]
+
     def predicted(self) -> Floats:
-        return self.state_probabilities(PREDICT)[:, 0, : len(self.problem.state_names)]
+        return self._states(PREDICT, 0)
 
     def filtered(self) -> Floats:
-        return self.state_probabilities(SMOOTH)[:, 0, : len(self.problem.state_names)]
+        return self._states(SMOOTH, 0)
 
     def smoothed(self) -> Floats:
-        return self.state_probabilities(SMOOTH)[:, 1, : len(self.problem.state_names)]
+        return self._states(SMOOTH, 1)
 
     def path(self) -> NDArray[np.int8]:
         best = replace(self, settings=self.settings[:1], weights=np.ones(1))
@@ -217,6 +213,9 @@ class ModelAverage(StateEstimator):
         return {who: chances for who, account in self.by_experimenter.items() if account.sees_states}
 
     def action_chances(self) -> Floats:
+        return self._over_timings(ModelAverage._action_chances)
+
+    def _action_chances(self) -> Floats:
         chances = np.zeros(len(self.data))
         scored = np.zeros(len(self.data), bool)
         for part in self.parts():
@@ -272,9 +271,14 @@ def model_average(result: Posterior, chosen: Settings | None, most: int) -> Stat
         settings, weights = _best_first(result, min(most, affordable_models(result)))
     else:
         settings, weights = _weighed(result.engine.likelihood(result.job, result.threads), chosen)
-    groups = _by_timing(result, settings, weights)
-    parts = [average_of(result, *group, 1.0 if chosen is None else math.nan) for group in groups]
-    return parts[0] if len(parts) == 1 else TimingStates(parts, np.array([group[2] for group in groups]))
+    covered = 1.0 if chosen is None else math.nan
+    timed = [
+        (own.sum(), average_of(result, job, settings, own, covered))
+        for job, _, own in _by_timing(result, settings, weights)
+    ]
+    first = timed[0][1]
+    first.timed = timed if len(timed) > 1 else ()
+    return first
 
 
 def _best_first(result: Posterior, most: int) -> tuple[Settings, Floats]:
@@ -340,19 +344,22 @@ def _accounts(
     likeliest = {row["experimenter"]: row["account"] for row in reversed(rows)}
     if likeliest and set(likeliest.values()) == {"protocol"}:
         return dict.fromkeys(likeliest, FixedAccount("protocol"))
+    by_explanation = scorer.mix(scorer.filter(settings, scorer.runs)).shares[:-1, :, -1] @ weights
+    grid = scorer.confidence.grid
     accounts = {}
-    for group, mixed in zip(
-        scorer.groups, scorer.mix(scorer.filter(settings, silent, scorer.runs)), strict=True
-    ):
-        for position, who in enumerate(scorer.names[member] for member in group.members):
-            if (name := likeliest.get(who, "expert")) == "protocol":
-                accounts[who] = FixedAccount(name)
-                continue
-            chances = np.ones(group.shape)
-            if mixed.shares is not None:
-                chances = (mixed.shares[:-1, position, -1] @ weights).reshape(group.shape)
-            chances = (chances + 1e-300) * [kind[0] == name for kind in group.kinds]
-            accounts[who] = FixedAccount.likeliest(name, group, chances)
+    for who, stated, own in zip(scorer.names, scorer.stated, by_explanation.T, strict=True):
+        if (name := likeliest.get(who, "expert")) == "protocol":
+            accounts[who] = FixedAccount(name)
+            continue
+        # That account's likeliest expert, at their mean confidence.
+        is_of_account = [account == name for account in scorer.account_of_kind] * len(scorer.goals)
+        chances = (own.reshape(len(grid), -1) + 1e-300) * is_of_account
+        best = chances.sum(0).argmax()
+        mode, goal, belief = scorer.experts[best]
+        confidence = float(np.average(grid, weights=chances[:, best])) if stated is None else stated
+        accounts[who] = FixedAccount(
+            name, FilterRun("exact" if mode == "paper" else mode, goal, belief, confidence)
+        )
     return accounts
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, cast
 
 import numpy as np
@@ -53,7 +54,15 @@ class OnlineRows:
             ) from None
         if depth is not None and not (isinstance(depth, int | float | np.number) and 0 < depth < np.inf):
             raise InputError(f"a depth must be a number above 0, not {depth!r}")
-        problem.observation.check(cast(Data, _Row(self, values)))
+        row: Any = SimpleNamespace(  # as much like `Data` as the check needs
+            values=values,
+            columns=names,
+            depth=None,
+            labels=None,
+            symbols=problem.symbols,
+            where=lambda _: f"online data, row {len(self.rows) + 1}",
+        )
+        problem.observation.check(row)
         if self.has_depths != (depth is not None) and not np.isnan(values).all():
             if self.has_depths is not None:
                 raise InputError("give a depth with every measurement, or with none")
@@ -91,20 +100,6 @@ class OnlineRows:
         )
 
 
-class _Row:
-    """One new row, as much like `Data` as a measurement model's check needs."""
-
-    def __init__(self, history: OnlineRows, values: Floats) -> None:
-        self.history = history
-        self.values = values
-        self.columns = history.problem.components
-        self.depth = self.labels = None
-        self.symbols = history.symbols or None
-
-    def where(self, _: int) -> str:
-        return f"online data, row {len(self.history.rows) + 1}"
-
-
 # Algorithm 1's online step: an inference that takes the data as they arrive.
 
 
@@ -136,7 +131,7 @@ class OnlineFilter:
         self._recursive = self._believed is not None or not biased
         self._arithmetic = "plain"
         self._step = np.zeros((1, STEP), np.int32)
-        self._filters: list[tuple[int, Indices, Filters]] = []  # group, classes, their filters
+        self._filters: list[tuple[Indices, Indices, Filters]] = []  # with each run's row, and the classes
         self._active: list[Filters] = []
         self._filters_of: dict[tuple[str | None, str | None], tuple[list[Filters], int, int]] = {}
 
@@ -211,19 +206,20 @@ class OnlineFilter:
         self._filters = []
         by_series: dict[Series, list[Filters]] = {}
         for batch in cache.batches(range(self._problem.space.size)):
-            for holds, parts in scorer.series.items():
-                compiled, experts = scorer.prepared(batch, holds, scorer.runs)
-                for group, series in parts:
+            for holds, by_stated in scorer.series.items():
+                solved = cache.solved(batch, holds, *scorer.needs(scorer.runs, holds))
+                for stated, series in by_stated.items():
+                    experts, (rows, _) = scorer.laid_out(solved, holds, scorer.runs, stated)
                     filters = Filters(
-                        compiled,
-                        experts[group],
+                        solved.compiled,
+                        experts,
                         series.conditions,
                         series.slots,
                         cache.threads,
                         self._arithmetic,
                     )
                     filters.run(series)
-                    self._filters.append((group, batch.rows, filters))
+                    self._filters.append((rows, batch.rows, filters))
                     by_series.setdefault(series, []).append(filters)
         if any(filters.any_underflowed() for *_, filters in self._filters):
             self._arithmetic = "log"
@@ -259,13 +255,13 @@ class OnlineFilter:
             log_mass = space.log_mass_of(classes)
             return scorer, scorer.score(classes, weigh=lambda rows, total: total + log_mass[rows])
         scorer = self._scorer
-        if whole or not all(group.single for group in scorer.groups):  # an average depends on the history
+        if whole or not scorer.single:  # an average depends on the history
             scorer = Scorer(self._engine, self._cache, self._job())
-        terms = [np.zeros((group.n_runs, len(scorer.names), 2, space.size)) for group in scorer.groups]
-        for group, rows, filters in self._filters:
-            terms[group][..., rows] += filters.scores()
+        terms = np.zeros((scorer.n_runs, len(scorer.names), 2, space.size))
+        for runs, rows, filters in self._filters:
+            terms[..., rows] += filters.scores()[runs]
         weigh = partial(np.add, space.log_mass_of(classes)) if whole else None
-        return scorer, scorer.combine(scorer.mix(terms), classes, weigh)
+        return scorer, scorer.scores_of(scorer.mix(terms), classes, weigh)
 
     def conclude(self) -> Posterior:
         scorer, scores = self._scores(True)

@@ -1,10 +1,11 @@
 """The exact engine's likelihood, `Scorer`, and what it lays out for the kernels."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +19,8 @@ from fasteeinfer.core.posterior import Rows
 from fasteeinfer.core.protocols import Candidates, Engine
 from fasteeinfer.engines.exact.cache import (
     FULL_PRECISION,
-    Batch,
     ModelCache,
+    Solved,
     block_of,
     q_accuracy,
     solve_batch,
@@ -27,50 +28,13 @@ from fasteeinfer.engines.exact.cache import (
 from fasteeinfer.engines.exact.compiler import CompiledBatch
 from fasteeinfer.engines.exact.filtering import ACTIONS_AS_GIVEN, filter_series
 from fasteeinfer.engines.shared.series import Series
-from fasteeinfer.inference.accounts import FilterRun
-from fasteeinfer.inference.mixture import MixtureLikelihood, Runs
+from fasteeinfer.inference.mixture import FilterRun, MixtureLikelihood
 from fasteeinfer.kernels.filter import CONVENTIONAL, EXACT, OBSERVER, OWN, PAPER, RUN, Experts
 from fasteeinfer.kernels.lanes import WIDTH, allocate
 from fasteeinfer.kernels.policy import POLICIES
 from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, log_sum, log_sum_by
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.resources import require_memory
-
-# Runs that differ only in their confidence or belief, eight to a block, for when candidates are few.
-
-
-class RunLanes(NamedTuple):
-    runs: list[FilterRun]  # for blocks that each hold one candidate in every lane
-    members: list[list[FilterRun]]  # [run, lane]
-    places: Indices  # [original run]: its run x WIDTH + its lane
-
-    @classmethod
-    def of(cls, runs: Sequence[FilterRun]) -> "RunLanes":
-        alike: dict[FilterRun, list[int]] = {}
-        for index, (mode, goal, belief, _) in enumerate(runs):
-            alike.setdefault(FilterRun(mode, goal, belief and 0), []).append(index)
-        packed = list[FilterRun]()
-        members = []
-        places = [0] * len(runs)
-        for expert, indices in alike.items():
-            for first in range(0, len(indices), WIDTH):
-                some = indices[first : first + WIDTH]
-                for place, index in enumerate(some, len(packed) * WIDTH):
-                    places[index] = place
-                packed.append(expert)
-                members.append([runs[index] for index in (some * WIDTH)[:WIDTH]])
-        return cls(packed, members, np.array(places, np.intp))
-
-    def write(self, table: NDArray[np.void]) -> None:
-        """Each lane's own part of `runs`, into the kernels' table of them."""
-        table["more_confidence"] = [[run.confidence for run in lanes] for lanes in self.members]
-        table["more_belief"] = [[run.belief or 0 for run in lanes] for lanes in self.members]
-
-    def unpacked(self, terms: Floats) -> Floats:
-        """[run, slot, term, candidate and lane] as [original run, slot, term, candidate]."""
-        by_lane = terms.reshape(*terms.shape[:3], terms.shape[3] // WIDTH, WIDTH)
-        return by_lane[self.places // WIDTH, ..., self.places % WIDTH]
-
 
 # The models that a biased expert may believe in, and the policies that follow from them.
 
@@ -187,6 +151,15 @@ SAMPLED_ROWS = 800  # on which screening first tries the experts, if the data ar
 MODES = {"conventional": CONVENTIONAL, "exact": EXACT, "paper": PAPER, "observer": OBSERVER}
 
 
+def _in_lanes(runs: Sequence[FilterRun], width: int) -> list[list[FilterRun]]:
+    """The distinct runs, `width` to a row. Those of a row differ only in their confidence or belief."""
+    alike = defaultdict(list)
+    for run in dict.fromkeys(runs):
+        alike[run.mode, run.goal, run.belief is None].append(run)
+    rows = (some[first : first + width] for some in alike.values() for first in range(0, len(some), width))
+    return [(row * width)[:width] for row in rows]
+
+
 class Scorer(MixtureLikelihood):
     """A *regime* is what some trajectories' design holds, which the expert plans around."""
 
@@ -202,67 +175,68 @@ class Scorer(MixtureLikelihood):
             self.beliefs = kept[key] = kept.get(key) or Beliefs.of(cache, believed, list(self._regimes))
         super().__init__(job, () if self.beliefs is None else self.beliefs.log_prior.tolist(), stages)
         self.batch_size = max(WIDTH, min(cache.compiler.batch_size, self.batch_size // WIDTH * WIDTH))
-        self.accuracy = self._accuracy(run for group in self.groups for run in group.experts)
-
-    def _accuracy(self, runs: Iterable[FilterRun]) -> float | None:
-        """Of the candidates' own Q, for these runs; None if they need none."""
-        modes = {run.mode for run in runs if run.belief is None} - {"conventional"}
-        return q_accuracy(self.cache.expert, "observer" in modes) if modes else None
 
     @cached_property
-    def series(self) -> dict[Holds, list[tuple[int, Series]]]:
-        """Each regime's steps, by group."""
-        found: dict[Holds, list[tuple[int, Series]]] = {holds: [] for holds in self._regimes}
-        for holds, trajectories in self._regimes.items():
-            for number, group in enumerate(self.groups):
-                own = trajectories
-                if len(self.groups) > 1:
-                    own = trajectories[np.isin(self._owner[trajectories], group.members)]
-                if len(own):
-                    found[holds].append(
-                        (number, Series.of(self.data, own, self._slot_of, math.prod(self.shape)))
-                    )
+    def series(self) -> dict[Holds, dict[float | None, Series]]:
+        """Each regime's steps, by their experimenters' stated confidence."""
+        found: dict[Holds, dict[float | None, Series]] = defaultdict(dict)
+        for stated in dict.fromkeys(self.stated):
+            has_stated = np.array([own == stated for own in self.stated])[self._owner]
+            for holds, trajectories in self._regimes.items():
+                if len(own := trajectories[has_stated[trajectories]]):
+                    found[holds][stated] = Series.of(self.data, own, self._slot_of, math.prod(self.slots))
         return found
 
-    def _run_table(self, runs: Sequence[FilterRun]) -> NDArray[np.void]:
-        """As the kernels have them."""
+    def needs(self, runs: Sequence[FilterRun], holds: Holds) -> tuple[float | None, Int32s | None]:
+        """The `accuracy` and `apart` with which `ModelCache.solved` serves these runs."""
+        modes = {run.mode for run in runs if run.belief is None} - {"conventional"}
+        accuracy = q_accuracy(self.cache.expert, "observer" in modes) if modes else None
+        is_biased = any(run.belief is not None for run in runs)
+        return accuracy, self.beliefs.labels[holds] if self.beliefs and is_biased else None
+
+    def laid_out(
+        self,
+        solved: Solved,
+        holds: Holds,
+        runs: Sequence[FilterRun],
+        stated: float | None = None,
+        width: int = 1,
+    ) -> tuple[Experts, Indices]:
+        """These runs as the kernels have them, `width` to a row; and the [row or lane, run] of each."""
+        if stated is not None and len(set(self.stated)) > 1:
+            runs = [FilterRun(*run[:3], stated) for run in runs]
+        rows = _in_lanes(runs, width)
+        places = {run: (row, lane) for row, lanes in enumerate(rows) for lane, run in enumerate(lanes)}
         count = 0 if self.beliefs is None else len(self.beliefs.log_prior)
-        rows = [
-            (MODES[mode], goal, OWN if belief is None else goal * count + belief, confidence, 0.0, 0)
-            for mode, goal, belief, confidence in runs
+        table = [
+            (
+                MODES[lanes[0].mode],
+                lanes[0].goal,
+                [OWN if run.belief is None else run.goal * count + run.belief for run in lanes],
+                [run.confidence for run in lanes],
+            )
+            for lanes in rows
         ]
-        return np.array(rows, RUN)
+        experts = ACTIONS_AS_GIVEN._replace(runs=np.array(table, RUN))
+        compiled, q = solved
+        if (expert := self.problem.expert) is not None:
+            ties = np.array([tie(goal) for goal in expert.goals])
+            experts = experts._replace(policy=POLICIES[expert.policy], ties=ties, q=q)
+            if compiled.confidence is not None:
+                experts.runs["confidence"] = compiled.confidence
+            elif expert.policy == "logit" and q.size:
+                experts = self._with_soft_q(compiled, experts)
+        if self.beliefs and any(run.belief is not None for run in places):
+            labels = self.beliefs.labels[holds][compiled.examples]
+            experts = experts._replace(believed_q=self.beliefs.q[holds], labels=labels)
+        return experts, np.array([places[run] for run in runs]).T
 
-    def prepared(
-        self, batch: Batch, holds: Holds, runs: Runs, tick: Tick = silent
-    ) -> tuple[CompiledBatch, list[Experts]]:
-        """A batch, compiled, and these sets of runs on it."""
-        every = [run for some in runs for run in some]
-        is_biased = any(run.belief is not None for run in every)
-        apart = self.beliefs.labels[holds] if self.beliefs and is_biased else None
-        accuracy = self._accuracy(every)
-        compiled, q = self.cache.solved(batch, holds, accuracy, apart, tick=tick)
-        experts = ACTIONS_AS_GIVEN
-        if self.expert is not None:
-            ties = np.array([tie(goal) for goal in self.expert.goals])
-            experts = experts._replace(policy=POLICIES[self.expert.policy], ties=ties, q=q)
-        if self.beliefs is not None and apart is not None:
-            experts = experts._replace(believed_q=self.beliefs.q[holds], labels=apart[compiled.examples])
-        return compiled, [
-            self._at_confidences(compiled, experts._replace(runs=self._run_table(some))) for some in runs
-        ]
-
-    def _at_confidences(self, compiled: CompiledBatch, experts: Experts) -> Experts:
+    def _with_soft_q(self, compiled: CompiledBatch, experts: Experts) -> Experts:
         """A logit expert needs Q at each run's confidence. Runs' goals then count through them all."""
         runs = experts.runs
-        expert = self.expert
-        if compiled.confidence is not None:
-            runs["confidence"] = compiled.confidence
-            return experts
-        if expert is None or expert.policy != "logit" or not experts.q.size:
-            return experts
-        planning = (runs["mode"] != CONVENTIONAL) & (runs["belief"] == OWN)
-        confidences, position = np.unique(runs["confidence"][planning], return_inverse=True)
+        expert = self.cache.expert
+        planning = (runs["mode"] != CONVENTIONAL) & (runs["belief"][:, 0] == OWN)
+        confidences, position = np.unique(runs["confidence"][planning, 0], return_inverse=True)
         if set(confidences.tolist()) <= {expert.confidence}:
             return experts
         require_memory(len(confidences) * experts.q.nbytes, "A logit expert's Q at each confidence")
@@ -280,49 +254,41 @@ class Scorer(MixtureLikelihood):
         )
         return Scorer(self.engine, ModelCache(job.problem, self.threads), job)
 
-    def filter(self, candidates: Candidates, tick: Tick, runs: Runs) -> list[Floats]:
-        packed = self._packed(len(candidates), runs)
-        if packed:
-            candidates = np.repeat(candidates, WIDTH, 0)
-            runs = [lanes.runs for lanes in packed]
-        count = len(candidates)
-        terms = [np.zeros((len(some), math.prod(self.shape), 2, count)) for some in runs]
-        for batch in self.cache.batches(candidates):
-            rows = slice(None) if len(batch.rows) == count else batch.rows
-            share = part_of(tick, batch.rows[0] / len(batch.rows), count / len(batch.rows))
-            for index, (holds, parts) in enumerate(self.series.items()):
+    def filter(self, candidates: Candidates, runs: Sequence[FilterRun], tick: Tick = silent) -> Floats:
+        width = WIDTH if self._is_quicker_alone(len(candidates), runs) else 1
+        terms = np.zeros((len(runs), math.prod(self.slots), 2, len(candidates)))
+        for batch in self.cache.batches(np.repeat(candidates, width, 0)):
+            rows = batch.rows[::width] // width
+            share = part_of(tick, rows[0] / len(rows), len(candidates) / len(rows))
+            for index, (holds, by_stated) in enumerate(self.series.items()):
                 regime = part_of(share, index, len(self.series))
-                compiled, experts = self.prepared(batch, holds, runs, part_of(regime, 0, 2))
-                for group, series in parts:
-                    if packed:
-                        packed[group].write(experts[group].runs)
+                solved = self.cache.solved(batch, holds, *self.needs(runs, holds), tick=part_of(regime, 0, 2))
+                for stated, series in by_stated.items():
+                    experts, (row, lane) = self.laid_out(solved, holds, runs, stated, width)
                     found = filter_series(
-                        compiled, experts[group], series, self.threads, part_of(regime, 1, 2)
+                        solved.compiled, experts, series, self.threads, part_of(regime, 1, 2)
                     )
-                    terms[group][..., rows] += found
-        return list(map(RunLanes.unpacked, packed, terms)) if packed else terms
+                    terms[..., rows] += found.reshape(*found.shape[:3], -1, width)[row, ..., lane]
+        return terms
 
-    def _packed(self, count: int, runs: Runs) -> list[RunLanes]:
-        """The runs in lanes, if it is quicker to give each of so many candidates a block to itself."""
+    def _is_quicker_alone(self, count: int, runs: Sequence[FilterRun]) -> bool:
+        """Whether to give each of so many candidates a block to itself, with eight runs in its lanes."""
         is_plain = self.expert is not None and self.expert.policy != "logit"
-        if count > FEW or max(map(len, runs)) == 1 or not (is_plain and self.cache.compiler.lanes_are_alike):
-            return []
-        packed = [RunLanes.of(some) for some in runs]
+        if len(runs) == 1 or not (is_plain and self.cache.compiler.lanes_are_alike):
+            return False
         setting_up = SETTING_UP / len(self.data)
-        alone = count * (sum(len(lanes.runs) for lanes in packed) + setting_up) * (1 if count == 1 else ALONE)
-        together = math.ceil(count / WIDTH) * (sum(map(len, runs)) + setting_up)
-        return packed if alone < together else []
+        alone = count * (len(_in_lanes(runs, WIDTH)) + setting_up) * (1 if count == 1 else ALONE)
+        return count <= FEW and alone < math.ceil(count / WIDTH) * (len(runs) + setting_up)
 
     def cost(self) -> float:
         """Among candidates unlike it."""
         per_row = 1.5e-9 * self.cache.compiler.step_cost
         rows = len(self.data)
-        if self.expert is None or self.method.likelihood == "conventional":
+        if self.expert is None:
             return per_row * (rows + BUILDING) + 3e-6
-        runs = (5 if self.method.likelihood == "robust" else 2) * (
-            20 if self.expert.confidence is None else 1
-        )
-        return per_row * (runs * rows + BUILDING + SOLVING) + 3e-6
+        accounts = 5 if self.job.method.likelihood == "robust" else 2
+        nodes = 20 if self.expert.confidence is None else 1
+        return per_row * (accounts * nodes * rows + BUILDING + SOLVING) + 3e-6
 
     def believed_values(self, log_weights: Floats) -> Rows:
         return [] if self.beliefs is None else self.beliefs.believed_values(self.problem, log_weights)

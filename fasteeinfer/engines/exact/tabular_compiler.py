@@ -212,17 +212,19 @@ class TabularBatch(CompiledBatch):
             return scores
         # With the state in plain view, an observer is an expert.
         is_chosen = runs["mode"] != CONVENTIONAL
-        for number, confidence in set(runs[is_chosen][["goal", "confidence"]].tolist()):
-            alike = is_chosen & (runs["goal"] == number) & (runs["confidence"] == confidence)
+        beliefs = runs["belief"][:, 0]
+        confidences = runs["confidence"][:, 0]
+        for number, confidence in set(zip(runs["goal"][is_chosen], confidences[is_chosen], strict=True)):
+            alike = is_chosen & (runs["goal"] == number) & (confidences == confidence)
             goal = expert.goals[number % len(expert.goals)]
-            if (own := alike & (runs["belief"] == OWN)).any():
+            if (own := alike & (beliefs == OWN)).any():
                 by_block = numbers(experts.q)[number].reshape(
                     -1, transitions.actions, transitions.states, WIDTH
                 )
                 q = self.by_candidate(by_block.transpose(1, 2, 0, 3))
                 scores[own, :, 1] = seen.score_choices(log_policy(q, expert.policy, goal, confidence))
             if (biased := alike & ~own).any():
-                q = experts.believed_q[runs["belief"][biased]][:, experts.labels[: transitions.states]].T
+                q = experts.believed_q[beliefs[biased]][:, experts.labels[: transitions.states]].T
                 totals = seen.score_choices(log_policy(q, expert.policy, goal, confidence))
                 scores[biased, :, 1] = totals.T[..., None]
         return scores
