@@ -32,10 +32,6 @@ EXAMPLES = 3  # of attractors
 SHORT = 40  # steps: trajectories no longer than this go three abreast
 GRID_FROM = 16  # unknown edges
 DRAWS = 200  # few, since a page must be quick
-MORE = (
-    "Save the result with --out. The explain command then lists its most surprising steps, and predict, "
-    "screen and attractors say what any intervention would do."
-)
 SVG = {"svg.fonttype": "none", "svg.hashsalt": "fasteeinfer"}  # text stays text; the same bytes every time
 
 
@@ -55,7 +51,6 @@ def save_page(result: Posterior, path: str | os.PathLike[str]) -> None:
         "Does any candidate fit?": _fit,
         **({} if unconverged(result) else uses),
         "What cannot be told apart": _ambiguities,
-        "More": lambda result: [MORE],
         "Parameters": _parameters,
         "Notes": document.notes,
         "How the run was made": _provenance,
@@ -162,6 +157,8 @@ def _states(result: Posterior) -> Iterator[Block]:
 def _fit(result: Posterior) -> Iterator[Block]:
     checked = verdict(result)
     yield checked.text
+    if checked.fits is False:
+        yield "To see where, save the result with --out: the explain command lists its most surprising steps."
     if checked.forecast_errors:
         yield "Those forecasts are of the data that were fitted. The cross-validate command leaves them out."
 

@@ -90,6 +90,7 @@ def test_the_page_states_the_true_network_and_needs_nothing_else(p53, page):
         assert re.search(rf"{truth} \((probability )?> 0.99\)", answer)
     assert "an expert who sees the true state" in answer
     assert "No sign of misfit" in made.part("Does any candidate fit?")
+    assert "explain command" not in made.text
     assert "243 candidates behave in only 48 ways" in made.part("What cannot be told apart")
     assert f"{p53.log_likelihood.max():,.2f}" in made.part("Leading models")
     assert p53.attractors().kind[0] in made.part("Where the network ends up")
@@ -157,7 +158,9 @@ def test_an_unconverged_run_is_marked_everywhere_and_claims_nothing(page):
 def test_a_misfit_comes_before_the_conclusions(page):
     truth = fe.load_problem("p53")
     result = fe.infer(truth.replace(observation={"sd": 2}), fe.simulate(truth, steps=100, seed=0), threads=1)
-    assert page(result).part("The answer").split()[2:5] == ["No", "candidate", "fits:"]
+    made = page(result)
+    assert made.part("The answer").split()[2:5] == ["No", "candidate", "fits:"]
+    assert "explain command" in made.part("Does any candidate fit?")
 
 
 def test_the_prior_alone_supports_nothing():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fasteeinfer.io.tables.names import cell_text, fold, is_missing
+from fasteeinfer.io.tables.names import fold, is_missing
 from fasteeinfer.io.tables.sheet import Field, Sheet, is_number, parse_number
 from fasteeinfer.utils.formatting import shortened
 from fasteeinfer.utils.logspace import Floats
@@ -92,7 +92,7 @@ def _no_time(field: Field, row: int) -> str:
 def _times(sheet: Sheet, field: Field) -> tuple[Floats, bool]:
     settings = sheet.settings
     unit = pd.Timedelta(1, settings.time_unit)
-    has_dates = settings.date_format or is_compact_date(cell_text(field.cells[0]))
+    has_dates = settings.date_format or _has_compact_dates(field)
     if not has_dates and "date" in fold(field.name) and all(field.numbers > FIRST_SERIAL):
         return (field.numbers * 86400).round() / unit.total_seconds(), True
     if not (has_dates or field.holds_text):
@@ -115,6 +115,12 @@ def _times(sheet: Sheet, field: Field) -> tuple[Floats, bool]:
             ),
         )
     return np.asarray((dates - dates.min()) / unit)[field.codes], True
+
+
+def _has_compact_dates(field: Field) -> bool:
+    """Whether most cells are like 20240131. Any other is then refused, and not taken for a number."""
+    in_range = field.at((field.numbers > 19e6) & (field.numbers < 21e6))
+    return 2 * in_range.map(is_compact_date).sum() > len(field.cells)
 
 
 def _spans(texts: list[str], decimal: str | None, unit: pd.Timedelta) -> Any:

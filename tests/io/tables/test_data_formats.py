@@ -514,3 +514,16 @@ def test_dates_as_numbers_keep_their_gaps(save, dates, hours):
     path = save(line("Date", "A1", "B1") + down(dates, A, B))
     assert_read(fe.read_data(path, problem(time_unit="hours")), hours)
     assert_read(drafted(path), np.divide(hours, 24))
+
+
+def test_compact_dates_are_known_by_their_whole_column(save):
+    def read(times):
+        return fe.read_data(save(line("time", "A1", "B1") + down(times, A, B)), problem())
+
+    counter = [20240131 + 1500 * step for step in STEPS]
+    assert_read(read(counter), counter)
+    for place in 0, 3:
+        dates = [20240130, 20240131, 20240201, 20240202]
+        dates[place] = 2024013
+        with pytest.raises(fe.InputError, match=f"line {place + 2}: time '2024013' is not a time"):
+            read(dates)
