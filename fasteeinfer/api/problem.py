@@ -37,6 +37,19 @@ class Problem(_Base):
 
     Do not change a problem's attributes: `replace` and `fix` return new problems.
 
+    Attributes:
+        name: labels its results.
+        kind: "boolean" or "graded".
+        components: their names, in the order of the data's columns.
+        action_names: in the order of their indices.
+        conditions: by name.
+        expert: its goals, policy and confidence, or None.
+        observation: the measurement model.
+        unknowns: each one's `name`, `kind`, `values` and `prior`.
+        parameters: the continuous unknowns, which only a `TabularProblem` has.
+        n_candidates: how many ways there are to give every unknown a value.
+        notes: on how the files that it names were read.
+
     Examples:
         >>> edge = {"source": "A", "target": "B", "unknown": True}
         >>> Problem(network={"components": ["A", "B"], "edges": [edge]})

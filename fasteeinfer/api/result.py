@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 Filename = str | os.PathLike[str]
 Plan = Iterable[str | int | None]
-INTERNAL = {
+INTERNAL = {  # the record that the engines and the explanations share
     "engine",
     "job",
     "listed",
@@ -43,11 +43,17 @@ INTERNAL = {
     "summarise",
     "summary",
     "suspects",
+    "threads",
     "whole",
 }
 
 
-class Result(Posterior):
+class _Facade(type):
+    def __dir__(cls) -> set[str]:
+        return {*super().__dir__()} - INTERNAL
+
+
+class Result(Posterior, metaclass=_Facade):
     """The posterior over a problem's candidates. Printing it gives a summary; each table is a DataFrame.
 
     Attributes:
@@ -63,9 +69,8 @@ class Result(Posterior):
         job = found.job if isinstance(found.data, Data) else replace(found.job, data=Data.of(found.data))
         return cls(job, found.engine, found.search, found.summarise, found.scores, found.threads)
 
-    def __dir__(self) -> list[str]:
-        """Without the record that the engines and the explanations share."""
-        return list({*super().__dir__()} - INTERNAL)
+    def __dir__(self) -> set[str]:
+        return {*super().__dir__()} - INTERNAL
 
     @property
     def data(self) -> Data:

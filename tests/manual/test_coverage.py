@@ -30,3 +30,15 @@ def test_every_key_of_a_problem_is_described(table):
 def test_the_readme_leads_to_every_page():
     pages = {page.name for page in ROOT.glob("docs/*.md")} - {"reference.md"}
     assert set(re.findall(r"\(docs/([\w-]+\.md)", read("README.md"))) == pages
+
+
+def test_a_problem_and_a_result_show_only_what_the_reference_describes():
+    problem = fe.load_problem("p53")
+    result = fe.infer(problem, fe.simulate(problem, steps=2))
+    reference = read("docs/reference.md")
+    inherited = ", ".join(re.findall(r"members: \[(.*)\]", reference)).split(", ")
+    for kind, made in (fe.Problem, problem), (fe.Result, result):
+        described = {*vars(kind), *inherited} - {"of", "from_dict"}
+        described.update(re.findall(r"^ +(\w+): ", kind.__doc__, re.M))
+        described.update(re.findall(rf"heading: {kind.__name__}\.(\w+)", reference))
+        assert {name for name in (*dir(kind), *dir(made)) if name[0] != "_"} <= described
