@@ -62,7 +62,7 @@ def constrained(
     actions = infer(
         problem if isinstance(problem, SolvedProblem) else measured.problem, data, "paper", **options
     )
-    choices = np.count_nonzero(data.chosen & (data.actions >= 0))
+    choices = data.known_choices.sum()
     log_prior = measured.problem.space.log_prior()
     return constrain(measured.log_likelihood, actions.expert_term, choices, threshold, log_prior)
 

@@ -16,11 +16,11 @@ from fasteeinfer.core.data import Data
 from fasteeinfer.core.description import Edge
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.explain import tables
-from fasteeinfer.explain.claims import claims, inferred_edges, leading_components, unconverged
 from fasteeinfer.explain.evidence import evidence_curves
 from fasteeinfer.explain.fit import narrowed
+from fasteeinfer.explain.tables import SMALL, claims, inferred_edges, leading_components, unconverged
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.formatting import shortened
+from fasteeinfer.utils.formatting import FEW, MANY, SEVERAL, shortened
 from fasteeinfer.utils.validation import one_of, require_among
 
 __all__ = ["accounts", "edges", "evidence", "forecast", "models", "network", "prediction", "trajectory"]
@@ -88,7 +88,6 @@ def _legend(
 
 LEAST = 0.2  # the least probability worth drawing
 MOST_EDGES = 60  # inferred edges
-WHOLE = 20  # the most components for all to be drawn
 MOST_NODES = 40  # in any picture
 SIGN_COLOURS = "0.3", BLUE, VERMILION  # by sign, as are the arrows' heads
 HEADS = "-", "-|>,head_length=0.9,head_width=0.4", "|-|,widthA=0,widthB=0.65"
@@ -159,7 +158,7 @@ def neighbourhood(
     inferred.sort(key=lambda edge: -edge.probability)
     likely = [edge for edge in inferred[:most] if edge.probability >= least]
     names = list(components)
-    if len(names) > WHOLE:
+    if len(names) > SMALL:
         names = []
         central = likely or inferred[:most] or given
         targets = {edge.target for edge in central}
@@ -238,9 +237,6 @@ def edges(result: Posterior, ax: Axes | None = None) -> Axes:
     return ax
 
 
-MOST_BORDERS = 30  # between trajectories
-
-
 def evidence(result: Posterior, ax: Axes | None = None, *, unknowns: Sequence[str] | None = None) -> Axes:
     """The probability of the likeliest value of these unknowns, or of the six clearest, as the rows arrive.
 
@@ -261,7 +257,7 @@ def evidence(result: Posterior, ax: Axes | None = None, *, unknowns: Sequence[st
     }
     read = found.rows[-1]
     borders = result.data.starts[result.data.starts < read][1:]
-    if len(borders) <= MOST_BORDERS:
+    if len(borders) <= MANY:
         ax.vlines(borders, 0, 1, "0.8", zorder=1)
     ax.grid(False, axis="x")
     ax.locator_params("x", integer=True)
@@ -277,7 +273,7 @@ def evidence(result: Posterior, ax: Axes | None = None, *, unknowns: Sequence[st
 
 def models(result: Posterior, ax: Axes | None = None, *, count: int = 10) -> Axes:
     """The posterior of the first `count` rows of `result.models`."""
-    rows = tables.models(result, result.summary.by_posterior, True, count)
+    rows = tables.models(result, count)
     return _bars(
         result, ax, pd.DataFrame(rows).set_index("rank").posterior, xlabel="Posterior", ylabel="Rank"
     )
@@ -285,11 +281,11 @@ def models(result: Posterior, ax: Axes | None = None, *, count: int = 10) -> Axe
 
 def accounts(result: Posterior, ax: Axes | None = None, *, experimenter: str | None = None) -> Axes:
     """The posterior of each account of how the actions were chosen: one experimenter's, or the mean."""
-    rows = result.summary.tables["accounts"]
+    rows = result.rows("accounts")
     if not rows:
         raise InputError(f"the {result.likelihood} likelihood does not ask who chose the actions")
     if experimenter is not None:
-        one_of(experimenter, tuple(dict.fromkeys(result.data.experimenters or ())), "experimenter")
+        one_of(experimenter, dict.fromkeys(result.data.experimenters or ()), "experimenter")
         rows = [row for row in rows if row["experimenter"] == experimenter]
     means = pd.DataFrame(rows).groupby("meaning", sort=False).probability.sum()
     return _bars(result, ax, means / means.sum(), xlabel="Probability", xlim=(0, 1))
@@ -323,7 +319,7 @@ def forecast(
     components: Sequence[str] | None = None,
 ) -> Axes:
     """One trajectory of `result.forecast` or `cross_validate`, the first by default. Dots are readings."""
-    names = tuple(table.trajectory.unique())
+    names = table.trajectory.unique()
     name = names[0] if trajectory is None else trajectory
     one_of(name, names, "trajectory")
     ax = _courses(table[table.trajectory == name], ax, components)
@@ -345,7 +341,7 @@ def _courses(table: pd.DataFrame, ax: Axes | None, components: Sequence[str] | N
         components = [name for name in moves.index if name in moves.nlargest(len(COLOURS))]
     lines = {}
     for name, colour, dashes in zip(components, cycle(COLOURS), cycle(DASHES)):
-        one_of(name, tuple(moves.index), "component")
+        one_of(name, moves.index, "component")
         rows = groups.get_group(name)
         ax.fill_between(rows.time, rows.low, rows.high, color=colour, alpha=0.15, lw=0)
         (lines[name],) = ax.plot(rows.time, rows[centre], dashes, color=colour, clip_on=log_scale)
@@ -358,10 +354,6 @@ def _courses(table: pd.DataFrame, ax: Axes | None, components: Sequence[str] | N
 
 STEPS = 200
 MOST_DOTS = 500  # more are stored as pixels, so that a vector file stays small
-# Lanes; the last two for a general model.
-MOST_ACTIONS = 6
-MOST_STATES = 12
-MOST_READINGS = 8
 MOST_LANES = 24
 SHADES = LinearSegmentedColormap.from_list("on", ["white", SKY])
 
@@ -401,9 +393,9 @@ class TrajectoryPlot:
             self._readings = readings[:, shown]
             self.labels += [problem.state_names[index] for index in shown]
         else:  # its states are not one to a reading
-            shown = sorted(np.argsort(-states.sum(0))[:MOST_STATES])
-            self._readings = readings[:, :MOST_READINGS]
-            self.labels += [f"reading: {name}" for name in data.columns[:MOST_READINGS]]
+            shown = sorted(np.argsort(-states.sum(0))[:SEVERAL])
+            self._readings = readings[:, :SEVERAL]
+            self.labels += [f"reading: {name}" for name in data.columns[:SEVERAL]]
             self.labels += [f"state {problem.state_names[index]}" for index in shown]
         self._states = states[:, shown]
         self._steps = steps
@@ -467,6 +459,6 @@ def _action_lanes(problem: Any, data: Data) -> Any:
     """[row]: the name of its action's lane. Doing nothing has none, and rare actions share one."""
     names = np.array([*data.action_names, "", "(not recorded)"], object)  # NO_ACTION and UNRECORDED are last
     names[problem.description.idle_actions if problem.has_actions else ...] = ""
-    for name, _ in Counter(filter(None, names[data.actions])).most_common()[MOST_ACTIONS:]:
+    for name, _ in Counter(filter(None, names[data.actions])).most_common()[FEW:]:
         names[names == name] = "(other actions)"
     return names[data.actions]

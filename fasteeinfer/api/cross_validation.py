@@ -12,11 +12,11 @@ from fasteeinfer.core.designs import with_columns_of
 from fasteeinfer.core.forecast import time_numbers
 from fasteeinfer.core.model import Model, require_model
 from fasteeinfer.explain import forecasts
-from fasteeinfer.explain.claims import unconverged
-from fasteeinfer.explain.forecasts import BASELINES, TAILS, Flags
+from fasteeinfer.explain.forecasts import BASELINES, TAILS
+from fasteeinfer.explain.tables import unconverged
 from fasteeinfer.utils.errors import ConvergenceWarning, InputError
 from fasteeinfer.utils.formatting import frame_text
-from fasteeinfer.utils.logspace import Floats, Indices, generator
+from fasteeinfer.utils.logspace import Floats, Indices, Mask, generator
 from fasteeinfer.utils.validation import whole_number
 
 
@@ -60,7 +60,7 @@ def cross_validate(
         raise InputError("cross-validation runs a search for each fold, so it takes no checkpoint")
     rng = generator(seed)
     fold_of = rng.permutation(count) % whole_number(folds, 2, "folds")
-    owners = forecasts.owners(data)
+    owners = data.owners
     numbers = time_numbers(data)
     is_snapshot = numbers[data.starts[1:] - 1] == 1
     is_later = is_snapshot[owners] | (numbers > (1 if given is None else whole_number(given, 0, "given")))
@@ -94,7 +94,7 @@ def _scored_table(
     found: Floats,
     given: int | None,
     folds: Indices,
-    scored: Flags,
+    scored: Mask,
     log_scale: bool,
 ) -> CrossValidation:
     depths = forecasts.depths(data)
@@ -128,7 +128,7 @@ def _root_mean_square(errors: Floats) -> float:
     return float(np.sqrt(np.mean(errors**2)))
 
 
-def _held(errors: Floats, folds: Indices) -> Flags:
+def _held(errors: Floats, folds: Indices) -> Mask:
     """Whether each of the errors [row, component] is within the middle 90% of the other folds'."""
     held = np.zeros(errors.shape, bool)
     for fold in np.unique(folds):

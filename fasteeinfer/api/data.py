@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import ArrayLike
@@ -19,7 +18,7 @@ class Data(core.Data):
 
     @classmethod
     def of(cls, data: core.Data) -> Self:
-        return data if isinstance(data, cls) else cls(**{f.name: getattr(data, f.name) for f in fields(data)})
+        return data if isinstance(data, cls) else cls(**vars(data))
 
     @classmethod
     def from_arrays(

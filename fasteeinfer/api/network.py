@@ -1,12 +1,12 @@
 """A known network, with the methods that read and write the field's formats."""
 
-import os
 from dataclasses import fields
 from typing import TYPE_CHECKING, Self
 
 from fasteeinfer.core.designs import Names, holds_of
 from fasteeinfer.models.boolean import network as model
 from fasteeinfer.models.boolean.network import MAX_COMPONENTS
+from fasteeinfer.utils.records import Filename
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,23 +33,21 @@ class Network(model.Network):
                 components. Otherwise they are the fixed points and minimal trap spaces, with * where free.
             most: how many to list. If there are more, it warns, and `attrs["complete"]` is False.
         """
-        from fasteeinfer.explain.attractors import attractor_table
+        from fasteeinfer.explain.prediction import attractor_table
         from fasteeinfer.models.boolean.attractors import attractors_of
 
         basins = len(self.components) <= MAX_COMPONENTS if basins is None else basins
         found = attractors_of(self, holds_of(self.components, off, on), most, basins)
         return attractor_table(found, self.components)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: Filename) -> None:
         """Writes `.bnet`, SBML-qual (`.sbml`, `.xml`) or a Cytoscape edge table (`.csv`, `.tsv`)."""
         from fasteeinfer.io.networks.network_file import save_network
 
         save_network(self, path)
 
 
-def load_network(
-    path: str | os.PathLike[str], *, nodes: str | os.PathLike[str] | None = None, tie: str | None = None
-) -> Network:
+def load_network(path: Filename, *, nodes: Filename | None = None, tie: str | None = None) -> Network:
     """Reads a `.bnet`, SBML-qual, BooleanNet, bioLQM, AEON, SIF or signed edge list file.
 
     For an edge list, `nodes` is a file of `name threshold` lines, and `tie` says whether a node whose

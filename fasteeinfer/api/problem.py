@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, cast, overload
 
 from fasteeinfer.api.network import Network, load_network
 from fasteeinfer.api.registry import model_named
-from fasteeinfer.core.model import Model
+from fasteeinfer.core.model import MOST_OPEN, Model
 from fasteeinfer.core.space import Candidate
 from fasteeinfer.io.definitions import naming
 from fasteeinfer.io.problem_file import is_general_example, read_tables
@@ -16,6 +16,7 @@ from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.models.boolean.schema import NetworkTable, ProblemTable
 from fasteeinfer.models.network_tables import BOOLEAN_KEYS, NetworkTables
 from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.records import Filename
 from fasteeinfer.utils.validation import validate
 
 if TYPE_CHECKING:
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
     _Base = BooleanModel  # so that type checkers see a concrete class, with every method
 else:
     _Base = NetworkTables
-
-MOST_OPEN = 1000  # components, of a network whose data say if it is Boolean
 
 
 class Problem(_Base):
@@ -68,9 +67,8 @@ class Problem(_Base):
 
     def _take_tables(self, tables: dict[str, Any]) -> tuple[dict[str, Any], model.Network | None]:
         """Reads any network file, and any table of priors, that the tables name."""
-        network = tables.get("network")
-        network = network if isinstance(network, Mapping) else {}
-        sources = opened.get("sources") if isinstance(opened := network.get("unknown"), Mapping) else None
+        network = _table(tables, "network")
+        sources = _table(network, "unknown").get("sources")
         named = [sources, *(network.get(key) for key in ("file", "nodes", "priors"))]
         if files := [Path(name).name for name in named if isinstance(name, str | os.PathLike)]:
             tables = tables | {"read_from": files}
@@ -117,32 +115,39 @@ class BooleanProblem(Problem, BooleanModel):
             self.require_boolean()
 
 
+def _table(tables: Any, key: str) -> Any:
+    """Before the tables are validated, it may be anything."""
+    table = tables.get(key)
+    return table if isinstance(table, Mapping) else {}
+
+
 def _is_genome(network: Mapping[str, Any]) -> bool:
     """Too many edges are opened for a Boolean network, and nothing says that it is one."""
-    components, opened = network.get("components"), network.get("unknown")
-    if not isinstance(components, Sized) or len(components) <= MOST_OPEN or opened in (None, "listed"):
+    components = network.get("components")
+    if not isinstance(components, Sized) or len(components) <= MOST_OPEN:
         return False
-    is_all = not isinstance(opened, Mapping) or opened.get("targets") is None
+    is_all = (
+        network.get("unknown") not in (None, "listed") and _table(network, "unknown").get("targets") is None
+    )
     return is_all and not any(network.get(key) for key in ("file", "weights", *BOOLEAN_KEYS))
 
 
 def _says_graded(tables: Mapping[str, Any]) -> bool:
-    """Before the tables are validated."""
-    network = tables.get("network")
-    if isinstance(network, Mapping) and network.get("dynamics") is not None:
-        return bool(network["dynamics"] == "graded")
-    if isinstance(network, Mapping) and _is_genome(network):
-        return True
-    groups = [group for key in ("actions", "conditions") if isinstance(group := tables.get(key), Mapping)]
-    designs = [design for group in groups for design in group.values() if isinstance(design, Mapping)]
-    return any(design.get("affects") is not None or design.get("scale") for design in designs)
+    network = _table(tables, "network")
+    if network.get("dynamics") is not None:
+        return network["dynamics"] == "graded"
+    groups = _table(tables, "actions"), _table(tables, "conditions")
+    designs = [_table(group, name) for group in groups for name in group]
+    return _is_genome(network) or any(
+        each.get("affects") is not None or each.get("scale") for each in designs
+    )
 
 
 @overload
 def load_problem(problem: Literal["illustrative", "benchmark"]) -> "TabularProblem": ...  # type: ignore[overload-overlap]
 @overload
-def load_problem(problem: str | os.PathLike[str]) -> Problem: ...
-def load_problem(problem: str | os.PathLike[str]) -> Model:
+def load_problem(problem: Filename) -> Problem: ...
+def load_problem(problem: Filename) -> Model:
     """Reads a problem file, whose paths are relative to its folder, or a bundled example by name.
 
     "p53" and "gut" are each a `Problem`; "illustrative" and "benchmark" are each a `TabularProblem`.

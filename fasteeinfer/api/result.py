@@ -1,6 +1,5 @@
 """What an inference returns."""
 
-import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
@@ -15,12 +14,13 @@ from fasteeinfer.core.data import SUSPECT_COLUMNS
 from fasteeinfer.core.designs import Doses, Names, holds_of
 from fasteeinfer.core.posterior import Posterior, expert_term, guarded_posterior
 from fasteeinfer.core.space import Chosen
-from fasteeinfer.explain import claims, fit, forecasts, tables
+from fasteeinfer.explain import fit, forecasts, tables
 from fasteeinfer.inference import course
 from fasteeinfer.inference.exhaustive import Exhaustive, streams
 from fasteeinfer.io import store
 from fasteeinfer.utils.errors import ConvergenceWarning, InputError, UnavailableError
 from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.records import Filename
 from fasteeinfer.utils.resources import thread_count
 
 if TYPE_CHECKING:
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from fasteeinfer.explain.treatment import Treatment
 
 
-Filename = str | os.PathLike[str]
 Plan = Iterable[str | int | None]
 INTERNAL = {  # the record that the engines and the explanations share
     "engine",
@@ -39,6 +38,7 @@ INTERNAL = {  # the record that the engines and the explanations share
     "listed",
     "measured_log_marginals",
     "of",
+    "rows",
     "scores",
     "summarise",
     "summary",
@@ -66,7 +66,7 @@ class Result(Posterior, metaclass=_Facade):
 
     @classmethod
     def of(cls, found: Posterior) -> Self:
-        job = found.job if isinstance(found.data, Data) else replace(found.job, data=Data.of(found.data))
+        job = replace(found.job, data=Data.of(found.data))
         return cls(job, found.engine, found.search, found.summarise, found.scores, found.threads)
 
     def __dir__(self) -> set[str]:
@@ -137,7 +137,7 @@ class Result(Posterior, metaclass=_Facade):
         `actions_alone` marks an edge that the actions support, and the readings do not.
         A graded edge also has its `strength` if it is present, between `low` and `high` with probability 0.9.
         """
-        return self._frame(claims.ranked_edges(self))
+        return self._frame(tables.ranked_edges(self))
 
     def save_ranking(self, path: Filename) -> None:
         """Write `ranking` as an edge table that Cytoscape imports: `.csv`, `.tsv` or `.txt`."""
@@ -151,8 +151,7 @@ class Result(Posterior, metaclass=_Facade):
 
         `trajectory` is empty for a shared effect. An unrecorded push has a `begin` and an `end`.
         """
-        columns = "action", "trajectory", "target", "probability", "mean", "begin", "end"
-        return self._frame(self.summary.tables.get("effects", []), *columns)
+        return self._table("effects", "action", "trajectory", "target", "probability", "mean", "begin", "end")
 
     @property
     def unknowns(self) -> "pd.DataFrame":
@@ -167,8 +166,7 @@ class Result(Posterior, metaclass=_Facade):
     @property
     def parameters(self) -> "pd.DataFrame":
         """The continuous unknowns, with 90% intervals. A posterior gives its mean and standard deviation."""
-        columns = "parameter", "estimate", "standard_error", "low", "high"
-        return self._frame(self.summary.tables.get("parameters", []), *columns)
+        return self._table("parameters", "parameter", "estimate", "standard_error", "low", "high")
 
     @property
     def parameter_draws(self) -> dict[str, Any]:
@@ -179,19 +177,17 @@ class Result(Posterior, metaclass=_Facade):
     @property
     def models(self) -> "pd.DataFrame":
         """The leading models by posterior: each unknown's value, the scores, and a rank that ties share."""
-        return self._frame(tables.models(self, self._unscreened.summary.by_posterior, by_posterior=True))
+        return self._frame(tables.models(self._unscreened))
 
     @property
     def map_models(self) -> "pd.DataFrame":
         """Every model tied for the highest posterior, equation (8)."""
-        ranked = self.summary.by_posterior
-        return self._frame(tables.models(self, ranked, by_posterior=True, count=ranked.tied))
+        return self._frame(tables.models(self, self.summary.by_posterior.tied))
 
     @property
     def ml_models(self) -> "pd.DataFrame":
         """Every model tied for the highest likelihood, equation (8)."""
-        ranked = self.summary.by_likelihood
-        return self._frame(tables.models(self, ranked, by_posterior=False, count=ranked.tied))
+        return self._frame(tables.models(self, self.summary.by_likelihood.tied, by_likelihood=True))
 
     @property
     def evidence(self) -> "pd.DataFrame":
@@ -201,35 +197,33 @@ class Result(Posterior, metaclass=_Facade):
     @property
     def accounts(self) -> "pd.DataFrame":
         """For each experimenter, the posterior of each account of how they chose the actions."""
-        return self._table("accounts", "account", "probability", "meaning")
+        return self._table("accounts", "experimenter", "account", "probability", "meaning")
 
     @property
     def goals(self) -> "pd.DataFrame":
         """The posterior of each goal, if the experimenter is an expert of any kind."""
-        return self._table("goals", "goal", "discount", "probability")
+        return self._table("goals", "experimenter", "goal", "discount", "probability")
 
     @property
     def confidence(self) -> "pd.DataFrame":
         """Where it was left out: its joint estimate (24), posterior mean and 90% credible interval."""
-        return self._table("confidence", "estimate", "mean", "low", "high")
+        return self._table("confidence", "experimenter", "estimate", "mean", "low", "high")
 
     @property
     def confidence_posterior(self) -> "pd.DataFrame":
         """Where it was left out: its probability at each point of a grid."""
-        return self._table("confidence_posterior", "confidence", "probability")
+        return self._table("confidence_posterior", "experimenter", "confidence", "probability")
 
     @property
     def joint_model(self) -> dict[str, Any] | None:
         """The model of the joint estimate (24) of model and confidence, or one with its dynamics."""
-        settings = (
-            self._unscreened if "confidence" in self.summary.abridged else self
-        ).summary.joint_settings
+        settings = self._in_full("confidence").summary.joint_settings
         return None if settings is None else self.problem.values_of(settings)
 
     @property
     def believed(self) -> "pd.DataFrame":
         """What each experimenter appears to believe of each unknown, if they are a biased expert."""
-        return self._table("believed", "unknown", "source", "target", "value", "probability")
+        return self._table("believed", "experimenter", "unknown", "source", "target", "value", "probability")
 
     def _frame(self, rows: Any, *columns: str) -> "pd.DataFrame":
         frame = tables.frame(rows, columns or None)
@@ -238,8 +232,10 @@ class Result(Posterior, metaclass=_Facade):
         return frame
 
     def _table(self, name: str, *columns: str) -> "pd.DataFrame":
-        found = self._unscreened if name in self.summary.abridged else self
-        return self._frame(found.summary.tables[name], "experimenter", *columns)
+        return self._frame(self._in_full(name).rows(name), *columns)
+
+    def _in_full(self, table: str) -> Posterior:
+        return self._unscreened if table in self.summary.abridged else self
 
     # Explanations
 
@@ -462,7 +458,7 @@ class Result(Posterior, metaclass=_Facade):
         A graded network has steady states, which are `stable` or not. Their `states` are the median levels,
         `on` names the components above their middle, and `share` is that of random starts which settle there.
         """
-        from fasteeinfer.explain.attractors import probable_attractors
+        from fasteeinfer.explain.prediction import probable_attractors
 
         self._warn_if_unconverged()
         return probable_attractors(self, holds_of(self.problem.components, off, on), most, draws, seed)
@@ -485,7 +481,7 @@ class Result(Posterior, metaclass=_Facade):
         problem: Any = self.problem
         problem.description.require_network()
         if model is None:
-            settings, cautions = claims.best_settings(self)
+            settings, cautions = tables.best_settings(self)
             for caution in cautions:
                 kind = ConvergenceWarning if caution == self.diagnostics.get("warning") else UserWarning
                 warnings.warn(caution, kind, stacklevel=2)

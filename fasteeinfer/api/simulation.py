@@ -73,7 +73,7 @@ def simulate(
         replicates,
     )
     seed = whole_number(seed, 0, "seed")
-    (model, truth) = model.specify(candidate)
+    model, truth = model.specify(candidate)
     if model.expert is not None:
         try:
             engine.planner(model, threads)

@@ -1,6 +1,5 @@
 """Algorithm 1's two stages: solve the expert's problem once, then score any data."""
 
-import os
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,7 @@ from fasteeinfer.api.inference import SolvedProblem, infer
 from fasteeinfer.api.planner import plan_search, settled
 from fasteeinfer.api.registry import pack_problem, unpack_problem
 from fasteeinfer.api.result import Result
-from fasteeinfer.core.designs import check_goal
+from fasteeinfer.core.designs import check_condition, check_goal
 from fasteeinfer.core.expert import Expert, log_policy, tie
 from fasteeinfer.core.job import Job, Method, Pinned, Request
 from fasteeinfer.core.model import Model
@@ -24,10 +23,8 @@ from fasteeinfer.io import store
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, log_sum
 from fasteeinfer.utils.progress import meter, part_of
+from fasteeinfer.utils.records import Filename
 from fasteeinfer.utils.resources import require_memory
-from fasteeinfer.utils.validation import one_of
-
-# An inference that takes one step at a time.
 
 
 class Online(OnlineFilter):
@@ -75,9 +72,6 @@ class Online(OnlineFilter):
         return guarded_posterior(self._cache.problem, self._method, self.running_scores())
 
 
-# Algorithm 1's two stages: solve the expert's problem once, then score any data.
-
-
 class Solution(SolvedProblem):
     """A problem with every candidate's decision problem solved. Make one with `solve`.
 
@@ -93,8 +87,7 @@ class Solution(SolvedProblem):
         cache = self._cache
         expert = cache.expert
         check_goal(self.problem, goal)
-        if condition is not None:
-            one_of(condition, tuple(self.problem.conditions), "condition")
+        check_condition(self.problem, condition)
         settings = np.array([self.problem.settings(candidate)], np.int32)
         if (
             cache.known_q is not None
@@ -145,7 +138,7 @@ class Solution(SolvedProblem):
         """An inference that takes one step at a time."""
         return Online(self.engine, self.problem, likelihood, account)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: Filename) -> None:
         """Write the problem and every class's Q, for `load_solution`."""
         space = self.problem.space
         q = self._cache.known_q
@@ -177,7 +170,7 @@ def solve(problem: Model, *, threads: int | None = None, progress: bool | None =
     return Solution(cache)
 
 
-def load_solution(path: str | os.PathLike[str], *, threads: int | None = None) -> Solution:
+def load_solution(path: Filename, *, threads: int | None = None) -> Solution:
     """A solution that `Solution.save` wrote."""
     content = store.read(path, "solution")
     try:

@@ -11,10 +11,11 @@ from typing import Any
 
 import click
 
-from fasteeinfer.cli.options import OUTPUT
 from fasteeinfer.io.atomic import check_writable, is_stream
+from fasteeinfer.io.problem_file import problem_files
 from fasteeinfer.utils.errors import InputError
 
+OUTPUT = click.Path(dir_okay=False, path_type=Path)  # checked before the work, by `guarded`
 Write = tuple[Path | None, Callable[[Path], object]]  # an output option, and what writes to it
 
 
@@ -25,34 +26,33 @@ def guarded(command: click.Command) -> click.Command:
 
     @wraps(run)
     def checked(**given: Any) -> Any:
-        written = [parameter.name for parameter in command.params if parameter.type is OUTPUT]
-        outputs = [path for name, path in given.items() if name in written and path and not is_stream(path)]
-        _check(outputs, {name: value for name, value in given.items() if name not in written})
+        others: Any = dict(given)
+        outputs = [others.pop(parameter.name) for parameter in command.params if parameter.type is OUTPUT]
+        _check([path for path in outputs if path and not is_stream(path)], others)
         return run(**given)
 
     command.callback = checked
     return command
 
 
-def write_all(*writes: Write) -> None:
-    """Writes each file that was asked for. One that fails does not cost the others."""
+def deliver(answer: Callable[[], str], *writes: Write) -> None:
+    """Writes each file that was asked for, and prints the answer. A file that fails costs none of the rest.
+
+    The files come first, so that a closed pipe loses nothing.
+    """
     failures = []
-    for path, write in writes:
-        try:
-            if path is not None:
-                write(path)
-        except InputError as error:
-            failures.append(str(error))
+    try:
+        for path, write in writes:
+            try:
+                if path is not None:
+                    write(path)
+            except InputError as error:
+                failures.append(str(error))
+    finally:
+        if text := answer():
+            click.echo(text)
     if failures:
         raise InputError("\n".join(failures))
-
-
-def deliver(answer: Callable[[], str], *writes: Write) -> None:
-    """Prints the answer even if a file fails. The files come first, so that a closed pipe loses nothing."""
-    try:
-        write_all(*writes)
-    finally:
-        click.echo(answer())
 
 
 def _check(outputs: list[Path], others: Mapping[str, Any]) -> None:
@@ -82,8 +82,6 @@ def _inputs(given: Mapping[str, Any]) -> Iterator[Path]:
             if isinstance(item, str | Path):
                 yield Path(os.path.expanduser(item))
     if given.get("problem") is not None:
-        from fasteeinfer.io.problem_file import problem_files
-
         yield from problem_files(given["problem"])
 
 

@@ -1,6 +1,6 @@
 """Time series on the model's step grid."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.formatting import counted, listed
+from fasteeinfer.utils.formatting import FEW, counted, listed
 from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, Mask
 from fasteeinfer.utils.validation import one_of
 
@@ -76,6 +76,35 @@ class Data:
     def readings(self) -> "Readings":
         return Readings(self.values, self.depth, self.labels, self.below)
 
+    @property
+    def lengths(self) -> Indices:
+        """[trajectory]: its rows."""
+        return np.diff(self.starts)
+
+    @property
+    def owners(self) -> Indices:
+        """[row]: its trajectory."""
+        return np.arange(len(self.trajectories)).repeat(self.lengths)
+
+    @property
+    def known_choices(self) -> Mask:
+        """[row]: whether its action was both chosen and recorded."""
+        return self.chosen & (self.actions >= 0)
+
+    @property
+    def sampled(self) -> Mask:
+        """[row]: whether the table has a row for this step."""
+        return np.ones(len(self), bool) if self.lines is None else self.lines > 0
+
+    @property
+    def people(self) -> Sequence[str | None]:
+        """[trajectory]: its experimenter, or None if the data name nobody."""
+        return self.experimenters or [None] * len(self.trajectories)
+
+    def gaps(self) -> Floats:
+        """Between the consecutive times of each trajectory."""
+        return np.diff(self.times)[self.followed()[:-1]]
+
     def followed(self) -> Mask:
         """[row]: whether its trajectory has another row after it."""
         followed = np.ones(len(self), bool)
@@ -85,7 +114,7 @@ class Data:
     @property
     def evenly_spaced(self) -> bool:
         """Apart from the rounding of times that were typed. Replicates, which share a time, are not."""
-        gaps = np.diff(self.times)[self.followed()[:-1]]
+        gaps = self.gaps()
         return not gaps.size or bool(np.ptp(gaps) < 0.1 * gaps.max())
 
     def recorded(self) -> Mask:
@@ -106,14 +135,12 @@ class Data:
 
     def experimenter_of_row(self) -> NDArray[np.object_]:
         """[row]: a name, or None if the data name nobody."""
-        names = self.experimenters or [None] * len(self.trajectories)
-        return np.array(names, object).repeat(np.diff(self.starts))
+        return np.array(self.people, object).repeat(self.lengths)
 
     def experimenter_numbers(self) -> tuple[tuple[str | None, ...], Indices]:
         """The distinct experimenters, and each trajectory's index among them."""
         numbers: dict[str | None, int] = {}
-        names = self.experimenters or [None] * len(self.trajectories)
-        owners = np.array([numbers.setdefault(name, len(numbers)) for name in names])
+        owners = np.array([numbers.setdefault(name, len(numbers)) for name in self.people])
         return tuple(numbers), owners
 
     def trajectory_index(self, trajectory: int | str) -> int:
@@ -140,7 +167,7 @@ class Data:
             raise InputError(
                 f"{self.source}: select one or more trajectories by index, from 0 to {count - 1}"
             )
-        return self._pieces(picked, self.starts[:-1][picked], np.diff(self.starts)[picked].clip(0, rows))[0]
+        return self._pieces(picked, self.starts[:-1][picked], self.lengths[picked].clip(0, rows))[0]
 
     def stretches(self, count: int) -> tuple[Self, Indices]:
         """About `count` rows, in stretches spread evenly over the data; and where each of them was.
@@ -149,7 +176,7 @@ class Data:
         """
         if len(self) <= count:
             return self, np.arange(len(self))
-        lengths = np.diff(self.starts)
+        lengths = self.lengths
         cuts = -(-lengths // max(LEAST_STRETCH, count // STRETCHES))
         owners = np.arange(len(lengths)).repeat(cuts)
         places = np.arange(len(owners)) - (np.cumsum(cuts) - cuts)[owners]
@@ -189,7 +216,6 @@ class Readings(NamedTuple):
 
 # Readings that are far from anything that the hidden state could give.
 
-NAMED = 5  # in a note
 SUSPECT_COLUMNS = "component", "value", "trajectory", "time", "row", "where", "discounted"
 
 
@@ -211,7 +237,7 @@ class Suspects:
     def rows(self) -> list[dict[str, Any]]:
         """Without the copies that the reader carried into steps with no sample."""
         data = self.data
-        written = self.cells if data.lines is None else self.cells & (data.lines > 0)[:, None]
+        written = self.cells & data.sampled[:, None]
         return [
             {
                 "component": data.columns[column],
@@ -225,13 +251,9 @@ class Suspects:
             for row, column in np.argwhere(written).tolist()
         ]
 
-    def notes(self) -> tuple[str, ...]:
-        named = list(map("{0[component]} = {0[value]:g} in {0[where]}".format, self.rows()))
+    def notes(self) -> Iterator[str]:
         effect = "Such outliers have next to no weight"
         if (self.cells & ~self.resistant).any():
             effect = "With measurement parameters given in full, such outliers count like any other reading"
-        return (
-            (f"Suspect readings, far from every level: {listed(named, NAMED, '; ')}. {effect}.",)
-            if named
-            else ()
-        )
+        if named := [f"{row['component']} = {row['value']:g} in {row['where']}" for row in self.rows()]:
+            yield f"Suspect readings, far from every level: {listed(named, FEW, '; ')}. {effect}."

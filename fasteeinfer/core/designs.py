@@ -1,5 +1,6 @@
 """What a design does to a trajectory: its holds, its schedule, and the steps in which it settles first."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,7 +23,7 @@ def component_indices(components: Sequence[str], names: Names) -> list[int]:
         raise InputError(f"expected a component's name or a list of them, not {names!r}")
     listed = [names] if isinstance(names, str) else list(dict.fromkeys(names))
     for name in listed:
-        one_of(name, tuple(components), "component")
+        one_of(name, components, "component")
     return [components.index(name) for name in listed]
 
 
@@ -44,6 +45,11 @@ def check_goal(problem: Any, goal: Any) -> None:
         raise InputError(f"{problem.name}: goals run from 0 to {len(problem.expert.goals) - 1}, not {goal!r}")
 
 
+def check_condition(problem: Model, condition: str | None) -> None:
+    if condition is not None:
+        one_of(condition, problem.conditions, "condition")
+
+
 def idle_action(problem: Model) -> int:
     if not (idle := problem.description.idle_actions):
         raise InputError(f"{problem.name}: a step with no action needs an action `none` that does nothing")
@@ -56,12 +62,13 @@ def schedule(
     """[row]: what the condition does, at the nearest step, as the data reader has it; OPEN elsewhere."""
     actions = np.full(rows, OPEN, np.int32)
     interval = problem.data_settings.step or gap
-    for time, action in problem.conditions[condition].schedule.items() if condition else ():
-        row = int(np.floor((time - began) / interval + 0.5))
+    for time, name in problem.condition(condition).schedule.items():
+        row = math.floor((time - began) / interval + 0.5)
+        action = problem.action_index(name)
         if 0 <= row < rows:
-            if actions[row] not in (OPEN, problem.action_names.index(action)):
+            if actions[row] not in (OPEN, action):
                 raise InputError(f"[conditions.{condition}] schedule: two actions share step {row}")
-            actions[row] = problem.action_names.index(action)
+            actions[row] = action
     return actions
 
 
@@ -83,7 +90,7 @@ def with_columns_of(problem: Model, data: Data) -> Data:
 
 
 def usual_gap(data: Data) -> float:
-    gaps = np.diff(data.times)[data.followed()[:-1]]
+    gaps = data.gaps()
     return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1.0
 
 

@@ -26,7 +26,7 @@ class Forecast(NamedTuple):
     third_moment: Floats
 
 
-def moments(observed: Floats, drawn: Floats, weights: Floats, axis: int) -> Forecast:
+def moments(observed: Floats | float, drawn: Floats, weights: Floats | float, axis: int) -> Forecast:
     """Of surprises `drawn` with these weights along an axis."""
     mean = (weights * drawn).sum(axis, keepdims=True)
     spread = drawn - mean
@@ -49,10 +49,8 @@ def time_numbers(data: Data) -> Indices:
     """[row]: how many distinct times its trajectory has had so far. A step with no sample adds none."""
     is_new = np.diff(data.times, prepend=np.nan) != 0
     is_new[data.starts[:-1]] = True
-    if data.lines is not None:
-        is_new &= data.lines > 0
-    counts = np.append(0, is_new.cumsum())
-    return np.asarray(counts[1:] - counts[data.starts[:-1]].repeat(np.diff(data.starts)))
+    counts = np.append(0, (is_new & data.sampled).cumsum())
+    return counts[1:] - counts[data.starts[data.owners]]
 
 
 def draws_per_row(rows: int) -> int:

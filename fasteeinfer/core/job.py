@@ -54,7 +54,7 @@ class Method:
                 f"an account can be pinned under the robust likelihood, not the {likelihood} one"
             )
         for name in account.values() if isinstance(account, Mapping) else filter(None, [account]):
-            one_of(name, tuple(ACCOUNTS), "account")
+            one_of(name, ACCOUNTS, "account")
         method = cls(likelihood, dict(account) if isinstance(account, Mapping) else account)
         if problem.expert is None or likelihood != "robust" or isinstance(account, str):
             return method
@@ -79,16 +79,12 @@ class Method:
 
     def check(self, data: Data) -> None:
         for name in self.account if isinstance(self.account, Mapping) else ():
-            one_of(name, tuple(dict.fromkeys(data.experimenters or ())), "experimenter")
+            one_of(name, dict.fromkeys(data.experimenters or ()), "experimenter")
 
     def unused(self, problem: Model, data: Data) -> Iterator[str]:
         """A note for each setting by name that met nobody: the name may be misspelt, or of other data."""
         present = tuple(dict.fromkeys(data.experimenters or ()))
-        stated = (
-            ()
-            if problem.expert is None or self.likelihood == "conventional"
-            else problem.expert.confidence_by_name
-        )
+        stated = problem.expert.confidence_by_name if problem.expert and self.accounts(None) else ()
         pinned = self.account if isinstance(self.account, Mapping) else ()
         for what, names in (("confidence", stated), ("account", pinned)):
             for name in names:

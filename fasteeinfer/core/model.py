@@ -19,6 +19,8 @@ from fasteeinfer.core.space import Candidate, CandidateGrid, Settings, Space
 from fasteeinfer.utils.errors import InputError, UnavailableError
 from fasteeinfer.utils.logspace import Floats, Integers, draw_indices
 
+MOST_OPEN = 1000  # components, of a network that may be Boolean with every edge unknown
+
 
 class Observation(Protocol):
     """How the hidden state shows in the readings."""

@@ -234,6 +234,10 @@ class Posterior:
     def summary(self) -> Summary:
         return guarded(self.summarise(), self.job)
 
+    def rows(self, table: str) -> Rows:
+        """Of one of the summary's tables, if the engine made it."""
+        return self.summary.tables.get(table, [])
+
     @cached_property
     def listed(self) -> list[tuple[int, Unknown, Floats, Floats]]:
         """Each unknown with its position, and its log marginals with and without the actions.

@@ -110,7 +110,8 @@ class Space:
     def __init__(self, factors: Sequence[Factor]) -> None:
         self.factors = tuple(factors)
         self.size = math.prod(factor.size for factor in factors)
-        self.n_unknowns = sum(len(factor.unknowns) for factor in factors)
+        self._axes = np.argsort([unknown for factor in factors for unknown in factor.unknowns])
+        self.n_unknowns = len(self._axes)
 
     def choices(self, classes: NDArray[np.int64]) -> Choices:
         strides, sizes = self._radix
@@ -164,24 +165,17 @@ class Space:
         lead = by_class.shape[:-1]
         values = by_class.reshape((*lead, *(factor.size for factor in factors)))
         for axis, factor in reversed(list(enumerate(factors, len(lead)))):
-            if len(factor.options) == math.prod(factor.shape):
-                values = values.take(factor.class_of.reshape(factor.shape), axis)
-            else:
-                values = values.take(factor.class_of[factor.grid], axis)
+            values = values.take(factor.class_of[factor.grid], axis)
+            if factor.grid.min() < 0:
                 values[(slice(None),) * axis + (factor.grid < 0,)] = np.nan
-        order = sorted(
-            range(self.n_unknowns), key=[u for factor in factors for u in factor.unknowns].__getitem__
-        )
-        return values.transpose(*range(len(lead)), *(len(lead) + axis for axis in order)).reshape(*lead, -1)
+        return values.transpose(*range(len(lead)), *len(lead) + self._axes).reshape(*lead, -1)
 
     def log_prior(self) -> Floats:
         """Of every candidate."""
         total = np.zeros(())
-        order: list[int] = []
         for factor in self.factors:
             total = np.add.outer(total, np.append(factor.log_prior, -np.inf)[factor.grid])
-            order += factor.unknowns
-        return total.transpose(np.argsort(order)).ravel()
+        return total.transpose(self._axes).ravel()
 
     def fold(self, choices: Choices, log_weights: Floats) -> list[Floats]:
         """The log weight of each factor's classes."""

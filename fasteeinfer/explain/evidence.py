@@ -7,13 +7,12 @@ import numpy as np
 
 from fasteeinfer.core.posterior import Posterior, doubting_posterior
 from fasteeinfer.core.protocols import Likelihood
-from fasteeinfer.explain.claims import Claim
+from fasteeinfer.explain.tables import Claim
 from fasteeinfer.inference.course import staged
 from fasteeinfer.utils.logspace import Floats, log
 
 MOST_ROWS = 20_000
 STAGES = 20, 150
-MOST_CANDIDATES = 100_000
 MOST_SCORES = 200_000  # classes x stages
 MOST_WORK = 1 << 29  # classes x hidden states x rows
 
@@ -28,7 +27,7 @@ def can_score_all(result: Posterior) -> bool:
     """Whether the curves can afford to go through every class again."""
     problem = result.problem
     work = problem.n_states * min(len(result.data), MOST_ROWS)
-    return problem.n_candidates <= MOST_CANDIDATES and problem.space.size <= min(
+    return problem.n_candidates <= MOST_SCORES and problem.space.size <= min(
         MOST_SCORES // STAGES[0], MOST_WORK // work
     )
 

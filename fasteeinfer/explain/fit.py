@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
+from statistics import median_low
 from typing import TYPE_CHECKING, Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.special import gammaincc
@@ -20,13 +20,14 @@ from scipy.special import gammaincc
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.core.estimators import StateEstimator
 from fasteeinfer.core.forecast import DYNAMICS, LARGEST, LEVELS, moments
+from fasteeinfer.core.job import SUBSTANTIAL
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.core.space import Unknown
-from fasteeinfer.explain.forecasts import Comparison, Flags, compare_with_baselines
+from fasteeinfer.explain.forecasts import Comparison, compare_with_baselines
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.formatting import printable
-from fasteeinfer.utils.logspace import Floats, Indices, log
+from fasteeinfer.utils.logspace import Floats, Indices, Mask, log
+from fasteeinfer.utils.records import remembered
 from fasteeinfer.utils.validation import whole_number
 
 if TYPE_CHECKING:
@@ -40,32 +41,28 @@ def narrowed(result: Posterior, data: Data) -> Posterior:
     """The same posterior, to be set beside a part of its data."""
     if data is result.data:
         return result
-    present = set(data.experimenters or [None])
-    tables = result.summary.tables
-    accounts = [row for row in tables.get("accounts", ()) if row["experimenter"] in present]
-    summary = replace(result.summary, tables=tables | {"accounts": accounts})
+    present = set(data.people)
+    accounts = [row for row in result.rows("accounts") if row["experimenter"] in present]
+    summary = replace(result.summary, tables=result.summary.tables | {"accounts": accounts})
     job = replace(result.job, data=data)
     return replace(result, job=job, summarise=lambda: summary, scores=None, whole=result.whole or result.data)
 
 
-def spread_excerpt(result: Posterior) -> tuple[Posterior, Indices, Flags]:
+def spread_excerpt(result: Posterior) -> tuple[Posterior, Indices, Mask]:
     """With as many rows as the engine can explain quickly, from all over the data.
 
     Also returns where those rows were, and which of them are past the filter's burn-in.
     """
     data, rows = result.data.stretches(result.engine.affordable_rows(result))
     part = narrowed(result, data)
-    settled = np.ones(len(data), bool)
-    firsts = data.starts[:-1]
-    lengths = np.diff(data.starts)
-    if (joins := ~np.isin(rows[firsts], result.data.starts)).any():
-        settled = ~joins.repeat(lengths) | (np.arange(len(data)) - firsts.repeat(lengths) >= BURN_IN)
+    firsts = data.starts[data.owners]
+    joins = ~np.isin(rows[firsts], result.data.starts)
+    if joins.any():
         part.job = replace(part.job, problem=result.problem.with_any_start())
-    return part, rows, settled
+    return part, rows, ~joins | (np.arange(len(data)) - firsts >= BURN_IN)
 
 
 ALIKE = 0.01  # candidates whose log-likelihoods differ by less are not told apart
-PILED_UP = 3.0  # the likelihood at a grid's end, over that at its median value
 NATURAL_ENDS = {"noise": (0, 0.5), "inertia": (0,), "substeps": (1,), "model": (0,)}  # of numeric kinds
 
 
@@ -90,18 +87,15 @@ def holds_nothing(result: Posterior) -> str | None:
 def _cause(result: Posterior) -> str | None:
     problem = result.problem
     data = result.data
-    seen = ~np.isnan(data.values)
-    known = np.zeros_like(seen) if data.labels is None else data.labels >= 0
-    telling = known | seen
+    known = False if data.labels is None else data.labels >= 0
+    telling = seen = known | ~np.isnan(data.values)
     if problem.by_component:
-        telling &= known | (problem.log_odds(Readings(data.values, data.depth)) != 0)
+        telling = seen & (known | (problem.log_odds(Readings(data.values, data.depth)) != 0))
     later = np.roll(data.followed(), 1)
-    later[data.starts[:-1]] = [
-        problem.steady(name) for name in data.conditions or [None] * len(data.trajectories)
-    ]
-    if not (seen | known).any():
+    later[data.starts[:-1]] = list(map(problem.steady, data.conditions or [None]))
+    if not seen.any():
         cause = "there are no readings"
-    elif not (seen | known)[later].any() and problem.by_component:
+    elif not seen[later].any() and problem.by_component:
         cause = "no trajectory has a reading after its first row, so no step is seen"
     elif not telling.any():
         cause = "no component's readings show two levels"
@@ -109,9 +103,7 @@ def _cause(result: Posterior) -> str | None:
         cause = "only the drivers' readings show two levels"
     else:
         return None
-    if problem.has_actions and (
-        result.likelihood == "conventional" or not (data.chosen & (data.actions >= 0)).any()
-    ):
+    if problem.has_actions and (result.likelihood == "conventional" or not data.known_choices.any()):
         cause += ", and no choice of action is scored"
     return cause
 
@@ -119,28 +111,23 @@ def _cause(result: Posterior) -> str | None:
 def grid_ends(result: Posterior) -> Iterator[str]:
     """A sentence for each numeric unknown whose likelihood is highest at an end that could be extended."""
     for _, unknown, log_marginal, _ in result.listed:
-        if (end := _end_reached(unknown, np.exp(log_marginal))) is not None:
-            value = unknown.values[end]
-            which, beyond = ("highest", "higher") if value == max(unknown.values) else ("lowest", "lower")
+        values = unknown.values
+        if unknown.kind not in NATURAL_ENDS or not all(isinstance(value, Real) for value in values):
+            continue
+        if unknown.kind == "model" and (len(values) < 3 or values in ((-1, 0, 1), tuple(range(len(values))))):
+            continue  # alternatives, signs, or candidates that are merely numbered
+        chances = np.exp(log_marginal)
+        likelihoods = chances / np.maximum(unknown.prior, 1e-300)
+        best = likelihoods.argmax()
+        value = values[best]
+        is_end = value in (min(values), max(values)) and value not in NATURAL_ENDS[unknown.kind]
+        if is_end and likelihoods[best] > SUBSTANTIAL * median_low(likelihoods):
+            which, beyond = ("highest", "higher") if value == max(values) else ("lowest", "lower")
             yield (
                 f"The posterior of {printable(unknown.name)} piles up at the end of its grid: {value:g}, the "
-                f"{which} value, has probability {math.exp(log_marginal[end]):.2f}. The truth may lie beyond "
+                f"{which} value, has probability {chances[best]:.2f}. The truth may lie beyond "
                 f"it, so add {beyond} values."
             )
-
-
-def _end_reached(unknown: Unknown, marginal: Floats) -> int | None:
-    values = unknown.values
-    prior = np.array(unknown.prior)
-    if unknown.kind not in NATURAL_ENDS or not all(isinstance(value, Real) for value in values):
-        return None
-    if unknown.kind == "model" and (len(values) < 3 or values in ((-1, 0, 1), tuple(range(len(values))))):
-        return None  # alternatives, signs, or candidates that are merely numbered
-    likelihoods = np.divide(marginal, prior, out=np.zeros_like(marginal), where=prior > 0)
-    best = int(likelihoods.argmax())
-    is_end = values[best] in (min(values), max(values)) and values[best] not in NATURAL_ENDS[unknown.kind]
-    typical = np.sort(likelihoods)[(len(values) - 1) // 2]
-    return best if is_end and likelihoods[best] > PILED_UP * typical else None
 
 
 LEVEL = 0.01  # the usual rate of false alarms
@@ -202,14 +189,13 @@ def check(result: Posterior, level: float, seed: int) -> Check:
 
 
 def check_rows(
-    result: Posterior, counted: Flags, comparisons: list[Comparison], level: float, seed: int
+    result: Posterior, counted: Mask, comparisons: list[Comparison], level: float, seed: int
 ) -> Check:
     """Of the cells [row, column] that are `counted`."""
     estimator = forecaster(result)
     problem = result.problem
-    if result.data.lines is not None:  # a step with no sample holds at most copies of its drivers' readings
-        counted = counted & (result.data.lines > 0)[:, None]
-    sums: dict[Any, Floats] = {}
+    counted = counted & result.data.sampled[:, None]  # other steps hold at most copies of drivers' readings
+    sums: Any = {}
     if problem.can_draw(result.data):
         cells = counted if problem.by_component else counted.all(axis=1, keepdims=True)
         totals = np.sum(estimator.forecast(np.random.default_rng(seed)), 2, where=cells)
@@ -219,21 +205,17 @@ def check_rows(
         sums["actions", who or "the experimenter"] = found
     # Any other sum could not have come out differently.
     sums = {key: each for key, each in sums.items() if each[1] > 1e-12 or each[0] > 1e-6}
-    losses = {("forecast", each.baseline): _loss_moments(each) for each in comparisons if each.ratio > 1}
     count = len(sums) + len(comparisons)
+    for baseline, ours, theirs, expected in comparisons:
+        if ours > theirs:  # did the forecasts lose by more than the models expect?
+            sums["forecast", baseline] = moments(ours - theirs, expected, 1 / len(expected), 0)
     tests = []
-    for (test, subject), (excess, variance, third_moment) in (sums | losses).items():
+    for (test, subject), (excess, variance, third_moment) in sums.items():
         p_value = _tail(excess, variance, third_moment)
         tests.append(_Test(test, subject, excess, variance**0.5, p_value, p_value * count < level))
     p_value = min([1.0, *(test.p_value * count for test in tests)])
     verdict = " ".join([_verdict(tests, p_value), *_forecast_verdict(comparisons)])
     return Check(not any(test.fails for test in tests), p_value, verdict, tests)
-
-
-def _loss_moments(comparison: Comparison) -> Any:
-    """By how much more the forecasts lost to a baseline than the models expect, and its moments."""
-    _, ours, theirs, expected = comparison
-    return moments(np.array(ours - theirs), expected, np.array(1 / len(expected)), 0)
 
 
 def _forecast_verdict(comparisons: list[Comparison]) -> Iterator[str]:
@@ -257,7 +239,7 @@ def subjects(problem: Model) -> list[str]:
 def _actions(estimator: StateEstimator, counted: Any) -> dict[str | None, Floats]:
     """Summed moments for each expert who sees the state."""
     data = estimator.data
-    scored = counted & data.chosen & (data.actions >= 0) & data.followed()
+    scored = counted & data.known_choices & data.followed()
     owners = data.experimenter_of_row()
     found = {}
     for who, chances in estimator.action_forecasts().items():
@@ -312,17 +294,9 @@ class Verdict:
     forecast_errors: dict[str, float] = field(default_factory=dict)
 
 
-_made: WeakKeyDictionary[Posterior, Verdict] = WeakKeyDictionary()
-
-
+@remembered
 def verdict(result: Posterior) -> Verdict:
     """Made on first use, in a bounded time and with no search."""
-    if result not in _made:
-        _made[result] = _judge(result)
-    return _made[result]
-
-
-def _judge(result: Posterior) -> Verdict:
     if (nothing := holds_nothing(result)) is not None:
         return Verdict(None, math.nan, nothing, 0, (nothing,))
     converged = result.diagnostics.get("converged", True)  # if not, the models that were drawn are to blame

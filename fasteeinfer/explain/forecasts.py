@@ -1,9 +1,9 @@
 """Forecasts of whole trajectories, and the two simple baselines that they should beat."""
 
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.designs import unmeasured, with_columns_of
@@ -11,7 +11,7 @@ from fasteeinfer.core.forecast import time_numbers
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Indices
+from fasteeinfer.utils.logspace import Floats, Indices, Mask
 from fasteeinfer.utils.validation import whole_number
 
 if TYPE_CHECKING:
@@ -24,7 +24,8 @@ CHECKED_CELLS = 4000
 CHECKED_ROWS = 40, 160  # the least and the most
 CHECKED_DRAWS = 256
 
-Flags = NDArray[np.bool_]
+
+quantile = partial(np.quantile, axis=0, method="inverted_cdf")  # over draws
 
 
 class ForecastDraws(NamedTuple):
@@ -34,13 +35,12 @@ class ForecastDraws(NamedTuple):
     readings: Floats
 
 
-def listed_cells(problem: Model, data: Data) -> Flags:
+def listed_cells(problem: Model, data: Data) -> Mask:
     """[row, component]: the table's own times, and the measured components."""
-    sampled = np.ones(len(data), bool) if data.lines is None else data.lines > 0
-    return np.outer(sampled, ~unmeasured(problem))
+    return np.outer(data.sampled, ~unmeasured(problem))
 
 
-def modelled_cells(problem: Model, data: Data) -> Flags:
+def modelled_cells(problem: Model, data: Data) -> Mask:
     """Those that a forecast answers for: not inputs, nor what is absent, whatever its own cells read."""
     cells = listed_cells(problem, data)
     cells[:, list(problem.inputs)] = False
@@ -57,7 +57,8 @@ def _checked(result: Posterior, data: Data, given: int | None, seed: int) -> Dat
     whole_number(seed, 0, "seed")
     if given is not None:
         whole_number(given, 0, "given")
-    ours, theirs = (np.diff(each.times)[each.followed()[:-1]] for each in (result.data.as_recorded(), data))
+    ours = result.data.as_recorded().gaps()
+    theirs = data.gaps()
     is_stepped = not result.problem.description.has_levels and ours.size and theirs.size
     if is_stepped and not np.allclose(theirs, step := np.median(ours), rtol=0.1):
         raise InputError(
@@ -82,8 +83,7 @@ def summaries(result: Posterior, data: Data, given: int | None, seed: int) -> Fl
         levels, readings = result.engine.forecast(
             result, data.select(np.flatnonzero(batches == batch)), given, rng
         )
-        median = np.quantile(levels, 0.5, axis=0, method="inverted_cdf")
-        parts.append([levels.mean(0), median, *np.quantile(readings, TAILS, axis=0, method="inverted_cdf")])
+        parts.append([levels.mean(0), quantile(levels, 0.5), *quantile(readings, TAILS)])
     return np.concatenate(parts, axis=1)
 
 
@@ -104,18 +104,13 @@ def forecast_table(problem: Model, data: Data, found: Floats) -> "pd.DataFrame":
     rows, columns = np.nonzero(listed_cells(problem, data))
     times = data.times if data.sample_times is None else data.sample_times
     table = {
-        "trajectory": np.array(data.trajectories, object)[owners(data)[rows]],
+        "trajectory": np.array(data.trajectories, object)[data.owners[rows]],
         "time": times[rows],
         "component": np.array(data.columns, object)[columns],
         "reading": data.values[rows, columns],
     }
     table |= zip(("mean", "median", "low", "high"), found[:, rows, columns], strict=True)
     return pd.DataFrame(table)
-
-
-def owners(data: Data) -> Indices:
-    """[row]: its trajectory."""
-    return np.arange(len(data.trajectories)).repeat(np.diff(data.starts))
 
 
 def depths(data: Data) -> Floats:
@@ -130,7 +125,7 @@ def no_change(data: Data, values: Floats, given: int | None) -> Floats:
     usable = ~np.isnan(values[..., 0])
     if given is not None:
         usable &= (numbers <= given)[:, None]
-    firsts = data.starts[owners(data)]
+    firsts = data.starts[data.owners]
     opens_time = (np.diff(numbers, prepend=-1) != 0) | (rows == firsts)
     before = np.maximum.accumulate(rows * opens_time)
     latest = np.maximum.accumulate(np.where(usable, rows[:, None], -1))
@@ -143,7 +138,7 @@ def no_change(data: Data, values: Floats, given: int | None) -> Floats:
 def mean_course(data: Data, values: Floats, groups: Indices) -> Floats:
     """The mean of `values` [row, component, draw] in the other groups of rows, at about each row's time."""
     grid = np.unique(data.times)
-    longest = np.diff(data.starts).max()
+    longest = data.lengths.max()
     if len(grid) > 2 * longest:  # the trajectories do not share their times
         grid = np.quantile(data.times, (np.arange(longest) + 0.5) / longest)
     nearest = np.searchsorted((grid[1:] + grid[:-1]) / 2, data.times)
@@ -199,7 +194,7 @@ def compare_with_baselines(result: Posterior, seed: int) -> list[Comparison]:
     ours = values[..., 1:].mean(2, keepdims=True)
     values[numbers <= given] = values[numbers <= given, :, :1]
     values[~measured] = np.nan
-    baselines = no_change(data, values, given), mean_course(data, values, owners(data))
+    baselines = no_change(data, values, given), mean_course(data, values, data.owners)
     comparisons = []
     for name, theirs in zip(BASELINES, baselines, strict=True):
         scored = (numbers > given)[:, None] & np.isfinite(values[..., 0] + theirs[..., 0])
@@ -229,10 +224,9 @@ def _is_open_loop(result: Posterior) -> bool:
 def _beginnings(data: Data) -> Data:
     """The first rows of some trajectories, from all over the data."""
     rows = int(np.clip(CHECKED_CELLS // len(data.columns), *CHECKED_ROWS))
-    count = len(data.trajectories)
     longest = rows // 4
-    kept = int(rows / np.minimum(np.diff(data.starts), longest).mean())
-    return data.select(np.sort(np.random.default_rng(0).permutation(count)[:kept]), longest)
+    kept = int(rows / np.minimum(data.lengths, longest).mean())
+    return data.select(np.sort(np.random.default_rng(0).permutation(len(data.trajectories))[:kept]), longest)
 
 
 def _standardised(values: Floats, log_scale: bool) -> Floats:

@@ -1,14 +1,20 @@
-"""What a trajectory will do under some actions and holds, over the whole posterior; and screens of holds."""
+"""What a network will do, over the whole posterior: its course under an experiment, and where it ends up."""
 
-from collections.abc import Callable, Iterable, Mapping
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
+from fasteeinfer.core.description import Attractor, Attractors, SteadyState
 from fasteeinfer.core.designs import (
     Names,
+    check_condition,
     component_indices,
     holds_of,
     idle_action,
@@ -16,10 +22,11 @@ from fasteeinfer.core.designs import (
     settling,
     usual_gap,
 )
-from fasteeinfer.core.environment import OPEN, Actions, Condition, Scenarios
+from fasteeinfer.core.environment import OPEN, Actions, Condition, Draw, Scenarios
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.explain.claims import unconverged
+from fasteeinfer.explain.forecasts import quantile
+from fasteeinfer.explain.tables import SMALL, unconverged
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, generator
 from fasteeinfer.utils.resources import over_ranges, require_memory, thread_count
@@ -71,8 +78,7 @@ class Experiment(NamedTuple):
             trajectory = data.trajectory_index(trajectory)
             began = data.times[data.starts[trajectory + 1] - 1]
             condition = condition or (data.conditions and data.conditions[trajectory])
-        if condition is not None:
-            one_of(condition, tuple(problem.conditions), "condition")
+        check_condition(problem, condition)
         planned = schedule(problem, condition, steps, began, usual_gap(data))
         for step in np.flatnonzero(planned == OPEN):
             action = given[step] if step < len(given) else None
@@ -175,8 +181,8 @@ def mean_and_interval(samples: Floats, weights: Floats) -> tuple[Floats, Floats,
     samples = samples.round(12)
     weights = weights / weights.sum()
     mean = np.tensordot(weights, samples, 1)
-    lows = np.minimum(_quantile(samples, weights, LOWER_TAILS), mean)
-    highs = np.maximum(_quantile(samples, weights, LOWER_TAILS + LEVEL), mean)
+    lows = np.minimum(quantile(samples, LOWER_TAILS, weights=weights), mean)
+    highs = np.maximum(quantile(samples, LOWER_TAILS + LEVEL, weights=weights), mean)
     held = [
         np.tensordot(weights, (low <= samples) & (samples <= high), 1)
         for low, high in zip(lows, highs, strict=True)
@@ -184,10 +190,6 @@ def mean_and_interval(samples: Floats, weights: Floats) -> tuple[Floats, Floats,
     held[0] -= SURPLUS
     chosen = np.round(held, 9).argmin(0)
     return mean, chosen.choose(lows), chosen.choose(highs)
-
-
-def _quantile(samples: Floats, weights: Floats, share: Any) -> Floats:
-    return np.quantile(samples, share, 0, weights=weights, method="inverted_cdf")
 
 
 def predict(
@@ -205,7 +207,7 @@ def predict(
         40.0 * whole_number(draws, 1, "draws") * size, f"Predicting {rows - 1:,} steps from {draws:,} draws"
     )
     trajectories = np.clip(WORK // size, *TRAJECTORIES)
-    samples = sample_levels(
+    samples, weights = sample_levels(
         result,
         experiment,
         np.array([codes]),
@@ -216,8 +218,8 @@ def predict(
         lambda levels: levels.reshape(-1, size),
     )
     table = pd.MultiIndex.from_product([range(rows), names]).to_frame(False, ["step", "component"])
-    table["mean"], table["low"], table["high"] = mean_and_interval(*samples)
-    table["median"] = _quantile(*samples, 0.5)
+    table["mean"], table["low"], table["high"] = mean_and_interval(samples, weights)
+    table["median"] = quantile(samples, 0.5, weights=weights)
     table.attrs = {
         "probabilities": not problem.description.has_levels,
         "warning": unconverged(result),
@@ -245,7 +247,7 @@ def screen(
     """See `Result.screen`."""
     problem = result.problem
     names = problem.components
-    one_of(aim, tuple(AIMS), "aim")
+    one_of(aim, AIMS, "aim")
     weights = _by_component(
         problem, {readout: 1} if isinstance(readout, str) else readout, "a readout with weights"
     )
@@ -300,3 +302,101 @@ def _interventions(components: list[int], pairs: bool) -> np.ndarray:
     singles = np.column_stack([np.append(-1, codes), np.full(len(codes) + 1, -1)])
     doubles = codes[np.argwhere(codes[:, None] // 2 < codes // 2)] if pairs else singles[:0]
     return np.vstack([singles, doubles])
+
+
+# Attractors: of one network, and over a posterior.
+
+SAME_STATE = 1.5  # low and high levels are about 3 apart
+
+
+def attractor_table(attractors: Attractors, components: Sequence[str]) -> pd.DataFrame:
+    rows = [{**_row(each, components), "basin": each.basin, "share": each.share} for each in attractors.found]
+    return _marked(pd.DataFrame(rows).astype({"basin": "Int64"}), attractors.complete)
+
+
+def probable_attractors(
+    result: Posterior, holds: Mapping[int, bool], most: int, draws: int, seed: int
+) -> pd.DataFrame:
+    """See `Result.attractors`."""
+    problem = result.problem
+    whole_number(most, 1, "most")
+    rng = generator(seed)
+    drawn = result.engine.draws(result, whole_number(draws, 1, "draws"), rng)
+    if problem.description.has_levels:
+        require_memory(64.0 * len(problem.components) ** 2, "The stability of a steady state")
+        return _steady_states(drawn, Condition(holds), problem.components, most, rng)
+    basins = len(problem.components) <= SMALL
+    weights = defaultdict(list)
+    of_model = cache(lambda *settings: problem.attractors(settings, holds, most, basins))
+    complete = True
+    for draw in drawn:
+        attractors = of_model(*draw.settings.tolist())
+        complete &= attractors.complete
+        for attractor in attractors.found:
+            weights[attractor.states].append((draw.weight, attractor.share))
+    rows = []
+    for states, pairs in weights.items():
+        own, shares = np.transpose(pairs)
+        found = {"probability": min(own.sum(), 1.0), "share": own @ shares / own.sum()}
+        rows.append(_row(Attractor(states), problem.components) | found)
+    rows.sort(key=lambda row: (-round(row["probability"], 6), -np.nan_to_num(row["share"])))
+    return _marked(pd.DataFrame(rows), complete)
+
+
+def _steady_states(
+    draws: list[Draw], condition: Condition, components: Sequence[str], most: int, rng: np.random.Generator
+) -> pd.DataFrame:
+    """Each draw's states are matched one to one with the nearest that earlier draws had, if any is near."""
+    groups: list[list[SteadyState]] = []
+    for draw in draws:
+        environment: Any = draw.environment(condition)
+        unmatched = list(groups)
+        for state in environment.steady_states(rng):
+            gaps = [_gap(state, group) for group in unmatched]
+            if min(gaps, default=np.inf) < SAME_STATE:
+                unmatched.pop(np.argmin(gaps)).append(state)
+            else:
+                groups.append([state])
+    rows = []
+    for group in sorted(groups, key=lambda group: (-len(group), not group[0].stable))[:most]:
+        _, values, on, (stable, *_), shares = zip(*group, strict=True)
+        rows.append(
+            {
+                "kind": "steady state",
+                "states": dict(zip(components, np.median(values, 0).tolist(), strict=True)),
+                "on": tuple(compress(components, np.mean(on, 0) > 0.5)),
+                "varying": (),
+                "probability": len(group) / len(draws),
+                "share": np.mean(shares),
+                "stable": stable,
+            }
+        )
+    return _marked(pd.DataFrame(rows), len(groups) <= most)
+
+
+def _gap(state: SteadyState, group: list[SteadyState]) -> float:
+    """The root mean square, in standard levels, over the few components that differ most."""
+    squares = np.square(state.levels - np.mean([each.levels for each in group], 0))
+    return (
+        np.sqrt(np.sort(squares)[-1 - len(squares) // 4 :].mean())
+        if state.stable == group[0].stable
+        else np.inf
+    )
+
+
+def _row(attractor: Attractor, components: Sequence[str]) -> dict[str, Any]:
+    values = dict(zip(components, map(set, zip(*attractor.states, strict=True)), strict=True))
+    return {
+        "kind": attractor.kind,
+        "states": attractor.states,
+        "on": tuple(name for name, seen in values.items() if seen == {"1"}),
+        "varying": tuple(name for name, seen in values.items() if seen not in ({"0"}, {"1"})),
+    }
+
+
+def _marked(table: pd.DataFrame, complete: bool) -> pd.DataFrame:
+    table.attrs["complete"] = complete
+    if not complete:
+        advice = "raise `most`, or hold the network's inputs `on` or `off`"
+        warnings.warn(f"There are more attractors than are listed: {advice}", stacklevel=4)
+    return table

@@ -22,7 +22,7 @@ from fasteeinfer.utils.validation import whole_number
 
 
 def row_index(data: Data) -> pd.MultiIndex:
-    trajectories = np.array(data.trajectories, object).repeat(np.diff(data.starts))
+    trajectories = np.array(data.trajectories, object)[data.owners]
     return pd.MultiIndex.from_arrays([trajectories, data.times], names=["trajectory", "time"])
 
 
@@ -123,12 +123,13 @@ def _action_chances(estimator: StateEstimator) -> Floats:
     """[row]: the probability of its action given the past; NaN if that was not scored as a choice."""
     data = estimator.data
     chances = estimator.action_chances()
-    owners = np.array(data.experimenters or [None] * len(data.trajectories))
     for who, account in estimator.accounts.items():
         if account == "protocol":
-            own = data.select(np.flatnonzero(owners == who))
-            chances[(owners == who).repeat(np.diff(data.starts))] = _by_protocol(estimator.problem, own)
-    return np.where(data.chosen & (data.actions >= 0), chances, np.nan)
+            is_own = np.array(data.people) == who
+            chances[is_own[data.owners]] = _by_protocol(
+                estimator.problem, data.select(np.flatnonzero(is_own))
+            )
+    return np.where(data.known_choices, chances, np.nan)
 
 
 def _by_protocol(problem: Model, data: Data) -> Floats:

@@ -1,25 +1,29 @@
-"""A result's tables, as lists of rows."""
+"""What a result says: its tables, as lists of rows, and its claims about each unknown."""
 
 import math
+import sys
 from collections import defaultdict
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
+from scipy.special import logit
 
 from fasteeinfer.core import job
-from fasteeinfer.core.posterior import Posterior, Ranked, Rows, expert_term, normalised_posterior, ties_with
-from fasteeinfer.core.space import every_setting
+from fasteeinfer.core.description import Edge
+from fasteeinfer.core.posterior import Posterior, Rows, expert_term, normalised_posterior, ties_with
+from fasteeinfer.core.space import Settings, Unknown, every_setting
 from fasteeinfer.explain.fit import spread_excerpt, verdict
 from fasteeinfer.utils.errors import UnavailableError
-from fasteeinfer.utils.logspace import Floats, log, log_sum, shares
+from fasteeinfer.utils.formatting import listed, value_text
+from fasteeinfer.utils.logspace import Floats, Mask, log, log_sum, shares
+from fasteeinfer.utils.records import remembered
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 SUBSTANTIAL = math.log(job.SUBSTANTIAL)
-MOST_COUNTED = 10**300  # candidates: a reader of JSON cannot take a much larger number
 SHOWN = 10  # models in a summary, beyond those tied for first place
 
 
@@ -66,10 +70,11 @@ def unknowns(result: Posterior) -> Rows:
     ]
 
 
-def models(result: Posterior, ranked: Ranked, by_posterior: bool, count: int | None = None) -> Rows:
+def models(result: Posterior, count: int | None = None, by_likelihood: bool = False) -> Rows:
     if isinstance(result.summary.log_marginals, np.ndarray):  # a column for each edge would be too many
         return []
-    scores = (ranked.log_posterior if by_posterior else ranked.log_likelihood)[:count].tolist()
+    ranked = result.summary.by_likelihood if by_likelihood else result.summary.by_posterior
+    scores = (ranked.log_likelihood if by_likelihood else ranked.log_posterior)[:count].tolist()
     actions = expert_term(ranked.log_likelihood, ranked.transition)
     rows = []
     leader = 0
@@ -89,25 +94,36 @@ def models(result: Posterior, ranked: Ranked, by_posterior: bool, count: int | N
     return rows
 
 
-def _log_odds(marginal: Floats, value: int) -> float:
-    return float(marginal[value]) - float(log_sum(np.delete(marginal, value)))
+class Split(NamedTuple):
+    """The log-odds of some values of an unknown."""
+
+    log_odds: float
+    from_measurements: float  # with the prior
+    from_actions: float
+    actions_alone: bool  # the actions support them, and the readings do not
+    unsupported: bool  # by the readings
+
+    @classmethod
+    def of(cls, unknown: Unknown, full: Floats, measured: Floats, values: Mask) -> Self:
+        """From its log marginals with and without the actions."""
+        logs = np.array([full, measured, log(unknown.prior)]).T
+        total, readings, prior = (log_sum(logs[values]) - log_sum(logs[~values])).tolist()
+        actions = 0.0 if total == readings else total - readings
+        unsupported = readings < 0 or readings - min(prior, math.log(2)) < SUBSTANTIAL
+        return cls(total, readings, actions, unsupported and actions >= SUBSTANTIAL, unsupported)
 
 
-def rests_on_actions(total: float, measured: float, prior: float) -> bool:
-    """From a claim's log-odds: in all, from the readings with the prior, and from the prior."""
-    unsupported = measured < 0 or measured - min(prior, math.log(2)) < SUBSTANTIAL
-    return bool(total != measured and total - measured >= SUBSTANTIAL and unsupported)
+def _likeliest(marginal: Floats) -> list[int]:
+    return np.flatnonzero(marginal >= ties_with(marginal.max())).tolist()
 
 
 def evidence(result: Posterior) -> Rows:
     """A row for each unknown's likeliest value; several, if they are tied."""
     rows = []
     for _, unknown, full, measured in result.listed:
-        for best in np.flatnonzero(full >= ties_with(full.max())).tolist():
-            total = _log_odds(full, best)
-            measurements = _log_odds(measured, best)
-            actions = 0.0 if total == measurements else total - measurements
-            prior = _log_odds(log(unknown.prior), best)
+        for best in _likeliest(full):
+            split = Split.of(unknown, full, measured, np.arange(len(full)) == best)._asdict()
+            del split["unsupported"]
             rows.append(
                 {
                     "unknown": unknown.name,
@@ -115,10 +131,7 @@ def evidence(result: Posterior) -> Rows:
                     "target": unknown.target,
                     "value": unknown.values[best],
                     "probability": min(math.exp(full[best]), 1.0),
-                    "log_odds": total,
-                    "from_measurements": measurements,
-                    "from_actions": actions,
-                    "actions_alone": rests_on_actions(total, measurements, prior),
+                    **split,
                 }
             )
     return rows
@@ -127,12 +140,11 @@ def evidence(result: Posterior) -> Rows:
 def summary(result: Posterior) -> dict[str, Any]:
     found = result.summary
     count = result.problem.n_candidates
-    by_posterior = found.by_posterior
-    by_likelihood = found.by_likelihood
-    leading = models(result, by_posterior, True, max(SHOWN, by_posterior.tied))
+    tied = found.by_posterior.tied
+    leading = models(result, max(SHOWN, tied))
     content = {
         "warning": found.diagnostics.get("warning"),
-        "converged": found.diagnostics.get("converged", True),
+        "converged": not unconverged(result),
         "verdict": asdict(verdict(result)),
         "problem": result.problem.name,
         "data": result.data.source,
@@ -140,14 +152,14 @@ def summary(result: Posterior) -> dict[str, Any]:
         "search": result.search,
         "seed": result.seed,
         "assumptions": result.job.assumptions,
-        "candidates": count if count < MOST_COUNTED else None,
+        "candidates": count if count < sys.float_info.max else None,  # the most that readers of JSON take
         "log_evidence": found.log_evidence,
         "edges": edges(result),
         "unknowns": unknowns(result),
         "evidence": evidence(result),
         "models": leading,
-        "map_models": leading[: by_posterior.tied],
-        "ml_models": models(result, by_likelihood, False, by_likelihood.tied),
+        "map_models": leading[:tied],
+        "ml_models": models(result, found.by_likelihood.tied, True),
         **{name: rows for name, rows in found.tables.items() if name != "confidence_posterior"},
         "timing": timing_rows(result),
         "observation": result.problem.observation.to_table(),
@@ -180,10 +192,9 @@ def timing_rows(result: Posterior) -> Rows:
     if not problem.timings:
         return []
     axes = [axis for axis, unknown in enumerate(problem.unknowns) if unknown.kind in KEYS]
-    left_out = result.summary.tables.get("timing")
     stated = _stated_chances(result, axes)
     chances: dict[tuple[float, ...], float] = defaultdict(float)
-    for row in left_out or [{"probability": 1.0}]:
+    for row in result.rows("timing") or [{"probability": 1.0}]:
         for timing, chance in zip(problem.timings, stated.tolist(), strict=True):
             pair = tuple(row.get(key, value) for key, value in zip(KEYS, timing, strict=True))
             chances[pair] += row["probability"] * chance
@@ -218,13 +229,12 @@ MOST_CELLS = 1 << 24
 def parameter_draws(result: Posterior) -> dict[str, Any]:
     """A listed unknown whose values are not all numbers gives their positions in its list."""
     summary = result.summary
-    unknowns = result.problem.unknowns
     if "parameters" not in summary.tables or "candidates" not in summary.draws:
         raise UnavailableError("only `infer` on a problem with continuous unknowns keeps draws of them")
-    names = [row["parameter"] for row in summary.tables["parameters"]]
+    names = [row["parameter"] for row in result.rows("parameters")]
     draws = dict(zip(names, summary.draws["parameters"].T, strict=True))
     settings = every_setting(result.problem.shape)[summary.draws["candidates"]]
-    for unknown, own in zip(unknowns, settings.T, strict=True):
+    for unknown, own in zip(result.problem.unknowns, settings.T, strict=True):
         numeric = all(isinstance(value, int | float) for value in unknown.values)
         draws[unknown.name] = np.array(unknown.values)[own] if numeric else own
     return draws
@@ -247,7 +257,7 @@ def choices(result: Posterior) -> Rows:
     expected = np.full((len(data), len(data.action_names)), np.nan)
     for who, chances in forecasts.items():
         expected[owners == who] = np.roll(chances, -1, 0)[owners == who]  # each is of the row before
-    rows = np.flatnonzero(data.followed() & data.chosen & (data.actions >= 0) & ~np.isnan(expected[:, 0]))
+    rows = np.flatnonzero(data.followed() & data.known_choices & ~np.isnan(expected[:, 0]))
     states = estimator.filtered()[rows].argmax(1)
     width = -(-len(names) // GROUPS)
     found = []
@@ -261,3 +271,166 @@ def choices(result: Posterior) -> Rows:
                 place | {"action": name, "observed": observed, "expected": expected[own, index].sum()}
             )
     return found
+
+
+# What it says of each unknown, which edges it ranks first, and its one best network.
+
+SURE = 0.9
+SMALL = 20  # components: few enough to draw them all, list their states and weigh experiments quickly
+
+
+class Claim(NamedTuple):
+    """An unknown's likeliest value."""
+
+    position: int  # in problem.unknowns
+    unknown: Unknown
+    setting: int
+    chances: np.ndarray  # of each value
+    tied: list[int]  # other settings that are as likely
+    informed: bool  # the data changed the odds of some value substantially
+    split: Split
+
+    @property
+    def probability(self) -> float:
+        return float(self.chances[self.setting])
+
+    @property
+    def established(self) -> bool:
+        return self.informed and self.probability >= SURE
+
+    @property
+    def absent(self) -> bool:
+        return self.unknown.kind == "edge" and self.unknown.values[self.setting] == 0
+
+    @property
+    def statement(self) -> str:
+        settings = [self.setting, *self.tied]
+        return listed([statement(self.unknown, each) for each in settings], 3, "; or ")
+
+
+def unconverged(result: Posterior) -> str | None:
+    """The sampler's warning, if its numbers are not a posterior."""
+    return None if result.diagnostics.get("converged", True) else result.diagnostics["warning"]
+
+
+def statement(unknown: Unknown, setting: int) -> str:
+    value = unknown.values[setting]
+    source = unknown.source
+    target = unknown.target
+    if unknown.kind == "edge":
+        verb = "activates" if value > 0 else "represses" if value < 0 else "does not regulate"
+        weight = f", with weight {value:+g}" if sum(other * value > 0 for other in unknown.values) > 1 else ""
+        return f"{source} {verb} {'itself' if source == target else target}{weight}"
+    if unknown.kind == "bias":
+        habit = "on unless repressed" if value > 0 else "off unless activated"
+        return f"{target} is {habit}, with bias {value_text(value)}"
+    if unknown.kind == "rule":
+        return f"The rule for {target} is {value}"
+    return f"{'The flip noise' if unknown.kind == 'noise' else unknown.name} is {value_text(value)}"
+
+
+@remembered
+def claims(result: Posterior) -> list[Claim]:
+    """The most newsworthy first: what the data showed to be there, then absent, then what they left alone."""
+    found = []
+    for position, unknown, full, measured in result.listed:
+        chances = np.minimum(np.exp(full), 1)
+        after, before = logit(np.clip([chances, unknown.prior], 1e-12, 1 - 1e-12))
+        informed = bool(abs(after - before).max() >= SUBSTANTIAL)
+        setting, *tied = _likeliest(full)
+        split = Split.of(unknown, full, measured, np.arange(len(full)) == setting)
+        found.append(Claim(position, unknown, setting, chances, tied, informed, split))
+    return sorted(found, key=_order_of_interest)
+
+
+def _order_of_interest(claim: Claim) -> tuple[Any, ...]:
+    unknown = claim.unknown
+    persists = unknown.kind == "edge" and unknown.source == unknown.target
+    return not claim.informed, claim.absent, unknown.kind == "bias", persists, -round(claim.probability, 3)
+
+
+def leading_components(result: Posterior) -> list[int]:
+    """Every component: first the targets and sources of the likeliest unknown edges, in that order."""
+    ends = (name for edge in ranking(result) for name in (edge["target"], edge["source"]))
+    place = {name: index for index, name in enumerate(result.problem.components)}
+    return [place[name] for name in dict.fromkeys([*ends, *place])]
+
+
+def inferred_edges(result: Posterior) -> list[Edge]:
+    """Each unknown edge twice, as an activation and as a repression."""
+    return [
+        Edge(
+            str(claim.unknown.source),
+            str(claim.unknown.target),
+            sign,
+            float(claim.chances[np.sign(claim.unknown.values) == sign].sum()),
+            claim.split.actions_alone and claim.unknown.values[claim.setting] * sign > 0,
+        )
+        for claim in claims(result)
+        if claim.unknown.kind == "edge"
+        for sign in (1, -1)
+    ]
+
+
+def ranked_edges(result: Posterior, only_listed: bool = False) -> dict[str, Any]:
+    """By column, the likeliest first. `sign` is the likelier one, were the edge present; 0 if neither is."""
+    positions, sources, targets, chances = result.problem.unknown_edges(result.summary.log_marginals)
+    present = np.minimum(chances[:, 0] + chances[:, 2], 1)
+    lead = chances[:, 2] - chances[:, 0]
+    signs = np.sign(lead).astype(int) * (np.abs(lead) > 1e-9 * present)
+    columns = {"source": sources, "target": targets, "probability": present, "sign": signs}
+    if (strengths := result.summary.draws.get("strength")) is not None:
+        columns |= zip(("strength", "low", "high"), strengths, strict=True)
+        signs[signs * strengths[0] < 0] *= -1  # where the signs are about as likely, the stronger decides
+    columns["actions_alone"] = np.zeros(len(present), bool)
+    if result.likelihood != "conventional":
+        columns["actions_alone"][:] = [_is_unsupported(*result.listed[place][1:]) for place in positions]
+    order = np.arange(len(present))
+    if only_listed:
+        order = order[np.isin(positions, [position for position, *_ in result.listed])]
+    order = order[np.argsort(-present[order], kind="stable")]
+    return {name: column[order] for name, column in columns.items()}
+
+
+def ranking(result: Posterior) -> Rows:
+    """The listed edges."""
+    columns = ranked_edges(result, only_listed=True)
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def _is_unsupported(unknown: Unknown, full: Floats, measured: Floats) -> bool:
+    """Whether the actions speak for the edge or its sign, while the readings do not show that it is there."""
+    signs = np.sign(unknown.values)
+    present = Split.of(unknown, full, measured, signs != 0)
+    signed = Split.of(unknown, full, measured, signs * signs[full.argmax()] > 0)
+    return present.actions_alone or (signed.actions_alone and present.unsupported)
+
+
+def disputed_rules(result: Posterior) -> list[str]:
+    """The components that behave differently among the models tied for first place."""
+    ranked = result.summary.by_posterior
+    return result.problem.description.differing_rules(ranked.settings[: ranked.tied])
+
+
+def best_settings(result: Posterior) -> tuple[Settings, list[str]]:
+    """Of the most probable network, with what its user must be told."""
+    ranked = result.summary.by_posterior
+    if (disputed := disputed_rules(result)) or ranked.tied > len(ranked.settings):
+        how = f"with different rules for {listed(disputed)}" if disputed else "too many to compare"
+        raise UnavailableError(
+            f"no single network is best: {ranked.tied:,} models are tied for first place, {how}. Make one of "
+            "their unknowns known in the problem, or in Python pass a row of `result.map_models` to "
+            "`result.network`"
+        )
+    present = np.zeros(ranked.tied, int)
+    for position, unknown, _, _ in result.listed:
+        if unknown.kind == "edge":
+            present += np.array(unknown.values)[ranked.settings[: ranked.tied, position]] != 0
+    cautions = [warning] if (warning := unconverged(result)) else []
+    if ranked.tied > 1:
+        cautions.append(
+            f"{ranked.tied:,} models are tied for first place. Their rules behave identically; this one has "
+            "the fewest edges."
+        )
+    return ranked.settings[present.argmin()], cautions

@@ -11,17 +11,17 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from fasteeinfer.core.data import Data, Readings
-from fasteeinfer.core.designs import check_goal
+from fasteeinfer.core.designs import check_condition, check_goal
 from fasteeinfer.core.estimators import Controller, Tracker
 from fasteeinfer.core.expert import HORIZONS, Goal
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.simulation.episodes import EpisodeRunner, RegressionController
-from fasteeinfer.simulation.experimenters import History
+from fasteeinfer.simulation.simulator import History
 from fasteeinfer.utils.errors import InputError, UnavailableError
 from fasteeinfer.utils.formatting import frame_text, printable
 from fasteeinfer.utils.logspace import Floats, generator
-from fasteeinfer.utils.validation import as_list, one_of, whole_number
+from fasteeinfer.utils.validation import as_list, whole_number
 
 MOST_LINES = 4  # of a rule, before its "otherwise"
 # In each round of fitting: how much of the loss in the cases that a line leaves counts against it.
@@ -253,8 +253,7 @@ def treatment(
     actions: Any = None,
 ) -> Treatment:
     """See `Result.policy`."""
-    if condition is not None:
-        one_of(condition, tuple(result.problem.conditions), "condition")
+    check_condition(result.problem, condition)
     count = whole_number(trajectories, 2, "trajectories")
     rng = generator(seed)
     result, goal = aimed(result, goal, reward, discount)
@@ -333,7 +332,7 @@ def _allowed(result: Posterior, actions: Any) -> np.ndarray:
     if actions is None:
         names = np.array(problem.action_names)
         scheduled = {name for each in problem.conditions.values() for name in each.schedule.values()}
-        scheduled -= set(names[result.data.actions[result.data.chosen & (result.data.actions >= 0)]])
+        scheduled -= set(names[result.data.actions[result.data.known_choices]])
         treatments = set(np.delete(names, problem.description.idle_actions))
         actions = [name for name in problem.action_names if name not in scheduled or treatments <= scheduled]
     chosen = [*map(problem.action_index, as_list(actions)), *problem.description.idle_actions[:1]]
@@ -370,7 +369,7 @@ def aimed(
     }
     if goal is None and expert is not None and not changes:
         chances = dict.fromkeys((each.name for each in expert.goals), 0.0)
-        for row in result.summary.tables.get("goals", ()):
+        for row in result.rows("goals"):
             chances[row["goal"]] += row["probability"]
         horizons = len({each.horizon for each in expert.goals})  # they vary fastest
         goal = int(np.reshape(list(chances.values()), (-1, horizons)).sum(1).argmax())

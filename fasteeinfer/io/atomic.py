@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.records import Filename
 
 
 def is_stream(path: Path) -> bool:
@@ -17,7 +18,7 @@ def is_stream(path: Path) -> bool:
 
 
 @contextmanager
-def _draft(path: str | os.PathLike[str]) -> Iterator[tuple[Path, Path]]:
+def _draft(path: Filename) -> Iterator[tuple[Path, Path]]:
     """The file that `path` leads to, and a name beside it that is gone after the block."""
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.tmp")
@@ -30,7 +31,7 @@ def _draft(path: str | os.PathLike[str]) -> Iterator[tuple[Path, Path]]:
             draft.unlink()
 
 
-def check_writable(path: str | os.PathLike[str]) -> None:
+def check_writable(path: Filename) -> None:
     """Refuses now, and leaves no trace, if `replacing` would be refused. Permissions alone do not tell."""
     with _draft(path) as (target, draft):
         if is_stream(Path(path)):
@@ -44,7 +45,7 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def replacing(path: Filename) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` only once the block has ended without error."""
     with _draft(path) as (target, draft):
         if is_stream(Path(path)):

@@ -8,6 +8,7 @@ from typing import Any
 
 from fasteeinfer.io.definitions import naming, read_definition
 from fasteeinfer.utils.errors import InputError, TooLargeError
+from fasteeinfer.utils.records import Filename
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 GENERAL_EXAMPLES = ("illustrative", "benchmark")  # functions in `tabular.examples`
@@ -18,7 +19,7 @@ def example_names() -> list[str]:
     return sorted(path.stem for path in EXAMPLES.glob("*.toml"))
 
 
-def problem_path(problem: str | os.PathLike[str]) -> Path:
+def problem_path(problem: Filename) -> Path:
     """The file that `load_problem` reads. The user's own comes before an example of the same name."""
     path = Path(problem)
     if os.path.isfile(path) or path.name != str(problem):
@@ -29,7 +30,7 @@ def problem_path(problem: str | os.PathLike[str]) -> Path:
     raise InputError(f"{problem}: no such file; the bundled examples are {names}")
 
 
-def problem_files(problem: str | os.PathLike[str]) -> list[Path]:
+def problem_files(problem: Filename) -> list[Path]:
     """A problem's own file, and those that it names."""
     if is_general_example(problem):
         return []
@@ -41,11 +42,11 @@ def problem_files(problem: str | os.PathLike[str]) -> list[Path]:
     return [problem_path(problem), *(tables["folder"] / name for name in named if isinstance(name, str))]
 
 
-def is_general_example(problem: str | os.PathLike[str]) -> bool:
+def is_general_example(problem: Filename) -> bool:
     return problem in GENERAL_EXAMPLES and not os.path.isfile(problem)
 
 
-def read_tables(problem: str | os.PathLike[str]) -> dict[str, Any]:
+def read_tables(problem: Filename) -> dict[str, Any]:
     path = problem_path(problem)
     with naming(problem):
         text = read_definition(path)

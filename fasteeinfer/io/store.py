@@ -5,7 +5,6 @@ import hashlib
 import io
 import json
 import math
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ import numpy as np
 from fasteeinfer import __version__
 from fasteeinfer.io.atomic import replacing
 from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.records import Filename
 
 FORMAT_VERSION = 2  # version 1 has no checksum
 
@@ -61,13 +61,13 @@ def file_text(kind: str, content: Mapping[str, Any]) -> str:
     return f'{text[:-1]}, "checksum": "{_checksum(text)}"}}'
 
 
-def write(path: str | os.PathLike[str], kind: str, content: Mapping[str, Any]) -> None:
+def write(path: Filename, kind: str, content: Mapping[str, Any]) -> None:
     text = file_text(kind, content)
     with replacing(path) as stream:
         stream.write(text.encode("ascii"))
 
 
-def read(path: str | os.PathLike[str], kind: str) -> dict[str, Any]:
+def read(path: Filename, kind: str) -> dict[str, Any]:
     """What `write` was given, and its header. The checksum is of the content, so it survives re-indenting."""
     try:
         raw = Path(path).read_bytes()

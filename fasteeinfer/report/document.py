@@ -4,32 +4,39 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fasteeinfer.core.posterior import Posterior, Rows
-from fasteeinfer.explain import tables
-from fasteeinfer.explain.claims import SURE, Claim, claims, ranking, statement, unconverged
 from fasteeinfer.explain.fit import verdict
+from fasteeinfer.explain.tables import (
+    SMALL,
+    SURE,
+    Claim,
+    Split,
+    claims,
+    ranking,
+    statement,
+    timing_rows,
+    unconverged,
+)
 from fasteeinfer.report.text import wrapped
 from fasteeinfer.utils.blocks import Alert, Block, Bullets, Section, bar, records, table
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.formatting import chance, counted, listed
-from fasteeinfer.utils.logspace import log_sum
+from fasteeinfer.utils.formatting import FEW, LINE, MANY, SEVERAL, chance, counted, listed
+from fasteeinfer.utils.records import remembered
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from fasteeinfer.explain.treatment import Treatment
 
 Writers = dict[str, Callable[[Posterior], Iterable[Block]]]  # by title
 
-LINE = 100  # characters
-FEW = 6  # rows or columns
-MANY = 20
 CROWD = 60  # supported edges: more are counted by regulator, and not named
 NEGLIGIBLE = 0.01  # a probability that earns no row
 LIKELY = 0.75  # from which an edge earns a row among many, and a sign is named
-MOST_ADVISED = 20  # components: beyond this, weighing experiments takes more than a few seconds
-
-_answers: WeakKeyDictionary[Posterior, list[str]] = WeakKeyDictionary()
 
 
 def sections(result: Posterior, writers: Writers) -> Iterator[Section]:
@@ -59,19 +66,15 @@ def notes(result: Posterior) -> Iterator[Block]:
         yield Bullets(every)
 
 
+@remembered
 def answer(result: Posterior) -> list[str]:
     """At most six lines: what is known, how well it forecasts, and what to do next."""
     if unconverged(result):
         return ["There is no answer yet. What follows shows where the search had got to: do not quote it."]
-    if result not in _answers:
-        others = [
-            text
-            for line in (_what_was_done, _the_rest, _who_chose, _forecasts, _next_step)
-            if (text := line(result))
-        ]
-        room = FEW - sum(len(wrapped(text, LINE)) for text in others)
-        _answers[result] = list(filter(None, [_known(result, min(room, 3)), *others]))
-    return _answers[result]
+    writers = _what_was_done, _the_rest, _who_chose, _forecasts, _next_step
+    others = [text for write in writers if (text := write(result))]
+    room = FEW - sum(len(wrapped(text, LINE)) for text in others)
+    return list(filter(None, [_known(result, min(room, 3)), *others]))
 
 
 def _line(start: str, items: list[str], room: int = 1) -> str:
@@ -84,7 +87,7 @@ def _line(start: str, items: list[str], room: int = 1) -> str:
 def _stated(found: list[Claim]) -> list[str]:
     return [
         f"{claim.statement} ({'' if place else 'probability '}{chance(claim.probability)}"
-        f"{', on the actions alone' if claim.actions_alone else ''})"
+        f"{', on the actions alone' if claim.split.actions_alone else ''})"
         for place, claim in enumerate(found)
     ]
 
@@ -120,7 +123,7 @@ def _regulons(result: Posterior) -> list[tuple[str, list[str], int]]:
 
 def _known(result: Posterior, room: int) -> str | None:
     if not result.problem.unknowns:
-        rows = result.summary.tables.get("parameters", ())
+        rows = result.rows("parameters")
         if estimates := [
             f"{row['parameter']} = {row['estimate']:.3g}" for row in rows if math.isfinite(row["estimate"])
         ]:
@@ -144,12 +147,12 @@ def _known(result: Posterior, room: int) -> str | None:
 
 def _likely(result: Posterior, name: str, least: float = 0.5) -> Rows:
     """The rows of one of its tables whose probability is above `least`."""
-    return [row for row in result.summary.tables.get(name, ()) if row["probability"] > least]
+    return [row for row in result.rows(name) if row["probability"] > least]
 
 
 def _asked(result: Posterior) -> list[str]:
     """The actions whose targets were left open. A target that was given has probability 1."""
-    doubted = {row["action"] for row in result.summary.tables.get("effects", ()) if row["probability"] < 1}
+    doubted = {row["action"] for row in result.rows("effects") if row["probability"] < 1}
     return [name for name in result.problem.action_names if name in doubted]
 
 
@@ -201,7 +204,7 @@ def _who_chose(result: Posterior) -> str | None:
     if result.likelihood != "robust" or result.job.method.account is not None:
         return None
     likeliest = _likely(result, "accounts")
-    people = len(set(result.data.experimenters or [None]))
+    people = len(set(result.data.people))
     if len(likeliest) != people or len({row["account"] for row in likeliest}) > 1:
         return None
     least = chance(min(row["probability"] for row in likeliest))
@@ -227,7 +230,7 @@ def _next_step(result: Posterior) -> str | None:
         )
     if not any(claim.unknown.kind in ("edge", "rule") and not claim.established for claim in claims(result)):
         return None
-    if len(result.problem.components) > MOST_ADVISED:
+    if len(result.problem.components) > SMALL:
         return "Next: the next-experiments command picks the experiments that should teach most."
     from fasteeinfer.explain.advice import next_experiments
 
@@ -244,16 +247,16 @@ def _next_step(result: Posterior) -> str | None:
 def _verdict_on(claim: Claim, result: Posterior) -> str:
     if unconverged(result):
         return "not converged"
-    return f"{_standing(claim)}{', tied' * bool(claim.tied)}{' *' * int(claim.actions_alone)}"
+    return f"{_standing(claim)}{', tied' * bool(claim.tied)}{' *' * int(claim.split.actions_alone)}"
 
 
 def _edges(result: Posterior) -> Iterator[Block]:
     """Of many, only those that are likely."""
-    edges = ranking(result)[0]
+    edges = ranking(result)
     edges.sort(key=lambda edge: (-min(edge["probability"], 0.99), -abs(edge.get("strength", 0))))
     by_ends = {(c.unknown.source, c.unknown.target): c for c in claims(result) if c.unknown.kind == "edge"}
     marginals = {position: pair for position, _, *pair in result.listed}
-    are_many = len(edges) > 2 * FEW or result.problem.description.has_levels
+    are_many = len(edges) > SEVERAL or result.problem.description.has_levels
     rows: Rows = []
     for edge in edges[:MANY]:
         probability = edge["probability"]
@@ -271,10 +274,8 @@ def _edges(result: Posterior) -> Iterator[Block]:
         if "strength" in edge:
             row["strength"] = sign and f"{edge['strength']:+.2f}"
             row["90% interval"] = f"{edge['low']:+.2f} to {edge['high']:+.2f}"
-        full, measured = (
-            log_sum(each[signs != 0]) - log_sum(each[signs == 0]) for each in marginals[claim.position]
-        )
-        rows.append(row | _split(result, measured, 0 if full == measured else full - measured))
+        full, measured = marginals[claim.position]
+        rows.append(row | _split(result, Split.of(claim.unknown, full, measured, signs != 0)))
     yield from _with_key(rows, 3, len(edges) + len(result.problem.unknowns) - len(claims(result)))
 
 
@@ -285,7 +286,7 @@ def _regulators(result: Posterior) -> Iterator[Block]:
             for name, targets, up in _regulons(result)
         )
         yield table(
-            ["regulator", f"targets with probability {SURE} or more", "count", "activated"], rows, 2, 2 * FEW
+            ["regulator", f"targets with probability {SURE} or more", "count", "activated"], rows, 2, SEVERAL
         )
 
 
@@ -297,10 +298,10 @@ def _with_key(rows: Rows, left: int, total: int = 0) -> Iterator[Block]:
         yield "* This rests on the actions alone."
 
 
-def _split(result: Posterior, measurements: float, actions: float) -> dict[str, str]:
+def _split(result: Posterior, split: Split) -> dict[str, str]:
     if result.likelihood == "conventional":
         return {}
-    return {"measurements": f"{measurements:+.1f}", "actions": f"{actions:+.1f}"}
+    return {"measurements": f"{split.from_measurements:+.1f}", "actions": f"{split.from_actions:+.1f}"}
 
 
 def _effects(result: Posterior) -> Iterator[Block]:
@@ -329,7 +330,7 @@ def _unknowns(result: Posterior) -> Iterator[Block]:
             "verdict": _verdict_on(claim, result),
             "prior": chance(claim.unknown.prior[claim.setting]),
             "probability": bar(claim.probability),
-            **_split(result, claim.from_measurements, claim.from_actions),
+            **_split(result, claim.split),
         }
         for claim in found
         if claim.informed or len(found) <= FEW
@@ -339,7 +340,7 @@ def _unknowns(result: Posterior) -> Iterator[Block]:
 
 def _timing(result: Posterior) -> Iterator[Block]:
     """Where it is not simply the paper's."""
-    rows = [row for row in tables.timing_rows(result) if row["probability"] >= NEGLIGIBLE]
+    rows = [row for row in timing_rows(result) if row["probability"] >= NEGLIGIBLE]
     if any((row["inertia"], row["substeps"]) != (0, 1) for row in rows):
         yield (
             "Between two steps of the data the network updates `substeps` times, and at each update a "
@@ -413,7 +414,7 @@ def _experimenters(result: Posterior) -> Iterator[Block]:
             "posterior mean": f"{row['mean']:.3g}",
             "90% interval": f"{row['low']:.3g} to {row['high']:.3g}",
         }
-        for row in result.summary.tables["confidence"]
+        for row in result.rows("confidence")
     ]
     yield records(rows, 2)
 
@@ -433,7 +434,7 @@ def _beliefs(result: Posterior) -> Rows:
 
 def estimates(result: Posterior) -> Iterator[Block]:
     """Of continuous unknowns."""
-    if not (rows := result.summary.tables.get("parameters")):
+    if not (rows := result.rows("parameters")):
         return
 
     def cells(name: str, estimate: float, error: float, low: float, high: float) -> list[str]:
@@ -466,3 +467,51 @@ FINDINGS: Writers = {
     "Leading models": _models,
     "Who chose the actions": _experimenters,
 }
+
+
+# What to expect, and what to do. The page and the commands both show these.
+
+
+def attractor_blocks(found: "pd.DataFrame", most: int) -> Iterator[Block]:
+    """What many attractors share is said once."""
+    if "stable" in found:
+        yield "With no noise and no action:"
+        states = (
+            ["stable" if row.stable else "unstable", listed(row.on) or "nothing", bar(row.probability)]
+            for row in found.itertuples()
+        )
+        yield table(["steady state", "high", "probability"], states, 2, most)
+        return
+    shown = found[:most]
+    shared = [name for names in shown.on[:1] for name in names if all(name in on for on in shown.on)]
+    if len(shown) < 2 or len(shared) < 4:
+        shared = []
+    rows = [
+        {
+            "kind": f"cycle of {len(row.states)}" if row.kind == "cycle" else row.kind,
+            "always on": listed([name for name in row.on if name not in shared])
+            or "nothing" + " else" * bool(shared),
+            "varying": listed(row.varying),
+            "probability": bar(row.probability),
+            "basin": "" if np.isnan(row.share) else f"{row.share:.1%}",
+        }
+        for row in found.itertuples()
+    ]
+    yield "With no noise and no action, and with every component updated at once:"
+    yield records(rows, 3, most)
+    if shared:
+        yield f"On in all of these: {listed(shared)}."
+    if not found.attrs["complete"]:
+        yield "Some models have more attractors than were listed, so these probabilities are lower bounds."
+
+
+def treatment_blocks(found: "Treatment") -> Iterator[Block]:
+    rows = (
+        [row.policy, f"{row.value:.2f}", f"{row.low:.2f} to {row.high:.2f}"]
+        for row in found.values.itertuples()
+    )
+    yield f"The discounted reward over {found.steps} steps ({found.goal}), from the readings alone:"
+    yield table(["policy", "value", "90% interval"], rows)
+    units = f", as {found.units}" if found.units else ""
+    yield f"The short rule looks only at the latest readings{units}, and gives up {found.given_up:.2f}:"
+    yield Bullets(found.rule.sentences())

@@ -11,13 +11,9 @@ from fasteeinfer.core.data import UNRECORDED, Data
 from fasteeinfer.core.job import Cost, Request
 from fasteeinfer.core.model import Model
 from fasteeinfer.utils.blocks import Alert, Block, Bullets, Section, TableBlock, records, table
-from fasteeinfer.utils.formatting import counted, duration, listed
+from fasteeinfer.utils.formatting import FEW, MANY, SEVERAL, counted, duration, listed
 from fasteeinfer.utils.resources import available_memory
 
-TRAJECTORIES = 12
-FIRST_ROWS = 5
-FIRST_COLUMNS = 4
-COLUMNS = 40
 USUAL_STEPS = 100  # for an estimate with no data
 
 
@@ -71,7 +67,7 @@ def trajectories(data: Data) -> Iterator[Block]:
             "steps": f"{end - first:,}",
             "samples": f"{sampled[first:end].sum():,}",
         }
-        for index, (first, end) in enumerate(pairwise(data.starts[: TRAJECTORIES + 1]))
+        for index, (first, end) in enumerate(pairwise(data.starts[: SEVERAL + 1]))
     ]
     yield records(rows, 3, total=count)
 
@@ -82,7 +78,7 @@ def _reading(data: Data, value: float) -> str:
 
 def _readings(data: Data) -> TableBlock:
     rows = []
-    for name, column in zip(data.columns[:COLUMNS], data.values.T, strict=False):
+    for name, column in zip(data.columns[: 2 * MANY], data.values.T, strict=False):
         seen = column[~np.isnan(column)]
         spread = np.quantile(seen, [0, 0.5, 1], method="lower") if len(seen) else [np.nan] * 3
         rows.append([name, f"{len(seen):,}", *(_reading(data, value) for value in spread)])
@@ -94,10 +90,10 @@ def _first_rows(problem: Model, data: Data) -> TableBlock:
     header = ["time", "action"][: 1 + problem.has_actions]
     rows = (
         [f"{data.times[row]:g}", names[data.actions[row]]][: len(header)]
-        + [_reading(data, value) for value in data.values[row, :FIRST_COLUMNS]]
-        for row in range(min(FIRST_ROWS, data.starts[1]))
+        + [_reading(data, value) for value in data.values[row, :FEW]]
+        for row in range(min(FEW, data.starts[1]))
     )
-    return table([*header, *data.columns[:FIRST_COLUMNS]], rows, len(header))
+    return table([*header, *data.columns[:FEW]], rows, len(header))
 
 
 def cost_section(request: Request, found: Cost, assumed: bool) -> Section:

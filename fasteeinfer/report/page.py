@@ -14,23 +14,19 @@ from matplotlib.figure import Figure
 
 from fasteeinfer import __version__, plots
 from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.explain.attractors import probable_attractors
-from fasteeinfer.explain.claims import claims, disputed_rules, unconverged
 from fasteeinfer.explain.evidence import can_score_all
 from fasteeinfer.explain.fit import verdict
-from fasteeinfer.explain.prediction import Experiment, predict
-from fasteeinfer.explain.tables import choices
+from fasteeinfer.explain.prediction import Experiment, predict, probable_attractors
+from fasteeinfer.explain.tables import SMALL, choices, claims, disputed_rules, unconverged
 from fasteeinfer.explain.treatment import treatment
 from fasteeinfer.io.atomic import replacing
-from fasteeinfer.report import document, inputs, interventions
+from fasteeinfer.report import document, inputs
 from fasteeinfer.report.text import as_html
 from fasteeinfer.utils.blocks import Block, Picture, table
-from fasteeinfer.utils.formatting import counted, listed
+from fasteeinfer.utils.formatting import FEW, SEVERAL, counted, listed
 
 WIDTH = 9.0  # inches
-EXAMPLES = 3  # of attractors
 SHORT = 40  # steps: trajectories no longer than this go three abreast
-GRID_FROM = 16  # unknown edges
 DRAWS = 200  # few, since a page must be quick
 SVG = {"svg.fonttype": "none", "svg.hashsalt": "fasteeinfer"}  # text stays text; the same bytes every time
 
@@ -91,14 +87,14 @@ def _network(result: Posterior) -> Iterator[Block]:
         text += f" Shown: the {len(names)} of {size:,} components that are nearest to the likeliest edges."
     if edges:
         yield _picture(min(3.8 + 0.22 * len(names), 8.5), text, plots.network, result)
-    if is_small and sum(claim.unknown.kind == "edge" for claim in claims(result)) >= max(GRID_FROM, size):
+    if is_small and sum(claim.unknown.kind == "edge" for claim in claims(result)) >= max(SEVERAL, size):
         text = "Each unknown edge's probability of activating, less that of repressing. Grey was given."
         yield _picture(min(2.5 + 0.2 * size, 8), text, plots.edges, result)
 
 
 def _choices(result: Posterior) -> Iterator[Block]:
     rows: dict[str, Any] = {}
-    for row in choices(result) if result.summary.tables.get("parameters") else ():
+    for row in choices(result) if result.rows("parameters") else ():
         cells = rows.setdefault(row["states"], [row["states"], f"{row['choices']:,}"])
         cells.append(f"{row['observed']:,} ({row['expected']:,.1f})")
     if rows:
@@ -127,9 +123,9 @@ def _evidence(result: Posterior) -> Iterator[Block]:
 def _states(result: Posterior) -> Iterator[Block]:
     """Of the first few trajectories. Snapshots have no course to show."""
     problem = result.problem
-    lengths = np.diff(result.data.as_recorded().starts)
+    lengths = result.data.as_recorded().lengths
     abreast = min(3, len(lengths)) if lengths[:9].max() <= SHORT else 1
-    chosen = np.flatnonzero(lengths > 1)[: abreast * (3 if len(problem.components) <= 12 else 1)]
+    chosen = np.flatnonzero(lengths > 1)[: abreast * (3 if len(problem.components) <= SEVERAL else 1)]
     if not chosen.size:
         return
     plot = plots.TrajectoryPlot(result, chosen.tolist())
@@ -147,7 +143,7 @@ def _states(result: Posterior) -> Iterator[Block]:
         text += f" These are the {plots.MOST_LANES} components with the likeliest edges."
     if problem.has_actions:
         text += " Triangles are actions, taken after that time's reading; hollow ones were not choices."
-    if (shown := np.minimum(np.diff(plot.data.starts), plots.STEPS).sum()) < len(result.data):
+    if (shown := np.minimum(plot.data.lengths, plots.STEPS).sum()) < len(result.data):
         text += (
             f" Shown: {shown:,} of {len(result.data):,} steps, from {count} of {len(lengths):,} trajectories."
         )
@@ -166,11 +162,7 @@ def _fit(result: Posterior) -> Iterator[Block]:
 def _prediction(result: Posterior) -> Iterator[Block]:
     """Of a graded or a large network, a course that nobody asked about says too little."""
     description = result.problem.description
-    if (
-        description.idle_actions
-        and not description.has_levels
-        and len(result.problem.components) <= plots.WHOLE
-    ):
+    if description.idle_actions and not description.has_levels and len(result.problem.components) <= SMALL:
         found = predict(result, Experiment.of(result, (), None, None, None), (), (), DRAWS, 0)
         text = "A new trajectory with no action, with 90% intervals. The predict command takes actions."
         yield _picture(2.8, text, plots.prediction, found)
@@ -178,16 +170,16 @@ def _prediction(result: Posterior) -> Iterator[Block]:
 
 def _attractors(result: Posterior) -> Iterator[Block]:
     """Only if the data make one likelier than not. A large network's are too alike to tell apart here."""
-    if result.problem.description.has_attractors and len(result.problem.components) <= plots.WHOLE:
+    if result.problem.description.has_attractors and len(result.problem.components) <= SMALL:
         with warnings.catch_warnings(action="ignore"):  # that there are too many to list
             found = probable_attractors(result, {}, 100, DRAWS // 4, 0)
         if found.attrs["complete"] and found.probability.max() > 0.5:
-            yield from interventions.attractor_blocks(found, EXAMPLES)
+            yield from document.attractor_blocks(found[found.probability > document.NEGLIGIBLE], FEW)
 
 
 def _treatment(result: Posterior) -> Iterator[Block]:
     if result.problem.expert is not None and result.problem.action_names[1:]:
-        yield from interventions.treatment_blocks(treatment(result, None, None, None, None, None, DRAWS, 0))
+        yield from document.treatment_blocks(treatment(result, None, None, None, None, None, DRAWS, 0))
 
 
 def _ambiguities(result: Posterior) -> Iterator[Block]:
@@ -203,7 +195,7 @@ def _ambiguities(result: Posterior) -> Iterator[Block]:
         yield f"Other data could separate the {tied:,} best models, which differ in {listed(disputed)}."
     untouched = [claim.unknown.name for claim in claims(result) if not claim.informed]
     if untouched and document.is_whole(result):
-        yield f"These data changed the odds by less than 3 to 1 for {listed(untouched, document.FEW)}."
+        yield f"These data changed the odds by less than 3 to 1 for {listed(untouched, FEW)}."
     if flat := problem.description.flat(result.data):
         yield f"The readings of {listed(flat)} show no sign of two levels, so they say nothing."
 

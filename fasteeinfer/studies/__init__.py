@@ -1,1 +1,1 @@
-"""Monte Carlo studies: `settings` lays them out, `plan` runs them and `metrics` evaluates each run."""
+"""Monte Carlo studies, and the paper's experiments."""

@@ -5,6 +5,12 @@ import shutil
 from collections.abc import Sequence
 from typing import Any
 
+# How many rows, columns or names a reader is shown, by how much they matter.
+FEW = 6
+SEVERAL = 12
+MANY = 20
+LINE = 100  # characters: wider lines are hard to read
+
 
 def duration(seconds: float) -> str:
     """To two figures, in a unit that suits."""
@@ -23,14 +29,13 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{number} {noun if count == 1 else plural or noun + 's'}"
 
 
-def listed(items: Sequence[str], most: int = 12, between: str = ", ") -> str:
+def listed(items: Sequence[str], most: int = SEVERAL, between: str = ", ") -> str:
     shown = between.join(items[:most])
     return f"{shown} and {len(items) - most:,} more" if len(items) > most else shown
 
 
 def terminal_width() -> int:
-    """For text: wider lines are hard to read."""
-    return min(shutil.get_terminal_size((100, 24)).columns, 100)
+    return min(shutil.get_terminal_size((LINE, 0)).columns, LINE)
 
 
 def printable(text: str) -> str:

@@ -1,12 +1,15 @@
-"""Dataclasses as the plain tables that stored files hold, and back."""
+"""Dataclasses as the plain tables that stored files hold, and back; and what is worked out from them."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
-from functools import cache
+from functools import cache, wraps
 from types import NoneType, UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin, get_type_hints
+from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
+Filename = str | os.PathLike[str]
 _hints: Any = cache(get_type_hints)
 
 
@@ -35,3 +38,16 @@ def _restored(kind: Any, value: Any) -> Any:
     if origin is tuple:
         return tuple(value)
     return from_tables(kind, value) if isinstance(kind, type) and is_dataclass(kind) else value
+
+
+def remembered(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Like `functools.cache`, but it does not keep its argument alive."""
+    made: WeakKeyDictionary[Any, T] = WeakKeyDictionary()
+
+    @wraps(function)
+    def recall(key: Any) -> T:
+        if key not in made:
+            made[key] = function(key)
+        return made[key]
+
+    return recall

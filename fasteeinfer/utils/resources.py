@@ -31,15 +31,6 @@ def _cgroup_folders(controller: str) -> list[Path]:
     return [CGROUP / controller / group.relative_to("/") for group in groups]
 
 
-def _cgroup_numbers(controller: str, *names: str) -> list[list[int]]:
-    """The numbers in these files, at each level of this process's control group that sets them."""
-    found = []
-    for folder in _cgroup_folders(controller):
-        with suppress(OSError, ValueError):  # absent, or "max"
-            found.append([int(word) for name in names for word in (folder / name).read_text().split()])
-    return found
-
-
 def _cgroup_headroom(controller: str, limit: str, usage: str, prefix: str, own: int) -> Iterator[int]:
     """At each level, the limit less what all of its processes hold. Cached files count as free."""
     for folder in _cgroup_folders(controller):
@@ -52,10 +43,19 @@ def _cgroup_headroom(controller: str, limit: str, usage: str, prefix: str, own: 
             yield int((folder / limit).read_text()) - max(held, own)
 
 
+def _cgroup_quotas(controller: str, *names: str) -> Iterator[int]:
+    """In cores, at each level that sets one. These files hold the quota and its period."""
+    for folder in _cgroup_folders(controller):
+        with suppress(OSError, ValueError):  # absent, or "max"
+            quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
+            if quota > 0:
+                yield math.ceil(quota / period)
+
+
 @cache
 def _cpu_quota() -> float:
-    quotas = _cgroup_numbers("", "cpu.max") + _cgroup_numbers("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
-    return min((math.ceil(quota / period) for quota, period in quotas if quota > 0), default=math.inf)
+    quotas = *_cgroup_quotas("", "cpu.max"), *_cgroup_quotas("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return min(quotas, default=math.inf)
 
 
 def thread_count(threads: int | None = None) -> int:
@@ -97,8 +97,8 @@ def aligned_zeros(*shape: int) -> NDArray[np.float64]:
 
 def over_ranges(work: Callable[[int, int], T], count: int, threads: int) -> list[T]:
     """`work(first, last)` on even shares of range(count), a thread each. `work` should release the GIL."""
-    threads = max(1, min(threads, count))
-    if threads == 1:
+    threads = min(threads, count)
+    if threads <= 1:
         return [work(0, count)]
     bounds = [count * share // threads for share in range(threads + 1)]
     with ThreadPoolExecutor(threads - 1) as pool:

@@ -93,9 +93,10 @@ def as_list(given: Any) -> list[Any]:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
 
 
-def one_of(value: Any, options: tuple[str, ...], what: str) -> None:
-    if value not in options:
-        raise InputError(f"unknown {what} {value!r}{suggestion(str(value), options) or '; there are none'}")
+def one_of(value: Any, options: Iterable[Any], what: str) -> None:
+    known = list(options)
+    if value not in known:
+        raise InputError(f"unknown {what} {value!r}{suggestion(str(value), known) or '; there are none'}")
 
 
 def require_among(names: Iterable[str], known: Collection[str], where: str, kind: str) -> None:

@@ -9,7 +9,7 @@ import click
 import pytest
 
 import fasteeinfer as fe
-from fasteeinfer.cli import main, options
+from fasteeinfer.cli import files, main
 from helpers.interruptions import run
 
 
@@ -56,7 +56,7 @@ def test_a_new_command_is_checked_before_its_work(monkeypatch):
 
     @main.command()
     @click.argument("table")
-    @click.option("--plot", type=options.OUTPUT)
+    @click.option("--plot", type=files.OUTPUT)
     def new(table, plot):
         click.echo("worked")
 

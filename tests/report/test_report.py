@@ -233,7 +233,7 @@ def test_evidence_equals_inference_on_the_data_so_far(p53, monkeypatch):
     posterior = early.posterior.reshape([3] * 5)
     assert chances[[0, list(rows).index(11)]] == pytest.approx([1 / 3, posterior[:, 2].sum()])
 
-    monkeypatch.setattr(evidence, "MOST_CANDIDATES", 1)
+    monkeypatch.setattr(evidence, "MOST_SCORES", 1)
     ax = plots.evidence(result, axes(), unknowns=["ATM->p53"])
     given_the_rest = posterior[0, :, 2, 2, 2]
     assert ax.lines[0].get_ydata()[11] == pytest.approx(given_the_rest[2] / given_the_rest.sum())

@@ -12,7 +12,7 @@ import fasteeinfer as fe
 from fasteeinfer.cli import main
 from fasteeinfer.inference.confidence import draw_confidence
 from fasteeinfer.models.tabular.examples import benchmark
-from fasteeinfer.simulation.experimenters import PROTOCOLS
+from fasteeinfer.simulation.simulator import PROTOCOLS
 from helpers.reference import random_spec
 
 P53 = fe.load_problem("p53")

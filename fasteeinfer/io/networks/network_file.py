@@ -14,6 +14,7 @@ from fasteeinfer.io.networks.sbml import read_sbml, write_sbml
 from fasteeinfer.models.boolean.network import Network
 from fasteeinfer.models.boolean.schema import check_name
 from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.records import Filename
 
 _WRITERS = {
     ".bnet": write_bnet,
@@ -32,9 +33,7 @@ _OTHER_FORMATS = {
 }
 
 
-def load_network(
-    path: str | os.PathLike[str], *, nodes: str | os.PathLike[str] | None = None, tie: str | None = None
-) -> Network:
+def load_network(path: Filename, *, nodes: Filename | None = None, tie: str | None = None) -> Network:
     """See `fasteeinfer.load_network`."""
     if tie not in (None, "off", "keep"):
         raise InputError(f"tie is 'off' or 'keep', not {tie!r}")
@@ -56,13 +55,13 @@ def load_network(
     return network
 
 
-def check_suffixes(network: str | os.PathLike[str] | None, ranking: str | os.PathLike[str] | None) -> None:
+def check_suffixes(network: Filename | None, ranking: Filename | None) -> None:
     for path, noun, known in (network, "network", _WRITERS), (ranking, "ranking", _SEPARATORS):
         if path and Path(path).suffix.lower() not in known:
             raise InputError(f"{path}: a {noun} is saved as one of {', '.join(known)}")
 
 
-def save_ranking(ranking: Any, path: str | os.PathLike[str]) -> None:
+def save_ranking(ranking: Any, path: Filename) -> None:
     """Cytoscape's "Import Network from File" knows `source`, `interaction` and `target` by name."""
     from fasteeinfer.io.tables.writer import save_frame
 
@@ -72,7 +71,7 @@ def save_ranking(ranking: Any, path: str | os.PathLike[str]) -> None:
     save_frame(table, path, _SEPARATORS[Path(path).suffix.lower()])
 
 
-def save_network(network: Network, path: str | os.PathLike[str]) -> None:
+def save_network(network: Network, path: Filename) -> None:
     check_suffixes(path, None)
     with naming(path):
         text = _WRITERS[Path(path).suffix.lower()](network)

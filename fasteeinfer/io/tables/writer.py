@@ -1,6 +1,5 @@
 """Writes data as the plain table, and a result's tables as text."""
 
-import os
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,6 +11,7 @@ from fasteeinfer.core.data import NO_ACTION, Data
 from fasteeinfer.io.atomic import replacing
 from fasteeinfer.io.tables.names import LABEL_SUFFIX, as_plain_text
 from fasteeinfer.utils.errors import InputError, TooLargeError
+from fasteeinfer.utils.records import Filename
 
 BLOCK_ROWS = 20_000
 EXCEL_ROWS = 1_048_575
@@ -23,7 +23,7 @@ def to_frame(data: Data) -> pd.DataFrame:
     def texts(choices: Any, codes: Any) -> Any:
         return np.array([text or np.nan for text in choices], object)[codes]
 
-    owners = np.arange(len(data.trajectories)).repeat(np.diff(data.starts))
+    owners = data.owners
     whole = (data.times % 1 == 0).all() and np.abs(data.times).max(initial=0) < 2**53
     replicated = data.followed() & (np.diff(data.times, append=np.nan) == 0)
     actions = np.where(replicated, NO_ACTION, data.actions)
@@ -56,7 +56,7 @@ def to_frame(data: Data) -> pd.DataFrame:
     return pd.DataFrame(table)
 
 
-def save(data: Data, path: str | os.PathLike[str]) -> None:
+def save(data: Data, path: Filename) -> None:
     suffix = Path(path).suffix.casefold()
     table = to_frame(data)
     if suffix != ".xlsx":
@@ -67,7 +67,7 @@ def save(data: Data, path: str | os.PathLike[str]) -> None:
         table.map(_cell).rename(columns=_cell).to_excel(stream, index=False, engine="openpyxl")
 
 
-def save_frame(table: pd.DataFrame, path: str | os.PathLike[str], separator: str = ",") -> None:
+def save_frame(table: pd.DataFrame, path: Filename, separator: str = ",") -> None:
     with replacing(path) as stream:
         write_csv(table, stream, separator)
 
