@@ -19,7 +19,7 @@ cdef enum:
 
 cdef enum:  # `circuit.Kind`
     GATE = -1
-    STATE, SETTING, NOISE, INERTIA
+    STATE, SETTING, OUTPUT, NOISE, INERTIA, HELD
 
 cdef enum:  # what an action does to a component
     FLIPS = 1

@@ -213,6 +213,10 @@ class Readings(NamedTuple):
     labels: Int32s | None = None
     below: Mask | None = None
 
+    def rows(self, rows: Indices | slice) -> "Readings":
+        parts: Any = (None if part is None else part[rows] for part in self)
+        return Readings(*parts)
+
 
 # Readings that are far from anything that the hidden state could give.
 

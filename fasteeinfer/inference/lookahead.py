@@ -112,16 +112,6 @@ class AccountSampler:
             chances.append(weights.mean(1))
         return drawn, np.concatenate(chances)
 
-    def log_terms(self, values: Floats, actions: Integers, accounts: Accounts) -> Floats:
-        """[choice, walker]: log pi(action | state) under each walker's accounts; 0 under a protocol."""
-        terms = np.zeros(actions.shape)
-        confidence = accounts.confidence[self.people]
-        for number, goal in enumerate(self.expert.goals):
-            if (own := accounts.goal[self.people] == number).any():
-                chances = log_policy(values[number][:, own], self.expert.policy, goal, confidence[own])
-                terms[own] = np.take_along_axis(chances, actions[own][None], 0)[0]
-        return np.maximum(terms, IMPOSSIBLE)
-
     def _log_term(self, values: Floats, actions: Integers, goal: Goal, grid: Floats) -> Floats:
         """[grid point, walker]. Choices are first sorted into the few kinds that the policy tells apart."""
         gaps = values - values.max(0)

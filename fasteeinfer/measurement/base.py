@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 Values = Mapping[str, Floats]  # parameter -> [component]
 
 USUAL_CONTAMINATION = 0.005
+FEW = 0.06  # the share of a component's readings that can be exceptions
+MISSING_CODES = -99, -999, -9999, -99999, -999999, -99.9, -999.9, -9999.9
+FALSE_ALARMS = 0.01  # about this share of clean data sets has a suspect cell
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,7 +48,7 @@ class Measurement(ABC):
     @cached_property
     def complete(self) -> bool:
         """No parameter is left out."""
-        return not self._left_out()
+        return not self.left_out
 
     @cached_property
     def tail_shares(self) -> Floats:
@@ -55,16 +59,14 @@ class Measurement(ABC):
 
     def log_density(self, data: Data, start: int, stop: int) -> Floats:
         """log p(reading | off, on) for these rows, as [row, component, 2]; 0 for a missing cell."""
-        depth = None if data.depth is None else data.depth[start:stop]
-        below = None if data.below is None else data.below[start:stop]
-        return self.log_density_of(data.values[start:stop], depth, below)
+        values, depth, _, below = data.readings.rows(slice(start, stop))
+        return self.log_density_of(values, depth, below)
 
     def log_density_of(
         self, values: Floats, depth: Floats | None = None, below: Mask | None = None
     ) -> Floats:
         """`log_density` for bare readings [row, component], their depths [row], and which are limits."""
         self._require_complete()
-        values = np.asarray(values, dtype=np.float64)
         with np.errstate(all="ignore"):  # a density of zero is -inf, and no cause for a warning
             density = self._log_density(values, depth)
             if below is not None:
@@ -111,15 +113,19 @@ class Measurement(ABC):
         return np.isin(self.components, self.flat)
 
     def suspect_cells(self, data: Data) -> Mask:
-        """[row, component]: the few readings that are far from both levels."""
+        """[row, component]: readings that neither level explains, where they are the exception."""
         self._require_complete()
         values = data.values if data.below is None else np.where(data.below, np.nan, data.values)
-        return suspect_cells(values, self.residuals(values, data.depth))
+        counts = (~np.isnan(values)).sum(axis=0)
+        far = self.residuals(values, data.depth) > math.sqrt(
+            2 * math.log(max(counts.sum(), 1) / FALSE_ALARMS)
+        )
+        exceptions = far.sum(axis=0) <= np.maximum(FEW * counts, 2)
+        return far & (exceptions | np.isin(values, MISSING_CODES))
 
     def residuals(self, values: Floats, depth: Floats | None) -> Floats:
         """How far readings [row, component] are from the nearer level, in standard deviations."""
-        with np.errstate(all="ignore"):
-            return np.fmin(*self._residuals(values, depth))
+        return np.zeros(values.shape)
 
     def fitted_scale(self, values: Floats) -> Floats:
         """The readings as their levels are fitted to them."""
@@ -132,7 +138,7 @@ class Measurement(ABC):
     def check(self, data: Data) -> None:
         """Refuse the first reading that this model cannot produce."""
         outside = self.outside_support(data.values)
-        if np.count_nonzero(outside):
+        if outside.any():
             row, column = np.argwhere(outside)[0]
             raise InputError(
                 f"{data.where(int(row))}: {data.columns[column]} is {data.values[row, column]:g}, "
@@ -158,9 +164,7 @@ class Measurement(ABC):
         if self.flat:
             table["flat"] = list(self.flat)
         estimated = {
-            name: [c for c, fitted in zip(self.components, mask, strict=True) if fitted]
-            for name, mask in self.estimated.items()
-            if mask.any()
+            name: list(compress(self.components, mask)) for name, mask in self.estimated.items() if mask.any()
         }
         if estimated:
             table["estimated"] = estimated
@@ -171,24 +175,25 @@ class Measurement(ABC):
         import pandas as pd
 
         rows = [
-            (component, name, float(values[index]), bool(self.estimated[name][index]))
+            (component, name, values[index], self.estimated[name][index])
             for index, component in enumerate(self.components)
             for name, values in self.values.items()
         ]
         return pd.DataFrame(rows, columns=["component", "parameter", "value", "estimated"])
 
     def __repr__(self) -> str:
-        state = "complete" if self.complete else f"to estimate: {', '.join(self._left_out())}"
+        state = "complete" if self.complete else f"to estimate: {', '.join(self.left_out)}"
         flat = f"; flat: {', '.join(self.flat)}" if self.flat else ""
         return f"<Measurement: {self.name}, {len(self.components)} components; {state}{flat}>"
 
-    def _left_out(self) -> list[str]:
+    @property
+    def left_out(self) -> list[str]:
         return [name for name, values in self.values.items() if np.isnan(values).any()]
 
     def _require_complete(self) -> None:
         if not self.complete:
             raise InputError(
-                f"[observation] leaves out {', '.join(self._left_out())}, which only data can supply: "
+                f"[observation] leaves out {', '.join(self.left_out)}, which only data can supply: "
                 "give a value for every component"
             )
 
@@ -210,14 +215,6 @@ class Measurement(ABC):
     @abstractmethod
     def _draw(self, on: Mask, rng: np.random.Generator, depth: Floats | None) -> NDArray[Any]: ...
 
-    @abstractmethod
-    def _residuals(self, values: Floats, depth: Floats | None) -> Floats:
-        """[off or on, row, component]."""
-
-    @cached_property
-    def _has_tails(self) -> bool:
-        return bool(self.tail_shares.any())
-
     def _contaminated(self, log_density: Floats, tail: Floats) -> Floats:
         """Mix in the density of wild readings, which is overwritten."""
         usual = np.exp(np.maximum(log_density, -700))  # underflow is slow
@@ -229,21 +226,6 @@ class Measurement(ABC):
 def by_level(off: Floats, on: Floats) -> Floats:
     """[off or on, 1, component], to broadcast over rows."""
     return np.array([[off], [on]])
-
-
-# Which readings a result names as suspect.
-
-FEW = 0.06  # the share of a component's readings that can be exceptions
-MISSING_CODES = frozenset({-99.0, -999.0, -9999.0, -99999.0, -999999.0, -99.9, -999.9, -9999.9})
-FALSE_ALARMS = 0.01  # about this share of clean data sets has a suspect cell
-
-
-def suspect_cells(values: Floats, residuals: Floats) -> Mask:
-    """[row, component]: readings that neither level explains, where they are the exception."""
-    counts = (~np.isnan(values)).sum(axis=0)
-    far = residuals > math.sqrt(2 * math.log(max(counts.sum(), 1) / FALSE_ALARMS))
-    exceptions = far.sum(axis=0) <= np.maximum(FEW * counts, 2)
-    return np.asarray(far & (exceptions | np.isin(values, list(MISSING_CODES))))
 
 
 # How surprising each component's reading is, given its probability of being on.
@@ -258,16 +240,16 @@ def forecast_components(
     half = draws // 2
     for rows in stretches(len(data), 2 * draws * width):
         on = predicted[rows, :width]
-        depth = None if data.depth is None else data.depth[rows]
+        values, depth, _, _ = data.readings.rows(rows)
         chances = np.array([np.maximum(1 - on, 1e-300), on])
         states = np.arange(2, dtype=np.uint8).repeat(half * on.size).reshape(-1, width)
         depths = None if depth is None else np.tile(np.nan_to_num(depth, nan=1.0), draws)
         drawn = observation.log_density_of(observation.draw(states, rng, depths)[0], depths)
-        seen = observation.log_density_of(data.values[rows], depth)
+        seen = observation.log_density_of(values, depth)
         found = moments(
             surprise_parts(np.moveaxis(seen, -1, 0), log(chances)),
             surprise_parts(np.moveaxis(drawn, -1, 0).reshape(2, draws, *on.shape), log(chances)[:, None]),
             chances.repeat(half, 0) / half,
             1,
         )
-        yield Forecast(*np.where(np.isnan(data.values[rows]), 0.0, found))
+        yield Forecast(*np.where(np.isnan(values), 0.0, found))

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,19 +20,12 @@ from fasteeinfer.utils.validation import Table, require_among, suggestion, valid
 # Readings that are normal, on their own scale or on a log scale.
 
 
-class NormalDensity(NamedTuple):
-    scale: Floats
-    constant: Floats
-
-    @classmethod
-    def of(cls, sd: Floats) -> "NormalDensity":
-        return cls(math.sqrt(0.5) / sd, -np.log(sd) - 0.5 * math.log(2 * math.pi))
-
-    @np.errstate(over="ignore")
-    def log(self, apart: Floats) -> Floats:
-        """Of distances from the mean, which it overwrites."""
-        apart *= self.scale
-        return np.subtract(self.constant, np.square(apart, out=apart), out=apart)
+@np.errstate(over="ignore")
+def normal_log_density(apart: Floats, sd: Floats) -> Floats:
+    """Of distances from the mean, which it overwrites."""
+    apart *= math.sqrt(0.5) / sd
+    apart *= apart
+    return np.subtract(-np.log(math.sqrt(2 * math.pi) * sd), apart, out=apart)
 
 
 class Normal(TwoLevels):
@@ -40,10 +33,6 @@ class Normal(TwoLevels):
 
     name = "gaussian"
     parameter_names: ClassVar[tuple[str, ...]] = ("baseline", "shift", "sd")
-
-    @cached_property
-    def _normal(self) -> NormalDensity:
-        return NormalDensity.of(self.values["sd"])
 
     @property
     def _tail_scale(self) -> Floats:
@@ -53,11 +42,11 @@ class Normal(TwoLevels):
     def _log_density(self, values: Floats, depth: Floats | None) -> Floats:
         """Wild readings follow Student's t with 3 degrees of freedom."""
         apart = values - self._levels
-        if not self._has_tails:
-            return self._normal.log(apart)
+        if not self.tail_shares.any():
+            return normal_log_density(apart, self.values["sd"])
         width = math.sqrt(3) * self._tail_scale
         tail = 2 / math.pi / width / (1 + (apart / width) ** 2) ** 2
-        return self._contaminated(self._normal.log(apart), tail)
+        return self._contaminated(normal_log_density(apart, self.values["sd"]), tail)
 
     def _chance_below(self, values: Floats, depth: Floats | None) -> Floats:
         from scipy.special import ndtr, stdtr
@@ -73,9 +62,10 @@ class Normal(TwoLevels):
     def means(self, on: Mask, depth: Floats | None) -> Floats:
         return self.values["baseline"] + self.values["shift"] * on
 
-    def _residuals(self, values: Floats, depth: Floats | None) -> Floats:
+    @np.errstate(over="ignore")
+    def residuals(self, values: Floats, depth: Floats | None) -> Floats:
         scaled = self.fitted_scale(values)
-        distance = np.abs(scaled - self._levels) / self.values["sd"]
+        distance = np.abs(scaled - self._levels).min(0) / self.values["sd"]
         return np.where(np.isinf(scaled), 0.0, distance)
 
 
@@ -138,7 +128,7 @@ class Poisson(TwoLevels):
     def _log_density(self, values: Floats, depth: Floats | None) -> Floats:
         log_mean = self._log_mean(depth)
         density = self._log_mass(values, log_mean)
-        if not self._has_tails:
+        if not self.tail_shares.any():
             return density
         median = np.exp(log_mean)  # of a log-logistic distribution, rounded down to whole numbers
         return self._contaminated(density, median / ((values + median) * (values + median + 1)))
@@ -170,11 +160,12 @@ class Poisson(TwoLevels):
     def _draw(self, on: Mask, rng: np.random.Generator, depth: Floats | None) -> NDArray[np.int64]:
         return rng.poisson(self.means(on, depth))
 
-    def _residuals(self, values: Floats, depth: Floats | None) -> Floats:
+    @np.errstate(all="ignore")
+    def residuals(self, values: Floats, depth: Floats | None) -> Floats:
         """The square root of the deviance."""
         mean = np.exp(self._log_mean(depth))
         half = values * np.log(np.maximum(values, 1) / mean) - self._excess(values, mean)
-        return np.sqrt(2 * np.maximum(half, 0))
+        return np.sqrt(2 * np.maximum(np.fmin(*half), 0))
 
     def _excess(self, counts: Floats, mean: Floats) -> Floats:
         return counts - mean
@@ -233,15 +224,12 @@ class Bernoulli(Measurement):
     def _one(self) -> Floats:
         return by_level(self.values["false_positive"], 1 - self.values["false_negative"])
 
-    @cached_property
-    def _zero(self) -> Floats:
-        return by_level(1 - self.values["false_positive"], self.values["false_negative"])
-
     def outside_support(self, values: Floats) -> Mask:
         return (values != 0) & (values != 1) & ~np.isnan(values)
 
     def _log_density(self, values: Floats, depth: Floats | None) -> Floats:
-        return np.where(values == 1, np.log(self._one), np.log(self._zero))
+        zero = by_level(1 - self.values["false_positive"], self.values["false_negative"])
+        return np.where(values == 1, np.log(self._one), np.log(zero))
 
     def _draw(self, on: Mask, rng: np.random.Generator, depth: Floats | None) -> Mask:
         return rng.random(on.shape) < self.means(on, depth)
@@ -249,22 +237,17 @@ class Bernoulli(Measurement):
     def means(self, on: Mask, depth: Floats | None) -> Floats:
         return np.where(on, self._one[1], self._one[0])
 
-    def _residuals(self, values: Floats, depth: Floats | None) -> Floats:
-        return np.zeros((2, *values.shape))  # a reading is always one of the levels
-
     def _fit(self, data: Data, on: Floats | None, alike: bool) -> Measurement:
         """0 and 1 are the two levels, and only the network can tell the error rates."""
         if on is None:
-            return self.filled_in(self._with_rates(np.full((2, data.values.shape[1]), TYPICAL_ERROR)))
+            return self._with_rates(np.full(2, TYPICAL_ERROR))
         errors, right = self._tallies(data.values, on)
-        return self.filled_in(self._with_rates(errors / (errors + right)))
+        return self._with_rates(errors / (errors + right))
 
     def redrawn(
         self, data: Data, states: NDArray[np.uint8], alike: bool, rng: np.random.Generator
     ) -> Measurement:
-        return self.filled_in(
-            self._with_rates(rng.beta(*self._tallies(data.values, states.astype(np.float64))))
-        )
+        return self._with_rates(rng.beta(*self._tallies(data.values, states.astype(np.float64))))
 
     def _tallies(self, values: Floats, on: Floats) -> tuple[Floats, Floats]:
         """The wrong and the right readings [level, component], with those that are imagined."""
@@ -275,20 +258,24 @@ class Bernoulli(Measurement):
         overall = (errors.sum() + TYPICAL_ERROR * TYPICAL_WEIGHT) / ((errors + right).sum() + TYPICAL_WEIGHT)
         return errors + overall * SHARED_WEIGHT, right + (1 - overall) * SHARED_WEIGHT
 
-    def _with_rates(self, rates: Floats) -> Values:
-        """These error rates [2, component] where none was given, capped so that on is the higher level."""
+    def _with_rates(self, rates: Floats) -> Measurement:
+        """With these error rates [2, ...] where none was given, capped so that on is the higher level."""
         positive = self.values["false_positive"]
         negative = self.values["false_negative"]
-        return {
-            "false_positive": unless_given(positive, np.fmin(rates[0], np.fmin(0.5, 1 - negative))),
-            "false_negative": unless_given(negative, np.fmin(rates[1], np.fmin(0.5, 1 - positive))),
-        }
+        return self.filled_in(
+            {
+                "false_positive": unless_given(positive, np.fmin(rates[0], np.fmin(0.5, 1 - negative))),
+                "false_negative": unless_given(negative, np.fmin(rates[1], np.fmin(0.5, 1 - positive))),
+            }
+        )
 
 
 # The `[observation]` table.
 
 MODELS = {model.name: model for model in (Normal, LogNormal, Bernoulli, Poisson, NegativeBinomial)}
 
+Value = TypeVar("Value")
+ByComponent: TypeAlias = Value | dict[str, Value] | None
 Number = Annotated[float, Field(strict=True)]
 Positive = Annotated[Number, Field(gt=0)]
 Probability = Annotated[Number, Field(ge=0, le=1)]
@@ -297,15 +284,15 @@ Share = Annotated[Number, Field(ge=0, le=0.5)]
 
 class ObservationTable(Table):
     model: str = "gaussian"
-    baseline: Number | dict[str, Number] | None = None
-    shift: Number | dict[str, Number] | None = None
-    sd: Positive | dict[str, Positive] | None = None
-    zero_off: Probability | dict[str, Probability] | None = None
-    zero_on: Probability | dict[str, Probability] | None = None
-    false_positive: Probability | dict[str, Probability] | None = None
-    false_negative: Probability | dict[str, Probability] | None = None
-    dispersion: Positive | dict[str, Positive] | None = None
-    contamination: Share | dict[str, Share] | None = None
+    baseline: ByComponent[Number] = None
+    shift: ByComponent[Number] = None
+    sd: ByComponent[Positive] = None
+    zero_off: ByComponent[Probability] = None
+    zero_on: ByComponent[Probability] = None
+    false_positive: ByComponent[Probability] = None
+    false_negative: ByComponent[Probability] = None
+    dispersion: ByComponent[Positive] = None
+    contamination: ByComponent[Share] = None
     depth: Positive | None = None
     flat: tuple[str, ...] = ()  # this and the next are the record of a fit
     estimated: dict[str, list[str]] = Field(default_factory=dict)
@@ -325,7 +312,10 @@ def build_measurement(table: Mapping[str, Any], components: tuple[str, ...]) -> 
             takes = ", ".join(sorted(accepted))
             raise InputError(f"[observation] {key}: the {model.name} model has no such key; it takes {takes}")
     values = {name: _by_component(name, getattr(spec, name), components) for name in model.parameter_names}
-    _require_on_higher(values, components)
+    for rule, broken in faults(values).items():
+        if broken.any():
+            name = components[broken.argmax()]
+            raise InputError(f"[observation] {rule} (it is for {name}): on is always the higher level")
     require_among(spec.flat, components, "[observation] flat", "a component")
     estimated = {name: np.isin(components, spec.estimated.get(name, [])) for name in values}
     shares = spec.contamination
@@ -361,13 +351,6 @@ def faults(values: Values) -> dict[str, Mask]:
         total = values["false_positive"] + values["false_negative"]
         found["false_positive + false_negative must not be above 1"] = total > 1
     return found
-
-
-def _require_on_higher(values: Values, components: tuple[str, ...]) -> None:
-    for rule, broken in faults(values).items():
-        if broken.any():
-            name = components[int(broken.argmax())]
-            raise InputError(f"[observation] {rule} (it is for {name}): on is always the higher level")
 
 
 # Whether readings for which no model was named belong on a log scale.

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from statistics import NormalDist
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -86,15 +88,12 @@ def unless_given(given: Floats, estimate: Floats) -> Floats:
 
 # Two levels for each component, fitted to its readings with no regard to their order.
 
-MAX_ITERATIONS = 60
 TOLERANCE = 0.01  # in the log-likelihood of up to TOLERANCE_ROWS readings, and in proportion for more
 TOLERANCE_ROWS = 500
 START_SHARES = (0.5, 0.15, 0.85)  # of the readings that start as on
-MOST_STEPS = 15  # for an M-step of counts to reach its maximum
 
 
-@dataclass(frozen=True, eq=False)
-class Mixture:
+class Mixture(NamedTuple):
     table: Floats  # of parameters
     log_likelihood: Floats  # [component], but for terms that no parameter changes
     on: Floats  # [component, row]
@@ -107,7 +106,7 @@ def one_level(sample: Sample) -> Mixture:
     given[ROW_OF["shift"]] = np.nan_to_num(given[ROW_OF["shift"]])
     on = np.full(sample.readings.shape, 0.5)
     solver = replace(sample, given=given).solver(on, frozenset())
-    table = solver.maximise(MOST_STEPS)
+    table = solver.maximise()
     table[ROW_OF["zero_on"]] = unless_given(given[ROW_OF["zero_on"]], table[ROW_OF["zero_off"]])
     return Mixture(table, solver.expect(), on, frozenset())
 
@@ -158,7 +157,7 @@ def _highest(rates: Floats, shares: tuple[float, ...]) -> Floats:
 def _mixture(sample: Sample, on: Floats, tied: frozenset[str]) -> Mixture:
     """Expectation-maximisation from a first P(on), which it overwrites."""
     tolerance = TOLERANCE * max(1, on.shape[1] / TOLERANCE_ROWS)
-    table, log_likelihood = sample.solver(on, tied).fit_mixture(MAX_ITERATIONS, tolerance)
+    table, log_likelihood = sample.solver(on, tied).fit_mixture(tolerance)
     return Mixture(table, log_likelihood, on, tied)
 
 
@@ -234,8 +233,7 @@ LEAST_READINGS = 8  # among fewer, none stands apart
 WIDE_GAP = 0.3  # as a share of the other readings' range; more in a short series
 
 
-@dataclass(frozen=True, eq=False)
-class Isolated:
+class Isolated(NamedTuple):
     """Masks [component, row] of the readings beyond a wide gap."""
 
     strays: Mask  # alone, or a code for "missing"
@@ -294,8 +292,7 @@ PLAINLY_TWO = 5.0  # the gain over one level at which a group of isolated readin
 STRICT_LEVEL = 0.002  # of the tests for other signs of two levels
 
 
-@dataclass(frozen=True, eq=False)
-class FirstFit:
+class FirstFit(NamedTuple):
     """What the readings alone settle. M-steps keep to its choices, so that they cannot split noise."""
 
     sample: Sample  # less the outliers
@@ -322,13 +319,13 @@ class TwoLevels(Measurement):
         depth = self.depth
         if values is not None:
             readings = np.where(sample.seen, self.fitted_scale(values).T, np.nan)
-            first = replace(first, sample=replace(sample, readings=np.ascontiguousarray(readings)))
+            first = first._replace(sample=replace(sample, readings=np.ascontiguousarray(readings)))
         measured = sample.seen.any(axis=1)
         if self.uses_depth and depth is None and data.depth is not None and measured.any():
             depth = float(np.median(sample.depth[sample.seen.any(axis=0)]))
         return replace(
             self.filled_in(sample.named(first.table if on is None else m_step(first, on))),
-            flat=tuple(self.components[index] for index in np.flatnonzero(first.flat & measured)),
+            flat=tuple(compress(self.components, first.flat & measured)),
             depth=depth,
             contamination=self.tail_shares,
         )
@@ -345,7 +342,7 @@ class TwoLevels(Measurement):
             return super().doubtful_levels(data)
         first = _remembered_fit(self, data, False)
         asked = np.isnan(self.values["shift"]) & ~first.flat & ("baseline" not in first.tied)
-        return np.asarray(first.flat | (asked & ~_surely_two(first, data, asked)))
+        return first.flat | (asked & ~_surely_two(first, data, asked))
 
 
 def _surely_two(first: FirstFit, data: Data, asked: Mask) -> Mask:
@@ -389,20 +386,20 @@ def m_step(first: FirstFit, on: Floats) -> Floats:
     table = first.table.copy()
     if split.size:
         solver = first.sample.components(split).solver(on.T[split], first.tied, table[:, split])
-        table[:, split] = solver.maximise(MOST_STEPS)
+        table[:, split] = solver.maximise()
     return table
 
 
 def _first_fit(whole: Sample, data: Data, alike: bool) -> FirstFit:
     """A few readings that agree with each other are a rare level, unless the rest have two levels already."""
-    apart = isolated(whole)
-    first = _fit_without(apart.strays | apart.groups, whole, data, alike, apart.groups)
-    unexplained = apart.groups & ~first.sample.seen
+    strays, groups = isolated(whole)
+    first = _fit_without(strays | groups, whole, data, alike, groups)
+    unexplained = groups & ~first.sample.seen
     lasts = (unexplained[:, 1:] & unexplained[:, :-1]).any(axis=1)  # as a state does, and mistakes seldom do
     rare = unexplained & ~_surely_two(first, data, np.asarray(unexplained.any(axis=1) & ~lasts))[:, None]
     if not rare.any():
         return first
-    return _fit_without((apart.strays | apart.groups) & ~rare, whole, data, alike, apart.groups)
+    return _fit_without((strays | groups) & ~rare, whole, data, alike, groups)
 
 
 def _fit_without(outliers: Mask, whole: Sample, data: Data, alike: bool, groups: Mask) -> FirstFit:

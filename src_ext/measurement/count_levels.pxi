@@ -15,7 +15,7 @@ cdef class CountLevels(Levels):
         cdef double change
         for column in range(self.size):
             if not self.started:
-                self.values[SPREAD, column] = unless_given(self.given[SPREAD, column], TYPICAL_DISPERSION)
+                self.update(SPREAD, column, TYPICAL_DISPERSION)
             if self.active[column]:
                 self.add_up(column)
         change = self.solve_levels()

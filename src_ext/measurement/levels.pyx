@@ -4,6 +4,7 @@ import numpy as np
 
 from libc.math cimport INFINITY, M_PI, exp, expm1, fabs, isnan, lgamma, log, log1p, sqrt
 from libc.stdint cimport int8_t, uint8_t
+from libc.string cimport memcpy
 
 # The rows of a table of parameters. SPREAD is the sd, or the dispersion, which is 0 for Poisson counts.
 cdef enum:
@@ -13,6 +14,7 @@ cdef enum:
 cdef enum:
     WEIGHT = 0, TOTAL = 2, SQUARES = 4, ZEROS = 6, SCORE = 8, INFORMATION = 9, N_SUMS = 10
 
+cdef int MOST_STEPS = 60  # of EM, or of an M-step for counts
 cdef double TINY = 1e-9  # keeps a level with no readings from dividing by zero
 cdef double LEAST_LOG = -1e100  # given parameters can rule a reading out at both levels
 cdef double STRAY_READS = 0.1  # imagined at each level, so that one that is all zeros has a finite log
@@ -36,6 +38,7 @@ cdef class Levels:
     cdef const int8_t[:, ::1] labels  # known states, or -1; may be None
     cdef const uint8_t[::1] tied
     cdef double[:, ::1] on, values, sums
+    cdef double[:, ::1] pooled  # `sums`, over all the components that share a parameter
     cdef double[::1] gaps, precisions
     cdef uint8_t[::1] active  # components that share nothing converge one by one
     cdef Py_ssize_t size, rows
@@ -51,15 +54,15 @@ cdef class Levels:
         self.size, self.rows = readings.shape
         self.started = start is not None
         self.values = np.array(start if self.started else given, order="C")
-        self.sums = np.zeros((N_SUMS, self.size))
+        self.sums, self.pooled = np.zeros((2, N_SUMS, self.size))
         self.gaps, self.precisions = np.zeros((2, self.size))
         self.active = np.ones(self.size, np.uint8)
 
-    def maximise(self, int most_steps):
+    def maximise(self):
         """The parameters that are best for `on`."""
         cdef int step
         with nogil:
-            for step in range(most_steps):
+            for step in range(MOST_STEPS):
                 if self.m_step() < 1e-4:
                     break
         return np.asarray(self.values)
@@ -75,14 +78,14 @@ cdef class Levels:
         sums = [self.log_densities(column, &self.on[column, 0]) for column in range(self.size)]
         return np.asarray(self.on), np.array(sums)
 
-    def fit_mixture(self, int most_iterations, double tolerance):
+    def fit_mixture(self, double tolerance):
         """Alternate both steps. Returns the parameters, and each component's log-likelihood."""
         cdef double[::1] fits = np.full(self.size, -INFINITY)
         cdef bint shares = any(self.tied), moved
         cdef double fit
         cdef Py_ssize_t column, iteration
         with nogil:
-            for iteration in range(most_iterations):
+            for iteration in range(MOST_STEPS):
                 self.m_step()
                 moved = False
                 for column in range(self.size):
@@ -148,50 +151,40 @@ cdef class Levels:
 
     cdef double solve_levels(self) noexcept nogil:
         """Baseline and shift by weighted least squares, from WEIGHT and TOTAL. Returns the largest change."""
-        cdef double[4] own, everyone = [0, 0, 0, 0]  # the weights, then the totals
-        cdef double *pooled = &everyone[0] if self.tied[BASELINE] else &own[0]
-        cdef double baseline, shift, change = 0
-        cdef Py_ssize_t column, index
+        cdef double baseline, shift, mean, change = 0
+        cdef double *off = &self.pooled[WEIGHT, 0]
+        cdef double *on = &self.pooled[WEIGHT + 1, 0]
+        cdef Py_ssize_t column, level, row
         for column in range(self.size):
-            self.padded_sums(column, own)
-            for index in range(4):
-                everyone[index] += own[index]
+            mean = self.sums[TOTAL, column] + self.sums[TOTAL + 1, column]
+            mean /= max(self.sums[WEIGHT, column] + self.sums[WEIGHT + 1, column], TINY)
+            for level in range(2):  # so that one with no readings lies at the other
+                self.pooled[WEIGHT + level, column] = self.sums[WEIGHT + level, column] + TINY
+                self.pooled[TOTAL + level, column] = self.sums[TOTAL + level, column] + TINY * mean
+        for row in range(SQUARES):
+            self.pool(&self.pooled[row, 0], self.tied[BASELINE])
         for column in range(self.size):
-            self.padded_sums(column, own)
-            if isnan(self.given[BASELINE, column]):
-                shift = pooled[3] / pooled[1] - pooled[2] / pooled[0]
-                self.precisions[column] = pooled[0] * pooled[1] / (pooled[0] + pooled[1])
-            else:
-                shift = own[3] / own[1] - self.given[BASELINE, column]
-                self.precisions[column] = own[1]
+            baseline = self.given[BASELINE, column]
+            shift = self.pooled[TOTAL + 1, column] / on[column] - unless_given(baseline, self.pooled[TOTAL, column] / off[column])
+            self.precisions[column] = on[column] * (off[column] / (off[column] + on[column]) if isnan(baseline) else 1)
             self.gaps[column] = shift * self.precisions[column]
         self.pool(&self.gaps[0], self.tied[SHIFT])
         self.pool(&self.precisions[0], self.tied[SHIFT])
         for column in range(self.size):
-            shift = unless_given(self.given[SHIFT, column], max(self.gaps[column] / self.precisions[column], 0))
-            change = max(change, fabs(shift - self.values[SHIFT, column]))
-            self.values[SHIFT, column] = shift
-            self.gaps[column] = shift * (self.sums[WEIGHT + 1, column] + TINY)
+            shift = max(self.gaps[column] / self.precisions[column], 0)
+            change = max(change, self.update(SHIFT, column, shift))
+            self.gaps[column] = self.values[SHIFT, column] * (self.sums[WEIGHT + 1, column] + TINY)
         self.pool(&self.gaps[0], self.tied[BASELINE])
         for column in range(self.size):
-            self.padded_sums(column, own)
-            baseline = (pooled[2] + pooled[3] - self.gaps[column]) / (pooled[0] + pooled[1])
-            baseline = unless_given(self.given[BASELINE, column], baseline)
-            change = max(change, fabs(baseline - self.values[BASELINE, column]))
-            self.values[BASELINE, column] = baseline
+            baseline = self.pooled[TOTAL, column] + self.pooled[TOTAL + 1, column] - self.gaps[column]
+            change = max(change, self.update(BASELINE, column, baseline / (off[column] + on[column])))
         return change
 
-    cdef void padded_sums(self, Py_ssize_t column, double *out) noexcept nogil:
-        """Both weights and both totals, such that a level with no readings lies at the other."""
-        cdef double mean = self.mean(column)
-        cdef Py_ssize_t level
-        for level in range(2):
-            out[level] = self.sums[WEIGHT + level, column] + TINY
-            out[2 + level] = self.sums[TOTAL + level, column] + TINY * mean
-
-    cdef double mean(self, Py_ssize_t column) noexcept nogil:
-        cdef double weight = self.sums[WEIGHT, column] + self.sums[WEIGHT + 1, column]
-        return (self.sums[TOTAL, column] + self.sums[TOTAL + 1, column]) / max(weight, TINY)
+    cdef double update(self, Py_ssize_t parameter, Py_ssize_t column, double estimate) noexcept nogil:
+        """Unless it was given. Returns the size of the change."""
+        cdef double before = self.values[parameter, column]
+        self.values[parameter, column] = unless_given(self.given[parameter, column], estimate)
+        return fabs(self.values[parameter, column] - before)
 
 
 include "normal_levels.pxi"

@@ -63,21 +63,19 @@ cdef class NormalLevels(Levels):
             baseline = fabs(self.values[BASELINE, column])
             if not sd > 1e-12 * baseline:  # constant readings
                 sd = max(baseline, 1)
-            self.values[SPREAD, column] = unless_given(self.given[SPREAD, column], sd)
+            self.update(SPREAD, column, sd)
 
     cdef void solve_zeros(self) noexcept nogil:
-        cdef double[2] zeros = [0, 0], counts = [0, 0]
+        cdef double[2] zeros, counts
         cdef double overall, off, on
-        cdef Py_ssize_t column, level
+        cdef Py_ssize_t column, level, row
+        memcpy(&self.pooled[0, 0], &self.sums[0, 0], N_SUMS * self.size * sizeof(double))
+        for row in range(N_SUMS):
+            self.pool(&self.pooled[row, 0], self.tied[ZERO_OFF])
         for column in range(self.size):
             for level in range(2):
-                zeros[level] += self.sums[ZEROS + level, column]
-                counts[level] += self.sums[ZEROS + level, column] + self.sums[WEIGHT + level, column]
-        for column in range(self.size):
-            if not self.tied[ZERO_OFF]:
-                for level in range(2):
-                    zeros[level] = self.sums[ZEROS + level, column]
-                    counts[level] = zeros[level] + self.sums[WEIGHT + level, column]
+                zeros[level] = self.pooled[ZEROS + level, column]
+                counts[level] = zeros[level] + self.pooled[WEIGHT + level, column]
             overall = (zeros[0] + zeros[1] + 0.01) / (counts[0] + counts[1] + 0.02)
             # Imagined readings keep both rates inside (0, 1), and lean to "a zero means off".
             off = unless_given(self.given[ZERO_OFF, column], (zeros[0] + overall) / (counts[0] + 1))

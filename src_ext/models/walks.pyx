@@ -71,21 +71,21 @@ def walk_network(
 def run_circuit(const int32_t[:, ::1] gates, const int32_t[::1] outputs, const double[:, ::1] inputs):
     """[output, case] of a `Program`, from its inputs [input, case]."""
     result = np.empty((outputs.shape[0], inputs.shape[1]))
-    cdef double[:, ::1] found = result, places = np.zeros((2 + inputs.shape[0] + gates.shape[0], LANES))
+    cdef double[:, ::1] found = result, places = np.zeros((2 + inputs.shape[0] + gates.shape[0], CASES))
     cdef Py_ssize_t first = 0, place
     cdef int case, count
     places[1, :] = 1
     with nogil:
         while first < inputs.shape[1]:
-            count = min(<Py_ssize_t>LANES, inputs.shape[1] - first)
+            count = min(<Py_ssize_t>CASES, inputs.shape[1] - first)
             for place in range(inputs.shape[0]):
                 for case in range(count):
                     places[2 + place, case] = inputs[place, first + case]
-            run_gates(gates, gates.shape[0], &places[0, 0], 2 + inputs.shape[0], count)
+            run_gates(gates, gates.shape[0], &places[0, 0], 2 + inputs.shape[0])
             for place in range(outputs.shape[0]):
                 for case in range(count):
                     found[place, first + case] = places[outputs[place], case]
-            first += LANES
+            first += CASES
     return result
 
 

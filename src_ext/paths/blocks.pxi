@@ -8,19 +8,23 @@ cdef class BlockSampler:
     cdef Paths paths
     cdef ExpertTerm expert
     cdef RuleProposals proposals
-    cdef vector[Row] chain
+    cdef double[:, ::1] room  # that `chain` lies in, on whole cache lines
+    cdef Row* chain
     cdef Word[:, ::1] sensitive  # [reader, row]: the lanes in which its rule turns on the target's value
     cdef Word[:, ::1] rule  # [the target's last value, row]
-    cdef Word[::1] drawn
+    cdef Word[::1] drawn  # [row]: the new path, and then where it differs from the old
+    cdef Word[::1] former  # [row]: the outputs of the target's rule before the move
+    cdef Word[::1] refused  # [row]: where a stretch ends that the expert's term refuses
 
     def __init__(self, Paths paths, ExpertTerm expert):
         self.paths = paths
         self.expert = expert
         self.proposals = RuleProposals(paths)
-        self.chain.resize(paths.rows)
+        self.room = aligned_zeros(paths.rows, sizeof(Row) // sizeof(double))
+        self.chain = <Row*>&self.room[0, 0]
         self.sensitive = np.zeros((1 + np.diff(paths.first_reader).max(), paths.rows), np.uint32)
         self.rule = np.zeros((2, paths.rows), np.uint32)
-        self.drawn = np.zeros(paths.rows, np.uint32)
+        self.drawn, self.former, self.refused = np.zeros((3, paths.rows), np.uint32)
 
     cdef void visit(self, int target, int count) noexcept nogil:
         """Its rule gets so many proposals."""
@@ -84,56 +88,72 @@ cdef class BlockSampler:
             self.proposals.undo(rejected, self.proposals.latest)
 
     cdef void adopt(self, int target, Word rewired) noexcept nogil:
-        """Writes the drawn path, or as much of it as the expert's term accepts, and what follows from it."""
-        cdef int row, link, reader, rows = self.paths.rows, first = self.paths.first_reader[target]
+        """Writes the drawn path, or as much of it as the expert's term accepts."""
+        cdef int row
+        for row in range(self.paths.rows):
+            self.drawn[row] ^= self.paths.states[target, row]
+            self.former[row] = self.paths.outputs[target, row]
+        self.invert(target, 0)
+        if self.expert is not None and self.touch_expert(target, rewired):
+            self.invert(target, self.consult_expert(rewired))
+
+    cdef void invert(self, int target, Word unchanged) noexcept nogil:
+        """The target's path wherever `drawn` says, and what follows from it. `unchanged` lanes get their `former` outputs."""
+        cdef int row, link, rows = self.paths.rows, first = self.paths.first_reader[target]
         cdef Word* path = &self.paths.states[target, 0]
-        cdef Word* moved = &self.drawn[0]
         cdef Word* outputs = &self.paths.outputs[target, 0]
-        cdef Word rejected = 0
+        cdef const Word* moved = &self.drawn[0]
         for row in range(rows):
-            moved[row] ^= path[row]
             path[row] ^= moved[row]
-        if self.expert is not None:
-            rejected = self.consult_expert(target, rewired)
         for row in range(1, rows):
-            outputs[row] = blend(rejected, blend(path[row - 1], self.rule[0, row], self.rule[1, row]), outputs[row])
+            outputs[row] = blend(unchanged, blend(path[row - 1], self.rule[0, row], self.rule[1, row]), self.former[row])
         for link in range(first, self.paths.first_reader[target + 1]):
             outputs = &self.paths.outputs[self.paths.reader(link), 0]
             for row in range(1, rows):
                 outputs[row] ^= self.sensitive[link - first, row] & moved[row - 1]
 
-    cdef Word consult_expert(self, int target, Word rewired) noexcept nogil:
-        """A new rule stands or falls with its whole path; returns the lanes in which it fell.
+    cdef bint touch_expert(self, int target, Word rewired) noexcept nogil:
+        """Wherever the move changed something that an expert reads. Returns whether it did anywhere."""
+        cdef int row, link, rows = self.paths.rows, first = self.paths.first_reader[target]
+        cdef Word of_state = self.expert.reads[<int>STATE, target], of_output = self.expert.reads[<int>OUTPUT, target]
+        self.expert.touch_all(rewired & self.expert.reads[<int>SETTING, target])
+        for row in range(1, rows if of_state | of_output else 0):
+            self.expert.touch(row - 1, self.drawn[row - 1] & of_state | (self.paths.outputs[target, row] ^ self.former[row]) & of_output)
+        for link in range(first, self.paths.first_reader[target + 1]):
+            of_output = self.expert.reads[<int>OUTPUT, self.paths.reader(link)]
+            for row in range(1, rows if of_output else 0):
+                self.expert.touch(row - 1, self.drawn[row - 1] & self.sensitive[link - first, row] & of_output)
+        return not self.expert.stale_rows.empty()
 
-        Under the same rule, each stretch between two rows where the old and new paths meet is judged alone.
+    cdef Word consult_expert(self, Word rewired) noexcept nogil:
+        """Leaves in `drawn` the changes that are to be taken back.
+
+        A new rule stands or falls with its whole path; returns the lanes in which it fell. Under the same rule, each
+        stretch between two rows where the old and new paths meet is judged alone.
         """
         cdef double gains[LANES]
-        cdef int row, lane, back, rows = self.paths.rows
-        cdef Word left, rejected, always = rewired & self.expert.reads_rule[target]
-        cdef Word watched = self.expert.reads_state[target]
-        if not always | watched:
-            return 0
-        for row in range(rows):
-            self.expert.touch(row, self.drawn[row] & watched | always)
-        rejected = rewired & ~self.expert.judge(rewired)
+        cdef int row, lane, rows = self.paths.rows
+        cdef Word left, ending, at_stake = 0, rejected = rewired & ~self.expert.judge(rewired)
         self.expert.rescore(~rewired)
         memset(gains, 0, sizeof(gains))
         for row in range(rows):
-            self.paths.states[target, row] ^= self.drawn[row] & rejected
-            self.drawn[row] &= ~rejected
-            left = self.drawn[row] & watched & ~rewired
+            left = self.expert.stale[row] & ~rewired
             while left:
                 lane = pop_lane(&left)
-                if self.expert.stale[row] >> lane & 1:
-                    gains[lane] += self.expert.gain(row, lane)
-                if row + 1 == rows or not self.drawn[row + 1] >> lane & 1:
-                    back = row if gains[lane] < 0 and self.paths.uniform() >= exp(gains[lane]) else -1
-                    while back >= 0 and self.drawn[back] >> lane & 1:
-                        self.paths.states[target, back] ^= BIT[lane]
-                        self.drawn[back] ^= BIT[lane]
-                        self.expert.stale[back] &= ~BIT[lane]
-                        back -= 1
-                    gains[lane] = 0
+                gains[lane] += self.expert.gain(row, lane)
+                at_stake |= <Word>(gains[lane] != 0) << lane
+            ending = at_stake & ~self.drawn[row + 1] if row + 1 < rows else at_stake
+            at_stake ^= ending
+            self.refused[row] = 0
+            while ending:
+                lane = pop_lane(&ending)
+                self.refused[row] |= <Word>(self.paths.uniform() >= exp(gains[lane])) << lane
+                gains[lane] = 0
+        left = 0
+        for row in reversed(range(rows)):  # from the end of each refused stretch to its start
+            left = (left | self.refused[row]) & self.drawn[row]
+            self.expert.stale[row] &= ~left
+            self.drawn[row] &= left | rejected
         self.expert.commit(~rejected)
         if rejected:
             self.proposals.undo(rejected, 0)

@@ -94,14 +94,12 @@ cdef class CascadeSampler:
             self.decide()
 
     cdef void from_rule(self, int target) noexcept nogil:
-        cdef int row
         self.proposals.begin(target, 1)
         cdef Word proposed = self.proposals.propose()
         self.begin(proposed)
         self.spread(0, target)
-        if self.expert is not None and self.expert.reads_rule[target]:
-            for row in range(self.paths.rows):
-                self.expert.touch(row, self.alive & self.expert.reads_rule[target])
+        if self.expert is not None:
+            self.expert.touch_all(self.alive & self.expert.reads[<int>SETTING, target])
         self.proposals.undo(proposed & ~self.decide(), 0)
 
     cdef void from_action(self, int row) noexcept nogil:
@@ -148,7 +146,6 @@ cdef class CascadeSampler:
         cdef size_t done = 0
         cdef Word lanes, output, moved
         cdef const Site* site
-        cdef const Law* law
         while row + 1 < self.paths.rows and self.alive and (rewired >= 0 or done < self.changes.size()):
             row += 1
             while done < self.changes.size():
@@ -172,11 +169,6 @@ cdef class CascadeSampler:
                     lanes = (output | moved) & self.paths.laws[site.law].follows & ~site.held
                     self.redraw(component, row, lanes, site, output, moved)
             self.due.clear()
-            lanes = self.alive if done < self.changes.size() else 0
-            while lanes:
-                lane = pop_lane(&lanes)
-                if not GIVE_UP < self.ratio[lane] <= self.most:
-                    self.alive ^= BIT[lane]
 
     cdef inline void redraw(self, int component, int row, Word lanes, const Site* old, Word output, Word moved) noexcept nogil:
         """`output` and `moved` are the lanes in which the rule's value, and the site before this one, have changed."""
@@ -201,6 +193,8 @@ cdef class CascadeSampler:
             if is_on != state >> lane & 1:
                 self.ratio[lane] *= 1 / guide if is_on else guide
                 state ^= BIT[lane]
+            if not GIVE_UP < self.ratio[lane] <= self.most:
+                self.alive &= ~BIT[lane]
         self.record(component, row, state ^ self.paths.states[component, row], output)
 
     cdef Word decide(self) noexcept nogil:
@@ -216,7 +210,8 @@ cdef class CascadeSampler:
             accepted |= <Word>(self.paths.uniform() < self.ratio[lane]) << lane
         if self.expert is not None:
             for change in self.changes:
-                self.expert.touch(change.row, change.state & self.expert.reads_state[change.component])
+                self.expert.touch(change.row, accepted & change.state & self.expert.reads[<int>STATE, change.component])
+                self.expert.touch(change.row - 1, accepted & change.output & self.expert.reads[<int>OUTPUT, change.component])
             accepted = self.expert.judge(accepted)
             self.expert.commit(accepted)
         for change in self.changes:

@@ -6,10 +6,9 @@ cdef Vectorised weigh_rows(BlockSampler self, int target) noexcept nogil:
     cdef Word* sensitive
     cdef const Word* outputs
     cdef const Word* path = &self.paths.states[target, 0]
-    cdef Row* chain = &self.chain[0]
+    cdef Row* chain = self.chain
     for row in range(rows):
-        memset(chain[row].odds, 0, LANES * sizeof(float))
-        self.paths.add_reading(target, row, chain[row].odds)
+        self.paths.copy_reading(target, row, chain[row].odds)
     for link in range(first, self.paths.first_reader[target + 1]):
         reader = self.paths.reader(link)
         sensitive = &self.sensitive[link - first, 0]

@@ -84,9 +84,6 @@ cdef class Paths:
             for component in layout.acted_on:
                 self.apply_actions(component, row)
 
-    def set_prior(self, prior):
-        self.rules.prior = prior
-
     def set_laws(self, const double[:, :, ::1] miss, uint64_t seed):
         """miss: [law, does the rule ask for a change, lane]."""
         cdef int number, change, lane
@@ -119,16 +116,15 @@ cdef class Paths:
         cdef float reading = self.log_odds[component, row, lane if self.log_odds.shape[2] > 1 else 0]
         return exp(reading) if reading else 1
 
-    cdef inline void add_reading(self, int component, int row, float* total) noexcept nogil:
+    cdef inline void copy_reading(self, int component, int row, float* total) noexcept nogil:
         cdef const float* readings = &self.log_odds[component, row, 0]
         cdef float shared = readings[0]
         cdef int lane
         if self.log_odds.shape[2] > 1:
-            for lane in range(LANES):
-                total[lane] += readings[lane]
+            memcpy(total, readings, LANES * sizeof(float))
         else:
             for lane in range(LANES):
-                total[lane] += shared
+                total[lane] = shared
 
     cdef inline Dice dice(self) noexcept nogil:
         cdef Dice dice

@@ -18,8 +18,8 @@ from fasteeinfer.core.job import Cost, Job, Request
 from fasteeinfer.core.parameters import Density
 from fasteeinfer.core.posterior import Attribution, Posterior, Rows, Summary
 from fasteeinfer.core.protocols import Delegating, Engine, Search
-from fasteeinfer.core.space import Settings, every_setting
-from fasteeinfer.engines.continuous.likelihood import TabularLikelihood, tables_of
+from fasteeinfer.core.space import every_setting
+from fasteeinfer.engines.continuous.likelihood import TabularLikelihood
 from fasteeinfer.inference import ensemble
 from fasteeinfer.inference.ensemble import (
     Component,
@@ -56,6 +56,7 @@ from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.validation import one_of, whole_number
 
 MOST_CANDIDATES = 2000  # each gets a fit of its own
+KEPT_CANDIDATES = 64  # whose likelihoods stay ready
 
 
 @dataclass(frozen=True)
@@ -103,12 +104,13 @@ class ContinuousEngine(Delegating):
         _require_possible(job, found)
         log_probs = _log_probs_of(found)
         best = int(log_probs.argmax())
-        own = likelihood.of_candidate(best)
+        of_candidate = lru_cache(KEPT_CANDIDATES)(likelihood.of_candidate)
+        own = of_candidate(best)
         top = found[best][0]
         _require_maximum(job, own, top)
         fitted = estimates(found[best], options.errors, partial(own.scores, top.values), own.continuous)
         values = np.array([each[0].values if each else np.nan * top.values for each in found])
-        scores = np.array([log_probs, _transition_terms(likelihood, values)])
+        scores = np.array([log_probs, _transition_terms(of_candidate, values)])
         filled = _filled_in(job, likelihood, values, best)
         notes = [f"Standard errors are from {ERRORS[options.errors]}."]
         if len(log_probs) > 1:
@@ -120,7 +122,7 @@ class ContinuousEngine(Delegating):
         measured = log_probs
         if len(log_probs) > 1 and job.method.likelihood != "conventional":
             measured = _log_probs_of(_each_candidate(likelihood.conventional(), job.seed, options))
-        tables = _tables(filled, own, own.evaluate(top.values).weights, fitted.rows)
+        tables = own.tables(filled.problem, own.evaluate(top.values).weights, fitted.rows)
         summary = _summary(filled, scores, measured, tables, log_evidence=np.nan, diagnostics=diagnostics)
         return Posterior(filled, self, "fit", lambda: summary, scores, likelihood.threads)
 
@@ -128,21 +130,17 @@ class ContinuousEngine(Delegating):
         self, posterior: Posterior, count: int, rng: Generator, trajectory: int | None = None
     ) -> list[Draw]:
         """A fit has no posterior, so its draws are at the estimate."""
-        if "sample" not in posterior.summary.draws:
-            return self.exact.draws(posterior, count, rng, trajectory)
-        listed, settings = _as_listed(posterior)
+        listed = _as_listed(posterior)
         found = self.exact.draws(listed, count, rng, trajectory)
+        if listed is posterior:
+            return found
+        settings = every_setting(posterior.problem.shape)[posterior.summary.draws["sample_candidates"]]
         return [draw._replace(settings=settings[draw.settings[0]]) for draw in found]
 
     def controller(
         self, posterior: Posterior, goal: int, condition: str | None, rng: Generator
     ) -> Controller | None:
-        return self.exact.controller(
-            _as_listed(posterior)[0] if "sample" in posterior.summary.draws else posterior,
-            goal,
-            condition,
-            rng,
-        )
+        return self.exact.controller(_as_listed(posterior), goal, condition, rng)
 
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:
         likelihood = self._likelihood(request)
@@ -189,11 +187,11 @@ def _log_probs_of(found: list[list[Maximum]]) -> Floats:
     return np.array([each[0].log_prob if each else -np.inf for each in found])
 
 
-def _transition_terms(likelihood: TabularLikelihood, values: Floats) -> Floats:
+def _transition_terms(of_candidate: Callable[[int], TabularLikelihood], values: Floats) -> Floats:
     """[candidate], at these values [candidate, parameter]."""
     return np.array(
         [
-            -np.inf if np.isnan(own).any() else likelihood.of_candidate(candidate).transition_term(own)
+            -np.inf if np.isnan(own).any() else of_candidate(candidate).transition_term(own)
             for candidate, own in enumerate(values)
         ]
     )
@@ -244,7 +242,6 @@ def _require_maximum(job: Job, likelihood: TabularLikelihood, top: Maximum) -> N
 
 # Their posterior.
 
-KEPT_CANDIDATES = 64
 # The leading candidates, whose other modes are sought.
 SEARCHED = 4
 SEARCH_ROUNDS = 5
@@ -402,7 +399,7 @@ class ParameterSampler(Search[EnsembleState]):
         )
         totals = log_evidence + counts - log_sum(counts) - np.nan_to_num(self._log_prior, neginf=0)
         scores = np.array([totals, totals])
-        for candidate, term in enumerate(_transition_terms(likelihood, self._modes).tolist()):
+        for candidate, term in enumerate(_transition_terms(self._of_candidate, self._modes).tolist()):
             if term > -np.inf:
                 scores[1, candidate] += term - self._of_candidate(candidate).value(self._modes[candidate])
         iterations = min(len(state.history) for state in states)
@@ -418,7 +415,7 @@ class ParameterSampler(Search[EnsembleState]):
         weights = [np.mean(own, 0) for own in zip(*each, strict=True)]
         ends = np.quantile(values, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], 0)
         parameters = parameter_rows(likelihood.box.names, values.mean(0), values.std(0), *ends)
-        tables = _tables(self.job, likelihood, weights, parameters)
+        tables = likelihood.tables(self.job.problem, weights, parameters)
         draws = {
             "parameters": values.reshape(*walkers.shape[:2], -1),
             "candidates": candidates.reshape(walkers.shape[:2]),
@@ -479,20 +476,6 @@ def _summary(job: Job, scores: Floats, measured: Floats, tables: dict[str, Rows]
     return replace(scored.summary(space, tables), measured_log_evidence=np.nan, **{"draws": {}, **rest})
 
 
-def _tables(
-    job: Job, likelihood: TabularLikelihood, weights: list[Floats], parameters: Rows
-) -> dict[str, Rows]:
-    """From the probability of each experimenter's explanations."""
-    tables = tables_of(job.problem, job.method, likelihood.experimenters, weights)
-    by_name = {row["parameter"]: row for row in parameters}
-    for who in likelihood.experimenters:
-        if who.confidence:
-            estimate, low, high = (by_name[who.confidence][key] for key in ("estimate", "low", "high"))
-            row = {"experimenter": who.name, "estimate": estimate, "mean": estimate, "low": low, "high": high}
-            tables["confidence"].append(row)
-    return tables | {"parameters": parameters}
-
-
 # Some draws of a posterior as the candidates of a listed problem, which needs none of the user's functions.
 # Predictions and policies are made from it, so they carry the parameters' uncertainty, even when reopened.
 
@@ -516,12 +499,14 @@ def _sample_tables(problem: TabularProblem, candidates: Any, values: Floats) -> 
     }
 
 
-def _as_listed(posterior: Posterior) -> tuple[Posterior, Settings]:
-    """The sample as a posterior of its own, and each of its candidates' settings in the original.
+def _as_listed(posterior: Posterior) -> Posterior:
+    """The sample as a posterior of its own, if there is one.
 
     It has the original's expert, whose goal a caller may have changed.
     """
     summary = posterior.summary
+    if "sample" not in summary.draws:
+        return posterior
     filled = posterior.problem
     assert isinstance(filled, TabularProblem)
     candidates = summary.draws["sample_candidates"]
@@ -536,5 +521,4 @@ def _as_listed(posterior: Posterior) -> tuple[Posterior, Settings]:
     job = replace(posterior.job, problem=problem)
     scores = np.zeros((2, problem.n_candidates))
     summarise = partial(_summary, job, scores, scores[0], summary.tables, doubt=0.0)
-    listed = Posterior(job, posterior.engine, "exhaustive", summarise, scores, posterior.threads)
-    return listed, every_setting(filled.grid.shape)[candidates]
+    return Posterior(job, posterior.engine, "exhaustive", summarise, scores, posterior.threads)

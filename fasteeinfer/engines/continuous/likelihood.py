@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
+from itertools import product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -162,23 +163,6 @@ def _explanations(
     return found
 
 
-def tables_of(
-    problem: Model, method: Method, experimenters: list[ExperimenterData], weights: list[Floats]
-) -> dict[str, Rows]:
-    """From the probability of each experimenter's explanations."""
-    goals = problem.expert.goals if problem.expert else ()
-    people = []
-    for who, chances in zip(experimenters, weights, strict=True):
-        if len(chances) > 1 or method.likelihood == "robust":
-            accounts = method.accounts(who.name)
-            kinds = [each for each in accounts if each != "protocol"]
-            by_goal = chances[: len(kinds) * len(goals)].reshape(len(kinds), len(goals)).T
-            people.append(
-                Explained(who.name, accounts, kinds, log(np.append(by_goal, chances[by_goal.size :].sum())))
-            )
-    return experimenter_tables(people, goals)
-
-
 # The log-likelihood at one theta after another, and its gradient.
 # The kernels give the derivatives by the model's arrays, in one backward pass and one linear solve. Only the
 # user's functions are differenced, so a further parameter costs a call of those and no filter or solve.
@@ -188,6 +172,9 @@ PILOT_ROWS = 1000  # at least, in the sample of the data on which a search start
 PILOT_ROWS_EACH = 60  # for each parameter
 FEW_PEOPLE = 6
 NEGLIGIBLE = 30.0  # an explanation this far below another, in log-probability, adds nothing
+
+
+Decisions = dict[tuple[int, float], Decision]  # by goal and confidence
 
 
 class Term(NamedTuple):
@@ -335,6 +322,29 @@ class TabularLikelihood(Density):
                     break
         return scores, lengths.cumsum() - lengths
 
+    def tables(self, problem: Model, weights: list[Floats], parameters: Rows) -> dict[str, Rows]:
+        """A result's, from its problem and the probability of each experimenter's explanations."""
+        goals = problem.expert.goals if problem.expert else ()
+        people = []
+        for who, chances in zip(self.experimenters, weights, strict=True):
+            if len(chances) > 1 or self.method.likelihood == "robust":
+                accounts = self.method.accounts(who.name)
+                kinds = [each for each in accounts if each != "protocol"]
+                by_goal = chances[: len(kinds) * len(goals)].reshape(len(kinds), len(goals)).T
+                log_weights = log(np.append(by_goal, chances[by_goal.size :].sum()))
+                people.append(Explained(who.name, accounts, kinds, log_weights))
+        tables = experimenter_tables(people, goals)
+        for who, row in product(self.experimenters, parameters):
+            if who.confidence == row["parameter"]:
+                columns = {
+                    "estimate": row["estimate"],
+                    "mean": row["estimate"],
+                    "low": row["low"],
+                    "high": row["high"],
+                }
+                tables["confidence"].append({"experimenter": who.name} | columns)
+        return tables | {"parameters": parameters}
+
     def stay_at(self, values: Floats) -> None:
         """From now on every solve starts from these values', so that no result depends on the one before."""
         self.evaluate(values)
@@ -345,7 +355,7 @@ class TabularLikelihood(Density):
 
     def evaluate(self, values: Floats, gradient: bool = False) -> Evaluation:
         theta = self._theta(values)
-        decide = cache(self._decide)
+        decisions: Decisions = {}
         total = 0.0
         terms = list[Term]()
         try:
@@ -355,7 +365,7 @@ class TabularLikelihood(Density):
                     self._expert.at(theta)
                 self.emissions.at(theta)  # last, since one that is never scored cannot tell what it reads
                 for number in range(len(self.experimenters)):
-                    total += self._average(number, theta, decide, gradient, terms)
+                    total += self._average(number, theta, decisions, gradient, terms)
         except OutOfRangeError:
             return Evaluation(-np.inf, [0 * each for each in self._weights], [])
         except InputError as error:
@@ -374,7 +384,7 @@ class TabularLikelihood(Density):
         self,
         number: int,
         theta: Theta,
-        decide: Callable[[int, float], Decision],
+        decisions: Decisions,
         gradient: bool,
         terms: list[Term],
     ) -> float:
@@ -388,14 +398,15 @@ class TabularLikelihood(Density):
             decision = None
             chooser = self._as_given
             if mode != CONVENTIONAL:
-                decision = decide(goal, who.confidence_at(self._expert.latest, theta))
+                key = goal, who.confidence_at(self._expert.latest, theta)
+                decision = decisions[key] = decisions.get(key) or self._decide(*key)
                 chooser = decision.chooser._replace(mode=mode)
-            floor = logs.max() - log_prior - NEGLIGIBLE if last[index] < np.exp(-NEGLIGIBLE) else -np.inf
+            floor = logs.max() - log_prior - NEGLIGIBLE if last[index] < math.exp(-NEGLIGIBLE) else -np.inf
             scored = who.trajectories.score(self._moves, self.emissions, chooser, gradient, floor)
             if scored is not None and scored.total > -np.inf:
                 logs[index] = log_prior + scored.total
                 found.append((index, decision, scored))
-        weights, total = shares(logs)
+        weights, total = shares(logs) if len(logs) > 1 else (np.ones(1), logs[0])
         self._weights[number] = weights
         terms += [Term(who, *each, weights[each[0]]) for each in found]
         return float(total)

@@ -31,22 +31,23 @@ Theta = dict[str, Any]
 
 
 class _Watched(dict[str, Any]):
-    """A theta that notes which of its values are read."""
+    """A theta that notes the values that are read."""
 
     def __init__(self, theta: Theta) -> None:
         super().__init__(theta)
-        self.read: set[str] = set()
+        self.read: Theta = {}
 
     def __getitem__(self, name: str) -> Any:
-        self.read.add(name)
-        return super().__getitem__(name)
+        value = super().__getitem__(name)
+        self.read.setdefault(name, value)
+        return value
 
     def __iter__(self) -> Iterator[str]:  # with this overridden, `**theta` and copies ask for each item
         return super().__iter__()
 
     def __getattribute__(self, name: str) -> Any:
         if name in ("get", "values", "items", "pop", "setdefault"):
-            super().__getattribute__("read").update(self)
+            dict(self)  # which reads them all
         return super().__getattribute__(name)
 
 
@@ -54,25 +55,24 @@ class CachedPart(Generic[T]):
     def __init__(self, build: Callable[[Any], T], grid: Grid) -> None:
         self._build = build
         self._grid = grid
-        self._theta = _Watched({})
+        self._read: Theta | None = None
         self.latest: T
 
     def at(self, theta: Theta, keep: bool = True) -> T:
-        known = self._theta
-        if known and all(theta[name] == dict.get(known, name) for name in known.read):
+        if self._read is not None and self._read.items() <= theta.items():
             return self.latest
         # Without the confidences that were left out, which the user's functions do not know of.
         watched = _Watched({name: theta[name] for name in self._grid.order})
         built = self._build(watched if self._grid.named else watched["theta"])
         if keep:
             self.latest = built
-            self._theta = watched
+            self._read = watched.read
         return built
 
     @property
     def varies(self) -> bool:
         """Whether the latest has read a continuous parameter."""
-        return any(each.name in self._theta.read for each in self._grid.parameters)
+        return any(each.name in (self._read or ()) for each in self._grid.parameters)
 
 
 class Support:
@@ -174,6 +174,7 @@ class CountingPass(Pass):
         super().__init__(problem, series)
         self._seen = seen
         self._moves = seen.moves.sum(0)
+        self._by_move = lru_cache(1)(self._line_up)
         self._choices = np.zeros(self._shape)
         self._choices[seen.made] = seen.choices.sum(0)
 
@@ -181,7 +182,7 @@ class CountingPass(Pass):
         self, moves: Support, emissions: CachedPart[Emissions], chooser: Chooser, wanted: bool, floor: float
     ) -> Scored:
         seen = self._seen
-        of_moves = np.log(moves.source.at(ONLY, seen.rows, seen.columns)[0])
+        of_moves, counts = self._by_move(moves)
         policy = chooser.log_policy
 
         def steps() -> Floats:
@@ -190,8 +191,13 @@ class CountingPass(Pass):
             return np.column_stack([by_step.moves @ of_moves + of_choices, of_choices])
 
         total = self._moves @ of_moves + self._choices[seen.made] @ policy[seen.made]
-        counts = np.bincount(moves.keys.searchsorted(seen.keys), self._moves, len(moves.keys))
         return Scored(total, steps, counts, self._choices)
+
+    def _line_up(self, moves: Support) -> tuple[Floats, Any]:
+        """The log-probability of each transition that was seen, and the count of each that is possible."""
+        seen = self._seen
+        counts = np.bincount(moves.keys.searchsorted(seen.keys), self._moves, len(moves.keys))
+        return np.log(moves.source.at(ONLY, seen.rows, seen.columns)[0]), counts
 
 
 # Trajectories with hidden states, scored by the filter and its backward pass.

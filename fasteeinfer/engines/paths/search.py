@@ -51,7 +51,6 @@ from fasteeinfer.utils.progress import Tick
 
 # One chain on hidden paths: a set of walkers for each likelihood and number of substeps.
 
-POOLED_EVERY = 2  # snapshots
 NO_SETTINGS = np.zeros((1, 0), np.int32)
 
 
@@ -128,7 +127,7 @@ class PathChain:
             self._foci[target.key, start] = focus_from(kept, target.layout)
             over = [drawn for at, drawn in zip(kept.taken, kept.snapshots, strict=True) if at < start]
             if over:
-                self._sweepers[target.key].paths.pool = np.concatenate(over[::-POOLED_EVERY], dtype=np.int32)
+                self._sweepers[target.key].paths.pool = np.concatenate(over, dtype=np.int32)
         return self._foci[target.key, start]
 
     def _recorded(self, state: PathState, rng: Generator) -> dict[str, Trace]:

@@ -100,7 +100,7 @@ class PathEstimator(StateEstimator):
         drawn = []
         for number in range(count * THINNING):
             self.sweeper.sweep(number, self._rng)
-            drawn.append(unpacked(self.sweeper.now.states[:, -1]))
+            drawn.append(unpacked(self.sweeper.now.states[:, self.sweeper.layout.sampled[-1]]))
         return np.ascontiguousarray(np.array(drawn[::THINNING]).transpose(2, 0, 1))
 
     def path(self) -> NDArray[Any]:
@@ -122,7 +122,7 @@ class PathEstimator(StateEstimator):
             accounts = sweeper.choices.accounts
             is_expert = sweeper.now.accounts.goal[accounts.people] >= 0
             # The paths were drawn given the action too, which a harmonic mean undoes.
-            inverses = np.exp(-sweeper.log_choices(sweeper.now.point))
+            inverses = 1 / np.asarray(sweeper.expert.current)[sweeper.choices.rows]
             with np.errstate(invalid="ignore"):
                 chances[accounts.rows] = is_expert.sum(1) / inverses.sum(1, where=is_expert)
         return np.where(self.data.actions < 0, np.nan, chances)

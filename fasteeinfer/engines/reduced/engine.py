@@ -45,7 +45,7 @@ class Cluster:
 
     def __init__(self, problem: BooleanModel, axes: list[int]) -> None:
         self.axes = axes
-        self._shape = shape_of(problem, axes)
+        self._shape = problem.shape_of(axes)
         self.settings = every_setting(self._shape)
         self.scores = np.zeros((3, len(self.settings)))  # as `PieceScores`
         self.log_prior = np.zeros(len(self.settings))
@@ -73,10 +73,6 @@ def clustered_axes(problem: BooleanModel, reduction: Reduction) -> list[list[int
     rules = [rule.unknowns for rule in problem.rules if problem.restricts_jointly]
     alone = ([axis] for axis in range(len(problem.unknowns)))
     return connected([*alone, *rules, *(piece.axes for piece in reduction.pieces)])
-
-
-def shape_of(problem: BooleanModel, axes: Sequence[int]) -> tuple[int, ...]:
-    return tuple(len(problem.unknowns[axis].values) for axis in axes)
 
 
 class ReducedSearch(Search[PieceScores]):
@@ -249,7 +245,7 @@ class ReducedEngine(Delegating):
         except TooLargeError as error:
             return error
         if any(
-            math.prod(shape_of(problem, axes)) > MOST_SETTINGS for axes in clustered_axes(problem, reduction)
+            math.prod(problem.shape_of(axes)) > MOST_SETTINGS for axes in clustered_axes(problem, reduction)
         ):
             return TooLargeError(
                 f"{problem.name}: too many of its unknowns depend on one another to list them"
@@ -260,7 +256,7 @@ class ReducedEngine(Delegating):
     @lru_cache(1)
     def _reduction(job: Job) -> Reduction:
         problem = require_network(job.problem)
-        if any(math.prod(len(slot.values) for slot in rule.slots) > MOST_SETTINGS for rule in problem.rules):
+        if any(math.prod(problem.shape_of(rule.unknowns)) > MOST_SETTINGS for rule in problem.rules):
             raise too_connected(problem)
         return reduce_job(job, MAX_COMPONENTS)
 

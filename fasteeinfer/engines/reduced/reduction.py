@@ -193,7 +193,7 @@ def reduce_job(job: Job, largest: int) -> Reduction:
     problem = require_network(job.problem)
     data = job.data
     expert = None if job.method.likelihood == "conventional" else problem.expert
-    rewarded = {s for goal in (expert.goals if expert else ()) for term in goal.reward for s in term.sources}
+    rewarded = set(problem.rewarded if expert else ())
     densities = problem.log_densities(data.readings)
     by_trajectory = np.split(densities, data.starts[1:-1])
     conditions = [problem.condition(name) for name in data.conditions or [None] * len(by_trajectory)]

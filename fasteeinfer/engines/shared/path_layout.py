@@ -1,7 +1,6 @@
 """A Boolean problem and its data, laid out for sampling hidden paths."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -28,7 +27,7 @@ from fasteeinfer.models.boolean.lookahead import estimated_gates, fixed_input, l
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.models.boolean.timing import PAPER, Timing
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, Mask, draw_indices, log, shares
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, draw_indices, log, shares
 from fasteeinfer.utils.resources import require_memory
 
 # How long sweeps should take, from counts of operations, and how many of them a search may have.
@@ -118,7 +117,8 @@ class Layout:
         d = len(problem.components)
         self.sampled = np.where(done.is_first, 1, substeps).cumsum() - 1  # the rows of the data
         self.firsts = self.sampled[done.is_first]
-        self.rows = int(self.sampled[-1]) + 1
+        # An action after the last row gets one more, of coins, to hold the rules' outputs for its expert.
+        self.rows = int(self.sampled[-1]) + (2 if data.actions[-1] >= 0 else 1)
         require_memory(memory(d, self.rows), "Sampling hidden paths")
         self.design = self._by_row(done.design)
         self.recorded = self._by_row(np.maximum(data.actions, 0))  # the action after it
@@ -131,7 +131,8 @@ class Layout:
         self.log_odds = np.zeros((d, self.rows, 1), np.float32)
         self.read([problem])
         sureness = np.abs(self.log_odds[..., 0])
-        self.idle = np.zeros(d, bool) if whole else ~self._reaching(np.asarray(sureness.any(1)))
+        self.idle = np.full(d, not whole)
+        self.idle[list(problem.distances_to([*np.flatnonzero(sureness.any(1)), *problem.rewarded]))] = False
         self.weak = (sureness < WEAK) & ~self.idle[:, None]
         # 1 for a component that is never read, and 0 for one whose readings leave no doubt.
         self.hidden = (1 - np.tanh(sureness[:, self.sampled] / 2)).mean(1) * ~self.idle
@@ -139,26 +140,6 @@ class Layout:
         sources = self.rules.links[:, 0]
         self.readers = np.argsort(sources, kind="stable").astype(np.int32)
         self.first_reader = sources[self.readers].searchsorted(np.arange(d + 1)).astype(np.int32)
-
-    @cached_property
-    def hot_prior(self) -> Floats:
-        """`RuleArrays.prior`, but a hidden regulator that may be kept or dropped is kept.
-
-        Once cool, walkers drop a needless one easily. But a hidden path that has set without its edge seldom
-        comes to suit it again.
-        """
-        prior = self.rules.prior.copy()
-        names = self.problem.components
-        hidden = {name for name, share in zip(names, self.hidden, strict=True) if share > 0.5}
-        for unknown, first in zip(self.problem.unknowns, self.rules.first_value, strict=False):
-            if (
-                unknown.source in hidden
-                and len(unknown.values) == 2
-                and 0 in unknown.values
-                and all(unknown.prior)
-            ):
-                prior[first : first + 2] = np.where(unknown.values, 1, 1e-9)
-        return prior
 
     def read(self, problems: Sequence[BooleanModel]) -> None:
         """Takes in the readings, under one measurement model for all the walkers, or one for each."""
@@ -175,16 +156,6 @@ class Layout:
         with np.errstate(invalid="ignore"):
             log_odds = np.nan_to_num(on - off, copy=False).clip(-SHARPEST, SHARPEST)
         return log_odds, (np.maximum(off, on) - np.maximum(log_odds, 0)).sum(1)
-
-    def _reaching(self, read: Mask) -> Mask:
-        """[component]: whether it can affect one of these, or the reward."""
-        expert = self.problem.expert
-        sources, targets = self.rules.links[self.rules.links[:, 0] >= 0, :2].T
-        goals = expert.goals if expert else ()
-        read[[source for goal in goals for term in goal.reward for source in term.sources]] = True
-        while (new := sources[read[targets] & ~read[sources]]).size:
-            read[new] = True
-        return read
 
     def _by_row(self, by_step: Integers) -> Int32s:
         """With 0 in the rows between those of the data."""
@@ -206,8 +177,7 @@ class Layout:
         self.laws = np.full((len(last), self.rows), BETWEEN, np.int32)
         self.laws[:, self.sampled] = np.array(last)[:, None]
         self.laws[:, self.firsts] = np.array(first)[self.design[self.firsts]].T
-        if self.idle.any():
-            self.laws[self.idle] = law(False, 0.5)
+        self.laws[self.idle] = self.laws[:, self.sampled[-1] + 1 :] = law(False, 0.5)
         self.follows = np.array([True, True, *(follows for follows, _ in fixed)])
         self.fixed_misses = np.array([miss for _, miss in fixed])
         self.last_laws = np.where(self.idle, self.laws[:, 0], last)
@@ -318,7 +288,7 @@ class Parameters:
         self.size = len(self.level)
         self._log_prior = log_noise[self.level] + np.log(chances)[self._inertia]
         self._first = np.array([first.get(timing, 0.0) if first else 1.0 for timing in self.timings])
-        self._first_level = shares(10 * log_noise)[0]  # near the prior's mode
+        self._first_level = log_noise.argmax()
         misses = layout.misses(self.values)[:2]
         self._logs = np.maximum(log(np.stack([1 - misses, misses], 2)), -1e6).reshape(8, -1).T.copy()
         self.inert = bool(inertias.any())
@@ -327,12 +297,10 @@ class Parameters:
         """Of these among the `levels` and the `timings`."""
         return np.asarray(self._points[level, self._named[timing]])
 
-    def start(self, settings: Settings, rng: Generator) -> Indices:
+    def start(self, settings: Settings) -> Indices:
         count = len(settings)
         timing = self._first.cumsum()[:-1].searchsorted((np.arange(count) + 0.5) / count * self._first.sum())
-        level = rng.choice(len(self.levels), count, p=self._first_level)
-        if self._noise_axis is not None:
-            level[:] = settings[:, self._noise_axis]
+        level = self._first_level if self._noise_axis is None else settings[:, self._noise_axis]
         self.write(point := self.point(level, timing), settings)
         return point
 
@@ -368,10 +336,10 @@ class ExpertChoices:
     def __init__(self, layout: Layout, accounts: AccountSampler, inert: bool) -> None:
         problem = layout.problem
         self.accounts = accounts
-        program = look_ahead(problem, layout.substeps, inert, relative=True)
+        program = look_ahead(problem, layout.substeps, inert, on_paths=True)
         self.gates = program.gates
         self.outputs = program.outputs.reshape(-1, len(problem.actions))
-        self.needs = np.ascontiguousarray(program.needs.reshape(len(self.outputs), -1, 2)[:, -1])
+        self.needs = program.needs
         self.inputs = np.array(program.inputs, np.float64).reshape(-1, 3).clip(-1, 2**30).astype(np.int32)
         self.constants = np.array(
             [[fixed_input(given, each.holds) for given in program.inputs] for each in layout.conditions]
@@ -383,9 +351,9 @@ class ExpertChoices:
         self.smooth = accounts.expert.policy != "epsilon-greedy"
         owners = {axis: rule.target for rule in problem.rules for axis in rule.unknowns}
         self.reads = np.zeros(
-            (2, len(problem.rules), len(self.outputs)), bool
-        )  # [state or rule, component, goal]
+            (Kind.OUTPUT + 1, len(problem.rules), len(self.outputs)), bool
+        )  # by kind and goal
         for place, (kind, index, _) in enumerate(program.inputs):
-            if kind in (Kind.STATE, Kind.SETTING):
-                component = index if kind == Kind.STATE else owners[index]
+            if kind <= Kind.OUTPUT:
+                component = owners[index] if kind == Kind.SETTING else index
                 self.reads[kind, component] |= place < self.needs[:, 0]

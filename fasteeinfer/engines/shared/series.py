@@ -64,12 +64,8 @@ class Series:
         return replace(self, table=table, slots=len(table))
 
     def readings(self, first: int, last: int) -> Readings:
-        data = self.data
         rows = self.rows[first:last]
-        depth = None if data.depth is None else data.depth[rows]
-        labels = None if data.labels is None else data.labels[rows]
-        below = None if data.below is None else data.below[rows]
-        readings = Readings(data.values.take(rows, 0), depth, labels, below)
+        readings = self.data.readings.rows(rows)
         unmeasured = rows < 0
         readings.values[unmeasured] = np.nan
         if readings.labels is not None:

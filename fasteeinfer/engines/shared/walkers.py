@@ -25,7 +25,7 @@ from fasteeinfer.engines.shared.path_layout import (
     timing_prior,
     walk_seconds,
 )
-from fasteeinfer.inference.lookahead import Accounts, AccountSampler
+from fasteeinfer.inference.lookahead import Accounts
 from fasteeinfer.inference.sampling.moves import PathSampler, Random, WalkerArrays
 from fasteeinfer.inference.sampling.trace import Trace
 from fasteeinfer.models.boolean.model import BooleanModel
@@ -37,12 +37,10 @@ from fasteeinfer.utils.resources import over_ranges
 # when the hidden paths near it happen to suit another. So those paths are redrawn, and the rule is tried
 # again, many times for each visit to the rest of the network. These constants change only the speed.
 
-LEAST_SWEEPS = 8  # that slowness is judged from
 SLOW = 2.0  # sweeps times the variance of a team's mean; independent draws give at most 1/8
 EVERYWHERE = 0.15  # the least rate of visits
 FADING = 0.25, 0.75  # the attention that passes along a link, to a component that is plainly read or hidden
 REACH = 4  # links
-CASCADES = 3  # from a rule, for each visit to it
 
 
 class Focus(NamedTuple):
@@ -50,7 +48,7 @@ class Focus(NamedTuple):
 
     everywhere: float = 1.0  # with all the `Layout.tries` of its rule
     paths: Floats | float = 0.0  # besides that, for its path alone
-    rules: Floats | float = 0.0  # and for its path and a few tries
+    rules: Floats | float = 0.0  # and for its path and one try
 
 
 EVEN = Focus()
@@ -60,7 +58,7 @@ def focus_from(trace: Trace, layout: Layout) -> Focus:
     """From the stretches that are over, so that it changes ever more rarely."""
     rules = layout.rules
     sweeps = trace.starts[-1] - trace.starts[0] if trace.starts else 0
-    if sweeps < LEAST_SWEEPS or not layout.tries.any():
+    if not sweeps or not layout.tries.any():
         return EVEN
     by_value = (np.sum(trace.sums[:-1], 0) / sweeps).var(0)[: rules.first_value[-1]]
     by_unknown = np.maximum.reduceat(by_value, rules.first_value[:-1])
@@ -70,7 +68,7 @@ def focus_from(trace: Trace, layout: Layout) -> Focus:
     shares = (slowness / max(slowness.max(), SLOW)) ** 2
     attention = _attention(shares, layout)
     urgency = min(slowness.max() / SLOW, 1)
-    visits = 3 * urgency * len(shares) / max(attention.sum() + (1 + CASCADES) * shares.sum(), 1)
+    visits = 3 * urgency * len(shares) / max(attention.sum() + 2 * shares.sum(), 1)
     return Focus(max(1 - urgency, EVERYWHERE), visits * attention, visits * shares)
 
 
@@ -91,7 +89,6 @@ Words = NDArray[np.uint32]  # with a bit for each walker
 LEAST_MISS = 1e-5  # with less noise a component's path is fixed by the others', and only cascades move it
 BLOCK, RULE_CASCADE, SITE_CASCADE, ACTION_CASCADE = range(4)
 COOL = 0.1  # the heat below which cascades are tried
-SET = 0.015  # and that below which the paths have set, and rules follow their true prior
 SITE_SHARE = 0.03  # of the weakly read sites: so many start a cascade in each sweep
 FEWEST_SITES = 10
 FIRST_STATE_SHARES = 0.02, 0.2  # with noise, and without
@@ -160,14 +157,17 @@ class Sweeper:
         self.parameters = parameters
         self.choices = choices
         self._now = now = deepcopy(walkers)
+        now.states = np.pad(
+            now.states, ((0, 0), (0, layout.rows - now.states.shape[1]))
+        )  # if it is an older one's
         self._actions = layout.recorded[:, None].repeat(LANES, 1)
         self._actions[layout.unrecorded - layout.substeps] = now.guesses
         self.paths = _paths.Paths(layout, now.settings, now.states, self._actions)
-        self._expert: Any = None if choices is None else _paths.ExpertTerm(self.paths, choices)
-        self._blocks = _paths.BlockSampler(self.paths, self._expert)
-        if now.tallies is None:
+        self.expert: Any = None if choices is None else _paths.ExpertTerm(self.paths, choices)
+        self._blocks = _paths.BlockSampler(self.paths, self.expert)
+        if now.tallies is None or now.tallies.shape[1] < layout.rows:
             now.tallies = np.zeros((*now.states.shape, 2), np.float32)
-        self._cascades = _paths.CascadeSampler(self.paths, self._expert, now.tallies)
+        self._cascades = _paths.CascadeSampler(self.paths, self.expert, now.tallies)
         self._weak = np.argwhere(layout.weak)
         self._weak_counts = layout.weak.sum(1)
         self._power: float | None = None
@@ -187,7 +187,7 @@ class Sweeper:
         guesses = rng.integers(
             len(layout.problem.actions), size=(len(layout.unrecorded), LANES), dtype=np.int32
         )
-        point = parameters.start(settings, rng)
+        point = parameters.start(settings)
         sweeper = cls(
             layout,
             parameters,
@@ -245,9 +245,8 @@ class Sweeper:
         layout = self.layout
         misses = self.set_laws(heat, rng)
         power = min(1.0, max(0.0, 3 * warmth - 1.5))
-        if self._expert is not None and power != self._power:
+        if self.expert is not None and power != self._power:
             self._refresh_expert(power, rng, experts_only=True, draw=self._now.goal is None)
-        self.paths.set_prior(layout.hot_prior if heat > SET else layout.rules.prior)
         if warmth < 1 and heat <= COOL:
             self.paths.pool = self._now.settings.copy()
         free = misses[layout.last_laws, 0].min(1) >= LEAST_MISS
@@ -265,7 +264,7 @@ class Sweeper:
         busy = ~self.layout.idle
         plain = _repeated(rates * focus.everywhere * (busy | (tries > 0)), rng)
         focused = _repeated(rates * focus.rules, rng)
-        few_tries = np.where(self.layout.rules.output < 0, tries, np.minimum(tries, CASCADES))
+        few_tries = np.where(self.layout.rules.output < 0, tries, np.minimum(tries, 1))
         return [
             _moves(BLOCK, plain, tries[plain]),
             _moves(BLOCK, focused, few_tries[focused]),
@@ -275,7 +274,7 @@ class Sweeper:
     def _cascade_moves(self, focus: Focus, rigid: int, free: Mask, rng: Generator) -> list[Int32s]:
         layout = self.layout
         passes = layout.passes * ~layout.idle
-        rule_rates = passes * rigid**1.5 * (focus.everywhere + CASCADES * focus.rules) * (layout.tries > 0)
+        rule_rates = passes * rigid**1.5 * (focus.everywhere + focus.rules) * (layout.tries > 0)
         visits = passes * (focus.everywhere + focus.paths)
         counts = self._weak_counts
         weak = _repeated(visits * counts * (SITE_SHARE + FEWEST_SITES / max(1, len(self._weak))), rng)
@@ -296,30 +295,22 @@ class Sweeper:
             counts = self.paths.count_misses()[[NOISY, BETWEEN]]
             point = parameters.redraw(counts, now.point, rng)
             if now.goal is not None:  # the expert plans with the noise and the inertia, so has a say in them
-                losses = (self.log_choices(now.point) - self.log_choices(point)).sum(0)
-                point = np.where(power * losses <= rng.exponential(size=LANES), point, now.point)
+                accepted = np.array(self.expert.accepts(parameters.values.take(point, 1)))
+                point = np.where(unpacked(accepted), point, now.point)
             now.point = point
             parameters.write(point, now.settings)
-        if self._expert is not None:
+        if self.expert is not None:
             self._refresh_expert(power, rng, experts_only)
-
-    def _choices_at(self, point: Indices) -> tuple[AccountSampler, Floats, Int32s]:
-        """With Q[goal, action, choice, walker], and the actions [choice, walker]."""
-        assert self.choices is not None
-        values = self._expert.refresh(self.parameters.values.take(point, 1))
-        return self.choices.accounts, values[:, :, self.choices.rows], self._actions[self.choices.rows]
-
-    def log_choices(self, point: Indices) -> Floats:
-        """[choice, walker]: log pi(action | state), under this noise and inertia."""
-        sampler, values, actions = self._choices_at(point)
-        return sampler.log_terms(values, actions, self._now.accounts)
 
     def _refresh_expert(self, power: float, rng: Generator, experts_only: bool, draw: bool = True) -> None:
         now = self._now
-        sampler, values, actions = self._choices_at(now.point)
+        assert self.choices is not None
+        rows = self.choices.rows
+        values = self.expert.action_values(self.parameters.values.take(now.point, 1))[:, :, rows]
         if draw:
-            (now.goal, now.confidence), now.explanations = sampler.draw(values, actions, rng, experts_only)
-        self._expert.assume(*now.accounts, power)
+            drawn = self.choices.accounts.draw(values, self._actions[rows], rng, experts_only)
+            (now.goal, now.confidence), now.explanations = drawn
+        self.expert.assume(*now.accounts, power)
         self._power = power
 
     def log_fits(self) -> Floats:

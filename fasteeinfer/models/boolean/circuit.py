@@ -22,10 +22,11 @@ class Kind(IntEnum):
 
     STATE = 0  # of the component `index`
     SETTING = 1  # whether the unknown `index` has the setting `value`
-    NOISE = 2
-    INERTIA = 3
-    CONSTANT = 4
+    OUTPUT = 2  # of the rule of the component `index`, on the state
+    NOISE = 3
+    INERTIA = 4
     HELD = 5  # whether the trajectory's condition holds the component `index` at `value`
+    CONSTANT = 6
 
 
 class Input(NamedTuple):
@@ -49,7 +50,7 @@ class Program(NamedTuple):
     inputs: list[Input]
     gates: Int32s  # [gate, 4]: the places of its operands
     outputs: Int32s
-    needs: Int32s  # [output, 2]: the inputs and gates that it and those before it need
+    needs: Int32s  # [group of outputs, 2]: the inputs and gates that it and those before it need
 
 
 class Circuit:
@@ -58,6 +59,7 @@ class Circuit:
     def __init__(self, what: str) -> None:
         self._what = what
         self._nodes: list[Input | Gate] = [Input(Kind.CONSTANT, 0, 0), Input(Kind.CONSTANT, 0, 1)]
+        self._depths = [0, 0]  # the most gates between each node and an input
         self._numbers = {node: number for number, node in enumerate(self._nodes)}
 
     def afford(self, nodes: int) -> None:
@@ -69,6 +71,7 @@ class Circuit:
         if number == len(self._nodes):
             self.afford(number)
             self._nodes.append(node)
+            self._depths.append(1 + max(map(self._depths.__getitem__, node)) if isinstance(node, Gate) else 0)
         return number
 
     def input(self, kind: Kind, index: int = 0, value: float = 0) -> int:
@@ -108,12 +111,12 @@ class Circuit:
             nodes = [self.choose(selector, *pair) for pair in zip(nodes[::2], nodes[1::2], strict=True)]
         return nodes[0]
 
-    def program(self, outputs: Sequence[int]) -> Program:
+    def program(self, *groups: Sequence[int]) -> Program:
+        """For groups of outputs. Gates of one depth lie together, so that a processor can overlap them."""
         first_use = {OFF: 0, ON: 0}
         needs = []
         counts = [0, 0]
-        for place, output in enumerate(outputs):
-            waiting = [output]
+        for place, waiting in enumerate(map(list, groups)):
             while waiting:
                 if (number := waiting.pop()) not in first_use:
                     first_use[number] = place
@@ -121,13 +124,13 @@ class Circuit:
                     counts[isinstance(node, Gate)] += 1
                     waiting += node if isinstance(node, Gate) else ()
             needs.append(tuple(counts))
-        order = sorted(first_use, key=lambda n: (isinstance(self._nodes[n], Gate), first_use[n], n))
+        order = sorted(first_use, key=lambda n: (self._depths[n] > 0, first_use[n], self._depths[n], n))
         places = {number: place for place, number in enumerate(order)}
         nodes = [self._nodes[n] for n in order]
         gates = [[places[operand] for operand in node] for node in nodes if isinstance(node, Gate)]
         return Program(
             [node for node in nodes[2:] if isinstance(node, Input)],
             np.array(gates, np.int32).reshape(-1, 4),
-            np.array([places[number] for number in outputs], np.int32),
+            np.array([places[number] for group in groups for number in group], np.int32),
             np.array(needs, np.int32),
         )

@@ -1,7 +1,7 @@
 """A Boolean network with unknown parts, the experiment done on it, and how it was measured."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +15,13 @@ from fasteeinfer.measurement.base import Measurement
 from fasteeinfer.models.boolean.experiment import Action
 from fasteeinfer.models.boolean.network import Network
 from fasteeinfer.models.boolean.rules import LogicRule, RuleArrays, ThresholdRule
-from fasteeinfer.models.boolean.schema import NameIndex, NetworkTable, by_index, require_distinct
+from fasteeinfer.models.boolean.schema import (
+    NameIndex,
+    NetworkTable,
+    by_index,
+    require_distinct,
+    stated_values,
+)
 from fasteeinfer.models.boolean.timing import Timing, open_timings, stated_timings
 from fasteeinfer.models.boolean.wiring import Wiring
 from fasteeinfer.models.network_tables import NetworkTables
@@ -42,10 +48,7 @@ class NetworkDefinition(NetworkTables):
         self.unknowns = wiring.unknowns()
         self.rules = wiring.rules(self.unknowns)
 
-        levels = [table.noise] if isinstance(table.noise, float) else []
-        self.noise_levels: tuple[float, ...] = next(
-            (unknown.values for unknown in self.unknowns if unknown.kind == "noise"), tuple(levels)
-        )
+        self.noise_levels = tuple(map(float, stated_values(table.noise)))
         self.timings = stated_timings(table)
         self.open_timings = open_timings(table)
         initial = by_index(chances | table.initial, self.components, "[network] initial")
@@ -129,6 +132,26 @@ class NetworkDefinition(NetworkTables):
     def state_names(self) -> tuple[str, ...]:
         return self.components[: -len(self.inhibitors)] if self.inhibitors else self.components
 
+    def shape_of(self, axes: Iterable[int]) -> tuple[int, ...]:
+        """How many values each of these unknowns has."""
+        return tuple(len(self.unknowns[axis].values) for axis in axes)
+
+    def distances_to(self, targets: Iterable[int], most: float = math.inf) -> dict[int, int]:
+        """The links from each component to the nearest of these, for those that can reach one in `most`."""
+        distances = dict.fromkeys(targets, 0)
+        for target in (reached := list(distances)):
+            for source in self.rules[target].sources if distances[target] < most else ():
+                if source not in distances:
+                    distances[source] = distances[target] + 1
+                    reached.append(source)
+        return distances
+
+    @property
+    def rewarded(self) -> list[int]:
+        """The components that the expert's rewards name, perhaps more than once."""
+        goals = self.expert.goals if self.expert else ()
+        return [source for goal in goals for term in goal.reward for source in term.sources]
+
     @property
     def unmodelled(self) -> set[int]:
         """The inputs, and the drivers of every kind."""
@@ -158,10 +181,8 @@ class NetworkDefinition(NetworkTables):
         With inertia a second set follows, for the steps at which a component's rule asks for a change.
         """
         probabilities = np.full(len(self.components), level, np.float64)
-        for index in self.inputs:
-            probabilities[index] = 0.0
-        for index, chance in self._driver_flips.items():
-            probabilities[index] = chance
+        for index in self.unmodelled:
+            probabilities[index] = self._driver_flips.get(index, 0.0)
         if not inertia:
             return probabilities
         return np.concatenate([probabilities, probabilities + inertia * (1 - 2 * probabilities)])

@@ -26,7 +26,7 @@ class BooleanDescription(NetworkDescription[NetworkDefinition]):
         indices = sorted(range(len(problem.state_names)), key=lambda index: not problem.rules[index].unknowns)
         yield table(["component", "role", "given", "unknowns"], map(self._role, indices), left=3)
         yield from self.experiment()
-        missing = [name for name, values in problem.observation.values.items() if np.isnan(values).any()]
+        missing = problem.observation.left_out
         estimated = f"; to be estimated: {', '.join(missing)}" if missing else ""
         noise = " or ".join(f"{level:g}" for level in problem.noise_levels) or "to be estimated"
         yield f"Flip noise: {noise}. Measurements: {problem.observation.name}{estimated}."
@@ -100,5 +100,4 @@ class BooleanDescription(NetworkDescription[NetworkDefinition]):
         return names
 
     def flat(self, data: Data) -> Sequence[str]:
-        model = self.problem.observation
-        return model.flat if model.complete else model.fit(data).flat
+        return self.problem.observation.fit(data).flat

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from fasteeinfer.core.data import Data
+from fasteeinfer.measurement.fitting import GAIN_OVER_EITHER_LEVEL
 from fasteeinfer.models.boolean.definition import NetworkDefinition
 from fasteeinfer.models.boolean.dynamics import FLIPS, Interventions
 from fasteeinfer.utils.logspace import Floats, Mask
 
 CONVINCING = 4.0  # the gain in log-likelihood at which a driver is no longer a fair coin
-EVER_ON = 1.35  # the gain over "always off" that noise passes about one time in twenty
 MOST_GAPS = 0.1  # the share of its readings that a driver may lack and still be drawn afresh
 FRESH = 0.35  # a driver that switches more often than this might as well be drawn afresh
 CLEAR = 30.0  # log-odds
@@ -98,7 +98,7 @@ def _roles(
         odds = np.exp(np.clip(log_odds[:, index], -CLEAR, CLEAR))
         share, gain = _prevalence(odds[shown])
         is_biased = gain - np.log((1 + odds[shown]) / 2).sum() > CONVINCING
-        if is_biased and gain < EVER_ON and free.all():
+        if is_biased and gain < GAIN_OVER_EITHER_LEVEL and free.all():
             roles["silent"][name] = 1
         elif (inner & free & ~shown).sum() > MOST_GAPS * inner.sum():
             own = np.where(seen[:, index], np.log(odds), 0)

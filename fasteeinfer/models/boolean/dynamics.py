@@ -28,10 +28,7 @@ HOLDS = 2
 
 
 def candidate_successors(problem: NetworkDefinition, settings: Sequence[int]) -> NDArray[np.int64]:
-    check_size(len(problem.components), problem.name)
-    row = np.array([settings], np.int32)
-    tables = [rule.tables(row[:, rule.unknowns]) for rule in problem.rules]
-    return successors([rule.sources for rule in problem.rules], tables)
+    return successors(problem.rules, settings, problem.name)
 
 
 def shared_axes(problem: NetworkDefinition) -> list[int]:

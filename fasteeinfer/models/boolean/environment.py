@@ -12,6 +12,7 @@ import fasteeinfer._walks as _walks
 from fasteeinfer.core.data import Readings
 from fasteeinfer.core.environment import Actions, Condition, Environment, Policy, Scenarios, States
 from fasteeinfer.core.expert import Goal
+from fasteeinfer.core.forecast import stretches
 from fasteeinfer.models.boolean.definition import NetworkDefinition
 from fasteeinfer.models.boolean.dynamics import (
     action_effects,
@@ -25,7 +26,6 @@ from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.logspace import Floats
 
-COINS_AT_ONCE = 1 << 17
 MOST_SUMMED = 8  # components, for a prediction to go through every state
 MOST_SAMPLES = 16
 LEAST_IN_SAMPLE = 512  # trajectories
@@ -153,8 +153,6 @@ def _toss(chances: Floats, shape: tuple[int, ...], rng: Generator) -> NDArray[np
     """[*shape, component]: a coin for each component."""
     tosses = np.empty((*shape, len(chances)), np.uint8)
     rows = tosses.reshape(-1, len(chances))
-    size = max(1, COINS_AT_ONCE // len(chances))
-    for first in range(0, len(rows), size):
-        some = rows[first : first + size]
-        some[:] = rng.random(some.shape) < chances
+    for some in stretches(len(rows), len(chances)):
+        rows[some] = rng.random(rows[some].shape) < chances
     return tosses

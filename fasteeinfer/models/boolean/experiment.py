@@ -11,6 +11,7 @@ import numpy as np
 from fasteeinfer.core.environment import Condition
 from fasteeinfer.core.expert import Expert, Goal
 from fasteeinfer.models.boolean.logic import Formula
+from fasteeinfer.models.boolean.rules import LogicRule
 from fasteeinfer.models.boolean.schema import (
     ActionTable,
     ConditionTable,
@@ -20,6 +21,7 @@ from fasteeinfer.models.boolean.schema import (
     index_of,
     indices_of,
     require_distinct,
+    stated_values,
 )
 from fasteeinfer.utils.errors import InputError, TooLargeError
 from fasteeinfer.utils.logspace import Floats
@@ -126,9 +128,9 @@ def _interventions(table: HoldsTable, components: tuple[str, ...], where: str) -
 
 
 def _goals(table: ExpertTable, components: tuple[str, ...], actions: tuple[Action, ...]) -> tuple[Goal, ...]:
-    rewards = table.reward if isinstance(table.reward, list) else [table.reward]
-    discounts = table.discount if isinstance(table.discount, list) else [table.discount]
-    horizons = table.horizon if isinstance(table.horizon, list) else [table.horizon]
+    rewards = stated_values(table.reward)
+    discounts = stated_values(table.discount)
+    horizons = stated_values(table.horizon) or [None]
     prior = 1 / len(rewards) / len(discounts) / len(horizons)
     costs = [action.cost for action in actions]
     goals = []
@@ -153,9 +155,7 @@ def _reward_term(key: str, amount: float, components: tuple[str, ...]) -> Reward
     sources = indices_of(formula.names, components, where)
     if len(sources) > MAX_REWARD_SOURCES:
         raise TooLargeError(f"{where}: an expression may name at most {MAX_REWARD_SOURCES} components")
-    return RewardTerm(
-        sources, amount * formula.table([components[source] for source in sources]).astype(float)
-    )
+    return RewardTerm(sources, amount * LogicRule(components, 0, formulas=(formula,)).table().astype(float))
 
 
 def _highest(terms: tuple[RewardTerm, ...], sign: int) -> float:

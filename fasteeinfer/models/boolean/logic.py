@@ -1,16 +1,12 @@
 """Boolean formulas over named components, and their decision diagrams."""
 
 import json
-import operator
 import re
 from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, TypeVar
-
-import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.utils.errors import InputError, TooLargeError
 
@@ -175,10 +171,8 @@ _BARE_NAME = r"\w[\w.\-]*"
 _TOKEN = re.compile(
     rf""""(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{{4}})+"|'[^']+'|{_BARE_NAME}|&&|\|\||<?=>|\S"""
 )
-_SYMBOLS = {symbol: symbol for symbol in "!&|^()01"} | {"&&": "&", "||": "|", "~": "!"}
-_ARROWS = {"=>": ">", "<=>": "="}
+_SYMBOLS = {symbol: symbol for symbol in "!&|^()01"} | {"&&": "&", "||": "|", "~": "!", "=>": ">", "<=>": "="}
 _BINDS_AS_TIGHTLY = {"^": "!^", "&": "!^&", "|": "!^&|", ")": "!^&|"}
-_OPERATIONS = {"&": operator.and_, "|": operator.or_, "^": operator.xor}
 _WORDS = {"not": "!", "and": "&", "or": "|", "xor": "^", "false": "0", "true": "1"}
 
 
@@ -203,8 +197,6 @@ class Formula:
         for word in _TOKEN.findall(text):
             if word in _SYMBOLS:
                 tokens.append(_SYMBOLS[word])
-            elif word in _ARROWS:
-                tokens.append(_ARROWS[word])
             elif word.lower() in _WORDS and word not in known:
                 tokens.append(_WORDS[word.lower()])
             else:
@@ -266,17 +258,6 @@ class Formula:
             else:
                 stack.append(constants[token == "1"])
         return stack[0]
-
-    def table(self, order: Sequence[str]) -> NDArray[np.uint8]:
-        """The truth table over `order`, which includes every name; the first is the top bit."""
-        axes = dict(zip(order, np.indices([2] * len(order), np.uint8, sparse=True), strict=True))
-        on = self.evaluate(
-            [axes[name] for name in self.names],
-            (np.array(0, np.uint8), np.array(1, np.uint8)),
-            lambda value: value ^ np.uint8(1),
-            lambda symbol, operands: reduce(_OPERATIONS[symbol], operands),
-        )
-        return np.broadcast_to(on, [2] * len(order)).ravel()
 
     def products(self, where: str, off: Collection[str] = ()) -> list[Product]:
         """A short sum of products that equals the formula once the names in `off` are read as off."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 import fasteeinfer._walks as _walks
 from fasteeinfer.core.expert import HORIZONS, Goal, action_values
+from fasteeinfer.core.forecast import stretches
 from fasteeinfer.core.space import Settings
 from fasteeinfer.models.boolean.circuit import Circuit, Input, Kind, Program
 from fasteeinfer.models.boolean.definition import NetworkDefinition
@@ -19,7 +20,6 @@ from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.logspace import Floats
 
 Terms = tuple[tuple[float, int], ...]  # a sum of weights times nodes
-AT_ONCE = 1 << 21  # inputs x cases
 
 
 class LevelNodes(NamedTuple):
@@ -27,26 +27,12 @@ class LevelNodes(NamedTuple):
     updates_left: int
 
 
-def _distances(problem: NetworkDefinition, updates: int) -> dict[int, int]:
-    """The links from each component to the reward, for those that can reach it in so many updates."""
-    assert problem.expert is not None
-    distances = {
-        source: 0 for goal in problem.expert.goals for term in goal.reward for source in term.sources
-    }
-    for target in (reached := list(distances)):
-        for source in problem.rules[target].sources if distances[target] < updates else ():
-            if source not in distances:
-                distances[source] = distances[target] + 1
-                reached.append(source)
-    return distances
-
-
 def estimated_gates(problem: NetworkDefinition) -> int:
     """Roughly the size of `look_ahead`, which can be too large to build."""
     assert problem.expert is not None
     updates = problem.substeps * max(goal.horizon or max(HORIZONS) for goal in problem.expert.goals)
     total = 0
-    for target, distance in _distances(problem, updates).items():
+    for target, distance in problem.distances_to(problem.rewarded, updates).items():
         rule = problem.rules[target]
         inputs = len(rule.sources) + len(rule.slots)
         total += (updates - distance) * (
@@ -58,10 +44,11 @@ def estimated_gates(problem: NetworkDefinition) -> int:
 class _Dynamics:
     """`ExpectedDynamics` in symbols: each rule is applied to its regulators' levels as if independent."""
 
-    def __init__(self, problem: NetworkDefinition, substeps: int, inert: bool) -> None:
+    def __init__(self, problem: NetworkDefinition, substeps: int, inert: bool, on_paths: bool) -> None:
         assert problem.expert is not None
         self.problem = problem
         self.substeps = substeps
+        self._on_paths = on_paths
         goals = problem.expert.goals
         self.circuit = circuit = Circuit(f"{problem.name}: the expert's look ahead")
         self._inertia = circuit.input(Kind.INERTIA) if inert else OFF
@@ -71,7 +58,7 @@ class _Dynamics:
         ]
         self._held = {pair for condition in problem.conditions.values() for pair in condition.holds.items()}
         updates = substeps * max(goal.horizon or 0 for goal in goals)
-        self._distance = _distances(problem, updates)
+        self._distance = problem.distances_to(problem.rewarded, updates)
         self.start = LevelNodes(
             {component: circuit.state(component) for component in self._distance}, updates
         )
@@ -81,15 +68,18 @@ class _Dynamics:
         circuit = self.circuit
         for left in range(levels.updates_left - 1, levels.updates_left - 1 - self.substeps, -1):
             nodes = {
-                target: circuit.choose(
-                    self._inertia, self.problem.rules[target].node(circuit, nodes.__getitem__), node
-                )
+                target: circuit.choose(self._inertia, self._output(target, nodes), node)
                 for target, node in nodes.items()
                 if self._distance[target] <= left
             }
         return LevelNodes(
             {target: self._disturbed(target, node, action) for target, node in nodes.items()}, left
         )
+
+    def _output(self, target: int, nodes: dict[int, int]) -> int:
+        if self._on_paths and nodes is self.start.nodes:
+            return self.circuit.input(Kind.OUTPUT, target)
+        return self.problem.rules[target].node(self.circuit, nodes.__getitem__)
 
     def _disturbed(self, component: int, level: int, action: int | None) -> int:
         """After the action's flip, the noise, the action's hold, and the condition's."""
@@ -119,20 +109,23 @@ class _Dynamics:
 
 
 @lru_cache(16)
-def look_ahead(problem: NetworkDefinition, substeps: int, inert: bool, relative: bool = False) -> Program:
-    """Its outputs are Q[goal, action]. If `relative`, what every action earns alike is left out."""
+def look_ahead(problem: NetworkDefinition, substeps: int, inert: bool, on_paths: bool = False) -> Program:
+    """Its outputs are Q[goal, action].
+
+    `on_paths`, the rules' first outputs are among its inputs, and what every action earns alike is left out.
+    """
     assert problem.expert is not None
-    dynamics = _Dynamics(problem, substeps, inert)
+    dynamics = _Dynamics(problem, substeps, inert, on_paths)
     outputs = []
     for sums in action_values(dynamics, dynamics.start, problem.expert.goals, len(problem.actions)):
         totals = [OFF] * len(sums)
         for terms in zip(*sums, strict=True):
-            if not relative or len(set(terms)) > 1:
+            if not on_paths or len(set(terms)) > 1:
                 totals = [
                     dynamics.circuit.add_scaled(t, *term) for t, term in zip(totals, terms, strict=True)
                 ]
-        outputs += totals
-    return dynamics.circuit.program(outputs)
+        outputs.append(totals)
+    return dynamics.circuit.program(*outputs)
 
 
 def fixed_input(given: Input, holds: Mapping[int, bool]) -> float:
@@ -151,9 +144,8 @@ def expert_values(
     """Q[goal and action, state, candidate], for states [state, component] and candidates' settings."""
     program = look_ahead(problem, timing.substeps, timing.inertia > 0)
     outputs = np.empty((len(program.outputs), len(states), len(settings)))
-    size = max(1, AT_ONCE // (len(settings) * (1 + len(program.inputs))))
-    for first in range(0, len(states), size):
-        some = states[first : first + size]
+    for rows in stretches(len(states), len(settings) * (1 + len(program.inputs))):
+        some = states[rows]
         inputs = np.empty((len(program.inputs), len(some), len(settings)))
         for place, given in enumerate(program.inputs):
             if given.kind == Kind.STATE:
@@ -166,5 +158,5 @@ def expert_values(
                 inputs[place] = fixed_input(given, holds)
         cases = inputs.reshape(len(inputs), len(some) * len(settings))
         found = _walks.run_circuit(program.gates, program.outputs, cases)
-        outputs[:, first : first + size] = found.reshape(len(outputs), len(some), -1)
+        outputs[:, rows] = found.reshape(len(outputs), len(some), -1)
     return outputs

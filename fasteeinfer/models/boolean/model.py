@@ -91,7 +91,7 @@ class BooleanModel(NetworkDefinition):
     @cached_property
     def small_space(self) -> Space | None:
         for rule in self.rules:
-            count = math.prod(len(self.unknowns[axis].values) for axis in rule.unknowns)
+            count = math.prod(self.shape_of(rule.unknowns))
             if count > LISTED_OPTIONS or count << len(rule.sources) > LISTED_ENTRIES:
                 return None
         return self.space
@@ -225,8 +225,8 @@ def log_prior_of(problem: NetworkDefinition, unknowns: Sequence[int], options: S
 def classify(problem: NetworkDefinition, rule: Rule, target: str) -> tuple[Factor, NDArray[np.uint8] | None]:
     """A rule's factor, and its classes' truth tables if they are small enough to keep."""
     if not rule.unknowns:
-        return _KNOWN, np.asarray(rule.tables(_KNOWN.options), np.uint8)
-    shape = tuple(len(problem.unknowns[index].values) for index in rule.unknowns)
+        return _KNOWN, rule.tables(_KNOWN.options)
+    shape = problem.shape_of(rule.unknowns)
     rows = 1 << len(rule.sources)
     _check_listable(math.prod(shape), MAX_OPTIONS, target)
     options = every_setting(shape)
@@ -239,7 +239,7 @@ def classify(problem: NetworkDefinition, rule: Rule, target: str) -> tuple[Facto
     class_of = np.empty(len(options), np.int32)
     piece = max(1, PIECE // rows)
     for first in range(0, len(options), piece):
-        tables = np.ascontiguousarray(rule.tables(options[first : first + piece]), np.uint8)
+        tables = rule.tables(options[first : first + piece])
         classifier.classify(tables, class_of[first : first + piece])
     factor = Factor(rule.unknowns, shape, options, log_prior, class_of, len(classifier))
     return factor, None if len(options) > piece else tables[: factor.size]

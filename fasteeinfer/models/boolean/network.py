@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import fasteeinfer._transitions as _transitions
 from fasteeinfer.models.boolean.logic import Formula
-from fasteeinfer.models.boolean.rules import LogicRule, Threshold, ThresholdRule
+from fasteeinfer.models.boolean.rules import LogicRule, Rule, Threshold, ThresholdRule
 from fasteeinfer.utils.errors import InputError, TooLargeError
 from fasteeinfer.utils.logspace import Integers
 from fasteeinfer.utils.resources import over_ranges, require_memory, thread_count
@@ -55,9 +55,7 @@ class Network:
 
     def successors(self) -> Integers:
         """The noise-free next state of each of the 2^d states. The first component is the top bit."""
-        check_size(len(self.components), "successors")
-        rules = [self.rule(name) for name in self.components]
-        return successors([rule.sources for rule in rules], [rule.table() for rule in rules])
+        return successors([self.rule(name) for name in self.components], (), "successors")
 
     def formula(self, name: str) -> Formula:
         """A component's rule as logic, whether it is a formula, a threshold or an input."""
@@ -116,21 +114,20 @@ class Network:
         return ThresholdRule(self.components, target, weights, bias=rule.bias, keeps_at_tie=rule.keeps_at_tie)
 
 
-def mask(components: Sequence[int] | Mapping[int, Any], d: int) -> int:
-    """Their bits in a state's index."""
-    bits = 0
-    for component in components:
-        bits |= 1 << (d - 1 - component)
-    return bits
+def mask(components: Iterable[int], d: int) -> int:
+    """Their bits in a state's index. Each is listed once."""
+    return sum(1 << (d - 1 - component) for component in components)
 
 
-def successors(sources: Sequence[tuple[int, ...]], tables: Sequence[NDArray[np.uint8]]) -> NDArray[np.int64]:
-    """The noise-free next state of each state, from each component's sources and truth table."""
-    d = len(sources)
+def successors(rules: Sequence[Rule], settings: Sequence[int], where: str) -> NDArray[np.int64]:
+    """The noise-free next state of each state, under one setting of each unknown."""
+    d = len(rules)
+    check_size(d, where)
     require_memory(8 << d, f"A table of 2^{d} states")
-    masks = np.array([mask(read, d) for read in sources], np.uint32)
-    joined = np.concatenate([np.ravel(table) for table in tables]).astype(np.uint8, copy=False)
-    starts = np.cumsum([0, *(1 << len(read) for read in sources)], dtype=np.int64)
+    masks = np.array([mask(rule.sources, d) for rule in rules], np.uint32)
+    tables = [rule.table(settings) for rule in rules]
+    joined = np.concatenate(tables)
+    starts = np.cumsum([0, *map(len, tables)], dtype=np.int64)
     out = np.empty(1 << d, np.int64)
     over_ranges(
         lambda first, last: _transitions.successors(masks, joined, starts, first, out[first:last]),

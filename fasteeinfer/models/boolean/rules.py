@@ -56,6 +56,10 @@ class Rule(ABC):
         packed = np.broadcast_to(values[self.program.outputs[0]], (len(settings), -(-rows // 8)))
         return np.ascontiguousarray(np.unpackbits(packed, 1, rows))
 
+    def table(self, candidate: Sequence[int] = ()) -> NDArray[np.uint8]:
+        """The truth table under one setting of each of the problem's unknowns."""
+        return self.tables(np.array([[candidate[axis] for axis in self.unknowns]], np.int32))[0]
+
 
 @dataclass(frozen=True)
 class Threshold:
@@ -78,7 +82,7 @@ class Slot:
 class Term(NamedTuple):
     source: int | None  # None for the bias
     slot: Slot | None
-    weights: tuple[int, ...]  # by setting, or the one that is known
+    weights: list[int]  # by setting, or the one that is known
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,10 +117,6 @@ class _EdgeRule(Rule):
 
         return self._node(circuit, seen)
 
-    def table(self) -> NDArray[np.uint8]:
-        """The truth table of a rule with no unknowns."""
-        return self.tables(np.zeros((1, 0), np.intp))[0]
-
     def _chosen(self, candidate: Sequence[int]) -> dict[int | None, Any]:
         """The value of each edge, by source, and of the slot that is no edge."""
         chosen = {slot.source: slot.values[candidate[slot.unknown]] for slot in self.slots}
@@ -134,36 +134,31 @@ class ThresholdRule(_EdgeRule):
         edges.update(slot.source for slot in self.slots if slot.source is not None)
         return tuple(sorted(edges | {self.target} if self.keeps_at_tie else edges))
 
-    @property
-    def tie(self) -> float:
-        """A sum this close to 0 is a tie."""
-        largest = abs(self.bias) + sum(map(abs, self.known.values()))
-        return float(TIE * (largest + sum(max(map(abs, slot.values)) for slot in self.slots) or 1))
-
-    def weighted_terms(self) -> list[Term]:
+    @cached_property
+    def terms(self) -> list[Term]:
         """The bias, then each source, in whole numbers: it is on if those that count sum to over 0."""
-        tie = self.tie
         slots = {slot.source: slot for slot in self.slots}
-        unit = tie / (1 << 20)  # a tie is 1e-12 of the largest sum, so every sum fits in 63 bits
+        known: dict[int | None, float] = {None: self.bias}
+        known.update(self.known.items())
+        largest = sum(map(abs, known.values())) + sum(max(map(abs, slot.values)) for slot in self.slots)
+        tie = TIE * (largest or 1)  # a sum this close to 0
+        unit = tie / (1 << 20)  # so that every sum fits in 63 bits
+        known[None] -= tie
+        if self.keeps_at_tie:
+            known[self.target] = known.get(self.target, 0) + 2 * tie
         terms = []
         for source in (None, *self.regulators):
-            if source is None:
-                known = self.bias - tie
-            else:
-                known = self.known.get(source, 0) + (
-                    2 * tie if self.keeps_at_tie and source == self.target else 0
-                )
             slot = slots.get(source)
-            values = (0,) if slot is None else slot.values
+            fixed = round(known.get(source, 0) / unit)
             terms.append(
-                Term(source, slot, tuple(round(known / unit) + round(value / unit) for value in values))
+                Term(source, slot, [fixed + round(value / unit) for value in (slot.values if slot else [0])])
             )
         return terms
 
     def _node(self, circuit: Circuit, levels: NodeOf) -> int:
         """A node for each partial sum that leaves the outcome open."""
-        terms = self.weighted_terms()
-        options = [term.weights if term.source is None else (0, *term.weights) for term in terms]
+        terms = self.terms
+        options = [term.weights if term.source is None else [0, *term.weights] for term in terms]
         least, most = (list(accumulate(map(end, options[::-1]), initial=0))[::-1] for end in (min, max))
         sums: list[set[int]] = [{0}]
         for place, weights in enumerate(options):
@@ -189,11 +184,10 @@ class ThresholdRule(_EdgeRule):
     def tables(self, settings: Integers) -> NDArray[np.uint8]:
         if self.inhibitors:
             return super().tables(settings)
-        keeper = self.target if self.keeps_at_tie else None
-        tabulator = _thresholds.Tabulator(
-            self.regulators, self.known, self.bias, self.tie, self.slots, keeper
-        )
-        return tabulator.tables(np.asarray(settings, np.int32))
+        weights = np.empty((len(self.terms), len(settings)))
+        for row, (_, slot, values) in zip(weights, self.terms, strict=True):
+            row[:] = np.array(values)[settings[:, self.unknowns.index(slot.unknown)]] if slot else values[0]
+        return _thresholds.truth_tables(weights.T)
 
     def products(self) -> Iterator[Product]:
         """A known rule's smallest sets of conditions that turn the target on."""
@@ -312,7 +306,7 @@ class RuleArrays:
         for target, rule in enumerate(rules):
             is_wide = len(rule.sources) + len(rule.slots) > FEW_TERMS
             if isinstance(rule, ThresholdRule) and is_wide and not rule.inhibitors:
-                for source, slot, values in rule.weighted_terms():
+                for source, slot, values in rule.terms:
                     unknown = slot.unknown if slot else -1
                     links[target].append((-1 if source is None else source, target, unknown, len(weights)))
                     weights += values

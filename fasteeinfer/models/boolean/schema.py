@@ -45,6 +45,13 @@ class Choice(Table, Generic[Value]):
     truth: Value | None = None
 
 
+def stated_values(given: Any) -> list[Any]:
+    """Of a key that holds a `Choice`, a list, one value or None."""
+    if isinstance(given, Choice):
+        return given.values
+    return given if isinstance(given, list) else [] if given is None else [given]
+
+
 class BiasChoice(Choice[Number]):
     pass
 

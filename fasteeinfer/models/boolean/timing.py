@@ -1,10 +1,9 @@
 """How a network's updates line up with the steps of the data."""
 
-from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
-from fasteeinfer.models.boolean.schema import Choice, NetworkTable
+from fasteeinfer.models.boolean.schema import NetworkTable, stated_values
 
 
 class Timing(NamedTuple):
@@ -27,7 +26,9 @@ OTHERS = (
 
 def stated_timings(table: NetworkTable) -> tuple[Timing, ...]:
     """Those of the candidates. What is left out counts as the paper's."""
-    pairs = product(_values(table.inertia, PAPER.inertia), _values(table.substeps, PAPER.substeps))
+    pairs = product(
+        stated_values(table.inertia) or [PAPER.inertia], stated_values(table.substeps) or [PAPER.substeps]
+    )
     return tuple(Timing(float(inertia), int(substeps)) for inertia, substeps in pairs)
 
 
@@ -41,9 +42,3 @@ def open_timings(table: NetworkTable) -> list[tuple[dict[str, float], float]]:
     if table.substeps is not None:
         options = [{"inertia": inertia} for inertia in sorted({timing.inertia for timing in OTHERS})]
     return [(options[0], 0.5), *((option, 0.5 / (len(options) - 1)) for option in options[1:])]
-
-
-def _values(given: float | Sequence[float] | Choice | None, default: float) -> Sequence[float]:
-    if isinstance(given, Choice):
-        return given.values
-    return given if isinstance(given, Sequence) else [default if given is None else given]

@@ -18,6 +18,7 @@ from fasteeinfer.models.boolean.schema import (
     index_of,
     indices_of,
     require_distinct,
+    stated_values,
 )
 from fasteeinfer.models.boolean.timing import PAPER, stated_timings
 from fasteeinfer.utils.errors import InputError, TooLargeError
@@ -300,8 +301,7 @@ def _tidy(value: Any) -> Any:
 
 def _formulas(name: str, given: Any, components: tuple[str, ...]) -> tuple[Formula, ...]:
     where = f"[network] rules.{name}"
-    texts = given.values if isinstance(given, Choice) else given if isinstance(given, list) else [given]
-    formulas = tuple(Formula.parse(text, where, components) for text in texts)
+    formulas = tuple(Formula.parse(text, where, components) for text in stated_values(given))
     for formula in formulas:
         indices_of(formula.names, components, where)
     return formulas

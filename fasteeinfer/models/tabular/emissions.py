@@ -13,7 +13,7 @@ from numpy.random import Generator
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.core.space import every_setting
 from fasteeinfer.measurement.base import Measurement
-from fasteeinfer.measurement.families import NormalDensity, build_measurement
+from fasteeinfer.measurement.families import build_measurement, normal_log_density
 from fasteeinfer.models.tabular import arrays
 from fasteeinfer.models.tabular.arrays import Axis, Thetas, floats
 from fasteeinfer.utils.errors import InputError, OutOfRangeError
@@ -260,7 +260,7 @@ class Gaussian(Emissions):
         mean, sd = np.broadcast_arrays(arrays.own(self.mean, candidates), arrays.own(self.sd, candidates))
         total = np.zeros((len(mean), len(readings.values), mean.shape[1]))
         for column, values in enumerate(readings.values.T[..., None]):
-            density = NormalDensity.of(sd[:, None, :, column]).log(values - mean[:, None, :, column])
+            density = normal_log_density(values - mean[:, None, :, column], sd[:, None, :, column])
             np.add(total, density, total, where=~np.isnan(values))
         return total
 
@@ -282,7 +282,7 @@ class Gaussian(Emissions):
         sd = self.sd.mean(0)
         columns = np.arange(len(self.columns))
         high, low = (
-            NormalDensity.of(sd[state, columns]).log(readings.values - mean[state, columns])
+            normal_log_density(readings.values - mean[state, columns], sd[state, columns])
             for state in (mean.argmax(0), mean.argmin(0))
         )
         with np.errstate(invalid="ignore"):

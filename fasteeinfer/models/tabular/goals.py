@@ -13,7 +13,7 @@ import numpy as np
 from fasteeinfer.core.expert import Expert, Goal
 from fasteeinfer.core.parameters import is_prior
 from fasteeinfer.models.boolean.experiment import expert_with
-from fasteeinfer.models.boolean.schema import ExpertTable, require_distinct
+from fasteeinfer.models.boolean.schema import ExpertTable, require_distinct, stated_values
 from fasteeinfer.models.tabular.arrays import Axis, Grid, floats, frozen, refuse_entries
 from fasteeinfer.utils.errors import InputError, OutOfRangeError
 from fasteeinfer.utils.logspace import Floats
@@ -144,7 +144,7 @@ def _expert(given: Mapping[str, Any]) -> Expert:
     table = validate(ExpertTable, plain | {"reward": {}}, "[expert]")
     if table.horizon is not None:
         raise InputError("[expert] horizon: only a network's expert can look ahead")
-    discounts = table.discount if isinstance(table.discount, list) else [table.discount]
+    discounts = stated_values(table.discount)
     prior = 1 / len(rewards) / len(discounts)
     goals = tuple(
         Goal(f"{name}; discount {discount}", reward, discount, float(np.ptp(reward)), prior)
@@ -167,7 +167,7 @@ def _reward(given: Any, theta: Any, name: str, axes: Sequence[Axis]) -> Floats:
     reward = floats(given, what).copy()
     reward = reward[None, None] if reward.shape == shape[2:] else reward
     reward = reward[..., None] if reward.shape == shape[:2] else reward
-    if reward.ndim != 3 or any(size not in (1, full) for size, full in zip(reward.shape, shape, strict=True)):
+    if reward.shape not in product(*((1, size) for size in shape)):
         raise InputError(
             f"{what}: the shape is {reward.shape}, but must be {shape[2:]} for one on the next state, "
             f"{shape[:2]} for [action, state], or {shape} for [action, state, next state], "

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import fasteeinfer as fe
+from helpers.networks import truth_table
 
 FOLDER = Path(__file__).resolve().parents[4] / "shared" / "data" / "networks"
 pytestmark = pytest.mark.skipif(
@@ -31,7 +32,7 @@ def test_loads_and_exports_read_back_the_same(tmp_path, file):
         for name in network.components:
             rules = network.formula(name), back.formula(name)
             order = sorted({*rules[0].names, *rules[1].names})
-            assert (rules[0].table(order) == rules[1].table(order)).all()
+            assert (truth_table(rules[0], order) == truth_table(rules[1], order)).all()
 
 
 @pytest.mark.parametrize(

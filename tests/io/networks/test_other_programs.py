@@ -5,7 +5,7 @@ import re
 import pytest
 
 import fasteeinfer as fe
-from helpers.networks import successors
+from helpers.networks import successors, truth_table
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ EITHER = f"<piecewise><piece><true/>{A}</piece><otherwise>{B}</otherwise></piece
 def test_sbml_conditions(load, text, table):
     network = load("n.sbml", text)
     assert network.inputs == ("A", "B")
-    assert "".join(map(str, network.formula("C").table(["A", "B"]))) == table
+    assert "".join(map(str, truth_table(network.formula("C"), ["A", "B"]))) == table
 
 
 @pytest.mark.parametrize("level", "01")

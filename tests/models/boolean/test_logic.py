@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fasteeinfer.models.boolean.logic import Formula
+from helpers.networks import truth_table
 
 NAMES = list("abcde")
 OPERATORS = {  # loosest first
@@ -40,21 +41,23 @@ def test_tables_products_and_signs_of_random_formulas():
     for _ in range(300):
         text, truth, _ = expression(rng, 4)
         formula = Formula.parse(text, "here")
-        assert (formula.table(NAMES) == truth).all(), text
+        assert (truth_table(formula, NAMES) == truth).all(), text
         assert Formula.parse(str(formula), "here") == formula
-        assert (Formula.from_products(formula.products("here"), "here").table(NAMES) == truth).all(), text
+        assert (truth_table(Formula.from_products(formula.products("here"), "here"), NAMES) == truth).all(), (
+            text
+        )
         for name in formula.names:
             axis = NAMES.index(name)
             off, on = truth[~STATES[:, axis]], truth[STATES[:, axis]]
             assert formula.sign(name) == int((on > off).any()) - int((on < off).any()), text
             dropped = Formula.from_products(formula.products("here", off=[name]), "here")
-            assert (dropped.table([other for other in NAMES if other != name]) == off).all(), text
+            assert (truth_table(dropped, [other for other in NAMES if other != name]) == off).all(), text
 
 
 def test_a_table_of_several_blocks():
     order, states = [f"g{i}" for i in range(18)], np.arange(1 << 18)
     truth = (states >> 17 & ~states >> 16 | states >> 9 ^ states) & 1
-    assert (Formula.parse("g0 & !g1 | g8 ^ g17", "here").table(order) == truth).all()
+    assert (truth_table(Formula.parse("g0 & !g1 | g8 ^ g17", "here"), order) == truth).all()
 
 
 @pytest.mark.parametrize("template", ["({} | g{})", "(g{1} | {0})"])
