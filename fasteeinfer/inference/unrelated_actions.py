@@ -7,35 +7,33 @@ Four families share the prior equally: schedules, habits, reactions to high or l
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 import fasteeinfer._habits as _habits
 from fasteeinfer.core.data import Data
-from fasteeinfer.utils.logspace import Floats, Indices, Integers, log_sum
+from fasteeinfer.utils.logspace import Floats, Indices, Integers
 
-Contexts = Iterator[tuple[Any, Any]]  # each one's share of its group's prior, and kinds [context, row]
+# Some contexts: each one's share of the prior; their kinds [context, row]; and any readings to threshold.
+Contexts = Iterator[tuple[Any, Any, Indices | None]]
 
 CONCENTRATIONS = np.array([0.02, 0.5, 8.0])  # a strict rule, anything, and nearly a coin
 PERIODS = np.arange(2, 49)  # longer ones are found as the time since the last change of action
 STRONG = 2.0  # log-odds at which a reading is clearly high or low
 RUNNING = 5  # readings in a running mean
 THRESHOLDS = 256  # the most on one column, evenly spaced among its distinct readings
-AT_ONCE = 1 << 18  # contexts x rows
 
 
 def _joined(*parts: Indices) -> Indices:
     """One kind for each combination, in a range no larger than the rows need."""
-    kinds = parts[0]
-    for part in parts[1:]:
-        kinds = _compact(kinds * (int(part.max()) + 1) + part)
+    kinds = 0 * parts[0]
+    for part in parts:
+        kinds = kinds * (int(part.max()) + 1) + part
+        if kinds.max() > len(kinds):
+            kinds = np.unique(kinds, return_inverse=True)[1]
     return kinds
-
-
-def _compact(kinds: Indices) -> Indices:
-    return kinds if kinds.max() < 4 * len(kinds) + 4096 else np.unique(kinds, return_inverse=True)[1]
 
 
 def _earlier(values: Indices, step: Indices) -> Indices:
@@ -43,17 +41,10 @@ def _earlier(values: Indices, step: Indices) -> Indices:
     return np.where(step > 0, values[..., np.arange(-1, len(step) - 1)] + 1, 0)
 
 
-def _in_pieces(shares: Floats, rows: int, make: Callable[[slice], Indices]) -> Contexts:
-    size = max(1, AT_ONCE // rows)
-    for first in range(0, len(shares), size):
-        yield shares[first : first + size], make(slice(first, first + size))
-
-
 def _schedules(step: Indices) -> Contexts:
-    yield (0.3, 0.2), (0 * step, step)  # the second is one protocol for all trajectories
-    yield from _in_pieces(
-        0.5 / PERIODS / (1 / PERIODS).sum(), len(step), lambda some: step % PERIODS[some, None]
-    )
+    yield (0.3, 0.2), (0 * step, step), None  # the second is one protocol for all trajectories
+    for periods in np.array_split(PERIODS, 6):  # a few at a time, to spare memory
+        yield 0.5 / periods / (1 / PERIODS).sum(), step % periods[:, None], None
 
 
 def _habits_of(previous: Indices, step: Indices) -> Contexts:
@@ -61,45 +52,43 @@ def _habits_of(previous: Indices, step: Indices) -> Contexts:
     second = _earlier(previous, step)
     changed = np.maximum.accumulate(np.where(previous + 1 != second, rows, 0))
     running = _joined(previous, rows - changed)
-    yield (
-        (0.4, 0.2, 0.2, 0.2),
-        (previous, _joined(previous, second), running, _joined(running, second[changed])),
-    )
+    kinds = previous, _joined(previous, second), running, _joined(running, second[changed])
+    yield (0.4, 0.2, 0.2, 0.2), kinds, None
 
 
-def _reactions_to(seen: Floats, previous: Indices, step: Indices, share: float, lagged: bool) -> Contexts:
-    """`seen` is [column, row]. Four equal groups: the whole reading, its extremes, columns, and pairs."""
-    high = (seen > 0).astype(np.int8)
+def _views_of(seen: Floats, previous: Indices) -> Iterator[tuple[float, Indices]]:
+    """Of readings [column, row]: each of some contexts' share, and their kinds. The whole reading and its
+    extremes have half, single columns a quarter, and pairs of columns a quarter."""
+    high = (seen > 0).astype(np.int64)
     columns = len(seen)
     whole = _joined(*((1 << np.arange(len(part))) @ part for part in np.split(high, range(30, columns, 30))))
-    whole = _compact(whole)
     first_high = np.where(high.any(0), high.argmax(0) + 1, 0)
     summaries = [whole, high.sum(0), _joined(whole, previous), seen.argmax(0), seen.argmin(0), first_high]
-    graded = (1 + high + (seen > -STRONG) + (seen > STRONG)) * (seen != 0)
-    left, right = np.triu_indices(columns, min(1, columns - 1))
-    groups: tuple[tuple[int, float, Callable[[slice], Any]], ...] = (
-        (6, 0.5, lambda some: np.array(summaries[some])),
-        (columns, 0.125, lambda some: high[some]),
-        (columns, 0.125, lambda some: graded[some]),
-        (len(left), 0.25, lambda some: 2 * high[left[some]] + high[right[some]]),
-    )
-    for count, part, make in groups:
-        for shares, kinds in _in_pieces(np.full(count, share * part / count), len(step), make):
-            yield shares, _earlier(kinds, step) if lagged else kinds
+    yield 0.5 / len(summaries), np.array(summaries)
+    yield 0.125 / columns, high
+    yield 0.125 / columns, (1 + high + (seen > -STRONG) + (seen > STRONG)) * (seen != 0)
+    if columns == 1:
+        yield 0.25, high
+    for first in range(columns - 1):
+        yield 0.25 / math.comb(columns, 2), 2 * high[first] + high[first + 1 :]
 
 
 def _reactions(log_odds: Floats, previous: Indices, step: Indices) -> Contexts:
-    latest = np.where(np.isnan(log_odds), 0, log_odds).clip(-50, 50).T
-    yield from _reactions_to(latest, previous, step, 0.7, lagged=False)
-    yield from _reactions_to(latest, previous, step, 0.15, lagged=True)
+    """To the latest readings, to those before, and to their running mean."""
+    latest = np.where(np.isnan(log_odds), 0, log_odds).clip(-50, 50).T.copy()
+    for share, kinds in _views_of(latest, previous):
+        yield 0.7 * share, kinds, None
+        yield 0.15 * share, _earlier(kinds, step), None
     running = latest.copy()
     for lag in range(1, min(RUNNING, len(step))):
         running[:, lag:] += latest[:, :-lag] * (step[lag:] >= lag)
-    yield from _reactions_to(running, previous, step, 0.15, lagged=False)
+    for share, kinds in _views_of(running, previous):
+        yield 0.15 * share, kinds, None
 
 
-def _ranks(data: Data) -> Indices:
-    """[column, row]: each reading's place in its column, or -1 if missing. Counts show as shares too."""
+def _thresholds(data: Data, previous: Indices, step: Indices) -> Contexts:
+    """On the latest reading or the one before; counts show as shares too. With hysteresis, each previous
+    action has its own threshold."""
     values = data.values
     if data.depth is not None:
         values = np.hstack([values, values / data.depth[:, None]])
@@ -108,38 +97,31 @@ def _ranks(data: Data) -> Indices:
         measured = ~np.isnan(column)
         distinct, places = np.unique(column[measured], return_inverse=True)
         own[measured] = places * THRESHOLDS // max(len(distinct), THRESHOLDS)
-    return ranks
+    for bins, share in (ranks + 1, 0.8), (_earlier(ranks, step), 0.2):
+        for kinds in 0, previous:
+            yield share / 2 / len(bins), np.broadcast_to(np.int64(kinds), bins.shape), bins
 
 
 def unrelated_evidence(data: Data, log_odds: Floats, slot_of: Integers, shape: tuple[int, int]) -> Floats:
     """log p(chosen actions) through each [experimenter, stage]; `slot_of` numbers those pairs by row."""
     step = np.arange(len(data)) - data.starts[:-1].repeat(np.diff(data.starts))
-    previous = _earlier(np.maximum(data.actions, -1).astype(np.int64) + 1, step)
-    rows = np.flatnonzero(data.chosen & (data.actions >= 0))
-    slots = slot_of[rows + np.append(step[1:] > 0, False)[rows]]  # an action counts with the next measurement
+    actions = data.actions.astype(np.int64)
+    previous = _earlier(np.maximum(actions, -1) + 1, step)
+    rows = np.flatnonzero(data.chosen & (actions >= 0))
+    slots = slot_of[rows + data.followed()[rows]]  # an action counts with the next measurement
     rows = rows[np.argsort(slots, kind="stable")]
     stops = np.bincount(slots, minlength=math.prod(shape)).cumsum(dtype=np.int64).reshape(shape)
-    actions = np.ascontiguousarray(data.actions, np.int32)
     count = len(data.action_names)
     logs = np.log(np.arange(len(rows) + 1)[:, None, None] + CONCENTRATIONS[:, None] * (1, count))
-
-    pending: list[Floats] = []
-
-    def include(evidence: Floats, priors: Any) -> None:
-        pending.append((evidence + np.log(priors).reshape(-1, 1, 1, 1)).reshape(-1, *shape))
-        if sum(part.size for part in pending) > AT_ONCE:
-            pending[:] = [log_sum(np.concatenate(pending))[None]]
-
-    families = _schedules(step), _habits_of(previous, step), _reactions(log_odds, previous, step)
-    for priors, kinds in itertools.chain(*families):
-        include(
-            _habits.context_evidence(np.asarray(kinds, np.int64), rows, actions, count, stops, logs), priors
-        )
-    # A threshold on the latest reading or the one before. Hysteresis gives each previous action its own.
-    ranks = _ranks(data)
-    rising = logs.cumsum(0) - logs
-    for bins, share in ((ranks + 1, 0.8), (_earlier(ranks, step), 0.2)):
-        for memory in (0 * previous, previous):
-            evidence = _habits.threshold_evidence(bins, memory, rows, actions, count, stops, rising)
-            include(evidence, share / 2 / len(bins))
-    return log_sum(np.concatenate(pending)) - math.log((len(families) + 1) * len(CONCENTRATIONS))
+    choices = actions, rows, stops, count, logs.cumsum(0) - logs
+    families = (
+        _schedules(step),
+        _habits_of(previous, step),
+        _reactions(log_odds, previous, step),
+        _thresholds(data, previous, step),
+    )
+    totals = np.full(shape, -np.inf)
+    for priors, kinds, bins in itertools.chain(*families):
+        log_priors = np.log(np.full(len(kinds), priors))
+        _habits.add_evidence(totals, log_priors, np.asarray(kinds, np.int64), bins, *choices)
+    return totals - math.log(len(families) * len(CONCENTRATIONS))

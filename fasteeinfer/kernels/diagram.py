@@ -4,7 +4,7 @@ Noise, flips, holds and measurements all act on one component at a time, as 2 x 
 applies two components' matrices at each tier, to a table whose rows are the distinct prefixes of the
 points and whose columns are the distinct ways that the remaining components can still matter. With no
 structure to find, that is the d 2^d butterflies of a Kronecker product; most networks need about 2^d.
-`src_ext/exact/diagrams.pyx` cuts the tiers into stages that fit the cache, and tasks that threads can share.
+`src_ext/exact/diagrams.pyx` cuts the tiers into stages, and tasks that threads can share.
 """
 
 from typing import Any

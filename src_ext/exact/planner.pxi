@@ -1,8 +1,6 @@
 cdef enum:
-    TILE = 256  # lanes that a stage may write: with its input, they stay in the first-level cache
     SHARED_WORK = 20000  # a product this large is worth several threads
     MIN_TASKS = 16
-    MAX_TASKS = 48
     STAGE = 10  # as in `kernels/diagram.py`
     NODE = 5
     SEGMENT = 64  # as in `kernels/layout.py`
@@ -20,15 +18,14 @@ cdef struct Segment:  # of a tier's columns
 cdef class Planner:
     """Cuts a product into phases of independent tasks, and tasks into stages (see `kernels/diagram.py`).
 
-    The first tiers keep their whole tables in shared memory. Below them each task goes depth first through
-    a thread's private memory, whose offsets are written as complements.
+    The first tiers keep their whole tables in shared memory. Below them each task takes one row through
+    all the tiers that are left, in a thread's private memory, whose offsets are written as complements.
     """
 
     cdef vector[int32_t] program
     cdef vector[Tier] tiers
     cdef vector[Segment] segments
     cdef int64_t base, shared, private, work
-    cdef int64_t buffers[MAX_LEVELS]
     cdef vector[int32_t] stages, tasks, phases, repeated
     cdef bint inert
 
@@ -71,7 +68,7 @@ cdef class Planner:
     cdef int32_t plan(self, Trie trie) except -1 nogil:
         """Appends the plan and returns its offset. The states come first in shared memory, then the leaves."""
         cdef int tier, top = 0, last = self.tiers.size() - 1
-        cdef int64_t parents = 1, table = 0, parent, task, tasks, rows, used = 0, source = 0, target, stride
+        cdef int64_t row, table = 0, source = 0, target
         cdef int64_t spare = self.tiers[0].parent_stride + trie.parents(2 * last + 2)
         self.stages.clear()
         self.tasks.clear()
@@ -79,50 +76,36 @@ cdef class Planner:
         self.work = 0
         for tier in range(last + 1):
             self.work += 8 * trie.parents(2 * tier) * self.tiers[tier].width
-        while self.work >= SHARED_WORK and parents < MIN_TASKS and top < last:
-            parents = trie.parents(2 * top + 2)
-            table = max(table, parents * self.tiers[top].stride)
+        while self.work >= SHARED_WORK and trie.parents(2 * top) < MIN_TASKS and top < last:
+            table = max(table, <int64_t>trie.parents(2 * top + 2) * self.tiers[top].stride)
             top += 1
         self.shared = max(self.shared, spare + 2 * table)
-        for tier in range(top, last):
-            self.buffers[tier] = used
-            rows = max(<int64_t>TILE // self.tiers[tier].width, 16 if trie.marks else 4)
-            used += min(rows, <int64_t>trie.parents(2 * tier + 2)) * self.tiers[tier].stride
-        self.private = max(self.private, used)
 
-        for tier in range(top):
+        for tier in range(top + 1):
             self.phases.push_back(self.tasks.size())
-            target = spare + tier % 2 * table
-            for parent in range(<int64_t>trie.parents(2 * tier)):
-                self.tasks.push_back(self.stages.size())
-                self.add_stages(
-                    trie, tier, parent, parent + 1, source + parent * self.tiers[tier].parent_stride,
-                    target + trie.first_below(tier, parent) * self.tiers[tier].stride,
-                )
+            target = spare + tier % 2 * table if tier < top else self.tiers[0].parent_stride
+            for row in range(<int64_t>trie.parents(2 * tier)):
+                self.add_task(trie, tier, tier if tier < top else last, row, source, target)
             source = target
-        self.phases.push_back(self.tasks.size())
-        tasks, stride = min(parents, <int64_t>MAX_TASKS), self.tiers[top].parent_stride
-        for task in range(tasks):
-            self.tasks.push_back(self.stages.size())
-            parent = parents * task // tasks
-            self.descend(trie, top, parent, parents * (task + 1) // tasks, source + parent * stride)
         self.phases.push_back(self.tasks.size())
         self.tasks.push_back(self.stages.size())
         return self.write()
 
-    cdef int descend(self, Trie trie, int tier, int64_t first, int64_t last, int64_t source) except -1 nogil:
-        cdef int64_t end, skipped, below = trie.first_below(tier, first), rows = TILE // self.tiers[tier].width
-        if tier == <int>self.tiers.size() - 1:
-            return self.add_stages(trie, tier, first, last, source, self.tiers[0].parent_stride + below)
-        while first < last:
-            end = first + 1
-            while end < last and trie.first_below(tier, end + 1) - below <= rows:
-                end += 1
-            self.add_stages(trie, tier, first, end, source, ~self.buffers[tier])
-            self.descend(trie, tier + 1, below, trie.first_below(tier, end), ~self.buffers[tier])
-            skipped = (end - first) * self.tiers[tier].parent_stride
-            source += skipped if source >= 0 else -skipped
-            first, below = end, trie.first_below(tier, end)
+    cdef int add_task(self, Trie trie, int top, int bottom, int64_t first, int64_t source, int64_t table) except -1 nogil:
+        """From one row of the table at `source`, through the tiers from `top` to `bottom`, into `table`."""
+        cdef int64_t below, target, end = first + 1, used = 0
+        cdef int tier
+        self.tasks.push_back(self.stages.size())
+        source += first * self.tiers[top].parent_stride
+        for tier in range(top, bottom + 1):
+            below = trie.first_below(tier, first)
+            target = table + below * self.tiers[tier].stride if tier == bottom else ~used
+            self.add_stages(trie, tier, first, end, source, target)
+            self.private = max(self.private, used)
+            source = target
+            first = below
+            end = trie.first_below(tier, end)
+            used += (end - first) * self.tiers[tier].stride
         return 0
 
     cdef int add_stages(

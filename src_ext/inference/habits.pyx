@@ -1,60 +1,8 @@
 """Dirichlet-multinomial evidence for actions that depend on some context, but not on the model."""
 
-from libc.math cimport INFINITY, exp, log
+from libc.math cimport INFINITY, exp, fabs, log, log1p
 from libc.stdint cimport int32_t, int64_t
 from libcpp.vector cimport vector
-
-import numpy as np
-
-cdef enum:
-    CONCENTRATIONS = 3
-
-
-def context_evidence(
-    const int64_t[:, :] contexts,
-    const int64_t[::1] rows,
-    const int32_t[::1] actions,
-    int64_t n_actions,
-    const int64_t[:, ::1] stops,
-    const double[:, :, ::1] logs,
-):
-    """[context, concentration, experimenter, stage]: the log-probability of their actions through that stage.
-
-    contexts: [context, row], each row's kind. rows: those with a choice, by experimenter and stage, each of
-    which ends at its entry in `stops`. logs: [count, concentration], log(count + alpha) and
-    log(count + n_actions * alpha).
-    """
-    result = np.empty((contexts.shape[0], CONCENTRATIONS, stops.shape[0], stops.shape[1]))
-    cdef double[:, :, :, ::1] out = result
-    cdef vector[int32_t] counts
-    cdef double totals[CONCENTRATIONS]
-    cdef Py_ssize_t context, experimenter, stage, alpha, choice, first, action
-    cdef int64_t kinds
-    cdef int32_t* seen
-    with nogil:
-        for context in range(contexts.shape[0]):
-            kinds = choice = 0
-            for first in range(rows.shape[0]):
-                kinds = max(kinds, contexts[context, rows[first]] + 1)
-            counts.assign(kinds * (n_actions + 1), 0)
-            for experimenter in range(stops.shape[0]):
-                first = choice
-                totals[:] = [0, 0, 0]
-                for stage in range(stops.shape[1]):
-                    while choice < stops[experimenter, stage]:
-                        seen = &counts[contexts[context, rows[choice]] * (n_actions + 1)]
-                        action = actions[rows[choice]]
-                        for alpha in range(CONCENTRATIONS):
-                            totals[alpha] += logs[seen[action], alpha, 0] - logs[seen[n_actions], alpha, 1]
-                        seen[action] += 1
-                        seen[n_actions] += 1
-                        choice += 1
-                    for alpha in range(CONCENTRATIONS):
-                        out[context, alpha, experimenter, stage] = totals[alpha]
-                for first in range(first, choice):
-                    seen = &counts[contexts[context, rows[first]] * (n_actions + 1)]
-                    seen[actions[rows[first]]] = seen[n_actions] = 0
-    return result
 
 
 cdef inline double _log_evidence(
@@ -77,8 +25,9 @@ cdef double _averaged_over_cuts(
     cdef double top = -INFINITY, total = 0, term = 0, here
     cdef const int32_t* own
     cdef Py_ssize_t place, action
-    below.resize(width)
-    above.resize(width)
+    if n_bins > 1:
+        below.resize(width)
+        above.resize(width)
     for place in range(1, n_bins):
         for action in range(width):
             above[action] += counts[place * width + action]
@@ -101,52 +50,66 @@ cdef double _averaged_over_cuts(
     return _log_evidence(counts, n_actions, alpha, rising) + (top + log(total / cuts) if cuts else 0)
 
 
-def threshold_evidence(
+def add_evidence(
+    double[:, ::1] totals,
+    const double[:] log_priors,
+    const int64_t[:, :] contexts,
     const int64_t[:, :] bins,
-    const int64_t[::1] memory,
+    const int64_t[::1] actions,
     const int64_t[::1] rows,
-    const int32_t[::1] actions,
-    int64_t n_actions,
     const int64_t[:, ::1] stops,
+    int64_t n_actions,
     const double[:, :, ::1] rising,
 ):
-    """As `context_evidence`, for actions whose chances change where a column's reading crosses a threshold.
+    """Adds to the logs in `totals` [experimenter, stage] the prior of each context times the probability of
+    their actions through that stage, at each concentration.
 
-    bins: [column, row], the reading's place in order, or 0 if it is missing. Rows with different `memory` have
-    their own thresholds and chances. rising: [count, concentration], the sum of `logs` below that count.
+    contexts: [context, row], each row's kind. bins: None, or likewise a reading's place in order, with 0 if it
+    is missing; each kind's chances then change at a threshold of its own. rows: those with a choice, by
+    experimenter and stage, each of which ends at its entry in `stops`. rising: [count, concentration], the log
+    of the rising factorials of alpha and of n_actions * alpha.
     """
-    result = np.zeros((bins.shape[0], CONCENTRATIONS, stops.shape[0], stops.shape[1]))
-    cdef double[:, :, :, ::1] out = result
-    cdef int64_t n_bins = np.max(bins) + 1, kinds = np.max(memory) + 1, width = n_actions + 1
+    cdef bint is_new_cut, has_bins = bins is not None
+    cdef int64_t width = n_actions + 1, n_bins = bins.base.max() + 1 if has_bins else 1
     cdef vector[int32_t] counts
-    cdef vector[char] changed, met
-    cdef vector[double] evidence
-    cdef Py_ssize_t column, experimenter, stage, alpha, choice, kind, row, first
+    cdef vector[char] met, is_stale
+    cdef vector[int64_t] stale  # the kinds whose evidence has changed in this stage
+    cdef vector[double] by_kind, sums
+    cdef Py_ssize_t alphas = rising.shape[1], context, experimenter, stage, alpha, choice, row
+    cdef int64_t kinds, kind, place
+    cdef double evidence, total
     with nogil:
-        changed.resize(kinds)
-        for column in range(bins.shape[0]):
-            choice = 0
+        for context in range(contexts.shape[0]):
+            kinds = choice = 0
+            for row in range(contexts.shape[1]):
+                kinds = max(kinds, contexts[context, row] + 1)
+            is_stale.assign(kinds, False)
             for experimenter in range(stops.shape[0]):
                 counts.assign(kinds * n_bins * width, 0)
                 met.assign(n_bins, False)
-                evidence.assign(kinds * CONCENTRATIONS, 0)
+                by_kind.assign(kinds * alphas, 0)
+                sums.assign(alphas, log_priors[context])
                 for stage in range(stops.shape[1]):
                     while choice < stops[experimenter, stage]:
                         row = rows[choice]
-                        first = (memory[row] * n_bins + bins[column, row]) * width
-                        counts[first + actions[row]] += 1
-                        counts[first + n_actions] += 1
-                        changed[memory[row]] = True
-                        if not met[bins[column, row]]:  # a new cut, for every memory
-                            met[bins[column, row]] = True
-                            changed.assign(kinds, True)
+                        kind = contexts[context, row]
+                        place = bins[context, row] if has_bins else 0
+                        counts[(kind * n_bins + place) * width + actions[row]] += 1
+                        counts[(kind * n_bins + place) * width + n_actions] += 1
+                        is_new_cut = place and not met[place]  # for every kind
+                        met[place] = True
+                        for kind in range(0 if is_new_cut else kind, kinds if is_new_cut else kind + 1):
+                            if not is_stale[kind]:
+                                is_stale[kind] = True
+                                stale.push_back(kind)
                         choice += 1
-                    for kind in range(kinds):
-                        for alpha in range(CONCENTRATIONS):
-                            if changed[kind]:
-                                evidence[kind * CONCENTRATIONS + alpha] = _averaged_over_cuts(
-                                    &counts[kind * n_bins * width], met, n_actions, alpha, rising
-                                )
-                            out[column, alpha, experimenter, stage] += evidence[kind * CONCENTRATIONS + alpha]
-                        changed[kind] = False
-    return result
+                    for kind in stale:
+                        for alpha in range(alphas):
+                            evidence = _averaged_over_cuts(&counts[kind * n_bins * width], met, n_actions, alpha, rising)
+                            sums[alpha] += evidence - by_kind[kind * alphas + alpha]
+                            by_kind[kind * alphas + alpha] = evidence
+                        is_stale[kind] = False
+                    stale.clear()
+                    for evidence in sums:
+                        total = totals[experimenter, stage]
+                        totals[experimenter, stage] = max(total, evidence) + log1p(exp(-fabs(total - evidence)))

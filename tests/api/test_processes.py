@@ -17,7 +17,7 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and POSIX path
 CALLERS = """
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
-import numba, numpy as np, fasteeinfer as fe
+import numpy as np, fasteeinfer as fe
 
 def scores(threads):
     problem = fe.load_problem("gut")
@@ -31,7 +31,7 @@ if __name__ == "__main__":
         with multiprocessing.get_context(method).Pool(2 if method == "fork" else 1) as pool:
             found += pool.map_async(scores, [2, 2]).get(100)
     assert all(np.array_equal(each, expected) for each in found)
-    print(numba.threading_layer(), len(found))
+    print(len(found))
 """
 
 LATE_IMPORT = """
@@ -96,14 +96,11 @@ def toy(tmp_path):
 
 
 @posix
-@pytest.mark.parametrize("layer", ["workqueue", "omp"])
-def test_threads_forks_and_spawned_processes_get_the_same_answer(layer, tmp_path):
-    if layer == "omp":
-        pytest.importorskip("numba.np.ufunc.omppool", exc_type=ImportError)
+def test_threads_forks_and_spawned_processes_get_the_same_answer(tmp_path):
     (tmp_path / "callers.py").write_text(CALLERS)
     root = os.pathsep.join([str(Path(fe.__file__).parents[1]), *sys.path])
-    process = start(tmp_path / "callers.py", NUMBA_THREADING_LAYER=layer, PYTHONPATH=root)
-    assert finish(process)[0] == f"{layer} 17"
+    process = start(tmp_path / "callers.py", PYTHONPATH=root)
+    assert finish(process)[0] == "17"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only GNU OpenMP dies in a fork")

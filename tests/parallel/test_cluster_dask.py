@@ -101,15 +101,13 @@ def test_a_run_interrupted_on_the_cluster_resumes_in_one_process(client, case, t
 
 
 def test_a_worker_with_one_thread_never_uses_the_thread_pool(client, case):
-    def watch():
-        import numba
+    def pools():
+        from fasteeinfer.kernels.launch import _helpers
 
-        numba.asked, allow = [], numba.set_num_threads
-        numba.set_num_threads = lambda count: (numba.asked.append(count), allow(count))
+        return _helpers.cache_info().currsize
 
-    client.run(watch)
     fe.infer(*case, "exact", client=client, threads=2)
-    assert list(client.run(lambda: __import__("numba").asked).values()) == [[], []]
+    assert list(client.run(pools).values()) == [0, 0]
 
 
 def test_everything_listens_on_loopback(client):
