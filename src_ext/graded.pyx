@@ -21,7 +21,7 @@ fill it, and a rejected move leaves it stale, so each step starts with those tha
 
 import numpy as np
 
-from libc.math cimport INFINITY, M_PI, erfc, exp, expm1, fabs, isnan, log, log1p, sqrt
+from libc.math cimport INFINITY, M_PI, copysign, erfc, exp, expm1, fabs, isnan, lgamma, log, sqrt
 from libc.stdint cimport int64_t, uint64_t
 from libcpp.algorithm cimport copy_n, fill
 
@@ -40,6 +40,7 @@ include "graded/levels.pxi"
 include "graded/regulators.pxi"
 include "graded/choices.pxi"
 include "graded/activities.pxi"
+include "graded/pooling.pxi"
 
 cdef enum:  # rounds of short moves in a sweep, for a component that readings do not hold in place
     UNMEASURED_ROUNDS = 4
@@ -94,8 +95,53 @@ cdef class Sweeper(Activities):
         return np.asarray(moments)
 
     def transitions(self):
-        """[component, row]: each step's residual, the drive's gain and the variance, after the last sweep."""
-        return np.asarray(self.residual), np.add(self.early, self.late), np.asarray(self.variance)
+        """[component, row]: each step's gain on the drive, and its variance."""
+        return np.add(self.early, self.late), np.asarray(self.variance)
+
+    def draw_spread(self, const unsigned char[:, ::1] is_noisy, const double[::1] options):
+        """After a sweep. Process noise is Student's t: a normal whose variance is drawn for each step.
+
+        Returns its degrees of freedom, which are drawn first from these options.
+        """
+        cdef double[::1] log_likelihood = np.empty(len(options)), squares = np.empty(is_noisy.size)
+        cdef Index i, t, k, step, count = 0
+        cdef double degrees
+        cdef LogSum logs
+        with nogil:
+            for i in range(self.components):
+                for t in range(self.rows):
+                    if is_noisy[i, t]:
+                        self.variance[i, t] /= self.spread[i, t]
+                        squares[count] = self.residual[i, t] ** 2 / self.variance[i, t]
+                        count += 1
+            for k in range(options.shape[0]):
+                degrees = options[k]
+                logs = LogSum(0, 1)
+                for step in range(count):
+                    add_log(&logs, degrees + squares[step])
+                log_likelihood[k] = count * (lgamma((degrees + 1) / 2) - lgamma(degrees / 2) + degrees / 2 * log(degrees))
+                log_likelihood[k] -= (degrees + 1) / 2 * log_sum(logs)
+            degrees = options[self.choose(&log_likelihood[0], options.shape[0])]
+            step = 0
+            for i in range(self.components):
+                for t in range(self.rows):
+                    if is_noisy[i, t]:
+                        self.spread[i, t] = (degrees + squares[step]) / self.chi_squared(degrees + 1)
+                        self.variance[i, t] *= self.spread[i, t]
+                        step += 1
+        return degrees
+
+    def push_gains(self, Index stream):
+        """After a sweep. [row]: what this push adds to the log-likelihood, if it acts in that row."""
+        cdef double[::1] gains = np.zeros(self.rows)
+        cdef Index i, column, t
+        cdef double push
+        for column in range(self.columns):
+            for i in range(self.components if self.stream_of_column[column] == stream else 0):
+                for t in range(self.first_row[column], self.end_row[column] if self.weights[i, column] != 0 else 0):
+                    push = self.weights[i, column] * (self.early[i, t] + self.late[i, t])
+                    gains[t] += push * (self.residual[i, t] + push * (self.streams[stream, t] - 0.5)) / self.variance[i, t]
+        return np.asarray(gains)
 
     cdef void catch_up(self) noexcept nogil:
         """With whatever was changed from outside."""
@@ -108,6 +154,7 @@ cdef class Sweeper(Activities):
             self.set_transitions(i)
             self.set_residual(i)
             if self.activity_of(i) >= 0:
+                self.set_activity_transitions(self.activity_of(i))
                 self.set_echo(self.activity_of(i), self.regulates(self.activity_of(i)))
                 self.set_loops(self.activity_of(i))
         self.near[:] = False
@@ -134,6 +181,8 @@ cdef class Sweeper(Activities):
         self.is_near = self.near[i]
         self.in_hand = i
         self.origin = stream if heard else -1
+        if heard:
+            self.set_activity_transitions(stream)
         if stream >= 0:
             self.set_echo(stream, heard)
         self.set_drive(i)
@@ -147,6 +196,7 @@ cdef class Sweeper(Activities):
             if not heard:
                 self.exchange_noises(i, evidence)
             self.draw_regulators(i, RESHAPES | SWAPS | FLIPS, 0)
+            self.set_backward_steps(i)
             self.draw_path(i, NULL)
         if heard or self.is_near:
             self.move_with_activity(i, stream if heard else -1, share)
@@ -172,7 +222,8 @@ cdef class Sweeper(Activities):
             self.set_echo(stream, False)
         self.fit.recorded_share = 0
         self.observe(i)
-        self.set_transitions(i)
+        if self.is_near:
+            self.set_transitions(i)
         self.move_trajectories(i, stream)
         for _ in range(rounds):
             self.move_parameters(i, stream)
@@ -187,6 +238,7 @@ cdef class Sweeper(Activities):
 
     cdef void begin_joint_move(self, Index i, Index stream) noexcept nogil:
         copy_n(&self.levels[i, 0], self.rows, &self.kept_levels[0])
+        self.set_backward_steps(i)
         self.find_scores(i, &self.scores[0])
         self.begin_move(stream)
         if stream >= 0:
@@ -229,6 +281,7 @@ cdef class Sweeper(Activities):
             if self.measured[i] and self.uniform() < 0.5:  # readings make the usual step short already
                 tightness = 0
             self.draw_regulators(i, RESHAPES if u < 0.45 else SWAPS if u < 0.55 else FLIPS, tightness)
+        self.set_backward_steps(i)
         self.score_joint_move(i, stream)
         if self.decide(stream, 0, self.rows, 0):
             return
@@ -244,7 +297,8 @@ cdef class Sweeper(Activities):
     cdef void update_activity(self, Index stream) noexcept nogil:
         cdef Index k, i = self.component_of_stream[stream]
         if not self.listen_to_targets(stream):
-            self.draw_from_prior(stream)
+            if i < 0:  # a regulator's was drawn with its level
+                self.draw_from_prior(stream)
             return
         self.find_distances()
         self.is_near = i >= 0 and self.near[i]

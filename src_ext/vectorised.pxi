@@ -4,6 +4,7 @@
 cdef extern from *:
     """
     #if defined(__x86_64__) && defined(__GLIBC__) && defined(__GNUC__) && !defined(__clang__)
+    #pragma GCC diagnostic ignored "-Wattributes"  // they are repeated in each class's table of methods
     #define VECTORISED __attribute__((target_clones("avx512f", "avx2", "default"), optimize("fp-contract=off"))) void
     #else
     #define VECTORISED void

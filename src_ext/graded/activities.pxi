@@ -38,10 +38,10 @@ cdef class Activities(Choices):
             shape = self.shape_of(i, stream)
             if not self.shape_is_used[shape]:
                 self.shape_is_used[shape] = any = True
-                self.linear[shape] = 0
-                self.diagonal[shape] = 0
-                self.beside[shape] = 0
-                self.fed_back[shape] = 0
+                clear(&self.linear[shape, 0], self.rows)
+                clear(&self.diagonal[shape, 0], self.rows)
+                clear(&self.beside[shape, 0], self.rows)
+                clear(&self.fed_back[shape, 0], self.rows)
             if stream < self.regulators and self.activity_of(i) >= 0:
                 self.add_feedback(stream, self.activity_of(i), self.weights[i, stream], &self.fed_back[shape, 0])
             add_target(
@@ -128,13 +128,12 @@ cdef class Activities(Choices):
             copy_n(&self.kept_activity[first], end - first, &self.streams[stream, first])
         return False
 
-    cdef void find_innovations(self, Index stream) noexcept nogil:
+    cdef Vectorised find_innovations(self, Index stream) noexcept nogil:
         """As standard scores."""
         cdef Index t
+        self.set_surprises(stream)
         for t in range(self.rows):
-            if not self.pinned[stream, t]:
-                self.innovations[t] = self.streams[stream, t] - self.expected_activity(stream, t)
-                self.innovations[t] /= self.activity_sd[t]
+            self.innovations[t] = self.surprises[t] * self.activity_sd[t] * self.activity_precision[t]
 
     cdef void follow_innovations(self, Index stream) noexcept nogil:
         cdef Index t
@@ -160,27 +159,22 @@ cdef class Activities(Choices):
         self.follow_innovations(stream)
         self.forget_effects(stream)
 
-    cdef void linearise(self, Index stream, double sign) noexcept nogil:
+    cdef Vectorised linearise(self, Index stream, double sign) noexcept nogil:
         """Factors the Gauss-Newton precision of a step, and adds the activity's own log prior to `gains`.
 
         `add_targets_fit` must have been run at this activity.
         """
         cdef Index t, shape
-        cdef double precision, error, decay, factor
-        self.gradient[:] = 0
-        self.pivots[:] = 0
-        self.couplings[:] = 0
+        cdef double factor
+        self.set_surprises(stream)
         for t in range(self.rows):
-            if not self.pinned[stream, t]:
-                precision = 1 / self.activity_variance[t]
-                error = self.streams[stream, t] - self.expected_activity(stream, t)
-                decay = self.activity_decay[t]
-                self.gains[t] -= sign * 0.5 * precision * error * error
-                self.gradient[t] -= precision * error
-                self.pivots[t] += precision
-                self.couplings[t] = -precision * decay
-                self.gradient[max(t - 1, 0)] += precision * decay * error
-                self.pivots[max(t - 1, 0)] += precision * decay * decay
+            self.gradient[t] = -self.activity_precision[t] * self.surprises[t]
+            self.gains[t] += sign * 0.5 * self.gradient[t] * self.surprises[t]
+            self.pivots[t] = self.activity_precision[t]
+            self.couplings[t] = -self.activity_precision[t] * self.activity_decay[t]
+        for t in range(1, self.rows):
+            self.gradient[t - 1] -= self.couplings[t] * self.surprises[t]
+            self.pivots[t - 1] -= self.couplings[t] * self.activity_decay[t]
         for shape in range(self.shape_count):
             if self.shape_is_used[shape]:
                 add_linearised(
@@ -234,11 +228,12 @@ cdef class Activities(Choices):
         cdef Index t
         cdef double squares = 0
         cdef LogSum logs = LogSum(0, 1)
+        self.set_surprises(stream)
         for t in range(self.rows):
             if not self.pinned[stream, t]:
-                squares += (self.streams[stream, t] - self.expected_activity(stream, t)) ** 2 / self.activity_variance[t]
-                add_log(&logs, self.activity_variance[t])
-        return -0.5 * (squares + log_sum(logs))
+                squares += self.surprises[t] ** 2 * self.activity_precision[t]
+                add_log(&logs, self.activity_precision[t])
+        return 0.5 * (log_sum(logs) - squares)
 
     cdef void move_activity_kinetics(self, Index stream, Index k) noexcept nogil:
         """The path either stays, or keeps its innovations. Each way mixes where the other sticks (Yu and Meng 2011)."""

@@ -5,23 +5,17 @@ cdef extern from *:
 
 cdef enum:  # of a shape
     CENTRE, STEEPNESS, HEIGHT, OFFSET, SHAPE_SIZE
+cdef double LEVEL_FROM = 3  # as a constant, it would be compiled to masks, which are slower than min and max
 
 
 cdef inline double clipped(double z) noexcept nogil:
-    z = z if z < 3 else 3
-    return z if z > -3 else -3
+    return max(min(z, LEVEL_FROM), -LEVEL_FROM)
 
 
 cdef inline double sigmoid(double z) noexcept nogil:
     """Within 0.03 of tanh, and level beyond 3."""
     z = clipped(z)
     return z * (27 + z * z) / (27 + 9 * z * z)
-
-
-cdef inline double sigmoid_slope(double z) noexcept nogil:
-    z = clipped(z)
-    cdef double root = (9 - z * z) / (9 + 3 * z * z)
-    return root * root
 
 
 cdef Vectorised add_effect(const double* shape, double weight, const double* source, Out out, Index count) noexcept nogil:
@@ -33,11 +27,15 @@ cdef Vectorised add_effect(const double* shape, double weight, const double* sou
 
 
 cdef Vectorised set_effect(const double* shape, const double* source, Out effect, Out slope, Index count) noexcept nogil:
+    """`sigmoid` and its slope, which share a division."""
     cdef Index t
     cdef double centre = shape[CENTRE], steepness = shape[STEEPNESS], height = shape[HEIGHT], offset = shape[OFFSET]
+    cdef double z, inverse
     for t in range(count):
-        effect[t] = height * sigmoid((source[t] - centre) * steepness) - offset
-        slope[t] = height * steepness * sigmoid_slope((source[t] - centre) * steepness)
+        z = clipped((source[t] - centre) * steepness)
+        inverse = 1 / (27 + 9 * z * z)
+        effect[t] = height * z * (27 + z * z) * inverse - offset
+        slope[t] = 9 * height * steepness * ((9 - z * z) * inverse) ** 2
 
 
 cdef Vectorised add_scaled(double factor, const double* values, Out out, Index count) noexcept nogil:

@@ -78,11 +78,10 @@ cdef class Targets(Selection):
         copy_n(&self.weight[0], self.columns, &self.weights[0])
 
     cdef void draw_noise(self, const double* scores) noexcept nogil:
-        """Its prior is worth two samples. The chi-squared draw is Wilson and Hilferty's (1931)."""
+        """Its prior is worth two samples."""
         cdef Index c
-        cdef double squares = self.samples + 1, spread = 2 / (9 * (self.samples + 2))
+        cdef double squares = self.samples + 1
         for c in range(self.columns):
             if self.weights[c] != 0:
                 squares += self.weights[c] * (dot(&self.products[c, 0], &self.weights[0], self.columns) - 2 * scores[c])
-        cdef double chi_squared = (self.samples + 2) * max(1 - spread + sqrt(spread) * self.normal(), 0.1) ** 3
-        self.noise = max(squares / chi_squared, LEAST_NOISE)
+        self.noise = max(squares / self.chi_squared(self.samples + 2), LEAST_NOISE)

@@ -9,6 +9,7 @@ cdef inline double bad_density(double reading) noexcept nogil:
 
 cdef class Levels(Loops):
     cdef double[::1] observed, observed_precision, filtered, filtered_variance, shrink
+    cdef double[::1] back_mean, back_gain, back_sd  # a level is the mean, plus the gain times the next, plus noise
     cdef double[::1] level_means, level_variances, reading_variances  # [component], for one sample
     cdef double scatter  # the part of the log-likelihood that the levels cannot change
     cdef double[:, ::1] echo, echo_precision  # [component, row]: its activity, as one more reading
@@ -16,7 +17,7 @@ cdef class Levels(Loops):
     def __init__(self, design, position):
         Loops.__init__(self, design, position)
         self.observed, self.observed_precision, self.filtered, self.filtered_variance = np.zeros((4, self.rows))
-        self.shrink = np.zeros(self.rows)
+        self.shrink, self.back_mean, self.back_gain, self.back_sd = np.zeros((4, self.rows))
         self.level_means, self.level_variances, self.reading_variances = np.zeros((3, self.components))
         self.echo, self.echo_precision = np.zeros((2, self.regulators, self.rows))
 
@@ -30,45 +31,48 @@ cdef class Levels(Loops):
     cdef inline double corrected(self, Index i, Index sample) noexcept nogil:
         return self.readings[i, sample] - self.loading[i] * self.factors[sample]
 
-    cdef void set_echo(self, Index stream, bint heard) noexcept nogil:
-        """An activity that regulates nothing is integrated out, and must then be drawn afresh."""
-        cdef Index t
-        cdef double gain
-        self.set_activity_transitions(stream)
-        for t in range(self.rows):
-            gain = self.activity_gain[t] if heard else 0
-            self.echo[stream, t] = self.echo_precision[stream, t] = 0
-            if gain != 0:
-                self.echo[stream, t] = (
-                    self.streams[stream, t] - self.activity_decay[t] * self.streams[stream, max(t - 1, 0)]
-                ) / gain
-                self.echo_precision[stream, t] = gain * gain / self.activity_variance[t]
+    cdef Vectorised set_echo(self, Index stream, bint heard) noexcept nogil:
+        """An activity that regulates nothing is integrated out, and must then be drawn afresh.
 
-    cdef void observe(self, Index i) noexcept nogil:
+        The transitions of one that is heard must be set.
+        """
+        cdef Index t
+        clear(&self.echo_precision[stream, 0], self.rows)
+        clear(&self.echo[stream, 0], self.rows)
+        if not heard:
+            return
+        self.set_surprises(stream)
+        cdef const double* levels = self.followed(stream)
+        for t in range(self.rows):
+            self.echo_precision[stream, t] = self.activity_gain[t] ** 2 * self.activity_precision[t]
+            self.echo[stream, t] = levels[t] + self.surprises[t] / (self.activity_gain[t] + (self.activity_gain[t] == 0))
+
+    cdef Vectorised observe(self, Index i) noexcept nogil:
         """Pools each row's readings, and its echo, into one observation."""
         cdef Index t, sample, stream = self.activity_of(i)
-        cdef double noise = exp(self.kinetics[i, READING_NOISE]), total, mean, precision, error, share, squares = 0
+        cdef double noise = exp(self.kinetics[i, READING_NOISE]), variance, error, share, squares = 0
         cdef LogSum logs = LogSum(0, 1)
-        for t in range(self.rows):
-            total = 0 if stream < 0 else self.echo_precision[stream, t]
-            mean = 0 if stream < 0 else self.echo[stream, t]
-            for sample in range(self.first_sample[t], self.first_sample[t + 1]):
-                if self.is_read(i, sample):
-                    precision = 1 / (noise + self.sampling_variance[i, sample])
-                    error = self.corrected(i, sample) - mean
-                    share = precision / (total + precision)
-                    squares += total * share * error * error
-                    mean += share * error
-                    total += precision
-                    add_log(&logs, precision)
-            self.observed[t] = mean
-            self.observed_precision[t] = total
-        self.scatter = 0.5 * (log_sum(logs) - squares)
+        clear(&self.observed_precision[0], self.rows)
+        clear(&self.observed[0], self.rows)
+        if stream >= 0:
+            copy_n(&self.echo_precision[stream, 0], self.rows, &self.observed_precision[0])
+            copy_n(&self.echo[stream, 0], self.rows, &self.observed[0])
+        for sample in range(self.readings.shape[1]):
+            if self.is_read(i, sample):
+                t = self.row_of_sample[sample]
+                variance = noise + self.sampling_variance[i, sample]
+                error = self.corrected(i, sample) - self.observed[t]
+                share = 1 / (1 + self.observed_precision[t] * variance)
+                squares += self.observed_precision[t] * share * error * error
+                self.observed[t] += share * error
+                self.observed_precision[t] += 1 / variance
+                add_log(&logs, variance)
+        self.scatter = -0.5 * (log_sum(logs) + squares)
 
     cdef double run_filter(self, Index i) noexcept nogil:
         """The Kalman filter. Returns the log-likelihood of the observations.
 
-        The variance is carried as a fraction, so that no row has to wait for the last one's division.
+        The variance is carried as a fraction, and the terms are ordered, so that a row waits little for the last.
         """
         cdef Index t
         cdef double mean = 0, numerator = 0, denominator = 1, squares = 0, logs = 0
@@ -77,13 +81,13 @@ cdef class Levels(Loops):
             decay = self.decay[i, t]
             precision = self.observed_precision[t]
             before = denominator
-            numerator = decay * decay * numerator + self.variance[i, t] * before
-            denominator = before + precision * numerator
+            denominator = (precision * decay * decay) * numerator + (1 + precision * self.variance[i, t]) * before
+            numerator = (decay * decay) * numerator + self.variance[i, t] * before
             inverse = 1 / denominator
             shrink = before * inverse
-            error = self.observed[t] - self.constant[t] - decay * mean
-            squares += error * error * precision * shrink
-            mean = self.observed[t] - shrink * error
+            error = self.observed[t] - self.constant[t]
+            squares += (error - decay * mean) ** 2 * precision * shrink
+            mean = (self.observed[t] - shrink * error) + (shrink * decay) * mean
             self.shrink[t] = shrink
             self.filtered[t] = mean
             self.filtered_variance[t] = numerator * inverse
@@ -93,33 +97,34 @@ cdef class Levels(Loops):
                 denominator = 1
         return self.scatter - 0.5 * (logs + log(denominator) + squares)
 
-    cdef inline (double, double) given_next(self, Index i, Index t) noexcept nogil:
-        """A level's mean and sd, given the filter and the next level."""
-        cdef double mean = self.filtered[t], variance = self.filtered_variance[t], decay, ahead
-        if t + 1 < self.rows:
+    cdef Vectorised set_backward_steps(self, Index i) noexcept nogil:
+        """Runs the filter, and finds each level's distribution given that and the next level."""
+        cdef Index t, last = self.rows - 1
+        cdef double decay, ahead
+        self.run_filter(i)
+        for t in range(last):
             decay = self.decay[i, t + 1]
-            ahead = variance / (decay * decay * variance + self.variance[i, t + 1])
-            mean += decay * ahead * (self.levels[i, t + 1] - (decay * mean + self.constant[t + 1]))
-            variance = self.variance[i, t + 1] * ahead
-        return mean, sqrt(variance)
+            ahead = self.filtered_variance[t] / (decay * decay * self.filtered_variance[t] + self.variance[i, t + 1])
+            self.back_gain[t] = decay * ahead
+            self.back_mean[t] = self.filtered[t] - decay * ahead * (decay * self.filtered[t] + self.constant[t + 1])
+            self.back_sd[t] = sqrt(self.variance[i, t + 1] * ahead)
+        self.back_mean[last] = self.filtered[last]
+        self.back_sd[last] = sqrt(self.filtered_variance[last])
 
     cdef void draw_path(self, Index i, const double* scores) noexcept nogil:
-        """Forward filtering, backward sampling: with these standard scores, or with new ones if NULL."""
+        """Backward sampling: with these standard scores, or with new ones if NULL."""
         cdef Index t
-        cdef double mean, sd
-        self.run_filter(i)
+        cdef double score, level = 0
         for t in range(self.rows - 1, -1, -1):
-            mean, sd = self.given_next(i, t)
-            self.levels[i, t] = mean + sd * (self.normal() if scores == NULL else scores[t])
+            score = self.normal() if scores == NULL else scores[t]
+            level = self.levels[i, t] = self.back_mean[t] + self.back_sd[t] * score + self.back_gain[t] * level
 
-    cdef void find_scores(self, Index i, double* scores) noexcept nogil:
+    cdef Vectorised find_scores(self, Index i, Out scores) noexcept nogil:
         """Those from which `draw_path` would give the present path."""
-        cdef Index t
-        cdef double mean, sd
-        self.run_filter(i)
-        for t in range(self.rows):
-            mean, sd = self.given_next(i, t)
-            scores[t] = (self.levels[i, t] - mean) / sd
+        cdef Index t, last = self.rows - 1
+        for t in range(last):
+            scores[t] = (self.levels[i, t] - self.back_mean[t] - self.back_gain[t] * self.levels[i, t + 1]) / self.back_sd[t]
+        scores[last] = (self.levels[i, last] - self.back_mean[last]) / self.back_sd[last]
 
     cdef double log_evidence(self, Index i) noexcept nogil:
         """Of its parameters, with its path integrated out."""
@@ -140,7 +145,7 @@ cdef class Levels(Loops):
                 add_log(&logs, square)
         return 0.5 * (log_sum(logs) - total)
 
-    cdef void scale_weights(self, Index i, double factor) noexcept nogil:
+    cdef Vectorised scale_weights(self, Index i, double factor) noexcept nogil:
         cdef Index column, t
         for column in range(self.columns):
             self.weights[i, column] *= factor

@@ -13,7 +13,7 @@ cdef class Loops(State):
     cdef double[:, ::1] mean_gain  # [is steady, activity]
     cdef double[:, ::1] loop_gain  # [activity, row], per unit of the activity's own gain
     cdef double[:, ::1] row_weights  # [is steady, row], for the means
-    cdef double[::1] returned, along, change, spread_change
+    cdef double[::1] row_counts, returned, along, change, spread_change, reach
     cdef Index origin  # the activity in hand; -1 if no loop can pass through it
 
     def __init__(self, design, position):
@@ -22,10 +22,11 @@ cdef class Loops(State):
         self.passed_on, self.loop_gain = np.zeros((2, self.regulators, self.rows))
         self.mean_gain = np.zeros((2, self.regulators))
         self.returned, self.along = np.zeros((2, self.rows))
-        self.change, self.spread_change = np.zeros((2, self.regulators))
+        self.change, self.spread_change, self.reach = np.zeros((3, self.regulators))
         kinds = design.timeline.kind_of_row
         counted = np.array([kinds >= FIRST_GAP, kinds == STEADY])
-        self.row_weights = counted / np.maximum(counted.sum(1, keepdims=True), 1)
+        self.row_counts = np.maximum(counted.sum(1), 1.0)
+        self.row_weights = counted / np.asarray(self.row_counts)[:, None]
 
     cdef void forget_loops(self) noexcept nogil:
         cdef Index stream
@@ -34,9 +35,9 @@ cdef class Loops(State):
         for stream in range(self.regulators):
             self.responses[0, stream, stream] = self.responses[1, stream, stream] = 1
 
-    cdef void set_loops(self, Index stream) noexcept nogil:
+    cdef Vectorised set_loops(self, Index stream) noexcept nogil:
         """Once the transitions of an activity and of its level are set, by Sherman and Morrison's formula."""
-        cdef Index t, steady, source, i = self.component_of_stream[stream]
+        cdef Index t, steady, source, origin, i = self.component_of_stream[stream]
         cdef double mean, total, gain, scale
         cdef double* row = &self.change[0]
         clear(&self.passed_on[stream, 0], self.rows)
@@ -46,9 +47,7 @@ cdef class Loops(State):
             mean = self.mean_gain[steady, stream] = dot(&self.along[0], NULL, self.rows)
             if mean == 0:
                 continue
-            for t in range(self.rows):
-                if self.row_weights[steady, t]:
-                    self.passed_on[stream, t] = self.along[t] / self.row_weights[steady, t] / mean
+            add_scaled(self.row_counts[steady] / mean, &self.along[0], &self.passed_on[stream, 0], self.rows)
             for source in range(self.regulators):
                 row[source] = self.weights[i, source]
                 if row[source] != 0:
@@ -60,17 +59,20 @@ cdef class Loops(State):
                 self.jacobian[steady, stream, source] += row[source]
             copy_n(&self.responses[steady, stream, 0], self.regulators, &self.spread_change[0])
             total = 1 - dot(row, &self.spread_change[0], self.regulators)
+            clear(&self.reach[0], self.regulators)
             for source in range(self.regulators):
-                gain = dot(row, &self.responses[steady, source, 0], self.regulators)
-                if gain != 0:
-                    add_scaled(gain / total, &self.spread_change[0], &self.responses[steady, source, 0], self.regulators)
+                for origin in range(self.regulators if row[source] != 0 else 0):
+                    self.reach[origin] += row[source] * self.responses[steady, origin, source]
+            for origin in range(self.regulators):
+                if self.reach[origin] != 0:
+                    gain = self.reach[origin] / total
+                    add_scaled(gain, &self.spread_change[0], &self.responses[steady, origin, 0], self.regulators)
 
     cdef bint set_along(self, Index stream) noexcept nogil:
         """[row]: how an activity responds to the level in hand within one gap. Returns whether it does at all."""
         if self.origin < 0 or stream >= self.regulators:
             return False
         cdef Index t, steady, i = self.component_of_stream[stream]
-        cdef const double* slopes = self.slope(self.origin, self.shape_of(i, self.origin))
         cdef double direct = self.weights[i, self.origin]
         cdef double indirect[2]
         for steady in range(2):
@@ -78,11 +80,17 @@ cdef class Loops(State):
             indirect[steady] -= self.jacobian[steady, stream, self.origin]
         if direct == 0 and fabs(indirect[0]) + fabs(indirect[1]) < 1e-3:
             return False
-        for t in range(self.rows):
-            steady = self.kind_of_row[t] == STEADY
-            self.along[t] = indirect[steady] + direct * self.mean_gain[steady, stream] * slopes[t]
-            self.along[t] *= self.activity_gain[t] * self.passed_on[stream, t]
+        self.pass_along(stream, indirect, direct, self.slope(self.origin, self.shape_of(i, self.origin)), &self.along[0])
         return True
+
+    cdef Vectorised pass_along(
+        self, Index stream, const double* indirect, double direct, const double* slopes, Out out
+    ) noexcept nogil:
+        cdef Index t
+        cdef double in_gap = direct * self.mean_gain[0, stream], at_rest = direct * self.mean_gain[1, stream]
+        for t in range(self.rows):
+            out[t] = indirect[1] + at_rest * slopes[t] if self.row_weights[1, t] != 0 else indirect[0] + in_gap * slopes[t]
+            out[t] *= self.activity_gain[t] * self.passed_on[stream, t]
 
     cdef void set_returned(self, Index i) noexcept nogil:
         """[row]: how much of a change in the level comes back in its late drive."""

@@ -1,24 +1,80 @@
-# Random numbers. The standard library's normal draws would take a quarter of a sweep's time.
+# Random numbers. The standard library's would take a quarter of a sweep's time.
+
+cdef enum:
+    LAYERS = 256
+# The ziggurat of Marsaglia and Tsang (2000): layers of equal area under a normal density, the lowest with its tail
+cdef double TAIL = 3.6541528853610088, LAYER_AREA = 0.00492867323399
+cdef double[LAYERS + 1] half_widths, heights
+half_widths[1] = TAIL
+heights[1] = exp(-TAIL * TAIL / 2)
+half_widths[0] = LAYER_AREA / heights[1]
+for above in range(2, LAYERS + 1):
+    heights[above] = min(1.0, heights[above - 1] + LAYER_AREA / half_widths[above - 1])
+    half_widths[above] = sqrt(-2 * log(heights[above]))
+
+
+cdef double log_sum_exp(const double* values, Index count) noexcept nogil:
+    cdef Index k
+    cdef double total = 0, largest = -INFINITY
+    for k in range(count):
+        largest = max(largest, values[k])
+    for k in range(count):
+        total += exp(values[k] - largest)
+    return largest + log(total)
+
 
 cdef class Random:
     cdef uint64_t counter
 
-    cdef inline double uniform(self) noexcept nogil:
-        """SplitMix64 (Steele, Lea and Flood 2014), strictly between 0 and 1."""
+    def __init__(self, seed):
+        self.counter = seed
+
+    cdef inline int64_t bits(self) noexcept nogil:
+        """SplitMix64 (Steele, Lea and Flood 2014)."""
         self.counter += 0x9E3779B97F4A7C15ULL
         cdef uint64_t z = (self.counter ^ (self.counter >> 30)) * 0xBF58476D1CE4E5B9ULL
         z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL
-        return (<int64_t>((z ^ (z >> 31)) >> 12) + 0.5) * (1.0 / 4503599627370496.0)
+        return z ^ (z >> 31)
+
+    cdef inline double uniform(self) noexcept nogil:
+        """Strictly between 0 and 1."""
+        return 0.5 + ((self.bits() >> 12) + 0.5) * 2.0**-52
 
     cdef inline double normal(self) noexcept nogil:
-        """By the ratio of uniforms, with Leva's (1992) quadratic bounds, which nearly always save the logarithm."""
-        cdef double u, v, x, y, q
+        cdef int64_t bits = self.bits(), layer = bits & (LAYERS - 1)
+        cdef double draw = bits * 2.0**-63 * half_widths[layer]
+        return draw if fabs(draw) < half_widths[layer + 1] else self.normal_at_rim(draw, layer)
+
+    cdef double normal_at_rim(self, double draw, Index layer) noexcept nogil:
+        if layer == 0:
+            return copysign(TAIL + self.positive_normal(-TAIL), draw)
+        cdef double height = heights[layer] + self.uniform() * (heights[layer + 1] - heights[layer])
+        return draw if height < exp(-draw * draw / 2) else self.normal()
+
+    cdef double chi_squared(self, double degrees) noexcept nogil:
+        """Twice a gamma draw (Marsaglia and Tsang 2000)."""
+        if degrees < 2:
+            return self.chi_squared(degrees + 2) * self.uniform() ** (2 / degrees)
+        cdef double z, u, cube, shape = degrees / 2 - 1.0 / 3, spread = 1 / sqrt(9 * shape)
         while True:
-            u, v = self.uniform(), 1.7156 * (self.uniform() - 0.5)
-            x, y = u - 0.449871, fabs(v) + 0.386595
-            q = x * x + y * (0.196 * y - 0.25472 * x)
-            if q < 0.27597 or (q <= 0.27846 and v * v <= -4 * u * u * log(u)):
-                return v / u
+            z = self.normal()
+            u = self.uniform()
+            cube = (1 + spread * z) * (1 + spread * z) ** 2
+            if u < 1 - 0.0331 * (z * z) ** 2 or (cube > 0 and log(u) < z * z / 2 + shape * (1 - cube + log(cube))):
+                return 2 * shape * cube
+
+    cdef double beta(self, double a, double b) noexcept nogil:
+        cdef double first = self.chi_squared(2 * a)
+        return first / (first + self.chi_squared(2 * b))
+
+    cdef Index choose(self, const double* log_weights, Index count) noexcept nogil:
+        cdef Index chosen
+        cdef double u = self.uniform(), total = log_sum_exp(log_weights, count)
+        for chosen in range(count):
+            u -= exp(log_weights[chosen] - total)
+            if u < 0:
+                break
+        return chosen
 
     cdef inline bint accepts(self, double log_ratio) noexcept nogil:
         """Metropolis's rule. Bounds on the exponential settle most cases."""

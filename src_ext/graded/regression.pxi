@@ -3,34 +3,23 @@
 cdef enum:
     MOST_MEMBERS = 200
     VECTOR = 8  # numbers in the widest one
-    TOGETHER = 3  # slots whose products are summed in one pass over the rows
+    TOGETHER = 4  # slots whose products are summed in one pass over the rows
 
 
-cdef inline Index whole_vectors(Index count) noexcept nogil:
-    return (count + VECTOR - 1) // VECTOR * VECTOR
+cdef inline Index vectors_for(Index count) noexcept nogil:
+    return (count + VECTOR - 1) // VECTOR
 
 
-def aligned(count):
+def aligned(*shape):
     """Zeros that start where a vector does."""
+    count = np.prod(shape)
     zeros = np.zeros(count + VECTOR)
-    return zeros[-zeros.ctypes.data // 8 % VECTOR :][:count]
+    return zeros[-zeros.ctypes.data // 8 % VECTOR :][:count].reshape(shape)
 
 
-cdef Vectorised add_rows(
-    const double* rows, Index width, const Index* slots, Index count, Out first, Out second, Out third
-) noexcept nogil:
-    """Adds every slot's product with each of three slots. The rows go in threes, to store the sums less often."""
-    cdef Index t, c, k
-    cdef double by[TOGETHER][3]
-    for t in range((count + 2) // 3):
-        for k in range(TOGETHER):
-            for c in range(3):
-                by[k][c] = rows[c * width + slots[k]] if 3 * t + c < count else 0
-        for c in range(width):
-            first[c] += by[0][0] * rows[c] + by[0][1] * rows[width + c] + by[0][2] * rows[2 * width + c]
-            second[c] += by[1][0] * rows[c] + by[1][1] * rows[width + c] + by[1][2] * rows[2 * width + c]
-            third[c] += by[2][0] * rows[c] + by[2][1] * rows[width + c] + by[2][2] * rows[2 * width + c]
-        rows += 3 * width
+cdef inline double* slot_in(double* blocks, Index length, Index slot) noexcept nogil:
+    """Of an array [block, length, lane]. A slot's values are `VECTOR` apart."""
+    return blocks + slot // VECTOR * length * VECTOR + slot % VECTOR
 
 
 cdef class Regression(Random):
@@ -41,7 +30,7 @@ cdef class Regression(Random):
     members leave unexplained, and with itself.
     """
 
-    cdef double[::1] whitened  # [row, slot], in rows of `width`; the last slot is the response
+    cdef double[:, :, ::1] whitened  # [block of slots, row, lane]; the last slot within `width` is the response
     cdef double[:, ::1] swept  # [member, column]
     cdef double[::1] score, information, precision, weight, row
     cdef double[::1] squares, known_products  # each slot's product with itself, and with each of `known`
@@ -53,19 +42,40 @@ cdef class Regression(Random):
 
     def __init__(self, rows, slots, columns):
         self.rows = rows
-        self.whitened = aligned((rows + 2) * slots)
+        self.whitened = aligned(slots // VECTOR, rows, VECTOR)
         self.squares = aligned(slots)
         self.known_products = aligned(TOGETHER * slots)
         self.swept = np.zeros((min(columns, MOST_MEMBERS), columns))
         self.score, self.information, self.precision, self.weight, self.row = np.zeros((5, columns))
         self.slot, self.first_row, self.end_row, self.members, self.place = np.zeros((5, columns), np.longlong)
 
+    cdef inline double* values_of(self, Index slot) noexcept nogil:
+        return slot_in(&self.whitened[0, 0, 0], self.rows, slot)
+
     cdef inline double product(self, Index slot, Index other, Index first, Index end) noexcept nogil:
         cdef Index t
+        cdef const double* values = self.values_of(slot)
+        cdef const double* others = self.values_of(other)
         cdef double total = 0
         for t in range(first, end):
-            total += self.whitened[t * self.width + slot] * self.whitened[t * self.width + other]
+            total += values[t * VECTOR] * others[t * VECTOR]
         return total
+
+    cdef Vectorised find_known_products(self, Index first, Index end) noexcept nogil:
+        """The sums stay in registers while the rows pass."""
+        cdef Index block, t, k, lane
+        cdef const double* known[TOGETHER]
+        cdef double sums[TOGETHER][VECTOR]
+        for k in range(TOGETHER):
+            known[k] = self.values_of(self.known[k])
+        for block in range(self.width // VECTOR):
+            clear(sums[0], TOGETHER * VECTOR)
+            for t in range(first, end):
+                for lane in range(VECTOR):
+                    for k in range(TOGETHER):
+                        sums[k][lane] += known[k][t * VECTOR] * self.whitened[block, t, lane]
+            for k in range(TOGETHER):
+                copy_n(sums[k], VECTOR, &self.known_products[k * self.width + block * VECTOR])
 
     cdef inline bint is_whole(self, Index c) noexcept nogil:
         return self.end_row[c] - self.first_row[c] == self.rows
@@ -93,11 +103,7 @@ cdef class Regression(Random):
             if self.expected[c] != 0 and self.place[c] < 0 and self.slot[c] != slot and count < TOGETHER:
                 self.known[count] = self.slot[c]
                 count += 1
-        clear(sums, TOGETHER * self.width)
-        add_rows(
-            &self.whitened[first * self.width], self.width, self.known, end - first,
-            sums, sums + self.width, sums + 2 * self.width,
-        )
+        self.find_known_products(first, end)
         if not is_whole:
             fill(&self.known[0], &self.known[0] + TOGETHER, -1)
         return sums

@@ -9,47 +9,30 @@ cdef enum:  # the moves
     SWAPS = 4
 cdef enum:
     MOST_TWINS = 16
-cdef enum:  # the rows of `by_slot`, after the shape
+cdef enum:  # the fields of `by_slot`, after the shape
     MOVES_IN_GAP = SHAPE_SIZE
-    SOURCE, LAST_EFFECT, CARRIED, SLOT_FIELDS
-
-
-cdef Vectorised whiten_row(
-    const double* slots, Index stride, Out last, Out carried, Out squares, Out out, Index count,
-    double decay, double early, double late, double scale, double shrink,
-) noexcept nogil:
-    """One step of the filter on each slot's effect. `carried` is what it has added to the filtered mean."""
-    cdef Index c
-    cdef double effect, predicted
-    for c in range(count):
-        effect = sigmoid((slots[SOURCE * stride + c] - slots[CENTRE * stride + c]) * slots[STEEPNESS * stride + c])
-        effect = slots[HEIGHT * stride + c] * effect - slots[OFFSET * stride + c]
-        predicted = decay * carried[c] + (early + late) * effect
-        predicted += early * slots[MOVES_IN_GAP * stride + c] * (last[c] - effect)
-        last[c] = effect
-        carried[c] = shrink * predicted
-        out[c] = scale * predicted
-        squares[c] += out[c] * out[c]
+    SLOT_FIELDS
 
 
 cdef class Regulators(Levels):
     cdef Selection fit
-    cdef double[:, ::1] by_slot
-    cdef double[::1] pull
-    cdef long long[::1] shape, stream_of_slot, slot_of_stream
+    cdef double[:, :, ::1] by_slot, sources  # [block of slots, field or row, lane]
+    cdef double[::1] pull, scale
+    cdef long long[::1] shape, slot_of_stream, version_in_slot
     cdef Index stream_count, twins, slots
 
     def __init__(self, design, position):
         Levels.__init__(self, design, position)
         self.stream_count = len(position.streams)
-        slots = whole_vectors(self.stream_count + MOST_TWINS + 1)
+        slots = VECTOR * vectors_for(self.stream_count + MOST_TWINS + 1)
         columns = self.columns + MOST_TWINS
         # The last row is for the determinant.
         self.fit = Selection(self.rows + 1, slots, columns, design.max_in_degree)
         self.fit.streams = self.stream_count
-        self.by_slot = aligned(SLOT_FIELDS * slots).reshape(SLOT_FIELDS, slots)
-        self.pull = np.zeros(self.rows)
-        self.shape, self.stream_of_slot, self.slot_of_stream = np.zeros((3, columns + slots), np.longlong)
+        self.by_slot = aligned(slots // VECTOR, SLOT_FIELDS, VECTOR)
+        self.sources = aligned(slots // VECTOR, self.rows, VECTOR)
+        self.pull, self.scale = np.zeros((2, self.rows))
+        self.shape, self.slot_of_stream, self.version_in_slot = np.zeros((3, columns + slots), np.longlong)
 
     cdef inline Index draw_shape(self) noexcept nogil:
         cdef Index shape = 0
@@ -70,20 +53,31 @@ cdef class Regulators(Levels):
         self.fit.slab_precision[c] = self.precision_of(i, column, False)
         self.fit.positive[c] = self.positive[i, column]
         self.fit.counts[c] = column == stream and self.is_edge[stream] and stated != 1
-        self.stream_of_slot[slot] = stream
         self.fit.slot[c] = slot
         self.fit.first_row[c] = self.first_row[column]
         self.fit.end_row[c] = self.end_row[column] + (column < self.stream_count)
-        self.by_slot[MOVES_IN_GAP, slot] = stream < self.hidden
+        if slot < self.fit.squares.shape[0] - 1:
+            self.fill_slot(slot, stream, shape)
+
+    cdef inline void fill_slot(self, Index slot, Index stream, Index shape) noexcept nogil:
+        """With what `whiten_block` reads. The last component has often left the right stream there."""
+        cdef Index k, t
+        cdef double* fields = slot_in(&self.by_slot[0, 0, 0], SLOT_FIELDS, slot)
+        cdef double* values = slot_in(&self.sources[0, 0, 0], self.rows, slot)
+        fields[MOVES_IN_GAP * VECTOR] = stream < self.hidden
         for k in range(SHAPE_SIZE):
-            self.by_slot[k, slot] = self.shapes[stream, shape, k]
+            fields[k * VECTOR] = self.shapes[stream, shape, k]
+        if self.version_in_slot[slot] != self.versions[stream]:
+            self.version_in_slot[slot] = self.versions[stream]
+            for t in range(self.rows):
+                values[t * VECTOR] = self.streams[stream, t]
 
     cdef void list_columns(self, Index i) noexcept nogil:
         """A stream that cannot act on this component gets a spare slot, which is not whitened."""
         cdef Index stream, column, shape, place, first = <Index>(self.uniform() * self.stream_count)
         self.slots = 0
         for stream in range(self.stream_count):
-            self.slot_of_stream[stream] = self.by_slot.shape[1] - 1
+            self.slot_of_stream[stream] = self.fit.squares.shape[0] - 1
             if self.stated_chance[i, stream] != 0 or not self.is_edge[stream] or stream == self.activity_of(i):
                 self.slot_of_stream[stream] = self.slots
                 self.slots += 1
@@ -100,61 +94,73 @@ cdef class Regulators(Levels):
                 self.list_column(i, self.columns + self.twins, column, self.slots + self.twins, self.draw_shape())
                 self.twins += 1
         self.fit.columns = self.columns + self.twins
-        self.fit.width = whole_vectors(self.slots + self.twins + 1)
+        self.fit.width = VECTOR * vectors_for(self.slots + self.twins + 1)
         self.fit.expected = &self.weights[i, 0]
 
-    cdef void whiten(self, Index i) noexcept nogil:
-        """The filter must have been run: its gains do not depend on the weights."""
-        cdef Index t, slot, count = self.fit.width
-        cdef Index in_order = self.slots if self.slots == self.stream_count else 0
-        cdef double mean = 0, scale, error
-        cdef double* row
-        clear(&self.by_slot[CARRIED, 0], count)
-        clear(&self.fit.squares[0], count)
+    cdef Vectorised whiten_block(self, Index i, Index block, Out out, Out squares) noexcept nogil:
+        """Runs the filter on each slot's effect. `carried` is what that has added to the filtered mean."""
+        cdef Index t, lane
+        cdef const double* fields = &self.by_slot[block, 0, 0]
+        cdef double[VECTOR] last, carried
+        cdef double effect, predicted
+        for lane in range(VECTOR):
+            last[lane] = carried[lane] = squares[lane] = 0
         for t in range(self.rows):
-            copy_n(&self.streams_by_row[t, 0], in_order, &self.by_slot[SOURCE, 0])
-            for slot in range(in_order, self.slots + self.twins):
-                self.by_slot[SOURCE, slot] = self.streams_by_row[t, self.stream_of_slot[slot]]
-            scale = sqrt(self.observed_precision[t] * self.shrink[t])
-            row = &self.fit.whitened[t * self.fit.width]
-            whiten_row(
-                &self.by_slot[0, 0], self.by_slot.shape[1], &self.by_slot[LAST_EFFECT, 0], &self.by_slot[CARRIED, 0],
-                &self.fit.squares[0], row, count,
-                self.decay[i, t], self.early[i, t], self.late[i, t], scale, self.shrink[t],
-            )
-            mean = self.decay[i, t] * mean + (1 - self.decay[i, t]) * self.shift[i, t]
-            error = self.observed[t] - mean
-            row[count - 1] = scale * error
-            mean += (1 - self.shrink[t]) * error
+            for lane in range(VECTOR):
+                effect = self.sources[block, t, lane] - fields[CENTRE * VECTOR + lane]
+                effect = sigmoid(effect * fields[STEEPNESS * VECTOR + lane])
+                effect = fields[HEIGHT * VECTOR + lane] * effect - fields[OFFSET * VECTOR + lane]
+                predicted = (self.early[i, t] + self.late[i, t]) * effect
+                predicted += self.early[i, t] * fields[MOVES_IN_GAP * VECTOR + lane] * (last[lane] - effect)
+                predicted += self.decay[i, t] * carried[lane]
+                last[lane] = effect
+                carried[lane] = self.shrink[t] * predicted
+                out[t * VECTOR + lane] = self.scale[t] * predicted
+                squares[lane] += out[t * VECTOR + lane] ** 2
+
+    cdef Vectorised whiten(self, Index i) noexcept nogil:
+        """The filter must have been run: its gains do not depend on the weights."""
+        cdef Index t, block
+        cdef double mean = 0, error
+        cdef double* response = self.fit.values_of(self.fit.width - 1)
+        for t in range(self.rows):
+            self.scale[t] = sqrt(self.observed_precision[t] * self.shrink[t])
+        for block in range(self.fit.width // VECTOR):
+            self.whiten_block(i, block, &self.fit.whitened[block, 0, 0], &self.fit.squares[block * VECTOR])
+        for t in range(self.rows):
+            error = self.observed[t] - (1 - self.decay[i, t]) * self.shift[i, t] - self.decay[i, t] * mean
+            response[t * VECTOR] = self.scale[t] * error
+            mean = self.observed[t] - self.shrink[t] * error
         self.expand_determinant(i)
         self.fit.begin()
 
-    cdef void expand_determinant(self, Index i) noexcept nogil:
+    cdef Vectorised expand_determinant(self, Index i) noexcept nogil:
         """To second order about the present weights, its logarithm is one more row of the regression.
 
         No Metropolis step corrects this, so within a loop the draw is approximate.
         """
-        cdef Index c, t, stream, slot, count = 0, response = self.fit.width - 1
-        cdef double* row = &self.fit.whitened[self.rows * self.fit.width]
-        cdef double total
-        clear(row, self.fit.width)
+        cdef Index c, t, block, stream, slot, count = 0, response = self.fit.width - 1, last = self.rows * VECTOR
+        cdef double gradient, target
+        for block in range(self.fit.width // VECTOR):
+            clear(&self.fit.whitened[block, self.rows, 0], VECTOR)
         if self.origin < 0:
             return
         for t in range(self.rows):
             self.pull[t] = self.late[i, t] / (1 - min(self.late[i, t] * self.returned[t], MOST_LOOP_GAIN))
             count += self.late[i, t] != 0
-        row[response] = -sqrt(count)
+        target = -sqrt(count)
         for c in range(self.fit.columns if count else 0):
             stream = self.fit.column_of[c]
             slot = self.fit.slot[c]
             if slot < response and self.set_along(stream):
                 for t in range(self.rows):
                     self.along[t] *= self.pull[t]
-                total = dot(&self.along[0], self.slope(stream, self.shape[c]), self.rows)
-                row[slot] = total / sqrt(count)
-                self.fit.squares[slot] += row[slot] ** 2
+                gradient = dot(&self.along[0], self.slope(stream, self.shape[c]), self.rows) / sqrt(count)
+                self.fit.values_of(slot)[last] = gradient
+                self.fit.squares[slot] += gradient**2
                 if c == stream:
-                    row[response] += row[slot] * self.weights[i, stream]
+                    target += gradient * self.weights[i, stream]
+        self.fit.values_of(response)[last] = target
 
     cdef void shorten_steps(self, Index i, double tightness) noexcept nogil:
         """Conditions on a noisy copy of each weight, which is valid whatever its noise."""
@@ -211,4 +217,4 @@ cdef class Regulators(Levels):
                 self.forms[i, self.fit.column_of[c]] = 2 * self.shape[c] + (self.fit.state[c] == WEAK)
         self.set_drive(i)
         self.set_returned(i)
-        self.set_transitions(i)
+        self.set_constant(i)

@@ -7,7 +7,7 @@ cdef enum:  # the kinds of row that come before those with a gap
 cdef enum:  # how an activity is held
     FREE, AT_NONE
 cdef enum:  # the columns of `by_kind`
-    SHARE_KEPT, LATE_SHARE, VARIANCE, SD
+    SHARE_KEPT, SHARE_LOST, LATE_SHARE, VARIANCE, SD, PRECISION, KIND_FIELDS
 cdef double HELD_VARIANCE = 1e-6
 cdef double WIDEST = 12  # of any of the kinetics
 
@@ -20,7 +20,7 @@ cdef class State(Random):
 
     # The design
     cdef Index components, regulators, hidden, rows, columns, shape_count
-    cdef const long long[::1] starts, kind_of_row, first_sample
+    cdef const long long[::1] starts, kind_of_row, first_sample, row_of_sample
     cdef const long long[::1] stream_of_component, component_of_stream, stream_of_column, first_row, end_row
     cdef const double[::1] gaps, start_variance, loading
     cdef const double[:, ::1] multiplier, shift, sampling_variance, none_prior
@@ -37,12 +37,14 @@ cdef class State(Random):
     cdef const double[:, ::1] kinetics_mean, kinetics_sd
     cdef double weak_precision
     # What follows from them
-    cdef double[:, ::1] decay, early, late, variance, residual, streams_by_row
+    cdef double[:, ::1] decay, early, late, variance, residual
     cdef double[:, :, ::1] effects  # [stream, shape, row then row]: each effect, then its slope
-    cdef unsigned char[:, ::1] is_current  # [stream, shape]
+    cdef long long[::1] versions  # [stream]: a number that no other stream, nor this one before it moved, has had
+    cdef long long[:, ::1] version_of_effect  # [stream, shape]
     cdef double[::1] drive_early, drive_late, constant  # of the component in hand
-    cdef double[::1] activity_decay, activity_gain, activity_variance, activity_sd  # of the activity in hand
+    cdef double[::1] activity_decay, activity_gain, activity_precision, activity_sd, surprises  # of the activity in hand
     cdef double[:, ::1] by_kind
+    cdef const int[:, ::1] kinds  # [level then activity, row]. The last kind is that of a row where it is held.
 
     def __init__(self, design, position):
         self.components, self.rows = design.held.shape
@@ -53,6 +55,7 @@ cdef class State(Random):
         self.starts = design.timeline.starts
         self.kind_of_row = design.timeline.kind_of_row
         self.first_sample = design.timeline.first_sample
+        self.row_of_sample = np.sort(design.timeline.row_of_sample).astype(np.longlong)
         self.gaps = design.timeline.gaps
         self.stream_of_component = design.columns.stream_of_component
         self.component_of_stream = design.columns.component_of_stream
@@ -86,12 +89,15 @@ cdef class State(Random):
         self.bad = position.bad
 
         self.decay, self.early, self.late, self.variance, self.residual = np.zeros((5, self.components, self.rows))
-        self.streams_by_row = np.zeros(position.streams.T.shape)
+        self.versions = np.arange(len(position.streams), dtype=np.longlong)
         self.effects = np.empty((len(position.streams), self.shape_count, 2 * self.rows))
-        self.is_current = np.zeros((len(position.streams), self.shape_count), np.uint8)
+        self.version_of_effect = np.zeros((len(position.streams), self.shape_count), np.longlong)
         self.drive_early, self.drive_late, self.constant = np.zeros((3, self.rows))
-        self.activity_decay, self.activity_gain, self.activity_variance, self.activity_sd = np.zeros((4, self.rows))
-        self.by_kind = np.zeros((FIRST_GAP + len(self.gaps), 4))
+        self.activity_decay, self.activity_gain, self.activity_precision, self.activity_sd = np.zeros((4, self.rows))
+        self.surprises = np.zeros(self.rows)
+        self.by_kind = np.zeros((FIRST_GAP + len(self.gaps) + 1, KIND_FIELDS))
+        is_held = np.vstack([design.held, design.pinned])
+        self.kinds = np.where(is_held, len(self.by_kind) - 1, self.kind_of_row).astype(np.intc)
 
     cdef inline Index shape_of(self, Index i, Index column) noexcept nogil:
         return self.forms[i, column] >> 1
@@ -115,20 +121,17 @@ cdef class State(Random):
     cdef inline const double* effect(self, Index stream, Index shape) noexcept nogil:
         """[row]. Most shapes are in no use, so each is computed when it is first asked for."""
         cdef double* effect = &self.effects[stream, shape, 0]
-        if not self.is_current[stream, shape]:
+        if self.version_of_effect[stream, shape] != self.versions[stream]:
             set_effect(&self.shapes[stream, shape, 0], &self.streams[stream, 0], effect, effect + self.rows, self.rows)
-            self.is_current[stream, shape] = True
+            self.version_of_effect[stream, shape] = self.versions[stream]
         return effect
 
     cdef inline const double* slope(self, Index stream, Index shape) noexcept nogil:
         return self.effect(stream, shape) + self.rows
 
-    cdef void forget_effects(self, Index stream) noexcept nogil:
+    cdef inline void forget_effects(self, Index stream) noexcept nogil:
         """Once the stream has moved."""
-        cdef Index t
-        self.is_current[stream] = False
-        for t in range(self.rows):
-            self.streams_by_row[t, stream] = self.streams[stream, t]
+        self.versions[stream] += self.versions.shape[0]
 
     cdef void set_drive(self, Index i) noexcept nogil:
         """What is set from outside keeps its value throughout a gap. What is hidden moves from its last."""
@@ -148,68 +151,79 @@ cdef class State(Random):
     cdef void set_kinds(self, Index node) noexcept nogil:
         """For each kind of row: the share that is kept, the late share of the drive, and the noise."""
         cdef Index kind
-        cdef double rate = log1p(exp(-self.kinetics[node, KEPT])), elapsed, lost
-        cdef double stationary = exp(self.kinetics[node, PROCESS_NOISE]) / -expm1(-2 * rate)
+        cdef double rate = log(1 + exp(-self.kinetics[node, KEPT])), elapsed, lost
+        cdef double stationary = exp(self.kinetics[node, PROCESS_NOISE]) / (1 - exp(-2 * rate))
+        cdef double promptness = min(max(self.kinetics[node, PROMPTNESS], 0.0), 1.0)
         for kind in range(FIRST_GAP):
-            self.by_kind[kind, LATE_SHARE] = 1
+            self.by_kind[kind, SHARE_LOST] = self.by_kind[kind, LATE_SHARE] = 1
             self.by_kind[kind, VARIANCE] = exp(self.kinetics[node, SETTLED_NOISE])
-        for kind in range(FIRST_GAP, self.by_kind.shape[0]):
+        for kind in range(FIRST_GAP, self.by_kind.shape[0] - 1):
             elapsed = rate * self.gaps[kind - FIRST_GAP]
-            lost = -expm1(-elapsed)
+            lost = self.by_kind[kind, SHARE_LOST] = -expm1(-elapsed)
             self.by_kind[kind, SHARE_KEPT] = 1 - lost
-            self.by_kind[kind, LATE_SHARE] = (1 / lost - 1 / elapsed) * min(max(self.kinetics[node, PROMPTNESS], 0.0), 1.0)
+            self.by_kind[kind, LATE_SHARE] = (1 / lost - 1 / elapsed) * promptness
             self.by_kind[kind, VARIANCE] = stationary * lost * (2 - lost)
 
-    cdef void set_transitions(self, Index i) noexcept nogil:
-        cdef Index t, kind
-        cdef double kept, gain
+    cdef Vectorised set_transitions(self, Index i) noexcept nogil:
+        cdef Index t
+        cdef const double* kind
         self.set_kinds(i)
         self.by_kind[START, VARIANCE] = self.start_variance[i]
+        self.by_kind[self.by_kind.shape[0] - 1, VARIANCE] = HELD_VARIANCE
         for t in range(self.rows):
-            kind = self.kind_of_row[t]
-            kept = 0 if self.held[i, t] else self.by_kind[kind, SHARE_KEPT]
-            gain = self.multiplier[i, t] * (1 - kept)
-            self.decay[i, t] = kept
-            self.late[i, t] = gain * self.by_kind[kind, LATE_SHARE]
-            self.early[i, t] = gain - self.late[i, t]
-            self.variance[i, t] = HELD_VARIANCE if self.held[i, t] else self.by_kind[kind, VARIANCE] * self.spread[i, t]
+            kind = &self.by_kind[self.kinds[i, t], 0]
+            self.decay[i, t] = kind[<Index>SHARE_KEPT]
+            self.late[i, t] = kind[<Index>LATE_SHARE]
+            self.variance[i, t] = kind[<Index>VARIANCE] * self.spread[i, t]
+        for t in range(self.rows):
+            self.early[i, t] = self.multiplier[i, t] * (1 - self.decay[i, t])
+            self.late[i, t] *= self.early[i, t]
+            self.early[i, t] -= self.late[i, t]
+        self.set_constant(i)
+
+    cdef Vectorised set_constant(self, Index i) noexcept nogil:
+        cdef Index t
+        for t in range(self.rows):
             self.constant[t] = (
-                (1 - kept) * self.shift[i, t]
+                (1 - self.decay[i, t]) * self.shift[i, t]
                 + self.early[i, t] * self.drive_early[t]
                 + self.late[i, t] * self.drive_late[t]
             )
 
-    cdef void set_residual(self, Index i) noexcept nogil:
+    cdef Vectorised set_residual(self, Index i) noexcept nogil:
         cdef Index t
-        cdef double last = 0
-        for t in range(self.rows):
-            self.residual[i, t] = self.levels[i, t] - self.decay[i, t] * last - self.constant[t]
-            last = self.levels[i, t]
+        self.residual[i, 0] = self.levels[i, 0] - self.constant[0]
+        for t in range(1, self.rows):
+            self.residual[i, t] = self.levels[i, t] - self.decay[i, t] * self.levels[i, t - 1] - self.constant[t]
 
     cdef void set_activity_transitions(self, Index stream) noexcept nogil:
-        """An activity is `decay` times the last, plus `gain` times its level, plus noise. A held one has no noise."""
-        cdef Index t, kind, node = self.components + stream
+        """An activity is `decay` times the last, plus `gain` times its level, plus noise. Where held, all are 0."""
+        cdef Index t, place, node = self.components + stream
+        cdef const double* kind
         self.set_kinds(node)
-        for kind in range(self.by_kind.shape[0]):
-            self.by_kind[kind, SD] = sqrt(self.by_kind[kind, VARIANCE])
+        for place in range(self.by_kind.shape[0] - 1):
+            self.by_kind[place, SD] = sqrt(self.by_kind[place, VARIANCE])
+            self.by_kind[place, PRECISION] = 1 / self.by_kind[place, VARIANCE]
         for t in range(self.rows):
-            kind = self.kind_of_row[t]
-            if self.pinned[stream, t]:
-                self.activity_decay[t] = self.activity_gain[t] = self.activity_variance[t] = 0
-            else:
-                self.activity_decay[t] = self.by_kind[kind, SHARE_KEPT]
-                self.activity_gain[t] = 1 - self.by_kind[kind, SHARE_KEPT]
-                self.activity_variance[t] = self.by_kind[kind, VARIANCE]
-                self.activity_sd[t] = self.by_kind[kind, SD]
+            kind = &self.by_kind[self.kinds[node, t], 0]
+            self.activity_decay[t] = kind[<Index>SHARE_KEPT]
+            self.activity_gain[t] = kind[<Index>SHARE_LOST]
+            self.activity_sd[t] = kind[<Index>SD]
+            self.activity_precision[t] = kind[<Index>PRECISION]
 
     cdef inline const double* followed(self, Index stream) noexcept nogil:
         """[row]: the level towards which a hidden stream relaxes."""
         cdef Index i = self.component_of_stream[stream]
         return &self.levels[i, 0] if i >= 0 else &self.cause_levels[stream - self.regulators, 0]
 
-    cdef inline double expected_activity(self, Index stream, Index t) noexcept nogil:
-        cdef double last = self.streams[stream, max(t - 1, 0)]
-        return self.activity_decay[t] * last + self.activity_gain[t] * self.followed(stream)[t]
+    cdef Vectorised set_surprises(self, Index stream) noexcept nogil:
+        """[row]: the noise in each of an activity's steps. It means nothing where the activity is held."""
+        cdef Index t
+        cdef const double* levels = self.followed(stream)
+        cdef const double* activities = &self.streams[stream, 0]
+        self.surprises[0] = activities[0] - self.activity_gain[0] * levels[0]
+        for t in range(1, self.rows):
+            self.surprises[t] = activities[t] - self.activity_decay[t] * activities[t - 1] - self.activity_gain[t] * levels[t]
 
     cdef inline double step_for(self, Index node, Index k) noexcept nogil:
         """For a random walk in the kinetics. Its size is random too, since no one size suits all data."""

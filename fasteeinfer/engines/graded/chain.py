@@ -2,20 +2,19 @@
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import gammaln, log_ndtr, ndtri_exp
+from scipy.special import log_ndtr, ndtri_exp
 
 import fasteeinfer._graded as _graded
 from fasteeinfer.engines.graded.design import GradedDesign
 from fasteeinfer.engines.graded.position import Position
 from fasteeinfer.engines.graded.priors import Hyperpriors, Priors
 from fasteeinfer.engines.graded.timeline import START
-from fasteeinfer.engines.graded.windows import Windows, draw_choice
+from fasteeinfer.engines.graded.windows import Windows, seed_from
 from fasteeinfer.models.graded.dynamics import PROCESS_NOISE, READING_NOISE, SETTLED_NOISE
 from fasteeinfer.models.graded.streams import FIRST_SHARP
 from fasteeinfer.utils.logspace import Floats
 
 DEGREES_OF_FREEDOM = np.array([3.0, 4, 6, 10, 30])  # of the process noise, equally likely
-MOST_WEIGHED = 5000  # cells, to choose among those
 # The burn-in holds the log process noise high and lowers it, so that a chain does not keep its first guess.
 ANNEALED_NOISE, ANNEALED_UNTIL = (-1.0, -3.0), 0.55
 REFINED_FROM = 0.75  # of the burn-in
@@ -25,9 +24,8 @@ GUIDED_UNTIL = 0.5  # of the burn-in: an unmeasured component keeps near its sta
 WINDOW_FROM = 0.5  # of the burn-in; before that, the noise is too high to show when a push acts
 WEAK_TRIAL = 0.55, 0.62, 0.85  # of the burn-in: weak effects are offered, then left to the data, then judged
 OFFERED_WEAK = 10  # for each target
-NOTABLE_WEAK = (
-    0.5  # their variance in a step, over that of its noise. It is about 0.1 on genes, and 2 on microbes.
-)
+# Their variance in a step, over that of its noise, is about 0.1 on genes and 2 on microbes.
+NOTABLE_WEAK = 0.5
 SECOND_TARGET = 0.4
 HUBS_FROM = 0.4  # of the burn-in; before that, no source is favoured for the targets that it has
 
@@ -54,35 +52,27 @@ class GradedChain:
         self.sweeps = sweeps
         self._edges_last = edges_last
         self.sweeper = self._new_sweeper()
-        self._found = [
-            stream
-            for stream, push in enumerate(design.streams.pushes, design.streams.first_push)
-            if push.kind == "found"
-        ]
-        self._noisy = np.flatnonzero(
-            (design.timeline.kind_of_row != START) & (design.movable[:, None] > design.held)
-        )
+        streams = design.streams
+        self._found = len(streams) - 1 if streams.pushes[-1].kind == "found" else None
+        self._noisy = (design.timeline.kind_of_row != START) & (design.movable[:, None] > design.held)
+        self._annealed = np.ix_(np.flatnonzero(design.movable), np.array([PROCESS_NOISE, SETTLED_NOISE]))
         self._censored = np.nonzero(design.censored)
 
     def _new_sweeper(self) -> _graded.Sweeper:
         return _graded.Sweeper(self.design, self.position)
 
     def _sweep(self, priors: Priors, sweeps: int, rng: Generator) -> Floats:
-        return np.asarray(self.sweeper.sweep(priors, sweeps, rng.integers(2**63)))
+        return np.asarray(self.sweeper.sweep(priors, sweeps, seed_from(rng)))
 
     def iterate(self, rng: Generator, age: float = 1.0) -> Floats:
         """Returns the weights' moments, as `Sweeper.sweep` does. `age` counts time in burn-ins."""
         at = self.position
-        at.streams[self._found] = self.windows.acting(at.window)
+        if self._found:
+            at.streams[self._found] = self.windows.acting(at.window)
         moments = self._sweep(self._priors(rng, age), self.sweeps, rng)
-        residual, gain, variance = self.sweeper.transitions()
+        at.degrees_of_freedom = self.sweeper.draw_spread(self._noisy, DEGREES_OF_FREEDOM)
         if self._found and age >= WINDOW_FROM:
-            own = self.design.columns.own_weights(at.weights)[-1]
-            push = gain * own[:, self.design.timeline.culture]
-            unpushed = residual + push * at.streams[self._found]
-            self.windows.redraw(at.window, (push * (unpushed - push / 2) / variance).sum(0), rng)
-            residual = unpushed - push * self.windows.acting(at.window)
-        self._draw_spread((residual**2 * at.spread / variance).ravel()[self._noisy], rng)
+            self.windows.redraw(at.window, self.sweeper.push_gains(self._found), rng)
         self._draw_censored(rng)
         self.shared.causes.redraw(at, rng)
         return moments
@@ -91,9 +81,8 @@ class GradedChain:
         at = self.position
         priors = self.shared.draw(at, age >= HUBS_FROM, rng)
         if age < ANNEALED_UNTIL:
-            annealed = np.ix_(np.flatnonzero(self.design.movable), np.array([PROCESS_NOISE, SETTLED_NOISE]))
-            at.kinetics[annealed] = np.interp(age, [0, ANNEALED_UNTIL], ANNEALED_NOISE)
-            priors.kinetics_sd[annealed] = 0
+            at.kinetics[self._annealed] = np.interp(age, [0, ANNEALED_UNTIL], ANNEALED_NOISE)
+            priors.kinetics_sd[self._annealed] = 0
         self._weigh_weak_effects(priors, age)
         if age < REFINED_FROM:  # sharp shapes would let a chain keep whatever it met first
             priors.shape_cdf /= priors.shape_cdf[FIRST_SHARP - 1]
@@ -103,9 +92,8 @@ class GradedChain:
         if self._edges_last and age < EDGES_FROM:
             priors.chance[self.shared.edges] = priors.weak_chance[self.shared.edges] = 0
             priors.chance[causes] = 0.5
-        if (
-            REFINED_FROM <= age < 1
-        ):  # a cause with one main target has only taken the noise that it was denied
+        # A cause with one main target has only taken the noise that it was denied.
+        if REFINED_FROM <= age < 1:
             sizes = np.sort(np.abs(at.weights[:, causes]), 0)
             priors.chance[causes] *= sizes[max(len(sizes) - 2, 0)] > SECOND_TARGET * sizes[-1]
         if not self._edges_last and age < CAUSES_FROM:
@@ -125,26 +113,11 @@ class GradedChain:
                 0.5, OFFERED_WEAK / max(len(self.shared.edges), 1)
             )
         elif age >= WEAK_TRIAL[2] and at.is_sparse is None:
-            _, gain, variance = self.sweeper.transitions()
+            gain, variance = self.sweeper.transitions()
             squares = np.einsum("ij,ij,ij->i", at.weights, at.weights, at.forms & 1)[:, None]
             noise = variance + np.exp(at.kinetics[: len(gain), READING_NOISE, None])
-            ratios = (squares * gain**2 / np.where(self.design.movable[:, None], noise, 1)).ravel()[
-                self._noisy
-            ]
+            ratios = (squares * gain**2)[self._noisy] / noise[self._noisy]
             at.is_sparse = bool(ratios.sum() <= NOTABLE_WEAK * len(ratios))
-
-    def _draw_spread(self, squares: Floats, rng: Generator) -> None:
-        """Process noise is Student's t: a normal whose variance is drawn for each step."""
-        some = squares if len(squares) <= MOST_WEIGHED else rng.choice(squares, MOST_WEIGHED)
-        half = DEGREES_OF_FREEDOM / 2
-        each = gammaln(half + 0.5) - gammaln(half) - 0.5 * np.log(half)
-        log_likelihood = len(some) * each - (half + 0.5) * np.log1p(some / (2 * half[:, None])).sum(1)
-        degrees = self.position.degrees_of_freedom = float(
-            DEGREES_OF_FREEDOM[draw_choice(log_likelihood, rng)]
-        )
-        self.position.spread.ravel()[self._noisy] = (degrees + squares) / rng.chisquare(
-            degrees + 1, len(squares)
-        )
 
     def _draw_censored(self, rng: Generator) -> None:
         """Each noisy level lies below its limit, but a species keeps a foothold from which it can return."""

@@ -1,37 +1,39 @@
 """What a graded network's parameters have in common, which is learnt along with them."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import betaln, expit, logit
+from scipy.special import betaln, logit
 
+import fasteeinfer._graded as _graded
 from fasteeinfer.engines.graded.causes import CauseResponses
 from fasteeinfer.engines.graded.design import GradedDesign
 from fasteeinfer.engines.graded.position import Position
 from fasteeinfer.engines.graded.timeline import STEADY
-from fasteeinfer.engines.graded.windows import draw_choice
+from fasteeinfer.engines.graded.windows import draw_choice, seed_from
 from fasteeinfer.models.graded.dynamics import KEPT, PROCESS_NOISE, PROMPTNESS, READING_NOISE, SETTLED_NOISE
 from fasteeinfer.models.graded.streams import SHAPES
 from fasteeinfer.utils.logspace import Floats
 
-# For each kind of weight: a Beta prior on the share that is present, and the usual sd of one that is
+# For each kind of weight: a Beta prior on the share that is present, the usual sd of one that is, and how many
+# sds there are to choose from. Each is twice the last, and a tenth as likely. The replicates size a course.
 KINDS = {
-    "edge": (1.0, 1.0, 1.0),
-    "cause": (0.1, 1.0, 0.7),
-    "action": (1.0, 2.0, 1.0),
-    "scale": (1.0, 1.0, 4.0),
-    "found": (0.2, 2.0, 2.0),
-    "offset": (0.2, 2.0, 0.7),
-    "bias": (1.0, 1.0, 2.0),
-    "course": (1.0, 1.0, 1.0),
+    "edge": (1.0, 1.0, 1.0, 4),
+    "cause": (0.1, 1.0, 0.7, 4),
+    "action": (1.0, 2.0, 1.0, 4),
+    "scale": (1.0, 1.0, 4.0, 4),
+    "found": (0.2, 2.0, 2.0, 4),
+    "offset": (0.2, 2.0, 0.7, 4),
+    "bias": (1.0, 1.0, 2.0, 4),
+    "course": (1.0, 1.0, 1.0, 1),
 }
-DOUBLINGS = np.arange(4)  # of that sd, each of which makes it a tenth as likely
 WEAK_SHARE = 0.5, 2  # a Beta prior on the share of the other opened edges that have a weak effect
 WEAK_SD = 0.05, 0.2  # the least and the most
 SHAPE_COUNTS = np.array([2.0] + [0.4] * (len(SHAPES) - 1))  # a Dirichlet prior
 # Each source's share of possible targets is Beta, with about the stated mean. A low concentration gives hubs.
-SHIFTS, CONCENTRATIONS = np.linspace(-2.1, 2.1, 15)[:, None], np.geomspace(0.1, 10, 9)
+SHIFTS, CONCENTRATIONS = map(np.ravel, np.meshgrid(np.linspace(-2.1, 2.1, 15), np.geomspace(0.1, 10, 9)))
 HUB_LOG_PRIOR = -0.5 * (SHIFTS / 0.7) ** 2 - 0.5 * (np.log(CONCENTRATIONS) / 1.5) ** 2
 # Normal priors on the kinetics: their means, then their sds
 LEVEL_PRIOR = (0.0, -3.0, -2.0, -2.0, 0.6), (1.5, 1.5, 1.5, 1.5, 0.8)
@@ -70,14 +72,14 @@ class Hyperpriors:
             kind = "offset" if kind == "bias" and column != stream else kind
             labels[column] = kind, 0 if kind in ("course", "scale") else stream
         groups = {label: number for number, label in enumerate(dict.fromkeys(labels))}
-        self._group = np.array([groups[label] for label in labels])
-        self._present, self._absent, self._usual_sd = np.array([KINDS[kind] for kind, _ in groups]).T
-        self._size_log_prior = -np.log(10) * DOUBLINGS
-        self._is_sized = np.array([kind != "course" for kind, _ in groups])  # the replicates size a course
-        self._is_learnt = np.isnan(design.weight_priors.chance)
-        self._open = self._is_learnt.sum(0)
+        self._group = np.array([groups[label] for label in labels], np.longlong)
+        self._open = np.isnan(design.weight_priors.chance).sum(0)
+        self._groups = np.c_[[KINDS[kind] for kind, _ in groups], np.bincount(self._group, self._open)]
         self.edges = streams.of_sources
+        self._is_edge = columns.is_edge[columns.stream_of_column] > 0
         self._stated_chance = design.problem.edges.share * design.problem.edges.opened.any()
+        self._hub_shapes = CONCENTRATIONS * np.exp([0 * SHIFTS, -logit(self._stated_chance) - SHIFTS])
+        self._hub_evidence = cache(self._find_hub_evidence)
 
         count = len(design.problem.components)
         repeats = count, len(streams.regulators), streams.causes - 1, 1
@@ -98,93 +100,64 @@ class Hyperpriors:
         self._varies = np.fmax.reduce(design.data.values) > np.fmin.reduce(design.data.values)
         self._is_free = design.free_factors(design.data)[design.timeline.samples]
         self._cells = np.count_nonzero(~np.isnan(design.readings))
+        self._factor_sds = design.largest_factor_sd * FACTOR_SHARES + 1e-6
+        self._free_precision = design.factor_sds(design.data, 0)[design.timeline.samples] ** -2
 
     def draw(self, at: Position, hubs: bool, rng: Generator) -> Priors:
         """Given the position. Unless `hubs`, no source is favoured for the targets that it has."""
-        present = at.weights != 0
-        is_weak = present & (at.forms & 1).astype(bool)
-        is_strong = present & ~is_weak
-        chance, precision = self._draw_groups(self._sizes(at), is_strong, rng)
-        taken = (is_strong & self._is_learnt).sum(0)[self.edges]
+        design = self._design
+        chance, precision, taken = _graded.draw_groups(at, self._group, self._groups, design, seed_from(rng))
+        taken = taken[self.edges]
         left = self._open[self.edges] - taken
         chance[self.edges] = self._stated_chance
         if hubs and 0 < self._stated_chance < 1:
-            chance[self.edges] = _draw_source_shares(taken, left, self._stated_chance, rng)
-        weak = at.weights[is_weak]
+            chance[self.edges] = self._draw_source_shares(taken, left, rng)
+        present = at.weights != 0
+        weak = at.weights[present & (at.forms & 1).view(bool)]
         weak_chance = np.zeros(len(chance))
-        if self._design.problem.max_in_degree is None:
-            weak_chance[self.edges] = rng.beta(
-                WEAK_SHARE[0] + len(weak), WEAK_SHARE[1] + left.sum() - len(weak)
-            )
-        weak_sd = np.sqrt((weak @ weak + 2 * np.prod(WEAK_SD)) / rng.chisquare(len(weak) + 2)).clip(*WEAK_SD)
-        shapes = np.bincount(at.forms[:, self.edges][present[:, self.edges]] >> 1, minlength=len(SHAPES))
+        if design.problem.max_in_degree is None:
+            absent = left.sum() - len(weak)
+            weak_chance[self.edges] = rng.beta(WEAK_SHARE[0] + len(weak), WEAK_SHARE[1] + absent)
+        weak_variance = (weak @ weak + 2 * WEAK_SD[0] * WEAK_SD[1]) / rng.chisquare(len(weak) + 2)
+        weak_sd = min(max(weak_variance**0.5, WEAK_SD[0]), WEAK_SD[1])
+        shapes = np.bincount(at.forms[present & self._is_edge] >> 1, minlength=len(SHAPES))
         bad = np.count_nonzero(at.bad)
         bad_share = rng.beta(BAD_CELLS[0] + bad, BAD_CELLS[1] + self._cells - bad)
         return Priors(
-            chance.clip(1e-9, 1 - 1e-9) * (self._open > 0),
+            np.minimum(chance + 1e-9, 1 - 1e-9) * (self._open > 0),
             weak_chance,
             precision,
             weak_sd**-2,
             rng.dirichlet(SHAPE_COUNTS + shapes).cumsum(),
             *self._draw_kinetics(at.kinetics, present, rng),
-            bad_share / (1 - bad_share) * self._design.may_be_bad,
+            bad_share / (1 - bad_share) * design.may_be_bad,
             self._draw_factor_precision(at, rng),
         )
 
-    def _sizes(self, at: Position) -> Floats:
-        """The weights, on the scale of their columns' priors."""
-        sizes = at.weights.copy()
-        sizes[:, self._design.columns.is_per_step > 0] *= expit(-at.kinetics[: len(sizes), KEPT, None])
-        return sizes
-
-    def _draw_groups(self, weights: Floats, is_strong: Floats, rng: Generator) -> tuple[Floats, Floats]:
-        """[column]: the chance that a weight is present, and its precision if it is."""
-        taken = np.bincount(self._group, (is_strong & self._is_learnt).sum(0))
-        chances = rng.beta(self._present + taken, self._absent + np.bincount(self._group, self._open) - taken)
-        counts = np.bincount(self._group, is_strong.sum(0))[:, None]
-        squares = np.bincount(self._group, np.einsum("ij,ij,ij->j", weights, weights, is_strong))[:, None]
-        sds = self._usual_sd[:, None] * 2.0**DOUBLINGS
-        chosen = self._is_sized * draw_choice(
-            self._size_log_prior - counts * np.log(sds) - 0.5 * squares / sds**2, rng
-        )
-        return chances[self._group], sds[self._group, chosen[self._group]] ** -2
-
-    def _draw_kinetics(self, kinetics: Floats, present: Floats, rng: Generator) -> tuple[Floats, Floats]:
-        """The levels whose readings vary share a mean and an sd, and so do the activities that have
-        targets."""
-        means, sds = self.kinetics.copy()
-        count, regulators = len(present), len(self._design.streams.regulators)
-        is_seen = np.append(self._varies, present[:, :regulators].any(0))[:, None]
-        for nodes, prior in ((slice(count), LEVEL_PRIOR), (slice(count, count + regulators), ACTIVITY_PRIOR)):
-            usual, spread = np.array(prior)
-            spread = np.maximum(spread, 0.1) / np.sqrt(2)  # half of the variance is shared
-            is_pooled = sds[nodes] == prior[1]
-            is_pooled &= sds[nodes] > 0
-            informs = is_pooled & is_seen[nodes]
-            seen = informs.sum(0)
-            gaps = (kinetics[nodes] - usual) * informs
-            # A normal and scaled inverse chi-squared prior, worth one node for the mean and six for the sd
-            shrunk = gaps.sum(0) / (seen + 1)
-            variance = (4 * spread**2 + (gaps**2).sum(0) - (seen + 1) * shrunk**2) / rng.chisquare(seen + 6)
-            mean = usual + shrunk + np.sqrt(variance / (seen + 1)) * rng.standard_normal(len(usual))
-            np.copyto(means[nodes], mean, where=is_pooled)
-            np.copyto(sds[nodes], np.sqrt(variance), where=is_pooled)
-        return means, sds
+    def _draw_kinetics(self, kinetics: Floats, present: Floats, rng: Generator) -> Floats:
+        """The levels whose readings vary share a mean and an sd. So do the activities that have targets."""
+        priors = self.kinetics.copy()
+        has_targets = present[:, : len(self._design.streams.regulators)].any(0)
+        first = 0
+        for is_seen, usual in (self._varies, LEVEL_PRIOR), (has_targets, ACTIVITY_PRIOR):
+            nodes = slice(first, first + len(is_seen))
+            _graded.pool_kinetics(kinetics[nodes], is_seen, np.array(usual), priors[:, nodes], seed_from(rng))
+            first = nodes.stop
+        return priors
 
     def _draw_factor_precision(self, at: Position, rng: Generator) -> Floats:
-        design = self._design
         factors = at.factors[~self._is_free]
-        sds = design.largest_factor_sd * FACTOR_SHARES + 1e-6
+        sds = self._factor_sds
         log_likelihood = -len(factors) * np.log(sds) - 0.5 * (factors @ factors) / sds**2
         at.factor_sd = float(sds[draw_choice(log_likelihood, rng)])
-        return design.factor_sds(design.data, at.factor_sd)[design.timeline.samples] ** -2
+        return np.where(self._is_free, self._free_precision, at.factor_sd**-2)
 
+    def _find_hub_evidence(self, taken: float, left: float) -> Floats:
+        """Of one source with so many targets, under each Beta distribution."""
+        a, b = self._hub_shapes
+        return np.asarray(betaln(a + taken, b + left) - betaln(a, b))
 
-def _draw_source_shares(taken: Floats, left: Floats, stated: float, rng: Generator) -> Floats:
-    pairs, repeats = np.unique(taken + 1j * left, return_counts=True)  # far quicker than along an axis
-    b = CONCENTRATIONS * np.exp(-logit(stated) - SHIFTS)
-    a = np.broadcast_to(CONCENTRATIONS, b.shape)
-    evidence = betaln(a[..., None] + pairs.real, b[..., None] + pairs.imag) @ repeats
-    evidence -= len(taken) * betaln(a, b)
-    chosen = draw_choice((evidence + HUB_LOG_PRIOR).ravel(), rng)
-    return np.asarray(rng.beta(a.flat[chosen] + taken, b.flat[chosen] + left))
+    def _draw_source_shares(self, taken: Floats, left: Floats, rng: Generator) -> Floats:
+        log_weights = sum(map(self._hub_evidence, taken.tolist(), left.tolist()), HUB_LOG_PRIOR)
+        a, b = self._hub_shapes[:, draw_choice(log_weights, rng)]
+        return np.asarray(rng.beta(a + taken, b + left))

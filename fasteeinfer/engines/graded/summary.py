@@ -75,8 +75,10 @@ class MomentTrace:
             "first": nodes[:, starts[:-1]],
             "last": nodes[:, starts[1:] - 1],
         }
-        self.draws = {name: np.array([*self.draws.get(name, ()), each]) for name, each in draw.items()}
-        if len(self.draws["weights"]) > np.clip(MOST_NUMBERS // at.weights.size, 2, MOST_DRAWS):
+        for name, each in draw.items():
+            row = np.array([each])
+            self.draws[name] = np.concatenate([self.draws[name], row]) if self.count else row
+        if len(self.draws["weights"]) > min(max(MOST_NUMBERS // at.weights.size, 2), MOST_DRAWS):
             self.draws = {name: each[::2] for name, each in self.draws.items()}
             self.stride *= 2
 

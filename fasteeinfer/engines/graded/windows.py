@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
+import fasteeinfer._graded as _graded
 from fasteeinfer.engines.graded.timeline import Timeline, spaced
 from fasteeinfer.models.graded.scale import column_means
 from fasteeinfer.models.graded.streams import Indices
@@ -22,6 +23,11 @@ PUSHED_SHARE = 0.2  # of the components, for the first scan
 def draw_choice(log_weights: Floats, rng: Generator) -> Indices:
     """An index along the last axis."""
     return np.asarray((log_weights + rng.gumbel(size=log_weights.shape)).argmax(-1))
+
+
+def seed_from(rng: Generator) -> int:
+    """For compiled code."""
+    return int(rng.bit_generator.random_raw())
 
 
 class Windows:
@@ -49,8 +55,8 @@ class Windows:
         return np.asarray((begin < self._timeline.clock) & (self._timeline.clock <= end), float)
 
     def _totals(self, by_row: Floats) -> Floats:
-        """[..., trajectory, time]: running sums over the rows."""
-        return np.cumsum(np.insert(by_row, 0, 0, -1), -1)[..., self._rows]
+        """[trajectory, time]: running sums over the rows."""
+        return np.concatenate([[0], by_row.cumsum()])[self._rows]
 
     @cached_property
     def _scan(self) -> tuple[Indices, Floats]:
@@ -65,7 +71,7 @@ class Windows:
         begin, end = scanned[np.array(np.triu_indices(len(scanned)))]
         evidence = np.zeros((len(self._rows), len(begin)))
         for each in errors:
-            totals = self._totals(np.array([np.nan_to_num(each), ~np.isnan(each)]))
+            totals = np.array([self._totals(np.nan_to_num(each)), self._totals(~np.isnan(each))])
             total, count = totals[..., end] - totals[..., begin]
             log_factor = 0.5 * (total**2 / (count + 1) - np.log1p(count))
             evidence += np.logaddexp(np.log1p(-PUSHED_SHARE), np.log(PUSHED_SHARE) + log_factor)
@@ -74,26 +80,15 @@ class Windows:
     def start(self, rng: Generator) -> Indices:
         options, evidence = self._scan
         log_prior = self._log_prior[0, options[:, 0]] + self._log_prior[1, options[:, 1]]
-        return options[_draw_shared(evidence, log_prior, rng)]
+        return options[_graded.draw_shared(evidence, log_prior, OWN_TIME, seed_from(rng))]
 
     def redraw(self, window: Indices, gains: Floats, rng: Generator) -> None:
         """`gains` [row] is what the push, acting in that row, adds to the log-likelihood."""
         totals = self._totals(gains)
         times = np.arange(len(self.times))
-        trajectory = np.arange(len(window))[:, None]
-        for side in (0, 1):
-            begin = times if side == 0 else window[:, :1]
-            end = window[:, 1:] if side == 0 else times
-            evidence = np.where(begin < end, totals[trajectory, end] - totals[trajectory, begin], 0)
-            window[:, side] = _draw_shared(evidence, self._log_prior[side], rng)
-
-
-def _draw_shared(evidence: Floats, log_prior: Floats, rng: Generator) -> Indices:
-    """An option for each trajectory, from its evidence [trajectory, option]."""
-    own = np.log(OWN_TIME) + log_prior + evidence
-    kept_to = np.log1p(-OWN_TIME) + evidence
-    shared = draw_choice(
-        log_prior + np.logaddexp(kept_to, np.logaddexp.reduce(own, 1, keepdims=True)).sum(0), rng
-    )
-    own[:, shared] = np.logaddexp(own[:, shared], kept_to[:, shared])
-    return draw_choice(own, rng)
+        trajectories = np.arange(len(window))
+        for side, sign in enumerate((-1, 1)):
+            other = window[:, 1 - side]
+            evidence = sign * (totals - totals[trajectories, other, None])
+            evidence[sign * (times - other[:, None]) <= 0] = 0  # an empty window
+            window[:, side] = _graded.draw_shared(evidence, self._log_prior[side], OWN_TIME, seed_from(rng))
