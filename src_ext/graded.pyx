@@ -23,6 +23,7 @@ import numpy as np
 
 from libc.math cimport INFINITY, M_PI, copysign, erfc, exp, expm1, fabs, isnan, lgamma, log, sqrt
 from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memset
 from libcpp.algorithm cimport copy_n, fill
 
 ctypedef Py_ssize_t Index

@@ -62,7 +62,7 @@ cdef class Activities(Choices):
             for t in range(self.rows):
                 out[t] += gains[self.kind_of_row[t] == STEADY] * self.passed_on[target, t] * self.passed_on[stream, t]
 
-    cdef void tell_targets(self, Index stream) noexcept nogil:
+    cdef Vectorised tell_targets(self, Index stream) noexcept nogil:
         """Brings their residuals up to date with the activity."""
         cdef Index i, shape
         cdef double* change
@@ -79,7 +79,7 @@ cdef class Activities(Choices):
                 add_product(self.weights[i, stream], &self.late[i, 0], change, &self.residual[i, 0], self.rows)
                 add_product(self.weights[i, stream], &self.early[i, 0] + 1, change, &self.residual[i, 0] + 1, self.rows - 1)
 
-    cdef void add_targets_fit(self, Index stream, double sign) noexcept nogil:
+    cdef Vectorised add_targets_fit(self, Index stream, double sign) noexcept nogil:
         """With the determinant, which depends on how steep the effects are where the activity is."""
         cdef Index shape
         clear(&self.along[0], self.rows)

@@ -193,7 +193,7 @@ cdef class Choices(Regulators):
         clear(out, self.rows)
         add_effect(shape, 1, &self.levels_ahead[i, step, action, 0], out, self.rows)
 
-    cdef void add_reward(self, Index term, Index action, Index step, double weight, double* values) noexcept nogil:
+    cdef Vectorised add_reward(self, Index term, Index action, Index step, double weight, double* values) noexcept nogil:
         """Its expectation, but for a constant that no choice depends on."""
         cdef Index t, stride = self.chances_ahead.strides[0] // sizeof(double)
         cdef const double* table = &self.tables[term, 0]

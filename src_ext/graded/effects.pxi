@@ -38,13 +38,13 @@ cdef Vectorised set_effect(const double* shape, const double* source, Out effect
         slope[t] = 9 * height * steepness * ((9 - z * z) * inverse) ** 2
 
 
-cdef Vectorised add_scaled(double factor, const double* values, Out out, Index count) noexcept nogil:
+cdef inline void add_scaled(double factor, const double* values, Out out, Index count) noexcept nogil:
     cdef Index t
     for t in range(count):
         out[t] += factor * values[t]
 
 
-cdef Vectorised add_product(double factor, const double* first, const double* second, Out out, Index count) noexcept nogil:
+cdef inline void add_product(double factor, const double* first, const double* second, Out out, Index count) noexcept nogil:
     cdef Index t
     for t in range(count):
         out[t] += factor * first[t] * second[t]

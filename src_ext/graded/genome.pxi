@@ -23,13 +23,12 @@ cdef class Targets(Selection):
         self.last_state = np.zeros(len(products), np.uint8)
         self.columns = len(products)
         self.weights = np.zeros(self.columns)
-        self.slot = self.column_of
         self.slab_precision[:] = SLAB_PRECISION
         self.usable[:] = True
 
-    cdef void set_products(self, Index slot, Index first, Index end, double* out) noexcept nogil:
+    cdef void set_products(self, Index c, double* out) noexcept nogil:
         clear(out, self.columns)
-        add_scaled(1 / self.noise, &self.products[slot, 0], out, self.columns)
+        add_scaled(1 / self.noise, &self.products[c, 0], out, self.columns)
 
     def sample(self, const double[:, ::1] scores, chances, positives, Index burn_in, Index iterations, Index draws):
         """From [target, column]: their products, and priors. Returns `Sweeper.sweep`'s moments, and draws."""

@@ -92,7 +92,7 @@ cdef class Loops(State):
             out[t] = indirect[1] + at_rest * slopes[t] if self.row_weights[1, t] != 0 else indirect[0] + in_gap * slopes[t]
             out[t] *= self.activity_gain[t] * self.passed_on[stream, t]
 
-    cdef void set_returned(self, Index i) noexcept nogil:
+    cdef Vectorised set_returned(self, Index i) noexcept nogil:
         """[row]: how much of a change in the level comes back in its late drive."""
         cdef Index stream
         cdef const double* slopes

@@ -3,7 +3,7 @@
 cdef enum:
     MOST_MEMBERS = 200
     VECTOR = 8  # numbers in the widest one
-    TOGETHER = 4  # slots whose products are summed in one pass over the rows
+    TOGETHER = 4  # columns whose products are summed in one pass over the rows
 
 
 cdef inline Index vectors_for(Index count) noexcept nogil:
@@ -17,116 +17,121 @@ def aligned(*shape):
     return zeros[-zeros.ctypes.data // 8 % VECTOR :][:count].reshape(shape)
 
 
-cdef inline double* slot_in(double* blocks, Index length, Index slot) noexcept nogil:
-    """Of an array [block, length, lane]. A slot's values are `VECTOR` apart."""
-    return blocks + slot // VECTOR * length * VECTOR + slot % VECTOR
-
-
 cdef class Regression(Random):
     """The weights of the *members* are integrated out. Any other column has the weight in `weight`.
 
-    A column is a slot of `whitened`, over a range of rows. For a member, `score` is the posterior mean of its
-    weight and `information` is minus the variance. For another column they are its product with what the
-    members leave unexplained, and with itself.
+    A column is a slot of `whitened`, over a range of rows. The response comes after the last column.
+    For a member, `score` is the posterior mean of its weight and `information` is minus the variance.
+    For another column they are its product with what the members leave unexplained, and with itself.
     """
 
-    cdef double[:, :, ::1] whitened  # [block of slots, row, lane]; the last slot within `width` is the response
+    cdef double[:, :, ::1] whitened  # [block of slots, row, lane]
+    cdef double[::1] squares  # [slot]
+    cdef double[:, ::1] gram  # [column, column]: their products, in the rows that are known
+    cdef unsigned char[::1] is_known, is_expected  # [column]. One that is expected will soon be a member.
     cdef double[:, ::1] swept  # [member, column]
     cdef double[::1] score, information, precision, weight, row
-    cdef double[::1] squares, known_products  # each slot's product with itself, and with each of `known`
-    cdef Index known[TOGETHER]
-    cdef const double* expected  # [stream]: not 0 if its column is about to be added
-    cdef Index streams
     cdef long long[::1] slot, first_row, end_row, members, place
-    cdef Index rows, width, columns, size
+    cdef Index rows, blocks, columns, size
+    cdef double[:, ::1] batch, batch_products  # [row, column of the batch], [column of the batch, slot]
 
-    def __init__(self, rows, slots, columns):
+    def __init__(self, rows, blocks, columns):
         self.rows = rows
-        self.whitened = aligned(slots // VECTOR, rows, VECTOR)
-        self.squares = aligned(slots)
-        self.known_products = aligned(TOGETHER * slots)
+        self.whitened = aligned(blocks, rows, VECTOR)
+        self.squares = aligned(blocks * VECTOR)
+        self.gram = np.zeros((columns, columns))
+        self.is_known, self.is_expected = np.zeros((2, columns), np.uint8)
         self.swept = np.zeros((min(columns, MOST_MEMBERS), columns))
         self.score, self.information, self.precision, self.weight, self.row = np.zeros((5, columns))
         self.slot, self.first_row, self.end_row, self.members, self.place = np.zeros((5, columns), np.longlong)
+        self.batch = aligned(rows, TOGETHER)
+        self.batch_products = aligned(TOGETHER, blocks * VECTOR)
 
-    cdef inline double* values_of(self, Index slot) noexcept nogil:
-        return slot_in(&self.whitened[0, 0, 0], self.rows, slot)
-
-    cdef inline double product(self, Index slot, Index other, Index first, Index end) noexcept nogil:
-        cdef Index t
-        cdef const double* values = self.values_of(slot)
-        cdef const double* others = self.values_of(other)
-        cdef double total = 0
-        for t in range(first, end):
-            total += values[t * VECTOR] * others[t * VECTOR]
-        return total
-
-    cdef Vectorised find_known_products(self, Index first, Index end) noexcept nogil:
-        """The sums stay in registers while the rows pass."""
-        cdef Index block, t, k, lane
-        cdef const double* known[TOGETHER]
-        cdef double sums[TOGETHER][VECTOR]
-        for k in range(TOGETHER):
-            known[k] = self.values_of(self.known[k])
-        for block in range(self.width // VECTOR):
-            clear(sums[0], TOGETHER * VECTOR)
-            for t in range(first, end):
-                for lane in range(VECTOR):
-                    for k in range(TOGETHER):
-                        sums[k][lane] += known[k][t * VECTOR] * self.whitened[block, t, lane]
-            for k in range(TOGETHER):
-                copy_n(sums[k], VECTOR, &self.known_products[k * self.width + block * VECTOR])
+    cdef inline double* values_of(self, Index c) noexcept nogil:
+        """They are `VECTOR` apart."""
+        return &self.whitened[self.slot[c] // VECTOR, 0, self.slot[c] % VECTOR]
 
     cdef inline bint is_whole(self, Index c) noexcept nogil:
         return self.end_row[c] - self.first_row[c] == self.rows
 
-    cdef void set_products(self, Index slot, Index first, Index end, double* out) noexcept nogil:
-        """With each column, over these rows."""
-        cdef Index c
-        cdef const double* products = self.products_with(slot, first, end)
-        for c in range(self.columns):
-            if self.is_whole(c):
-                out[c] = products[self.slot[c]]
-            else:
-                out[c] = self.product(slot, self.slot[c], max(first, self.first_row[c]), min(end, self.end_row[c]))
+    cdef double square(self, Index c) noexcept nogil:
+        if self.is_whole(c):
+            return self.squares[self.slot[c]]
+        cdef Index t
+        cdef const double* values = self.values_of(c)
+        cdef double total = 0
+        for t in range(self.first_row[c], self.end_row[c]):
+            total += values[t * VECTOR] ** 2
+        return total
 
-    cdef const double* products_with(self, Index slot, Index first, Index end) noexcept nogil:
-        """[slot]. The same pass serves the next columns that are expected."""
-        cdef Index k, c, count = 1
-        cdef double* sums = &self.known_products[0]
-        cdef bint is_whole = end - first == self.rows
-        for k in range(TOGETHER if is_whole else 0):
-            if self.known[k] == slot:
-                return sums + k * self.width
-        fill(&self.known[0], &self.known[0] + TOGETHER, slot)
-        for c in range(self.streams if is_whole else 0):
-            if self.expected[c] != 0 and self.place[c] < 0 and self.slot[c] != slot and count < TOGETHER:
-                self.known[count] = self.slot[c]
-                count += 1
-        self.find_known_products(first, end)
-        if not is_whole:
-            fill(&self.known[0], &self.known[0] + TOGETHER, -1)
-        return sums
+    cdef Vectorised multiply_batch(self, Index first, Index end) noexcept nogil:
+        """With every slot, over these rows. The sums stay in registers while the rows pass."""
+        cdef Index block, t, k, lane
+        cdef double sums[TOGETHER][VECTOR]
+        cdef const double* batch = &self.batch[0, 0]
+        for block in range(self.blocks):
+            clear(sums[0], TOGETHER * VECTOR)
+            for t in range(first, end):
+                for lane in range(VECTOR):
+                    for k in range(TOGETHER):
+                        sums[k][lane] += batch[t * TOGETHER + k] * self.whitened[block, t, lane]
+            for k in range(TOGETHER):
+                copy_n(sums[k], VECTOR, &self.batch_products[k, block * VECTOR])
+
+    cdef Vectorised find_products(self, Index c) noexcept nogil:
+        """Its row of `gram`. The same pass serves the next columns that are expected."""
+        cdef Index k, t, other, count = 1, first = self.first_row[c], end = self.end_row[c]
+        cdef Index batched[TOGETHER]
+        cdef double sums[TOGETHER]
+        cdef const double* values
+        cdef const double* batch = &self.batch[0, 0]
+        batched[0] = c
+        self.is_known[c] = True
+        for other in range(self.columns):
+            if self.is_expected[other] > self.is_known[other] and count < TOGETHER:
+                if self.first_row[other] == first and self.end_row[other] == end:
+                    batched[count] = other
+                    self.is_known[other] = True
+                    count += 1
+        for k in range(count):
+            values = self.values_of(batched[k])
+            for t in range(first, end):
+                self.batch[t, k] = values[t * VECTOR]
+        self.multiply_batch(first, end)
+        for other in range(self.columns):
+            if self.is_whole(other):
+                for k in range(count):
+                    self.gram[batched[k], other] = self.batch_products[k, self.slot[other]]
+                continue
+            values = self.values_of(other)
+            clear(sums, TOGETHER)
+            for t in range(max(first, self.first_row[other]), min(end, self.end_row[other])):
+                for k in range(TOGETHER):
+                    sums[k] += batch[t * TOGETHER + k] * values[t * VECTOR]
+            for k in range(count):
+                self.gram[batched[k], other] = sums[k]
+
+    cdef void set_products(self, Index c, double* out) noexcept nogil:
+        """With each column."""
+        if not self.is_known[c]:
+            self.find_products(c)
+        copy_n(&self.gram[c, 0], self.columns, out)
 
     cdef void begin(self) noexcept nogil:
         """With no members and no weights. `squares` must be set."""
         cdef Index c
         self.size = 0
-        fill(&self.known[0], &self.known[0] + TOGETHER, -1)
         for c in range(self.columns):
             self.place[c] = -1
             self.weight[c] = 0
-            if self.is_whole(c):
-                self.information[c] = self.squares[self.slot[c]]
-            else:
-                self.information[c] = self.product(self.slot[c], self.slot[c], self.first_row[c], self.end_row[c])
-        self.set_products(self.width - 1, 0, self.rows, &self.score[0])
+            self.information[c] = self.square(c)
+        self.set_products(self.columns, &self.score[0])
 
-    cdef void find_row(self, Index c) noexcept nogil:
+    cdef Vectorised find_row(self, Index c) noexcept nogil:
         """The swept matrix's row for a column that is not a member."""
         cdef Index a
         cdef double products[MOST_MEMBERS]
-        self.set_products(self.slot[c], self.first_row[c], self.end_row[c], &self.row[0])
+        self.set_products(c, &self.row[0])
         for a in range(self.size):
             products[a] = self.row[self.members[a]]
         for a in range(self.size):
@@ -134,7 +139,7 @@ cdef class Regression(Random):
         for a in range(self.size):
             self.row[self.members[a]] = self.swept[a, c]
 
-    cdef void pivot(self, Index c, double pivot, double direction) noexcept nogil:
+    cdef Vectorised pivot(self, Index c, double pivot, double direction) noexcept nogil:
         """Sweeps on column c, whose row is in `row`. A direction of -1 undoes that."""
         cdef Index a
         cdef double factor, solved = self.score[c] / pivot
@@ -147,7 +152,7 @@ cdef class Regression(Random):
         self.information[c] = -1 / pivot
         self.score[c] = direction * solved
 
-    cdef void add(self, Index c, double precision) noexcept nogil:
+    cdef Vectorised add(self, Index c, double precision) noexcept nogil:
         cdef double pivot = max(self.information[c], 0.0) + precision
         self.find_row(c)
         self.pivot(c, pivot, 1)
@@ -170,7 +175,7 @@ cdef class Regression(Random):
         self.pivot(c, self.information[c], -1)
         self.information[c] -= self.precision[c]
 
-    cdef void set_weight(self, Index c, double weight) noexcept nogil:
+    cdef Vectorised set_weight(self, Index c, double weight) noexcept nogil:
         """Of a column that is not a member."""
         if weight != self.weight[c]:
             self.find_row(c)

@@ -2,6 +2,9 @@
 #
 # The Kalman filter whitens every candidate's effect, which leaves an ordinary spike-and-slab regression. An edge
 # that is absent is tried in a shape drawn from the prior. One that is present gets a *twin* of another shape.
+#
+# Where many edges are open, each draw is offered those that are present and a random share of the others. That
+# list is an auxiliary variable: given it, a listed edge's prior odds are divided by the share, so nothing is lost.
 
 cdef enum:  # the moves
     RESHAPES = 1
@@ -9,30 +12,27 @@ cdef enum:  # the moves
     SWAPS = 4
 cdef enum:
     MOST_TWINS = 16
-cdef enum:  # the fields of `by_slot`, after the shape
-    MOVES_IN_GAP = SHAPE_SIZE
-    SLOT_FIELDS
 
 
 cdef class Regulators(Levels):
     cdef Selection fit
-    cdef double[:, :, ::1] by_slot, sources  # [block of slots, field or row, lane]
     cdef double[::1] pull, scale
-    cdef long long[::1] shape, slot_of_stream, version_in_slot
-    cdef Index stream_count, twins, slots
+    cdef const double[::1] offered  # [component]
+    cdef long long[::1] shape, original  # [column of the fit]. A twin's original is the column that it may replace.
+    cdef long long[::1] slot_of_stream, stream_of_slot, shape_of_slot
+    cdef Index stream_count, first_twin, slots
 
     def __init__(self, design, position):
         Levels.__init__(self, design, position)
         self.stream_count = len(position.streams)
-        slots = VECTOR * vectors_for(self.stream_count + MOST_TWINS + 1)
-        columns = self.columns + MOST_TWINS
+        self.offered = design.offered
+        blocks = vectors_for(self.stream_count + MOST_TWINS + 1)
+        columns = self.columns + MOST_TWINS + 1
         # The last row is for the determinant.
-        self.fit = Selection(self.rows + 1, slots, columns, design.max_in_degree)
-        self.fit.streams = self.stream_count
-        self.by_slot = aligned(slots // VECTOR, SLOT_FIELDS, VECTOR)
-        self.sources = aligned(slots // VECTOR, self.rows, VECTOR)
+        self.fit = Selection(self.rows + 1, blocks, columns, design.max_in_degree)
         self.pull, self.scale = np.zeros((2, self.rows))
-        self.shape, self.slot_of_stream, self.version_in_slot = np.zeros((3, columns + slots), np.longlong)
+        self.shape, self.original, self.slot_of_stream = np.zeros((3, columns), np.longlong)
+        self.stream_of_slot, self.shape_of_slot = np.zeros((2, blocks * VECTOR), np.longlong)
 
     cdef inline Index draw_shape(self) noexcept nogil:
         cdef Index shape = 0
@@ -41,77 +41,87 @@ cdef class Regulators(Levels):
             shape += 1
         return shape
 
-    cdef void list_column(self, Index i, Index c, Index column, Index slot, Index shape) noexcept nogil:
-        cdef Index k, stream = self.stream_of_column[column]
+    cdef inline void place_column(self, Index slot, Index first, Index end) noexcept nogil:
+        cdef Index c = self.fit.columns
+        self.fit.slot[c] = slot
+        self.fit.first_row[c] = first
+        self.fit.end_row[c] = end
+        self.fit.is_known[c] = False
+
+    cdef void list_column(self, Index i, Index column, bint is_twin) noexcept nogil:
+        """Unless it is absent, and either impossible or not offered."""
+        cdef Index c = self.fit.columns, stream = self.stream_of_column[column]
         cdef double stated = self.stated_chance[i, column]
-        self.shape[c] = shape
-        self.fit.column_of[c] = column
-        self.fit.state[c] = ABSENT
-        self.fit.usable[c] = c == column
+        cdef bint is_present = self.weights[i, column] != 0, is_edge = self.is_edge[stream]
         self.fit.chance[c] = self.chance[column] if isnan(stated) else stated
         self.fit.weak_chance[c] = self.weak_chance[column] if isnan(stated) else 0
+        self.fit.offered[c] = self.offered[i] if isnan(stated) and is_edge else 1
+        if not is_present and (self.fit.chance[c] + self.fit.weak_chance[c] == 0 or self.uniform() > self.fit.offered[c]):
+            return
+        self.shape[c] = self.draw_shape() if is_edge and (is_twin or not is_present) else self.shape_of(i, column)
+        self.fit.column_of[c] = column
+        self.fit.state[c] = ABSENT
+        self.fit.usable[c] = not is_twin
+        self.fit.is_expected[c] = is_present
         self.fit.slab_precision[c] = self.precision_of(i, column, False)
         self.fit.positive[c] = self.positive[i, column]
-        self.fit.counts[c] = column == stream and self.is_edge[stream] and stated != 1
-        self.fit.slot[c] = slot
-        self.fit.first_row[c] = self.first_row[column]
-        self.fit.end_row[c] = self.end_row[column] + (column < self.stream_count)
-        if slot < self.fit.squares.shape[0] - 1:
-            self.fill_slot(slot, stream, shape)
-
-    cdef inline void fill_slot(self, Index slot, Index stream, Index shape) noexcept nogil:
-        """With what `whiten_block` reads. The last component has often left the right stream there."""
-        cdef Index k, t
-        cdef double* fields = slot_in(&self.by_slot[0, 0, 0], SLOT_FIELDS, slot)
-        cdef double* values = slot_in(&self.sources[0, 0, 0], self.rows, slot)
-        fields[MOVES_IN_GAP * VECTOR] = stream < self.hidden
-        for k in range(SHAPE_SIZE):
-            fields[k * VECTOR] = self.shapes[stream, shape, k]
-        if self.version_in_slot[slot] != self.versions[stream]:
-            self.version_in_slot[slot] = self.versions[stream]
-            for t in range(self.rows):
-                values[t * VECTOR] = self.streams[stream, t]
+        self.fit.counts[c] = is_edge and stated != 1
+        if is_twin or self.slot_of_stream[stream] < 0:
+            self.slot_of_stream[stream] = self.slots
+            self.stream_of_slot[self.slots] = stream
+            self.shape_of_slot[self.slots] = self.shape[c]
+            self.slots += 1
+        self.place_column(self.slot_of_stream[stream], self.first_row[column], self.end_row[column] + (column == stream))
+        self.fit.columns += 1
 
     cdef void list_columns(self, Index i) noexcept nogil:
-        """A stream that cannot act on this component gets a spare slot, which is not whitened."""
-        cdef Index stream, column, shape, place, first = <Index>(self.uniform() * self.stream_count)
-        self.slots = 0
-        for stream in range(self.stream_count):
-            self.slot_of_stream[stream] = self.fit.squares.shape[0] - 1
-            if self.stated_chance[i, stream] != 0 or not self.is_edge[stream] or stream == self.activity_of(i):
-                self.slot_of_stream[stream] = self.slots
-                self.slots += 1
+        """Then the twins, from a random place in the list, and the response."""
+        cdef Index column, c, place, first
+        self.slots = self.fit.columns = 0
+        fill(&self.slot_of_stream[0], &self.slot_of_stream[self.stream_count], -1)
         for column in range(self.columns):
-            stream = self.stream_of_column[column]
-            shape = self.shape_of(i, column)
-            if self.weights[i, column] == 0:
-                shape = self.draw_shape() if self.is_edge[stream] else 0
-            self.list_column(i, column, column, self.slot_of_stream[stream], shape)
-        self.twins = 0
-        for place in range(first, first + self.stream_count):
-            column = place % self.stream_count
-            if self.is_edge[column] and self.weights[i, column] != 0 and self.twins < MOST_TWINS:
-                self.list_column(i, self.columns + self.twins, column, self.slots + self.twins, self.draw_shape())
-                self.twins += 1
-        self.fit.columns = self.columns + self.twins
-        self.fit.width = VECTOR * vectors_for(self.slots + self.twins + 1)
-        self.fit.expected = &self.weights[i, 0]
+            self.list_column(i, column, False)
+        self.first_twin = self.fit.columns
+        first = <Index>(self.uniform() * self.first_twin)
+        for place in range(first, first + self.first_twin):
+            c = place if place < self.first_twin else place - self.first_twin
+            column = self.fit.column_of[c]
+            if self.fit.is_expected[c] and self.is_edge[self.stream_of_column[column]]:
+                if self.fit.columns - self.first_twin < MOST_TWINS:
+                    self.original[self.fit.columns] = c
+                    self.list_column(i, column, True)
+        self.place_column(self.slots, 0, self.rows + 1)
+        self.fit.blocks = vectors_for(self.slots + 1)
 
     cdef Vectorised whiten_block(self, Index i, Index block, Out out, Out squares) noexcept nogil:
         """Runs the filter on each slot's effect. `carried` is what that has added to the filtered mean."""
-        cdef Index t, lane
-        cdef const double* fields = &self.by_slot[block, 0, 0]
-        cdef double[VECTOR] last, carried
+        cdef Index t, lane, stream
+        cdef const double* shape
+        cdef const double* sources[VECTOR]
+        cdef double[VECTOR] centre, steepness, height, offset, moves_in_gap, last, carried
         cdef double effect, predicted
         for lane in range(VECTOR):
+            stream = self.stream_of_slot[block * VECTOR + lane]
+            shape = &self.shapes[stream, self.shape_of_slot[block * VECTOR + lane], 0]
+            sources[lane] = &self.streams[stream, 0]
+            centre[lane] = shape[CENTRE]
+            steepness[lane] = shape[STEEPNESS]
+            height[lane] = shape[HEIGHT]
+            offset[lane] = shape[OFFSET]
+            moves_in_gap[lane] = stream < self.hidden
             last[lane] = carried[lane] = squares[lane] = 0
         for t in range(self.rows):
             for lane in range(VECTOR):
-                effect = self.sources[block, t, lane] - fields[CENTRE * VECTOR + lane]
-                effect = sigmoid(effect * fields[STEEPNESS * VECTOR + lane])
-                effect = fields[HEIGHT * VECTOR + lane] * effect - fields[OFFSET * VECTOR + lane]
+                out[t * VECTOR + lane] = sources[lane][t]
+        for t in range(self.rows):
+            for lane in range(VECTOR):
+                effect = out[t * VECTOR + lane]
+                out[t * VECTOR + lane] = height[lane] * sigmoid((effect - centre[lane]) * steepness[lane]) - offset[lane]
+        for t in range(self.rows):
+            for lane in range(VECTOR):
+                effect = out[t * VECTOR + lane]
                 predicted = (self.early[i, t] + self.late[i, t]) * effect
-                predicted += self.early[i, t] * fields[MOVES_IN_GAP * VECTOR + lane] * (last[lane] - effect)
+                predicted += self.early[i, t] * moves_in_gap[lane] * (last[lane] - effect)
                 predicted += self.decay[i, t] * carried[lane]
                 last[lane] = effect
                 carried[lane] = self.shrink[t] * predicted
@@ -122,10 +132,10 @@ cdef class Regulators(Levels):
         """The filter must have been run: its gains do not depend on the weights."""
         cdef Index t, block
         cdef double mean = 0, error
-        cdef double* response = self.fit.values_of(self.fit.width - 1)
+        cdef double* response = self.fit.values_of(self.fit.columns)
         for t in range(self.rows):
             self.scale[t] = sqrt(self.observed_precision[t] * self.shrink[t])
-        for block in range(self.fit.width // VECTOR):
+        for block in range(self.fit.blocks):
             self.whiten_block(i, block, &self.fit.whitened[block, 0, 0], &self.fit.squares[block * VECTOR])
         for t in range(self.rows):
             error = self.observed[t] - (1 - self.decay[i, t]) * self.shift[i, t] - self.decay[i, t] * mean
@@ -139,9 +149,9 @@ cdef class Regulators(Levels):
 
         No Metropolis step corrects this, so within a loop the draw is approximate.
         """
-        cdef Index c, t, block, stream, slot, count = 0, response = self.fit.width - 1, last = self.rows * VECTOR
+        cdef Index c, t, block, stream, count = 0, last = self.rows * VECTOR
         cdef double gradient, target
-        for block in range(self.fit.width // VECTOR):
+        for block in range(self.fit.blocks):
             clear(&self.fit.whitened[block, self.rows, 0], VECTOR)
         if self.origin < 0:
             return
@@ -151,33 +161,32 @@ cdef class Regulators(Levels):
         target = -sqrt(count)
         for c in range(self.fit.columns if count else 0):
             stream = self.fit.column_of[c]
-            slot = self.fit.slot[c]
-            if slot < response and self.set_along(stream):
+            if self.set_along(stream):
                 for t in range(self.rows):
                     self.along[t] *= self.pull[t]
                 gradient = dot(&self.along[0], self.slope(stream, self.shape[c]), self.rows) / sqrt(count)
-                self.fit.values_of(slot)[last] = gradient
-                self.fit.squares[slot] += gradient**2
-                if c == stream:
+                self.fit.values_of(c)[last] = gradient
+                self.fit.squares[self.fit.slot[c]] += gradient**2
+                if c < self.first_twin:
                     target += gradient * self.weights[i, stream]
-        self.fit.values_of(response)[last] = target
+        self.fit.values_of(self.fit.columns)[last] = target
 
     cdef void shorten_steps(self, Index i, double tightness) noexcept nogil:
         """Conditions on a noisy copy of each weight, which is valid whatever its noise."""
-        cdef Index c, twin = self.columns
+        cdef Index c, twin
         cdef double inverse_sd, score
-        for c in range(self.columns):
+        for c in range(self.first_twin):
             inverse_sd = tightness * (0.1 if self.uniform() < 0.25 else 1)
-            score = inverse_sd * (inverse_sd * self.weights[i, c] + self.normal())
+            score = inverse_sd * (inverse_sd * self.weights[i, self.fit.column_of[c]] + self.normal())
             self.fit.information[c] += inverse_sd**2
             self.fit.score[c] += score
-            for twin in range(self.columns, self.fit.columns):
-                if self.fit.column_of[twin] == c:
+            for twin in range(self.first_twin, self.fit.columns):
+                if self.original[twin] == c:
                     self.fit.information[twin] += inverse_sd**2
                     self.fit.score[twin] += score
 
     cdef void reshape(self, Index twin) noexcept nogil:
-        cdef Index own = self.fit.column_of[twin], chosen = own
+        cdef Index own = self.original[twin], chosen = own
         cdef int state = self.fit.state[own]
         if self.shape[twin] == self.shape[own]:
             return
@@ -190,7 +199,7 @@ cdef class Regulators(Levels):
 
     cdef void draw_regulators(self, Index i, int moves, double tightness) noexcept nogil:
         """Outside loops, one kind of move in a random direction is reversible. It can then serve as a proposal."""
-        cdef Index c, place, _
+        cdef Index c, column, place, _
         cdef bint backwards = self.uniform() < 0.5
         self.set_transitions(i)
         self.run_filter(i)
@@ -199,11 +208,12 @@ cdef class Regulators(Levels):
         if tightness:
             self.shorten_steps(i, tightness)
         self.fit.degree = 0
-        for c in range(self.columns):
-            if self.weights[i, c] != 0:
-                self.fit.set_state(c, WEAK if self.is_weak(i, c) else STRONG, self.weights[i, c])
-        for place in range(self.twins if moves & RESHAPES else 0):
-            self.reshape(self.fit.columns - 1 - place if backwards else self.columns + place)
+        for c in range(self.first_twin):
+            column = self.fit.column_of[c]
+            if self.weights[i, column] != 0:
+                self.fit.set_state(c, WEAK if self.is_weak(i, column) else STRONG, self.weights[i, column])
+        for place in range(self.fit.columns - self.first_twin if moves & RESHAPES else 0):
+            self.reshape(self.fit.columns - 1 - place if backwards else self.first_twin + place)
         for _ in range(MOST_SWAPS if moves & SWAPS else 0):
             self.fit.swap()
         for place in range(self.fit.columns if moves & FLIPS else 0):

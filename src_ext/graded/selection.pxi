@@ -11,6 +11,7 @@ cdef enum:
 cdef class Selection(Regression):
     # The prior, by column
     cdef double[::1] chance, weak_chance, slab_precision, positive
+    cdef double[::1] offered  # the chance that a column is listed at all, if it is absent
     cdef unsigned char[::1] counts  # towards `max_degree`
     cdef double weak_precision
     cdef Index max_degree
@@ -22,10 +23,11 @@ cdef class Selection(Regression):
     cdef float* moments
     cdef double recorded_share  # of this draw in `moments`
 
-    def __init__(self, rows, slots, columns, max_degree):
-        Regression.__init__(self, rows, slots, columns)
+    def __init__(self, rows, blocks, columns, max_degree):
+        Regression.__init__(self, rows, blocks, columns)
         self.max_degree = max_degree
         self.chance, self.weak_chance, self.slab_precision, self.positive, self.odds = np.zeros((5, columns))
+        self.offered = np.ones(columns)
         self.counts, self.state, self.usable = np.zeros((3, columns), np.uint8)
         self.column_of = np.arange(columns, dtype=np.longlong)
 
@@ -72,7 +74,7 @@ cdef class Selection(Regression):
         cdef double z = score * sqrt(variance), weak = 0, weak_variance
         cdef double exponent = 0.5 * z * z + log_sign_factor(self.positive[c], z)
         # All three are divided by e to that power.
-        cdef double absent = (1 - chance) * (1 - weak_chance) * exp(-max(exponent, -600.0))
+        cdef double absent = (1 - chance) * (1 - weak_chance) * self.offered[c] * exp(-max(exponent, -600.0))
         cdef double strong = chance * sqrt(prior * variance)
         if weak_chance > 0:
             weak_variance = 1 / (information + self.weak_precision)
@@ -117,7 +119,8 @@ cdef class Selection(Regression):
                 largest = max(largest, self.odds[c])
         for c in range(self.columns):
             if self.odds[c] > largest - 30:
-                odds = self.chance[c] / (1 - self.chance[c]) / (1 - self.weak_chance[c]) * exp(self.odds[c] - largest)
+                odds = self.chance[c] / ((1 - self.chance[c]) * (1 - self.weak_chance[c]) * self.offered[c])
+                odds *= exp(self.odds[c] - largest)
                 total += odds
                 if self.uniform() * total < odds:
                     chosen = c

@@ -39,8 +39,7 @@ cdef class State(Random):
     # What follows from them
     cdef double[:, ::1] decay, early, late, variance, residual
     cdef double[:, :, ::1] effects  # [stream, shape, row then row]: each effect, then its slope
-    cdef long long[::1] versions  # [stream]: a number that no other stream, nor this one before it moved, has had
-    cdef long long[:, ::1] version_of_effect  # [stream, shape]
+    cdef unsigned char[:, ::1] is_current  # [stream, shape]
     cdef double[::1] drive_early, drive_late, constant  # of the component in hand
     cdef double[::1] activity_decay, activity_gain, activity_precision, activity_sd, surprises  # of the activity in hand
     cdef double[:, ::1] by_kind
@@ -89,9 +88,8 @@ cdef class State(Random):
         self.bad = position.bad
 
         self.decay, self.early, self.late, self.variance, self.residual = np.zeros((5, self.components, self.rows))
-        self.versions = np.arange(len(position.streams), dtype=np.longlong)
         self.effects = np.empty((len(position.streams), self.shape_count, 2 * self.rows))
-        self.version_of_effect = np.zeros((len(position.streams), self.shape_count), np.longlong)
+        self.is_current = np.zeros((len(position.streams), self.shape_count), np.uint8)
         self.drive_early, self.drive_late, self.constant = np.zeros((3, self.rows))
         self.activity_decay, self.activity_gain, self.activity_precision, self.activity_sd = np.zeros((4, self.rows))
         self.surprises = np.zeros(self.rows)
@@ -121,9 +119,9 @@ cdef class State(Random):
     cdef inline const double* effect(self, Index stream, Index shape) noexcept nogil:
         """[row]. Most shapes are in no use, so each is computed when it is first asked for."""
         cdef double* effect = &self.effects[stream, shape, 0]
-        if self.version_of_effect[stream, shape] != self.versions[stream]:
+        if not self.is_current[stream, shape]:
             set_effect(&self.shapes[stream, shape, 0], &self.streams[stream, 0], effect, effect + self.rows, self.rows)
-            self.version_of_effect[stream, shape] = self.versions[stream]
+            self.is_current[stream, shape] = True
         return effect
 
     cdef inline const double* slope(self, Index stream, Index shape) noexcept nogil:
@@ -131,9 +129,9 @@ cdef class State(Random):
 
     cdef inline void forget_effects(self, Index stream) noexcept nogil:
         """Once the stream has moved."""
-        self.versions[stream] += self.versions.shape[0]
+        memset(&self.is_current[stream, 0], False, self.shape_count)
 
-    cdef void set_drive(self, Index i) noexcept nogil:
+    cdef Vectorised set_drive(self, Index i) noexcept nogil:
         """What is set from outside keeps its value throughout a gap. What is hidden moves from its last."""
         cdef Index column, first
         cdef const double* effect
