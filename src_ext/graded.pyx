@@ -158,7 +158,6 @@ cdef class Sweeper(Activities):
                 self.set_activity_transitions(self.activity_of(i))
                 self.set_echo(self.activity_of(i), self.regulates(self.activity_of(i)))
                 self.set_loops(self.activity_of(i))
-        self.near[:] = False
         self.note_all_moved()
         if self.goals.shape[0]:
             self.score(self.terms)
@@ -178,7 +177,6 @@ cdef class Sweeper(Activities):
         cdef Index k, t, stream = self.activity_of(i)
         cdef bint heard = stream >= 0 and self.regulates(stream)
         cdef double evidence
-        self.find_distances()
         self.is_near = self.near[i]
         self.in_hand = i
         self.origin = stream if heard else -1
@@ -282,6 +280,7 @@ cdef class Sweeper(Activities):
             if self.measured[i] and self.uniform() < 0.5:  # readings make the usual step short already
                 tightness = 0
             self.draw_regulators(i, RESHAPES if u < 0.45 else SWAPS if u < 0.55 else FLIPS, tightness)
+            self.find_distances()
         self.set_backward_steps(i)
         self.score_joint_move(i, stream)
         if self.decide(stream, 0, self.rows, 0):
@@ -290,6 +289,7 @@ cdef class Sweeper(Activities):
         copy_n(&self.kept_weights[0], self.columns, &self.weights[i, 0])
         copy_n(&self.kept_forms[0], self.columns, &self.forms[i, 0])
         copy_n(&self.kept_levels[0], self.rows, &self.levels[i, 0])
+        self.find_distances()
         self.observe(i)
         self.set_drive(i)
         self.set_returned(i)
@@ -301,7 +301,6 @@ cdef class Sweeper(Activities):
             if i < 0:  # a regulator's was drawn with its level
                 self.draw_from_prior(stream)
             return
-        self.find_distances()
         self.is_near = i >= 0 and self.near[i]
         self.in_hand = i
         self.set_activity_transitions(stream)

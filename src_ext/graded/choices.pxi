@@ -2,6 +2,7 @@
 
 cdef enum:
     FAR = 1 << 30  # the distance of a component that cannot reach the reward in time
+    MOST_SOURCES = 64  # of a reward's term: more than any truth table could hold
 cdef double LEAST_TERM = -200  # IMPOSSIBLE in inference/lookahead.py
 
 
@@ -16,30 +17,31 @@ cdef class Choices(Regulators):
     cdef const long long[:, ::1] sources
     cdef const double[::1] costs, discounts, ties, middle
     cdef const double[:, ::1] tables
-    cdef const double[:, :, ::1] planned_multiplier, planned_shift
+    cdef const double[:, :, ::1] planned_multiplier, planned_shift, planned_held, planned_pinned
     cdef const double[:, :, :, ::1] planned_streams
-    cdef const unsigned char[:, :, ::1] planned_held, planned_pinned
+    cdef const unsigned char[:, ::1] moves_component, moves_stream
     cdef const unsigned char[::1] is_rewarded
     cdef bint greedy
     cdef double cost_range
+    cdef Index no_action, horizon
     # Who chose in each row
     cdef const long long[::1] goal_of_row, goals
     cdef const double[::1] confidence
     cdef double heat, rounding
     # The look ahead is kept, and only what follows from a move is computed again.
     cdef double[:, :, :, ::1] levels_ahead, activities_ahead, chances_ahead  # [component, step, action, row]
+    cdef int[:, :, ::1] case_ahead  # [component, step, action]: `no_action` until the action's effects arrive
     cdef long long[:, ::1] latest_move  # [steps ahead, component]: the number of the last move that it reflects
     cdef long long moves
     # Work space
     cdef double[:, :, ::1] values
-    cdef double[::1] ahead
     cdef int[:, ::1] inputs_of
     cdef int[::1] input_count
 
     def __init__(self, design, position, plans):
         Regulators.__init__(self, design, position)
         self.near = np.zeros(self.components, np.uint8)
-        self.terms, self.proposed_terms, self.ahead = np.zeros((3, self.rows))
+        self.terms, self.proposed_terms = np.zeros((2, self.rows))
         self.goals = np.zeros(0, np.longlong)
         self.latest_move = np.zeros((1 + (plans.horizons.max() if plans else 0), self.components), np.longlong)
         if plans is None:
@@ -59,13 +61,17 @@ cdef class Choices(Regulators):
         self.planned_streams = plans.streams
         self.planned_held = plans.held
         self.planned_pinned = plans.pinned
+        self.moves_component = plans.moves_component
+        self.moves_stream = plans.moves_stream
+        self.no_action = len(plans.costs)
         self.is_rewarded = np.isin(range(self.components), plans.sources).view(np.uint8)
         self.greedy = plans.greedy
         self.cost_range = np.ptp(plans.costs)
         self.distance, self.input_count = np.zeros((2, self.components), np.intc)
         self.inputs_of = np.zeros(position.weights.shape, np.intc)
         self.values = np.zeros((len(plans.horizons), len(plans.costs), self.rows))
-        shape = self.components, plans.horizons.max(), len(plans.costs), self.rows
+        shape = self.components, plans.horizons.max(), len(plans.costs) + 1, self.rows
+        self.case_ahead = np.zeros(shape[:3], np.intc)
         self.levels_ahead, self.activities_ahead, self.chances_ahead = np.zeros((3, *shape))
 
     def explain(self, goal_of_row, confidence, double heat):
@@ -102,36 +108,53 @@ cdef class Choices(Regulators):
     cdef void note_all_moved(self) noexcept nogil:
         self.moves += 1
         self.latest_move[0] = self.moves
+        self.find_distances()
 
-    cdef Index find_distances(self) noexcept nogil:
-        """The steps that each component takes to act on a reward that somebody is after. Returns the horizon."""
-        cdef Index place, term, k, i, column, source, steps, horizon = 0
+    cdef void find_distances(self) noexcept nogil:
+        """The steps that each component takes to act on a reward that somebody is after."""
+        cdef Index place, term, k, i, column, source, steps
         self.near[:] = False
+        self.horizon = 0
         if self.goals.shape[0] == 0:
-            return 0
+            return
         self.distance[:] = FAR
         for place in range(self.goals.shape[0]):
-            horizon = max(horizon, self.horizons[self.goals[place]])
+            self.horizon = max(self.horizon, self.horizons[self.goals[place]])
             for term in range(self.first_term[self.goals[place]], self.first_term[self.goals[place] + 1]):
                 for k in range(self.arity[term]):
                     self.distance[self.sources[term, k]] = 0
-        for steps in range(horizon + 1):
+        for steps in range(self.horizon + 1):
             for i in range(self.components):
                 if self.distance[i] != steps:
                     continue
                 self.near[i] = True
                 self.input_count[i] = 0
-                for column in range(self.columns if steps < horizon else 0):
-                    source = self.component_of_stream[column] if column < self.hidden else -1
-                    if self.weights[i, column] != 0 and (source >= 0 or column >= self.hidden):
+                for column in range(self.columns if steps < self.horizon else 0):
+                    if self.weights[i, column] != 0 and not self.regulators <= column < self.hidden:
                         self.inputs_of[i, self.input_count[i]] = column
                         self.input_count[i] += 1
-                        if source >= 0:
+                        if column < self.regulators:
+                            source = self.component_of_stream[column]
                             self.distance[source] = min(self.distance[source], steps + 1)
-        return horizon
 
     cdef inline const double* activity_before(self, Index i, Index action, Index step) noexcept nogil:
-        return &self.streams[self.activity_of(i), 0] if step == 0 else &self.activities_ahead[i, step - 1, action, 0]
+        if step == 0:
+            return &self.streams[self.activity_of(i), 0]
+        return &self.activities_ahead[i, step - 1, self.case_ahead[i, step - 1, action], 0]
+
+    cdef inline bint is_reached(self, Index i, Index action, Index step) noexcept nogil:
+        """Whether the action can have made any difference to the component by the end of this step."""
+        cdef Index k, stream
+        if self.moves_component[action, i] or (step and self.case_ahead[i, step - 1, action] == action):
+            return True
+        for k in range(self.input_count[i]):
+            stream = self.stream_of_column[self.inputs_of[i, k]]
+            if stream >= self.hidden:
+                if self.moves_stream[action, stream - self.hidden]:
+                    return True
+            elif step and self.case_ahead[self.component_of_stream[stream], step - 1, action] == action:
+                return True
+        return False
 
     cdef void look_ahead(self, Index i, Index step) noexcept nogil:
         """Under every action, unless neither the component nor a regulator has moved since the last time."""
@@ -144,47 +167,50 @@ cdef class Choices(Regulators):
         if latest == self.latest_move[step + 1, i]:
             return
         self.latest_move[step + 1, i] = latest
-        for action in range(self.costs.shape[0]):
-            self.move_level_ahead(i, action, step)
+        for action in range(self.no_action + 1):
+            self.case_ahead[i, step, action] = action if self.is_reached(i, action, step) else self.no_action
+            if self.case_ahead[i, step, action] != action:
+                continue
+            self.move_level_ahead(i, action, step, &self.levels_ahead[i, step, action, 0])
             if self.activity_of(i) >= 0:
-                self.move_activity_ahead(i, action, step)
+                self.move_activity_ahead(i, action, step, &self.activities_ahead[i, step, action, 0])
             if self.is_rewarded[i]:
                 self.set_chance_on(i, action, step)
 
-    cdef void move_level_ahead(self, Index i, Index action, Index step) noexcept nogil:
-        cdef Index k, column, stream, first, t, plan = action if step == 0 else self.costs.shape[0]
+    cdef Vectorised move_level_ahead(self, Index i, Index action, Index step, Out out) noexcept nogil:
+        cdef Index k, column, stream, first, t, plan = action if step == 0 else self.no_action
         cdef double kept = logistic(self.kinetics[i, KEPT]), resting
         cdef const double* source
-        cdef const double* before = &self.levels[i, 0] if step == 0 else &self.levels_ahead[i, step - 1, action, 0]
-        cdef double* out = &self.levels_ahead[i, step, action, 0]
-        clear(&self.ahead[0], self.rows)
+        cdef const double* before = &self.levels[i, 0]
+        if step:
+            before = &self.levels_ahead[i, step - 1, self.case_ahead[i, step - 1, action], 0]
+        clear(out, self.rows)
         for k in range(self.input_count[i]):
             column = self.inputs_of[i, k]
             stream = self.stream_of_column[column]
             first = self.first_row[column]
             if stream >= self.hidden:
                 source = &self.planned_streams[action, min(step, 1), stream - self.hidden, first]
+                if not self.is_edge[stream]:  # a push acts in proportion, which saves the divisions
+                    add_scaled(self.weights[i, column], source, out + first, self.end_row[column] - first)
+                    continue
             else:
                 source = self.activity_before(self.component_of_stream[stream], action, step)
-            add_effect(
-                &self.shapes[stream, self.shape_of(i, column), 0], self.weights[i, column],
-                source, &self.ahead[first], self.end_row[column] - first,
-            )
+            add_effect(&self.shapes[stream, self.shape_of(i, column), 0], self.weights[i, column], source, out, self.rows)
         for t in range(self.rows):
-            resting = self.planned_multiplier[plan, i, t] * self.ahead[t] + self.planned_shift[plan, i, t]
+            resting = self.planned_multiplier[plan, i, t] * out[t] + self.planned_shift[plan, i, t]
             out[t] = resting + kept * (1 - self.planned_held[plan, i, t]) * (before[t] - resting)
 
-    cdef void move_activity_ahead(self, Index i, Index action, Index step) noexcept nogil:
-        cdef Index t, stream = self.activity_of(i), plan = action if step == 0 else self.costs.shape[0]
-        cdef double kept = logistic(self.kinetics[self.components + stream, KEPT])
-        cdef double* out = &self.activities_ahead[i, step, action, 0]
+    cdef Vectorised move_activity_ahead(self, Index i, Index action, Index step, Out out) noexcept nogil:
+        cdef Index t, stream = self.activity_of(i), plan = action if step == 0 else self.no_action
+        cdef double kept = logistic(self.kinetics[self.components + stream, KEPT]), none = self.none[i], free, held
         cdef const double* before = self.activity_before(i, action, step)
         cdef const double* levels = &self.levels_ahead[i, step, action, 0]
+        cdef const double* pinned = &self.planned_pinned[plan, stream, 0]
         for t in range(self.rows):
-            if self.planned_pinned[plan, stream, t] == FREE:
-                out[t] = kept * before[t] + (1 - kept) * levels[t]
-            else:
-                out[t] = self.none[i] if self.planned_pinned[plan, stream, t] == AT_NONE else levels[t]
+            free = kept * before[t] + (1 - kept) * levels[t]
+            held = none if pinned[t] == AT_NONE else levels[t]
+            out[t] = free if pinned[t] == FREE else held
 
     cdef void set_chance_on(self, Index i, Index action, Index step) noexcept nogil:
         """A component is on by its chance, given a step's noise, of being above its middle level."""
@@ -195,21 +221,24 @@ cdef class Choices(Regulators):
 
     cdef Vectorised add_reward(self, Index term, Index action, Index step, double weight, double* values) noexcept nogil:
         """Its expectation, but for a constant that no choice depends on."""
-        cdef Index t, stride = self.chances_ahead.strides[0] // sizeof(double)
+        cdef Index t, k, source
         cdef const double* table = &self.tables[term, 0]
-        cdef const double* chances = &self.chances_ahead[0, step, action, 0]
+        cdef const double* chances[MOST_SOURCES]
+        for k in range(self.arity[term]):
+            source = self.sources[term, k]
+            chances[k] = &self.chances_ahead[source, step, self.case_ahead[source, step, action], 0]
         if self.arity[term] == 1:
-            add_scaled(weight * (table[1] - table[0]), chances + stride * self.sources[term, 0], values, self.rows)
+            add_scaled(weight * (table[1] - table[0]), chances[0], values, self.rows)
             return
         for t in range(self.rows):
-            values[t] += weight * expectation(table, self.arity[term], &self.sources[term, 0], chances + t, stride)
+            values[t] += weight * expectation(table, self.arity[term], chances, t)
 
     cdef void set_values(self) noexcept nogil:
-        cdef Index action, step, i, place, goal, term, horizon = self.find_distances()
+        cdef Index action, step, i, place, goal, term
         cdef double weight
-        for step in range(horizon):
+        for step in range(self.horizon):
             for i in range(self.components):
-                if self.distance[i] < horizon - step:
+                if self.distance[i] < self.horizon - step:
                     self.look_ahead(i, step)
         for place in range(self.goals.shape[0]):
             goal = self.goals[place]
@@ -266,12 +295,10 @@ cdef class Choices(Regulators):
             terms[t] = self.heat * max(term, LEAST_TERM)
 
 
-cdef double expectation(
-    const double* table, Index count, const long long* sources, const double* chances, Index stride
-) noexcept nogil:
+cdef double expectation(const double* table, Index count, const double** chances, Index t) noexcept nogil:
     """Of a truth table over so many independent components, the first being the top bit."""
     if count == 0:
         return table[0]
-    cdef double low = expectation(table, count - 1, sources + 1, chances, stride)
-    cdef double high = expectation(table + (1 << count - 1), count - 1, sources + 1, chances, stride)
-    return low + chances[stride * sources[0]] * (high - low)
+    cdef double low = expectation(table, count - 1, chances + 1, t)
+    cdef double high = expectation(table + (1 << count - 1), count - 1, chances + 1, t)
+    return low + chances[0][t] * (high - low)

@@ -61,17 +61,16 @@ class Plans:
             table[: len(term.table)] = term.table
 
     def _lay_out_actions(self, design: GradedDesign) -> None:
-        """Arrays are [action then none, component or stream, row]. `streams` is [action, first or later step,
-        ...]."""
+        """Arrays are [action then none, component or stream, row], and `streams` has the step second."""
         timeline, streams, landmarks = design.timeline, design.streams, design.landmarks
         actions = [np.full(len(timeline), action) for action in (*range(len(self.costs)), NO_ACTION)]
         plans = [timeline.under(each) for each in actions]
         self.multiplier, self.shift = np.ascontiguousarray(
             np.swapaxes([landmarks.resting_terms(each) for each in plans], 0, 1)
         )
-        self.held = np.array([each.hold != FREE for each in plans], np.uint8, order="C")
-        self.pinned = np.array([each.seen[streams.regulators] for each in plans], np.uint8, order="C")
-        self.streams = np.zeros((len(self.costs), 2, len(streams) - streams.hidden, len(timeline)))
+        self.held = np.array([each.hold != FREE for each in plans], float, order="C")
+        self.pinned = np.array([each.seen[streams.regulators] for each in plans], float, order="C")
+        self.streams = np.zeros((len(plans), 2, len(streams) - streams.hidden, len(timeline)))
         for action, by_step in enumerate(self.streams):
             levels = np.zeros(design.held.shape)
             levels[streams.inputs] = design.inputs[1]
@@ -82,6 +81,9 @@ class Plans:
                     actions[plan], timeline.conditions, timeline.clock + 1, np.zeros((2, 1))
                 )
                 values[:] = np.vstack([seen[streams.inputs], pushes])
+        self.moves_stream = (self.streams != self.streams[-1]).any((1, 3))
+        terms = np.array([self.multiplier, self.shift, self.held, [each.seen for each in plans]])
+        self.moves_component = (terms != terms[:, -1:]).any((0, 3))
 
 
 class ExpertChain(GradedChain):
