@@ -47,7 +47,7 @@ class Workload:
     @property
     def sweeps(self) -> int:
         """In an iteration: enough to outweigh the rest of it, which is in Python."""
-        return int(np.clip(round(6000 / self.cells), 2, 8))
+        return int(np.clip(round(4000 / self.cells), 2, 8))
 
     @property
     def chains(self) -> int:
