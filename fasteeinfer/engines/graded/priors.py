@@ -17,8 +17,8 @@ from fasteeinfer.models.graded.dynamics import KEPT, PROCESS_NOISE, PROMPTNESS, 
 from fasteeinfer.models.graded.streams import SHAPES
 from fasteeinfer.utils.logspace import Floats
 
-# For each kind of weight: a Beta prior on the share that is present, the usual sd of one that is, and how many
-# sds there are to choose from. Each is twice the last, and a tenth as likely. The replicates size a course.
+# For each kind of weight: a Beta prior on the share that is present, the usual sd of one that is, and how
+# many sds there are to choose from. Each is twice the last, and a tenth as likely. Replicates size a course.
 KINDS = {
     "edge": (1.0, 1.0, 1.0, 4),
     "cause": (0.1, 1.0, 0.7, 4),
@@ -123,13 +123,15 @@ class Hyperpriors:
         shapes = np.bincount(at.forms[present & self._is_edge] >> 1, minlength=len(SHAPES))
         bad = np.count_nonzero(at.bad)
         bad_share = rng.beta(BAD_CELLS[0] + bad, BAD_CELLS[1] + self._cells - bad)
+        kinetics_mean, kinetics_sd = self._draw_kinetics(at.kinetics, present, rng)
         return Priors(
             np.minimum(chance + 1e-9, 1 - 1e-9) * (self._open > 0),
             weak_chance,
             precision,
             weak_sd**-2,
             rng.dirichlet(SHAPE_COUNTS + shapes).cumsum(),
-            *self._draw_kinetics(at.kinetics, present, rng),
+            kinetics_mean,
+            kinetics_sd,
             bad_share / (1 - bad_share) * design.may_be_bad,
             self._draw_factor_precision(at, rng),
         )
@@ -140,7 +142,7 @@ class Hyperpriors:
         has_targets = present[:, : len(self._design.streams.regulators)].any(0)
         first = 0
         for is_seen, usual in (self._varies, LEVEL_PRIOR), (has_targets, ACTIVITY_PRIOR):
-            nodes = slice(first, first + len(is_seen))
+            nodes = slice(first, first + is_seen.size)
             _graded.pool_kinetics(kinetics[nodes], is_seen, np.array(usual), priors[:, nodes], seed_from(rng))
             first = nodes.stop
         return priors

@@ -40,7 +40,7 @@ def grown():
     sizes = capacities / (1 + (capacities / inocula - 1) * np.exp(-rates * times[:, None]))
     problem = opened(observation={"model": "lognormal"})
     data = fe.Data.from_arrays(problem, list(sizes * rng.lognormal(0, 0.05, sizes.shape)))
-    return fe.infer(problem, data.select(range(4)), **QUICK), data.select([4]), capacities
+    return fe.infer(problem, data.select(range(4))), data.select([4]), capacities
 
 
 def test_a_shared_curve_makes_no_edges_and_is_forecast(grown):

@@ -91,6 +91,8 @@ def test_the_expert_term_gives_what_importance_weights_do(policy, confidence):
     plain = chain_on(problem, data, rng)
     steered = expert_chain(problem, data, rng)
     priors = plain.shared.draw(plain.position, True, rng)
+    priors.slab_precision[:] = 1
+    priors.kinetics_mean[:], priors.kinetics_sd[:] = plain.shared.kinetics
     judge = expert_chain(problem, data, rng, plain.position).sweeper
     judge.survey(0.06)
     judge.explain(np.where(data.actions >= 0, 0, -1), np.full(len(data), confidence), 1.0)

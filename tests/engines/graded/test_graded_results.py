@@ -91,9 +91,7 @@ def test_an_unrecorded_push_is_timed():
     series = [
         relax(np.arange(24), rng, lambda t, size=size: np.array(size) * (6 <= t < 15)) for size in sizes
     ]
-    found = fe.infer(problem, fe.Data.from_arrays(problem, series), **QUICK).effects.query(
-        "probability > 0.9"
-    )
+    found = fe.infer(problem, fe.Data.from_arrays(problem, series)).effects.query("probability > 0.9")
     assert {("2", "C"), ("3", "B")} <= set(zip(found.trajectory, found.target, strict=True))
     assert set(found.begin.dropna()) == {6} and set(found.end.dropna()) == {15}
 
@@ -125,7 +123,7 @@ def test_a_known_sign_and_a_limit_on_regulators_hold_against_the_data(dosed):
 def test_a_simulated_network_is_recovered():
     problem = fe.Problem(network=OPEN | {"weights": {"A": {}, "B": {"A": 1.5}, "C": {"B": -1.5}}})
     data = fe.simulate(problem, 30, 6, seed=3)
-    assert sorted(sure(fe.infer(problem, data, chains=4))) == [("A", "B", 1), ("B", "C", -1)]
+    assert sorted(sure(fe.infer(problem, data))) == [("A", "B", 1), ("B", "C", -1)]
 
 
 def test_the_command_line_exports_the_ranking_and_the_report(dosed, tmp_path):

@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import fasteeinfer as fe
+from fasteeinfer import _graded
 from fasteeinfer.engines.graded.priors import ACTIVITY_PRIOR, LEVEL_PRIOR
 from fasteeinfer.engines.graded.summary import _stable
 from fasteeinfer.models.graded.streams import STRAIGHT
@@ -35,6 +36,17 @@ def only_edges(chain, rng, columns):
     )
 
 
+def test_kinetics_with_nothing_seen_are_drawn_from_their_conjugate_prior():
+    usual = np.array([[0.0] * 5, [2.0] * 5])
+    drawn = np.tile(usual[:, None], (20_000, 1, 1, 1))
+    for seed, priors in enumerate(drawn):
+        _graded.pool_kinetics(np.zeros((1, 5)), np.zeros(1, np.uint8), usual, priors, seed)
+    means, sds = drawn.swapaxes(0, 1).reshape(2, -1)
+    assert stats.kstest(8 / sds**2, "chi2", [6]).pvalue > 0.01
+    assert stats.kstest(means / sds, "norm").pvalue > 0.01
+    assert np.mean(np.abs(means / sds) > 3.5) == pytest.approx(2 * stats.norm.sf(3.5), rel=0.4)
+
+
 def test_data_drawn_from_the_prior_give_the_prior_back():
     """Geweke's (2004) test: a sweep, then new readings of the levels, leaves the joint prior as it is."""
     rng = np.random.default_rng(0)
@@ -53,7 +65,8 @@ def test_data_drawn_from_the_prior_give_the_prior_back():
     assert np.mean(kinetics, 0) == pytest.approx(np.array([LEVEL_PRIOR[0], ACTIVITY_PRIOR[0]]), abs=0.25)
 
 
-def test_inclusion_matches_a_dense_gaussian_marginal_likelihood():
+@pytest.mark.parametrize("offered", [1, 0.4])
+def test_inclusion_matches_a_dense_gaussian_marginal_likelihood(offered):
     """With the activities pinned to exact readings, each set of regulators has a Gaussian likelihood."""
     rng = np.random.default_rng(1)
     times = np.array([0, 1, 2, 4, 5, 5.5, 7, 8, 9, 10])
@@ -68,7 +81,9 @@ def test_inclusion_matches_a_dense_gaussian_marginal_likelihood():
     at.kinetics[2] = -0.5, -1.0, -1.5, 0, 1
     at.kinetics[3:5, :4] = -16
     priors = only_edges(chain, rng, [0, 1])
-    found = chain.sweeper.sweep(priors, 3000, 1)[2, :2, 0]
+    design.weight_priors.chance[2, :2] = np.nan  # only open edges are offered in turn
+    design.offered[:] = offered
+    found = chain.sweeper.sweep(priors, 30_000, 1)[2, :2, 0]
 
     rate, gaps = np.log1p(np.exp(0.5)), np.diff(times)
     carried = np.tril(np.exp(-rate * np.abs(times[:, None] - times)))
