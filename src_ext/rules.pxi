@@ -132,9 +132,6 @@ cdef class Rules:
         cdef const Word* low
         cdef const Word* high
         cdef const int32_t* instruction
-        if self.output[target] < 0 and count == 1 and inverted == NOBODY:
-            out[0] = self.add_up_once(target, states, stride, lanes)
-            return
         if self.output[target] < 0:
             add_up(self, target, states, stride, count, lanes, inverted, out)
             return
@@ -160,22 +157,6 @@ cdef class Rules:
         value = &self.places[self.output[target], 0]
         for row in range(count):
             out[row] = value[row]
-
-    cdef inline Word add_up_once(self, int target, const Word* states, Py_ssize_t stride, Word lanes) noexcept nogil:
-        """For one state, only the regulators that are on take any work."""
-        cdef int64_t total[LANES]
-        cdef int lane, link, bias = self.first_link[target]
-        cdef Word left, on = 0
-        memset(total, 0, sizeof(total))
-        for link in range(bias + 1, self.first_link[target + 1]):
-            left = lanes & self.present[link] & states[self.links[link, SOURCE] * stride]
-            while left:
-                lane = pop_lane(&left)
-                total[lane] += self.weight(link, lane)
-        while lanes:
-            lane = pop_lane(&lanes)
-            on |= <Word>(total[lane] + self.weight(bias, lane) > 0) << lane
-        return on
 
     cdef double chance(self, int target, int lane, const double* levels) noexcept nogil:
         """That one lane's rule is on, if its regulators are independent and have these probabilities."""

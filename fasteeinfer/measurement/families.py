@@ -12,7 +12,7 @@ from pydantic import Field
 
 from fasteeinfer.core.data import Data
 from fasteeinfer.measurement.base import Measurement, Values, by_level
-from fasteeinfer.measurement.fitting import TwoLevels, unless_given
+from fasteeinfer.measurement.fitting import DECISIVE_GAIN, MIXTURE_ROWS, TwoLevels, unless_given
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, Mask
 from fasteeinfer.utils.validation import Table, require_among, suggestion, validate
@@ -357,8 +357,6 @@ def faults(values: Values) -> dict[str, Mask]:
 
 LEAST_SPAN = 20.0  # within a smaller ratio of readings, two levels fit well enough on either scale
 GAIN_EACH = 0.2
-GAIN_IN_ALL = 10.0  # in log-likelihood, for the log scale to be chosen
-ROWS = 1000
 
 
 def needs_logs(plain: Measurement, data: Data) -> bool:
@@ -368,12 +366,12 @@ def needs_logs(plain: Measurement, data: Data) -> bool:
     positive = np.where(data.values > 0, data.values, np.nan)
     if not (np.fmax.reduce(positive) > LEAST_SPAN * np.fmin.reduce(positive)).any():
         return False
-    some = data.stretches(ROWS)[0]
+    some = data.stretches(MIXTURE_ROWS)[0]
     logged = build_measurement({"model": "lognormal"}, plain.components)
     # A zero has a probability on one scale and a density on the other, so it cannot be compared.
     seen = some.values > 0
     on_logs, as_read = (mixture_log_densities(model.fit(some), some, seen)[seen] for model in (logged, plain))
-    return bool((on_logs - as_read).sum() > max(GAIN_EACH * seen.sum(), GAIN_IN_ALL))
+    return bool((on_logs - as_read).sum() > max(GAIN_EACH * seen.sum(), DECISIVE_GAIN))
 
 
 def mixture_log_densities(model: Measurement, data: Data, seen: Mask) -> Floats:

@@ -29,7 +29,7 @@ class Sample:
     model: Measurement
     readings: Floats  # [component, row], on the scale of `Measurement.fitted_scale`; NaN is missing
     depth: Floats  # [row]
-    labels: NDArray[np.int8] | None  # [component, row]
+    labels: NDArray[np.int8]  # [component, row]; -1 where there is none
     given: Floats  # a table of parameters, NaN where they were left out
 
     @classmethod
@@ -38,8 +38,10 @@ class Sample:
         depth = np.full(len(data), model.depth or 1.0)
         if data.depth is not None:
             depth = unless_given(data.depth, depth)
-        labels = None if data.labels is None else np.ascontiguousarray(data.labels.T, np.int8)
-        return cls(model, readings, depth, labels, as_table(model.values))
+        labels = np.full(readings.shape, -1 if data.labels is None else data.labels.T, np.int8)
+        given = np.zeros((max(ROW_OF.values()) + 1, len(readings)))
+        given[[ROW_OF[name] for name in model.values]] = list(model.values.values())
+        return cls(model, readings, depth, labels, given)
 
     @cached_property
     def seen(self) -> Mask:
@@ -51,16 +53,15 @@ class Sample:
         return self.readings / self.depth if self.model.uses_depth else self.readings
 
     def rows(self, rows: Indices) -> "Sample":
-        labels = None if self.labels is None else self.labels.take(rows, 1)
-        return replace(self, readings=self.readings.take(rows, 1), depth=self.depth[rows], labels=labels)
+        readings = self.readings.take(rows, 1)
+        return Sample(self.model, readings, self.depth[rows], self.labels.take(rows, 1), self.given)
 
     def components(self, indices: Indices) -> "Sample":
-        labels = None if self.labels is None else self.labels[indices]
         given = self.given.take(indices, 1)
-        return replace(self, readings=self.readings[indices], labels=labels, given=given)
+        return Sample(self.model, self.readings[indices], self.depth, self.labels[indices], given)
 
     def without(self, cells: Mask) -> "Sample":
-        return replace(self, readings=np.where(cells, np.nan, self.readings)) if cells.any() else self
+        return replace(self, readings=np.where(cells, np.nan, self.readings))
 
     def solver(self, on: Floats, tied: frozenset[str], start: Floats | None = None) -> "_levels.Levels":
         """For probabilities [component, row] of being on, with the parameters in `tied` shared by all."""
@@ -75,21 +76,13 @@ class Sample:
         return {name: table[ROW_OF[name]] for name in self.model.parameter_names}
 
 
-def as_table(values: Values) -> Floats:
-    table = np.zeros((max(ROW_OF.values()) + 1, len(values["baseline"])))
-    for name, column in values.items():
-        table[ROW_OF[name]] = column
-    return table
-
-
 def unless_given(given: Floats, estimate: Floats) -> Floats:
     return np.where(np.isnan(given), estimate, given)
 
 
 # Two levels for each component, fitted to its readings with no regard to their order.
 
-TOLERANCE = 0.01  # in the log-likelihood of up to TOLERANCE_ROWS readings, and in proportion for more
-TOLERANCE_ROWS = 500
+TOLERANCE = 0.01  # in a component's log-likelihood
 START_SHARES = (0.5, 0.15, 0.85)  # of the readings that start as on
 
 
@@ -156,8 +149,7 @@ def _highest(rates: Floats, shares: tuple[float, ...]) -> Floats:
 
 def _mixture(sample: Sample, on: Floats, tied: frozenset[str]) -> Mixture:
     """Expectation-maximisation from a first P(on), which it overwrites."""
-    tolerance = TOLERANCE * max(1, on.shape[1] / TOLERANCE_ROWS)
-    table, log_likelihood = sample.solver(on, tied).fit_mixture(tolerance)
+    table, log_likelihood = sample.solver(on, tied).fit_mixture(TOLERANCE)
     return Mixture(table, log_likelihood, on, tied)
 
 
@@ -166,8 +158,9 @@ def _mixture(sample: Sample, on: Floats, tied: frozenset[str]) -> Mixture:
 # Noise alone passes these gains in log-likelihood about one time in ten and one in twenty.
 GAIN_OVER_ONE_LEVEL = 2.3
 GAIN_OVER_EITHER_LEVEL = 1.35
-MISFIT = 5.0  # a level of its own suits a component this much better than the shared ones
-WELL_APART = 3.0  # the mean size of a reading's log-odds when normal levels are about 2.5 sd apart
+CLEAR_GAIN = 5.0  # it seldom passes this one
+DECISIVE_GAIN = 10.0  # nor does the best of many tries pass this
+CLEAR_READING = 3.0  # log-odds; their mean size when normal levels are about 2.5 sd apart
 LAG_TEST_LEVEL = 0.02
 LAG_TEST_ROWS = 100_000
 
@@ -184,9 +177,11 @@ def find_flat(
     # The components share two real levels, so one that is seldom on need not prove them again. It is
     # flat only if they do not suit it, or if they are far enough apart to show that it keeps to one of them.
     log_odds, likelier = sample.solver(np.zeros_like(mixture.on), mixture.tied, mixture.table).log_odds()
-    apart = np.abs(log_odds).sum() > WELL_APART * sample.seen.sum()
+    apart = np.abs(log_odds).sum() > CLEAR_READING * sample.seen.sum()
     at_one = likelier - np.minimum(np.maximum(log_odds, 0).sum(axis=1), np.maximum(-log_odds, 0).sum(axis=1))
-    return flat & ((gain < -MISFIT) | (apart & (mixture.log_likelihood - at_one < GAIN_OVER_EITHER_LEVEL)))
+    return flat & (
+        (gain < -CLEAR_GAIN) | (apart & (mixture.log_likelihood - at_one < GAIN_OVER_EITHER_LEVEL))
+    )
 
 
 def other_signs_of_two_levels(sample: Sample, data: Data, components: Indices, level: float) -> Mask:
@@ -267,8 +262,7 @@ def isolated(sample: Sample) -> Isolated:
             together = last > 1 or (last == 1 and gaps[component, 0] < gaps[component, 1])
             (groups if together else strays)[component] |= readings >= end[last]
             strays[component] |= readings > end[first]
-    if sample.labels is not None:  # a known state vouches for a rare level, but not for a stray's value
-        groups &= sample.labels < 0
+    groups &= sample.labels < 0  # a known state vouches for a rare level, but not for a stray's value
     return Isolated(strays, groups & ~strays)
 
 
@@ -286,9 +280,8 @@ def _missing_codes(scaled: Floats) -> Mask:
 # Estimates for the measurement parameters that a problem leaves out.
 
 MIXTURE_ROWS = 2500  # the first fit reads about this many rows, spread over the data
-CENSORED_STEPS = 15  # with a third of the readings censored, the levels have stopped drifting by then
+EM_STEPS = 15  # even with a third of the readings censored, the levels have stopped drifting by then
 EXPLAINED = 3.5  # an isolated reading within this many sd of a level belongs to it after all
-PLAINLY_TWO = 5.0  # the gain over one level at which a group of isolated readings would be a third
 STRICT_LEVEL = 0.002  # of the tests for other signs of two levels
 
 
@@ -367,11 +360,11 @@ def _uncensored(model: Measurement, data: Data, below: Mask, alike: bool) -> Dat
     """With a draw in place of each reading that is below a limit, by stochastic EM."""
     rng = np.random.default_rng(0)
     filled = replace(data, values=data.values.copy(), below=None)
-    for _ in range(CENSORED_STEPS):
+    for _ in range(EM_STEPS):
         first = _first_fit(Sample.of(model, filled), filled, alike)
         fitted = model.filled_in(first.sample.named(first.table))
         share = np.mean(fitted.log_odds(filled.readings) > 0, axis=0)
-        for _ in range(CENSORED_STEPS):  # a cell keeps its last draw that was low enough
+        for _ in range(EM_STEPS):  # a cell keeps its last draw that was low enough
             states = (rng.random(below.shape) < share).astype(np.uint8)
             drawn = fitted.draw(
                 states, rng, data.depth if data.depth is None else np.nan_to_num(data.depth, nan=1)
@@ -419,7 +412,7 @@ def _fit_without(outliers: Mask, whole: Sample, data: Data, alike: bool, groups:
         table[:, split] = mixture.table
         tied = mixture.tied
         gain = mixture.log_likelihood - single.log_likelihood[split]
-        plainly_two[split] = gain > (0 if "baseline" in tied else PLAINLY_TWO)
+        plainly_two[split] = gain > (0 if "baseline" in tied else CLEAR_GAIN)
         flat[split] &= False if alike else find_flat(part, mixture, gain, screened, data, split)
     if (rows := np.flatnonzero(outliers.any(axis=0))).size:
         levels = replace(model, values=whole.named(table))

@@ -12,6 +12,7 @@ Indices = NDArray[np.intp]
 Int32s = NDArray[np.int32]
 Integers = NDArray[np.integer]
 Mask = NDArray[np.bool_]
+OVERWHELMING = 30.0  # log-odds, beside which the alternative adds nothing to a sum
 _LOWEST = -np.finfo(float).max
 
 

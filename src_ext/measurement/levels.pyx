@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from libc.math cimport INFINITY, M_PI, exp, expm1, fabs, isnan, lgamma, log, log1p, sqrt
+from libc.math cimport INFINITY, M_PI, exp, expm1, fabs, fmax, isnan, lgamma, log, log1p, sqrt
 from libc.stdint cimport int8_t, uint8_t
-from libc.string cimport memcpy
 
 # The rows of a table of parameters. SPREAD is the sd, or the dispersion, which is 0 for Poisson counts.
 cdef enum:
@@ -12,7 +11,7 @@ cdef enum:
 
 # The rows of a table of sums over each component's readings. Those in pairs are for off, then on.
 cdef enum:
-    WEIGHT = 0, TOTAL = 2, SQUARES = 4, ZEROS = 6, SCORE = 8, INFORMATION = 9, N_SUMS = 10
+    WEIGHT = 0, TOTAL = 2, EXPOSURE = 4, ZEROS = 6, N_SUMS = 8
 
 cdef int MOST_STEPS = 60  # of EM, or of an M-step for counts
 cdef double TINY = 1e-9  # keeps a level with no readings from dividing by zero
@@ -35,11 +34,11 @@ cdef class Levels:
 
     cdef const double[:, ::1] readings, given
     cdef const double[::1] depth
-    cdef const int8_t[:, ::1] labels  # known states, or -1; may be None
+    cdef const int8_t[:, ::1] labels  # known states, or -1
     cdef const uint8_t[::1] tied
     cdef double[:, ::1] on, values, sums
     cdef double[:, ::1] pooled  # `sums`, over all the components that share a parameter
-    cdef double[::1] gaps, precisions
+    cdef double[::1] numerators, denominators  # of each component's estimate of one parameter
     cdef uint8_t[::1] active  # components that share nothing converge one by one
     cdef Py_ssize_t size, rows
     cdef bint started
@@ -55,7 +54,7 @@ cdef class Levels:
         self.started = start is not None
         self.values = np.array(start if self.started else given, order="C")
         self.sums, self.pooled = np.zeros((2, N_SUMS, self.size))
-        self.gaps, self.precisions = np.zeros((2, self.size))
+        self.numerators, self.denominators = np.zeros((2, self.size))
         self.active = np.ones(self.size, np.uint8)
 
     def maximise(self):
@@ -109,13 +108,11 @@ cdef class Levels:
         return 0
 
     cdef double e_step(self, Py_ssize_t column) noexcept nogil:
-        cdef const int8_t *labels = NULL
         cdef const double *y = &self.readings[column, 0]
         cdef double *on = &self.on[column, 0]
         cdef double share = 0.5, count = 1, product = 1, fit, off_part, on_part, ratio
         cdef Py_ssize_t row
-        if self.labels is not None:
-            labels = &self.labels[column, 0]
+        cdef int label
         for row in range(self.rows):
             if not isnan(y[row]):
                 share += on[row]
@@ -125,9 +122,10 @@ cdef class Levels:
         for row in range(self.rows):
             if isnan(y[row]):
                 continue
-            if labels != NULL and labels[row] >= 0:
-                fit += min(on[row], 0) + log(share) if labels[row] else min(-on[row], 0) + log1p(-share)
-                on[row] = labels[row]
+            label = self.labels[column, row]
+            if label >= 0:
+                fit += min(on[row], 0) + log(share) if label else min(-on[row], 0) + log1p(-share)
+                on[row] = label
                 continue
             ratio = exp(max(-fabs(on[row]), -100.0))
             off_part = (1 - share) * (ratio if on[row] > 0 else 1)
@@ -138,6 +136,31 @@ cdef class Levels:
                 fit += log(product)
                 product = 1
         return fit + log(product)
+
+    cdef inline double level(self, Py_ssize_t column, int on) noexcept nogil:
+        return self.values[BASELINE, column] + on * self.values[SHIFT, column]
+
+    cdef inline void add_up(self, Py_ssize_t column, int level, double excess) noexcept nogil:
+        """One level's sums. An overdispersed count weighs less, by its `excess` of variance at a depth of 1."""
+        cdef double reading, weight, weights = 0, total = 0, exposure = 0, zeros = 0
+        cdef Py_ssize_t row
+        for row in range(self.rows):
+            reading = self.readings[column, row]
+            weight = fabs(1 - level - self.on[column, row]) / (1 + excess * self.depth[row])
+            if reading > -INFINITY:
+                weights += weight
+                total += weight * reading
+                exposure += weight * self.depth[row]
+            elif not isnan(reading):
+                zeros += weight
+        self.sums[WEIGHT + level, column] = weights
+        self.sums[TOTAL + level, column] = total
+        self.sums[EXPOSURE + level, column] = exposure
+        self.sums[ZEROS + level, column] = zeros
+
+    cdef void pool_estimates(self, int parameter) noexcept nogil:
+        self.pool(&self.numerators[0], self.tied[parameter])
+        self.pool(&self.denominators[0], self.tied[parameter])
 
     cdef void pool(self, double *by_component, bint shared) noexcept nogil:
         """Replace each component's sum by everyone's, if they share the parameter."""
@@ -161,22 +184,21 @@ cdef class Levels:
             for level in range(2):  # so that one with no readings lies at the other
                 self.pooled[WEIGHT + level, column] = self.sums[WEIGHT + level, column] + TINY
                 self.pooled[TOTAL + level, column] = self.sums[TOTAL + level, column] + TINY * mean
-        for row in range(SQUARES):
+        for row in range(EXPOSURE):
             self.pool(&self.pooled[row, 0], self.tied[BASELINE])
         for column in range(self.size):
             baseline = self.given[BASELINE, column]
             shift = self.pooled[TOTAL + 1, column] / on[column] - unless_given(baseline, self.pooled[TOTAL, column] / off[column])
-            self.precisions[column] = on[column] * (off[column] / (off[column] + on[column]) if isnan(baseline) else 1)
-            self.gaps[column] = shift * self.precisions[column]
-        self.pool(&self.gaps[0], self.tied[SHIFT])
-        self.pool(&self.precisions[0], self.tied[SHIFT])
+            self.denominators[column] = on[column] * (off[column] / (off[column] + on[column]) if isnan(baseline) else 1)
+            self.numerators[column] = shift * self.denominators[column]
+        self.pool_estimates(SHIFT)
         for column in range(self.size):
-            shift = max(self.gaps[column] / self.precisions[column], 0)
+            shift = max(self.numerators[column] / self.denominators[column], 0)
             change = max(change, self.update(SHIFT, column, shift))
-            self.gaps[column] = self.values[SHIFT, column] * (self.sums[WEIGHT + 1, column] + TINY)
-        self.pool(&self.gaps[0], self.tied[BASELINE])
+            self.numerators[column] = self.values[SHIFT, column] * (self.sums[WEIGHT + 1, column] + TINY)
+        self.pool(&self.numerators[0], self.tied[BASELINE])
         for column in range(self.size):
-            baseline = self.pooled[TOTAL, column] + self.pooled[TOTAL + 1, column] - self.gaps[column]
+            baseline = self.pooled[TOTAL, column] + self.pooled[TOTAL + 1, column] - self.numerators[column]
             change = max(change, self.update(BASELINE, column, baseline / (off[column] + on[column])))
         return change
 

@@ -5,19 +5,14 @@ Arrays are [trajectory, step]. `states` has one step more, and comes with its fi
 is negative, it is drawn with `dice` from the running sums `policy[row_of[state], action]`.
 """
 
+from libcpp.algorithm cimport upper_bound
+
 include "rules.pxi"
-include "circuit.pxi"
 
 
 cdef inline Py_ssize_t pick(const double* sums, Py_ssize_t count, double die) noexcept nogil:
     """The first running sum above that share of the total: never an outcome of probability 0."""
-    cdef double mark = die * sums[count - 1]
-    cdef Py_ssize_t first = 0, half
-    while count > 1:
-        half = count // 2
-        first += half * (sums[first + half - 1] <= mark)
-        count -= half
-    return first
+    return upper_bound(sums, sums + count - 1, die * sums[count - 1]) - sums
 
 
 def walk_network(
@@ -68,25 +63,18 @@ def walk_network(
         first += LANES
 
 
-def run_circuit(const int32_t[:, ::1] gates, const int32_t[::1] outputs, const double[:, ::1] inputs):
-    """[output, case] of a `Program`, from its inputs [input, case]."""
-    result = np.empty((outputs.shape[0], inputs.shape[1]))
-    cdef double[:, ::1] found = result, places = np.zeros((2 + inputs.shape[0] + gates.shape[0], CASES))
-    cdef Py_ssize_t first = 0, place
-    cdef int case, count
-    places[1, :] = 1
+def run_circuit(const int32_t[:, ::1] gates, double[:, ::1] places):
+    """Fills in the last of a `Program`'s places [place, case], which are its gates'."""
+    cdef Py_ssize_t gate, case, first = places.shape[0] - gates.shape[0]
+    cdef int selector, low, high, base
     with nogil:
-        while first < inputs.shape[1]:
-            count = min(<Py_ssize_t>CASES, inputs.shape[1] - first)
-            for place in range(inputs.shape[0]):
-                for case in range(count):
-                    places[2 + place, case] = inputs[place, first + case]
-            run_gates(gates, gates.shape[0], &places[0, 0], 2 + inputs.shape[0])
-            for place in range(outputs.shape[0]):
-                for case in range(count):
-                    found[place, first + case] = places[outputs[place], case]
-            first += CASES
-    return result
+        for gate in range(gates.shape[0]):
+            selector = gates[gate, 0]
+            low = gates[gate, 1]
+            high = gates[gate, 2]
+            base = gates[gate, 3]
+            for case in range(places.shape[1]):
+                places[first + gate, case] = places[low, case] + places[selector, case] * (places[high, case] - places[base, case])
 
 
 def walk_chain(

@@ -35,7 +35,7 @@ from fasteeinfer.kernels.policy import POLICIES
 from fasteeinfer.models.tabular.emissions import Emissions
 from fasteeinfer.models.tabular.problem import TabularProblem
 from fasteeinfer.utils.errors import InputError, OutOfRangeError
-from fasteeinfer.utils.logspace import Floats, Indices, log, shares
+from fasteeinfer.utils.logspace import OVERWHELMING, Floats, Indices, log, shares
 
 # An expert's choices under one model, and how they answer to the model's arrays.
 
@@ -171,7 +171,6 @@ STEP = 1e-7  # of the differences of the user's functions, as a share of a param
 PILOT_ROWS = 1000  # at least, in the sample of the data on which a search starts
 PILOT_ROWS_EACH = 60  # for each parameter
 FEW_PEOPLE = 6
-NEGLIGIBLE = 30.0  # an explanation this far below another, in log-probability, adds nothing
 
 
 Decisions = dict[tuple[int, float], Decision]  # by goal and confidence
@@ -401,7 +400,9 @@ class TabularLikelihood(Density):
                 key = goal, who.confidence_at(self._expert.latest, theta)
                 decision = decisions[key] = decisions.get(key) or self._decide(*key)
                 chooser = decision.chooser._replace(mode=mode)
-            floor = logs.max() - log_prior - NEGLIGIBLE if last[index] < math.exp(-NEGLIGIBLE) else -np.inf
+            floor = (
+                logs.max() - log_prior - OVERWHELMING if last[index] < math.exp(-OVERWHELMING) else -np.inf
+            )
             scored = who.trajectories.score(self._moves, self.emissions, chooser, gradient, floor)
             if scored is not None and scored.total > -np.inf:
                 logs[index] = log_prior + scored.total

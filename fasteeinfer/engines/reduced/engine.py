@@ -24,13 +24,12 @@ from fasteeinfer.models.boolean.dynamics import noise_level, shared_axes, timing
 from fasteeinfer.models.boolean.model import BooleanModel, log_prior_of, require_network
 from fasteeinfer.models.boolean.network import MAX_COMPONENTS
 from fasteeinfer.utils.errors import DeclinedError, InputError, TooLargeError
-from fasteeinfer.utils.logspace import Floats, log_sum, shares
+from fasteeinfer.utils.logspace import OVERWHELMING, Floats, log_sum, shares
 from fasteeinfer.utils.progress import Tick, silent
 
 # Every candidate of every piece, scored exactly; and the posterior that is the product of the pieces'.
 
 DRAWS = 1024
-NEGLIGIBLE = 30.0  # log-odds against the best candidate
 LIKELIHOOD, TRANSITION, MEASURED = range(3)
 
 
@@ -155,7 +154,7 @@ class ReducedSearch(Search[PieceScores]):
     def _experimenter_tables(self, log_posterior: Floats, threads: int) -> dict[str, Rows]:
         """From that of each candidate of the first piece."""
         likelihood = self.engine.likelihood(self._jobs[0], threads)
-        likely = log_posterior > log_posterior.max() - NEGLIGIBLE
+        likely = log_posterior > log_posterior.max() - OVERWHELMING
         settings = every_setting(self._pieces[0].shape)[likely]
         found = likelihood.score(settings, weigh=lambda rows, _: log_posterior[likely][rows])
         return likelihood.experimenter_tables(found.attribution)

@@ -144,7 +144,7 @@ def write_bnet(network: Network) -> str:
     for name in network.components:
         formula = network.formula(name)
         where = f"the rule for {name}"
-        if not {"^", "0", "1"}.isdisjoint(formula.tokens):  # not every program reads these inside a formula
+        if not set("^>=01").isdisjoint(formula.tokens):  # not every program reads these inside a formula
             formula = Formula.from_products(formula.products(where), where)
         lines.append(f"{spelling[name]}, {formula.spell(spelling)}")
     return "\n".join(lines) + "\n"

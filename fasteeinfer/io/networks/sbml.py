@@ -297,7 +297,7 @@ def _transition(target: str, formula: Formula, ids: dict[str, str]) -> list[str]
         for name in formula.names
     ]
     output = f'<qual:output qual:qualitativeSpecies="{ids[target]}" qual:transitionEffect="assignmentLevel"/>'
-    default = 0 if formula.names else formula.decisions[1]  # the root of its diagram
+    default = 0 if formula.names else formula.diagram[1]  # its root
     terms = [f'<qual:defaultTerm qual:resultLevel="{default}"/>']
     if formula.names:
         condition = f'<math xmlns="http://www.w3.org/1998/Math/MathML">{_mathml(formula, ids)}</math>'

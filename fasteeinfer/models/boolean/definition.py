@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -107,20 +107,13 @@ class NetworkDefinition(NetworkTables):
         inhibitors = {self.inhibitors[index]: True for index in design.inhibit}
         return replace(design, holds={**design.holds, **switched, **inhibitors})
 
-    def able_to(self, condition: Condition) -> Self:
+    def able_to(self, condition: Condition) -> "NetworkDefinition":
         """With any inhibitors that this condition needs, after its own."""
         if condition.scale or set(condition.inputs.values()) - {0, 1}:
             raise InputError(f"{self.name} is Boolean, so it takes no `scale`, and only inputs of 0 or 1")
         if self.inhibitors.keys() >= set(condition.inhibit):
             return self
-        if condition.inhibit not in self._widened:
-            inhibit = [self.components[index] for index in condition.inhibit]
-            self._widened[condition.inhibit] = self.replace(conditions={"\0": {"inhibit": inhibit}})
-        return self._widened[condition.inhibit]
-
-    @cached_property
-    def _widened(self) -> dict[tuple[int, ...], Self]:
-        return {}
+        return _with_inhibitors(self, condition.inhibit)
 
     @property
     def steps_to_steady(self) -> int:
@@ -219,7 +212,6 @@ class NetworkDefinition(NetworkTables):
         twin._tables = self._tables | {"network": self._tables["network"] | network}
         twin._network_table = {**self._network_table, **network}
         twin.leaves_dynamics_open = False
-        twin._widened = {}
         if observation is not None and observation is not self.observation:
             twin.observation = observation
             twin._tables["observation"] = observation.to_table()
@@ -230,3 +222,8 @@ class NetworkDefinition(NetworkTables):
             twin.open_timings = ()
         rules_differ = self.drivers and twin.timings != self.timings  # see `Wiring.rule`
         return twin.replace() if rules_differ else twin
+
+
+@lru_cache(16)
+def _with_inhibitors(problem: NetworkDefinition, inhibited: tuple[int, ...]) -> NetworkDefinition:
+    return problem.replace(conditions={"\0": {"inhibit": [problem.components[index] for index in inhibited]}})

@@ -10,23 +10,17 @@ from typing import Any
 import numpy as np
 
 from fasteeinfer.core.data import Data
-from fasteeinfer.measurement.fitting import GAIN_OVER_EITHER_LEVEL
+from fasteeinfer.measurement.fitting import CLEAR_GAIN, DECISIVE_GAIN, EM_STEPS, GAIN_OVER_EITHER_LEVEL
 from fasteeinfer.models.boolean.definition import NetworkDefinition
-from fasteeinfer.models.boolean.dynamics import FLIPS, Interventions
-from fasteeinfer.utils.logspace import Floats, Mask
+from fasteeinfer.models.boolean.dynamics import FLIPS, USUAL_NOISE, Interventions
+from fasteeinfer.utils.logspace import OVERWHELMING, Floats, Mask
 
-CONVINCING = 4.0  # the gain in log-likelihood at which a driver is no longer a fair coin
 MOST_GAPS = 0.1  # the share of its readings that a driver may lack and still be drawn afresh
 FRESH = 0.35  # a driver that switches more often than this might as well be drawn afresh
-CLEAR = 30.0  # log-odds
 TRUSTED = 4.0  # the most log-odds that one reading of an input, perhaps wild, counts for
-ITERATIONS = 20
 RATES = np.geomspace(0.002, 0.5, 17)  # the chances a step that are tried
-PLAINLY = 12.0  # a gain in log-likelihood
 SHUFFLES = 12  # the orders that it is compared with
-# A wide log-normal prior.
-USUAL_RATE = 0.05
-RATE_SPREAD = 2.0
+RATE_SPREAD = 2.0  # of a log-normal prior about the usual noise
 
 
 NOTES = {
@@ -71,7 +65,7 @@ def _roles(
     log_odds = np.diff(np.maximum(observation.log_density(data, 0, len(data)), -1e100))[..., 0]
     seen = ~np.isnan(data.values) & ~problem.observation.doubtful_levels(data)
     if data.labels is not None:
-        log_odds = np.where(data.labels < 0, log_odds, CLEAR * (2 * data.labels - 1))
+        log_odds = np.where(data.labels < 0, log_odds, OVERWHELMING * (2 * data.labels - 1))
         seen |= data.labels >= 0
     if read := [index for index in inputs if seen[:, index].any()]:
         trusted = np.where(seen, log_odds.clip(-TRUSTED, TRUSTED), 0).T[read]
@@ -95,9 +89,9 @@ def _roles(
             if free[~done.is_first].any():  # otherwise the actions set it at every step
                 roles["silent"][name] = 1
             continue
-        odds = np.exp(np.clip(log_odds[:, index], -CLEAR, CLEAR))
+        odds = np.exp(np.clip(log_odds[:, index], -OVERWHELMING, OVERWHELMING))
         share, gain = _prevalence(odds[shown])
-        is_biased = gain - np.log((1 + odds[shown]) / 2).sum() > CONVINCING
+        is_biased = gain - np.log((1 + odds[shown]) / 2).sum() > CLEAR_GAIN
         if is_biased and gain < GAIN_OVER_EITHER_LEVEL and free.all():
             roles["silent"][name] = 1
         elif (inner & free & ~shown).sum() > MOST_GAPS * inner.sum():
@@ -114,7 +108,7 @@ def _roles(
 def _prevalence(odds: Floats) -> tuple[float, float]:
     """The chance of being on, from each reading's odds; and its log-likelihood over that of "always off"."""
     share = 0.5
-    for _ in range(ITERATIONS):
+    for _ in range(EM_STEPS):
         share = float(((share * odds / (1 - share + share * odds)).sum() + 0.5) / (len(odds) + 1))
     return share, float(np.log(1 - share + share * odds).sum())
 
@@ -125,7 +119,7 @@ def likeliest_rate(log_odds: Floats, fresh: Mask) -> tuple[float, float]:
     Both arrays are [component, row]. Where it is `fresh`, a value owes nothing to the row before.
     """
     fits = log_likelihoods(log_odds.ravel(), fresh.ravel(), np.append(0.0, RATES))
-    best = np.argmax(fits[1:] - 0.5 * (np.log(RATES / USUAL_RATE) / RATE_SPREAD) ** 2)
+    best = np.argmax(fits[1:] - 0.5 * (np.log(RATES / USUAL_NOISE) / RATE_SPREAD) ** 2)
     return float(f"{RATES[best]:.2g}"), float(fits[1 + best] - fits[0])
 
 
@@ -135,13 +129,13 @@ def plain_rate(log_odds: Floats, fresh: Mask) -> float:
     Readings that are trusted too much also seem to change, but they do so in any order.
     """
     rate, gain = likeliest_rate(log_odds, fresh)
-    if gain < PLAINLY:
+    if gain < DECISIVE_GAIN:
         return 0.0
     rng = np.random.default_rng(0)
     stretches = fresh.cumsum()
     orders = (np.argsort(stretches + rng.random(fresh.size)) for _ in range(SHUFFLES))
     by_chance = [likeliest_rate(log_odds.take(order), fresh)[1] for order in orders]
-    return rate if gain > np.mean(by_chance) + max(PLAINLY, 5 * float(np.std(by_chance))) else 0.0
+    return rate if gain > np.mean(by_chance) + max(DECISIVE_GAIN, 5 * float(np.std(by_chance))) else 0.0
 
 
 def log_likelihoods(log_odds: Floats, fresh: Mask, rates: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """Equation (35) as tables: successors, each component's 2 x 2 matrix, and the dense matrix on request."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 import fasteeinfer._transitions as _transitions
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.environment import Condition
-from fasteeinfer.core.space import Candidate
+from fasteeinfer.core.space import Candidate, every_setting
 from fasteeinfer.models.boolean.definition import NetworkDefinition
 from fasteeinfer.models.boolean.experiment import Action
 from fasteeinfer.models.boolean.network import check_size, mask, successors
@@ -132,34 +133,30 @@ def move_table(problem: NetworkDefinition, flips: Floats, masks: Masks, conditio
     return table
 
 
+def disturbed(on: NDArray[Any], flips: NDArray[Any], effects: NDArray[np.uint8]) -> NDArray[Any]:
+    """Chances [..., component] of being on, after the noise and an action."""
+    on = flips + on * (1 - 2 * flips)
+    return np.abs((effects & FLIPS) - on * (effects & HOLDS == 0)) if effects.any() else on
+
+
 def transition_matrix(problem: NetworkDefinition, action: str | int, candidate: Candidate) -> Floats:
     d = len(problem.components)
     settings = problem.settings(candidate)
     check_size(d, "transition_matrix")
-    n = 1 << d
-    chosen = action_masks([problem.actions[problem.action_index(action)]], d)
-    require_memory(8 * n * n, f"A dense matrix of {n:,} states")
+    effects = action_effects(problem, Condition())[problem.action_index(action)]
     inertia, substeps = timing_of(problem, settings)
-    points = candidate_successors(problem, settings)
-    flips = problem.flip_probabilities(noise_level(problem, settings), inertia)
-    last = _dense(points, move_table(problem, flips, chosen, Condition())[0])
-    if substeps == 1:
-        return last
-    require_memory(32 * n * n, f"Multiplying dense matrices of {n:,} states")
-    stays = np.repeat([0.0, inertia], d)
-    update = _dense(points, np.stack([1 - stays, stays, stays, 1 - stays], 1).reshape(-1, 2, 2))
-    return np.linalg.matrix_power(update, substeps - 1) @ last
+    require_memory((24 if substeps == 1 else 32) << 2 * d, f"A dense matrix of {1 << d:,} states")
+    states = every_setting([2] * d)
+    asked = states[candidate_successors(problem, settings)]
+    updated = np.where(asked == states, states, np.abs(asked - inertia))
+    kept = updated * ~np.isin(range(d), problem.drivers)
+    last = joint_chances(disturbed(kept, problem.flip_probabilities(noise_level(problem, settings)), effects))
+    return last if substeps == 1 else np.linalg.matrix_power(joint_chances(updated), substeps - 1) @ last
 
 
-def _dense(points: NDArray[np.int64], move: Floats) -> Floats:
-    """P[x, x'], as the product of move[component, bit of f(x), bit of x']."""
-    n = len(points)
-    d = n.bit_length() - 1
-    changes = (points ^ np.arange(n)) * (len(move) > d)  # with inertia, these take their second matrix
-    matrix = np.ones((n, n))
-    for bit in range(d):
-        chances = move[d - 1 - bit + d * (changes >> bit & 1), points >> bit & 1]
-        done = matrix[:, : 1 << bit]
-        np.multiply(done, chances[:, 1:], out=matrix[:, 1 << bit : 2 << bit])
-        done *= chances[:, :1]
-    return matrix
+def joint_chances(on: Floats) -> Floats:
+    """[..., state], from independent components' chances [..., component] of being on."""
+    joint = np.ones((*on.shape[:-1], 1))
+    for chance in np.split(on, on.shape[-1], -1)[::-1]:
+        joint = np.concatenate([joint * (1 - chance), joint * chance], -1)
+    return joint

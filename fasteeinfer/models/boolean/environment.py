@@ -12,15 +12,16 @@ import fasteeinfer._walks as _walks
 from fasteeinfer.core.data import Readings
 from fasteeinfer.core.environment import Actions, Condition, Environment, Policy, Scenarios, States
 from fasteeinfer.core.expert import Goal
-from fasteeinfer.core.forecast import stretches
 from fasteeinfer.models.boolean.definition import NetworkDefinition
 from fasteeinfer.models.boolean.dynamics import (
     action_effects,
     initial_chances,
+    joint_chances,
     noise_level,
     timing_of,
     transition_matrix,
 )
+from fasteeinfer.models.boolean.experiment import earned
 from fasteeinfer.models.boolean.lookahead import expert_values
 from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.models.boolean.timing import Timing
@@ -123,8 +124,7 @@ class NetworkEnvironment(Environment):
             )
 
         if ends is None:
-            start = initial_chances(self.problem, self._condition)
-            chances = hold(np.tile(np.where(on, start, 1 - start).prod(1), (cases, 1)))
+            chances = hold(np.tile(joint_chances(initial_chances(self.problem, self._condition)), cases))
         else:
             first = np.bincount(ends @ bits, weights, n)
             chances = np.tile(first / first.sum(), (cases, 1))
@@ -138,10 +138,8 @@ class NetworkEnvironment(Environment):
         return np.stack(levels, 1).clip(0, 1)
 
     def rewards(self, goal: Goal, states: States, actions: Actions) -> Floats:
-        total = -np.array([action.cost for action in self.problem.actions])[actions]
-        for term in goal.reward:
-            total += term.table[states[:, 1:, term.sources] @ (1 << np.arange(len(term.sources))[::-1])]
-        return np.asarray(total)
+        costs = np.array([action.cost for action in self.problem.actions])
+        return earned(goal, states[:, 1:]) - costs[actions]
 
     def action_values(self, states: States) -> Floats:
         dynamics = self._noise, self.timing, self._condition.holds
@@ -151,8 +149,4 @@ class NetworkEnvironment(Environment):
 
 def _toss(chances: Floats, shape: tuple[int, ...], rng: Generator) -> NDArray[np.uint8]:
     """[*shape, component]: a coin for each component."""
-    tosses = np.empty((*shape, len(chances)), np.uint8)
-    rows = tosses.reshape(-1, len(chances))
-    for some in stretches(len(rows), len(chances)):
-        rows[some] = rng.random(rows[some].shape) < chances
-    return tosses
+    return (rng.random((*shape, len(chances))) < chances).view(np.uint8)

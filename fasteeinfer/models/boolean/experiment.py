@@ -24,7 +24,7 @@ from fasteeinfer.models.boolean.schema import (
     stated_values,
 )
 from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Integers
 from fasteeinfer.utils.validation import require_among, validate
 
 
@@ -57,6 +57,14 @@ class RewardTerm:
     sources: tuple[int, ...]
     table: Floats
     threshold: float | None = None  # of a graded level, above which its one source counts as on
+
+
+def earned(goal: Goal, states: Integers) -> Floats:
+    """By next states [..., component]."""
+    total = np.zeros(states.shape[:-1])
+    for term in goal.reward:
+        total += term.table[states[..., term.sources] @ (1 << np.arange(len(term.sources))[::-1])]
+    return total
 
 
 MAX_REWARD_SOURCES = 20

@@ -15,17 +15,16 @@ from numpy.typing import NDArray
 import fasteeinfer._walks as _walks
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.environment import NO_POLICY
-from fasteeinfer.models.boolean.dynamics import FLIPS, HOLDS, Interventions
+from fasteeinfer.models.boolean.dynamics import Interventions, disturbed
 from fasteeinfer.models.boolean.environment import NetworkEnvironment
 from fasteeinfer.models.boolean.rules import LANES
-from fasteeinfer.utils.logspace import Floats, Int32s, Integers
+from fasteeinfer.utils.logspace import OVERWHELMING, Floats, Int32s, Integers
 from fasteeinfer.utils.resources import require_memory
 
 NETWORKS = 4 * LANES
 PATHS = 8  # drawn under each network
 MOST_PARTICLES = 64
 WORK = 1 << 27  # particles x networks x filtered cells: a few seconds
-SHARPEST = 15.0  # log-odds, so that a reading which no particle allows leaves them all alive
 
 States = NDArray[np.uint8]
 Chances = NDArray[np.float32]
@@ -85,16 +84,11 @@ class _Dynamics:
             states = _toss(self._updated(states, inertia), rng)
         chances = self._updated(states, self._inertia)
         chances[..., list(self._problem.drivers)] = 0
-        chances *= 1 - 2 * self._flips
-        chances += self._flips
         taken = actions[:, None, None]
         if (actions < 0).any():  # nobody wrote it down
             taken = np.where(taken < 0, rng.integers(self._effects.shape[1], size=states.shape[:-1]), taken)
         effects = self._effects[np.arange(len(actions))[:, None, None], taken]
-        if effects.any():
-            chances *= (effects & HOLDS) == 0
-            chances = np.abs((effects & FLIPS) - chances)
-        return chances
+        return disturbed(chances, self._flips, effects)
 
     def _updated(self, states: States, inertia: Chances) -> Chances:
         """After one update with no noise and no action."""
@@ -117,7 +111,7 @@ def _condition(chances: Chances, log_odds: Floats, rng: Generator) -> Chances:
     """Takes in readings [trajectory, component], and resamples each network's particles systematically."""
     if not log_odds.any():
         return chances
-    odds = np.exp(log_odds.clip(-SHARPEST, SHARPEST), dtype=np.float32)[:, None, None]
+    odds = np.exp(log_odds.clip(-OVERWHELMING, OVERWHELMING), dtype=np.float32)[:, None, None]
     on = chances * odds
     likelihoods = 1 - chances + on
     log_weights = np.einsum("btplc->btlp", np.log(likelihoods))

@@ -13,6 +13,7 @@ from fasteeinfer.utils.errors import InputError, TooLargeError
 # Reduced ordered binary decision diagrams, for rules with too many regulators for a truth table.
 
 MAX_STEPS = 2_000_000
+MAX_LITERALS = 10 * MAX_STEPS  # in all the products that are tried
 OFF = 0
 ON = 1
 _LEAF = 1 << 62  # the level below every variable
@@ -30,6 +31,7 @@ class Diagrams:
         self._nodes = [(_LEAF, OFF, OFF), (_LEAF, ON, ON)]  # the variable, and the nodes for off and on
         self._numbers: dict[tuple[int, int, int], int] = {}
         self._results: dict[_Call, Any] = {}
+        self._literals = 0
 
     def variable(self, index: int) -> int:
         return self._node(index, OFF, ON)
@@ -45,49 +47,27 @@ class Diagrams:
             nodes = [*joined, *nodes[2 * len(joined) :]]
         return nodes[0]
 
-    def _reachable(self, root: int) -> list[int]:
-        """Children first, from OFF and ON."""
-        seen = {OFF, ON}
+    def tests(self, root: int) -> dict[int, tuple[int, int, int]]:
+        """A function's own nodes, children first."""
+        found = {}
         waiting = [root]
         while waiting:
-            if (node := waiting.pop()) not in seen:
-                seen.add(node)
-                waiting += self._nodes[node][1:]
-        return sorted(seen)
-
-    def listed(self, root: int) -> tuple[list[tuple[int, int, int]], int]:
-        """A function's own nodes, children first and renumbered from 2; and its root's new number."""
-        numbers = {node: number for number, node in enumerate(self._reachable(root))}
-        nodes = (self._nodes[node] for node in list(numbers)[2:])
-        return [(variable, numbers[low], numbers[high]) for variable, low, high in nodes], numbers[root]
+            if (node := waiting.pop()) > ON and node not in found:
+                found[node] = self._nodes[node]
+                waiting += found[node][1:]
+        return dict(sorted(found.items()))
 
     def directions(self, root: int) -> set[tuple[int, bool]]:
         """(variable, True) if turning it on can turn the function on, and (variable, False) if off."""
         found = set()
-        for variable, low, high in (self._nodes[node] for node in self._reachable(root)[2:]):
+        for variable, low, high in self.tests(root).values():
             either = self.combine("|", [low, high])
             found |= {(variable, on) for on, other in ((True, low), (False, high)) if either != other}
         return found
 
-    def cover(self, root: int, most: int) -> list[Cube] | None:
-        """An irredundant sum of products (Minato, 1992), or None if it has over `most` products."""
-        _, count, tree = self._run(self._cover, root, root)
-        if count > most:
-            return None
-        cubes: list[Cube] = []
-        waiting: list[tuple[Any, Cube]] = [(tree, ())]
-        while waiting:
-            tree, cube = waiting.pop()
-            if tree == ON:
-                cubes.append(cube)
-            elif tree != OFF:
-                variable, low, high, either = tree
-                waiting += [
-                    (low, (*cube, (variable, False))),
-                    (high, (*cube, (variable, True))),
-                    (either, cube),
-                ]
-        return cubes
+    def cover(self, root: int) -> list[Cube]:
+        """An irredundant sum of products (Minato, 1992)."""
+        return sorted(self._run(self._cover, root, root)[1])
 
     def _node(self, variable: int, low: int, high: int) -> int:
         if low == high:
@@ -140,18 +120,22 @@ class Diagrams:
         return self._node(variable, low, high)
 
     def _cover(self, lower: int, upper: int) -> _Steps:
-        """A function between the two bounds, the number of its products, and those as a shared tree."""
+        """A function between the two bounds, and its products."""
         if lower == OFF:
-            return OFF, 0, OFF
+            return OFF, []
         if upper == ON:
-            return ON, 1, ON
+            return ON, [()]
         variable, lower_off, lower_on, upper_off, upper_on = self._split(lower, upper)
-        off, off_count, off_tree = yield self._cover, self._without(lower_off, upper_on), upper_off
-        on, on_count, on_tree = yield self._cover, self._without(lower_on, upper_off), upper_on
+        off, if_off = yield self._cover, self._without(lower_off, upper_on), upper_off
+        on, if_on = yield self._cover, self._without(lower_on, upper_off), upper_on
         left = self.combine("|", [self._without(lower_off, off), self._without(lower_on, on)])
-        rest, rest_count, rest_tree = yield self._cover, left, self.combine("&", [upper_off, upper_on])
-        covered = self.combine("|", [self._node(variable, off, on), rest])
-        return covered, off_count + on_count + rest_count, (variable, off_tree, on_tree, rest_tree)
+        rest, either = yield self._cover, left, self.combine("&", [upper_off, upper_on])
+        cubes = [((variable, False), *cube) for cube in if_off]
+        cubes += [((variable, True), *cube) for cube in if_on]
+        self._literals += sum(map(len, cubes)) + len(either)
+        if self._literals > MAX_LITERALS:
+            raise _too_long(self._where)
+        return self.combine("|", [self._node(variable, off, on), rest]), cubes + either
 
     def _without(self, kept: int, removed: int) -> int:
         return self.combine("&", [kept, self.negate(removed)])
@@ -172,7 +156,7 @@ _TOKEN = re.compile(
     rf""""(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{{4}})+"|'[^']+'|{_BARE_NAME}|&&|\|\||<?=>|\S"""
 )
 _SYMBOLS = {symbol: symbol for symbol in "!&|^()01"} | {"&&": "&", "||": "|", "~": "!", "=>": ">", "<=>": "="}
-_BINDS_AS_TIGHTLY = {"^": "!^", "&": "!^&", "|": "!^&|", ")": "!^&|"}
+_BINDS_AS_TIGHTLY = {"^": "!^", "&": "!^&", "|": "!^&|", ">": "!^&|", "=": "!^&|>=", ")": "!^&|>="}
 _WORDS = {"not": "!", "and": "&", "or": "|", "xor": "^", "false": "0", "true": "1"}
 
 
@@ -184,7 +168,7 @@ def quoted(name: str) -> str:
 
 @dataclass(frozen=True)
 class Formula:
-    """A checked formula. Each token is one of `!&|^()01`, or an index into `names`."""
+    """A checked formula. A token is one of `!&|^()01`, `>` for =>, `=` for <=>, or an index into `names`."""
 
     names: tuple[str, ...]  # by first mention
     tokens: tuple[Token, ...]
@@ -203,7 +187,7 @@ class Formula:
                 tokens.append(names.setdefault(_name(word, where), len(names)))
         _check_size(tokens, where)
         _check_syntax(tokens, f"{where}: cannot read {text[:80]!r}")
-        return cls(tuple(names), tuple(_without_arrows(tokens) if "=>" in text else tokens))
+        return cls(tuple(names), tuple(tokens))
 
     @classmethod
     def from_products(cls, products: Iterable[Product], where: str) -> "Formula":
@@ -228,9 +212,9 @@ class Formula:
     def renamed(self, new_names: Mapping[str, str]) -> "Formula":
         return Formula(tuple(new_names.get(name, name) for name in self.names), self.tokens)
 
-    def spell(self, spelling: Mapping[str, str], off: str = "0", on: str = "1") -> str:
+    def spell(self, spelling: Mapping[str, str]) -> str:
         """The formula's text, with each name written as `spelling` says."""
-        symbols = {"&": " & ", "|": " | ", "^": " ^ ", "0": off, "1": on}
+        symbols = {"&": " & ", "|": " | ", "^": " ^ ", ">": " => ", "=": " <=> "}
         return "".join(
             spelling[self.names[token]] if isinstance(token, int) else symbols.get(token, token)
             for token in self.tokens
@@ -253,6 +237,8 @@ class Formula:
                 stack.append(values[token])
             elif token == "!":
                 stack[-1] = negate(stack[-1])
+            elif token in ">=":  # these are !a | b and !a ^ b
+                stack[-2:] = [combine("|" if token == ">" else "^", [negate(stack[-2]), stack[-1]])]
             elif count:
                 stack[-count:] = [combine(token, stack[-count:])]
             else:
@@ -262,25 +248,22 @@ class Formula:
     def products(self, where: str, off: Collection[str] = ()) -> list[Product]:
         """A short sum of products that equals the formula once the names in `off` are read as off."""
         diagrams = Diagrams(where)
-        cubes = diagrams.cover(self._diagram(diagrams, off), MAX_OPERATORS // 10)
-        if cubes is None:
-            raise TooLargeError(f"{where}: as a sum of products, it has over {MAX_OPERATORS // 10:,} terms")
-        return [[(self.names[variable], on) for variable, on in cube] for cube in sorted(cubes)]
+        cubes = diagrams.cover(self._diagram(diagrams, off))
+        return [[(self.names[variable], on) for variable, on in cube] for cube in cubes]
 
     def sign(self, name: str) -> int:
         """+1 if `name` only activates, -1 if it only represses, and 0 if it does both or neither."""
         return self._signs[name]
 
     @cached_property
-    def decisions(self) -> tuple[list[tuple[int, int, int]], int]:
-        """Its decision diagram, as `Diagrams.listed` gives it. The variables index `names`."""
+    def diagram(self) -> tuple[Diagrams, int]:
+        """Its decision diagram's nodes and root. The variables index `names`."""
         diagrams = Diagrams(f"a rule of {len(self.names)} regulators")
-        return diagrams.listed(self._diagram(diagrams))
+        return diagrams, self._diagram(diagrams)
 
     @cached_property
     def _signs(self) -> dict[str, int]:
-        diagrams = Diagrams(f"a rule of {len(self.names)} regulators")
-        found = diagrams.directions(self._diagram(diagrams))
+        found = Diagrams.directions(*self.diagram)
         return {name: ((i, True) in found) - ((i, False) in found) for i, name in enumerate(self.names)}
 
     def _diagram(self, diagrams: Diagrams, off: Collection[str] = ()) -> int:
@@ -302,7 +285,7 @@ class Formula:
                 symbol = waiting.pop()
                 count = 1 if symbol == "!" else 2
                 for index in [operands.pop() for _ in range(count)]:
-                    if steps[index][0] == symbol != "!":
+                    if steps[index][0] == symbol and symbol in "&|^":
                         count += steps[index][1] - 1
                         steps[index] = ("", 0)
                 operands.append(len(steps))
@@ -320,31 +303,6 @@ def _check_syntax(tokens: list[Token], where: str) -> None:
         raise InputError(f"{where}: an operator (&, | or ^) is missing; put quotes round a name with spaces")
     if re.search(r"(^|[(!&|^>=])($|[)&|^>=])", shape):
         raise InputError(f"{where}: a name is missing")
-
-
-def _without_arrows(tokens: list[Token]) -> list[Token]:
-    """Spells out `=>`, which binds more loosely than "or" and groups to the right, and the looser `<=>`."""
-    pieces: list[list[Token]] = [[], []]  # empty pieces keep room for what an arrow puts before its operand
-    starts = [(0, 1)]  # in each open bracket: where the operand of <=> starts, and where that of => does
-    for token in (*tokens, ")"):
-        outer, inner = starts[-1]
-        if token == ">":
-            pieces[inner] = ["!", "("]
-            pieces += [[")", "|"], []]
-            starts[-1] = outer, len(pieces) - 1
-        elif token == "=":
-            pieces[outer] = pieces[outer] or ["("]
-            pieces += [[")", "^", "!"], ["("], []]
-            starts[-1] = len(pieces) - 2, len(pieces) - 1
-        elif token == "(":
-            pieces += [["("], [], []]
-            starts.append((len(pieces) - 2, len(pieces) - 1))
-        elif token == ")":
-            starts.pop()
-            pieces.append([")", ")"] if pieces[outer] else [")"])
-        else:
-            pieces.append([token])
-    return [token for piece in pieces for token in piece][:-1]
 
 
 def _too_long(where: str) -> TooLargeError:

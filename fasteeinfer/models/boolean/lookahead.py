@@ -144,19 +144,21 @@ def expert_values(
     """Q[goal and action, state, candidate], for states [state, component] and candidates' settings."""
     program = look_ahead(problem, timing.substeps, timing.inertia > 0)
     outputs = np.empty((len(program.outputs), len(states), len(settings)))
-    for rows in stretches(len(states), len(settings) * (1 + len(program.inputs))):
+    size = 2 + len(program.inputs) + len(program.gates)
+    for rows in stretches(len(states), len(settings) * size):
         some = states[rows]
-        inputs = np.empty((len(program.inputs), len(some), len(settings)))
-        for place, given in enumerate(program.inputs):
+        places = np.empty((size, len(some), len(settings)))
+        places[OFF] = 0
+        places[ON] = 1
+        for place, given in enumerate(program.inputs, 2):
             if given.kind == Kind.STATE:
-                inputs[place] = some[:, given.index, None]
+                places[place] = some[:, given.index, None]
             elif given.kind == Kind.SETTING:
-                inputs[place] = settings[:, given.index] == given.value
+                places[place] = settings[:, given.index] == given.value
             elif given.kind in (Kind.NOISE, Kind.INERTIA):
-                inputs[place] = noise if given.kind == Kind.NOISE else timing.inertia
+                places[place] = noise if given.kind == Kind.NOISE else timing.inertia
             else:
-                inputs[place] = fixed_input(given, holds)
-        cases = inputs.reshape(len(inputs), len(some) * len(settings))
-        found = _walks.run_circuit(program.gates, program.outputs, cases)
-        outputs[:, rows] = found.reshape(len(outputs), len(some), -1)
+                places[place] = fixed_input(given, holds)
+        _walks.run_circuit(program.gates, places.reshape(size, -1))
+        outputs[:, rows] = places[program.outputs]
     return outputs

@@ -14,10 +14,9 @@ from fasteeinfer.models.boolean.logic import Formula
 from fasteeinfer.models.boolean.rules import LogicRule, Rule, Threshold, ThresholdRule
 from fasteeinfer.utils.errors import InputError, TooLargeError
 from fasteeinfer.utils.logspace import Integers
-from fasteeinfer.utils.resources import over_ranges, require_memory, thread_count
+from fasteeinfer.utils.resources import require_memory
 
 MAX_COMPONENTS = 26  # wherever each state is listed
-THREADED_FROM = 1 << 17  # entries
 
 
 def check_size(count: int, where: str) -> None:
@@ -129,9 +128,5 @@ def successors(rules: Sequence[Rule], settings: Sequence[int], where: str) -> ND
     joined = np.concatenate(tables)
     starts = np.cumsum([0, *map(len, tables)], dtype=np.int64)
     out = np.empty(1 << d, np.int64)
-    over_ranges(
-        lambda first, last: _transitions.successors(masks, joined, starts, first, out[first:last]),
-        len(out),
-        thread_count() if len(out) >= THREADED_FROM else 1,
-    )
+    _transitions.successors(masks, joined, starts, 0, out)
     return out

@@ -184,7 +184,7 @@ class ThresholdRule(_EdgeRule):
     def tables(self, settings: Integers) -> NDArray[np.uint8]:
         if self.inhibitors:
             return super().tables(settings)
-        weights = np.empty((len(self.terms), len(settings)))
+        weights = np.empty((len(self.terms), len(settings)), np.int64)
         for row, (_, slot, values) in zip(weights, self.terms, strict=True):
             row[:] = np.array(values)[settings[:, self.unknowns.index(slot.unknown)]] if slot else values[0]
         return _thresholds.truth_tables(weights.T)
@@ -228,8 +228,8 @@ class LogicRule(_EdgeRule):
         return tuple(sorted(named.union(slot.source for slot in self.slots if slot.source is not None)))
 
     def _node(self, circuit: Circuit, levels: NodeOf) -> int:
-        slots = {slot.source: slot for slot in self.slots if slot.source is not None}
-        choice = next((slot for slot in self.slots if slot.source is None), None)
+        slots: dict[Any, Slot] = {slot.source: slot for slot in self.slots}
+        choice = slots.pop(None, None)
         edges = dict.fromkeys([*self.known, *slots])
 
         def gated(source: int, test: Callable[[float], bool]) -> int:
@@ -244,10 +244,10 @@ class LogicRule(_EdgeRule):
 
         def edited(formula: Formula) -> int:
             named = [self.components.index(name) for name in formula.names]
-            nodes = [OFF, ON]
-            tests, root = formula.decisions
-            for variable, low, high in tests:
-                nodes.append(circuit.choose(gated(named[variable], bool), nodes[low], nodes[high]))
+            nodes = {OFF: OFF, ON: ON}
+            diagrams, root = formula.diagram
+            for node, (variable, low, high) in diagrams.tests(root).items():
+                nodes[node] = circuit.choose(gated(named[variable], bool), nodes[low], nodes[high])
             output = nodes[root]
             new = [source for source in edges if source not in named]
             for source in new:
@@ -268,7 +268,8 @@ class LogicRule(_EdgeRule):
         new = {quoted(name): weight for name, weight in edges.items() if name not in formula.names}
         if dropped := [name for name in formula.names if edges.get(name) == 0]:
             formula = Formula.from_products(formula.products(where, off=dropped), where)
-        text = " | ".join([str(formula), *(name for name, weight in new.items() if weight > 0)])
+        text = f"({formula})" if {">", "="} & set(formula.tokens) else str(formula)
+        text = " | ".join([text, *(name for name, weight in new.items() if weight > 0)])
         if repressors := [f"!{name}" for name, weight in new.items() if weight < 0]:
             text = " & ".join([f"({text})", *repressors])
         return Formula.parse(text, where)

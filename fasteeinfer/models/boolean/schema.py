@@ -52,26 +52,6 @@ def stated_values(given: Any) -> list[Any]:
     return given if isinstance(given, list) else [] if given is None else [given]
 
 
-class BiasChoice(Choice[Number]):
-    pass
-
-
-class NoiseChoice(Choice[Noise]):
-    pass
-
-
-class InertiaChoice(Choice[Inertia]):
-    pass
-
-
-class SubstepsChoice(Choice[Substeps]):
-    pass
-
-
-class RuleChoice(Choice[str]):
-    pass
-
-
 class EdgeTable(Table):
     source: str
     target: str
@@ -105,16 +85,16 @@ class NetworkTable(Table):
     silent: list[str] = []
     edges: list[EdgeTable] = []
     weights: dict[str, dict[str, Number]] = {}
-    bias: dict[str, Number | Several[Number] | BiasChoice] = {}
+    bias: dict[str, Number | Several[Number] | Choice[Number]] = {}
     tie: Tie | dict[str, Tie] | None = None
-    rules: dict[str, str | Several[str] | RuleChoice] = {}
+    rules: dict[str, str | Several[str] | Choice[str]] = {}
     unknown: Literal["all", "listed"] | Opened | None = None
     priors: list[EdgePrior] = []
     sparsity: Annotated[float, Field(strict=True, gt=0)] | None = None
     max_in_degree: Annotated[int, Field(strict=True, ge=0)] | None = None
-    noise: Noise | Several[Noise] | NoiseChoice | None = None
-    inertia: Inertia | Several[Inertia] | InertiaChoice | None = None
-    substeps: Substeps | Several[Substeps] | SubstepsChoice | None = None
+    noise: Noise | Several[Noise] | Choice[Noise] | None = None
+    inertia: Inertia | Several[Inertia] | Choice[Inertia] | None = None
+    substeps: Substeps | Several[Substeps] | Choice[Substeps] | None = None
     initial: dict[str, Number] = {}
     settle: Settle = 0
 

@@ -1,9 +1,8 @@
 """The values of theta; users' arrays, for all candidates or for each; and messages that place a fault."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
@@ -94,12 +93,13 @@ class Grid:
     def __len__(self) -> int:
         return len(self.prior)
 
-    def __iter__(self) -> Iterator[Any]:
-        return map(self._theta, range(len(self)), product(*(unknown.values for unknown in self.unknowns)))
-
     def __getitem__(self, candidate: int) -> Any:
         settings = np.unravel_index(candidate, self.shape) if self.unknowns else ()
-        return self._theta(candidate, [u.values[i] for u, i in zip(self.unknowns, settings, strict=True)])
+        theta = {each.name: each.values[index] for each, index in zip(self.unknowns, settings, strict=True)}
+        if self.values:
+            theta |= {name: frozen(values[candidate % len(values)]) for name, values in self.values.items()}
+            theta = {name: theta[name] for name in self.order}
+        return theta if self.named else theta["theta"]
 
     def named_theta(self, candidate: int) -> dict[str, Any]:
         return dict(self[candidate]) if self.named else {"theta": self[candidate]}
@@ -113,13 +113,6 @@ class Grid:
             values=values,
             order=self.order,
         )
-
-    def _theta(self, candidate: int, listed: Sequence[Any]) -> Any:
-        theta = {unknown.name: value for unknown, value in zip(self.unknowns, listed, strict=True)}
-        if self.values:
-            theta |= {name: frozen(values[candidate % len(values)]) for name, values in self.values.items()}
-            theta = {name: theta[name] for name in self.order}
-        return theta if self.named else theta["theta"]
 
 
 def _number(name: str, value: Any) -> float:
@@ -254,7 +247,7 @@ def each_candidate(given: Any, grid: Thetas, own_rank: int, what: str) -> Any:
             0 if is_sparse(first) or (is_listed(first) and is_sparse(first[0])) else np.prod(shape_of(first))
         )
         require_memory(24.0 * size * len(grid), f"The {what} of {len(grid):,} candidates")
-        return [given(theta) if index else first for index, theta in enumerate(grid)]
+        return [given(grid[index]) if index else first for index in range(len(grid))]
     if rank(given) <= own_rank:
         return given[None] if isinstance(given, np.ndarray) else [given]
     if len(given) > 1 and not isinstance(grid, list) and grid.parameters:

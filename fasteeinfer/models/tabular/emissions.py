@@ -17,7 +17,7 @@ from fasteeinfer.measurement.families import build_measurement, normal_log_densi
 from fasteeinfer.models.tabular import arrays
 from fasteeinfer.models.tabular.arrays import Axis, Thetas, floats
 from fasteeinfer.utils.errors import InputError, OutOfRangeError
-from fasteeinfer.utils.logspace import Floats, Indices, Integers, log
+from fasteeinfer.utils.logspace import Floats, Indices, Integers, draw_indices, log
 from fasteeinfer.utils.records import as_tables
 
 ONLY = np.zeros(1, np.intp)  # the one candidate of emissions at one theta
@@ -158,8 +158,7 @@ class Categorical(Emissions):
         return density
 
     def draw(self, states: Indices, candidate: int, rng: Generator) -> Floats:
-        bounds = arrays.own(self.probabilities, [candidate])[0].cumsum(1)[states]
-        return (rng.random((len(states), 1)) * bounds[:, -1:] >= bounds).sum(1, np.float64, keepdims=True)
+        return draw_indices(arrays.own(self.probabilities, [candidate])[0, states, None], rng).astype(float)
 
 
 @dataclass(eq=False)

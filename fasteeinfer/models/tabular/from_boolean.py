@@ -1,20 +1,16 @@
 """A Boolean problem as a general HMM with dense arrays."""
 
-from typing import Any
-
 import numpy as np
 
-from fasteeinfer.core.environment import Condition
-from fasteeinfer.core.expert import Goal
 from fasteeinfer.core.space import every_setting
-from fasteeinfer.models.boolean.dynamics import initial_chances
+from fasteeinfer.models.boolean.dynamics import joint_chances
+from fasteeinfer.models.boolean.experiment import earned
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.models.boolean.network import check_size
 from fasteeinfer.models.tabular.arrays import Grid
 from fasteeinfer.models.tabular.emissions import Componentwise
 from fasteeinfer.models.tabular.problem import TabularProblem
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Int32s
 from fasteeinfer.utils.resources import require_memory
 
 
@@ -33,30 +29,20 @@ def from_boolean(problem: BooleanModel) -> TabularProblem:
     for candidate, action in np.ndindex(transitions.shape[:2]):
         transitions[candidate, action] = problem.transition_matrix(action, candidate)
     on = every_setting([2] * len(problem.components))
-    chances = initial_chances(problem, Condition())
+    expert = None
+    if problem.expert is not None:
+        costs = np.array([[[action.cost]] for action in problem.actions])
+        rewards = {goal.name.rpartition(";")[0]: earned(goal, on) - costs for goal in problem.expert.goals}
+        expert = problem.to_dict()["expert"] | {"reward": rewards}
     return TabularProblem(
         transitions,
         Componentwise(problem.observation.to_table(), problem.components),
-        np.where(on, chances, 1 - chances).prod(1),
+        joint_chances(problem.initial),
         theta=Grid(problem.unknowns, np.exp(problem.space.log_prior()), named=True),
         actions=problem.action_names if problem.has_actions else None,
         states=["".join(map(str, state)) for state in on.tolist()],
-        expert=_expert(problem, on),
+        expert=expert,
         data=problem.data_settings.model_dump(mode="json", exclude_defaults=True),
         levels=on,
         name=problem.name,
     )
-
-
-def _expert(problem: BooleanModel, on: Int32s) -> dict[str, Any] | None:
-    if problem.expert is None:
-        return None
-    rewards = {goal.name.rpartition(";")[0]: _reward(problem, goal, on) for goal in problem.expert.goals}
-    return {**problem.to_dict()["expert"], "reward": rewards}
-
-
-def _reward(problem: BooleanModel, goal: Goal, on: Int32s) -> Floats:
-    earned = np.zeros(len(on))
-    for term in goal.reward:
-        earned += term.table.reshape((2,) * len(term.sources))[tuple(on[:, term.sources].T)]
-    return earned - np.array([action.cost for action in problem.actions])[:, None, None]

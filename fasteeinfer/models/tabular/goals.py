@@ -1,11 +1,9 @@
 """The expert of a general HMM: any reward R(x, a, x')."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from inspect import signature
 from itertools import product
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,7 @@ from fasteeinfer.models.tabular.arrays import Axis, Grid, floats, frozen, refuse
 from fasteeinfer.utils.errors import InputError, OutOfRangeError
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.resources import require_memory
-from fasteeinfer.utils.validation import validate
+from fasteeinfer.utils.validation import as_list, validate
 
 LARGEST_REWARD = 1e100  # sums of these cannot overflow
 
@@ -55,33 +53,25 @@ def evaluated(given: Mapping[str, Any], theta: Any, axes: Sequence[Axis]) -> dic
     """The table at one theta, with each reward by name and as an array. `axes` are those of a reward."""
     table = {key: frozen(item) for key, item in given.items() if key != "reward"}
     for key in table.keys() & {"discount", "confidence"}:
-        table[key] = _numbers(table[key], theta, f"[expert] {key}", _limit(given, key))
+        table[key] = _numbers(table[key], theta, key, given.get("policy", "epsilon-greedy"))
     rewards = {name: _reward(item, theta, name, axes) for name, item in _rewards(given).items()}
     return table | {"reward": rewards}
 
 
 def expert_function(given: Mapping[str, Any], like: Expert, axes: Sequence[Axis]) -> Callable[[Any], Expert]:
     """From theta to the expert. What does not depend on theta is kept from `like`, the one at any other."""
-    discounts = frozen(given.get("discount", like.goals[0].discount))
-    discounts = discounts if isinstance(discounts, tuple) else (discounts,)
+    discounts = as_list(given.get("discount", like.goals[0].discount))
     rewards = [(name, item, _takes_theta(item)) for name, item in _rewards(given).items()]
-    confidence = given.get("confidence") if depends_on_theta(given.get("confidence")) else None
 
     def expert_at(theta: Any) -> Expert:
-        goals: list[Goal] = []
-        for name, item, varies in rewards:
-            kept = like.goals[len(goals)]
-            reward = _reward(item, theta, name, axes) if varies else kept.reward
-            span = (
-                float(reward.max() - reward.min()) if like.policy == "epsilon-greedy" else kept.reward_range
-            )
-            for discount in discounts:
-                if callable(discount):
-                    discount = _numbers(discount, theta, "[expert] discount", _limit(given, "discount"))
-                goals.append(Goal(name, reward, float(discount), span, kept.prior))
-        if confidence is None:
-            return Expert(tuple(goals), like.policy, like.confidence, like.confidence_by_name)
-        own = _numbers(confidence, theta, "[expert] confidence", _limit(given, "confidence"))
+        goals = []
+        for kept, ((name, item, varies), discount) in zip(
+            like.goals, product(rewards, discounts), strict=True
+        ):
+            reward = _reward(item(theta), theta, name, axes) if varies else kept.reward
+            discount = _numbers(discount, theta, "discount", like.policy)
+            goals.append(Goal(name, reward, float(discount), float(np.ptp(reward)), kept.prior))
+        own = _numbers(given.get("confidence"), theta, "confidence", like.policy)
         return Expert(tuple(goals), like.policy, *((None, own) if isinstance(own, dict) else (own, {})))
 
     return expert_at
@@ -94,25 +84,21 @@ def _rewards(given: Mapping[str, Any]) -> dict[str, Any]:
     return {str(name): item for name, item in named.items()}
 
 
-def _limit(given: Mapping[str, Any], key: str) -> float:
-    if key == "discount":
-        return math.nextafter(1, 0)
-    return 1 if given.get("policy", "epsilon-greedy") == "epsilon-greedy" else LARGEST_REWARD
-
-
-def _numbers(given: Any, theta: Any, what: str, most: float) -> Any:
+def _numbers(given: Any, theta: Any, key: str, policy: str) -> Any:
     """A number, or several in a list or by name, with any function of theta called."""
     if isinstance(given, Mapping):
-        return {name: _numbers(item, theta, what, most) for name, item in given.items()}
+        return {name: _numbers(item, theta, key, policy) for name, item in given.items()}
     if isinstance(given, tuple):
-        return tuple(_numbers(item, theta, what, most) for item in given)
+        return tuple(_numbers(item, theta, key, policy) for item in given)
+    what = f"[expert] {key}"
     if is_prior(given):
         raise InputError(f'{what}: put the prior in `theta`, and write lambda theta: theta["its name"] here')
     if not callable(given):
         return given
     if (value := floats(given(theta), what)).ndim:
         raise InputError(f"{what}: the function must return one number")
-    if not 0 <= value <= most:
+    most = 1 if policy == "epsilon-greedy" else LARGEST_REWARD
+    if not (0 <= value < 1 if key == "discount" else 0 <= value <= most):
         raise OutOfRangeError(f"{what}: {value:g} is out of its range")
     return float(value)
 
@@ -120,17 +106,13 @@ def _numbers(given: Any, theta: Any, what: str, most: float) -> Any:
 def depends_on_theta(given: Any) -> bool:
     if isinstance(given, Mapping):
         return any(map(depends_on_theta, given.values()))
-    if isinstance(given, list | tuple):
-        return any(map(_takes_theta, given))
-    return _takes_theta(given)
+    return any(map(_takes_theta, given if isinstance(given, list | tuple) else [given]))
 
 
 def _takes_theta(given: Any) -> bool:
     """A function of one argument is of theta; one of three is R(state, action, next state)."""
     if not callable(given):
         return False
-    if isinstance(given, FunctionType) and not hasattr(given, "__wrapped__"):  # far quicker than `signature`
-        return given.__code__.co_argcount - len(given.__defaults__ or ()) == 1
     try:
         signature(given).bind(0)
     except (TypeError, ValueError):

@@ -25,7 +25,7 @@ from fasteeinfer.models.tabular.arrays import Axis, Grid, frozen
 from fasteeinfer.models.tabular.emissions import Emissions, as_emissions
 from fasteeinfer.utils.errors import InputError, OutOfRangeError
 from fasteeinfer.utils.formatting import counted
-from fasteeinfer.utils.logspace import Floats, Indices, Integers, log
+from fasteeinfer.utils.logspace import Floats, Indices, Integers, draw_indices, log
 
 TRIALS = 200  # draws from the prior in which to look for a theta that gives a model
 NEEDS_THETA = "a function of theta needs `theta`: a list of values, or each parameter's by name"
@@ -346,10 +346,9 @@ class TabularProblem(Model):
             )
             found = Forecast(seen, 0 * seen, 0 * seen)
             if self.emissions.can_draw(data):
-                sums = chances.cumsum(0)
-                states = (sums[:, None] < rng.random((draws, len(values))) * sums[-1]).sum(0)
+                states = draw_indices(np.tile(chances.T, (draws, 1)), rng)
                 actions = np.tile(before[rows], draws)
-                drawn = self.emissions.draw_after(actions, states.ravel(), index, rng) + 0 * np.tile(
+                drawn = self.emissions.draw_after(actions, states, index, rng) + 0 * np.tile(
                     values, (draws, 1)
                 )
                 each = surprise_parts(
