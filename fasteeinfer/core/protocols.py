@@ -121,9 +121,9 @@ class Search(Work[S, Posterior]):
     planning_seconds = 0.0  # they count against a time budget
     name: str  # "exhaustive" or "sample"
 
-    @abstractmethod
     def options(self) -> dict[str, Any]:
         """Plain values and arrays, from which `Engine.restore` makes the same search on another node."""
+        return {}
 
 
 class Engine(ABC):

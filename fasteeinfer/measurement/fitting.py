@@ -326,9 +326,19 @@ class TwoLevels(Measurement):
     def redrawn(
         self, data: Data, states: NDArray[np.uint8], alike: bool, rng: np.random.Generator
     ) -> Measurement:
-        """It fits readings that are drawn from the fit itself, as suits many readings and a flat prior."""
+        """By refitting readings that are drawn from the fit. For normal ones that is the exact posterior."""
         on = states.astype(np.float64)
-        return self._fit(data, on, alike, self._fit(data, on, alike).draw(states, rng, data.depth)[0])
+
+        def refit(model: Measurement) -> Measurement:
+            return self._fit(data, on, alike, model.draw(states, rng, data.depth)[0])
+
+        fitted = self._fit(data, on, alike)
+        if "sd" not in self.values:
+            return refit(fitted)
+        # The estimate is to the true sd as a refit is to the estimate.
+        sd = fitted.values["sd"] ** 2 / refit(fitted).values["sd"]
+        drawn = refit(replace(fitted, values={**fitted.values, "sd": sd}))
+        return replace(drawn, values={**drawn.values, "sd": sd})
 
     def doubtful_levels(self, data: Data) -> Mask:
         if self.complete:

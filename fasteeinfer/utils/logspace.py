@@ -13,6 +13,7 @@ Int32s = NDArray[np.int32]
 Integers = NDArray[np.integer]
 Mask = NDArray[np.bool_]
 OVERWHELMING = 30.0  # log-odds, beside which the alternative adds nothing to a sum
+NOTABLE = 0.02  # the least probability at which an alternative is followed up
 _LOWEST = -np.finfo(float).max
 
 

@@ -36,6 +36,7 @@ from fasteeinfer.inference.fitting import (
     ERRORS,
     HOPELESS,
     LEVEL,
+    MOST_FINALISTS,
     STARTS,
     Maximum,
     estimates,
@@ -51,7 +52,7 @@ from fasteeinfer.models.tabular.problem import ONE_PROCESS, TabularProblem
 from fasteeinfer.utils.budget import Budget
 from fasteeinfer.utils.errors import FitError, ImpossibleDataError, InputError, TooLargeError
 from fasteeinfer.utils.formatting import listed
-from fasteeinfer.utils.logspace import Floats, log, log_sum, log_sum_by
+from fasteeinfer.utils.logspace import NOTABLE, Floats, log, log_sum, log_sum_by
 from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.validation import one_of, whole_number
 
@@ -104,13 +105,12 @@ class ContinuousEngine(Delegating):
         _require_possible(job, found)
         log_probs = _log_probs_of(found)
         best = int(log_probs.argmax())
-        of_candidate = lru_cache(KEPT_CANDIDATES)(likelihood.of_candidate)
-        own = of_candidate(best)
+        own = likelihood.of_candidate(best)
         top = found[best][0]
         _require_maximum(job, own, top)
         fitted = estimates(found[best], options.errors, partial(own.scores, top.values), own.continuous)
         values = np.array([each[0].values if each else np.nan * top.values for each in found])
-        scores = np.array([log_probs, _transition_terms(of_candidate, values)])
+        scores = np.array([log_probs, _transition_terms(likelihood.of_candidate, values)])
         filled = _filled_in(job, likelihood, values, best)
         notes = [f"Standard errors are from {ERRORS[options.errors]}."]
         if len(log_probs) > 1:
@@ -242,12 +242,9 @@ def _require_maximum(job: Job, likelihood: TabularLikelihood, top: Maximum) -> N
 
 # Their posterior.
 
-# The leading candidates, whose other modes are sought.
-SEARCHED = 4
-SEARCH_ROUNDS = 5
+SEARCH_ROUNDS = 5  # for the other modes of each leading candidate
 STARTS_EACH = 8
 APART = 4.0  # standard deviations between modes that are separate
-NOTABLE = 0.02  # a mode's share of the draws
 ACCOUNT_DRAWS = 64  # over which the accounts' probabilities are averaged
 
 
@@ -311,9 +308,8 @@ class ParameterSampler(Search[EnsembleState]):
         rng = np.random.default_rng(job.seed)
         budget = request.budget.share(0.3, 0.3)
         log_probs = _log_probs_of(found) + self._log_prior
-        leaders = [
-            each for each in np.argsort(-log_probs)[:SEARCHED] if log_probs[each] > log_probs.max() - HOPELESS
-        ]
+        leaders = np.argsort(-log_probs)[:MOST_FINALISTS]
+        leaders = leaders[log_probs[leaders] > log_probs.max() - HOPELESS]
         searches = [
             _seek_modes(likelihood.of_candidate(int(each)), found[each], rng, budget) for each in leaders
         ]
@@ -345,9 +341,6 @@ class ParameterSampler(Search[EnsembleState]):
             if 0 <= candidate < len(self._laplace) and self._laplace[candidate] > -np.inf:
                 log_probs[row] = self._log_prior[candidate] + self._of_candidate(candidate).value(values)
         return log_probs + log_normal(places)
-
-    def options(self) -> dict[str, Any]:
-        return {}
 
     def advance(
         self, part: int, state: EnsembleState | None, threads: int, tick: Tick = silent

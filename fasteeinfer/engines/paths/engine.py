@@ -5,9 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from numpy.random import Generator
-
-from fasteeinfer.core.environment import Draw
 from fasteeinfer.core.estimators import StateEstimator
 from fasteeinfer.core.job import (
     BASE_BYTES,
@@ -25,9 +22,10 @@ from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.paths.search import PathSearch
 from fasteeinfer.engines.paths.states import PathEstimator, draws
 from fasteeinfer.engines.shared.path_layout import memory, pace_of, sweep_seconds
-from fasteeinfer.engines.shared.pilot import LevelSampler, pilot
+from fasteeinfer.engines.shared.pilot import SWEEPS, LevelSampler, pilot
 from fasteeinfer.inference import lookahead
 from fasteeinfer.inference.sampling import trace
+from fasteeinfer.measurement.families import build_measurement
 from fasteeinfer.models.boolean.lookahead import estimated_gates
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.timing import Timing
@@ -38,7 +36,6 @@ MANY_STATES = 1 << 20  # from which even estimating the exact engine's cost is s
 MANY_SCORES = 1 << 33  # states x candidates, which the exact engine cannot list in WORTH_EXACT
 WORTH_OPTIMAL = 3600.0  # seconds on one core that another engine's optimal expert is worth
 MOST_GATES = 100_000
-FEWEST_SWEEPS = 20
 EXPLAINED_SITES = 200_000
 REASON = (
     "The hidden-path engine was chosen: it samples the network together with its hidden states, "
@@ -96,7 +93,9 @@ class PathEngine(Engine):
     def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
         sampling = SamplingOptions(options["iterations"], options["seconds"], options["chains"])
         chances = {Timing(inertia, substeps): chance for inertia, substeps, chance in options["timings"]}
-        levels = options["levels"] and LevelSampler.from_dict(options["levels"], job.problem.components)
+        if levels := options["levels"]:
+            given = build_measurement(levels["observation"], job.problem.components)
+            levels = LevelSampler(given, levels["alike"])
         return PathSearch(self, job, sampling, chances, levels)
 
     def state_estimator(
@@ -104,10 +103,7 @@ class PathEngine(Engine):
     ) -> StateEstimator:
         return PathEstimator(posterior, settings)
 
-    def draws(
-        self, posterior: Posterior, count: int, rng: Generator, trajectory: int | None = None
-    ) -> list[Draw]:
-        return draws(posterior, count, rng, trajectory)
+    draws = staticmethod(draws)
 
     def affordable_rows(self, posterior: Posterior) -> int:
         return max(100, EXPLAINED_SITES // len(posterior.problem.components))
@@ -121,7 +117,7 @@ def _unaffordable(request: Request) -> str | None:
         return None
     if estimated_gates(problem) > MOST_GATES:
         return "the expert's look ahead passes through too many rules and unknown edges"
-    sweeps = FEWEST_SWEEPS * (request.sampling.chains or CHAINS)
+    sweeps = SWEEPS * (request.sampling.chains or CHAINS)
     if sweeps * sweep_seconds(job, problem.substeps) > (request.sampling.seconds or math.inf):
         return "following the expert's look ahead would take more `seconds`"
     return None

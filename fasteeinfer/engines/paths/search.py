@@ -14,6 +14,7 @@ from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Summary, doubt
 from fasteeinfer.core.protocols import Engine
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.shared.path_layout import (
+    KEPT_DRAWS,
     Chances,
     ExpertChoices,
     Layout,
@@ -27,7 +28,6 @@ from fasteeinfer.engines.shared.path_layout import (
 from fasteeinfer.engines.shared.pilot import (
     LevelSampler,
     by_substeps,
-    redraw_levels,
     with_levels,
 )
 from fasteeinfer.engines.shared.walkers import (
@@ -95,20 +95,21 @@ class PathChain:
     def iterate(self, state: PathState, warmth: float) -> PathState:
         iteration = state.iteration + 1
         rng = self._random(iteration)
+        sampler = self._search.levels
         # A checkpoint of format 2 has one table for all the walkers, so theirs are drawn again.
         levels = {key: tables.copy() for key, tables in state.levels.items() if tables.ndim == 3}
         for each in self._targets:
             key = each.key
             sweeper = self._sweepers.get(key) or self._resume(each, state.walkers[key], levels.get(key))
-            if warmth == 1 and (state.warmth < 1 or (self._search.levels and key not in levels)):
+            if warmth == 1 and (state.warmth < 1 or (sampler and key not in levels)):
                 walkers = sweeper.now.copied_from(sound_parents(sweeper.log_fits(), rng))
-                if self._search.levels is not None:
-                    levels[key] = self._search.levels.scattered(sweeper.layout, walkers, rng)
+                if sampler:
+                    tables = [sampler.draw(sweeper.layout, walkers, lane, rng) for lane in range(LANES)]
+                    levels[key] = np.array(tables)
                 sweeper = self._resume(each, walkers, levels.get(key))
             sweeper.warm(iteration, state.warmth, warmth, rng, self._focus(each, state.traces[each.name]))
-            count = (2 + each.layout.passes // 3) if levels else 0  # walkers, in turn
-            for step in range(iteration * count, (iteration + 1) * count):
-                redraw_levels(sweeper.layout, sweeper.now.states, levels[key], step % LANES, rng)
+            if sampler and warmth == 1:
+                sampler.redraw(sweeper, levels[key], iteration % LANES, rng)
         now = {key: sweeper.now for key, sweeper in self._sweepers.items()}
         state = replace(state, iteration=iteration, warmth=warmth, walkers=now, levels=levels)
         return replace(state, traces=self._recorded(state, rng)) if warmth == 1 else state
@@ -166,7 +167,6 @@ class PathChain:
 
 # Chains of walkers on hidden paths, and the posterior that they agree on.
 
-KEPT_DRAWS = 1024
 EVERY_LANE = (1 << LANES) - 1
 COUNTED = (
     "A model's posterior is its share of the draws. Sampled paths give no likelihood for a single model."
@@ -195,7 +195,8 @@ class PathSearch(ChainSearch[PathState]):
 
     def options(self) -> dict[str, Any]:
         timings = [[*timing, chance] for timing, chance in self.chances.items()]
-        return super().options() | {"timings": timings, "levels": self.levels and self.levels.to_dict()}
+        levels = self.levels and {"observation": self.levels.given.to_table(), "alike": self.levels.alike}
+        return super().options() | {"timings": timings, "levels": levels}
 
     def iteration_seconds(self, warmth: float) -> float:
         return self._seconds

@@ -15,10 +15,12 @@ from fasteeinfer.core.forecast import Forecast
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.shared.path_layout import ExpertChoices, Layout, Parameters, fit_for
+from fasteeinfer.engines.shared.pilot import THINNING
 from fasteeinfer.engines.shared.walkers import Sweeper, unpacked
 from fasteeinfer.inference.lookahead import AccountSampler
 from fasteeinfer.models.boolean.dynamics import timing_of
 from fasteeinfer.models.boolean.environment import NetworkEnvironment
+from fasteeinfer.models.boolean.forecast import PATHS
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.models.boolean.timing import Timing
@@ -29,7 +31,6 @@ from fasteeinfer.utils.logspace import Floats
 # Sweeps.
 WARM_UP = 50
 SMOOTHING = 200
-THINNING = 3
 
 
 class PathEstimator(StateEstimator):
@@ -76,7 +77,7 @@ class PathEstimator(StateEstimator):
         """[predicted or filtered, row, component]. These two alone treat the components as independent."""
         sweeper = self.sweeper
         total = np.zeros((2, *self.data.values.shape))
-        odds = np.exp(sweeper.layout.weighed(self.problem)[0].T)
+        odds = np.exp(sweeper.layout.log_odds[:, sweeper.layout.sampled, 0].T, dtype=float)
         for lane in range(LANES):
             on = sweeper.filtered(lane)[1]
             total += on, on * odds / (1 - on + on * odds)
@@ -130,12 +131,10 @@ class PathEstimator(StateEstimator):
 
 # A posterior's draws, ready to be simulated.
 
-# The most draws whose hidden states are sampled, and the states of each.
-WITH_STATES = 8 * LANES
-ENDS = 8
+WITH_STATES = 8 * LANES  # the most draws whose hidden states are sampled
 
 
-def draws(posterior: Posterior, count: int, rng: Generator, trajectory: int | None) -> list[Draw]:
+def draws(posterior: Posterior, count: int, rng: Generator, trajectory: int | None = None) -> list[Draw]:
     kept = posterior.summary.draws
     count = min(count, len(kept["noise"]), count if trajectory is None else WITH_STATES)
     picked = ((np.arange(count) + rng.random()) * len(kept["noise"]) / count).astype(int)
@@ -147,7 +146,7 @@ def draws(posterior: Posterior, count: int, rng: Generator, trajectory: int | No
             seeded = replace(alone, seed=int(rng.integers(2**63)))
             part = Posterior(seeded, posterior.engine, posterior.search, lambda: posterior.summary)
             ends += list(
-                PathEstimator(part, settings[np.arange(first, first + LANES) % count]).last_states(ENDS)
+                PathEstimator(part, settings[np.arange(first, first + LANES) % count]).last_states(PATHS)
             )
     problem = fit_for(require_network(posterior.problem), int(kept["timing"][:, 1].max()))
     found = []

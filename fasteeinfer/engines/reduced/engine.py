@@ -15,21 +15,19 @@ from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Rows, Summary,
 from fasteeinfer.core.protocols import Delegating, Engine, Likelihood, Search
 from fasteeinfer.core.space import every_setting
 from fasteeinfer.engines.reduced.reduction import Reduction, connected, reduce_job, too_connected
-from fasteeinfer.engines.shared.path_layout import leaves_timing_open, likely_options
+from fasteeinfer.engines.shared.path_layout import KEPT_DRAWS, leaves_timing_open, likely_options
 from fasteeinfer.engines.shared.pilot import pilot
 from fasteeinfer.inference import exhaustive
 from fasteeinfer.inference.accounts import no_experimenter_tables
 from fasteeinfer.inference.belief_choice import with_beliefs
 from fasteeinfer.models.boolean.dynamics import noise_level, shared_axes, timing_of
-from fasteeinfer.models.boolean.model import BooleanModel, log_prior_of, require_network
-from fasteeinfer.models.boolean.network import MAX_COMPONENTS
+from fasteeinfer.models.boolean.model import MAX_OPTIONS, BooleanModel, log_prior_of, require_network
 from fasteeinfer.utils.errors import DeclinedError, InputError, TooLargeError
-from fasteeinfer.utils.logspace import OVERWHELMING, Floats, log_sum, shares
+from fasteeinfer.utils.logspace import NOTABLE, OVERWHELMING, Floats, log_sum, shares
 from fasteeinfer.utils.progress import Tick, silent
 
 # Every candidate of every piece, scored exactly; and the posterior that is the product of the pieces'.
 
-DRAWS = 1024
 LIKELIHOOD, TRANSITION, MEASURED = range(3)
 
 
@@ -89,9 +87,6 @@ class ReducedSearch(Search[PieceScores]):
         self._reduction = reduction
         self._problem = require_network(job.problem)
         self._pieces = reduction.pieces
-
-    def options(self) -> dict[str, Any]:
-        return {}
 
     @cached_property
     def _jobs(self) -> list[Job]:
@@ -163,11 +158,11 @@ class ReducedSearch(Search[PieceScores]):
         """As the hidden-path engine keeps them, since it supplies the hidden states."""
         problem = self._problem
         rng = np.random.default_rng(self.job.seed)
-        settings = np.zeros((DRAWS, len(problem.unknowns)), np.int32)
-        set_aside = rng.random(DRAWS) < doubt
+        settings = np.zeros((KEPT_DRAWS, len(problem.unknowns)), np.int32)
+        set_aside = rng.random(KEPT_DRAWS) < doubt
         for each in clusters:
             full, measured = (
-                rng.choice(each.settings, DRAWS, p=shares(each.log_weights(kind))[0])
+                rng.choice(each.settings, KEPT_DRAWS, p=shares(each.log_weights(kind))[0])
                 for kind in (LIKELIHOOD, MEASURED)
             )
             settings[:, each.axes] = np.where(set_aside[:, None], measured, full)
@@ -176,8 +171,8 @@ class ReducedSearch(Search[PieceScores]):
         timing = [timing_of(problem, row) for row in rows]
         return {
             "settings": settings,
-            "noise": np.resize(noise, DRAWS),
-            "timing": np.resize(timing, (DRAWS, 2)),
+            "noise": np.resize(noise, KEPT_DRAWS),
+            "timing": np.resize(timing, (KEPT_DRAWS, 2)),
         }
 
 
@@ -212,10 +207,8 @@ def _all_scores(clusters: Sequence[Cluster], problem: BooleanModel) -> Floats:
 
 # Takes the large networks whose pieces the exact engine can score quickly.
 
-MOST_SETTINGS = 1 << 21  # of unknowns that depend on one another
 SECONDS_PER_PIECE = 3e-3
 FILTERED_STATES = 1 << 22
-DECISIVE = 0.98  # the chance of one timing, for the others to be left out
 
 
 class ReducedEngine(Delegating):
@@ -244,7 +237,7 @@ class ReducedEngine(Delegating):
         except TooLargeError as error:
             return error
         if any(
-            math.prod(problem.shape_of(axes)) > MOST_SETTINGS for axes in clustered_axes(problem, reduction)
+            math.prod(problem.shape_of(axes)) > MAX_OPTIONS for axes in clustered_axes(problem, reduction)
         ):
             return TooLargeError(
                 f"{problem.name}: too many of its unknowns depend on one another to list them"
@@ -255,9 +248,9 @@ class ReducedEngine(Delegating):
     @lru_cache(1)
     def _reduction(job: Job) -> Reduction:
         problem = require_network(job.problem)
-        if any(math.prod(problem.shape_of(rule.unknowns)) > MOST_SETTINGS for rule in problem.rules):
+        if any(math.prod(problem.shape_of(rule.unknowns)) > MAX_OPTIONS for rule in problem.rules):
             raise too_connected(problem)
-        return reduce_job(job, MAX_COMPONENTS)
+        return reduce_job(job)
 
     def is_plainly_best(self, request: Request) -> bool:
         seconds = self.cost(replace(request, threads=1)).seconds
@@ -290,7 +283,7 @@ class ReducedEngine(Delegating):
             chances = pilot(request, tick)[1]
             option, chance = likely_options(problem, chances)[0]
             job = replace(job, problem=problem.with_parameters(option))
-            if chance < DECISIVE or self.refusal(request.with_job(job)) is not None:
+            if 1 - chance > NOTABLE or self.refusal(request.with_job(job)) is not None:
                 raise DeclinedError(
                     f"{problem.name}: a reduced network has one timing, and the data leave it open: "
                     'state it, or use engine="paths"'
@@ -298,7 +291,7 @@ class ReducedEngine(Delegating):
             stated = ", ".join(f"{key} = {value:g}" for key, value in option.items())
             note = f"The data settle the timing: {stated}, with probability about {chance:.2f}."
             job = replace(job, notes=(*job.notes, note))
-        if (refusal := self.refusal(request.with_job(job))) is not None:
+        if refusal := self.refusal(request.with_job(job)):
             raise refusal
         reduction = self._reduction(job)
         return ReducedSearch(self, replace(job, notes=(*job.notes, _reason(reduction))), reduction)

@@ -17,6 +17,7 @@ from fasteeinfer.models.boolean.dynamics import FLIPS, HOLDS, Interventions, ini
 from fasteeinfer.models.boolean.experiment import RewardTerm
 from fasteeinfer.models.boolean.logic import OFF
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
+from fasteeinfer.models.boolean.network import MAX_COMPONENTS
 from fasteeinfer.models.boolean.rules import LogicRule, Rule, ThresholdRule
 from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.logspace import Floats, Int32s, Mask, log
@@ -188,8 +189,8 @@ class Reduction(NamedTuple):
         return [cast(Piece, job.problem) for job in self.jobs]
 
 
-def reduce_job(job: Job, largest: int) -> Reduction:
-    """Refuses a job in which a piece would have over `largest` components."""
+def reduce_job(job: Job) -> Reduction:
+    """Refuses a job in which a piece would be too large for the exact engine."""
     problem = require_network(job.problem)
     data = job.data
     expert = None if job.method.likelihood == "conventional" else problem.expert
@@ -224,7 +225,7 @@ def reduce_job(job: Job, largest: int) -> Reduction:
         # An unrecorded action ties together all that it may touch, and an expert all of the reward.
         tied = rewarded | (acted_on & sources.keys() if (some.actions == UNRECORDED).any() else set())
         for members in connected([tied, *({target, *read} for target, read in sources.items())]):
-            if len(members) > largest:
+            if len(members) > MAX_COMPONENTS:
                 raise too_connected(problem)
             if expert is not None and not rewarded.isdisjoint(members):
                 jobs.insert(0, replace(job, problem=Piece(problem, members, constants, expert), data=some))

@@ -10,9 +10,10 @@ from fasteeinfer.core.data import Data
 from fasteeinfer.core.expert import tie
 from fasteeinfer.core.job import CHAINS, Job, Method
 from fasteeinfer.core.space import Settings
-from fasteeinfer.inference.lookahead import AccountSampler
+from fasteeinfer.inference.lookahead import IMPOSSIBLE, AccountSampler
 from fasteeinfer.inference.sampling import trace
 from fasteeinfer.inference.sampling.chains import Pace
+from fasteeinfer.measurement.fitting import CLEAR_READING
 from fasteeinfer.models.boolean.circuit import Kind
 from fasteeinfer.models.boolean.dynamics import (
     NOISE_SPREAD,
@@ -25,24 +26,23 @@ from fasteeinfer.models.boolean.dynamics import (
 )
 from fasteeinfer.models.boolean.lookahead import estimated_gates, fixed_input, look_ahead
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
-from fasteeinfer.models.boolean.rules import LANES
+from fasteeinfer.models.boolean.rules import FEW_TERMS, LANES
 from fasteeinfer.models.boolean.timing import PAPER, Timing
 from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, draw_indices, log, shares
 from fasteeinfer.utils.resources import require_memory
 
 # How long sweeps should take, from counts of operations, and how many of them a search may have.
 
-SECONDS_PER_SITE = 1.2e-7
+SECONDS_PER_SITE = 1.2e-7  # or for a gate of the expert's look ahead, in each row
 SECONDS_PER_TRY = 3e-8
 SECONDS_OF_PYTHON = 4e-4
-SECONDS_PER_GATE = 1e-7  # of the expert's look ahead, in each row
 MOST_PASSES = 8
 BRIEF = 1.0  # seconds: small problems get at least so many, since accuracy is then cheap
-FEW_UNKNOWNS = 6  # in one rule
 MANY_UNKNOWNS = 16  # most proposals for such a rule miss the few edges that matter
 WARM_UP = 120
 LONG_WARM_UP = 300
 SHORTEST = 130
+KEPT_DRAWS = 1024  # in a result
 PATIENT_SWEEPS = 3000  # before chains that disagree are given up
 # The least and the most seconds that those may take.
 PATIENCE = 120.0
@@ -80,14 +80,14 @@ def sweep_seconds(job: Job, substeps: int) -> float:
     if job.method.likelihood == "conventional":
         return seconds
     gates = estimated_gates(problem) * len(job.data) * passes(problem, len(job.data) * substeps)
-    return 2 * seconds + SECONDS_PER_GATE * gates + SECONDS_OF_PYTHON
+    return 2 * seconds + SECONDS_PER_SITE * gates + SECONDS_OF_PYTHON
 
 
 def pace_of(job: Job, seconds: float) -> Pace:
     """For sweeps of so many seconds."""
     names = ("full",) if job.method.likelihood == "conventional" else ("full", "measured")
     widest = max(len(rule.slots) for rule in require_network(job.problem).rules)
-    warm_up = WARM_UP if widest <= FEW_UNKNOWNS else LONG_WARM_UP
+    warm_up = WARM_UP if widest <= FEW_TERMS else LONG_WARM_UP
     sweeps = np.clip(PATIENT_SWEEPS, PATIENCE / CHAINS / seconds, MOST_PATIENCE / CHAINS / seconds)
     shortest = max(SHORTEST, int(BRIEF / CHAINS / seconds))
     return Pace(names, LANES, warm_up, shortest, warm_up + trace.stretch_end(max(int(sweeps), shortest)))
@@ -98,8 +98,6 @@ def pace_of(job: Job, seconds: float) -> Pace:
 # component in one row, and its *law* says how likely it is to miss the value that its rule asks for.
 
 NOISY, BETWEEN = range(2)  # the laws of a step's last update, and of those before it
-SHARPEST = 200.0  # the most log-odds that a reading may carry
-WEAK = 3.0  # log-odds of a reading that a flip could overrule
 BYTES_PER_SITE = 80
 
 
@@ -133,7 +131,7 @@ class Layout:
         sureness = np.abs(self.log_odds[..., 0])
         self.idle = np.full(d, not whole)
         self.idle[list(problem.distances_to([*np.flatnonzero(sureness.any(1)), *problem.rewarded]))] = False
-        self.weak = (sureness < WEAK) & ~self.idle[:, None]
+        self.weak = (sureness < CLEAR_READING) & ~self.idle[:, None]
         # 1 for a component that is never read, and 0 for one whose readings leave no doubt.
         self.hidden = (1 - np.tanh(sureness[:, self.sampled] / 2)).mean(1) * ~self.idle
         self._lay_out_laws(done.initial)
@@ -146,16 +144,15 @@ class Layout:
         if self.log_odds.shape[2] != len(problems):  # so a shallow copy leaves the original alone
             require_memory(4.0 * len(problems) * self.laws.size, "Sampling the measurement parameters")
             self.log_odds = np.zeros((*self.log_odds.shape[:2], len(problems)), np.float32)
-        self.log_densities_off = np.empty((len(self.log_odds), len(problems)))
         for lane, problem in enumerate(problems):
-            self.log_odds[:, self.sampled, lane], self.log_densities_off[:, lane] = self.weighed(problem)
+            self.read_in(lane, problem)
 
-    def weighed(self, problem: BooleanModel) -> tuple[Floats, Floats]:
-        """The readings' log-odds [component, row of the data], and their log density if always off."""
+    def read_in(self, lane: int, problem: BooleanModel) -> None:
         off, on = problem.log_densities(self.data.readings).T
         with np.errstate(invalid="ignore"):
-            log_odds = np.nan_to_num(on - off, copy=False).clip(-SHARPEST, SHARPEST)
-        return log_odds, (np.maximum(off, on) - np.maximum(log_odds, 0)).sum(1)
+            log_odds = np.nan_to_num(on - off, copy=False).clip(IMPOSSIBLE, -IMPOSSIBLE)
+        self.log_odds[:, self.sampled, lane] = log_odds
+        self.log_density_off = (np.maximum(off, on) - np.maximum(log_odds, 0)).sum()  # were every site off
 
     def _by_row(self, by_step: Integers) -> Int32s:
         """With 0 in the rows between those of the data."""

@@ -2,30 +2,26 @@
 
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data
-from fasteeinfer.core.job import Request
+from fasteeinfer.core.job import WORTH_EXACT, Request
 from fasteeinfer.engines.shared.path_layout import Chances, Layout, Parameters, timing_prior, walk_seconds
-from fasteeinfer.engines.shared.walkers import Sweeper, Walkers, unpacked
+from fasteeinfer.engines.shared.walkers import Sweeper, Walkers
 from fasteeinfer.measurement.base import Measurement
-from fasteeinfer.measurement.families import build_measurement, faults, mixture_log_densities
+from fasteeinfer.measurement.families import mixture_log_densities
+from fasteeinfer.measurement.fitting import DECISIVE_GAIN, GAIN_OVER_ONE_LEVEL, MIXTURE_ROWS, ROW_OF
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.utils.errors import DeclinedError
 from fasteeinfer.utils.formatting import duration
-from fasteeinfer.utils.logspace import Floats, Mask, log_sum, shares
+from fasteeinfer.utils.logspace import NOTABLE, Floats, log_sum, shares
 from fasteeinfer.utils.progress import Tick
 from fasteeinfer.utils.resources import over_ranges
 
 # The measurement parameters that a problem leaves out, sampled with the network.
-# Their prior is flat and wide, about the pilot's estimates: on a log scale, but for the two levels.
-
-PRIOR_WIDTH = 3.0  # either way: in logs, or in units of the shift plus the sd
 
 
 @dataclass(frozen=True)
@@ -35,73 +31,18 @@ class LevelSampler:
     given: Measurement
     alike: bool  # as in `Measurement.fit`
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"observation": self.given.to_table(), "alike": self.alike}
+    def draw(self, layout: Layout, walkers: Walkers, lane: int, rng: Generator) -> Floats:
+        """One walker's, given its own path."""
+        path = walkers.states[:, layout.sampled].T >> lane & 1
+        drawn = self.given.redrawn(layout.data, path.astype(np.uint8), self.alike, rng)
+        return np.array(list(drawn.values.values()))
 
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any], components: tuple[str, ...]) -> "LevelSampler":
-        return cls(build_measurement(stored["observation"], components), stored["alike"])
-
-    def scattered(self, layout: Layout, walkers: Walkers, rng: Generator) -> Floats:
-        """A start for each walker, given its own path."""
-        paths = unpacked(walkers.states[:, layout.sampled]).T
-        tables = [table_of(self.given.redrawn(layout.data, path, self.alike, rng)) for path in paths]
-        return np.clip(tables, *_prior_bounds(layout.problem.observation))
-
-
-def _is_level(observation: Measurement) -> Mask:
-    return np.array([[name in ("baseline", "shift")] for name in observation.values])
-
-
-def _prior_bounds(centre: Measurement) -> tuple[Floats, Floats]:
-    table = table_of(centre)
-    scale = centre.values.get("shift", 0) + centre.values.get("sd", 1)
-    low, high = (
-        np.where(_is_level(centre), table + width * scale, table * np.exp(width))
-        for width in (-PRIOR_WIDTH, PRIOR_WIDTH)
-    )
-    return low, high
-
-
-def redraw_levels(
-    layout: Layout, states: NDArray[np.uint32], tables: Floats, lane: int, rng: Generator
-) -> None:
-    """One walker's Metropolis step, by differential evolution: along the difference between two others.
-
-    So what is given stays put, and what components share stays shared. Given the path, a step of their own
-    parameters is judged for each component, and a step of the shared ones for all together.
-    """
-    centre = layout.problem.observation
-    one, other = tables[(lane + 1 + rng.choice(LANES - 1, 2, replace=False)) % LANES]
-    moving = one != other
-    is_shared = np.array([len(set(row[mask])) == 1 for row, mask in zip(one, moving, strict=True)])
-    together = rng.random() * moving.any(1).sum() < is_shared.sum()
-    moving &= (is_shared == together)[:, None]
-    size = rng.uniform(0.2, 1.2)
-    with np.errstate(all="ignore"):
-        stepped = np.where(
-            _is_level(centre), tables[lane] + size * (one - other), tables[lane] * (one / other) ** size
-        )
-        proposed = np.where(moving, stepped, tables[lane])
-        problem = with_levels(layout.problem, proposed)
-        log_odds, off = layout.weighed(problem)
-    low, high = _prior_bounds(centre)
-    allowed = ((low <= proposed) & (proposed <= high)).all(0) & ~np.any(
-        [*faults(problem.observation.values).values()], 0
-    )
-    on = states[:, layout.sampled] >> np.uint32(lane) & 1
-    before = layout.log_odds[:, layout.sampled, lane]
-    gains = off - layout.log_densities_off[:, lane] + ((log_odds - before) * on).sum(1)
-    gains[~allowed] = -np.inf
-    accepted = gains.sum() > -rng.exponential() if together else gains > -rng.exponential(size=len(gains))
-    accepted = np.flatnonzero(accepted & moving.any(0))
-    tables[lane, :, accepted] = proposed.T[accepted]
-    layout.log_odds[accepted[:, None], layout.sampled, lane] = log_odds[accepted]
-    layout.log_densities_off[accepted, lane] = off[accepted]
-
-
-def table_of(observation: Measurement) -> Floats:
-    return np.array(list(observation.values.values()))
+    def redraw(self, sweeper: Sweeper, tables: Floats, lane: int, rng: Generator) -> None:
+        """A Gibbs step. A shift of 0 stands for a draw below 0, which the prior rejects."""
+        layout = sweeper.layout
+        drawn = self.draw(layout, sweeper.now, lane, rng)
+        np.copyto(tables[lane], drawn, where="shift" not in self.given.values or drawn[ROW_OF["shift"]] > 0)
+        layout.read_in(lane, with_levels(layout.problem, tables[lane]))
 
 
 def with_levels(problem: BooleanModel, table: Floats) -> BooleanModel:
@@ -122,16 +63,10 @@ def with_levels(problem: BooleanModel, table: Floats) -> BooleanModel:
 
 SWEEPS = 30
 ROUNDS = 8
-SWEEPS_PER_ROUND = 3
+THINNING = 3  # sweeps, after which a path is much like a new draw
 GREEDY = 0.9  # a warmth at which the paths are cold, but moves are still the warm-up's
 FILTERED = 4  # walkers, for each timing
-CONVINCING = 2.3  # the gain at which the network may split what the readings alone left flat
-BY_CHANCE = 8.0  # the gain that the best of many networks can find in noise
-WORTH_SAMPLING = 0.02  # the chance of a number of substeps
-# That timings are compared on.
-FEWEST_ROWS = 30
-MOST_ROWS = 2_000
-USUAL_SECONDS = 20.0  # the most that comparing them should take
+FEWEST_ROWS = 30  # that timings are compared on
 
 
 class _Trial:
@@ -157,7 +92,7 @@ class _Trial:
             sweeper.set_laws(0.0, self._rng)
             scores += [sweeper.filtered(lane)[0] + np.log(prior[timing] / FILTERED) for lane in lanes]
         sweeper.now.point = own
-        return float(log_sum(np.array(scores)) + self._layout.log_densities_off.sum())
+        return float(log_sum(np.array(scores)) + self._layout.log_density_off)
 
     def timing_shares(self) -> Chances:
         """Of the walkers. If they differ, they get longer to drift from their first inertias."""
@@ -172,7 +107,7 @@ class _Trial:
     def refit(self, given: BooleanModel, alike: bool) -> None:
         """Monte Carlo EM for the measurement parameters that `given` leaves out."""
         for _ in range(ROUNDS):
-            on = self._sweeper.mean_states(SWEEPS_PER_ROUND, self._rng, GREEDY)
+            on = self._sweeper.mean_states(THINNING, self._rng, GREEDY)
             self.problem = given.with_parameters({}, given.observation.fit(self._layout.data, on, alike))
             self._layout.read([self.problem])
 
@@ -190,10 +125,7 @@ def pilot(request: Request, tick: Tick) -> tuple[BooleanModel, Chances, LevelSam
     if given.observation.complete:
         return first, chances, None
     best = max(chances, key=chances.__getitem__)
-    if (
-        2 * (SWEEPS + ROUNDS * SWEEPS_PER_ROUND) * walk_seconds(given, len(data) * best.substeps)
-        > budget.left
-    ):
+    if 2 * (SWEEPS + ROUNDS * THINNING) * walk_seconds(given, len(data) * best.substeps) > budget.left:
         return first, chances, LevelSampler(given.observation, False)
 
     def refined(alike: bool) -> tuple[float, BooleanModel, bool]:
@@ -204,7 +136,7 @@ def pilot(request: Request, tick: Tick) -> tuple[BooleanModel, Chances, LevelSam
 
     log_evidence, problem, alike = refined(False)
     # Levels that overlap, or of which one is rare, may show only through the network.
-    if first.observation.flat and (shared := refined(True))[0] > log_evidence + CONVINCING:
+    if first.observation.flat and (shared := refined(True))[0] > log_evidence + GAIN_OVER_ONE_LEVEL:
         log_evidence, problem, alike = shared
     if (flat := _with_one_level(given, data)) is not None:
         # The readings' own mixture fits how often each component is on, which gains a little by chance.
@@ -223,29 +155,28 @@ def _with_one_level(given: BooleanModel, data: Data) -> BooleanModel | None:
     return given.with_parameters({}, replace(fitted, flat=tuple(measured)))
 
 
-def _mixture_evidence(problem: BooleanModel, data: Data) -> float:
-    return float(mixture_log_densities(problem.observation, data, ~np.isnan(data.values)).sum())
-
-
 def _gain(problem: BooleanModel, log_evidence: float, flat: BooleanModel, data: Data) -> float:
     """Over one level for each component, less what noise alone would give to a search for two."""
     shifts = problem.observation.values["shift"]
-    return (
-        log_evidence - _mixture_evidence(flat, data) - BY_CHANCE - CONVINCING * len(set(shifts[shifts > 0]))
-    )
+    by_chance = DECISIVE_GAIN + GAIN_OVER_ONE_LEVEL * len(set(shifts[shifts > 0]))
+    return log_evidence - _mixture_evidence(flat, data) - by_chance
+
+
+def _mixture_evidence(problem: BooleanModel, data: Data) -> float:
+    return float(mixture_log_densities(problem.observation, data, ~np.isnan(data.values)).sum())
 
 
 def _timing_chances(problem: BooleanModel, request: Request, prior: Chances, seconds: float) -> Chances:
     """From as many rows as fit in `seconds`."""
     job = request.job
     counts = sorted({timing.substeps for timing in prior})
-    per_row = SWEEPS * sum(counts) * walk_seconds(problem, MOST_ROWS) / MOST_ROWS
+    per_row = SWEEPS * sum(counts) * walk_seconds(problem, MIXTURE_ROWS) / MIXTURE_ROWS
     if FEWEST_ROWS * per_row > request.budget.share(0.5, 0.5).left:
         raise DeclinedError(
             f"{problem.name}: comparing its timings would take {duration(FEWEST_ROWS * per_row)}: "
             "allow more `seconds`, or state the timing, as with [network] inertia = 0"
         )
-    some = job.data.stretches(int(np.clip(min(seconds, USUAL_SECONDS) / per_row, FEWEST_ROWS, MOST_ROWS)))[0]
+    some = job.data.stretches(int(np.clip(min(seconds, WORTH_EXACT) / per_row, FEWEST_ROWS, MIXTURE_ROWS)))[0]
     problem = problem if some is job.data else problem.with_any_start()
     counts = counts[::3] + [count for count in counts if count not in counts[::3]]  # halves of equal work
 
@@ -258,7 +189,7 @@ def _timing_chances(problem: BooleanModel, request: Request, prior: Chances, sec
     chances = {
         timing: total * share
         for trial, total in zip(found, totals, strict=True)
-        if total >= WORTH_SAMPLING
+        if total >= NOTABLE
         for timing, share in trial.timing_shares().items()
     }
     return _normalised({timing: chances[timing] for timing in prior if timing in chances})

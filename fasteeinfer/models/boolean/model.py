@@ -14,7 +14,7 @@ from fasteeinfer.core.data import Data, Readings, Suspects
 from fasteeinfer.core.description import Attractors
 from fasteeinfer.core.designs import with_settling
 from fasteeinfer.core.environment import Condition, Draw, Environment
-from fasteeinfer.core.forecast import Forecast, time_numbers
+from fasteeinfer.core.forecast import AT_ONCE, Forecast, time_numbers
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.space import Candidate, Factor, Settings, Space, Unknown, every_setting
 from fasteeinfer.measurement.base import forecast_components
@@ -33,9 +33,8 @@ from fasteeinfer.utils.logspace import Floats, Indices, Integers, draw_indices
 LISTED_OPTIONS = 60_000
 LISTED_ENTRIES = 1 << 26
 LOG_SCALE = "The readings span orders of magnitude, and no model was named for them: it is log-normal."
-MAX_OPTIONS = 5_000_000  # settings of one target's unknowns
+MAX_OPTIONS = 5_000_000  # settings of unknowns that are listed together
 MAX_TABLE_ENTRIES = 1 << 33  # in all of those settings' truth tables
-PIECE = 1 << 21  # truth-table entries made at a time
 _KNOWN = Factor((), (), every_setting(()), np.zeros(1), np.zeros(1, np.int32), 1)
 
 
@@ -237,7 +236,7 @@ def classify(problem: NetworkDefinition, rule: Rule, target: str) -> tuple[Facto
     _check_listable(len(options), MAX_TABLE_ENTRIES // rows, target)
     classifier = _transitions.Classifier()
     class_of = np.empty(len(options), np.int32)
-    piece = max(1, PIECE // rows)
+    piece = max(1, AT_ONCE // rows)
     for first in range(0, len(options), piece):
         tables = rule.tables(options[first : first + piece])
         classifier.classify(tables, class_of[first : first + piece])

@@ -7,8 +7,6 @@ import pytest
 
 import fasteeinfer as fe
 from fasteeinfer.engines.paths import search
-from fasteeinfer.engines.shared.path_layout import Layout
-from fasteeinfer.engines.shared.pilot import redraw_levels, table_of, with_levels
 from fasteeinfer.engines.shared.walkers import Focus
 
 pytestmark = pytest.mark.filterwarnings("ignore::fasteeinfer.ConvergenceWarning")  # the runs are kept short
@@ -167,19 +165,12 @@ def test_levels_given_a_path_have_their_textbook_posterior():
         network={"components": list("ABC"), "noise": 0.1},
         observation={"baseline": 0, "shift": 2, "sd": 1, "contamination": 0},
     )
-    readings = rng.normal(size=(6, 3))
+    readings = rng.normal(size=(6, 3)) + np.array([0, 20, 40])
     given = problem.replace(observation={"baseline": None, "sd": None}).observation
-    problem = problem.with_parameters({}, given.filled_in(problem.observation.values))
-    layout = Layout(problem, fe.Data.from_arrays(problem, readings))
-    tables = np.tile(table_of(problem.observation), (32, 1, 1))
-    tables[:, 0] += rng.normal(0, 0.1, (32, 3))
-    tables[:, 2] *= rng.uniform(0.9, 1.1, (32, 1))
-    layout.read([with_levels(problem, table) for table in tables])
-    drawn = []
-    for step in range(6000):
-        redraw_levels(layout, np.zeros((3, 6), np.uint32), tables, step % 32, rng)
-        drawn.append(tables[step % 32].copy())
-    baselines, shifts, sds = np.moveaxis(drawn[1000:], 1, 0)
+    data = fe.Data.from_arrays(problem, readings)
+    off = np.zeros((6, 3), np.uint8)
+    drawn = [list(given.redrawn(data, off, False, rng).values.values()) for _ in range(3000)]
+    baselines, shifts, sds = np.moveaxis(drawn, 1, 0)
     variance = 6 * readings.var(0).sum() / (15 - 2)
     assert (shifts == 2).all() and (sds == sds[:, :1]).all()
     assert (sds**2).mean() == pytest.approx(variance, rel=0.1)
