@@ -18,7 +18,14 @@ from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.explain import tables
 from fasteeinfer.explain.evidence import evidence_curves
 from fasteeinfer.explain.fit import narrowed
-from fasteeinfer.explain.tables import SMALL, claims, inferred_edges, leading_components, unconverged
+from fasteeinfer.explain.tables import (
+    MOST_EDGES,
+    SMALL,
+    claims,
+    inferred_edges,
+    leading_components,
+    unconverged,
+)
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.formatting import FEW, MANY, SEVERAL, shortened
 from fasteeinfer.utils.validation import one_of, require_among
@@ -87,7 +94,6 @@ def _legend(
 
 
 LEAST = 0.2  # the least probability worth drawing
-MOST_EDGES = 60  # inferred edges
 MOST_NODES = 40  # in any picture
 SIGN_COLOURS = "0.3", BLUE, VERMILION  # by sign, as are the arrows' heads
 HEADS = "-", "-|>,head_length=0.9,head_width=0.4", "|-|,widthA=0,widthB=0.65"
@@ -354,7 +360,6 @@ def _courses(table: pd.DataFrame, ax: Axes | None, components: Sequence[str] | N
 
 STEPS = 200
 MOST_DOTS = 500  # more are stored as pixels, so that a vector file stays small
-MOST_LANES = 24
 SHADES = LinearSegmentedColormap.from_list("on", ["white", SKY])
 
 
@@ -389,7 +394,7 @@ class TrajectoryPlot:
         self.labels = sorted(set(self._actions) - {""})
         self._first_reading = len(self.labels)
         if problem.by_component:
-            shown = sorted(leading_components(result)[:MOST_LANES])
+            shown = sorted(leading_components(result)[:SMALL])
             self._readings = readings[:, shown]
             self.labels += [problem.state_names[index] for index in shown]
         else:  # its states are not one to a reading

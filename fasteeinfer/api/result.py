@@ -18,6 +18,7 @@ from fasteeinfer.explain import fit, forecasts, tables
 from fasteeinfer.inference import course
 from fasteeinfer.inference.exhaustive import Exhaustive, streams
 from fasteeinfer.io import store
+from fasteeinfer.utils.blocks import as_text
 from fasteeinfer.utils.errors import ConvergenceWarning, InputError, UnavailableError
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.records import Filename
@@ -497,14 +498,12 @@ class Result(Posterior, metaclass=_Facade):
         save_page(self, path)
 
     def _repr_html_(self) -> str:
-        from fasteeinfer.report.document import summary
-        from fasteeinfer.report.text import as_html
+        from fasteeinfer.report.document import as_html, summary
 
         return as_html("fragment.html", sections=summary(self))
 
     def __repr__(self) -> str:
         from fasteeinfer.report.document import summary
-        from fasteeinfer.report.text import as_text
 
         return as_text(summary(self))
 

@@ -18,10 +18,10 @@ from typing import Any
 import click
 
 import fasteeinfer as fe
-from fasteeinfer.cli.files import OUTPUT, deliver, guarded, print_any_character
+from fasteeinfer.cli.files import OUTPUT, GuardedCommand, deliver
 from fasteeinfer.io.atomic import replacing
 from fasteeinfer.io.problem_file import example_names, problem_path
-from fasteeinfer.utils.blocks import Alert, Block, Section, bar, table
+from fasteeinfer.utils.blocks import Alert, Block, Section, as_text, bar, table
 from fasteeinfer.utils.errors import ConvergenceWarning, InputError
 from fasteeinfer.utils.formatting import MANY, SEVERAL, frame_text, listed
 from fasteeinfer.utils.records import as_tables
@@ -29,28 +29,16 @@ from fasteeinfer.utils.records import as_tables
 tell = partial(click.echo, err=True)
 
 
-class _Commands(click.Group):
-    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
-        super().add_command(guarded(cmd), name)
-
-    def invoke(self, context: click.Context) -> Any:
-        print_any_character()
-        try:
-            return super().invoke(context)
-        except InputError as error:
-            tell(f"Error: {error}")
-        except MemoryError:
-            tell("Error: this job does not fit in memory")
-        sys.exit(2)
-
-
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(fe.__version__, prog_name="fasteeinfer")
 def main() -> None:
     """Infer a gene or microbe network from noisy time series, and from what the experimenter chose to do.
 
     PROBLEM is a problem file, or the name of a bundled example such as p53 or gut.
     """
+
+
+main.command_class = GuardedCommand
 
 
 def run() -> None:
@@ -87,9 +75,6 @@ likelihood_option = click.option(
 threads_option = number("--threads", help="[default: all that this job may use]")
 seed_option = click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, not tables.")
-
-
-CONNECT_SECONDS = 10
 
 
 spreading = together(
@@ -141,7 +126,7 @@ def connected(scheduler: str | None) -> Iterator[Any]:
         raise InputError("a cluster needs Dask: pip install 'fasteeinfer[cluster]'") from None
     try:
         address = _address_in(scheduler) if is_file else scheduler
-        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        client = Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"{scheduler}: cannot reach a Dask scheduler: {error}") from None
     try:
@@ -167,7 +152,7 @@ _to_a_file = output("--out", help="Write it here, not to standard output.")
 
 def _deliver_draft(text: str, out: Path | None) -> None:
     if out is None:
-        click.echo(text, nl=False)
+        click.echo(text.encode(), nl=False)  # TOML is UTF-8, whatever the terminal's encoding
     elif out.is_file():
         raise InputError(f"{out} already exists: remove it, or choose another name")
     else:
@@ -240,7 +225,6 @@ def check(problem: str, data: str | None, likelihood: str | None, threads: int |
     """Show how PROBLEM and DATA are read, and the time and memory that `infer` should take."""
     from fasteeinfer.api.planner import estimate_cost
     from fasteeinfer.report import inputs
-    from fasteeinfer.report.text import as_text
 
     loaded: Any = fe.load_problem(problem)
     try:
@@ -630,7 +614,6 @@ def answering(answer: Callable[..., Answer]) -> Command:
     def command(as_json: bool, out: Path | None, plot: Path | None = None, **given: Any) -> None:
         from fasteeinfer.io.tables.writer import save_frame
         from fasteeinfer.report.document import alerts
-        from fasteeinfer.report.text import as_text
 
         if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise InputError(f"{plot}: a plot is saved as .png, .svg or .pdf")
@@ -716,7 +699,7 @@ def screen(result: "fe.Result", up: Any = (), down: Any = (), **given: Any) -> A
 @answering
 def policy(result: "fe.Result", reward: Any = (), **given: Any) -> Answer:
     """Find a treatment that needs only the readings, from a RESULT: its value, and a short rule."""
-    from fasteeinfer.report.document import treatment_blocks
+    from fasteeinfer.explain.treatment import treatment_blocks
 
     found = result.policy(dict(reward) or None, **given)
     more = {"goal": found.goal, "steps": found.steps, "rule": found.rule.sentences(), "units": found.units}

@@ -1,11 +1,9 @@
 """Every command's outputs: checked before its work starts, and all tried after it ends."""
 
-import codecs
 import io
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -15,24 +13,26 @@ from fasteeinfer.io.atomic import check_writable, is_stream
 from fasteeinfer.io.problem_file import problem_files
 from fasteeinfer.utils.errors import InputError
 
-OUTPUT = click.Path(dir_okay=False, path_type=Path)  # checked before the work, by `guarded`
+OUTPUT = click.Path(dir_okay=False, path_type=Path)  # checked before the work, by `GuardedCommand`
 Write = tuple[Path | None, Callable[[Path], object]]  # an output option, and what writes to it
 
 
-def guarded(command: click.Command) -> click.Command:
-    """Has the command check its options of type OUTPUT first. Any other file that it is given is an input."""
-    run = command.callback
-    assert run is not None
+class GuardedCommand(click.Command):
+    """Checks its options of type OUTPUT first. Any other file that it is given is an input."""
 
-    @wraps(run)
-    def checked(**given: Any) -> Any:
-        others: Any = dict(given)
-        outputs = [others.pop(parameter.name) for parameter in command.params if parameter.type is OUTPUT]
-        _check([path for path in outputs if path and not is_stream(path)], others)
-        return run(**given)
-
-    command.callback = checked
-    return command
+    def invoke(self, context: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a name's letters
+            sys.stdout.reconfigure(errors="backslashreplace")
+        others = dict(context.params)
+        outputs = [others.pop(str(parameter.name)) for parameter in self.params if parameter.type is OUTPUT]
+        try:
+            _check([path for path in outputs if path and not is_stream(path)], others)
+            return super().invoke(context)
+        except InputError as error:
+            click.echo(f"Error: {error}", err=True)
+        except MemoryError:
+            click.echo("Error: this job does not fit in memory", err=True)
+        sys.exit(2)
 
 
 def deliver(answer: Callable[[], str], *writes: Write) -> None:
@@ -95,25 +95,3 @@ def _spare_sources(stored: Path, outputs: list[Path]) -> None:
         for path in outputs:
             if _identity(path) in nearby or path.absolute().parts[-len(ending) :] == ending:
                 raise InputError(f"{path}: {stored} was made from a file of that name: choose another name")
-
-
-_PLAIN = {
-    "\N{RIGHTWARDS ARROW}": "->",
-    "\N{BOX DRAWINGS LIGHT HORIZONTAL}": "-",
-    "\N{HORIZONTAL ELLIPSIS}": "...",
-}
-
-
-def _respell(error: UnicodeError) -> tuple[str, int]:
-    """Our own signs in ASCII, and any other character as an escape that TOML would read back."""
-    assert isinstance(error, UnicodeEncodeError)
-    character = error.object[error.start]
-    code = ord(character)
-    return _PLAIN.get(character, f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"), error.start + 1
-
-
-def print_any_character() -> None:
-    codecs.register_error("fasteeinfer", _respell)
-    for stream in sys.stdout, sys.stderr:
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="fasteeinfer")

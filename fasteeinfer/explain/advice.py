@@ -31,9 +31,10 @@ from fasteeinfer.core.job import Job, Method
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.space import Settings, Unknown
+from fasteeinfer.explain.forecasts import DRAWS
+from fasteeinfer.explain.prediction import STEPS
 from fasteeinfer.explain.tables import ranking
-from fasteeinfer.explain.treatment import aimed, looking_ahead
-from fasteeinfer.simulation.episodes import joined
+from fasteeinfer.explain.treatment import aimed, joined, looking_ahead
 from fasteeinfer.utils.errors import InputError, UnavailableError
 from fasteeinfer.utils.formatting import frame_text, printable
 from fasteeinfer.utils.logspace import Floats, generator
@@ -41,8 +42,6 @@ from fasteeinfer.utils.resources import require_memory
 from fasteeinfer.utils.validation import as_list, one_of, require_among, whole_number
 
 NOTHING = 1e-4  # bits
-DRAWS = 256
-USUAL_STEPS, MOST_STEPS = 10, 20  # of a new series: if the data have none, and at most
 MOST_KNOCK_OUTS = 300  # beyond this, only possible regulators are knocked out
 SUMMED_WORK = 1 << 31  # draws x hidden states x rows, for the filter to score every future
 FEWEST_SUMMED, MOST_REHEARSED = 200, 16  # futures
@@ -334,7 +333,7 @@ def _trials(result: Posterior, among: Any, steps: int | None, futures: int) -> t
     problem = problem.replace(network={"dynamics": problem.kind}, conditions=tables)
     data = result.data.as_recorded()
     lengths = data.lengths - 1
-    usual = min(int(np.median(lengths[lengths > 0])), MOST_STEPS) if lengths.any() else USUAL_STEPS
+    usual = min(int(np.median(lengths[lengths > 0])), STEPS) if lengths.any() else STEPS
     length = usual if steps is None else whole_number(steps, 1, "steps")
     idle = [*problem.description.idle_actions, 0][0]
     trials = []

@@ -22,7 +22,7 @@ CELLS_AT_ONCE = 1 << 14  # with a thousand draws, a few hundred megabytes
 BASELINES = "no change", "mean course"
 CHECKED_CELLS = 4000
 CHECKED_ROWS = 40, 160  # the least and the most
-CHECKED_DRAWS = 256
+DRAWS = 256  # from a posterior, wherever the caller does not say how many
 
 
 quantile = partial(np.quantile, axis=0, method="inverted_cdf")  # over draws
@@ -189,7 +189,7 @@ def compare_with_baselines(result: Posterior, seed: int) -> list[Comparison]:
         drawn = result.engine.forecast(result, data, given, np.random.default_rng(seed))[1]
     except InputError:  # too large, or stored without its model: the rest of the check still stands
         return []
-    values = np.dstack([np.where(measured, data.values, np.nan), *drawn[:: -(-len(drawn) // CHECKED_DRAWS)]])
+    values = np.dstack([np.where(measured, data.values, np.nan), *drawn[:: -(-len(drawn) // DRAWS)]])
     values = _standardised(values / depths(data)[..., None], problem.description.log_scale)
     ours = values[..., 1:].mean(2, keepdims=True)
     values[numbers <= given] = values[numbers <= given, :, :1]

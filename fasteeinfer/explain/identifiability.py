@@ -13,17 +13,15 @@ from fasteeinfer.core.expert import Expert, tie
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.protocols import Engine
 from fasteeinfer.core.space import Settings, Unknown
-from fasteeinfer.utils.formatting import counted, frame_text, listed, printable, value_text
-from fasteeinfer.utils.logspace import Floats, generator
-from fasteeinfer.utils.progress import Tick, silent
+from fasteeinfer.utils.formatting import FEW, SEVERAL, counted, frame_text, listed, printable, value_text
+from fasteeinfer.utils.logspace import ROUNDING, Floats, generator
+from fasteeinfer.utils.progress import Tick
+from fasteeinfer.utils.resources import AT_ONCE
 
 MOST_CANDIDATES = 10**6  # candidates, and settings of one rule
 MOST_WORK = 1 << 24  # solved models x hidden states
 SAMPLES = 10, 200  # the least and most settings of the other unknowns
-Q_AT_ONCE = 1 << 22  # models x hidden states
-DIFFERENT = 1e-7  # signatures further apart than this
 Policies = Callable[[Settings], Floats]
-SHOWN, SPELT = 12, 4  # groups of twins, and members of each
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,11 +49,11 @@ class Identifiability:
             lines = [f"{counted(self.candidates, 'candidate')} have {dynamics}."]
         if len(self.twins):
             lines.append("No data can tell these values apart:")
-        for names, values in self.twins[:SHOWN].to_numpy():
+        for names, values in self.twins[:SEVERAL].to_numpy():
             spelt = [" ".join(map(value_text, option)) for option in values]
-            lines.append(printable(f"  {', '.join(names)}: {listed(spelt, SPELT, ' | ')}"))
-        if len(self.twins) > SHOWN:
-            lines.append(f"  and {len(self.twins) - SHOWN:,} more groups")
+            lines.append(printable(f"  {', '.join(names)}: {listed(spelt, FEW, ' | ')}"))
+        if len(self.twins) > SEVERAL:
+            lines.append(f"  and {len(self.twins) - SEVERAL:,} more groups")
         table = self.unknowns
         shown = table[["unknown"]].copy()
         for changes in "dynamics", "policy":
@@ -71,9 +69,7 @@ class Identifiability:
         return "\n".join(lines)
 
 
-def assess(
-    problem: Model, engine: Engine, threads: int | None, seed: int = 0, tick: Tick = silent
-) -> Identifiability:
+def assess(problem: Model, engine: Engine, threads: int | None, seed: int, tick: Tick) -> Identifiability:
     """See `fasteeinfer.identifiability`."""
     moves = sum(problem.shape)
     countable = problem.n_candidates <= MOST_CANDIDATES or problem.small_space is not None
@@ -100,7 +96,7 @@ def assess(
 def _counts(unknown: Unknown, signatures: Floats, expert: Expert | None) -> tuple[Any, ...]:
     """From signatures [dynamics or policy, value, others' setting], NaN where the prior rules one out."""
     signatures = signatures[..., ~np.isnan(signatures[0]).all(0)]
-    dynamics, policy = (np.nanmax(signatures, 1) - np.nanmin(signatures, 1) > DIFFERENT).sum(1).tolist()
+    dynamics, policy = (np.nanmax(signatures, 1) - np.nanmin(signatures, 1) > ROUNDING).sum(1).tolist()
     policy = np.nan if expert is None else policy
     count = signatures.shape[2]
     return unknown.name, unknown.source, unknown.target, count, dynamics, policy, policy / count
@@ -130,7 +126,7 @@ def _sampled(problem: Model, samples: int, rng: np.random.Generator, policies: P
 def _policies(problem: Model, engine: Engine, threads: int | None, tick: Tick, settings: Settings) -> Floats:
     """A number for each candidate's policy: a random projection, so that no policy need be kept."""
     expert = problem.expert
-    size = max(1, Q_AT_ONCE // max(problem.n_states, 256))
+    size = max(1, AT_ONCE // (len(problem.action_names) * max(problem.n_states, 256)))
     if expert is None:
         return np.zeros(len(settings))
     ties = np.array([tie(goal) for goal in expert.goals])[:, None, None]

@@ -25,15 +25,14 @@ from fasteeinfer.core.designs import (
 from fasteeinfer.core.environment import OPEN, Actions, Condition, Draw, Scenarios
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.explain.forecasts import quantile
-from fasteeinfer.explain.tables import SMALL, unconverged
+from fasteeinfer.explain.forecasts import DRAWS, quantile
+from fasteeinfer.explain.tables import CREDIBLE, SMALL, unconverged
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, generator
+from fasteeinfer.utils.logspace import ROUNDING, Floats, generator
 from fasteeinfer.utils.resources import over_ranges, require_memory, thread_count
 from fasteeinfer.utils.validation import as_list, one_of, whole_number
 
-STEPS = 20
-LEVEL = 0.9
+STEPS = 20  # of a new series
 LOWER_TAILS = np.array([0.05, 0.025, 0.075, 0, 0.1])
 SURPLUS = 0.02  # of the posterior: what an interval must shed to be worth moving off the centre
 WORK = 1 << 27  # trajectories x steps x components, where they are simulated
@@ -174,7 +173,7 @@ def sample_levels(
 
 
 def mean_and_interval(samples: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
-    """Of samples [sample, ...]. The interval holds at least LEVEL of their weight, and always their mean.
+    """Of samples [sample, ...]. The interval holds at least CREDIBLE of their weight, and always their mean.
 
     A few heavy models can make the central interval hold much more. It then moves to where it holds least.
     """
@@ -182,7 +181,7 @@ def mean_and_interval(samples: Floats, weights: Floats) -> tuple[Floats, Floats,
     weights = weights / weights.sum()
     mean = np.tensordot(weights, samples, 1)
     lows = np.minimum(quantile(samples, LOWER_TAILS, weights=weights), mean)
-    highs = np.maximum(quantile(samples, LOWER_TAILS + LEVEL, weights=weights), mean)
+    highs = np.maximum(quantile(samples, LOWER_TAILS + CREDIBLE, weights=weights), mean)
     held = [
         np.tensordot(weights, (low <= samples) & (samples <= high), 1)
         for low, high in zip(lows, highs, strict=True)
@@ -231,8 +230,7 @@ def predict(
 AIMS = {"raise": 1, "lower": -1}
 SCREEN_WORK = 1 << 36  # trajectories x interventions x steps x components
 SCREENED = 1 << 11, 1 << 17  # trajectories for each intervention: the least and the most
-DRAWS, EACH_DRAW = (32, 256), 32  # the least and the most; and the fewest trajectories for each
-NO_EFFECT = 1e-9
+EACH_DRAW = 16  # the fewest trajectories
 
 
 def screen(
@@ -260,7 +258,7 @@ def screen(
     trajectories = np.clip(SCREEN_WORK // (size * len(names)), *SCREENED)
     if problem.description.has_levels:  # shared luck cancels from a smooth model's effects, so fewer will do
         trajectories //= 4
-    models = int(np.clip(trajectories // EACH_DRAW, *DRAWS))
+    models = min(trajectories // EACH_DRAW, DRAWS)
     needed = 40.0 * len(cases) * models + 300.0 * size * len(weights)
     require_memory(needed, f"A screen of {len(cases) - 1:,} interventions")
 
@@ -286,7 +284,7 @@ def screen(
         effect=effect,
         low=low,
         high=high,
-        probability=np.minimum(shares @ (AIMS[aim] * samples > NO_EFFECT), 1),
+        probability=np.minimum(shares @ (AIMS[aim] * samples > ROUNDING), 1),
         gain=np.where(alone, np.nan, benefit - by_code[cases].max(1)),
     )
     for way in "off", "on":

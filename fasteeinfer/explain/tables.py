@@ -13,11 +13,12 @@ from fasteeinfer.core import job
 from fasteeinfer.core.description import Edge
 from fasteeinfer.core.posterior import Posterior, Rows, expert_term, normalised_posterior, ties_with
 from fasteeinfer.core.space import Settings, Unknown, every_setting
-from fasteeinfer.explain.fit import spread_excerpt, verdict
+from fasteeinfer.explain.fit import FORECAST_MODELS, spread_excerpt, verdict
 from fasteeinfer.utils.errors import UnavailableError
 from fasteeinfer.utils.formatting import listed, value_text
 from fasteeinfer.utils.logspace import Floats, Mask, log, log_sum, shares
 from fasteeinfer.utils.records import remembered
+from fasteeinfer.utils.resources import AT_ONCE
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 SUBSTANTIAL = math.log(job.SUBSTANTIAL)
 SHOWN = 10  # models in a summary, beyond those tied for first place
+CREDIBLE = 0.9  # what an interval or a set of models holds
+MOST_EDGES = 60  # that can be named or drawn
 
 
 def frame(rows: Any, columns: Any = None) -> "pd.DataFrame":
@@ -222,8 +225,6 @@ def _stated_chances(result: Posterior, axes: list[int]) -> Floats:
 
 
 GROUPS = 10
-FEW_MODELS = 16
-MOST_CELLS = 1 << 24
 
 
 def parameter_draws(result: Posterior) -> dict[str, Any]:
@@ -246,11 +247,11 @@ def choices(result: Posterior) -> Rows:
     A choice counts under the likeliest state given the readings up to it.
     Only experts who see the state count.
     """
-    if len(result.data) * result.problem.n_states > MOST_CELLS:
+    if len(result.data) * result.problem.n_states > AT_ONCE:
         result = spread_excerpt(result)[0]
     data = result.data
     names = result.problem.state_names
-    estimator = result.engine.state_estimator(result, most=FEW_MODELS)
+    estimator = result.engine.state_estimator(result, most=FORECAST_MODELS)
     if result.problem.by_component or not (forecasts := estimator.action_forecasts()):
         return []
     owners = data.experimenter_of_row()

@@ -11,6 +11,7 @@ import numpy as np
 from fasteeinfer.core.posterior import Posterior, Rows
 from fasteeinfer.explain.fit import verdict
 from fasteeinfer.explain.tables import (
+    MOST_EDGES,
     SMALL,
     SURE,
     Claim,
@@ -21,20 +22,17 @@ from fasteeinfer.explain.tables import (
     timing_rows,
     unconverged,
 )
-from fasteeinfer.report.text import wrapped
-from fasteeinfer.utils.blocks import Alert, Block, Bullets, Section, bar, records, table
+from fasteeinfer.utils.blocks import Alert, Block, Bullets, Section, bar, records, table, wrapped
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.formatting import FEW, LINE, MANY, SEVERAL, chance, counted, listed
+from fasteeinfer.utils.formatting import FEW, LINE, MANY, SEVERAL, chance, counted, listed, printable
 from fasteeinfer.utils.records import remembered
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from fasteeinfer.explain.treatment import Treatment
 
 Writers = dict[str, Callable[[Posterior], Iterable[Block]]]  # by title
 
-CROWD = 60  # supported edges: more are counted by regulator, and not named
 NEGLIGIBLE = 0.01  # a probability that earns no row
 LIKELY = 0.75  # from which an edge earns a row among many, and a sign is named
 
@@ -54,6 +52,20 @@ def summary(result: Posterior) -> Iterator[Section]:
     """It starts no search and draws nothing."""
     title = f"{result.problem.name}: {result.likelihood} likelihood, {result.search} search"
     return sections(result, {"": alerts, title: answer, **FINDINGS, "Notes": notes})
+
+
+def as_html(template: str, **values: Any) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fasteeinfer", "report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+    )
+    environment.filters["kind"] = lambda block: type(block).__name__
+    return environment.get_template(template).render(**values)
 
 
 def alerts(result: Posterior) -> list[Alert]:
@@ -108,7 +120,7 @@ def is_whole(result: Posterior) -> bool:
 def is_crowded(result: Posterior) -> bool:
     """Whether single edges are too many to tell the story."""
     sure = sum(c.established and not c.absent and c.unknown.kind == "edge" for c in claims(result))
-    return sure > (CROWD if is_whole(result) else 0)
+    return sure > (MOST_EDGES if is_whole(result) else 0)
 
 
 def _regulons(result: Posterior) -> list[tuple[str, list[str], int]]:
@@ -469,11 +481,8 @@ FINDINGS: Writers = {
 }
 
 
-# What to expect, and what to do. The page and the commands both show these.
-
-
 def attractor_blocks(found: "pd.DataFrame", most: int) -> Iterator[Block]:
-    """What many attractors share is said once."""
+    """For the page and the command. What many attractors share is said once."""
     if "stable" in found:
         yield "With no noise and no action:"
         states = (
@@ -503,15 +512,3 @@ def attractor_blocks(found: "pd.DataFrame", most: int) -> Iterator[Block]:
         yield f"On in all of these: {listed(shared)}."
     if not found.attrs["complete"]:
         yield "Some models have more attractors than were listed, so these probabilities are lower bounds."
-
-
-def treatment_blocks(found: "Treatment") -> Iterator[Block]:
-    rows = (
-        [row.policy, f"{row.value:.2f}", f"{row.low:.2f} to {row.high:.2f}"]
-        for row in found.values.itertuples()
-    )
-    yield f"The discounted reward over {found.steps} steps ({found.goal}), from the readings alone:"
-    yield table(["policy", "value", "90% interval"], rows)
-    units = f", as {found.units}" if found.units else ""
-    yield f"The short rule looks only at the latest readings{units}, and gives up {found.given_up:.2f}:"
-    yield Bullets(found.rule.sentences())

@@ -16,18 +16,17 @@ from fasteeinfer import __version__, plots
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.explain.evidence import can_score_all
 from fasteeinfer.explain.fit import verdict
+from fasteeinfer.explain.forecasts import DRAWS
 from fasteeinfer.explain.prediction import Experiment, predict, probable_attractors
 from fasteeinfer.explain.tables import SMALL, choices, claims, disputed_rules, unconverged
-from fasteeinfer.explain.treatment import treatment
+from fasteeinfer.explain.treatment import treatment, treatment_blocks
 from fasteeinfer.io.atomic import replacing
 from fasteeinfer.report import document, inputs
-from fasteeinfer.report.text import as_html
 from fasteeinfer.utils.blocks import Block, Picture, table
 from fasteeinfer.utils.formatting import FEW, SEVERAL, counted, listed
 
 WIDTH = 9.0  # inches
 SHORT = 40  # steps: trajectories no longer than this go three abreast
-DRAWS = 200  # few, since a page must be quick
 SVG = {"svg.fonttype": "none", "svg.hashsalt": "fasteeinfer"}  # text stays text; the same bytes every time
 
 
@@ -51,7 +50,7 @@ def save_page(result: Posterior, path: str | os.PathLike[str]) -> None:
         "Notes": document.notes,
         "How the run was made": _provenance,
     }
-    text = as_html(
+    text = document.as_html(
         "page.html",
         name=result.problem.name,
         source=os.path.basename(result.data.source),
@@ -139,8 +138,8 @@ def _states(result: Posterior) -> Iterator[Block]:
     scale = ", on a log scale" if problem.description.log_scale else ""
     text = f"Dots are the readings, each lane from its lowest to its highest{scale}. "
     text += f"The deeper the blue, {problem.description.shading}."
-    if problem.by_component and len(problem.components) > plots.MOST_LANES:
-        text += f" These are the {plots.MOST_LANES} components with the likeliest edges."
+    if problem.by_component and len(problem.components) > SMALL:
+        text += f" These are the {SMALL} components with the likeliest edges."
     if problem.has_actions:
         text += " Triangles are actions, taken after that time's reading; hollow ones were not choices."
     if (shown := np.minimum(plot.data.lengths, plots.STEPS).sum()) < len(result.data):
@@ -179,7 +178,7 @@ def _attractors(result: Posterior) -> Iterator[Block]:
 
 def _treatment(result: Posterior) -> Iterator[Block]:
     if result.problem.expert is not None and result.problem.action_names[1:]:
-        yield from document.treatment_blocks(treatment(result, None, None, None, None, None, DRAWS, 0))
+        yield from treatment_blocks(treatment(result, None, None, None, None, None, DRAWS, 0, None))
 
 
 def _ambiguities(result: Posterior) -> Iterator[Block]:

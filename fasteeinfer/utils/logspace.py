@@ -14,6 +14,7 @@ Integers = NDArray[np.integer]
 Mask = NDArray[np.bool_]
 OVERWHELMING = 30.0  # log-odds, beside which the alternative adds nothing to a sum
 NOTABLE = 0.02  # the least probability at which an alternative is followed up
+ROUNDING = 1e-7  # numbers near 1 that are closer than this are taken to be equal
 _LOWEST = -np.finfo(float).max
 
 

@@ -17,6 +17,7 @@ from fasteeinfer.utils.errors import InputError, TooLargeError
 
 T = TypeVar("T")
 CGROUP = Path("/sys/fs/cgroup")
+AT_ONCE = 1 << 24  # numbers in one block of a large array
 SMALL_BYTES = 1 << 26  # not worth asking the system about
 
 

@@ -1,7 +1,6 @@
 import pytest
 
-from fasteeinfer.report.text import as_text
-from fasteeinfer.utils.blocks import Section, TableBlock
+from fasteeinfer.utils.blocks import Section, TableBlock, as_text
 
 NAMES = ["undefined_genus_of_Enterobacteriaceae", "Clostridium difficile", "Escherichia-coli"]
 

@@ -18,7 +18,6 @@ _ASSIGNED = re.compile(r"([^\s:=<,;]+)\s*(?::=?|=|<-)(.*)")
 _LEVEL = re.compile(r"\d+\s*<-")  # as in bioLQM's multi-valued `A:2 <- B`
 _FUNCTION = re.compile(r"\$\s*([^\s:]+)\s*:(.*)")
 _REGULATION = re.compile(r"(\w+)\s*-([>|?])\??\s*(\w+)")
-_LINES_JUDGED = 20
 
 
 def parse_rules(rules: list[RuleText]) -> dict[str, Formula]:
@@ -48,8 +47,7 @@ def read_rule_list(text: str) -> Network | None:
     if any(map(_STARRED.fullmatch, texts)):
         return _read_booleannet(body)
     # An edge list's names can hold colons too, so the rest of the line must be a formula.
-    judged = texts[:_LINES_JUDGED]
-    if not 0 < len(judged) <= 2 * sum(map(_is_assignment, judged)):
+    if not 0 < len(texts) <= 2 * sum(map(_is_assignment, texts)):
         return None
     rules = _split(body, _ASSIGNED, _ASSIGNED, "`target: formula`")[0]
     for number, target, rule in rules:

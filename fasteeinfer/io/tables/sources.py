@@ -1,4 +1,4 @@
-"""Opens a text file, a workbook or a DataFrame as a sheet that lies as the file does, under its header."""
+"""Opens a text file, a workbook, a DataFrame or an AnnData as a sheet that lies as the file does."""
 
 import bz2
 import csv
@@ -8,6 +8,7 @@ import os
 import re
 import warnings
 from collections import Counter
+from dataclasses import replace
 from io import BytesIO
 from itertools import islice, zip_longest
 from pathlib import Path
@@ -18,10 +19,24 @@ import numpy as np
 import pandas as pd
 
 from fasteeinfer.io.definitions import as_utf8, naming
-from fasteeinfer.io.tables.names import Lookup, Wanted, cell_text, hints_at_time, is_missing, listing, mostly
-from fasteeinfer.io.tables.sheet import GROUPED, Field, Sheet, is_number, require_few_cells
+from fasteeinfer.io.tables.names import (
+    Lookup,
+    Wanted,
+    cell_text,
+    hints_at_time,
+    is_design,
+    is_feature,
+    is_missing,
+    is_sample,
+    is_time,
+    listing,
+    mostly,
+)
+from fasteeinfer.io.tables.sheet import GROUPED, Field, Sheet, firsts, is_number, require_few_cells
 from fasteeinfer.io.tables.times import states_time, time_in_name
 from fasteeinfer.utils.errors import InputError, TooLargeError
+from fasteeinfer.utils.logspace import Floats, Indices
+from fasteeinfer.utils.resources import AT_ONCE
 from fasteeinfer.utils.validation import suggestion
 
 MAX_BYTES = 4 << 30
@@ -41,8 +56,6 @@ def open_sheet(source: Any, wanted: Wanted) -> Sheet:
         return from_frame(source, wanted)
     name = str(source)
     if hasattr(source, "var_names") or name.lower().endswith(".h5ad"):
-        from fasteeinfer.io.annotated import from_anndata
-
         return from_anndata(source, wanted)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"data must be a path or a DataFrame, not {type(source).__name__}; see from_arrays")
@@ -161,8 +174,7 @@ def _from_text(name: str, text: bytes, wanted: Wanted) -> Sheet:
         header.insert(0, "")  # R leaves out the corner
     stream = BytesIO(text)
     body = np.frombuffer(text, np.uint8)[sum(map(len, islice(stream, line_numbers[top]))) - 1 :]
-    is_regular = set(map(len, head[top:])) == {len(header)} and _is_rectangle(body, separator, len(header))
-    widths = np.zeros(0, int) if is_regular else _cell_counts(body, separator)
+    widths = _cell_counts(body, separator)
     columns = range(max(len(header), widths.max(initial=0)))
     require_few_cells(len(widths), len(columns), "the table")
     kinds = {index: "category" for index, cell in enumerate(header) if wanted.is_text(cell_text(cell))}
@@ -187,22 +199,13 @@ def _from_text(name: str, text: bytes, wanted: Wanted) -> Sheet:
     lines = np.arange(len(frame)) + line_numbers[top] + 1
     cells = [each.array if each.dtype == "category" else each.to_numpy() for _, each in frame.items()]
     sheet = Sheet(_fields(header, cells, decimal, wanted), lines, name, wanted, "line", head[:top])
-    if len(frame) != len(widths):  # it is regular, or a quoted cell spans lines
+    if len(frame) != len(widths):  # a quoted cell spans lines
         return sheet
     sheet.mention(
         f"{name}: lines with fewer cells than the header end in blanks",
         lines[(widths > 1) & (widths < len(header))],
     )
     return sheet.take(widths > 0)  # an empty line is no row
-
-
-def _is_rectangle(body: Any, separator: str, width: int) -> Any:
-    """Whether the separators are as many as full lines would have. Counting within the cache is quick."""
-    blocks = np.array_split(body[:-1], len(body) // 2**18 + 1)
-    lines, gaps = (
-        sum(np.count_nonzero(block == ord(mark)) for block in blocks) for mark in ("\n", separator)
-    )
-    return 0 < gaps == lines * (width - 1)
 
 
 def _cell_counts(body: Any, separator: str) -> Any:
@@ -304,3 +307,82 @@ def _shown_cells(book: Any, sheet: Any) -> list[Any]:
                 row += [None] * (right - len(row))
                 row[left - 1 : right] = rows[0][left - 1 : left] * (right - left + 1)
     return grid
+
+
+# AnnData, with the cells of each sample pooled.
+
+
+def from_anndata(source: Any, wanted: Wanted) -> Sheet:
+    if hasattr(source, "var_names"):
+        return _pooled("AnnData", source.obs, source.var_names, source.X, wanted)
+    try:
+        import h5py
+        from anndata.io import read_elem
+    except ImportError:
+        raise InputError(f"{source}: reading it needs `pip install 'fasteeinfer[anndata]'`") from None
+    try:
+        # Only these parts are read: `read_h5ad` would load every layer, even if backed.
+        with h5py.File(Path(source).expanduser()) as file:
+            return _pooled(
+                str(source), read_elem(file["obs"]), read_elem(file["var"]).index, file["X"], wanted
+            )
+    except (OSError, KeyError, AttributeError) as error:
+        raise InputError(f"{source}: cannot be read as an .h5ad file with X, obs and var ({error})") from None
+
+
+def _pooled(name: str, obs: Any, genes: Any, matrix: Any, wanted: Wanted) -> Sheet:
+    """Cells are of one sample if they agree in every field of `obs` that says how a sample was made."""
+    if matrix is None or not len(obs):
+        raise InputError(f"{name}: it has no readings in X")
+    cells = from_frame(obs.rename_axis("obs_names"), wanted, name)
+    tests = wanted.is_field, is_time, is_design, is_feature
+    keys = [
+        field
+        for field in cells.fields
+        if any(test(field.name) for test in tests)
+        # A field such as "cell_id" or "depth" describes the cell.
+        if is_sample(field.name)
+        or not (field.name.endswith(("id", "depth")) and field.texts[len(cells) // 2 :])
+    ]
+    sample = cells.groups(*keys or [cells.first])
+    sizes = np.bincount(sample)
+    require_few_cells(len(sizes), len(genes), name)
+    totals, whole = _totals(matrix, sample, len(genes))
+    if len(sizes) < len(cells):
+        cells.note(
+            f"{len(cells):,} cells were {'summed' if whole else 'averaged'} into {len(sizes):,} samples "
+            f'by {listing(keys)}; [data] sample = "obs_names" keeps them apart'
+        )
+        cells = replace(cells, fields=keys)
+    sheet = cells.take(firsts(sample))
+    fields = [replace(field, is_metadata=True) for field in sheet.fields]
+    fields += map(sheet.field, map(cell_text, genes), (totals if whole else totals / sizes[:, None]).T)
+    return replace(sheet, fields=fields, line_word="observation")
+
+
+def _totals(matrix: Any, sample: Indices, genes: int) -> tuple[Floats, bool]:
+    """[sample, gene], and whether the matrix holds counts. It is read in blocks, in its stored order."""
+    from scipy import sparse  # slow to import
+
+    members = sparse.csc_array((np.ones(len(sample)), (sample, np.arange(len(sample)))))
+    totals = np.zeros((members.shape[0], genes))
+    stored = getattr(matrix, "attrs", {}).get("encoding-type", "")
+    by_gene = getattr(matrix, "format", stored).startswith("csc")
+    length, width = (genes, len(sample)) if by_gene else (len(sample), genes)
+    size = AT_ONCE // max(width, 1) + 1
+    whole = True
+    for start in range(0, length, size):
+        part = slice(start, min(start + size, length))
+        if stored.endswith("_matrix"):  # anndata's own slicing on disk breaks with some versions of SciPy
+            ends = matrix["indptr"][start : part.stop + 1]
+            entries = [matrix[key][ends[0] : ends[-1]] for key in ("data", "indices")]
+            block = sparse.csr_array((*entries, ends - ends[0]), (len(ends) - 1, width))
+            block.check_format()
+        else:
+            block = sparse.csr_array(matrix[:, part].T if by_gene else matrix[part])
+        whole = whole and bool((block.data == np.abs(np.floor(block.data))).all())
+        if by_gene:
+            totals[:, part] = (members @ block.T).toarray()
+        else:
+            totals += (members[:, part] @ block).toarray()
+    return totals, whole

@@ -92,7 +92,10 @@ def _no_time(field: Field, row: int) -> str:
 def _times(sheet: Sheet, field: Field) -> tuple[Floats, bool]:
     settings = sheet.settings
     unit = pd.Timedelta(1, settings.time_unit)
-    has_dates = settings.date_format or _has_compact_dates(field)
+    has_dates: Any = settings.date_format
+    if not has_dates and _has_compact_dates(field):
+        sheet.refuse(~field.map(is_compact_date), partial(_no_time, field))
+        has_dates = True
     if not has_dates and "date" in fold(field.name) and all(field.numbers > FIRST_SERIAL):
         return (field.numbers * 86400).round() / unit.total_seconds(), True
     if not (has_dates or field.holds_text):

@@ -255,7 +255,7 @@ def test_the_cells_of_a_sample_are_pooled(tmp_path, monkeypatch, form):
     anndata = pytest.importorskip("anndata")
     from scipy import sparse
 
-    monkeypatch.setattr("fasteeinfer.io.annotated.BLOCK_CELLS", 20)
+    monkeypatch.setattr("fasteeinfer.io.tables.sources.AT_ONCE", 20)
     obs = design(knockout=["none", "Bqr2"], day=[0, 1], cell_id=range(5))[["knockout", "day"]]
     obs = obs.assign(total=range(20)).rename(index=str)
     counts = np.random.default_rng(0).poisson(2, (20, 3))

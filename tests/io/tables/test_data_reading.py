@@ -200,7 +200,7 @@ def test_a_fault_far_down_a_long_file_is_found(read):
 
 def test_a_long_line_is_not_excused_by_a_short_one(read):
     lines = ["time,A,Bé", *(f"{time},1.5,2" for time in range(300)), "300,1,5,2", "301,1"]
-    with pytest.raises(fe.InputError, match="Expected 3 fields"):
+    with pytest.raises(fe.InputError, match="line 302: there are more cells"):
         read("\n".join(lines), {})
 
 
