@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
@@ -22,8 +22,7 @@ from fasteeinfer.core.posterior import Posterior, expert_term, guarded_posterior
 from fasteeinfer.core.protocols import Work
 from fasteeinfer.engines.exact.cache import ModelCache
 from fasteeinfer.engines.exact.engine import ExactEngine
-from fasteeinfer.engines.exact.scorer import Scorer
-from fasteeinfer.explain.tables import plain
+from fasteeinfer.explain.tables import CREDIBLE, plain
 from fasteeinfer.inference.belief_choice import every_belief
 from fasteeinfer.inference.exhaustive import MOST_KEPT
 from fasteeinfer.io import store
@@ -32,15 +31,13 @@ from fasteeinfer.parallel.driver import carry_out
 from fasteeinfer.simulation.simulator import Design, Simulator
 from fasteeinfer.utils.errors import InputError, TooLargeError
 from fasteeinfer.utils.formatting import frame_text
-from fasteeinfer.utils.logspace import Floats, shares
+from fasteeinfer.utils.logspace import ROUNDING, Floats, shares
 from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.records import as_tables
 from fasteeinfer.utils.resources import require_memory
 from fasteeinfer.utils.validation import as_list, one_of, suggestion, whole_number
 
-BY_ROW = ("values", "actions", "chosen", "times", "depth", "labels")
 KEPT_Q = 1 << 27  # entries of Q worth keeping between runs
-SCORES_AT_ONCE = 1 << 19  # runs x stages x candidates: within the cache
 
 
 def first_rows(data: Data, rows: int) -> Data:
@@ -51,30 +48,8 @@ def first_rows(data: Data, rows: int) -> Data:
     return data
 
 
-def side_by_side(runs: Sequence[Data]) -> Data:
-    """One data set in which each run has its own experimenter, and so its own scores."""
-    first = runs[0]
-    count = len(runs)
-    joined: dict[str, Any] = {
-        name: np.concatenate([getattr(run, name) for run in runs])
-        for name in BY_ROW
-        if getattr(first, name) is not None
-    }
-    return replace(
-        first,
-        starts=np.arange(0, count * len(first) + 1, first.starts[1]),
-        trajectories=first.trajectories * count,
-        experimenters=tuple(f"\0{run}" for run in range(count) for _ in first.trajectories),  # nobody's name
-        conditions=first.conditions and first.conditions * count,
-        **joined,
-    )
-
-
 EDGE_METRICS = ("found", "precision", "area")
 METRICS = ("true_rate", "error", "max_posterior", "coverage", "dynamics_rate", "impossible")
-CREDIBLE = 0.9
-TIED = 1e-8  # probabilities that differ by less than this share do so by rounding
-Runs = Sequence[Data]
 Steps = Sequence[int]
 
 
@@ -91,94 +66,68 @@ def edge_metrics(result: Posterior, truth: Sequence[int]) -> tuple[float, float,
 
 
 class Judge:
-    """Scores runs under every class of one problem, after each of some numbers of steps."""
+    """Scores a run under every class of one problem, after each of some numbers of steps."""
 
-    def __init__(self, problem: Model, threads: int | None) -> None:
+    def __init__(self, problem: Model, threads: int) -> None:
         self.problem = problem
+        self.threads = threads
         self.space = space = problem.space
         is_small = space.size * problem.n_states * len(problem.action_names) <= KEPT_Q
-        self._cache = ModelCache(problem, threads, keep=is_small)
-        self._engine = ExactEngine(self._cache)
+        self._engine = ExactEngine(ModelCache(problem, threads, keep=is_small))
         self._class_of = np.nan_to_num(space.per_candidate(np.arange(float(space.size)))).astype(int)
 
-    def _scorer(self, runs: Runs, method: Method, steps: Steps) -> Scorer:
-        """Its scores are [run, one for each of `steps`, candidate]."""
-        data = side_by_side(runs)
-        self.problem.check_data(data)
-        believed = every_belief(self.problem) if "biased" in method.accounts(None) else None
-        job = Job(self.problem, with_settling(self.problem, data), method, 0, believed)
+    def scores(self, data: Data, method: Method, steps: Steps, tick: Tick) -> Floats:
+        """What `infer` would give, as [log-likelihood or transition term, stage, class]."""
+        problem = self.problem
+
+        def by_stage(job: Job, stages: Any = None) -> Floats:
+            scorer = self._engine.likelihood(job, self.threads, stages)
+            return np.sum(scorer.score(range(self.space.size), tick)[:2], 1)
+
+        is_biased = "biased" in method.accounts(None)
+        believed = every_belief(problem) if is_biased else None
+        if not problem.complete or (is_biased and believed is None):  # each stage needs its own estimates
+            jobs = (Job(problem, with_settling(problem, first_rows(data, n + 1)), method) for n in steps)
+            return np.hstack([by_stage(self._engine.prepare(job, self.threads, tick)) for job in jobs])
+        problem.check_data(data)
+        job = Job(problem, with_settling(problem, data), method, 0, believed)
         stages = np.zeros(len(job.data), np.intp)
         stages[job.data.recorded()] = np.searchsorted(steps, np.arange(len(data)) % data.starts[1])
-        return Scorer(self._engine, self._cache, job, stages)
+        return by_stage(job, stages)
 
-    def _is_alone(self, runs: Runs, method: Method) -> bool:
-        """Whether runs must be scored one at a time, and each stage from nothing but its own data."""
-        restricted = "biased" in method.accounts(None) and every_belief(self.problem) is None
-        return restricted or bool(runs[0].experimenters) or not self.problem.complete
-
-    def batches(self, runs: Runs, method: Method, steps: Steps) -> list[slice]:
-        """Runs to score together."""
-        together = 1
-        if not self._is_alone(runs, method):
-            explanations = self._scorer(runs[:1], method, steps).explanations * self.space.size
-            together = max(1, SCORES_AT_ONCE // (len(steps) * max(self.problem.n_candidates, explanations)))
-        return [slice(first, first + together) for first in range(0, len(runs), together)]
-
-    def scores(self, runs: Runs, method: Method, steps: Steps, tick: Tick) -> Floats:
-        """What `infer` would give of a batch, as [log-likelihood or transition term, run, stage, class]."""
-        classes = range(self.space.size)
-        if not self._is_alone(runs, method):
-            return np.array(self._scorer(runs, method, steps).score(classes, tick)[:2])
-        threads = self._cache.threads
-        found = np.empty((2, len(runs), len(steps), len(classes)))
-        for run, stage in np.ndindex(found.shape[1:3]):
-            job = Job(
-                self.problem, with_settling(self.problem, first_rows(runs[run], steps[stage] + 1)), method
-            )
-            scorer = self._engine.likelihood(self._engine.prepare(job, threads, tick), threads)
-            found[:, run, stage] = np.sum(scorer.score(classes, tick)[:2], (1, 2))
-        return found
-
-    def constrained_scores(self, runs: Runs, method: Method, steps: Steps, tick: Tick) -> Floats:
-        """The baseline (38), as log-likelihoods [1, run, stage, class]."""
-        measured = self.scores(runs, Method("conventional"), steps, tick)[0]
-        actions = expert_term(*self.scores(runs, method, steps, tick))
-        chosen = np.array([run.chosen.reshape(len(run.trajectories), -1).sum(0) for run in runs])
+    def constrained_scores(self, data: Data, method: Method, steps: Steps, tick: Tick) -> Floats:
+        """The baseline (38), as log-likelihoods [1, stage, class]."""
+        measured = self.scores(data, Method("conventional"), steps, tick)[0]
+        actions = expert_term(*self.scores(data, method, steps, tick))
+        chosen = data.chosen.reshape(len(data.trajectories), -1).sum(0)
+        choices = chosen.cumsum()[np.subtract(steps, 1)]
         log_mass = self.space.log_mass_of(np.arange(self.space.size))
-        choices = chosen.cumsum(1)[:, np.subtract(steps, 1)]
         return constrain(measured, actions, choices, log_prior=log_mass).log_likelihood[None]
 
-    def metrics(self, by_class: Floats, truths: Sequence[tuple[int, ...]], method: Method) -> Floats:
-        """[metric, run, stage], from `scores`. Candidates that tie share the credit, as if drawn by lot."""
-        posterior = guarded_posterior(
-            self.problem, method, by_class[: 1 + bool(method.doubt)].take(self._class_of, 3)
-        )
-        impossible = ~posterior.any(2)
+    def metrics(self, by_class: Floats, truth: tuple[int, ...], method: Method) -> list[Any]:
+        """[metric][stage], from `scores`. Candidates that tie share the credit, as if drawn by lot."""
+        posterior = guarded_posterior(self.problem, method, by_class.take(self._class_of, 2))
+        impossible = ~posterior.any(1)
         posterior[impossible] = shares(self.space.log_prior())[0]  # nothing was learnt
-        greatest = posterior.max(2)
-        winners = posterior >= greatest[..., None] * (1 - TIED)
-        count = winners.sum(2)
-        runs = np.arange(len(truths))
-        indices = np.array([self.problem.position(truth) for truth in truths])
-        distances = list(map(cache(self.problem.distances), truths))
-        alike = self._class_of == self._class_of[indices, None]
-        return np.array(
-            [
-                winners[runs, :, indices] / count,
-                np.einsum("rsc,rc->rs", winners, distances) / count,
-                greatest,
-                _coverage(posterior, posterior[runs, :, indices]),
-                (winners & alike[:, None]).sum(2) / count,
-                impossible,
-            ]
-        )
+        greatest = posterior.max(1)
+        winners = greatest * (1 - ROUNDING) <= posterior.T
+        credit = winners / winners.sum(0)
+        index = self.problem.position(truth)
+        return [
+            credit[index],
+            self.problem.distances(truth) @ credit,
+            greatest,
+            _coverage(posterior.T, posterior[:, index]),
+            credit[self._class_of == self._class_of[index]].sum(0),
+            impossible,
+        ]
 
 
 def _coverage(posterior: Floats, true_mass: Floats) -> Floats:
-    """The chance that the smallest credible set holds the truth."""
-    above = posterior > true_mass[..., None] * (1 + TIED)
-    tied = (posterior >= true_mass[..., None] * (1 - TIED)).sum(2) - above.sum(2)
-    lacking = CREDIBLE - 1e-12 - np.einsum("rsc,rsc->rs", above, posterior)
+    """The chance that the smallest credible set holds the truth, from [candidate, stage]."""
+    above = posterior > true_mass * (1 + ROUNDING)
+    tied = (posterior >= true_mass * (1 - ROUNDING)).sum(0) - above.sum(0)
+    lacking = CREDIBLE - 1e-12 - (above * posterior).sum(0)
     return np.clip(np.ceil(lacking / (true_mass + 1e-300)) / tied, 0, 1)
 
 
@@ -189,8 +138,6 @@ STAGES, GRADED_STAGES = 10, 3  # reported on the way, if only the last is given
 PART_RUNS, PART_ROWS, LEAST_PARTS = 100, 200_000, 8  # stored shards depend on these
 SIDE_BY_SIDE_STATES = 1 << 12
 MOST_SETTINGS = 10_000
-
-# What a study varies: the experiments that it simulates, and the ways in which it analyses each.
 
 StudyAxes = dict[str, list[tuple[Any, Any]]]  # key -> its values, each after its label in the table
 DESIGN_KEYS = Design._fields[1:]  # all but the steps
@@ -380,8 +327,7 @@ class Study(Work[Outcomes, pd.DataFrame], Portable):
             if not self.is_graded and problem.n_candidates > MOST_KEPT:
                 raise TooLargeError(
                     f"a study scores every candidate in every run, and {problem.name} has over "
-                    f"{MOST_KEPT:,}: "
-                    "make fewer things unknown"
+                    f"{MOST_KEPT:,}: make fewer things unknown"
                 )
             named = {f"assumed {key}": label for key, label in labels.items()}
             for name in self.likelihoods:
@@ -410,34 +356,33 @@ class Study(Work[Outcomes, pd.DataFrame], Portable):
         for number in numbers:
             tick(0)  # which is how the driver stops a part
             runs.append(self.simulate(index, number, threads))
-        outcomes = [self._analyse(setting, analysis, runs, threads, tick) for analysis in setting.analyses]
-        return Outcomes(part, np.array(outcomes))
+        outcomes = [
+            [self._analyse(setting, analysis, run, threads, tick) for run in runs]
+            for analysis in setting.analyses
+        ]
+        return Outcomes(part, np.swapaxes(outcomes, 1, 2))
 
     def _analyse(
-        self, setting: Setting, analysis: Analysis, runs: list[SimulatedRun], threads: int, tick: Tick
-    ) -> Floats:
-        """[metric, run, stage]. A graded network is searched, and any other has every candidate scored."""
+        self, setting: Setting, analysis: Analysis, run: SimulatedRun, threads: int, tick: Tick
+    ) -> Any:
+        """[metric, stage]. A graded network is searched, and any other has every candidate scored."""
         labels, problem, method, account = analysis
         name = labels["likelihood"]
-        truths = [_restated(run.truth, setting.problem, problem) for run in runs]
-        data = [run.data for run in runs]
+        truth = _restated(run.truth, setting.problem, problem)
+        data = run.data
         if self.is_graded:
-            found = np.empty((len(EDGE_METRICS), len(runs), len(self.steps)))
-            for run, stage in np.ndindex(found.shape[1:]):
+            found = []
+            for steps in self.steps:
                 tick(0)
-                first = first_rows(data[run], (self.steps[stage] + 1) * setting.design.replicates)
+                first = first_rows(data, (steps + 1) * setting.design.replicates)
                 result = infer(problem, first, name, account=account, threads=threads, progress=False)
-                found[:, run, stage] = edge_metrics(result, truths[run])
-            return found
+                found.append(edge_metrics(result, truth))
+            return np.transpose(found)
         if name == "supervised":
-            data = [reveal(setting.problem, run.data, run.states, seed=run.spare_seed) for run in runs]
+            data = reveal(setting.problem, data, run.states, seed=run.spare_seed)
         judge = self._judge(problem, threads)
         score = judge.constrained_scores if name == "constrained" else judge.scores
-        outcomes = [
-            judge.metrics(score(data[some], method, self.steps, tick), truths[some], method)
-            for some in judge.batches(data, method, self.steps)
-        ]
-        return np.concatenate(outcomes, 1)
+        return judge.metrics(score(data, method, self.steps, tick), truth, method)
 
     def conclude(self, states: Sequence[Outcomes], threads: int) -> pd.DataFrame:
         names = EDGE_METRICS if self.is_graded else METRICS
@@ -604,8 +549,7 @@ def as_text(table: pd.DataFrame, target: float) -> str:
         shown["dynamics_rate"] = table.dynamics_rate
         twins = (
             "\n\nOther candidates have the same dynamics as the truth, and no amount of data tells them "
-            "apart: "
-            "dynamics_rate counts them as right."
+            "apart: dynamics_rate counts them as right."
         )
     if np.any(table.get("impossible")):
         shown["impossible"] = table.impossible
