@@ -54,7 +54,7 @@ cdef class State(Random):
         self.starts = design.timeline.starts
         self.kind_of_row = design.timeline.kind_of_row
         self.first_sample = design.timeline.first_sample
-        self.row_of_sample = np.sort(design.timeline.row_of_sample).astype(np.longlong)
+        self.row_of_sample = design.timeline.sampled_rows.astype(np.longlong)
         self.gaps = design.timeline.gaps
         self.stream_of_component = design.columns.stream_of_component
         self.component_of_stream = design.columns.component_of_stream

@@ -12,9 +12,8 @@ from fasteeinfer.engines.graded.position import Position
 from fasteeinfer.engines.graded.windows import draw_choice
 from fasteeinfer.models.graded.dynamics import transitions
 
-RESPONSE_SDS = np.geomspace(
-    0.03, 4, 15
-)  # of a cause's response to all the treatments together, equally likely
+# Of a cause's response to all the treatments together, equally likely
+RESPONSE_SDS = np.geomspace(0.03, 4, 15)
 
 
 class CauseResponses:
@@ -32,7 +31,7 @@ class CauseResponses:
         if not len(self._used):
             return
         streams = self._design.streams
-        paths = at.streams[len(streams.regulators) : streams.hidden]
+        paths = at.streams[streams.of_causes]
         kept, _, noise = transitions(at.kinetics[-streams.causes :], self._design.timeline.steps)
         errors = (paths - kept * np.roll(paths, 1, 1)) / noise
         for weights, gain, error in zip(at.cause_weights, (1 - kept) / noise, errors, strict=True):

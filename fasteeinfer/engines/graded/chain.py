@@ -26,7 +26,7 @@ WEAK_TRIAL = 0.55, 0.62, 0.85  # of the burn-in: weak effects are offered, then 
 OFFERED_WEAK = 10  # for each target
 # Their variance in a step, over that of its noise, is about 0.1 on genes and 2 on microbes.
 NOTABLE_WEAK = 0.5
-SECOND_TARGET = 0.4
+SECOND_TARGET = 0.4  # of the largest weight of a cause; without this rule, half-lives come out too short
 HUBS_FROM = 0.4  # of the burn-in; before that, no source is favoured for the targets that it has
 
 
@@ -62,7 +62,7 @@ class GradedChain:
         return _graded.Sweeper(self.design, self.position)
 
     def _sweep(self, priors: Priors, sweeps: int, rng: Generator) -> Floats:
-        return np.asarray(self.sweeper.sweep(priors, sweeps, seed_from(rng)))
+        return self.sweeper.sweep(priors, sweeps, seed_from(rng))
 
     def iterate(self, rng: Generator, age: float = 1.0) -> Floats:
         """Returns the weights' moments, as `Sweeper.sweep` does. `age` counts time in burn-ins."""
@@ -88,7 +88,7 @@ class GradedChain:
             priors.shape_cdf /= priors.shape_cdf[FIRST_SHARP - 1]
         if age >= GUIDED_UNTIL:
             at.readings[self.design.measured == 0] = np.nan
-        causes = slice(len(self.design.streams.regulators), self.design.streams.hidden)
+        causes = self.design.streams.of_causes
         if self._edges_last and age < EDGES_FROM:
             priors.chance[self.shared.edges] = priors.weak_chance[self.shared.edges] = 0
             priors.chance[causes] = 0.5
@@ -125,7 +125,7 @@ class GradedChain:
         components, samples = self._censored
         if not len(samples):
             return
-        rows = design.timeline.row_of_sample[design.timeline.samples[samples]]
+        rows = design.timeline.sampled_rows[samples]
         mean = at.levels[components, rows] + design.loading[components] * at.factors[samples]
         sd = np.sqrt(
             np.exp(at.kinetics[components, READING_NOISE]) + design.sampling_variance[self._censored]

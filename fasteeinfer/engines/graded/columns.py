@@ -12,13 +12,12 @@ LEAST_ROWS = 3  # of a culture, to show an offset or an unrecorded push of its o
 class Columns:
     def __init__(self, streams: Streams, timeline: Timeline, push_values: Floats) -> None:
         self._streams = streams
-        self._cultures = len(timeline.starts) - 1
-        samples = np.diff(timeline.first_sample) > 0
-        is_followed = np.add.reduceat(1 * samples, timeline.starts[:-1]) >= LEAST_ROWS
+        self._cultures = len(timeline.firsts)
+        is_followed = np.add.reduceat(1 * timeline.is_read, timeline.firsts) >= LEAST_ROWS
         wanted = np.zeros((len(streams.own), self._cultures), bool)
         for row, stream in zip(wanted, streams.own - streams.first_push, strict=True):
             kind = streams.pushes[stream].kind
-            acted = np.add.reduceat(push_values[stream], timeline.starts[:-1]) > 0
+            acted = np.add.reduceat(push_values[stream], timeline.firsts) > 0
             row[:] = acted if kind == "action" else is_followed & (kind == "found" or self._cultures > 1)
         self.own_place, self.own_culture = np.nonzero(wanted)  # of the columns that follow the streams'
         self.stream_of_column = np.append(np.arange(len(streams)), streams.own[self.own_place]).astype(

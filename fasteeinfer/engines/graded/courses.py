@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fasteeinfer.core.environment import Condition
-from fasteeinfer.engines.graded.timeline import STEADY, Timeline, spaced
+from fasteeinfer.engines.graded.timeline import STEADY, Timeline, group_means, spaced
 from fasteeinfer.models.graded.model import GradedModel
 from fasteeinfer.models.graded.scale import column_means
-from fasteeinfer.models.graded.streams import Indices, Push
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.models.graded.streams import Push
+from fasteeinfer.utils.logspace import Floats, Indices
 
 MOST_KNOTS, MOST_COURSE_COLUMNS = 32, 96
 STANDARD_ERRORS = 2.5
@@ -48,7 +48,7 @@ def find_courses(problem: GradedModel, timeline: Timeline, levels: Floats, state
     labelled = np.isin(timeline.conditions[rows], labels)
     for label in labels:
         own = timeline.conditions[rows] == label
-        others = _means_by(errors[labelled], bins[labelled], len(knots))
+        others = group_means(errors[labelled], bins[labelled], len(knots))
         sizes[label] = _shared_sd(errors[own] - others[bins[own]], bins[own], cultures[own])
     sizes = {label: ROOM * size for label, size in sizes.items() if size.any()}
     pushes = [
@@ -94,18 +94,10 @@ def _innovations(now: Floats, before: Floats, stated: Floats) -> Floats:
     return errors - kept * before
 
 
-def _means_by(values: Floats, groups: Indices, count: int) -> Floats:
-    """[group, component]; NaN where there is none."""
-    sums, seen = np.zeros((2, count, values.shape[1]))
-    np.add.at(sums, groups, np.nan_to_num(values))
-    np.add.at(seen, groups, ~np.isnan(values))
-    return np.asarray(sums / np.where(seen > 0, seen, np.nan))
-
-
 def _shared_sd(errors: Floats, bins: Indices, cultures: Indices) -> Floats:
     """[component]: of what the cultures have in common at one time; 0 if chance could give as much."""
     pairs, pair_of_row = np.unique([bins, cultures], axis=1, return_inverse=True)
-    means = _means_by(errors, pair_of_row.ravel(), pairs.shape[1])
+    means = group_means(errors, pair_of_row.ravel(), pairs.shape[1])
     firsts = np.unique(pairs[0], return_index=True)[1]
     totals, squares, counts = (
         np.add.reduceat(np.nan_to_num(each), firsts) for each in (means, means**2, 0 * means + 1)

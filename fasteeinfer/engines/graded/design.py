@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
 from scipy.special import ndtri
 
 from fasteeinfer.core.data import Data
@@ -15,22 +14,19 @@ from fasteeinfer.engines.graded.courses import Courses, find_courses, largest_fa
 from fasteeinfer.engines.graded.timeline import START, Clock, Timeline, find_cultures
 from fasteeinfer.models.graded.interventions import FREE, OFF, ON, Landmarks
 from fasteeinfer.models.graded.model import GradedModel
-from fasteeinfer.models.graded.scale import Flags, Scale, column_means, stray_cells
+from fasteeinfer.models.graded.scale import Scale, column_means, stray_cells, varies
 from fasteeinfer.models.graded.streams import (
     FOUND_PUSH,
     SHAPES,
     STRAIGHT,
-    Indices,
     Push,
     Streams,
     shapes_over,
 )
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices, Integers, Mask
 
-COMPONENTS_A_CAUSE, CAUSES = (
-    40,
-    (3, 24),
-)  # the last hidden cause keeps one level in a trajectory, as a batch does
+COMPONENTS_A_CAUSE = 40
+CAUSES = 3, 24  # the least and most. The last keeps one level in a trajectory, as a batch does.
 START_VARIANCE = 2.0  # before any first reading is seen
 ABSENCE = 0.25  # how far `none` lies below the least logarithm, as a share of their range
 MARGIN = 2.0  # how far a simulated level may pass the readings, in standard deviations
@@ -39,9 +35,7 @@ NONE_SD = 2.0  # of the prior on the level that means "none", where the scale ha
 FREE_FACTOR = 2.0  # the sd of the logarithm of a total that says nothing
 LEAST_CULTURES = 3
 SWINGING = 0.65  # minus the correlation between readings that are one or two samples apart
-LEAST_ROUTED = (
-    6  # fewer treatments have no routes to share, and a cause would only take the place of their edges
-)
+LEAST_ROUTED = 6  # fewer treatments share no routes, and a cause would only take the place of their edges
 MANY_READINGS = 20
 FOOTHOLD = 1.0  # how far an undetected logarithm may lie below the least that was read
 ZERO_SD = 0.5  # of the logarithm behind a zero count: half of its distance from a count of one
@@ -62,7 +56,7 @@ class Observations:
     """Readings as noisy levels. Each array is [component, sample], with the samples in the data's order."""
 
     def __init__(self, scale: Scale, data: Data, timeline: Timeline) -> None:
-        is_off = timeline.under(timeline.arrived_by).hold[:, timeline.row_of_sample] == OFF
+        is_off = timeline.done.hold[:, timeline.row_of_sample] == OFF
         values = data.values.T
         self.levels = scale.levels(data).T.copy()
         self.censored = (values == 0) & (scale.power == 0)  # `levels` is then only a bound from above
@@ -82,7 +76,7 @@ def _sample_limits(scale: Scale, values: Floats) -> Floats:
     detect."""
     positive = np.where((values > 0) & ~scale.is_input[:, None], values, np.nan)
     least = np.where((positive > 0).sum(0) >= MANY_READINGS, np.fmin.reduce(positive), np.nan)
-    return np.asarray((np.log(least / 2) - scale.centre[:, None]) / scale.unit[:, None])
+    return (np.log(least / 2) - scale.centre[:, None]) / scale.unit[:, None]
 
 
 class GradedDesign:
@@ -103,14 +97,15 @@ class GradedDesign:
         self.timeline = timeline = Timeline(
             problem, data, self.clock, find_cultures(data, usual.T, problem.inputs)
         )
-        self.done = timeline.under(timeline.arrived_by)
+        self.done = timeline.done
         self.readings = np.ascontiguousarray(seen.levels[:, timeline.samples])
         self.censored = seen.censored[:, timeline.samples]
         self.sampling_variance = np.ascontiguousarray(seen.sampling_variance[:, timeline.samples])
         self.least_readings = np.full(len(usual), -np.inf)
         if self.scale.power == 0:
             self.least_readings = np.fmin.reduce(self.readings, 1) - FOOTHOLD / self.scale.unit
-        self.rough_levels = row_means(usual, timeline)
+        self.has_free_factor = self.free_factors(data)[timeline.samples]
+        self.rough_levels = timeline.row_means(usual)
         self.landmarks = self._find_landmarks(usual)
         self._lay_out_streams(apart, usual)
         self._lay_out_rows()
@@ -127,15 +122,12 @@ class GradedDesign:
     def _choose_scale(self, timeline: Timeline) -> None:
         problem, data = self.problem, self.data
         inputs = list(problem.inputs)
-        done = timeline.under(timeline.arrived_by).take(timeline.row_of_sample)
+        done = timeline.done.take(timeline.row_of_sample)
         measurements = np.where((done.hold == OFF).T, np.nan, data.values)
         measurements[:, inputs] = np.nan
         self.strays = stray_cells(problem.observation, replace(data, values=measurements))
-        disturbed = ((done.seen != FREE) | (done.factor != 1)).any(0) | (timeline.conditions >= 0)[
-            timeline.row_of_sample
-        ]
+        disturbed = done.disturbed.any(0) | (timeline.conditions[timeline.row_of_sample] >= 0)
         self.strays &= ~(disturbed[:, None] & _is_plausible(measurements, self.strays))
-        measurements[:, inputs] = np.nan
         known = np.where((done.hold == OFF).T, 0, measurements)  # so that shares still add up
         scale = Scale.of(
             problem.observation, replace(data, values=known), self.strays | np.isnan(measurements)
@@ -195,7 +187,7 @@ class GradedDesign:
         else:
             stated = Streams.of(problem, sources, int(np.clip(len(usual) // COMPONENTS_A_CAUSE, *CAUSES)))
             explained = np.vstack([self.input_levels(apart)[0], push_values(stated, apart)])
-            self.courses = find_courses(problem, apart, row_means(usual, apart).T, explained.T)
+            self.courses = find_courses(problem, apart, apart.row_means(usual).T, explained.T)
             pushes = [*stated.pushes, *self.courses.pushes]
             if timeline.continues.any() and all(push.targets for push in pushes if push.kind == "action"):
                 pushes.append(Push("found", FOUND_PUSH, own=True))
@@ -248,9 +240,8 @@ class GradedDesign:
         loading = (scale.power * scale.centre if is_amount else 1) / scale.unit * self.measured
         self.loading_size = float(np.sqrt(np.sum(loading**2) / max(self.measured.sum(), 1))) or 1.0
         self.loading = loading / self.loading_size
-        self.largest_factor_sd = (
-            0.0  # a factor would take the treatments' shared route, which a cause can forecast
-        )
+        # A factor would take the treatments' shared route, which a cause can forecast.
+        self.largest_factor_sd = 0.0
         if not (self.problem.is_genome or len(self.routed_treatments)):
             self.largest_factor_sd = largest_factor_sd(
                 timeline, self.rough_levels.T, self.loading, self.treatments[self.common_treatments].T
@@ -267,12 +258,12 @@ class GradedDesign:
         # Zeros also scatter, or else two genes with one read in the same sample would look alike.
         scatter = np.random.default_rng(0).normal(0, ZERO_SD, self.readings.shape) / self.scale.unit[:, None]
         levels = self.readings - slopes.T @ trends + scatter * (self.censored & (self.scale.power == 0))
-        return row_means(levels[:, np.argsort(self.timeline.samples)], self.timeline)
+        return self.timeline.row_means(levels[:, np.argsort(self.timeline.samples)])
 
-    def free_factors(self, data: Data) -> Flags:
+    def free_factors(self, data: Data) -> Mask:
         """[sample]: whether its readings are shares of a total that was not measured."""
         loads = np.full(len(data), np.nan) if data.load is None else data.load
-        return np.asarray(np.isnan(loads) & (self.scale.whole is not None and self.scale.power == 0))
+        return np.isnan(loads) & (self.scale.whole is not None and self.scale.power == 0)
 
     def factor_sds(self, data: Data, usual: float) -> Floats:
         """[sample]: of what all its readings share."""
@@ -282,7 +273,7 @@ class GradedDesign:
     def common_treatments(self) -> Indices:
         """The rows of `treatments` that several cultures had, and whose targets are open."""
         is_given = self.treatments != np.median(self.treatments, 1, keepdims=True)
-        is_common = np.logical_or.reduceat(is_given, self.timeline.starts[:-1], 1).sum(1) >= LEAST_CULTURES
+        is_common = self.timeline.cultures_with(is_given) >= LEAST_CULTURES
         pushes = self.streams.pushes
         is_common[-len(pushes) :] &= [
             push.kind == "action" and not push.own and not push.targets for push in pushes
@@ -299,26 +290,25 @@ class GradedDesign:
         return routed if len(routed) >= LEAST_ROUTED else routed[:0]
 
     @cached_property
-    def swinging(self) -> Flags:
+    def swinging(self) -> Mask:
         """[component]: whether it keeps to a rhythm of about five samples or fewer, undisturbed."""
-        centred = self.rough_levels.T - column_means(self.rough_levels.T)
+        levels = self.rough_levels.T - column_means(self.rough_levels.T)
+        variance = column_means(levels**2) + 1e-12
         culture = self.timeline.culture
-        swings = np.zeros(centred.shape[1], bool)
+        swings = np.zeros(len(variance), bool)
         for lag in (1, 2):
             rows = np.flatnonzero(culture[lag:] == culture[:-lag])
-            correlation = column_means(centred[rows] * centred[rows + lag]) / (
-                column_means(centred**2) + 1e-12
-            )
+            correlation = column_means(levels[rows] * levels[rows + lag]) / variance
             swings |= correlation < -max(SWINGING, 3 / np.sqrt(len(rows) + 1))
-        return np.asarray(swings & ~((self.done.seen != FREE) | (self.done.factor != 1)).any(1))
+        return swings & ~self.done.disturbed.any(1)
 
-    def _find_screened_rows(self) -> Flags:
+    def _find_screened_rows(self) -> Mask:
         """[row]: whether something is disturbed there that few cultures have disturbed."""
-        is_disturbed = (self.done.seen != FREE) | (self.done.factor != 1)
+        is_disturbed = self.done.disturbed
         for values, push in zip(self.pushes, self.streams.pushes, strict=True):
             is_disturbed[push.targets or (), :] |= (values > 0) & (push.kind == "scale")
-        cultures = np.logical_or.reduceat(is_disturbed, self.timeline.starts[:-1], 1).sum(1)
-        return np.asarray(is_disturbed[cultures < SCREENED_SHARE * (len(self.timeline.starts) - 1)].any(0))
+        is_rare = self.timeline.cultures_with(is_disturbed) < SCREENED_SHARE * len(self.timeline.firsts)
+        return is_disturbed[is_rare].sum(0) > 0
 
     @property
     def usual_inputs(self) -> Floats:
@@ -327,7 +317,7 @@ class GradedDesign:
         doses[self.streams.inputs] = self.usual_doses
         return self.scale.input_levels(doses)[self.streams.inputs]
 
-    def start_means(self, conditions: NDArray[np.integer]) -> Floats:
+    def start_means(self, conditions: Integers) -> Floats:
         """[component, trajectory]. A stated chance of starting on puts the mean between low and high."""
         chances = np.tile(self.problem.initial, (len(self.problem.conditions) + 1, 1))
         for own, condition in zip(chances, self.problem.conditions.values(), strict=False):
@@ -337,18 +327,18 @@ class GradedDesign:
             conditions
         ].T
 
-    def _unjudged(self) -> Flags:
+    def _unjudged(self) -> Mask:
         """Of `SignedEdges`: those that keep their prior, as nothing suggests that one end varies."""
         edges = self.problem.edges
         levels = self.rough_levels.copy()
         levels[self.streams.inputs] = self.seen_inputs
         values = np.where(self.scale.is_input, levels.T[self.timeline.row_of_sample], self.data.values)
-        still = ~(np.fmax.reduce(values) > np.fmin.reduce(values))
-        still &= ~(self.movable & ((self.done.seen != FREE) | (self.done.factor != 1)).any(1)).astype(bool)
+        still = ~varies(values)
+        still &= self.scale.is_input | ~self.done.disturbed.any(1)
         still[[target for push in self.streams.pushes for target in push.targets or ()]] = False
         is_known = np.isin(np.arange(len(still)), edges.sources[(edges.present == 1).any(0)])
         still &= (self.measured > 0) | self.scale.is_input | ~(edges.present.any(1) | is_known)
-        return np.asarray(still[edges.sources] | still[:, None])
+        return still[edges.sources] | still[:, None]
 
     def _lay_out_priors(self) -> None:
         problem, edges, streams = self.problem, self.problem.edges, self.streams
@@ -371,9 +361,7 @@ class GradedDesign:
                 size = next(sizes)
                 priors.chance[:, stream] = size > 0
                 priors.size[:, stream] = np.where(size > 0, size, 1)
-        priors.chance[self.measured == 0, len(streams.regulators) : streams.hidden] = (
-            0  # its own noise is a cause
-        )
+        priors.chance[self.measured == 0, streams.of_causes] = 0  # its own noise is a cause
         priors.chance[self.movable == 0] = 0
         self.weight_priors = priors
         self.offered = np.sqrt(ALL_OFFERED / np.maximum(edges.opened.sum(1), ALL_OFFERED))
@@ -396,17 +384,6 @@ def centred(values: Floats) -> Floats:
     return np.nan_to_num(values - column_means(values.T)[:, None])
 
 
-def row_means(values: Floats, timeline: Timeline) -> Floats:
-    """[component, row], from [component, sample in the data's order]; NaN where there is none."""
-    samples = np.arange(values.shape[1])
-    adding = csr_array(
-        (np.ones(len(samples)), (timeline.row_of_sample, samples)), (len(timeline), len(samples))
-    )
-    sums = adding @ np.nan_to_num(values.T)
-    counts = adding @ ~np.isnan(values.T)
-    return np.ascontiguousarray((sums / np.where(counts > 0, counts, np.nan)).T)
-
-
 def _quantiles(levels: Floats, shares: list[float]) -> Floats:
     """[share, component]."""
     ordered = np.sort(levels)
@@ -415,9 +392,9 @@ def _quantiles(levels: Floats, shares: list[float]) -> Floats:
     return np.where(counts > 0, ordered[np.arange(len(levels)), places], np.array([[-2], [-1], [1], [2]]))
 
 
-def _is_plausible(values: Floats, strays: Flags) -> Flags:
+def _is_plausible(values: Floats, strays: Mask) -> Mask:
     """An intervention may move a component far, but hardly beyond twice the range of all the readings."""
     usual = values[~strays & ~np.isnan(values)]
     if not usual.size:
         return np.zeros(values.shape, bool)
-    return np.asarray((usual.min() - np.ptp(usual) <= values) & (values <= usual.max() + np.ptp(usual)))
+    return (usual.min() - np.ptp(usual) <= values) & (values <= usual.max() + np.ptp(usual))

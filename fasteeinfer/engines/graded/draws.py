@@ -78,7 +78,7 @@ class StoredDraw:
     def states(self, which: str) -> Floats:
         """[part, culture]: its "first" or "last" state, with no unrecorded push to come."""
         timeline = self.design.timeline
-        rows = timeline.starts[:-1] if which == "first" else timeline.starts[1:] - 1
+        rows = timeline.firsts if which == "first" else timeline.lasts
         own = self.design.columns.own_weights(self["weights"]).reshape(-1, len(rows))
         return np.vstack([self[which], own, timeline.clock[rows], np.zeros((2, len(rows)))])
 
@@ -87,7 +87,7 @@ class StoredDraw:
         it."""
         design = self.design
         streams = self.design.streams
-        firsts = design.timeline.starts[:-1]
+        firsts = design.timeline.firsts
         starts = self.states("first")
         start = State.of(starts, streams)
         was_held = design.done.seen[:, firsts] != FREE

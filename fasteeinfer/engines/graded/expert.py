@@ -21,9 +21,8 @@ from fasteeinfer.engines.graded.priors import Priors
 from fasteeinfer.engines.graded.timeline import NO_ACTION
 from fasteeinfer.inference.lookahead import IMPOSSIBLE, Accounts, AccountSampler
 from fasteeinfer.models.graded.interventions import FREE
-from fasteeinfer.models.graded.streams import Indices
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, log
+from fasteeinfer.utils.logspace import Floats, Indices, log
 
 BURN_INS = 3  # how many times as long the burn-in is
 # Shares of the burn-in, which begins as the usual one. Then the choices come to count in full. At first,
@@ -130,7 +129,7 @@ class ExpertChain(GradedChain):
 
         def log_term(goal: int, own: Indices, grid: Floats) -> Floats:
             chances = (1 - grid[:, None]) / count + grid[:, None] * shares[goal, own]
-            return np.asarray(np.maximum(log(chances), IMPOSSIBLE).sum(1, keepdims=True))
+            return np.maximum(log(chances), IMPOSSIBLE).sum(1, keepdims=True)
 
         drawn, self.chances = accounts.draw_by(log_term, 1, rng, experts_only)
         if experts_only:

@@ -18,10 +18,8 @@ from fasteeinfer.engines.graded.timeline import START, Timeline
 from fasteeinfer.models.graded.dynamics import READING_NOISE, SETTLED_NOISE, TIE, State, Step
 from fasteeinfer.models.graded.interventions import FREE
 from fasteeinfer.models.graded.model import MOST_FOLLOWED
-from fasteeinfer.models.graded.scale import Flags
-from fasteeinfer.models.graded.streams import Indices
 from fasteeinfer.utils.errors import TooLargeError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices, Mask
 
 MODELS, MEMBERS = 64, 16  # of a forecast: the draws, and the trajectories that each simulates
 FILTER_MODELS = 16
@@ -43,7 +41,7 @@ class Followed(NamedTuple):
 class Ensemble:
     """States are [draw, part, trajectory, member]."""
 
-    def __init__(self, draws: list[StoredDraw], data: Data, shown: Flags, rng: Generator) -> None:
+    def __init__(self, draws: list[StoredDraw], data: Data, shown: Mask, rng: Generator) -> None:
         """`shown` [sample, component] marks the readings that may be used."""
         self._draws = draws
         self._design = design = draws[0].design
@@ -253,7 +251,7 @@ class LevelEstimator(StateEstimator):
         return self._design().landmarks.values(self._followed[1][2])
 
     def smoothed(self) -> Floats:
-        return np.asarray(self._posterior.summary.draws["smoothed"][self._rows])
+        return self._posterior.summary.draws["smoothed"][self._rows]
 
     def activities(self) -> dict[str, Floats]:
         draws = self._posterior.summary.draws

@@ -13,11 +13,10 @@ from fasteeinfer.core.job import Job, Request
 from fasteeinfer.core.posterior import Posterior, Summary
 from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.engines.graded.regulons import Regulons, lagged_streams, read_rows, responses
+from fasteeinfer.engines.graded.regulons import Regulons, lagged_streams, regulators_off, responses
 from fasteeinfer.engines.graded.summary import MEAN, PRESENT, MomentTrace, summarise
 from fasteeinfer.models.graded.dynamics import KEPT, PROCESS_NOISE, READING_NOISE, SETTLED_NOISE, TIE
-from fasteeinfer.models.graded.interventions import OFF
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices, Mask
 from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.records import as_tables
 
@@ -133,14 +132,17 @@ class GenomeSearch(Search[Block]):
 
     def _trace(self, blocks: Sequence[Block], ties: Floats, unexplained: Floats) -> MomentTrace:
         """One chain's blocks, as a chain over the whole network would have kept them."""
-        design, regulons, streams = self.design, self.regulons, self.design.streams
+        design = self.design
+        regulons = self.regulons
+        streams = design.streams
+        timeline = design.timeline
         moments: Any = np.concatenate([block.moments for block in blocks], dtype=np.float32)
         moments[..., 1:] *= moments[..., :1]
         _share_mutual_edges(moments, streams.regulators, unexplained < 1 - SHOWN)
-        columns = np.zeros((len(streams), len(design.timeline)))
-        columns[:, read_rows(design)] = regulons.columns
+        columns = np.zeros((len(streams), len(timeline)))
+        columns[:, timeline.is_read] = regulons.columns
         means = regulons.columns.mean(1)
-        usual = np.nan_to_num(design.rough_levels)[:, read_rows(design)].mean(1)
+        usual = np.nan_to_num(design.rough_levels)[:, timeline.is_read].mean(1)
         fitted = usual[:, None] + moments[..., MEAN] @ (columns - means[:, None]).astype(np.float32)
         errors = np.nan_to_num(design.rough_levels - fitted)
         levels = np.where(design.held, design.shift, fitted + errors / 2)
@@ -149,7 +151,7 @@ class GenomeSearch(Search[Block]):
         # The readings cannot tell a level's noise from their own, so each has half.
         kinetics = np.tile(regulons.lag, (streams.components + streams.hidden, 1))
         noise = np.r_[(errors**2).sum(1) / (2 * len(regulons.columns.T)) + 1e-4, unexplained]
-        follows = design.timeline.continues[read_rows(design)]
+        follows = timeline.continues[timeline.is_read]
         activities = regulons.columns[: streams.hidden]
         persistence = (activities * np.roll(activities, 1, 1))[:, follows].sum(1) / max(follows.sum(), 1)
         kinetics[streams.components :, KEPT] = logit((unexplained * persistence).clip(1e-5, 0.95))
@@ -157,13 +159,12 @@ class GenomeSearch(Search[Block]):
         kinetics[:, [READING_NOISE, SETTLED_NOISE]] = np.log(noise)[:, None]
         kinetics[:, PROCESS_NOISE] = np.log(noise * (1 - (1 + np.exp(-kinetics[:, KEPT])) ** -2))
 
-        is_off = design.done.seen[streams.regulators][:, read_rows(design)] == OFF
+        is_off = regulators_off(design)
         none = design.landmarks.none.copy()
         none[streams.regulators] = np.where(
             is_off.any(1), (activities * is_off).sum(1) / np.maximum(is_off.sum(1), 1), activities.min(1)
         )
         nodes: Any = np.vstack([levels, columns[: streams.hidden]], dtype=np.float32)
-        starts = design.timeline.starts
         places = np.concatenate([block.columns for block in blocks], 1)
         weights = np.concatenate([block.weights for block in blocks], 1)
         biases = usual - (weights * means[places]).sum(-1)
@@ -174,15 +175,15 @@ class GenomeSearch(Search[Block]):
         alike: Any = {
             "kinetics": kinetics,
             "none": none,
-            "first": nodes[:, starts[:-1]],
-            "last": nodes[:, starts[1:] - 1],
+            "first": nodes[:, timeline.firsts],
+            "last": nodes[:, timeline.lasts],
         }
         moments *= self.iterations
         bad: Any = np.zeros(design.readings.shape, np.float32)
         return MomentTrace(moments, nodes * self.iterations, bad, None, self.iterations, 1, draws, alike)
 
 
-def _share_mutual_edges(moments: Floats, regulators: NDArray[np.intp], is_shown: NDArray[np.bool_]) -> None:
+def _share_mutual_edges(moments: Floats, regulators: Indices, is_shown: Mask) -> None:
     """Two transcripts that each predict the other show a link, and not which way it runs."""
     among = moments[regulators, : len(regulators)]
     among *= (1 - np.outer(is_shown, is_shown) * among[..., PRESENT].T / 2)[..., None]

@@ -7,9 +7,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.models.graded.interventions import FREE, OFF
-from fasteeinfer.models.graded.streams import Indices
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices
 
 
 @dataclass(eq=False)
@@ -37,7 +35,7 @@ class Position:
     def start(cls, design: GradedDesign, kinetics: Floats, window: Indices, rng: Generator) -> "Position":
         """With no edges. An unmeasured component gets readings of its own, which the burn-in takes away."""
         timeline, streams, landmarks = design.timeline, design.streams, design.landmarks
-        rows = timeline.row_of_sample[timeline.samples]
+        rows = timeline.sampled_rows
         factors = _rough_factors(design)
         readings = design.readings.copy()
         rough = design.rough_levels.copy()
@@ -48,10 +46,8 @@ class Position:
         levels = np.where(np.isnan(rough), rng.standard_normal(rough.shape), rough)
         levels = np.where(design.held, design.shift, levels)
         levels[streams.inputs] = design.inputs[1]
-        held_at = np.where(design.done.seen == OFF, landmarks.none[:, None], landmarks.high[:, None])
-        activities = np.where(design.done.seen == FREE, levels, held_at)[streams.regulators]
-        causes = rng.standard_normal((streams.causes, len(timeline)))
-        causes[-1] = _batch_levels(levels, timeline.starts)[timeline.culture]
+        activities = landmarks.under_holds(levels, design.done.seen)[streams.regulators]
+        causes = np.zeros((streams.causes, len(timeline)))
         return cls(
             levels=np.ascontiguousarray(levels),
             streams=np.ascontiguousarray(np.vstack([activities, causes, design.seen_inputs, design.pushes])),
@@ -63,7 +59,7 @@ class Position:
             weights=np.zeros(design.weight_priors.chance.shape),
             forms=np.zeros(design.weight_priors.chance.shape, np.uint8),
             cause_weights=np.zeros((streams.causes, len(design.treatments))),
-            cause_levels=np.zeros(causes.shape),
+            cause_levels=causes,
             none=landmarks.none.copy(),
             window=window,
         )
@@ -76,8 +72,8 @@ def _rough_factors(design: GradedDesign) -> Floats:
     ratios = (readings - readings.mean(1, keepdims=True)) / design.loading[moves, None]
     typical = np.ma.median(ratios, 0).filled(0) if moves.any() else np.zeros(len(design.data))
     jumps = (2 * typical - np.roll(typical, 1) - np.roll(typical, -1)) / 4
-    is_free = design.free_factors(design.data)[design.timeline.samples]
-    return np.where(is_free, typical, jumps.clip(-design.largest_factor_sd, design.largest_factor_sd))
+    jumps = jumps.clip(-design.largest_factor_sd, design.largest_factor_sd)
+    return np.where(design.has_free_factor, typical, jumps)
 
 
 def _as_targets_suggest(design: GradedDesign, source: int, rough: Floats, rng: Generator) -> Floats:
@@ -89,9 +85,3 @@ def _as_targets_suggest(design: GradedDesign, source: int, rough: Floats, rng: G
     signs = np.where(rng.random(len(rough)) < edges.positive[:, column], 1, -1)
     levels = np.nansum(signs[is_target, None] * rough[is_target], 0)
     return np.asarray(levels / levels.std() if levels.std() else np.nan)
-
-
-def _batch_levels(levels: Floats, starts: NDArray[np.integer]) -> Floats:
-    """[trajectory]: the first principal component of the trajectories' means."""
-    means = np.add.reduceat(levels, starts[:-1], 1) / np.diff(starts)
-    return np.asarray(np.linalg.svd(means, full_matrices=False)[2][0] * np.sqrt(means.shape[1]))

@@ -14,6 +14,7 @@ from fasteeinfer.engines.graded.position import Position
 from fasteeinfer.engines.graded.timeline import STEADY
 from fasteeinfer.engines.graded.windows import draw_choice, seed_from
 from fasteeinfer.models.graded.dynamics import KEPT, PROCESS_NOISE, PROMPTNESS, READING_NOISE, SETTLED_NOISE
+from fasteeinfer.models.graded.scale import varies
 from fasteeinfer.models.graded.streams import SHAPES
 from fasteeinfer.utils.logspace import Floats
 
@@ -97,8 +98,8 @@ class Hyperpriors:
         self.kinetics[1, :count, SETTLED_NOISE] *= (design.timeline.kind_of_row == STEADY).any()
         self.kinetics[1][:, [KEPT, PROCESS_NOISE, PROMPTNESS]] *= design.timeline.continues.any()
         self.causes = CauseResponses(design)
-        self._varies = np.fmax.reduce(design.data.values) > np.fmin.reduce(design.data.values)
-        self._is_free = design.free_factors(design.data)[design.timeline.samples]
+        self._varies = varies(design.data.values)
+        self._is_free = design.has_free_factor
         self._cells = np.count_nonzero(~np.isnan(design.readings))
         self._factor_sds = design.largest_factor_sd * FACTOR_SHARES + 1e-6
         self._free_precision = design.factor_sds(design.data, 0)[design.timeline.samples] ** -2
@@ -157,9 +158,9 @@ class Hyperpriors:
     def _find_hub_evidence(self, taken: float, left: float) -> Floats:
         """Of one source with so many targets, under each Beta distribution."""
         a, b = self._hub_shapes
-        return np.asarray(betaln(a + taken, b + left) - betaln(a, b))
+        return betaln(a + taken, b + left) - betaln(a, b)
 
     def _draw_source_shares(self, taken: Floats, left: Floats, rng: Generator) -> Floats:
         log_weights = sum(map(self._hub_evidence, taken.tolist(), left.tolist()), HUB_LOG_PRIOR)
         a, b = self._hub_shapes[:, draw_choice(log_weights, rng)]
-        return np.asarray(rng.beta(a + taken, b + left))
+        return rng.beta(a + taken, b + left)

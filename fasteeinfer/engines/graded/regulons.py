@@ -21,8 +21,7 @@ from fasteeinfer.engines.graded.priors import WEAK_SD
 from fasteeinfer.engines.graded.timeline import spaced
 from fasteeinfer.models.graded.dynamics import KEPT, PROMPTNESS, transitions
 from fasteeinfer.models.graded.interventions import FREE, OFF
-from fasteeinfer.models.graded.streams import Indices
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices, Mask
 
 MOST_CAUSES = 300
 MOST_POOLED = 5000  # targets, to learn what they share
@@ -105,7 +104,7 @@ class Regulons:
         levels = responses(design)
         pooled = spaced(len(levels), MOST_POOLED)
         errors = levels[pooled]
-        is_disturbed = ((design.done.seen != FREE) | (design.done.factor != 1))[:, read_rows(design)].any(0)
+        is_disturbed = design.done.disturbed[:, design.timeline.is_read].any(0)
         causes = Causes(np.zeros((levels.shape[1], 0)), np.zeros(0), np.where(is_disturbed, np.inf, WILD))
         lag, columns = _find_lag(design, errors, causes.refitted(errors, rng))
         count = len(design.streams.regulators)
@@ -122,7 +121,7 @@ class Regulons:
                 causes = causes.refitted(errors, rng)
 
         # Whatever signs were stated, a regulator that is knocked out is less active.
-        is_off = design.done.seen[design.streams.regulators][:, read_rows(design)] == OFF
+        is_off = regulators_off(design)
         is_reversed = (columns[:count] * is_off).sum(1) > is_off.sum(1)
         columns[:count][is_reversed] *= -1
         shares[is_reversed[members.regulators]] *= -1
@@ -192,27 +191,27 @@ class Regulons:
         return moments, drawn * units, sampler.weak_count, sampler.weak_squares
 
 
-def read_rows(design: GradedDesign) -> Indices:
-    return np.flatnonzero(np.diff(design.timeline.first_sample))
+def regulators_off(design: GradedDesign) -> Mask:
+    """[regulator, row]."""
+    return design.done.seen[design.streams.regulators][:, design.timeline.is_read] == OFF
 
 
 def responses(design: GradedDesign) -> Floats:
     """[component, row], centred. A level that is missing, or was set from outside, says nothing."""
     is_set = (design.done.hold != FREE) | (design.done.factor != 1)
-    return centred(np.where(is_set, np.nan, design.without_depth)[:, read_rows(design)])
+    return centred(np.where(is_set, np.nan, design.without_depth)[:, design.timeline.is_read])
 
 
 def lagged_streams(design: GradedDesign, lag: Floats) -> Floats:
     """[column, row]: where each transcript, input or push would take a level, with a weight of 1."""
-    streams, seen = design.streams, design.done.seen
-    held_at = np.where(seen == OFF, design.landmarks.none[:, None], design.landmarks.high[:, None])
-    transcripts = np.where(seen == FREE, np.nan_to_num(design.without_depth), held_at)[streams.regulators]
+    transcripts = design.landmarks.under_holds(np.nan_to_num(design.without_depth), design.done.seen)
+    transcripts = transcripts[design.streams.regulators]
     kept, late, _ = transitions(lag[None], design.timeline.steps)
     drives = late * transcripts + (1 - late) * np.roll(transcripts, 1, 1)
     lagged = (1 - kept) * np.vstack([drives, design.seen_inputs, design.pushes])
     for row in np.flatnonzero(design.timeline.continues):
         lagged[:, row] += kept[0, row] * lagged[:, row - 1]
-    return np.asarray(lagged[:, read_rows(design)])
+    return lagged[:, design.timeline.is_read]
 
 
 def _find_lag(design: GradedDesign, levels: Floats, causes: Causes) -> tuple[Floats, Floats]:

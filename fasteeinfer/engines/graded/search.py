@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from fasteeinfer.core.expert import HORIZONS
 from fasteeinfer.core.job import Job, SamplingOptions
@@ -101,7 +102,7 @@ class _Run:
         position = Position.start(search.design, search.shared.kinetics[0], search.windows.start(rng), rng)
         return GradedState(traces={}, position=position, kept=MomentTrace.empty(search.design))
 
-    def _stream(self, iteration: int) -> np.random.Generator:
+    def _stream(self, iteration: int) -> Generator:
         return np.random.default_rng([*self._seed, iteration])
 
     def _new_chain(self, position: Position, accounts: AccountSampler | None) -> GradedChain:

@@ -60,7 +60,7 @@ class MomentTrace:
         self.count += 1
 
     def _keep(self, chain: GradedChain) -> None:
-        at, starts = chain.position, chain.design.timeline.starts
+        at, timeline = chain.position, chain.design.timeline
         nodes = np.vstack([at.levels, at.streams[: chain.design.streams.hidden]], dtype=np.float32)
         draw = {
             "weights": at.weights.astype(np.float32),
@@ -72,8 +72,8 @@ class MomentTrace:
             "degrees_of_freedom": at.degrees_of_freedom,
             "factor_sd": at.factor_sd,
             "loop_gain": np.linalg.eigvals(chain.sweeper.jacobian).real.max(initial=0),
-            "first": nodes[:, starts[:-1]],
-            "last": nodes[:, starts[1:] - 1],
+            "first": nodes[:, timeline.firsts],
+            "last": nodes[:, timeline.lasts],
         }
         for name, each in draw.items():
             row = np.array([each])
@@ -86,7 +86,7 @@ class MomentTrace:
 def of_unknowns(design: GradedDesign, by_column: Floats) -> Floats:
     """[unknown, ...], from [component, column, ...]."""
     edges = design.problem.edges
-    return np.asarray(by_column[:, design.columns.stream_of_component[edges.sources]][edges.places])
+    return by_column[:, design.columns.stream_of_component[edges.sources]][edges.places]
 
 
 def edge_signs(design: GradedDesign, weights: Floats, forms: Floats) -> Floats:
@@ -198,7 +198,7 @@ def _strengths(positive: Floats, of_edges: Floats) -> Floats:
     sd = np.sqrt(np.maximum(square - mean**2, 0))
     bounds = np.array([mean + float(ndtri(share)) * sd for share in (0.5, *INTERVAL)])
     np.maximum(bounds, 0, out=bounds, where=positive == 1)
-    return np.asarray(np.minimum(bounds, 0, out=bounds, where=positive == 0))
+    return np.minimum(bounds, 0, out=bounds, where=positive == 0)
 
 
 def _leading(design: GradedDesign, logs: Floats, signs: Floats) -> Ranked:
@@ -215,9 +215,9 @@ def _leading(design: GradedDesign, logs: Floats, signs: Floats) -> Ranked:
 def _effects(design: GradedDesign, moments: Floats, draws: dict[str, Floats]) -> Rows:
     """Every effect of a stated action; and of what was found unasked, those that are likelier than not."""
     streams, columns, timeline = design.streams, design.columns, design.timeline
-    firsts = timeline.starts[:-1]
-    windows = np.quantile(draws.get("window", [0]), 0.5, 0, method="nearest") - timeline.clock[firsts, None]
-    times = (timeline.times[firsts, None] + design.clock.step * windows).round(9)
+    windows = np.quantile(draws.get("window", [0]), 0.5, 0, method="nearest")
+    origins = (timeline.times - design.clock.step * timeline.clock)[timeline.firsts, None]
+    times = (origins + design.clock.step * windows).round(9)
     cultures = [None] * len(streams) + columns.own_culture.tolist()
     rows = []
     for column in range(streams.first_push, len(columns)):
@@ -284,7 +284,7 @@ def _factors(design: GradedDesign, draws: dict[str, Floats], target: int, stream
     is_untouched = design.pushes[stream - design.streams.first_push] == 0
     seen = design.rough_levels[target, is_untouched & ~np.isnan(design.rough_levels[target])]
     usual = (seen.mean() if seen.size else 0) - design.landmarks.none[target]
-    return np.asarray(np.maximum(1 + pushes / usual, 0) ** (1 / scale.power))
+    return np.maximum(1 + pushes / usual, 0) ** (1 / scale.power)
 
 
 def _findings(design: GradedDesign, effects: Rows, moments: Floats, draws: dict[str, Floats]) -> list[str]:
@@ -298,7 +298,7 @@ def _findings(design: GradedDesign, effects: Rows, moments: Floats, draws: dict[
             f"Something that the problem does not mention seems to push some components from time "
             f"{begin:g} to {end:g}. It was allowed for, and is listed among the effects."
         )
-    caused = moments[:, len(design.streams.regulators) : design.streams.hidden, PRESENT].sum(1) > 0.9
+    caused = moments[:, design.streams.of_causes, PRESENT].sum(1) > 0.9
     if caused.sum() > 1:
         notes.append(f"Something unmeasured seems to move {names(caused)}. It was allowed for.")
     if design.courses.sizes:

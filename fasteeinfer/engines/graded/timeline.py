@@ -5,14 +5,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from fasteeinfer.core.data import UNRECORDED, Data
 from fasteeinfer.models.graded.interventions import Interventions
 from fasteeinfer.models.graded.model import GradedModel
-from fasteeinfer.models.graded.streams import Indices
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.models.graded.scale import column_means
+from fasteeinfer.utils.logspace import Floats, Indices, Integers, Mask
 
 START, STEADY, FIRST_GAP = range(3)  # kinds of row
 NO_ACTION = -1
@@ -37,9 +37,8 @@ class Clock(NamedTuple):
         once = _is_sampled_once(problem, data)
         unseen = np.unique(np.append(lasts[once], 0)) if once.any() else np.zeros(0)
         unseen = unseen[spaced(len(unseen), MOST_UNSEEN)]
-        gaps = np.append(
-            np.diff(data.times)[(data.followed() & ~once.repeat(np.diff(data.starts)))[:-1]], np.diff(unseen)
-        )
+        is_followed = data.followed() & ~once[data.owners]
+        gaps = np.append(np.diff(data.times)[is_followed[:-1]], np.diff(unseen))
         step = float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1.0
         overlap = once.all() or firsts[~once].max() < lasts[~once].min()
         return cls(step, float(np.append(firsts, unseen).min()) if overlap else None, unseen)
@@ -65,6 +64,8 @@ class Timeline:
         lengths = list(map(len, pieces))
         self.times = np.concatenate(pieces)
         self.starts = np.cumsum([0, *lengths], dtype=np.longlong)
+        self.firsts = self.starts[:-1]
+        self.lasts = self.starts[1:] - 1
         self.culture = np.arange(len(pieces)).repeat(lengths)
         numbers = {name: number for number, name in enumerate(problem.conditions)}
         self.conditions = np.array([numbers.get(name or "", -1) for name in names])[self.culture]
@@ -77,11 +78,11 @@ class Timeline:
             ]
         )
         self.samples = np.argsort(self.row_of_sample, kind="stable")  # in the order of their rows
-        self.first_sample = np.cumsum(
-            [0, *np.bincount(self.row_of_sample, minlength=len(self))], dtype=np.longlong
-        )
+        self.sampled_rows = self.row_of_sample[self.samples]
+        self.first_sample = self.sampled_rows.searchsorted(range(len(self) + 1)).astype(np.longlong)
+        self.is_read = np.diff(self.first_sample) > 0
 
-        origins = self.times[self.starts[:-1]][self.culture] if clock.origin is None else clock.origin
+        origins = self.times[self.firsts][self.culture] if clock.origin is None else clock.origin
         self.clock = (self.times - origins) / clock.step
         self.continues = np.diff(self.culture, prepend=-1) == 0
         steps = (np.diff(self.times, prepend=0) / clock.step).round(9).clip(1e-6)
@@ -114,7 +115,7 @@ class Timeline:
         actions = np.full(len(self), NO_ACTION)
         actions[self.row_of_sample] = np.maximum(self._data.actions, NO_ACTION)  # the last replicate's
         names = [*self._problem.conditions, None]
-        for row in np.flatnonzero(np.diff(self.first_sample) == 0):  # an action lasts until the next
+        for row in np.flatnonzero(~self.is_read):  # an action lasts until the next
             if scheduled := self._problem.condition(names[self.conditions[row]]).schedule.get(
                 self.times[row]
             ):
@@ -141,6 +142,19 @@ class Timeline:
         throughout = Interventions.of(list(self._problem.conditions.values()), count).take(self.conditions)
         return throughout.over(Interventions.of(self._problem.actions, count).take(actions))
 
+    @cached_property
+    def done(self) -> Interventions:
+        """In the gap that ends at each row."""
+        return self.under(self.arrived_by)
+
+    def row_means(self, values: Floats) -> Floats:
+        """[component, row], from [component, sample in the data's order]; NaN where there is none."""
+        return group_means(values.T, self.row_of_sample, len(self)).T.copy()
+
+    def cultures_with(self, flags: Mask) -> Indices:
+        """[any]: how many have a row that is flagged [any, row]."""
+        return np.logical_or.reduceat(flags, self.firsts, 1).sum(1)
+
     def doses(self, on: Floats, usual: Floats) -> tuple[Floats, Floats]:
         """[input, row]: its value in the gap that ends at the row, and from the row on.
 
@@ -151,11 +165,11 @@ class Timeline:
         for place, readings in enumerate(self._data.values[:, inputs].T):
             read[place, self.row_of_sample[~np.isnan(readings)]] = readings[~np.isnan(readings)]
         throughout = self.under(np.full(len(self), NO_ACTION)).doses(on)[inputs]
-        by_action = self.under(self.arrived_by).doses(on)[inputs]
+        by_action = self.done.doses(on)[inputs]
         stated = np.array([problem.stated_initial.get(each, np.nan) for each in inputs])
         conditions = [*problem.conditions.values(), problem.condition(None)]
         before, after = np.empty((2, *read.shape))
-        for first, end in zip(self.starts[:-1], self.starts[1:] if inputs else (), strict=False):
+        for first, end in zip(self.firsts, self.starts[1:] if inputs else (), strict=False):
             own = np.array([conditions[self.conditions[first]].initial.get(each, np.nan) for each in inputs])
             earliest = read[np.arange(len(inputs)), first + np.isnan(read[:, first:end]).argmin(1)]
             now = by_action[:, first] = _first_known(own, throughout[:, first], stated, earliest, usual)
@@ -165,23 +179,24 @@ class Timeline:
         return before, after
 
 
-def _is_sampled_once(problem: GradedModel, data: Data) -> NDArray[np.bool_]:
+def _is_sampled_once(problem: GradedModel, data: Data) -> Mask:
     """[trajectory]: whether only its last time has readings, and it has no other but its start."""
-    firsts, lasts = (
-        data.times[rows].repeat(np.diff(data.starts)) for rows in (data.starts[:-1], data.starts[1:] - 1)
-    )
+    is_first = data.times == data.times[data.starts[data.owners]]
+    is_last = data.times == data.times[data.starts[data.owners + 1] - 1]
     is_blank = np.isnan(np.delete(data.values, problem.inputs, 1)).all(1)
-    return np.logical_and.reduceat(
-        (data.times == lasts) | (is_blank & (data.times == firsts)), data.starts[:-1]
-    )
+    return np.logical_and.reduceat(is_last | (is_blank & is_first), data.starts[:-1])
 
 
-def _first_known(*options: Floats) -> Floats:
-    return (
-        options[0]
-        if len(options) == 1
-        else np.where(np.isnan(options[0]), _first_known(*options[1:]), options[0])
-    )
+def _first_known(first: Floats, *others: Floats) -> Floats:
+    return np.where(np.isnan(first), _first_known(*others), first) if others else first
+
+
+def group_means(values: Floats, groups: Integers, count: int) -> Floats:
+    """[group, component], from [any, component]; NaN where there is none."""
+    places = np.arange(len(values))
+    adding = csr_array((np.ones(len(places)), (groups, places)), (count, len(places)))
+    counts = adding @ ~np.isnan(values)
+    return adding @ np.nan_to_num(values) / np.where(counts > 0, counts, np.nan)
 
 
 def spaced(count: int, most: int) -> Indices:
@@ -211,8 +226,8 @@ def find_cultures(data: Data, levels: Floats, inputs: tuple[int, ...]) -> Indice
 def _read_twice(series: Floats) -> Floats:
     """[series, series], from levels [series, time, component]."""
     seen = ~np.isnan(series)
-    means = np.nansum(series, 1, keepdims=True) / np.maximum(seen.sum(1, keepdims=True), 1)
-    centred = np.where(seen, series - means, 0).reshape(len(series), -1)
+    means = column_means(series.swapaxes(0, 1))
+    centred = np.nan_to_num(series - means[:, None]).reshape(len(series), -1)
     centred /= np.linalg.norm(centred, axis=1, keepdims=True) + 1e-12
     cells = seen.sum((1, 2)).min()
     by_chance = np.tanh((3 + np.sqrt(4 * np.log(len(series)))) / np.sqrt(cells + 1))

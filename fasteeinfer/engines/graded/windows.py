@@ -11,8 +11,7 @@ from numpy.random import Generator
 import fasteeinfer._graded as _graded
 from fasteeinfer.engines.graded.timeline import Timeline, spaced
 from fasteeinfer.models.graded.scale import column_means
-from fasteeinfer.models.graded.streams import Indices
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices
 
 OWN_TIME = 0.05  # the prior chance that a trajectory does not keep to a shared time
 MOST_TIMES, MOST_SCANNED = 512, 48
@@ -22,7 +21,7 @@ PUSHED_SHARE = 0.2  # of the components, for the first scan
 
 def draw_choice(log_weights: Floats, rng: Generator) -> Indices:
     """An index along the last axis."""
-    return np.asarray((log_weights + rng.gumbel(size=log_weights.shape)).argmax(-1))
+    return (log_weights + rng.gumbel(size=log_weights.shape)).argmax(-1)
 
 
 def seed_from(rng: Generator) -> int:
@@ -45,7 +44,7 @@ class Windows:
             for own in np.split(timeline.clock, timeline.starts[1:-1])
         ]
         # [trajectory, time]: the first row after it
-        self._rows = timeline.starts[:-1, None] + np.array(passed)
+        self._rows = timeline.firsts[:, None] + np.array(passed)
         # A push may well act from the start, or until the end.
         self._log_prior = np.log(0.5 / count + 0.5 * (np.arange(count) == [[0], [count - 1]]))
 

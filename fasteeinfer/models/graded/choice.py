@@ -10,12 +10,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data
 from fasteeinfer.measurement.base import Measurement
-from fasteeinfer.measurement.fitting import Sample, isolated
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.models.graded.scale import column_means, stray_cells, varies
+from fasteeinfer.utils.logspace import Floats, Int32s, Mask
 
 MOST_CELLS = 20_000
 STEPS = 20  # of EM
@@ -30,8 +29,6 @@ LEAST_CORRELATION = 0.08  # of a component's residuals with its next
 LEAST_EXPLAINED = 0.02  # of their variance, by the other components'
 LEAST_SHARED = 0.25  # a correlation among all the components
 
-Flags = NDArray[np.bool_]
-
 
 class _TwoLevels(NamedTuple):
     log_likelihood: Floats  # [component]: of the later readings, given the earlier
@@ -43,10 +40,10 @@ class _TwoLevels(NamedTuple):
 def reason_for_levels(observation: Measurement, data: Data) -> str | None:
     """Why the data call for a graded network; None if they do not."""
     data, _ = data.stretches(max(200, MOST_CELLS // len(data.columns)))
-    values = np.where(isolated(Sample.of(observation, data)).strays.T, np.nan, data.values)
-    is_read = ~np.isnan(values) & (np.fmax.reduce(values) > np.fmin.reduce(values))
+    values = np.where(stray_cells(observation, data), np.nan, data.values)
+    is_read = ~np.isnan(values) & (varies(values))
     samples = np.flatnonzero(is_read.any(1))
-    follows = np.diff(data.starts.searchsorted(samples, "right")) == 0
+    follows = np.diff(data.owners[samples]) == 0
     rows = np.array([samples[:-1][follows], samples[1:][follows]])  # [earlier or later, pair]
     are_snapshots = not follows.any()
     if are_snapshots:  # each is paired with one that says nothing of it
@@ -65,9 +62,8 @@ def reason_for_levels(observation: Measurement, data: Data) -> str | None:
         regressions += [_regression(pairs, seen, degrees) + jacobian for degrees in DEGREES]
     log_likelihood, pairs, fit = max(fits, key=lambda each: each[0].sum())
     gains = (log_likelihood - max(regressions, key=np.sum))[seen.any(0)]
-    if (
-        are_snapshots
-    ):  # what a knock-out moves lies apart in either kind, so a few such components will not do
+    if are_snapshots:
+        # What a knock-out moves lies apart in either kind, so a few such components will not do.
         split = gains > math.log(len(samples))  # Schwarz's criterion
         high = (pairs[1] > (pairs[1].min(0) + pairs[1].max(0)) / 2).sum(0, where=seen) / np.maximum(
             seen.sum(0), 1
@@ -107,14 +103,13 @@ def _scales(observation: Measurement, data: Data, values: Floats) -> Iterator[tu
 
 def _standard(values: Floats) -> tuple[Floats, Floats]:
     """Of values [..., component]; and the log of each component's unit."""
-    rows = tuple(range(values.ndim - 1))
-    count = np.maximum((~np.isnan(values)).sum(rows), 1)
-    centred = values - np.nansum(values, rows) / count
-    unit = np.sqrt(np.nansum(centred**2, rows) / count) + 1e-150
-    return centred / unit, np.log(unit)
+    rows = values.reshape(-1, values.shape[-1])
+    mean = column_means(rows)
+    unit = np.sqrt(column_means((rows - mean) ** 2)) + 1e-150
+    return (values - mean) / unit, np.log(unit)
 
 
-def _regression(pairs: Floats, seen: Flags, degrees: float) -> Floats:
+def _regression(pairs: Floats, seen: Mask, degrees: float) -> Floats:
     """[component]: the log-likelihood of the later readings, as a line in the earlier with Student's errors.
 
     As in `_two_levels`, it leaves out the normal density's constant.
@@ -130,12 +125,10 @@ def _regression(pairs: Floats, seen: Flags, degrees: float) -> Floats:
     constant = (
         math.lgamma((degrees + 1) / 2) - math.lgamma(degrees / 2) - 0.5 * np.log(degrees * variance / 2)
     )
-    return np.asarray(
-        count * constant - (degrees + 1) / 2 * np.log1p(squares / variance / degrees).sum(0, where=seen)
-    )
+    return count * constant - (degrees + 1) / 2 * np.log1p(squares / variance / degrees).sum(0, where=seen)
 
 
-def _two_levels(pairs: Floats, seen: Flags) -> _TwoLevels:
+def _two_levels(pairs: Floats, seen: Mask) -> _TwoLevels:
     """Of `pairs` [earlier or later, row, component], by EM. Within it, a second axis is the state."""
     readings = pairs[:, None]
     mean = 0.6 * np.array([pairs.min((0, 1)), pairs.max((0, 1))])[:, None]  # one level may be rare
@@ -160,7 +153,7 @@ def _two_levels(pairs: Floats, seen: Flags) -> _TwoLevels:
     return _TwoLevels(np.log(conditional).sum(0, where=seen), products, (weights * residuals).sum(1), noise)
 
 
-def _persist(products: Floats, seen: Flags) -> bool:
+def _persist(products: Floats, seen: Mask) -> bool:
     by_row = products.sum(1)  # since components can share their noise
     return bool(
         by_row.sum() > max(STANDARD_ERRORS * np.sqrt(by_row @ by_row), LEAST_CORRELATION * seen.sum())
@@ -176,7 +169,7 @@ def _explain_each_other(sources: Floats, targets: Floats) -> bool:
     return bool(significant and excess.sum() > LEAST_EXPLAINED * np.count_nonzero(targets))
 
 
-def _move_together(pairs: Floats, actions: NDArray[np.int32]) -> bool:
+def _move_together(pairs: Floats, actions: Int32s) -> bool:
     """Whether every component shares in the changes that the row before does not foretell."""
     earlier, later = pairs[..., pairs.any((0, 1))]
     before = np.hstack([earlier, actions[:, None] == np.unique(actions)])

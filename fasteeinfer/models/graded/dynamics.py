@@ -12,12 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 import fasteeinfer._graded as _graded
 from fasteeinfer.models.graded.interventions import FREE, OFF, Interventions, Landmarks
 from fasteeinfer.models.graded.streams import Streams
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Integers, Mask
 
 KEPT, PROCESS_NOISE, READING_NOISE, SETTLED_NOISE, TIE = range(5)
 PROMPTNESS = TIE
@@ -47,8 +46,8 @@ class Step(NamedTuple):
     """What is done to some trajectories in one gap. The last axes are [trajectory], or 1 for all alike."""
 
     done: Interventions
-    actions: NDArray[np.integer]  # -1 for none
-    conditions: NDArray[np.integer]  # likewise
+    actions: Integers  # -1 for none
+    conditions: Integers  # likewise
     gaps: Floats  # in steps; infinite for a steady state
 
 
@@ -65,7 +64,7 @@ class LevelDynamics:
     landmarks: Landmarks
     shapes: Floats  # [stream, shape, 4]
     weights: Floats  # [target, stream]: the move of the resting level, per unit of the effect
-    shape_of: NDArray[np.integer]  # [target, stream]
+    shape_of: Integers  # [target, stream]
     cause_weights: Floats  # [cause, row of `Streams.treatments`]
     kinetics: Floats
     seen_none: Floats  # [component]: the activity of what is off or inhibited
@@ -87,7 +86,7 @@ class LevelDynamics:
     def _from_outside(self) -> _graded.Regulation:
         return self._regulation(self.streams.hidden, len(self.streams))
 
-    def upstream(self, components: NDArray[np.integer]) -> NDArray[np.bool_]:
+    def upstream(self, components: Integers) -> Mask:
         """[component]: these, and every one that can affect them."""
         found = np.isin(np.arange(len(self.weights)), components)
         count = 0
@@ -147,11 +146,8 @@ class LevelDynamics:
         lost = np.where(is_free, 1 - kept[:count], 1)
         constant = (1 - lost) * now.levels + lost * (multiplier * drive + shift) + is_free * noise[:count]
         constant[streams.inputs] = now.levels[streams.inputs]
-        floor, ceiling = (
-            multiplier * each[:, None] + shift for each in (self.landmarks.floor, self.landmarks.ceiling)
-        )
-        floor = np.where(is_free, np.minimum(floor, self.landmarks.floor[:, None]), -np.inf)
-        ceiling = np.where(is_free, np.maximum(ceiling, self.landmarks.ceiling[:, None]), np.inf)
+        floor = self.landmarks.floor[:, None]
+        ceiling = self.landmarks.ceiling[:, None]
 
         followed = kept[count:] * now.hidden + noise[count:]
         tie = (1 - kept[count:]) * self.kinetics[count:, TIE, None] + np.zeros(followed.shape)
@@ -160,10 +156,12 @@ class LevelDynamics:
         tie[: len(regulators)] *= ~is_held
         now.hidden[len(regulators) :] = followed[len(regulators) :] + tie[len(regulators) :] * cause_levels
 
-        terms = constant, is_free * lost * multiplier * late, floor, ceiling
-        self._within.solve(
-            now.levels, now.hidden, [_spread(each, constant) for each in terms], (followed, tie)
-        )
+        terms = np.empty((4, *constant.shape))
+        terms[0] = constant
+        terms[1] = is_free * lost * multiplier * late
+        terms[2] = np.where(is_free, np.minimum(multiplier * floor + shift, floor), -np.inf)
+        terms[3] = np.where(is_free, np.maximum(multiplier * ceiling + shift, ceiling), np.inf)
+        self._within.solve(now.levels, now.hidden, terms, (followed, tie))
         return moved
 
 
@@ -176,7 +174,3 @@ def transitions(kinetics: Floats, gaps: Floats) -> tuple[Floats, Floats, Floats]
     variance = np.where(np.isinf(gaps), np.exp(kinetics[:, SETTLED_NOISE, None]), moving)
     late = (1 / lost - 1 / (rates * gaps)) * kinetics[:, PROMPTNESS, None].clip(0, 1)
     return 1 - lost, np.where(np.isinf(gaps), 1, late), np.sqrt(variance)
-
-
-def _spread(values: Floats, like: Floats) -> Floats:
-    return np.ascontiguousarray(np.broadcast_to(values, like.shape), np.float64)

@@ -5,13 +5,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.core.space import Settings, Unknown
 from fasteeinfer.models.boolean.schema import EdgeTable, NetworkTable, index_of, indices_of, require_distinct
 from fasteeinfer.models.boolean.wiring import EXPECTED_REGULATORS, SIGNS, Wiring
 from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices
 
 MOST_PRESENT = 0.25  # the prior probability of an opened edge, in a small network
 MOST_PAIRS = 30_000 * 1_200  # of components and regulators
@@ -56,7 +55,7 @@ class SignedEdges(Sequence[Unknown]):
         self._state_weights(table)
         self._open(table, targets, self.column_of[sources])
 
-    def _open_ends(self, table: NetworkTable) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    def _open_ends(self, table: NetworkTable) -> tuple[Indices, Indices]:
         """The targets and the sources that `unknown` opens."""
         if table.unknown is None:
             return np.zeros(0, np.intp), np.zeros(0, np.intp)
@@ -88,7 +87,7 @@ class SignedEdges(Sequence[Unknown]):
                 self.present[place] = 1
                 self.positive[place] = weight > 0
 
-    def _open(self, table: NetworkTable, targets: NDArray[np.intp], columns: NDArray[np.intp]) -> None:
+    def _open(self, table: NetworkTable, targets: Indices, columns: Indices) -> None:
         """Sets `places`, each unknown's target and column: those listed, those opened, other priors."""
         self.opened[np.ix_(targets, columns)] = True
         self.opened[self.sources, np.arange(len(self.sources))] = False
@@ -162,7 +161,7 @@ class SignedEdges(Sequence[Unknown]):
         return np.stack([present - positive, 1 - present, positive], -1)
 
     @cached_property
-    def signs_of_listed(self) -> NDArray[np.intp]:
+    def signs_of_listed(self) -> Indices:
         """[unknown, setting], for the first unknowns; 2 pads. The others have the signs in order."""
         return np.array([(*each.values, 2, 2)[:3] for each in self._listed], np.intp).reshape(-1, 3)
 

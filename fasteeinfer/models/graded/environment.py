@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 from scipy.special import logit
 
 from fasteeinfer.core.data import Readings
@@ -16,9 +15,9 @@ from fasteeinfer.core.expert import Goal
 from fasteeinfer.models.graded.dynamics import PROCESS_NOISE, READING_NOISE, LevelDynamics, State, Step
 from fasteeinfer.models.graded.interventions import OFF, ON, Interventions, Landmarks
 from fasteeinfer.models.graded.scale import Scale
-from fasteeinfer.models.graded.streams import MIDWAY, SHAPES, Indices, Streams, sigmoid
+from fasteeinfer.models.graded.streams import MIDWAY, SHAPES, Streams, sigmoid
 from fasteeinfer.models.network_tables import NetworkTables
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Mask
 
 # Of a simulation, where the low level is -1 and the high level +1
 LEVEL_KINETICS = logit(0.6), np.log(0.06), np.log(0.04), np.log(0.09), 1
@@ -181,7 +180,7 @@ class GradedEnvironment(Environment):
         return np.concatenate(levels, 1)[:, kind_of_case]
 
     def _follow(
-        self, scenarios: Scenarios, holds: NDArray[np.int32], starts: Floats, shocks: list[Floats], anew: bool
+        self, scenarios: Scenarios, holds: Int32s, starts: Floats, shocks: list[Floats], anew: bool
     ) -> Floats:
         """[sample, case, step, watched]. Every case has the same starts and shocks."""
         count = len(self.problem.components)
@@ -299,9 +298,7 @@ class GradedEnvironment(Environment):
     def rewards(self, goal: Goal, states: States, actions: Actions) -> Floats:
         costs = np.array([action.cost for action in self.problem.actions])[actions]
         sure = np.full(len(self.problem.components), UNBOUNDED)
-        return np.asarray(
-            self._expected_reward(goal, by_row(states[:, 1:]).T, sure).reshape(costs.shape) - costs
-        )
+        return self._expected_reward(goal, by_row(states[:, 1:]).T, sure).reshape(costs.shape) - costs
 
     def action_values(self, states: States) -> Floats:
         """A component is on by its chance, given a step's noise, of being above its middle level."""
@@ -322,12 +319,7 @@ class GradedEnvironment(Environment):
         return values.reshape(len(goals), -1, len(states))
 
 
-def _distinct_holds(
-    holds: NDArray[np.int32], needed: NDArray[np.bool_]
-) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
+def _distinct_holds(holds: Int32s, needed: Mask) -> tuple[Int32s, Indices]:
     """The cases that differ in their holds on the needed components, and which of them each case is."""
     holds = np.sort(np.where((holds >= 0) & needed[holds // 2], holds, -1))
-    kinds = np.zeros(len(holds), np.intp)
-    for codes in holds.T:
-        kinds = np.unique(kinds * (2 * len(needed) + 1) + codes + 1, return_inverse=True)[1]
-    return holds[np.unique(kinds, return_index=True)[1]], kinds
+    return np.unique(holds, axis=0, return_inverse=True)

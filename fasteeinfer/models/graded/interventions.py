@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.environment import Condition
 from fasteeinfer.models.boolean.experiment import Action
-from fasteeinfer.models.graded.scale import Flags, Scale
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.models.graded.scale import Scale
+from fasteeinfer.utils.logspace import Floats, Integers, Mask
 
 FREE, OFF, ON = range(3)
 
@@ -19,7 +19,7 @@ class Interventions(NamedTuple):
     """Each array is [component, case]."""
 
     hold: NDArray[np.uint8]
-    inhibited: Flags
+    inhibited: Mask
     factor: Floats  # of its production; 1 if that is to be inferred
     dose: Floats  # of an input, in the readings' units; NaN if it is left as it is
 
@@ -35,7 +35,7 @@ class Interventions(NamedTuple):
             found.dose[list(design.inputs), case] = list(design.inputs.values())
         return found
 
-    def take(self, cases: NDArray[np.integer] | list[int]) -> "Interventions":
+    def take(self, cases: Integers | list[int]) -> "Interventions":
         return Interventions._make(each[:, cases] for each in self)
 
     def over(self, other: "Interventions") -> "Interventions":
@@ -52,6 +52,10 @@ class Interventions(NamedTuple):
     def seen(self) -> NDArray[np.uint8]:
         """How each activity is held."""
         return np.where(self.inhibited, np.uint8(OFF), self.hold)
+
+    @property
+    def disturbed(self) -> Mask:
+        return (self.seen != FREE) | (self.factor != 1)
 
     def doses(self, on: Floats) -> Floats:
         """With `off` as 0, and `on` as these [component]."""
@@ -72,15 +76,18 @@ class Landmarks:
 
     def resting_terms(self, done: Interventions) -> tuple[Floats, Floats]:
         """[component, case]: the resting level is the first times the drive, plus the second."""
-        none = self.none[:, None]
         if self.scale.power == 0:
             multiplier = np.ones(done.factor.shape)
             shift = np.log(done.factor) / self.scale.unit[:, None]
         else:
             multiplier = done.factor**self.scale.power
-            shift = (1 - multiplier) * none
-        held_at = np.where(done.hold == OFF, none, self.high[:, None])
-        return np.where(done.hold == FREE, multiplier, 0), np.where(done.hold == FREE, shift, held_at)
+            shift = (1 - multiplier) * self.none[:, None]
+        return np.where(done.hold == FREE, multiplier, 0), self.under_holds(shift, done.hold)
+
+    def under_holds(self, levels: Floats, holds: NDArray[np.uint8]) -> Floats:
+        """Both are [component, case]."""
+        held_at = np.where(holds == OFF, self.none[:, None], self.high[:, None])
+        return np.where(holds == FREE, levels, held_at)
 
     def set_inputs(self, levels: Floats, done: Interventions) -> None:
         """In levels [component, case]."""

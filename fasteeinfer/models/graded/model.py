@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any, NoReturn, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.core.environment import Environment
@@ -21,7 +20,7 @@ from fasteeinfer.models.graded.environment import GradedEnvironment, standard_dy
 from fasteeinfer.models.graded.scale import Scale, are_abundances, column_means
 from fasteeinfer.models.network_tables import NetworkTables
 from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.logspace import Floats, log
+from fasteeinfer.utils.logspace import Floats, Integers, log
 
 MOST_FOLLOWED = 1000  # components: a larger network is a genome
 MOST_MADE = 100_000  # unknowns: any more are made only when they are asked for
@@ -105,9 +104,9 @@ class GradedModel(NetworkTables):
     def log_prior(self, settings: Settings) -> Floats:
         """With the edges taken one by one, and so without the prior's liking for hubs."""
         priors = self.edges.by_setting(self.edges.priors())
-        return np.asarray(log(priors)[np.arange(len(priors)), settings].sum(1))
+        return log(priors)[np.arange(len(priors)), settings].sum(1)
 
-    def behaviours(self, settings: Settings) -> NDArray[np.integer]:
+    def behaviours(self, settings: Settings) -> Integers:
         return settings
 
     @property
@@ -139,7 +138,7 @@ class GradedModel(NetworkTables):
         """As if the high and low levels were one standard deviation from the mean."""
         levels = Scale.stated(self.observation).levels(readings)
         levels -= column_means(levels)
-        return np.asarray(4 * levels / np.sqrt(column_means(levels**2) + 1e-300))
+        return 4 * levels / np.sqrt(column_means(levels**2) + 1e-300)
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TooLargeError(

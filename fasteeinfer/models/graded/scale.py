@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.measurement.base import Measurement
 from fasteeinfer.measurement.fitting import Sample, isolated
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Mask
 
 POWERS = {1.0: "as they are", 0.5: "as square roots", 0.0: "as logarithms"}
 MOST_LOG_COUNT = 34.0  # NumPy cannot draw counts far beyond e to this power
@@ -19,13 +18,11 @@ STEADY_TOTAL = 0.02  # the sd of the log of the readings' sum, below which they 
 WIDE_RANGE = 100
 DILUTION_SERIES = 30  # an input whose doses span this ratio acts through their logarithm
 
-Flags = NDArray[np.bool_]
-
 
 class Whole(NamedTuple):
     """Readings that are shares: each is `total` times an abundance, over the sum of all and the `rest`."""
 
-    parts: Flags  # [component]
+    parts: Mask  # [component]
     total: float
     rest: float
 
@@ -55,7 +52,7 @@ class Scale:
         return cls(observation, float(observation.name == "gaussian"), centre, unit, 0 * unit, knees)
 
     @classmethod
-    def of(cls, observation: Measurement, data: Data, ignored: Flags, power: float | None = None) -> "Scale":
+    def of(cls, observation: Measurement, data: Data, ignored: Mask, power: float | None = None) -> "Scale":
         """The `ignored` cells [row, component] do not set it."""
         count = len(data.columns)
         loads = np.zeros(0) if data.load is None else data.load[data.load > 0]
@@ -88,7 +85,7 @@ class Scale:
         return found
 
     @property
-    def is_input(self) -> Flags:
+    def is_input(self) -> Mask:
         return ~np.isnan(self.knees)
 
     def _whole(self, data: Data) -> Whole | None:
@@ -174,7 +171,7 @@ class Scale:
         return np.full(len(self.unit), np.nan)
 
 
-def stray_cells(observation: Measurement, data: Data) -> Flags:
+def stray_cells(observation: Measurement, data: Data) -> Mask:
     """[row, component]: readings so far from the others that they must not set the scale."""
     return isolated(Sample.of(observation, data)).strays.T
 
@@ -188,7 +185,12 @@ def depths(observation: Measurement, data: Data | Readings) -> Floats:
 
 def column_means(values: Floats) -> Floats:
     """Without the NaN; 0 if there is nothing else."""
-    return np.asarray(np.nansum(values, 0) / np.maximum((~np.isnan(values)).sum(0), 1))
+    return np.nansum(values, 0) / np.maximum((~np.isnan(values)).sum(0), 1)
+
+
+def varies(values: Floats) -> Mask:
+    """[column]: whether it has two different values."""
+    return np.fmax.reduce(values) > np.fmin.reduce(values)
 
 
 def _totals(parts: Floats) -> Floats:
@@ -218,7 +220,7 @@ def _transformed(rates: Floats, power: float) -> Floats:
         return rates
     if power == 0:
         return np.log(np.where(rates > 0, rates, np.nan))
-    return np.asarray(np.where(rates >= 0, rates, np.nan) ** power)
+    return np.where(rates >= 0, rates, np.nan) ** power
 
 
 def _may_transform(observation: Measurement, values: Floats) -> bool:

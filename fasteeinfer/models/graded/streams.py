@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.models.network_tables import NetworkTables
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices, Integers, Mask
 
-Indices = NDArray[np.intp]
 FOUND_PUSH, OFFSET = "(unrecorded push)", "(offset)"
 
 # The shapes of an effect: where in its source's range it is at half its size, and over what share it rises.
@@ -93,6 +92,10 @@ class Streams:
     def of_sources(self) -> Indices:
         return np.r_[: len(self.regulators), self.hidden : self.first_push]
 
+    @property
+    def of_causes(self) -> slice:
+        return slice(len(self.regulators), self.hidden)
+
     @cached_property
     def of_component(self) -> NDArray[np.longlong]:
         """-1 for one that can regulate nothing."""
@@ -105,9 +108,7 @@ class Streams:
         """The streams for which each trajectory has weights of its own."""
         return self.first_push + np.flatnonzero([push.own for push in self.pushes])
 
-    def push_values(
-        self, actions: NDArray[np.integer], conditions: NDArray[np.integer], clock: Floats, window: Floats
-    ) -> Floats:
+    def push_values(self, actions: Integers, conditions: Integers, clock: Floats, window: Floats) -> Floats:
         """[push, case], in the gap that ends at `clock`. An unrecorded push acts within `window` [2,
         case]."""
         values = np.ones((len(self.pushes), len(clock)))
@@ -123,7 +124,7 @@ class Streams:
                 row *= (window[0] + 1e-4 < clock) & (clock < window[1] + 1e-4)
         return values
 
-    def treatments(self, is_off: NDArray[np.bool_], inputs: Floats, pushes: Floats) -> Floats:
+    def treatments(self, is_off: Mask, inputs: Floats, pushes: Floats) -> Floats:
         """[component then input then push, case]: all that is done from outside, which may move the
         causes."""
         is_off = np.broadcast_to(is_off, (len(is_off), pushes.shape[1]))

@@ -8,7 +8,7 @@ import fasteeinfer as fe
 from helpers.graded import sure_edges
 
 pytestmark = pytest.mark.filterwarnings("ignore::fasteeinfer.utils.errors.ConvergenceWarning")
-QUICK = {"iterations": 60, "chains": 2}
+QUICK = {"iterations": 100, "chains": 8}
 
 
 def opened(names="ABCD", network=None, **tables):
@@ -40,7 +40,7 @@ def grown():
     sizes = capacities / (1 + (capacities / inocula - 1) * np.exp(-rates * times[:, None]))
     problem = opened(observation={"model": "lognormal"})
     data = fe.Data.from_arrays(problem, list(sizes * rng.lognormal(0, 0.05, sizes.shape)))
-    return fe.infer(problem, data.select(range(4))), data.select([4]), capacities
+    return fe.infer(problem, data.select(range(4)), **QUICK), data.select([4]), capacities
 
 
 def test_a_shared_curve_makes_no_edges_and_is_forecast(grown):
@@ -162,7 +162,7 @@ def screened():
     table = pd.DataFrame([levels for _, levels in samples], columns=list("ABCD"))
     table = table.assign(condition=[name for name, _ in samples], trajectory=range(len(table)))
     problem = opened(network={"settle": "steady"}, conditions=conditions)
-    return fe.infer(problem, fe.read_data(table, problem), iterations=100, chains=2)
+    return fe.infer(problem, fe.read_data(table, problem), **QUICK)
 
 
 def test_a_screen_gives_its_cycle_and_its_unknown_factor(screened):

@@ -10,7 +10,6 @@ from fasteeinfer.cli import main
 from fasteeinfer.core.data import Readings
 
 pytestmark = pytest.mark.filterwarnings("ignore::fasteeinfer.utils.errors.ConvergenceWarning")
-QUICK = {"iterations": 60, "chains": 2}
 OPEN = {"components": list("ABC"), "unknown": "all", "dynamics": "graded"}
 DOSE = {"none": {}, "dose": {"affects": "unknown"}, "knock_out": {"off": ["A"]}}
 
@@ -39,7 +38,7 @@ def dosed():
         relax(np.arange(30), rng, lambda time: np.array([0, 0, 2]) * (10 <= time < 20)) for _ in range(3)
     ]
     data = fe.Data.from_arrays(problem, series, [["none"] * 10 + ["dose"] * 10 + ["none"] * 9] * 3)
-    return fe.infer(problem, data, **QUICK)
+    return fe.infer(problem, data, chains=32)  # one chain in twenty misses the edge
 
 
 def test_the_edge_and_the_actions_target_are_found(dosed):
@@ -107,7 +106,7 @@ def test_abundances_at_uneven_times_with_zeros(model):
         depth = [rng.integers(10, 100, 40) for _ in times]
         values = [rng.poisson(each * reads[:, None]) for each, reads in zip(values, depth, strict=True)]
     problem = fe.Problem(network=OPEN | {"dynamics": None}, observation={"model": model})
-    result = fe.infer(problem, fe.Data.from_arrays(problem, values, times=times, depth=depth), **QUICK)
+    result = fe.infer(problem, fe.Data.from_arrays(problem, values, times=times, depth=depth), chains=8)
     assert sure(result) == [("A", "B", -1)] and "the times are uneven" in " ".join(result.notes)
     half_life = result.parameters.set_index("parameter").estimate
     assert half_life["half_life(A)"] == pytest.approx(np.log(2) / 0.3, rel=0.5)
