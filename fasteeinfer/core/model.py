@@ -171,9 +171,14 @@ class Model(CandidateGrid, metaclass=_Facade):
         """Rows [candidate] that are equal where the dynamics are, however many the classes."""
         return self.space.classes_of(settings)[:, None]
 
-    @abstractmethod
     def distances(self, truth: Sequence[int]) -> Floats:
-        """Each candidate's L1 distance from this one."""
+        """Each candidate's L1 distance from this one. Two different texts, such as rules, are 1 apart."""
+        total = np.zeros(1)
+        for unknown, setting in zip(self.unknowns, truth, strict=True):
+            values = np.array(unknown.values).reshape(len(unknown.values), -1)
+            gaps = values != values[setting] if values.dtype.kind in "Ub" else abs(values - values[setting])
+            total = np.add.outer(total, gaps.sum(1)).ravel()
+        return total
 
     # The hidden state and its readings
 

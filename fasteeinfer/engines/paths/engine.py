@@ -1,9 +1,14 @@
-"""What the hidden-path engine takes on, and how it plans a search."""
+"""The hidden-path engine: one chain, the search that runs several, and the jobs that it takes on."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
 
 from fasteeinfer.core.estimators import StateEstimator
 from fasteeinfer.core.job import (
@@ -16,21 +21,313 @@ from fasteeinfer.core.job import (
     Request,
     SamplingOptions,
 )
-from fasteeinfer.core.posterior import Posterior
+from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Summary, doubt_of, mixed
 from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.paths.search import PathSearch
 from fasteeinfer.engines.paths.states import PathEstimator, draws
-from fasteeinfer.engines.shared.path_layout import memory, pace_of, sweep_seconds
-from fasteeinfer.engines.shared.pilot import SWEEPS, LevelSampler, pilot
+from fasteeinfer.engines.shared.path_layout import (
+    KEPT_DRAWS,
+    Chances,
+    ExpertChoices,
+    Layout,
+    Parameters,
+    leaves_timing_open,
+    likely_options,
+    memory,
+    pace_of,
+    sweep_seconds,
+    timing_prior,
+)
+from fasteeinfer.engines.shared.pilot import (
+    SWEEPS,
+    LevelSampler,
+    by_substeps,
+    pilot,
+    with_levels,
+)
+from fasteeinfer.engines.shared.walkers import (
+    Focus,
+    Sweeper,
+    Walkers,
+    focus_from,
+    sound_parents,
+)
 from fasteeinfer.inference import lookahead
+from fasteeinfer.inference.accounts import no_experimenter_tables
+from fasteeinfer.inference.lookahead import AccountSampler
+from fasteeinfer.inference.resampling import thinned
 from fasteeinfer.inference.sampling import trace
+from fasteeinfer.inference.sampling.chains import ChainSearch, RunState
+from fasteeinfer.inference.sampling.trace import Trace, extended
 from fasteeinfer.measurement.families import build_measurement
 from fasteeinfer.models.boolean.lookahead import estimated_gates
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
+from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.errors import InputError, TooLargeError
+from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, silent
+
+# One chain on hidden paths: a set of walkers for each likelihood and number of substeps.
+
+NO_SETTINGS = np.zeros((1, 0), np.int32)
+
+
+@dataclass(frozen=True)
+class PathState(RunState):
+    walkers: dict[str, Walkers]  # by `PathTarget.key`
+    levels: dict[str, Floats] = field(default_factory=dict)  # likewise: `LevelSampler`'s tables
+
+
+class PathTarget(NamedTuple):
+    """What one set of walkers samples: under one likelihood, with one number of substeps."""
+
+    name: str
+    layout: Layout
+    parameters: Parameters
+    choices: ExpertChoices | None
+
+    @property
+    def key(self) -> str:
+        return f"{self.name} {self.layout.substeps}"
+
+
+class PathChain:
+    def __init__(self, search: "PathSearch", part: int) -> None:
+        self._search = search
+        self._targets = search.targets
+        self._stream = search.job.seed % 2**64, part
+        self._layouts = {each.key: copy(each.layout) for each in self._targets}  # to `read` their own levels
+        self._sweepers: dict[str, Sweeper] = {}
+        self._foci: dict[tuple[str, int], Focus] = {}
+
+    def _random(self, iteration: int) -> Generator:
+        """A stream for each iteration, so that a state need not hold one."""
+        return np.random.default_rng([*self._stream, iteration, 1])
+
+    def start(self) -> PathState:
+        rng = self._random(0)
+        walkers = {each.key: Sweeper.start(each.layout, each.parameters, rng).now for each in self._targets}
+        traces = {name: Trace() for name in (*self._search.pace.names, "accounts", "levels")}
+        return PathState(walkers, traces=traces)
+
+    def iterate(self, state: PathState, warmth: float) -> PathState:
+        iteration = state.iteration + 1
+        rng = self._random(iteration)
+        sampler = self._search.levels
+        # A checkpoint of format 2 has one table for all the walkers, so theirs are drawn again.
+        levels = {key: tables.copy() for key, tables in state.levels.items() if tables.ndim == 3}
+        for each in self._targets:
+            key = each.key
+            sweeper = self._sweepers.get(key) or self._resume(each, state.walkers[key], levels.get(key))
+            if warmth == 1 and (state.warmth < 1 or (sampler and key not in levels)):
+                walkers = sweeper.now.copied_from(sound_parents(sweeper.log_fits(), rng))
+                if sampler:
+                    tables = [sampler.draw(sweeper.layout, walkers, lane, rng) for lane in range(LANES)]
+                    levels[key] = np.array(tables)
+                sweeper = self._resume(each, walkers, levels.get(key))
+            sweeper.warm(iteration, state.warmth, warmth, rng, self._focus(each, state.traces[each.name]))
+            if sampler and warmth == 1:
+                sampler.redraw(sweeper, levels[key], iteration % LANES, rng)
+        now = {key: sweeper.now for key, sweeper in self._sweepers.items()}
+        state = replace(state, iteration=iteration, warmth=warmth, walkers=now, levels=levels)
+        return replace(state, traces=self._recorded(state, rng)) if warmth == 1 else state
+
+    def _resume(self, target: PathTarget, walkers: Walkers, levels: Floats | None) -> Sweeper:
+        layout = self._layouts[target.key]
+        if levels is not None:
+            layout.read([with_levels(layout.problem, table) for table in levels])
+        self._sweepers[target.key] = Sweeper(layout, target.parameters, walkers, target.choices)
+        return self._sweepers[target.key]
+
+    def _focus(self, target: PathTarget, kept: Trace) -> Focus:
+        """It and the walkers' pool change only when a stretch starts, and come from those that are over."""
+        start = max(kept.starts, default=0)
+        if (target.key, start) not in self._foci:
+            self._foci[target.key, start] = focus_from(kept, target.layout)
+            over = [drawn for at, drawn in zip(kept.taken, kept.snapshots, strict=True) if at < start]
+            if over:
+                self._sweepers[target.key].paths.pool = np.concatenate(over, dtype=np.int32)
+        return self._foci[target.key, start]
+
+    def _recorded(self, state: PathState, rng: Generator) -> dict[str, Trace]:
+        """The walkers of each number of substeps count by its chance."""
+        lanes = np.arange(LANES)
+        traces = dict(state.traces)
+        timings = self._search.timings
+        weights = list(by_substeps(self._search.chances).values())
+        firsts = self._search.problem.rule_arrays.first_value
+        for name in self._search.pace.names:
+            draws = []
+            shares = np.zeros((LANES, firsts[-1] + len(timings)))
+            for each, weight in zip(self._named(name), weights, strict=True):
+                now = state.walkers[each.key]
+                timing = timings.index(each.parameters.timings[0]) + each.parameters.timing[now.point]
+                draws.append(np.column_stack([now.settings, timing, each.parameters.level[now.point]]))
+                shares[lanes[:, None], firsts + draws[-1][:, :-1]] += weight
+            picked = rng.choice(len(weights), LANES, p=weights)
+            traces[name] = extended(traces[name], np.array(draws)[picked, lanes], shares)
+
+        def record(name: str, by_target: list[Any]) -> None:
+            traces[name] = extended(
+                traces[name], NO_SETTINGS, np.average(by_target, 0, weights).reshape(1, -1)
+            )
+
+        full = self._named("full")
+        if full[0].choices is not None:
+            record("accounts", [state.walkers[each.key].explanations for each in full])
+        if state.levels:
+            record("levels", [state.levels[each.key].mean(0) for each in full])
+        return traces
+
+    def _named(self, name: str) -> list[PathTarget]:
+        return [each for each in self._targets if each.name == name]
+
+
+# Chains of walkers on hidden paths, and the posterior that they agree on.
+
+EVERY_LANE = (1 << LANES) - 1
+COUNTED = (
+    "A model's posterior is its share of the draws. Sampled paths give no likelihood for a single model."
+)
+
+
+class PathSearch(ChainSearch[PathState]):
+    """After the unknowns' values, traces hold the `timings`; and draws hold a timing and a level of noise."""
+
+    state_type = PathState
+
+    def __init__(
+        self,
+        engine: Engine,
+        job: Job,
+        sampling: SamplingOptions,
+        chances: Chances,
+        levels: LevelSampler | None,
+    ) -> None:
+        self.levels = levels
+        self.problem = require_network(job.problem)
+        self.chances = chances
+        self.timings = list(chances)
+        self._seconds = sum(sweep_seconds(job, substeps) for substeps in by_substeps(chances))
+        super().__init__(engine, job, pace_of(job, self._seconds), sampling)
+
+    def options(self) -> dict[str, Any]:
+        timings = [[*timing, chance] for timing, chance in self.chances.items()]
+        levels = self.levels and {"observation": self.levels.given.to_table(), "alike": self.levels.alike}
+        return super().options() | {"timings": timings, "levels": levels}
+
+    def iteration_seconds(self, warmth: float) -> float:
+        return self._seconds
+
+    @cached_property
+    def accounts(self) -> AccountSampler | None:
+        return None if self.job.method.likelihood == "conventional" else AccountSampler(self.job)
+
+    @cached_property
+    def targets(self) -> list[PathTarget]:
+        prior = timing_prior(self.problem, self.job.method)
+        targets = []
+        for substeps in by_substeps(self.chances):
+            layout = Layout(self.problem, self.job.data, substeps)
+            parameters = Parameters(layout, prior, self.chances)
+            choices = (
+                None if self.accounts is None else ExpertChoices(layout, self.accounts, parameters.inert)
+            )
+            for name, scored in zip(self.pace.names, (choices, None), strict=False):
+                targets.append(PathTarget(name, layout, parameters, scored))
+        return targets
+
+    def chain(self, part: int, threads: int, tick: Tick) -> PathChain:
+        return PathChain(self, part)
+
+    def conclude(self, states: Sequence[PathState], threads: int) -> Posterior:
+        agreements = self.agreements(states)
+        problem = self.problem
+        full, measured = (self.log_marginals(each) for each in (agreements[0], agreements[-1]))
+        self._refuse_impossible(states)
+        doubt = doubt_of(self.job, full, measured)
+        full = [mixed(*pair, doubt) for pair in zip(full, measured, strict=True)]
+        drawn, alone = (
+            np.concatenate([trace.draws(state.traces[name]) for state in states])
+            for name in (self.pace.names[0], self.pace.names[-1])
+        )
+        set_aside = thinned(len(drawn), round(doubt * len(drawn)))
+        drawn[set_aside] = alone[set_aside]
+        settings = drawn[:, :-2]
+        timings = np.array(self.timings)[drawn[:, -2]]
+        noise = self.targets[0].parameters.levels[drawn[:, -1]]
+
+        def mean_of(name: str) -> Floats:
+            return trace.Agreement.of([state.traces[name] for state in states], 1).chances
+
+        tables = (
+            no_experimenter_tables() if self.accounts is None else self.accounts.tables(mean_of("accounts"))
+        )
+        network: dict[str, float] = {}
+        notes = self.job.notes
+        if not problem.noise_levels:
+            low, middle, high = np.quantile(noise, (0.05, 0.5, 0.95))
+            network["noise"] = float(f"{middle:.2g}")
+            notes += (
+                f"The flip noise was sampled with the network: about {middle:.2g}, "
+                f"with a 90% credible interval of {low:.2g} to {high:.2g}.",
+            )
+        if leaves_timing_open(problem, self.job.method):
+            chances = mean_of("full")[-len(self.timings) :].tolist()
+            options = likely_options(problem, dict(zip(self.timings, chances, strict=True)))
+            tables["timing"] = [option | {"probability": chance} for option, chance in options]
+            network |= options[0][0]
+        if self.levels is not None:
+            fitted = with_levels(problem, mean_of("levels").reshape(-1, len(problem.components)))
+            problem = problem.with_parameters({}, fitted.observation)
+        kept = thinned(len(drawn), KEPT_DRAWS)
+        draws = {"settings": trace.compact(settings[kept]), "noise": noise[kept], "timing": timings[kept]}
+        diagnostics = self.diagnostics(states, COUNTED)
+        summary = Summary(
+            full,
+            measured,
+            *_leaders(problem, settings),
+            np.nan,
+            tables,
+            None,
+            diagnostics,
+            draws,
+            doubt=doubt,
+        )
+        job = replace(self.job, problem=problem.with_parameters(network) if network else problem, notes=notes)
+        return Posterior(job, self.engine, self.name, lambda: summary, None, threads)
+
+    def _refuse_impossible(self, states: Sequence[PathState]) -> None:
+        """Walkers obey the dynamics, so a certain reading that none of them meets is one that none can."""
+        target = self.targets[0]
+        data = self.job.data
+        paths = np.array([state.walkers[target.key].states[:, target.layout.sampled] for state in states])
+        never = np.stack([(paths == EVERY_LANE).all(0), (paths == 0).all(0)], -1)
+        ruled_out = self.problem.log_densities(data.readings) == -np.inf
+        unmet = (never.swapaxes(0, 1) | ruled_out).all(2)
+        if unmet.any() and all(state.warmth == 1 for state in states):
+            row, column = np.argwhere(unmet)[0]
+            raise InputError(
+                f"{data.where(int(row))}: no sampled network can give {data.columns[column]} the value "
+                "that the data make certain. Check its label or reading, and the holds; or allow some noise"
+            )
+
+
+def _leaders(problem: BooleanModel, settings: Settings) -> tuple[Ranked, Ranked]:
+    """By their share of the draws, and by that share over their prior. Ties in a count mean nothing."""
+    distinct, counts = np.unique(settings, axis=0, return_counts=True)
+    log_posterior = np.log(counts / len(settings))
+    log_prior = problem.log_prior(distinct)
+    ranked = []
+    for key in (log_posterior, log_posterior - log_prior):
+        order = np.lexsort((-log_prior, -key))[:RANKED]
+        unknown = np.full(len(order), np.nan)
+        ranked.append(Ranked(distinct[order], unknown, unknown, log_posterior[order], 1))
+    return ranked[0], ranked[1]
+
+
+# What the engine takes on, and how it plans a search.
 
 MANY_STATES = 1 << 20  # from which even estimating the exact engine's cost is slow
 MANY_SCORES = 1 << 33  # states x candidates, which the exact engine cannot list in WORTH_EXACT

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.environment import Draw
 from fasteeinfer.core.estimators import StateEstimator
-from fasteeinfer.core.forecast import Forecast
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.shared.path_layout import ExpertChoices, Layout, Parameters, fit_for
@@ -72,22 +71,18 @@ class PathEstimator(StateEstimator):
         rows = sorted(self._posterior.summary.tables.get("accounts", ()), key=lambda row: row["probability"])
         return {row["experimenter"]: row["account"] for row in rows}
 
-    @cached_property
-    def _filters(self) -> Floats:
-        """[predicted or filtered, row, component]. These two alone treat the components as independent."""
-        sweeper = self.sweeper
-        total = np.zeros((2, *self.data.values.shape))
-        odds = np.exp(sweeper.layout.log_odds[:, sweeper.layout.sampled, 0].T, dtype=float)
-        for lane in range(LANES):
-            on = sweeper.filtered(lane)[1]
-            total += on, on * odds / (1 - on + on * odds)
-        return total / LANES
-
     def predicted(self) -> Floats:
-        return np.asarray(self._filters[0])
+        """From the drawn state before each row. If the model is right, a drawn path and the readings are
+        distributed as the true path and the readings are, so a forecast's surprises are calibrated.
+        """
+        return self.sweeper.filtered(0, along_path=True)[1]
 
     def filtered(self) -> Floats:
-        return np.asarray(self._filters[1])
+        """This alone treats the components as independent."""
+        layout = self.sweeper.layout
+        odds = np.exp(layout.log_odds[:, layout.sampled, 0].T, dtype=float)
+        predictions = (self.sweeper.filtered(lane)[1] for lane in range(LANES))
+        return np.asarray(sum(on * odds / (1 - on + on * odds) for on in predictions) / LANES)
 
     @cached_property
     def _smoothed(self) -> Floats:
@@ -107,14 +102,6 @@ class PathEstimator(StateEstimator):
     def path(self) -> NDArray[Any]:
         """Each component's likelier value."""
         return (self._smoothed > 0.5).astype(np.uint8)
-
-    def forecast(self, rng: Generator) -> Forecast:
-        """From the drawn state before each row. If the model is right, a drawn path and the readings are
-        distributed as the true path and the readings are, so these surprises are calibrated at any size.
-        """
-        predicted = self.sweeper.filtered(0, along_path=True)[1]
-        stretches = self.problem.forecast(self.data, predicted, self._lanes[0].tolist(), rng)
-        return Forecast(*(np.concatenate(field, 1) for field in zip(*stretches, strict=True)))
 
     def action_chances(self) -> Floats:
         sweeper = self.sweeper

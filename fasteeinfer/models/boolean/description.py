@@ -92,12 +92,8 @@ class BooleanDescription(NetworkDescription[NetworkDefinition]):
         return [edge for edge in edges if (edge.source, edge.target) not in asked]
 
     def differing_rules(self, settings: Settings) -> list[str]:
-        names = []
-        for rule in (rule for rule in self.problem.rules if rule.unknowns):
-            first, *others = np.unique(settings[:, rule.unknowns], axis=0)[:, None]
-            if any((rule.tables(other) != rule.tables(first)).any() for other in others):
-                names.append(self.problem.components[rule.target])
-        return names
+        rules = (rule for rule in self.problem.rules if rule.unknowns)
+        return [self.problem.components[rule.target] for rule in rules if rule.behaviours(settings).any()]
 
     def flat(self, data: Data) -> Sequence[str]:
         return self.problem.observation.fit(data).flat

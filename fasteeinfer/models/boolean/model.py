@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Self, cast
 
 import numpy as np
@@ -96,23 +96,8 @@ class BooleanModel(NetworkDefinition):
         return self.space
 
     def behaviours(self, settings: Settings) -> Integers:
-        columns = [settings[:, axis] for axis in shared_axes(self)]
-        for rule in (rule for rule in self.rules if rule.unknowns):
-            options, which = np.unique(settings[:, rule.unknowns], axis=0, return_inverse=True)
-            seen: dict[bytes, int] = {}
-            tables = (np.packbits(rule.tables(option[None])).tobytes() for option in options)
-            columns.append(np.array([seen.setdefault(table, len(seen)) for table in tables])[which])
-        return np.stack(columns, 1)
-
-    def distances(self, truth: Sequence[int]) -> Floats:
-        """Two different rules are 1 apart."""
-        gaps = []
-        for unknown, setting in zip(self.unknowns, truth, strict=True):
-            values = np.array(unknown.values)
-            gaps.append(
-                values != values[setting] if unknown.kind == "rule" else np.abs(values - values[setting])
-            )
-        return reduce(np.add.outer, gaps, np.zeros(1)).ravel()
+        by_rule = [rule.behaviours(settings) for rule in self.rules if rule.unknowns]
+        return np.column_stack([settings[:, shared_axes(self)], *by_rule])
 
     def labels_of(self, states: Integers) -> Integers:
         return states[:, None] >> np.arange(len(self.components))[::-1] & 1

@@ -56,6 +56,13 @@ class Rule(ABC):
         packed = np.broadcast_to(values[self.program.outputs[0]], (len(settings), -(-rows // 8)))
         return np.ascontiguousarray(np.unpackbits(packed, 1, rows))
 
+    def behaviours(self, candidates: Integers) -> Integers:
+        """Numbers from 0, for settings [candidate, every unknown], that are equal where its tables are."""
+        options, which = np.unique(candidates[:, self.unknowns], axis=0, return_inverse=True)
+        seen: dict[bytes, int] = {}
+        tables = (np.packbits(self.tables(option[None])).tobytes() for option in options)
+        return np.array([seen.setdefault(table, len(seen)) for table in tables])[which]
+
     def table(self, candidate: Sequence[int] = ()) -> NDArray[np.uint8]:
         """The truth table under one setting of each of the problem's unknowns."""
         return self.tables(np.array([[candidate[axis] for axis in self.unknowns]], np.int32))[0]

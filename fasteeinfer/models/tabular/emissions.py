@@ -102,14 +102,13 @@ class Emissions(ABC):
     def to_dict(self) -> dict[str, Any]:
         return {"model": self.model, **as_tables(self)}
 
-    @classmethod
-    def from_dict(cls, table: Mapping[str, Any]) -> Self:
-        return cls(**{key: item for key, item in table.items() if key != "model"})
-
     @staticmethod
     def restore(table: Mapping[str, Any]) -> "Emissions":
         """The inverse of any kind's `to_dict`."""
-        return {kind.model: kind for kind in Emissions.__subclasses__()}[table["model"]].from_dict(table)
+        fields = dict(table)
+        if "parts" in fields:
+            fields["parts"] = list(map(Emissions.restore, fields["parts"]))
+        return {kind.model: kind for kind in Emissions.__subclasses__()}[fields.pop("model")](**fields)
 
 
 @dataclass(eq=False)
@@ -263,18 +262,6 @@ class Gaussian(Emissions):
             np.add(total, density, total, where=~np.isnan(values))
         return total
 
-    def linearised(self, readings: Readings, counts: Floats) -> Callable[[Any], float]:
-        (mean,) = self.mean
-        (sd,) = self.sd
-        centre = mean.mean(0)
-        seen = ~np.isnan(readings.values)
-        apart = np.where(seen, readings.values - centre, 0)
-        count, first, second = (counts.T @ powers for powers in (seen * 1.0, apart, apart**2))
-        offset = mean - centre
-        by_mean = (first - count * offset) / sd**2
-        by_sd = ((second - 2 * first * offset + count * offset**2) / sd**2 - count) / sd
-        return lambda moved: float(np.vdot(by_mean, moved.mean - mean) + np.vdot(by_sd, moved.sd - sd))
-
     def log_odds(self, readings: Readings) -> Floats:
         """Between each column's highest and lowest level, which are averaged over the candidates."""
         mean = self.mean.mean(0)
@@ -354,10 +341,6 @@ class ByAction(Emissions):
 
     def to_dict(self) -> dict[str, Any]:
         return {"model": self.model, "parts": [part.to_dict() for part in self.parts]}
-
-    @classmethod
-    def from_dict(cls, table: Mapping[str, Any]) -> Self:
-        return cls([Emissions.restore(part) for part in table["parts"]])
 
 
 def as_emissions(given: Any, theta: Any, candidates: int, actions: Sequence[str]) -> Emissions:

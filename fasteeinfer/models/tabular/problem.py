@@ -275,14 +275,6 @@ class TabularProblem(Model):
         """A candidate's place in candidate order; the truth's by default."""
         return self.position(self.settings(candidate))
 
-    def theta(self, candidate: Candidate = None) -> Floats:
-        """Its parameters as one vector, for measuring errors. A text counts as its index."""
-        parts = [np.zeros(0)]
-        for unknown, setting in zip(self.unknowns, self.settings(candidate), strict=True):
-            value = np.ravel(unknown.values[setting])
-            parts.append(value if value.dtype.kind in "biuf" else np.array([setting]))
-        return np.concatenate(parts)
-
     def transition_matrix(self, action: str | int, candidate: Candidate = None) -> Floats:
         """The dense P[x, x_next], whose rows sum to 1."""
         first = self.action_index(action) * len(self.states)
@@ -302,13 +294,6 @@ class TabularProblem(Model):
 
     def log_prior(self, settings: Settings) -> Floats:
         return log(self.grid.prior[self.positions(settings)])
-
-    @cached_property
-    def _thetas(self) -> Floats:
-        return np.array(list(map(self.theta, range(self.n_candidates))))
-
-    def distances(self, truth: Sequence[int]) -> Floats:
-        return np.abs(self._thetas - self._thetas[self.position(truth)]).sum(1)
 
     @property
     def state_names(self) -> tuple[str, ...]:
@@ -424,4 +409,4 @@ class ChainEnvironment(Environment):
 
     def measure_after(self, actions: Actions, states: States, rng: Generator) -> Readings:
         values = self._emissions.draw_after(actions, states, self._candidate, rng)
-        return Readings(np.asarray(values, np.float64).reshape(len(states), -1))
+        return Readings(values)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fasteeinfer as fe
-from fasteeinfer.engines.paths import search
+from fasteeinfer.engines.paths import engine
 from fasteeinfer.engines.shared.walkers import Focus
 
 pytestmark = pytest.mark.filterwarnings("ignore::fasteeinfer.ConvergenceWarning")  # the runs are kept short
@@ -115,7 +115,7 @@ def test_smoothed_states_are_the_exact_ones():
 
 @pytest.mark.parametrize("case", ["a hidden chain", "inertia", "a softmax expert"])
 def test_rules_that_move_only_in_focus_have_the_exact_posterior(case, monkeypatch):
-    monkeypatch.setattr(search, "focus_from", lambda *_: Focus(everywhere=0, paths=0.2, rules=0.3))
+    monkeypatch.setattr(engine, "focus_from", lambda *_: Focus(everywhere=0, paths=0.2, rules=0.3))
     problem, data = simulated(CASES[case])
     assert_agree(*both(problem, data, "exact" if problem.expert else "conventional"))
 

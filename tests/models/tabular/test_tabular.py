@@ -49,7 +49,8 @@ def test_the_benchmark_has_the_stated_policy_and_truth():
     problem = fe.load_problem("benchmark")
     assert problem.n_candidates == 343
     assert fe.solve(problem).best_actions()[:3].tolist() == [[1, 0, 1], [1, 0, 0], [1, 0, 0]]
-    agree(problem.theta(), [1 / 2, 0, 1 / 2, 1 / 3, 1 / 3, 1 / 3, 0, 1 / 2, 1 / 2])
+    truth = np.ravel(list(problem.values_of(problem.truth).values()))
+    agree(truth, [1 / 2, 0, 1 / 2, 1 / 3, 1 / 3, 1 / 3, 0, 1 / 2, 1 / 2])
     agree(problem.transition_matrix("a3")[0], [0, 0, 0.5, 0.5])
 
 
