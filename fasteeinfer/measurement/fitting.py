@@ -82,7 +82,8 @@ def unless_given(given: Floats, estimate: Floats) -> Floats:
 
 # Two levels for each component, fitted to its readings with no regard to their order.
 
-TOLERANCE = 0.01  # in a component's log-likelihood
+TOLERANCE = 0.01  # in the log-likelihood of up to TOLERANCE_ROWS readings, and in proportion for more
+TOLERANCE_ROWS = 500
 START_SHARES = (0.5, 0.15, 0.85)  # of the readings that start as on
 
 
@@ -149,7 +150,8 @@ def _highest(rates: Floats, shares: tuple[float, ...]) -> Floats:
 
 def _mixture(sample: Sample, on: Floats, tied: frozenset[str]) -> Mixture:
     """Expectation-maximisation from a first P(on), which it overwrites."""
-    table, log_likelihood = sample.solver(on, tied).fit_mixture(TOLERANCE)
+    tolerance = TOLERANCE * max(1, on.shape[1] / TOLERANCE_ROWS)
+    table, log_likelihood = sample.solver(on, tied).fit_mixture(tolerance)
     return Mixture(table, log_likelihood, on, tied)
 
 

@@ -28,7 +28,7 @@ cdef Vectorised weigh_rows(BlockSampler self, int target) noexcept nogil:
 
 
 cdef Vectorised forward(BlockSampler self, int target, double* scores) noexcept nogil:
-    """The filter. Fills `scores`, if given, with the log of the sum over the target's paths."""
+    """The filter. Fills `scores` with the log of the sum over the target's paths, or else fills the `chain`."""
     cdef int32_t exponent[LANES]
     cdef float to_on, to_off, scale
     cdef int row, lane
@@ -50,11 +50,7 @@ cdef Vectorised forward(BlockSampler self, int target, double* scores) noexcept 
             here.off[lane] = to_off * scale
             here.on[lane] = to_on * scale
         if not scores:
-            for lane in range(LANES):
-                stored.after_off[lane] = here.after_off[lane]
-                stored.after_on[lane] = here.after_on[lane]
-                stored.off[lane] = here.off[lane]
-                stored.on[lane] = here.on[lane]
+            stored[0] = here
     for lane in range(LANES if scores else 0):
         scores[lane] = log(here.off[lane] + here.on[lane]) + exponent[lane] * M_LN2
 
@@ -79,19 +75,3 @@ cdef Vectorised backward(BlockSampler self) noexcept nogil:
             stays_off = pick(drawn, lane, 1, 0)
             off[lane] = fabsf(stays_off - here.after_off[lane])
             on[lane] = fabsf(stays_off - here.after_on[lane])
-
-
-cdef Vectorised draw_rows(BlockSampler self, int target) noexcept nogil:
-    """As `forward` and `backward`, for a target that does not remember."""
-    cdef Dice dice = self.paths.dice()
-    cdef float off[LANES]
-    cdef float on[LANES]
-    cdef int row, lane
-    cdef const Row* here
-    for row in range(self.paths.rows):
-        here = &self.chain[row]
-        chances_on(self.paths, target, row, self.rule[0, row], 0, on)
-        for lane in range(LANES):
-            off[lane] = <float>1 - on[lane]
-            on[lane] *= here.odds[lane]
-        self.drawn[row] = toss(&dice, off, on)

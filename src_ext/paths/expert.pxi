@@ -151,33 +151,22 @@ cdef class ExpertTerm:
 cdef Vectorised score_cases(ExpertTerm self, int goal, int count) noexcept nogil:
     """Equations (6) and (7), for the first so many cases."""
     cdef int case, row, lane, action, actions = self.outputs.shape[1]
-    cdef double confidence, gap, chance, tie = self.ties[goal]
-    cdef double best[CASES]
-    cdef double total[CASES]
-    cdef const double* value
+    cdef double confidence, best, gap, weight, total, chance
     look_ahead(self, goal)
-    for case in range(CASES):
-        best[case] = -INFINITY
-        total[case] = 0
-    for action in range(actions):
-        value = self.value(goal, action)
-        for case in range(CASES):
-            best[case] = max(best[case], value[case])
-    for action in range(0 if self.smooth else actions):
-        value = self.value(goal, action)
-        for case in range(CASES):
-            total[case] += 1.0 if best[case] - value[case] <= tie else 0.0
     for case in range(count):
         row = self.rows[case]
         lane = self.lanes[case]
         confidence = self.confidence[self.person[row], lane]
-        gap = best[case] - self.value(goal, self.paths.actions[row, lane])[case]
-        if self.smooth:
-            for action in range(actions):
-                total[case] += exp(confidence * (self.value(goal, action)[case] - best[case]))
-            chance = exp(-confidence * gap) / total[case]
-        else:
-            chance = (1 - confidence) / actions + (confidence / total[case] if gap <= tie else 0)
+        best = -INFINITY
+        for action in range(actions):
+            best = max(best, self.value(goal, action)[case])
+        total = chance = 0
+        for action in range(actions):
+            gap = best - self.value(goal, action)[case]
+            weight = exp(-confidence * gap) if self.smooth else <double>(gap <= self.ties[goal])
+            total += weight
+            chance += weight * (action == self.paths.actions[row, lane])
+        chance = chance / total if self.smooth else (1 - confidence) / actions + confidence * chance / total
         self.trial[row, lane] = max(chance, LEAST_CHANCE)
         self.change[lane] += self.gain(row, lane)
 

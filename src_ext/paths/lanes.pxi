@@ -59,16 +59,12 @@ cdef inline void chances_on(Paths paths, int component, int row, Word output, Wo
     cdef Word wanted = asked(law, site, output), held = site.held, change = output ^ before
     cdef float miss, other
     cdef int lane
-    if law.inert or held:
-        for lane in range(LANES):
-            miss = law.miss[0][lane]
-            other = law.miss[1][lane]
-            on[lane] = pick(held, lane, pick(change, lane, miss, other), 0)
-        for lane in range(LANES):
-            on[lane] = fabsf(pick(wanted, lane, 0, 1) - on[lane])
-    else:
-        for lane in range(LANES):
-            on[lane] = fabsf(pick(wanted, lane, 0, 1) - law.miss[0][lane])
+    for lane in range(LANES):
+        miss = law.miss[0][lane]
+        other = law.miss[1][lane]
+        on[lane] = pick(held, lane, pick(change, lane, miss, other), 0)
+    for lane in range(LANES):
+        on[lane] = fabsf(pick(wanted, lane, 0, 1) - on[lane])
 
 
 cdef inline void add_gains(Paths paths, int component, int row, Word output, Word lanes, float* total) noexcept nogil:
@@ -82,16 +78,11 @@ cdef inline void add_gains(Paths paths, int component, int row, Word output, Wor
     cdef float gain, other
     cdef int lane
     lanes &= law.follows & ~site.held
-    if law.inert:
-        for lane in range(LANES):
-            gain = law.gain[0][lane]
-            other = law.gain[1][lane]
-            gain = pick(changes, lane, gain, other)
-            total[lane] += pick(lanes, lane, 0, pick(matches, lane, -gain, gain))
-    else:
-        for lane in range(LANES):
-            gain = law.gain[0][lane]
-            total[lane] += pick(lanes, lane, 0, pick(matches, lane, -gain, gain))
+    for lane in range(LANES):
+        gain = law.gain[0][lane]
+        other = law.gain[1][lane]
+        gain = pick(changes, lane, gain, other)
+        total[lane] += pick(lanes, lane, 0, pick(matches, lane, -gain, gain))
 
 
 cdef struct Row:  # of the target's chain

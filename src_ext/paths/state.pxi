@@ -200,7 +200,7 @@ cdef class Paths:
         """
         cdef double[:, ::1] levels = np.zeros((2, self.components))
         cdef int row, component, value
-        cdef double rule, was, on, weight, total = 0, product = 1
+        cdef double rule, was, on, weight, total = 0
         cdef const double* last
         cdef const Site* site
         cdef const Law* law
@@ -227,11 +227,8 @@ cdef class Paths:
                     levels[row & 1, component] = weight / (1 - on + weight)
                     if along_path:
                         levels[row & 1, component] = self.states[component, row] >> lane & 1
-                    product *= 1 - on + weight
-                    if not 1e-100 < product < 1e100:
-                        total = total + log(product)
-                        product = 1
-        return total + log(product)
+                    total += log(1 - on + weight)
+        return total
 
     cdef inline Word reads_itself(self, int component) noexcept nogil:
         """The lanes in which it does."""

@@ -132,8 +132,6 @@ class Layout:
         self.idle = np.full(d, not whole)
         self.idle[list(problem.distances_to([*np.flatnonzero(sureness.any(1)), *problem.rewarded]))] = False
         self.weak = (sureness < CLEAR_READING) & ~self.idle[:, None]
-        # 1 for a component that is never read, and 0 for one whose readings leave no doubt.
-        self.hidden = (1 - np.tanh(sureness[:, self.sampled] / 2)).mean(1) * ~self.idle
         self._lay_out_laws(done.initial)
         sources = self.rules.links[:, 0]
         self.readers = np.argsort(sources, kind="stable").astype(np.int32)

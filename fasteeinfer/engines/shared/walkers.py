@@ -39,7 +39,7 @@ from fasteeinfer.utils.resources import over_ranges
 
 SLOW = 2.0  # sweeps times the variance of a team's mean; independent draws give at most 1/8
 EVERYWHERE = 0.15  # the least rate of visits
-FADING = 0.25, 0.75  # the attention that passes along a link, to a component that is plainly read or hidden
+FADING = 0.5  # the share of attention that passes along a link
 REACH = 4  # links
 
 
@@ -75,11 +75,10 @@ def focus_from(trace: Trace, layout: Layout) -> Focus:
 def _attention(shares: Floats, layout: Layout) -> Floats:
     """[component]: these shares, handed on along the links of circuits. A weighted sum has too many."""
     sources, targets = layout.rules.links[layout.rules.output[layout.rules.links[:, 1]] >= 0, :2].T
-    kept = np.interp(layout.hidden, (0, 1), FADING)
     attention = shares.copy()
     for _ in range(REACH):
         for starts, ends in ((sources, targets), (targets, sources)):
-            np.maximum.at(attention, ends, attention[starts] * kept[ends])
+            np.maximum.at(attention, ends, attention[starts] * FADING)
     return attention
 
 

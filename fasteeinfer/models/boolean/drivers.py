@@ -38,21 +38,7 @@ def driver_roles(
 
     They are for these inputs, and for the drivers and ruleless components that the table leaves open.
     """
-    roles = _roles(problem, data, {*table.get("prevalence", ()), *table.get("silent", ())}, inputs)
-    notes = [f"{sentence}: {', '.join(roles[key])}." for key, sentence in NOTES.items() if roles[key]]
-    roles["switching"] |= roles.pop("inputs")
-    changes = {
-        key: [*table.get(key, ()), *found] if key in ("drivers", "silent") else table.get(key, {}) | found
-        for key, found in roles.items()
-        if found
-    }
-    return changes, notes
-
-
-def _roles(
-    problem: NetworkDefinition, data: Data, settled: set[str], inputs: list[int]
-) -> dict[str, dict[str, float]]:
-    """By key of `[network]`, the components that it gains, with their values if it takes any."""
+    settled = {*table.get("prevalence", ()), *table.get("silent", ())}
     done = Interventions(problem, data)
     held = done.held()
     # Where a value owes nothing to the row before.
@@ -61,7 +47,7 @@ def _roles(
     )
     inner = data.followed() & ~done.is_first & data.recorded()  # simulated data leave first rows empty
     observation = problem.observation.fit(data)
-    roles = defaultdict[str, dict[str, float]](dict)
+    roles = defaultdict[str, dict[str, float]](dict)  # by key: the components that it gains, with any values
     log_odds = np.diff(np.maximum(observation.log_density(data, 0, len(data)), -1e100))[..., 0]
     seen = ~np.isnan(data.values) & ~problem.observation.doubtful_levels(data)
     if data.labels is not None:
@@ -102,7 +88,14 @@ def _roles(
                 continue
         if is_biased:
             roles["prevalence"][name] = float(f"{share:.3g}")
-    return roles
+    notes = [f"{sentence}: {', '.join(roles[key])}." for key, sentence in NOTES.items() if roles[key]]
+    roles["switching"] |= roles.pop("inputs")
+    changes = {
+        key: [*table.get(key, ()), *found] if key in ("drivers", "silent") else table.get(key, {}) | found
+        for key, found in roles.items()
+        if found
+    }
+    return changes, notes
 
 
 def _prevalence(odds: Floats) -> tuple[float, float]:

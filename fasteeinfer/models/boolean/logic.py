@@ -192,19 +192,14 @@ class Formula:
     @classmethod
     def from_products(cls, products: Iterable[Product], where: str) -> "Formula":
         """The formula that is true when any of the products is."""
-        names: dict[str, int] = {}
-        tokens: list[Token] = []
+        terms = []
+        operators = -1
         for product in products:
-            for name, on in product:
-                index = names.setdefault(name, len(names))
-                tokens += (index, "&") if on else ("!", index, "&")
-            if not product:
-                tokens += ("1", "&")
-            tokens[-1] = "|"
-            if len(tokens) > 2 * MAX_OPERATORS + 2:
+            terms.append("&".join(quoted(name) if on else f"!{quoted(name)}" for name, on in product) or "1")
+            operators += len(product)
+            if operators > MAX_OPERATORS:
                 raise _too_long(where)
-        _check_size(tokens[:-1], where)
-        return cls(tuple(names), tuple(tokens[:-1] or "0"))
+        return cls.parse("|".join(terms) or "0", where)
 
     def __str__(self) -> str:
         return self.spell({name: quoted(name) for name in self.names})
