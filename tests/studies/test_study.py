@@ -192,7 +192,7 @@ def test_replicates_are_fresh_readings_of_one_state():
 
 @pytest.mark.filterwarnings("ignore::fasteeinfer.utils.errors.ConvergenceWarning")
 def test_a_graded_study_counts_the_edges_that_infer_finds(monkeypatch):
-    monkeypatch.setattr(studies, "infer", partial(fe.infer, iterations=60, chains=2))
+    monkeypatch.setattr(studies, "infer", partial(fe.infer, iterations=100, chains=8))
     options = {"trajectories": 12, "replicates": 2, "vary": {"observation.sd": [30, 0.1]}}
     table = fe.study(graded(sd=1), 1, [8], **options)
     assert table.found.tolist() == [0, 1] and table.area[1] == 1

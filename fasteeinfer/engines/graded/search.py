@@ -69,9 +69,9 @@ class Workload:
     def iteration_seconds(self) -> float:
         """Estimated, for one core."""
         size = len(self.problem.components)
-        each_row = 4e-7 * (size + 2) + 6.4e-9 * np.count_nonzero(self.problem.edges.present)
-        each_row += 5e-9 * len(self.problem.actions) * self.horizon * min(size, 20) ** 2
-        return float(1e-3 * (1 + self.actions_count) + self.sweeps * self.rows * each_row)
+        each_row = 2.2e-7 * (size + 2) + 1.8e-9 * np.count_nonzero(self.problem.edges.present)
+        each_row += 3e-9 * len(self.problem.actions) * self.horizon * min(size, 20) ** 2
+        return float(4e-4 * (1 + 3 * self.actions_count) + self.sweeps * self.rows * each_row)
 
     @property
     def most_iterations(self) -> int:
