@@ -8,10 +8,10 @@ from fasteeinfer.api.registry import pack_job, unpack_job
 from fasteeinfer.core.job import Job, Request, SamplingOptions
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Search
-from fasteeinfer.inference.sampling.chains import MEASURING_SHARE
 from fasteeinfer.inference.sampling.trace import ERRORS
 from fasteeinfer.parallel.checkpoint import ENGINE, OPEN_TIMINGS, Portable, essence
 from fasteeinfer.parallel.driver import carry_out
+from fasteeinfer.utils.budget import SIDE_SHARE
 from fasteeinfer.utils.records import as_tables
 
 
@@ -31,7 +31,7 @@ class Inference(Portable):
         if search.measures:
             return found
         options = search.options()
-        seconds = options["seconds"] and MEASURING_SHARE * options["seconds"]
+        seconds = options["seconds"] and SIDE_SHARE * options["seconds"]
         sampling = SamplingOptions(options["iterations"], seconds, options["chains"])
         request = Request(search.job.conventional(), threads, search.name, sampling)
         alone = drive(request, search.engine.plan(request), None, None, None, False).summary

@@ -89,10 +89,10 @@ class Solution(SolvedProblem):
         check_goal(self.problem, goal)
         check_condition(self.problem, condition)
         settings = np.array([self.problem.settings(candidate)], np.int32)
+        is_usual = condition is None and expert.softness(confidence) == expert.softness()
         if (
             cache.known_q is not None
-            and expert.softness(confidence) == expert.softness()
-            and condition is None
+            and is_usual
             and (index := self.problem.space.classes_of(settings)[0]) >= 0
         ):
             return cache.known_q[index, goal].T.copy()
@@ -143,7 +143,7 @@ class Solution(SolvedProblem):
         space = self.problem.space
         q = self._cache.known_q
         if q is None and self.problem.expert:
-            q = self._cache.q_tables(range(space.size))
+            q = self._cache.q_tables(np.arange(space.size))
         require_memory(0 if q is None else 4 * q.nbytes, "Saving Q")
         settings = space.settings_of(np.arange(space.size))
         store.write(path, "solution", {"problem": pack_problem(self.problem), "settings": settings, "q": q})
@@ -160,13 +160,14 @@ def solve(problem: Model, *, threads: int | None = None, progress: bool | None =
     size = problem.space.size
     accuracy = FULL_PRECISION if problem.expert else None
     with meter("Solving", progress) as tick:
-        for first in range(0, size, cache.compiler.batch_size):
-            classes = range(first, min(first + cache.compiler.batch_size, size))
-            for batch in cache.batches(classes):
-                part = part_of(tick, classes.start / len(classes), size / len(classes))
-                compiled, q = cache.solved(batch, (), accuracy, tick=part)
-            held = q.nbytes + compiled.dynamics.program.nbytes
-            require_memory(held * (size - classes.stop) / compiled.count, f"Keeping {size:,} solved classes")
+        for batch in cache.batches(np.arange(size)):
+            compiled = cache.built(batch)
+            part = part_of(tick, batch.rows[0] / compiled.count, size / compiled.count)
+            compiled.q = cache.solve(compiled, accuracy, part)
+            held = compiled.q.nbytes + compiled.dynamics.program.nbytes
+            require_memory(
+                held * (size - batch.rows[-1] - 1) / compiled.count, f"Keeping {size:,} solved classes"
+            )
     return Solution(cache)
 
 

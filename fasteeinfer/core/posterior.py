@@ -35,16 +35,17 @@ class Attribution:
     by_timing: Floats | None = None  # the log weight of each of `Job.timings`
 
     def merge(self, other: "Attribution") -> "Attribution":
-        if self.by_timing is not None and other.by_timing is not None:
-            merged = replace(self, by_timing=None).merge(other)
-            return replace(merged, by_timing=np.logaddexp(self.by_timing, other.by_timing))
-        if not self.log_weights and self.by_timing is None:
-            return other
-        if not self.log_weights or not other.log_weights:
-            return self
+        if self.by_timing is None or other.by_timing is None:
+            by_timing = other.by_timing if self.by_timing is None else self.by_timing
+        else:
+            by_timing = np.logaddexp(self.by_timing, other.by_timing)
         higher = other if other.peak > self.peak else self
-        summed = list(map(np.logaddexp, self.log_weights, other.log_weights))
-        return Attribution(summed, higher.peak, higher.peak_settings, higher.peak_confidence)
+        return replace(higher, log_weights=added(self.log_weights, other.log_weights), by_timing=by_timing)
+
+
+def added(first: list[Floats], second: list[Floats]) -> list[Floats]:
+    """Of log weights, of which either may be empty."""
+    return list(map(np.logaddexp, first, second)) if first and second else first or second
 
 
 class Scores(NamedTuple):
@@ -54,15 +55,11 @@ class Scores(NamedTuple):
 
     @property
     def log_likelihood(self) -> Floats:
-        return _total(self.by_experimenter)
+        return self.by_experimenter[:, -1].sum(0)
 
     @property
     def transition(self) -> Floats:
-        return _total(self.transitions)
-
-
-def _total(by_experimenter: Floats) -> Floats:
-    return by_experimenter[0, -1] if len(by_experimenter) == 1 else by_experimenter[:, -1].sum(0)
+        return self.transitions[:, -1].sum(0)
 
 
 def expert_term(log_likelihood: Floats, transition: Floats) -> Floats:
@@ -108,13 +105,8 @@ class Ranked:
         return cls(settings, scores[0], scores[1], log_posterior, tied).only(order)
 
     def only(self, rows: NDArray[Any]) -> "Ranked":
-        return Ranked(
-            self.settings[rows],
-            self.log_likelihood[rows],
-            self.transition[rows],
-            self.log_posterior[rows],
-            self.tied,
-        )
+        scores = self.log_likelihood[rows], self.transition[rows], self.log_posterior[rows]
+        return Ranked(self.settings[rows], *scores, self.tied)
 
 
 @dataclass(frozen=True, eq=False)
@@ -296,7 +288,7 @@ class Posterior:
             space = self.problem.space
             choices = space.choices(classes := np.arange(space.size))
             scores = self.engine.likelihood(self.job.conventional(), self.threads).score(classes)
-            marginals = space.log_marginals(space.fold(choices, scores.transition + space.log_mass(choices)))
+            marginals = space.log_marginals(space.weigh(choices, scores.transition))
         return marginals
 
 

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
-import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
@@ -21,7 +20,7 @@ from fasteeinfer.utils.logspace import Floats, Integers
 from fasteeinfer.utils.progress import Tick, silent
 
 # Classes of the model's space, or settings [candidate, unknown]
-Candidates = range | NDArray[np.int64] | Settings
+Candidates = NDArray[Any]
 # From some of the candidates and their log-likelihoods, to their log weights
 Weigh = Callable[[slice, Floats], Floats]
 

@@ -95,6 +95,19 @@ class Factor:
         return order[starts[index] : starts[index + 1]]
 
     @cached_property
+    def log_shares(self) -> Floats:
+        """[option]: of its class's prior. The data leave these as they were."""
+        return self.log_prior - np.where(self.log_mass > -np.inf, self.log_mass, 0)[self.class_of]
+
+    @cached_property
+    def chances_within(self) -> Floats:
+        """[class, each unknown's values end to end]: the chance of the value, given the class."""
+        table = np.zeros((self.size, sum(self.shape)))
+        places = self.options + np.cumsum([0, *self.shape])[:-1]
+        np.add.at(table, (self.class_of[:, None], places), np.exp(self.log_shares)[:, None])
+        return table
+
+    @cached_property
     def grid(self) -> NDArray[np.int64]:
         """The option at every setting, or -1 where the prior rules it out."""
         if len(self.options) == math.prod(self.shape):
@@ -181,12 +194,15 @@ class Space:
         """The log weight of each factor's classes."""
         return [log_sum_by(choices[:, i], log_weights, f.size) for i, f in enumerate(self.factors)]
 
+    def weigh(self, choices: Choices, log_likelihood: Floats) -> list[Floats]:
+        """Likelihood times prior, summed by each factor's class."""
+        return self.fold(choices, log_likelihood + self.log_mass(choices))
+
     def log_marginals(self, folded: Sequence[Floats]) -> list[Floats]:
-        """Each unknown's normalised weights. Within a class, the data leave the prior as it was."""
+        """Each unknown's normalised weights."""
         marginals: dict[int, Floats] = {}
         for factor, weights in zip(self.factors, folded, strict=True):
-            ratio = weights - np.where(factor.log_mass > -np.inf, factor.log_mass, 0) - log_sum(weights)
-            by_option = ratio[factor.class_of] + factor.log_prior
+            by_option = (weights - log_sum(weights))[factor.class_of] + factor.log_shares
             for column, unknown in enumerate(factor.unknowns):
                 marginals[unknown] = log_sum_by(factor.options[:, column], by_option, factor.shape[column])
         return [marginals[unknown] for unknown in range(self.n_unknowns)]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fasteeinfer.core.data import Data, Readings
+from fasteeinfer.core.data import Data
 from fasteeinfer.core.estimators import StateEstimator
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
@@ -135,7 +135,6 @@ def _action_chances(estimator: StateEstimator) -> Floats:
 def _by_protocol(problem: Model, data: Data) -> Floats:
     """An action counts with the measurement after it, so one in a last row has no step of its own."""
     followed = data.followed()
-    log_odds = problem.log_odds(Readings(data.values, data.depth))
     data = replace(data, chosen=data.chosen & followed)
-    running = unrelated_evidence(data, log_odds, np.arange(len(data)), (1, len(data)))[0]
+    running = unrelated_evidence(problem, data, np.arange(len(data)), (1, len(data)))[0]
     return np.where(followed, np.exp(np.diff(running, append=running[-1])), np.nan)

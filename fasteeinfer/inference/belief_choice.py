@@ -42,10 +42,8 @@ def choose_beliefs(
     If that takes a pass over every class, its conventional scores are returned too.
     """
     problem = job.problem
-    expert = job.problem.expert
-    if expert is None or not any(
-        "biased" in job.method.accounts(name) for name in set(job.data.experimenters or [None])
-    ):
+    expert = problem.expert
+    if expert is None or not any("biased" in job.method.accounts(name) for name in set(job.data.people)):
         return job, None
     if (believed := every_belief(problem)) is not None:
         return replace(job, believed=believed), None
@@ -64,7 +62,7 @@ def choose_beliefs(
             believed = Believed(settings, problem.log_prior(settings), False, False)
         else:
             distinct = list(dict.fromkeys(space.classes_of(settings).tolist()))
-            believed = _classes(space, np.array(distinct[:KEPT_BELIEFS]), complete=False)
+            believed = _classes(space, np.array(distinct[:KEPT_BELIEFS]))
     else:
         is_kept = job.timings is None and job.method.account is None
         if is_kept:  # in this form it scores the measurements too
@@ -74,7 +72,7 @@ def choose_beliefs(
         scores = likelihood.score(classes := np.arange(space.size), tick)
         found = scores.log_likelihood + space.log_mass_of(classes)
         order = np.argsort(-found.round(6), kind="stable")  # rounded, so that every processor picks the same
-        believed = _classes(space, order[:KEPT_BELIEFS], complete=False)
+        believed = _classes(space, order[:KEPT_BELIEFS])
         if is_kept:
             scan = {"measured": scores.transitions[:, 0]}
     note = (
@@ -84,7 +82,7 @@ def choose_beliefs(
     return replace(job, believed=believed, notes=(*job.notes, note)), scan
 
 
-def _classes(space: Space, classes: np.ndarray, complete: bool) -> Believed:
+def _classes(space: Space, classes: np.ndarray, complete: bool = False) -> Believed:
     choices = space.choices(classes)
     log_mass = space.log_mass(choices)
     return Believed(space.settings(choices)[log_mass > -np.inf], log_mass[log_mass > -np.inf], True, complete)

@@ -10,7 +10,7 @@ from fasteeinfer.core.space import Settings, Unknown
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.progress import Tick, silent
 
-RESTARTS = 3
+STARTS = 3  # of a search for the maximum, by default
 HOPELESS = 12.0  # nats behind the best, from which a score cannot matter
 
 
@@ -24,7 +24,7 @@ def climb(
     """
     problem = likelihood.problem
     if starts is None:
-        attempts = problem.draw_settings(RESTARTS, np.random.default_rng(0))[:, None]
+        attempts = problem.draw_settings(STARTS, np.random.default_rng(0))[:, None]
         attempts[0] = [np.argmax(unknown.prior) for unknown in problem.unknowns]
     else:
         attempts = starts[None]

@@ -5,16 +5,14 @@ from typing import NoReturn
 
 import numpy as np
 
-from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior, doubting_posterior, expert_term
 from fasteeinfer.core.protocols import Candidates, Likelihood
 from fasteeinfer.core.space import Settings
 from fasteeinfer.utils.errors import ImpossibleDataError
 from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.resources import require_memory
+from fasteeinfer.utils.resources import NUMBERS_AT_ONCE, require_memory
 
 RETRACED = 10**6  # candidates that are worth scoring again, to find the row that rules out the last
-DRAWN_STATES = 1 << 23  # beyond that: candidates from the prior x hidden states
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,14 +54,22 @@ def course(result: Posterior, settings: Settings | None) -> Course:
     doubt = result.summary.doubt or 0.0
     if settings is not None:
         return Course(*staged(likelihood, settings), problem.log_prior(settings), doubt)
-    total, transition = map(problem.space.per_candidate, staged(likelihood, range(problem.space.size)))
+    total, transition = map(problem.space.per_candidate, staged(likelihood, np.arange(problem.space.size)))
     return Course(total, transition, problem.space.log_prior(), doubt)
 
 
 def refuse_impossible(likelihood: Likelihood) -> NoReturn:
     """Say at which row the last candidate was ruled out: of them all, or of a sample if they are many."""
     data = likelihood.job.data
-    candidates, every = _to_retrace(likelihood.problem)
+    problem = likelihood.problem
+    if problem.n_candidates <= RETRACED:
+        classes = np.arange(problem.space.size)
+        candidates: Candidates = classes[problem.space.log_mass_of(classes) > -np.inf]
+        who = "no candidate"
+    else:
+        count = min(max(NUMBERS_AT_ONCE // problem.n_states, 16), 4096)
+        candidates = problem.draw_settings(count, np.random.default_rng(0))
+        who = f"the search met no possible candidate, and none of {count:,} random ones"
     low = 0
     high = len(data) - 1
     advice = (
@@ -74,7 +80,7 @@ def refuse_impossible(likelihood: Likelihood) -> NoReturn:
         rows = np.unique(np.linspace(low, high, 33).astype(int))
         stages = np.searchsorted(rows, np.arange(len(data)))
         by_stage = likelihood.engine.likelihood(likelihood.job, likelihood.threads, stages)
-        alive = (staged(by_stage, candidates)[0] > -np.inf).any(1) if len(candidates) else np.ones(1, bool)
+        alive = (staged(by_stage, candidates)[0] > -np.inf).any(1)
         if alive.all():  # a sampled search can miss the few that are possible
             raise ImpossibleDataError(
                 f"{data.source}: the search met no candidate that can produce it. {advice}"
@@ -82,19 +88,7 @@ def refuse_impossible(likelihood: Likelihood) -> NoReturn:
         stage = int(alive.argmin())
         low = rows[stage - 1] + 1 if stage else rows[0]
         high = rows[stage]
-    who = "no candidate"
-    if not every:
-        who = f"the search met no possible candidate, and none of {len(candidates):,} random ones"
     raise ImpossibleDataError(
         f"{data.where(int(low))}: {who} can produce this row's measurement and the action that led to it. "
         + advice
     )
-
-
-def _to_retrace(problem: Model) -> tuple[Candidates, bool]:
-    """The classes that the prior allows, or else settings drawn from it; and whether that is all of them."""
-    if problem.n_candidates <= RETRACED:
-        classes = np.arange(problem.space.size)
-        return classes[problem.space.log_mass_of(classes) > -np.inf], True
-    count = min(max(DRAWN_STATES // problem.n_states, 16), 4096)
-    return problem.draw_settings(count, np.random.default_rng(0)), False

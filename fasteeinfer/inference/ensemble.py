@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
-from scipy.special import gammaln, ndtr, ndtri
+from scipy.special import ndtr, ndtri
 
 from fasteeinfer.core.job import SamplingOptions
 from fasteeinfer.core.parameters import Box, Density, Parameter
@@ -56,9 +56,8 @@ class NormalScale(Density):
         self.box = Box([_STANDARD] * len(likelihood.box))
 
     def value(self, values: Floats) -> float:
-        return self.likelihood.value(values_at(self.likelihood.box, values[None])[0]) + float(
-            log_normal(values)
-        )
+        (own,) = values_at(self.likelihood.box, values[None])
+        return self.likelihood.value(own) + float(log_normal(values))
 
     def with_gradient(self, values: Floats) -> tuple[float, Callable[[], Floats]]:
         own, above, below = values_at(self.likelihood.box, values + np.array([[0], [1e-4], [-1e-4]]))
@@ -104,11 +103,9 @@ class StudentMixture:
         self._weights = 0.8 * shares(masses)[0] + 0.2 * shares(masses / 4)[0]
         size = self._means.shape[1]
         self._inverses = np.linalg.inv(self._roots)
-        self._freedom = freedom = 4 + size
-        constant = (
-            gammaln((freedom + size) / 2) - gammaln(freedom / 2) - size / 2 * math.log(freedom * math.pi)
-        )
-        self._log_scales = np.log(self._weights + 1e-300) + constant - np.linalg.slogdet(self._roots)[1]
+        self._freedom = 4 + size
+        peak = stats.multivariate_t(np.zeros(size), df=self._freedom).logpdf(np.zeros(size))
+        self._log_scales = np.log(self._weights + 1e-300) + peak - np.linalg.slogdet(self._roots)[1]
 
     def draw(self, count: int, rng: Any) -> Floats:
         which = rng.choice(len(self._weights), count, p=self._weights)
@@ -162,18 +159,13 @@ class Ensembles:
 
         began = working_time()
         options = self.options
-        done = 0 if state is None else len(state.history)
-        rng = np.random.RandomState(np.random.MT19937([self.seed, number, done]))
-        mixture = StudentMixture(self.components if state is None else self._adapted(state.history))
-        start = (
-            emcee.State(*self._first(mixture, rng))
-            if state is None
-            else emcee.State(state.history[-1], state.log_probs)
-        )
-        start.random_state = rng.get_state()
         history = [] if state is None else list(state.history)
+        rng = np.random.RandomState(np.random.MT19937([self.seed, number, len(history)]))
+        mixture = StudentMixture(self.components if state is None else self._adapted(state.history))
+        walkers, log_probs = self._first(mixture, rng) if state is None else (history[-1], state.log_probs)
+        start = emcee.State(walkers, log_probs, random_state=rng.get_state())
         moves = [(emcee.moves.MHMove(mixture.propose), FRESH), (emcee.moves.DEMove(), 1 - FRESH)]
-        sampler = emcee.EnsembleSampler(*start.coords.shape, self.log_posterior, moves=moves, vectorize=True)
+        sampler = emcee.EnsembleSampler(*walkers.shape, self.log_posterior, moves=moves, vectorize=True)
         for latest in sampler.sample(start, iterations=ROUND, store=False, skip_initial_state_check=True):
             history.append(latest.coords.copy())
             seconds = (state.seconds if state else 0) + working_time() - began
@@ -201,8 +193,9 @@ class Ensembles:
         draws = history[int(WARM_UP * len(history)) :].reshape(-1, history.shape[2])
         total = log_sum(np.array([each.log_mass for each in self.components]))
         components = list(self.components)
-        for candidate in np.unique(draws[:, -1].astype(int)).tolist():
-            own = draws[draws[:, -1].astype(int) == candidate, :-1]
+        candidates = draws[:, -1].astype(int)
+        for candidate in np.unique(candidates).tolist():
+            own = draws[candidates == candidate, :-1]
             if len(np.unique(own[:, 0])) > (own.shape[1] + 5) ** 2:
                 root = np.linalg.cholesky(np.atleast_2d(np.cov(own.T)))
                 components.append(

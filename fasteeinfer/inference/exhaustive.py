@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -20,17 +20,22 @@ from fasteeinfer.core.posterior import (
     Posterior,
     Ranked,
     Rows,
+    Scores,
     Summary,
+    added,
     guarded,
     ties_with,
 )
 from fasteeinfer.core.protocols import Engine, Likelihood, Search
-from fasteeinfer.core.space import Choices, Space
+from fasteeinfer.core.space import Choices, Factor, Space
 from fasteeinfer.inference.climbing import climb
 from fasteeinfer.inference.course import refuse_impossible
+from fasteeinfer.inference.resampling import NEGLIGIBLE
 from fasteeinfer.utils.errors import TooLargeError
+from fasteeinfer.utils.formatting import MANY
 from fasteeinfer.utils.logspace import Floats, Indices, log_sum
 from fasteeinfer.utils.progress import Tick, silent
+from fasteeinfer.utils.resources import NUMBERS_AT_ONCE
 
 # Scores of some classes, reduced to what a result needs. Those of disjoint classes merge.
 
@@ -46,20 +51,19 @@ class ScoreAccumulator:
     measured: list[Floats] = field(default_factory=list)
 
     @classmethod
+    def of(cls, classes: Indices, scores: Scores) -> "ScoreAccumulator":
+        return cls(classes, scores.log_likelihood, scores.transition, scores.attribution)
+
+    @classmethod
     def merged(cls, accumulators: Sequence["ScoreAccumulator"]) -> "ScoreAccumulator":
         if len(accumulators) == 1:
             return accumulators[0]
-        classes, totals, transitions, attributions, folded, measured = zip(
+        *held, attributions, folded, measured = zip(
             *(vars(each).values() for each in accumulators), strict=True
         )
-        return cls(
-            np.concatenate(classes),
-            np.concatenate(totals),
-            np.concatenate(transitions),
-            reduce(Attribution.merge, attributions),
-            reduce(_added, folded),
-            reduce(_added, measured),
-        )
+        classes, totals, transitions = map(np.concatenate, held)
+        attribution = reduce(Attribution.merge, attributions)
+        return cls(classes, totals, transitions, attribution, reduce(added, folded), reduce(added, measured))
 
     def trimmed(self, space: Space) -> "ScoreAccumulator":
         """With all but the leading classes folded into the sums. `measured` must already count them."""
@@ -70,7 +74,7 @@ class ScoreAccumulator:
         for scores in self.log_likelihood, self.log_likelihood + space.log_favourite(choices):
             kept[_leading(scores)] = True
         kept[_leading(self._priorities(space, choices)[1])] = True
-        folded = _added(self.folded, weigh(space, choices[~kept], self.log_likelihood[~kept]))
+        folded = added(self.folded, space.weigh(choices[~kept], self.log_likelihood[~kept]))
         held = self.classes[kept], self.log_likelihood[kept], self.transition[kept]
         return ScoreAccumulator(*held, self.attribution, folded, self.measured)
 
@@ -96,8 +100,8 @@ class ScoreAccumulator:
     def summary(self, space: Space, tables: dict[str, Rows], measures: bool = False) -> Summary:
         """If it `measures`, the transition term is the conventional likelihood."""
         choices = space.choices(self.classes)
-        full = _added(self.folded, weigh(space, choices, self.log_likelihood))
-        measured = self.measured or (weigh(space, choices, self.transition) if measures else None)
+        full = added(self.folded, space.weigh(choices, self.log_likelihood))
+        measured = self.measured or (space.weigh(choices, self.transition) if measures else None)
         log_evidence = float(log_sum(full[0]))
         return Summary(
             space.log_marginals(full),
@@ -116,13 +120,9 @@ class ScoreAccumulator:
         """The best candidates, drawn from their classes best first."""
         scores = self.log_likelihood + (space.log_favourite(choices) if by_posterior else 0)
         level = ties_with(scores.max())
-        varied = [i for i, f in enumerate(space.factors) if f.unknowns]
-        factors = [space.factors[i] for i in varied]
-        leaders = _leading(scores)
-        members = {
-            row: [f.members(choices[row, i]) for i, f in zip(varied, factors, strict=True)]
-            for row in leaders.tolist()
-        }
+        factors = [factor for factor in space.factors if factor.unknowns]
+        varied = choices[:, [bool(factor.unknowns) for factor in space.factors]]
+        members = {row: list(map(Factor.members, factors, varied[row])) for row in _leading(scores).tolist()}
         heap = [(-scores[row], row, (0,) * len(factors), 0) for row in members]
         heapq.heapify(heap)
         rows: list[int] = []
@@ -167,19 +167,7 @@ def _leading(scores: Floats) -> Indices:
     return above[np.argsort(-scores[above], kind="stable")[:count]]
 
 
-def weigh(space: Space, choices: Choices, log_likelihood: Floats) -> list[Floats]:
-    """Likelihood times prior, summed by each factor's class."""
-    return space.fold(choices, log_likelihood + space.log_mass(choices))
-
-
-def _added(first: list[Floats], second: list[Floats]) -> list[Floats]:
-    return list(map(np.logaddexp, first, second)) if first and second else first or second
-
-
 # Which classes need no more than a conventional pass, because no account of the actions could save them.
-
-MOST_DROPPED = 1e-6  # of the posterior; the bound that a search reports is usually far lower
-LEADERS = 20  # models that stay above the floor, however improbable, so that they can be ranked
 
 
 def plan_pruning(likelihood: Likelihood, tick: Tick = silent) -> dict[str, Any]:
@@ -193,8 +181,8 @@ def plan_pruning(likelihood: Likelihood, tick: Tick = silent) -> dict[str, Any]:
         return {}
     rows = np.concatenate([np.unique(column, return_index=True)[1] for column in ranked.T])
     space = likelihood.problem.space
-    last_leader = log_posteriors[:LEADERS][-1] - space.highest_log_prior
-    floor = min(log_posteriors.max() + math.log(MOST_DROPPED), last_leader - 1)
+    last_leader = log_posteriors[:MANY][-1] - space.highest_log_prior  # so that they can still be ranked
+    floor = min(log_posteriors.max() + math.log(NEGLIGIBLE), last_leader - 1)
     spared = np.unique(space.classes_of(ranked[rows])).tolist()
     return {"floor": float(math.floor(floor)), "spared": spared}  # whole, so that processors agree
 
@@ -222,11 +210,9 @@ def without_rough_parts(found: Summary, job: Job) -> Summary:
         for name in names if min(chances.values(), default=1) < UNLIKELY else ():
             tables[name] = [row for row in tables[name] if chances[row["experimenter"]] >= UNLIKELY]
             abridged.append(name)
-    least = (
-        found.by_posterior.log_posterior[0] - RANKED_WITHIN,
-        found.by_likelihood.log_likelihood[0] - RANKED_WITHIN,
-    )
-    return replace(_only_above(found, *least), tables=tables, abridged=tuple(abridged))
+    log_posterior = found.by_posterior.log_posterior[0] - RANKED_WITHIN
+    log_likelihood = found.by_likelihood.log_likelihood[0] - RANKED_WITHIN
+    return replace(_only_above(found, log_posterior, log_likelihood), tables=tables, abridged=tuple(abridged))
 
 
 def _only_above(found: Summary, log_posterior: float, log_likelihood: float) -> Summary:
@@ -241,7 +227,6 @@ MOST_KEPT = 10_000_000  # candidates whose scores a result holds one by one
 MOST_CLASSES = 10**12
 MOST_CANDIDATES = 2**200
 PARTS = 16, 512  # the fewest, if there are blocks enough, and the most
-SUMS = 1 << 22  # the parts' sums by each factor's class hold about this many numbers at most
 ALIGNED = 8  # classes: parts end where the kernels' blocks do
 
 
@@ -272,14 +257,8 @@ def conclude(likelihood: Likelihood, scored: ScoreAccumulator) -> Posterior:
         refuse_impossible(likelihood)
     if not (streams(problem) or likelihood.job.screened):
         scores = problem.space.per_candidate(np.array([scored.log_likelihood, scored.transition]))
-    return Posterior(
-        likelihood.job,
-        likelihood.engine,
-        "exhaustive",
-        partial(_summary, likelihood, scored),
-        scores,
-        likelihood.threads,
-    )
+    summarise = partial(_summary, likelihood, scored)
+    return Posterior(likelihood.job, likelihood.engine, "exhaustive", summarise, scores, likelihood.threads)
 
 
 @dataclass(frozen=True)
@@ -323,28 +302,20 @@ class Exhaustive(Search[RangeState]):
         self._span = self._space.size
         if batch_size is not None:
             worthwhile = PARTS[0] * self._space.size // batch_size
-            affordable = SUMS // sum(factor.size for factor in self._space.factors)
+            affordable = NUMBERS_AT_ONCE // sum(
+                factor.size for factor in self._space.factors
+            )  # each part's sums
             parts = max(PARTS[0], min(PARTS[1], worthwhile, affordable))
             self._span = -(-self._space.size // (parts * ALIGNED)) * ALIGNED
         self.parts = -(-self._space.size // self._span)
-        self._likelihood: Likelihood | None = None
+        self._likelihood_on = lru_cache(1)(partial(engine.likelihood, job))  # by the number of threads
 
     def options(self) -> dict[str, Any]:
-        return {
-            "measure": self.measure,
-            "floor": self.floor,
-            "spared": self.spared,
-            "scan": self.scan,
-        }
+        return {"measure": self.measure, "floor": self.floor, "spared": self.spared, "scan": self.scan}
 
     def is_outdated(self, state: Mapping[str, Any]) -> bool:
         """Earlier releases kept experimenters with different stated confidences apart."""
         return len(state["tally"]["attribution"]["log_weights"]) > 1
-
-    def _likelihood_on(self, threads: int) -> Likelihood:
-        if self._likelihood is None or self._likelihood.threads != threads:
-            self._likelihood = self.engine.likelihood(self.job, threads)
-        return self._likelihood
 
     def advance(self, part: int, state: RangeState | None, threads: int, tick: Tick = silent) -> RangeState:
         """One more batch of a part's classes."""
@@ -363,7 +334,7 @@ class Exhaustive(Search[RangeState]):
         if self.floor is not None or (self.measure and not likelihood.measures):
             measured = likelihood.conventional().score(classes, tick).transition
         if self.floor is not None and measured is not None:
-            likelihood.least_log_evidence = self.floor - math.log(MOST_DROPPED)
+            likelihood.least_log_evidence = self.floor - math.log(NEGLIGIBLE)
             ceiling = measured + likelihood.action_bound()
             is_low = (ceiling < self.floor) & ~np.isin(classes, self.spared)
             kept = classes[~is_low]
@@ -372,10 +343,10 @@ class Exhaustive(Search[RangeState]):
         scored = ScoreAccumulator(kept, np.zeros(0), np.zeros(0), Attribution([]))
         if len(kept):
             scores = likelihood.score(kept, tick, lambda rows, total: total + space.log_mass_of(kept[rows]))
-            scored = ScoreAccumulator(kept, scores.log_likelihood, scores.transition, scores.attribution)
+            scored = ScoreAccumulator.of(kept, scores)
         if self.measure or measured is not None:
             measured = scored.transition if measured is None else measured
-            scored = replace(scored, measured=weigh(space, space.choices(classes), measured))
+            scored = replace(scored, measured=space.weigh(space.choices(classes), measured))
         if state.tally is not None:
             scored = ScoreAccumulator.merged([state.tally, scored])
         if streams(self.job.problem):

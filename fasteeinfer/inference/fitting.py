@@ -1,17 +1,20 @@
 """Maximising a `Density` of continuous parameters, with standard errors. It starts at `maxima`."""
 
-import contextlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
+from scipy.optimize import differential_evolution, minimize
+from scipy.special import ndtri, stdtrit
+from scipy.stats import truncnorm
 
 from fasteeinfer.core.parameters import Box, Density, Parameter
 from fasteeinfer.core.posterior import Rows
-from fasteeinfer.inference.climbing import HOPELESS
+from fasteeinfer.inference.climbing import HOPELESS, STARTS
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, Indices, Mask
 from fasteeinfer.utils.progress import Tick, part_of, silent
@@ -22,6 +25,15 @@ FIRST_STEP = 2e-4  # of a parameter's size
 STEP_RANGE = 1e-4, 3e-3, 0.05  # in standard errors: too short for rounding, the aim, and too long
 VAGUE = 10.0
 FLAT = 1e-6  # an eigenvalue of the information's correlation matrix that rounding could explain
+
+
+class Spectrum(NamedTuple):
+    """Of the information about the parameters that the data say anything of."""
+
+    units: Floats
+    sizes: Floats  # the eigenvalues, in those units
+    axes: Floats
+    error: float  # of the differences, which shows as asymmetry
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,15 +51,8 @@ class Curvature:
         """From differences of the gradient on one side."""
         box = density.box
         log_prob, finish = density.with_gradient(values)
-        made = cls(
-            box,
-            values,
-            log_prob,
-            finish(),
-            np.zeros((len(box), len(box))),
-            box.steps(values, FIRST_STEP),
-            density.size,
-        )
+        unmeasured = np.zeros((len(box), len(box)))
+        made = cls(box, values, log_prob, finish(), unmeasured, box.steps(values, FIRST_STEP), density.size)
         shortest, aim, longest = STEP_RANGE
         for index, step in enumerate(made.steps.tolist()):
             column = made._difference(density, index, step)
@@ -100,16 +105,12 @@ class Curvature:
         return ~self.at_bound & (np.abs(self.information.diagonal()) * self._vague**2 > 1)
 
     @cached_property
-    def _spectrum(self) -> tuple[Floats, Floats, Floats, float]:
-        """Of the informed parameters: their units, the eigenvalues and vectors in those, and the error."""
+    def _spectrum(self) -> Spectrum:
         inner = np.ix_(self._informed, self._informed)
         units = np.abs(self.information.diagonal()[self._informed]) ** -0.5
         scaled = self.measured[inner] * units * units[:, None]
-        return (
-            units,
-            *np.linalg.eigh((scaled + scaled.T) / 2),
-            float(np.abs(scaled - scaled.T).max(initial=0)),
-        )
+        sizes, axes = np.linalg.eigh((scaled + scaled.T) / 2)
+        return Spectrum(units, sizes, axes, np.abs(scaled - scaled.T).max(initial=0))
 
     def _inverse_root(self, free: Mask) -> Floats:
         """B, such that B B' inverts the information of these parameters, once it is made positive."""
@@ -141,17 +142,17 @@ class Curvature:
     @cached_property
     def _flat(self) -> float:
         """Along a curved ridge, an eigenvalue is also off by about the distance from its crest."""
-        return min(max(FLAT, 3 * self._spectrum[3], 3 * self.distance**0.5), 1e-3)
+        return min(max(FLAT, 3 * self._spectrum.error, 3 * self.distance**0.5), 1e-3)
 
     @property
     def is_clear(self) -> bool:
         """Whether the parameters are plainly identified, so that no closer look is needed."""
-        return bool((self._spectrum[1] > max(self._flat, 3 * self.distance**0.5)).all())
+        return all(self._spectrum.sizes > max(self._flat, 3 * self.distance**0.5))
 
     @property
     def is_precise(self) -> bool:
-        """Whether the differences' error, which shows as asymmetry, is nothing beside any eigenvalue."""
-        return bool((self._spectrum[1] > max(1e-3, 300 * self._spectrum[3])).all())
+        """Whether the differences' error is nothing beside any eigenvalue."""
+        return all(self._spectrum.sizes > max(1e-3, 300 * self._spectrum.error))
 
     @cached_property
     def uphill(self) -> Floats | None:
@@ -167,7 +168,7 @@ class Curvature:
     def fault(self) -> str | None:
         if self.uphill is not None:
             return "the best point found is a saddle"
-        return "the likelihood is too rough to differentiate" if self._spectrum[3] > 0.2 else None
+        return "the likelihood is too rough to differentiate" if self._spectrum.error > 0.2 else None
 
     @cached_property
     def root(self) -> Floats:
@@ -235,8 +236,6 @@ def ascend(
 
     It does not set out if the start's slope promises nothing near the `floor`.
     """
-    from scipy.optimize import minimize
-
     box = density.box
     level, finish = density.with_gradient(start)
     if level == -np.inf or any(each.explains(start, level) for each in known):
@@ -271,7 +270,7 @@ def ascend(
     room = room[np.isfinite(room)]
     limits = [{"type": "ineq", "fun": lambda place: room + normals @ place, "jac": lambda _: normals}]
     options = {"ftol": tolerance, "maxiter": 100 + 10 * len(box)}
-    with contextlib.suppress(_Arrived):
+    with suppress(_Arrived):
         minimize(
             loss,
             np.zeros(len(box)),
@@ -310,42 +309,10 @@ def polished(density: Density, values: Floats) -> Maximum:
     return Maximum(values, reached, curvature, curvature.fault if settled else UNSETTLED)
 
 
-def evolved(density: Density, crowd: Floats, rng: Generator, tick: Tick, final: bool) -> Maximum | None:
-    """For a likelihood that jumps: differential evolution from these points [member, parameter]."""
-    from scipy.optimize import differential_evolution
-
-    box = density.box
-    tails = box.quantiles(np.array([[1e-6], [1 - 1e-6]]).repeat(len(box), 1))
-    low, high = np.where(np.isfinite(box.support), (box.low, box.high), tails)
-    bounds = np.column_stack([np.minimum(low, crowd.min(0)), np.maximum(high, crowd.max(0))])
-
-    def loss(values: Floats) -> float:
-        tick(0.5)
-        return min(-density.value(values), 1e100)
-
-    found = differential_evolution(
-        loss,
-        bounds,
-        init=crowd,
-        seed=rng,
-        tol=0,
-        atol=0.02 if final else 0.5,
-        maxiter=200 + 20 * len(box),
-        polish=False,
-    )
-    if found.fun >= 1e100:
-        return None
-    values, log_prob = ascend(density, found.x, None, FINE)  # to the top of this piece, or to its edge
-    curvature = Curvature.of(density, values).from_both_sides(density)
-    return Maximum(values, log_prob, curvature, None if found.success else UNSETTLED)
-
-
 # The maxima of a `Density`, from several starts, each checked and with its Hessian.
 
-STARTS = 3
 SCREENED = 4  # points of the prior that are scored for each start
 MOST_TRIES = 500  # more of them, if those give no model or make the data impossible
-MOST_FINALISTS = 4  # of a pilot's maxima, those that are followed up on all the data
 FEW = 5  # parameters, for which every screened point is an affordable start
 MAGNITUDES = 10 ** np.arange(-6, 6.5, 0.5)
 OFF_SCALE = 100.0  # the ratio between a prior's spread and an estimate's size from which the search suffers
@@ -358,7 +325,7 @@ def is_doubtful(found: Sequence[Maximum]) -> bool:
     curvature = found[0].curvature
     sizes = np.abs(found[0].values) + np.linalg.norm(curvature.root, axis=1)
     is_off_scale = (sizes > OFF_SCALE * curvature.box.spread) | (OFF_SCALE * sizes < curvature.box.spread)
-    return bool((curvature.unidentified | curvature.at_bound | is_off_scale).any())
+    return any(curvature.unidentified | curvature.at_bound | is_off_scale)
 
 
 def scanned(density: Density) -> tuple[Floats, Box]:
@@ -366,8 +333,6 @@ def scanned(density: Density) -> tuple[Floats, Box]:
 
     Each parameter in turn is tried at every order of magnitude, from 0 and from the ends of its range.
     """
-    from scipy.stats import truncnorm
-
     density = next(iter(density.terms()), density)  # a sum is flat wherever a term that ignores it leads
     box = density.box
     point = box.clip(box.median)
@@ -403,10 +368,7 @@ def maxima(
         tops += (
             search.run(count, given) if best is None else search.run(1, [*given, best.values], best.log_prob)
         )
-    scored = sorted(((density.value(each.values), each) for each in tops), key=lambda pair: -pair[0])
-    floor = max((each.log_prob for each in tops), default=0) - HOPELESS
-    starts = [each for rank, (_, each) in enumerate(scored) if not rank or each.log_prob > floor]
-    return _Search(density, rng, silent, final=True).follow(starts, -np.inf)
+    return _Search(density, rng, silent, final=True).follow(tops)
 
 
 @dataclass(eq=False)
@@ -420,20 +382,9 @@ class _Search:
 
     def run(self, count: int, given: Sequence[Floats], rival: float = -np.inf) -> list[Maximum]:
         """Ascents that plainly cannot come near the `rival` log-probability are given up."""
-        density = self.density
-        pilot = density.pilot()
-        found = [] if pilot is None else replace(self, density=pilot, final=False).explore(count, given)
-        close = (each for each in found[:MOST_FINALISTS] if each.log_prob > found[0].log_prob - HOPELESS)
-        scored = sorted(
-            (replace(each, log_prob=density.value(each.values)) for each in close),
-            key=lambda each: -each.log_prob,
-        )
-        if not (scored := [each for each in scored if each.log_prob > -np.inf]):
-            return self.explore(count, given)
-        apart = [
-            each for each in scored[1:] if self._has_valley(scored[0].values, each.values, each.log_prob)
-        ]
-        return self.follow([scored[0], *apart], rival)
+        pilot = self.density.pilot()
+        rough = [] if pilot is None else replace(self, density=pilot, final=False).explore(count, given)
+        return self.follow(rough, rival) or self.explore(count, given)
 
     def explore(self, count: int, given: Sequence[Floats]) -> list[Maximum]:
         """From the given points and the best of some from the prior. If those disagree, from more."""
@@ -456,9 +407,12 @@ class _Search:
             found = self._joined(found, *ascend(density, start, None, FINE if self.final else ROUGH, found))
         return found
 
-    def follow(self, starts: Sequence[Maximum], rival: float) -> list[Maximum]:
-        """From the maxima of similar densities, the likeliest first."""
+    def follow(self, rough: Sequence[Maximum], rival: float = -np.inf) -> list[Maximum]:
+        """From the maxima of similar densities: the best under this one, and those that came close there."""
         density = self.density
+        least = max((each.log_prob for each in rough), default=0) - HOPELESS
+        ranked = sorted(rough, key=lambda each: -density.value(each.values))
+        starts = ranked[:1] + [each for each in ranked[1:] if each.log_prob > least]
         found = list[Maximum]()
         if starts and not density.continuous:
             crowd = self._crowd()
@@ -487,29 +441,48 @@ class _Search:
             if any(each.explains(new.values, new.log_prob) for each in found):
                 return found
         else:  # ascents that stop early along one ridge are not different maxima
-            same = [
-                each
-                for each in found
-                if not self._has_valley(each.values, values, min(log_prob, each.log_prob))
-            ]
+            same = [each for each in found if not self._has_valley(each, values, log_prob)]
             if any(each.log_prob >= log_prob for each in same):
                 return found
             found = [each for each in found if each not in same]
             new = Maximum(values, log_prob, Curvature.of(self.density, values))
         return sorted([*found, new], key=lambda each: (-round(each.log_prob, 4), each.failure is not None))
 
-    def _has_valley(self, one: Floats, other: Floats, lower: float) -> bool:
-        """Whether the way between two points dips below the `lower` of their log-probabilities."""
-        return any(
-            self.density.value(one + share * (other - one)) < lower - ROUGH for share in (0.5, 0.85, 0.15)
-        )
+    def _has_valley(self, one: Maximum, values: Floats, log_prob: float) -> bool:
+        """Whether the way between two points dips below them both."""
+        between = (one.values + share * (values - one.values) for share in (0.5, 0.85, 0.15))
+        return any(self.density.value(point) < min(log_prob, one.log_prob) - ROUGH for point in between)
 
     def _crowd(self) -> Floats:
         return self.density.box.scattered(max(20, 8 * len(self.density.box)), self.rng)
 
     def _evolve(self, crowd: Floats) -> list[Maximum]:
-        best = evolved(self.density, crowd, self.rng, self.tick, self.final)
-        return [best] if best else []
+        """For a likelihood that jumps: differential evolution from these points [member, parameter]."""
+        density = self.density
+        box = density.box
+        tails = box.quantiles(np.array([[1e-6], [1 - 1e-6]]).repeat(len(box), 1))
+        low, high = np.where(np.isfinite(box.support), (box.low, box.high), tails)
+        bounds = np.column_stack([np.minimum(low, crowd.min(0)), np.maximum(high, crowd.max(0))])
+
+        def loss(values: Floats) -> float:
+            self.tick(0.5)
+            return min(-density.value(values), 1e100)
+
+        found = differential_evolution(
+            loss,
+            bounds,
+            init=crowd,
+            seed=self.rng,
+            tol=0,
+            atol=0.02 if self.final else 0.5,
+            maxiter=200 + 20 * len(box),
+            polish=False,
+        )
+        if found.fun >= 1e100:
+            return []
+        values, log_prob = ascend(density, found.x, None, FINE)  # to the top of this piece, or to its edge
+        curvature = Curvature.of(density, values).from_both_sides(density)
+        return [Maximum(values, log_prob, curvature, None if found.success else UNSETTLED)]
 
 
 # A maximum's standard errors and intervals, and the parameters that can have none.
@@ -520,7 +493,6 @@ ERRORS = {
     "clustered": "the scores, clustered by trajectory",
 }
 LEVEL = 0.9
-AS_HIGH = 1.35  # a drop in log-likelihood that a 90% interval takes in
 StepScores = Callable[[], tuple[Floats, Indices]]  # [step, parameter], and each trajectory's first step
 
 
@@ -536,13 +508,12 @@ def parameter_rows(names: Sequence[str], *columns: Floats) -> Rows:
 
 def estimates(found: Sequence[Maximum], errors: str, scores: StepScores, continuous: bool) -> Estimates:
     """At the first of these maxima. A likelihood that is not `continuous` is level between its jumps."""
-    from scipy.special import ndtri, stdtrit
-
     best = found[0]
     curvature = best.curvature
     box = curvature.box
     root = curvature.root
     factor = ndtri((1 + LEVEL) / 2)
+    as_high = best.log_prob - factor**2 / 2  # what an interval takes in
     if errors == "hessian":
         variance = (root**2).sum(1)
     else:
@@ -571,16 +542,12 @@ def estimates(found: Sequence[Maximum], errors: str, scores: StepScores, continu
             f"{name} is at a bound: the likelihood still rises at {end:g}, where its prior's range ends. "
             "It has no standard error, and the others' take it as known."
         )
-    if loose.any() and continuous:
-        cautions.append(f"Not identified by these data, so given no estimate: {', '.join(names[loose])}.")
-    elif loose.any():
-        cautions.append(
-            f"Not identified beyond a range of equally good values, which `infer` gives: "
-            f"{', '.join(names[loose])}."
-        )
-    rivals = [
-        each.values for each in found[1:] if each.log_prob > best.log_prob - AS_HIGH and not each.failure
-    ]
+    if loose.any():
+        why = "by these data, so given no estimate"
+        if not continuous:
+            why = "beyond a range of equally good values, which `infer` gives"
+        cautions.append(f"Not identified {why}: {', '.join(names[loose])}.")
+    rivals = [each.values for each in found[1:] if each.log_prob > as_high and not each.failure]
     ambiguous = (np.abs(np.reshape(rivals, (-1, len(box))) - best.values) > 2 * error).any(0)
     if ambiguous.any():
         cautions.append(

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.data import NO_ACTION, Readings
 from fasteeinfer.core.expert import Goal, log_policy, tie
 from fasteeinfer.core.job import OF_LOOK_AHEAD, Job, Method
 from fasteeinfer.core.posterior import Rows
@@ -50,21 +49,18 @@ class AccountSampler:
         assert job.problem.expert is not None
         self.expert = job.problem.expert
         self.names, owners = data.experimenter_numbers()
-        owners = owners.repeat(np.diff(data.starts))
-        self.rows = np.flatnonzero(
-            data.chosen & (data.actions != NO_ACTION) & (data.followed() | (data.actions >= 0))
-        )
+        owners = owners[data.owners]
+        self.rows = np.flatnonzero(data.known_choices | (data.chosen & data.followed()))
         self.people = owners[self.rows]
         self._own = [np.flatnonzero(self.people == person) for person in range(len(self.names))]
         self._confidences = []
         for name, own in zip(self.names, self._own, strict=True):
             stated = self.expert.confidence_of(name) if method.confidence is None else method.confidence
             self._confidences.append(confidence_of(stated, self.expert, len(data.action_names), len(own)))
-        self._may_be_expert = np.array(["expert" in method.accounts(name) for name in self.names])
+        self._may_be_expert = ["expert" in method.accounts(name) for name in self.names]
         self._protocol = np.full(len(self.names), -np.inf)
         if (open_to := np.array(["protocol" in method.accounts(name) for name in self.names])).any():
-            log_odds = job.problem.log_odds(Readings(data.values, data.depth))
-            evidence = unrelated_evidence(data, log_odds, owners, (len(self.names), 1))[:, 0]
+            evidence = unrelated_evidence(job.problem, data, owners, (len(self.names), 1))[:, 0]
             tossed = np.bincount(self.people, data.actions[self.rows] < 0, len(self.names))
             self._protocol[open_to] = (evidence - tossed * np.log(len(data.action_names)))[open_to]
 
@@ -86,28 +82,24 @@ class AccountSampler:
         log_term: Callable[[int, Indices, Floats], Floats],
         walkers: int,
         rng: Generator,
-        experts_only: bool = False,
+        experts_only: bool,
     ) -> tuple[Accounts, Floats]:
         """As `draw`, from the log-probability [grid point, walker] of some choices under a goal."""
-        shape = (len(self.names), walkers)
+        shape = len(self.names), walkers
         goals = self.expert.goals
         drawn = Accounts(np.empty(shape, np.int32), np.zeros(shape))
         chances = []
         for person, (own, confidence) in enumerate(zip(self._own, self._confidences, strict=True)):
-            terms = [
-                log_term(number, own, confidence.grid) + log(goal.prior) for number, goal in enumerate(goals)
-            ]
-            log_weights = np.full((len(confidence.grid) * len(goals) + 1, shape[1]), -np.inf)
-            if self._may_be_expert[person]:
-                log_weights[:-1] = (np.stack(terms, 1) + confidence.log_weights[:, None, None]).reshape(
-                    -1, shape[1]
-                )
+            log_weights = np.full((len(confidence.grid) * len(goals) + 1, walkers), -np.inf)
+            for number, goal in enumerate(goals if self._may_be_expert[person] else ()):
+                log_prior = log(goal.prior) + confidence.log_weights[:, None]
+                log_weights[number : -1 : len(goals)] = log_prior + log_term(number, own, confidence.grid)
             if not (experts_only and self._may_be_expert[person]):
                 log_weights[-1] = self._protocol[person]
             weights = shares(log_weights)[0]
-            point, goal = np.divmod(draw_indices(weights.T, rng), len(goals))
+            point, picked = np.divmod(draw_indices(weights.T, rng), len(goals))
             is_expert = point < len(confidence.grid)
-            drawn.goal[person] = np.where(is_expert, goal, -1)
+            drawn.goal[person] = np.where(is_expert, picked, -1)
             drawn.confidence[person] = confidence.grid[point * is_expert]
             chances.append(weights.mean(1))
         return drawn, np.concatenate(chances)

@@ -14,11 +14,11 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial, reduce
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fasteeinfer.core.data import NO_ACTION, UNRECORDED, Readings
+from fasteeinfer.core.data import NO_ACTION, UNRECORDED
 from fasteeinfer.core.job import Job
 from fasteeinfer.core.posterior import Attribution, Rows, Scores
 from fasteeinfer.core.protocols import Candidates, Likelihood, Weigh
@@ -28,9 +28,8 @@ from fasteeinfer.inference.screening import Screen
 from fasteeinfer.inference.unrelated_actions import unrelated_evidence
 from fasteeinfer.utils.logspace import Floats, Integers, Mask, log, shares
 from fasteeinfer.utils.progress import Tick, part_of, silent
-from fasteeinfer.utils.resources import require_memory
+from fasteeinfer.utils.resources import NUMBERS_AT_ONCE, require_memory
 
-MIXED_AT_ONCE = 1 << 22  # candidates x explanations
 FINALISTS = 32  # candidates whose best confidence is sought off the grid
 
 
@@ -66,9 +65,10 @@ class MixtureLikelihood(Likelihood):
         self.expert = expert = None if method.likelihood == "conventional" else job.problem.expert
         self.names, self._owner = data.experimenter_numbers()
         self.slots = len(self.names), 1 if stages is None else int(stages.max()) + 1
-        self._owner_of_row = owners = self._owner.repeat(np.diff(data.starts))
+        owners = self._owner[data.owners]
         self._slot_of = owners if stages is None else owners * self.slots[1] + stages
         self._choices = np.bincount(owners, data.chosen & (data.actions != NO_ACTION))
+        self._unrecorded = np.bincount(owners, data.chosen & (data.actions == UNRECORDED))
         self._accounts = list(map(method.accounts, self.names))
 
         # Each experimenter's confidence, or None. One that is stated takes the place of every run's.
@@ -98,7 +98,7 @@ class MixtureLikelihood(Likelihood):
         self.measures = not (self.single and count)
         self.n_runs = count + self.measures
         self._screens = job.screened and stages is None and count > 0
-        self._mixed_at_once = max(1, MIXED_AT_ONCE // (self.explanations * math.prod(self.slots)))
+        self._mixed_at_once = max(1, NUMBERS_AT_ONCE // (self.explanations * math.prod(self.slots)))
         self.batch_size = self._mixed_at_once
 
     def runs_at(self, confidences: Floats, experts: Mask) -> list[FilterRun]:
@@ -128,8 +128,7 @@ class MixtureLikelihood(Likelihood):
         """[experimenter, stage]: the log-probability of the actions under the protocol, if that is open."""
         if not any("protocol" in accounts for accounts in self._accounts):
             return np.zeros(self.slots)
-        log_odds = self.problem.log_odds(Readings(self.data.values, self.data.depth))
-        return unrelated_evidence(self.data, log_odds, self._slot_of, self.slots)
+        return unrelated_evidence(self.problem, self.data, self._slot_of, self.slots)
 
     @abstractmethod
     def filter(self, candidates: Candidates, runs: Sequence[FilterRun], tick: Tick = silent) -> Floats:
@@ -157,7 +156,7 @@ class MixtureLikelihood(Likelihood):
             share = part_of(tick, first // size, -(-count // size))
             some = candidates[rows]
             weigh_some = weigh and partial(weigh, rows)
-            screen = Screen(self, np.asarray(some), share) if self._screens and np.ndim(some) == 1 else None
+            screen = Screen(self, some, share) if self._screens and some.ndim == 1 else None
             if screen and screen.possible:
                 parts.append(screen.scores(weigh_some))
             else:
@@ -211,7 +210,7 @@ class MixtureLikelihood(Likelihood):
             np.take_along_axis(curves, likeliest[None, None], 1)[:, 0]
         )
         best = peaks.sum(0).argmax()
-        winner: Any = np.asarray(candidates)[finalists[[best]]]
+        winner = candidates[finalists[[best]]]
         settings = winner if winner.ndim == 2 else self.problem.space.settings_of(winner)
         estimates = np.where([value is None for value in self.stated], confidences[:, best], np.nan)
         attribution = Attribution(log_weights, float(peaks[:, best].sum()), settings[0], estimates)
@@ -237,11 +236,8 @@ class MixtureLikelihood(Likelihood):
         """Any epsilon-greedy expert gives an action at most q + (1 - q) / |A|, where the conventional
         filter gives a recorded one 1 and an unrecorded one 1 / |A|. An average is at most its best term.
         """
-        data = self.data
-        actions = len(data.action_names)
-        bounds = np.bincount(self._owner_of_row, data.chosen & (data.actions == UNRECORDED)) * math.log(
-            actions
-        )
+        actions = len(self.data.action_names)
+        bounds = self._unrecorded * math.log(actions)
         for number, (accounts, stated) in enumerate(zip(self._accounts, self.stated, strict=True)):
             if stated is not None and self.expert and self.expert.policy == "epsilon-greedy":
                 bounds[number] += self._choices[number] * math.log(stated + (1 - stated) / actions)

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 import fasteeinfer._habits as _habits
-from fasteeinfer.core.data import Data
+from fasteeinfer.core.data import Data, Readings
+from fasteeinfer.core.model import Model
 from fasteeinfer.utils.logspace import Floats, Indices, Integers
 
 # Some contexts: each one's share of the prior; their kinds [context, row]; and any readings to threshold.
@@ -102,12 +103,12 @@ def _thresholds(data: Data, previous: Indices, step: Indices) -> Contexts:
             yield share / 2 / len(bins), np.broadcast_to(np.int64(kinds), bins.shape), bins
 
 
-def unrelated_evidence(data: Data, log_odds: Floats, slot_of: Integers, shape: tuple[int, int]) -> Floats:
+def unrelated_evidence(problem: Model, data: Data, slot_of: Integers, shape: tuple[int, int]) -> Floats:
     """log p(chosen actions) through each [experimenter, stage]; `slot_of` numbers those pairs by row."""
-    step = np.arange(len(data)) - data.starts[:-1].repeat(np.diff(data.starts))
+    step = np.arange(len(data)) - data.starts[data.owners]
     actions = data.actions.astype(np.int64)
     previous = _earlier(np.maximum(actions, -1) + 1, step)
-    rows = np.flatnonzero(data.chosen & (actions >= 0))
+    rows = np.flatnonzero(data.known_choices)
     slots = slot_of[rows + data.followed()[rows]]  # an action counts with the next measurement
     rows = rows[np.argsort(slots, kind="stable")]
     stops = np.bincount(slots, minlength=math.prod(shape)).cumsum(dtype=np.int64).reshape(shape)
@@ -117,7 +118,7 @@ def unrelated_evidence(data: Data, log_odds: Floats, slot_of: Integers, shape: t
     families = (
         _schedules(step),
         _habits_of(previous, step),
-        _reactions(log_odds, previous, step),
+        _reactions(problem.log_odds(Readings(data.values, data.depth)), previous, step),
         _thresholds(data, previous, step),
     )
     totals = np.full(shape, -np.inf)

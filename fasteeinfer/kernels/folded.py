@@ -27,7 +27,7 @@ from fasteeinfer.kernels.layout import Workspace, is_folded
 TARGET, SOURCE, STRIDE, ROWS, PITCH, LENGTH, FIRST, SECOND, THIRD, STAGE = range(10)
 # An action's row of `outcomes`: the product that it reads, what it does to a vector's index, and for each bit
 # in the lanes, the lanes whose bit it changes.
-PRODUCT, FLIPPED, KEPT, HELD_ON, CHANGED, OUTCOME = 0, 1, 2, 3, 4, 7
+PRODUCT, FLIPPED, KEPT, HELD_ON, LOW, MIDDLE, HIGH, OUTCOME = range(8)
 LOW_ON = 0b10101010  # the lanes in which each bit is on
 MIDDLE_ON = 0b11001100
 HIGH_ON = 0b11110000
@@ -80,9 +80,9 @@ def folded_outcome(workspace: Workspace, outcome: Any, point: int) -> Any:
     value = workspace.shared[
         outcome[PRODUCT] + ((point ^ outcome[FLIPPED]) & outcome[KEPT] | outcome[HELD_ON])
     ]
-    value = where(lanes_in(outcome[CHANGED]), _swap_low(value), value)
-    value = where(lanes_in(outcome[CHANGED + 1]), _swap_middle(value), value)
-    return where(lanes_in(outcome[CHANGED + 2]), _swap_high(value), value)
+    value = where(lanes_in(outcome[LOW]), _swap_low(value), value)
+    value = where(lanes_in(outcome[MIDDLE]), _swap_middle(value), value)
+    return where(lanes_in(outcome[HIGH]), _swap_high(value), value)
 
 
 @inline

@@ -23,15 +23,6 @@ from fasteeinfer.kernels.team import run_plan
 # INTERLEAVED entries hold eight candidates' probabilities of one transition. WIDE entries hold eight
 # neighbouring columns of one candidate, whose matrix alone fills the cache; its lanes all agree.
 
-BUNDLE = 4  # full rows that are read side by side, which keeps the sums in registers
-
-
-@inline
-def _full_length(workspace: Workspace, block: Any, starts: Any, rows: int) -> int:
-    """The entries in each of these rows if none is left out of any, and otherwise 0."""
-    length = (block.states + WIDTH - 1) // WIDTH if workspace.kind == WIDE else block.states
-    return length if starts[rows] - starts[0] == rows * length else 0
-
 
 @inline
 def push_rows(workspace: Workspace, block: Any, action: int) -> None:
@@ -40,19 +31,11 @@ def push_rows(workspace: Workspace, block: Any, action: int) -> None:
     entries = at(workspace.entries, block.first_entry)
     starts = at(program, block.step_plan + action * block.states)
     columns = at(program, block.sweep_plan)
-    length = _full_length(workspace, block, starts, block.points)
     masses = at(workspace.shared, block.points_at)
     target = workspace.private if workspace.kind == WIDE else workspace.shared
     for column in range(block.states):
         target[column] = zero(target)
-    bundled = block.points - block.points % BUNDLE if length else 0
-    for point in range(0, bundled, BUNDLE):
-        a, b, c, d = masses[point], masses[point + 1], masses[point + 2], masses[point + 3]
-        row = at(entries, starts[point])
-        for column in range(length):
-            cell = at(row, column)
-            target[column] += (cell[0] * a + cell[length] * b) + (cell[2 * length] * c + cell[3 * length] * d)
-    for point in range(bundled, block.points):
+    for point in range(block.points):
         mass = masses[point]
         for entry in range(starts[point], starts[point + 1]):
             target[columns[entry]] += entries[entry] * mass
@@ -72,27 +55,11 @@ def pull_rows(workspace: Workspace, block: Any, first_action: int, actions: int)
         source[block.states // WIDTH] = zero(source)
         for state in range(block.states):
             doubles_of(source)[state] = doubles_of(workspace.shared)[WIDTH * state]
-    rows = actions * block.states
-    results = at(workspace.shared, block.points_at)
-    length = _full_length(workspace, block, starts, rows)
-    bundled = rows - rows % BUNDLE if length else 0
-    for row in range(0, bundled, BUNDLE):
-        a = b = c = d = zero(source)
-        for column in range(length):
-            cell = at(entries, starts[0] + row * length + column)
-            value = source[column]
-            a = a + cell[0] * value
-            b = b + cell[length] * value
-            c = c + cell[2 * length] * value
-            d = d + cell[3 * length] * value
-        results[row], results[row + 1], results[row + 2], results[row + 3] = a, b, c, d
-    for row in range(bundled, rows):
+    for row in range(actions * block.states):
         total = zero(source)
         for entry in range(starts[row], starts[row + 1]):
             total += entries[entry] * source[columns[entry]]
-        results[row] = total
-    for row in range(rows if workspace.kind == WIDE else 0):
-        results[row] = sum_of_lanes(results[row])
+        workspace.shared[block.points_at + row] = sum_of_lanes(total) if workspace.kind == WIDE else total
 
 
 # Either kind of model.

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -17,8 +16,8 @@ from fasteeinfer import __version__
 from fasteeinfer.core.protocols import PartState, Work
 from fasteeinfer.io import store
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.formatting import listed
-from fasteeinfer.utils.records import as_tables, from_tables
+from fasteeinfer.utils.formatting import MANY, listed
+from fasteeinfer.utils.records import Filename, as_tables, from_tables
 from fasteeinfer.utils.resources import thread_count
 from fasteeinfer.utils.validation import as_list
 
@@ -61,7 +60,6 @@ USUAL_TIMING = (("inertia", 0), ("substeps", 1))
 OPEN_TIMINGS = "timings"  # a digest that files of format 1 lack: they knew only the paper's
 ENGINE = "engines"  # one that files of release 0.2.0 lack: they count as naming none
 DAMAGE = LookupError, TypeError, AttributeError, ValueError, ArithmeticError  # what a spoilt file raises
-Filename = str | os.PathLike[str]
 
 
 class Shard(NamedTuple):
@@ -215,7 +213,6 @@ class Checkpoint:
 
 # Joining the shards of a job array.
 
-NAMED = 20  # missing shards that a message lists
 ROUNDING = 1e-6  # nodes with different processors may estimate a parameter this differently
 
 
@@ -264,8 +261,8 @@ def merge_shards(shards: Iterable[Filename], kinds: Iterable[type[Portable]], th
 def _require_all(owners: Collection[Shard], total: int) -> None:
     if count := total - len(owners):
         absent = (f"{number}/{total}" for number in range(total) if (number, total) not in owners)
-        missing = ", ".join(islice(absent, NAMED))
-        more = f" and {count - NAMED:,} more" if count > NAMED else ""
+        missing = ", ".join(islice(absent, MANY))
+        more = f" and {count - MANY:,} more" if count > MANY else ""
         raise InputError(
             f"shard {missing} is missing" if count == 1 else f"shards {missing}{more} are missing"
         )
@@ -294,7 +291,6 @@ def _check(checkpoint: Checkpoint, path: Filename, first: Checkpoint, first_path
 
 def _numbers(plan: Portable) -> Any:
     """As stored today, less its inputs' spelling."""
-
     return _stripped(store.loads(store.dumps(plan.to_dict())))
 
 

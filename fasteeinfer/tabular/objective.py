@@ -28,6 +28,6 @@ def objective(
             raise InputError(f"objective: the model must have one candidate, not {problem.n_candidates:,}")
         problem.check_data(data)
         scorer = engine_named("exact").likelihood(Job(problem, data, Method.of(problem, likelihood)), 1)
-        return -float(scorer.score(range(1)).log_likelihood[0])
+        return -float(scorer.score(np.arange(1)).log_likelihood[0])
 
     return minus_log_likelihood

@@ -3,8 +3,6 @@
 cimport cython
 from libc.string cimport memcpy, memset
 
-from functools import partial
-
 import numpy as np
 
 include "bits.pxi"
@@ -37,9 +35,15 @@ cdef class Builder:
     cdef Trie step, sweep
     cdef Planner planner
 
-    def __init__(self, Labeller labeller, actions, bint inert, int substeps):
-        self.labeller, self.sources, self.actions, self.d = labeller, labeller.sources, actions, labeller.d
-        self.numbering, self.step, self.sweep, self.planner = labeller.whole.numbering, Trie(), Trie(), Planner()
+    def __init__(self, sources, actions, bint inert, int substeps):
+        self.labeller = Labeller(sources)
+        self.numbering = self.labeller.numbering
+        self.sources = sources
+        self.actions = actions
+        self.d = len(sources)
+        self.step = Trie()
+        self.sweep = Trie()
+        self.planner = Planner()
         self.step.marks = self.sweep.marks = self.planner.inert = inert
         self.substeps, self.swept = substeps, not inert and substeps == 1
         self.merged.resize(self.d)
@@ -184,7 +188,7 @@ cdef class Builder:
         cdef int64_t pair
         block.base = self.planner.base = self.planner.program.size()
         block.first_state, block.first_point = self.examples.size(), self.points.size()
-        self.examples.insert(self.examples.end(), self.labeller.whole.examples.begin(), self.labeller.whole.examples.end())
+        self.examples.insert(self.examples.end(), self.labeller.examples.begin(), self.labeller.examples.end())
         self.planner.shared = self.planner.private = 0
         self.link_states(block)
         self.grow_tries(block)
@@ -223,7 +227,7 @@ def split_labels(int32_t[::1] labels, const int32_t[::1] state_of, const int32_t
 
 
 def build(
-    Labeller labeller,
+    sources,
     const uint32_t[:, ::1] actions,
     const uint8_t[::1] tables,
     const int64_t[:, ::1] starts,
@@ -236,13 +240,14 @@ def build(
 ):
     """Fill `blocks`, and return their program, an example of each state, and each point.
 
+    sources: [component], a mask of the bits that its rule reads.
     actions: [action], the masks of what it flips, holds, and holds on.
     starts: [candidate, component], where its truth table is in `tables`.
     inert: a point also marks the components that its state's rules would change, so all must be `apart`.
     apart: None, or labels of the 2^d states that must not be lumped together. state_of: None, or
     [block, 2^d] to fill. If a block has more than `limit` states, only its `states` is set, to an estimate.
     """
-    cdef Builder builder = Builder(labeller, actions, inert, substeps)
+    cdef Builder builder = Builder(sources, actions, inert, substeps)
     cdef Block* block
     cdef Py_ssize_t index
     cdef const int32_t* initial = &apart[0] if apart is not None else NULL
@@ -251,11 +256,11 @@ def build(
         for index in range(blocks.shape[0]):
             block = <Block*>&blocks[index, 0]
             builder.merge_tables(&tables[0], &starts[LANES * index, 0], min(LANES, starts.shape[0] - LANES * index))
-            block.states = labeller.label_states(initial, limit)
+            block.states = builder.labeller.label_states(initial, limit)
             if block.states > limit:
                 break
             if kept:
-                memcpy(kept + (index << builder.d), labeller.labels, <size_t>4 << builder.d)
+                memcpy(kept + (index << builder.d), &builder.labeller.labels[0], <size_t>4 << builder.d)
             builder.write_block(block)
     return (
         _copy(builder.planner.program.data(), builder.planner.program.size()),

@@ -75,7 +75,7 @@ def test_a_saved_solution_scores_data_without_solving_again(tmp_path, monkeypatc
     data = as_data(problem, [spec.run(20, np.random.default_rng(0))])
     expected = fe.infer(problem, data, likelihood).log_likelihood
     fe.solve(problem).save(tmp_path / "solution.json")
-    monkeypatch.setattr("fasteeinfer.engines.exact.cache.solve_batch", None)
+    monkeypatch.setattr("fasteeinfer.engines.exact.cache.sweep", None)
     solution = fe.load_solution(tmp_path / "solution.json")
     np.testing.assert_allclose(solution.infer(data, likelihood).log_likelihood, expected, atol=1e-9)
     np.testing.assert_allclose(solution.q(), spec.q(spec.truth).T, atol=1e-9)

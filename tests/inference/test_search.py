@@ -63,8 +63,8 @@ def test_streaming_gives_what_summing_over_every_candidate_does(case, likelihood
 
 @pytest.mark.parametrize("likelihood", ["exact", "robust"])
 def test_the_reported_bound_covers_the_mass_that_was_dropped(case, likelihood, monkeypatch):
-    monkeypatch.setattr(exhaustive, "MOST_DROPPED", 1e7)  # reckless, so that the loss can be measured
-    monkeypatch.setattr(exhaustive, "LEADERS", 1)
+    monkeypatch.setattr(exhaustive, "NEGLIGIBLE", 1e7)  # reckless, so that the loss can be measured
+    monkeypatch.setattr(exhaustive, "MANY", 1)
     whole, found = fe.infer(*case, likelihood), streamed(monkeypatch, *case, likelihood)
     assert found.diagnostics["pruned"] > 0.9 * found.diagnostics["classes"]
     assert -1e-9 < np.expm1(whole.log_evidence - found.log_evidence) <= found.diagnostics["dropped_mass"]
@@ -126,7 +126,7 @@ def test_a_sparse_prior_with_a_limit_on_the_in_degree_streams(monkeypatch):
     problem = fe.load_problem("p53").replace(network={"edges": [], "unknown": "all", "max_in_degree": 1})
     data = fe.simulate(fe.load_problem("p53"), steps=60, seed=2)
     found = fe.infer(problem, data, "exact")
-    monkeypatch.setattr(exhaustive, "MOST_DROPPED", 1e-300)
+    monkeypatch.setattr(exhaustive, "NEGLIGIBLE", 1e-300)
     unpruned = fe.infer(problem, data, "exact")
     assert found.diagnostics["pruned"] > unpruned.diagnostics["pruned"] == 0
     assert_same(found, unpruned, 1e-6)

@@ -31,7 +31,7 @@ from fasteeinfer.inference.ensemble import (
     places_of,
     values_at,
 )
-from fasteeinfer.inference.exhaustive import ScoreAccumulator, weigh
+from fasteeinfer.inference.exhaustive import ScoreAccumulator
 from fasteeinfer.inference.fitting import (
     ERRORS,
     HOPELESS,
@@ -463,7 +463,7 @@ def _summary(job: Job, scores: Floats, measured: Floats, tables: dict[str, Rows]
     space = job.problem.space
     classes = np.arange(space.size)
     possible = scores[0] + space.log_prior() > -np.inf
-    given = weigh(space, space.choices(classes), measured)
+    given = space.weigh(space.choices(classes), measured)
     total, transition = scores[:, possible]
     scored = ScoreAccumulator(classes[possible], total, transition, Attribution([]), measured=given)
     return replace(scored.summary(space, tables), measured_log_evidence=np.nan, **{"draws": {}, **rest})

@@ -20,7 +20,7 @@ from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.exact.compiler import CompiledBatch, ModelCompiler, Moves
 from fasteeinfer.engines.exact.folded_program import folded_program
 from fasteeinfer.engines.shared.series import Evidence, Series
-from fasteeinfer.kernels.lanes import LANE_BYTES, WIDTH, allocate
+from fasteeinfer.kernels.lanes import LANE_BYTES, WIDTH, LaneArray, allocate
 from fasteeinfer.kernels.layout import BLOCK, DIAGRAM, Dynamics
 from fasteeinfer.models.boolean.dynamics import (
     Masks,
@@ -39,8 +39,6 @@ from fasteeinfer.models.boolean.timing import PAPER, Timing
 from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers
 from fasteeinfer.utils.resources import SMALL_BYTES, available_memory, over_ranges, require_memory
-
-# The rewards, transitions and update vectors of some Boolean networks, component by component.
 
 
 @dataclass(eq=False)
@@ -79,15 +77,12 @@ class BooleanBatch(CompiledBatch):
         problem = self.problem
         flips = self.flips.tolist()
         tables = []
-        rarest = _log_rarest(flips)
-        least = rarest
-        for name in conditions:
-            condition = problem.condition(name)
+        least = rarest = _log_rarest(flips)
+        for condition in map(problem.condition, conditions):
             tables.append(move_table(problem, self.flips, self.actions, condition))
             least = min(least, _log_rarest(initial_chances(problem, condition).tolist()))
-        least += (
-            (self.dynamics.substeps - 1) * self.dynamics.components * _log_rarest([self.dynamics.inertia])
-        )
+        early_updates = (self.dynamics.substeps - 1) * self.dynamics.components
+        least += early_updates * _log_rarest([self.dynamics.inertia])
         return Moves(np.ravel(tables), least, rarest if all(flips) else -math.inf)
 
     @property
@@ -110,14 +105,10 @@ def _log_rarest(chances: list[float]) -> float:
 
 CHUNK_STATES = 1 << 23  # candidates x hidden states
 THREADED_FROM = 1 << 13  # blocks x hidden states
-# From which threads share a block, and one of its passes.
-SHARED_STATES = 1 << 22
-SHARED_PASS = 1 << 17
 MAX_INERT = 14  # components: with inertia no states lump, and a step takes about 3^d operations
 INERT_GROWTH = 2.9  # of the work with each component, when no states lump
 FOLDED_FROM = 18  # components: with fewer, the diagrams of eight candidates stay in the caches
 FOLDED_SHARE = 0.2  # of the states: where more stay distinct, folding takes less time and memory
-FOLDED_AT_ONCE = 1 << 23  # candidates x hidden states: threads do better with a candidate each
 _NO_ENTRIES = allocate(0)
 
 
@@ -132,6 +123,13 @@ class Networks(NamedTuple):
 
 
 BatchLayout = tuple[Dynamics, Int32s, Int32s | None, Int32s]  # with `examples`, `state_of` and `points`
+
+
+def distinct_rows(rows: NDArray[Any]) -> tuple[Indices, Indices]:
+    """One row of each kind, and each row's kind."""
+    rows = np.ascontiguousarray(rows)
+    keys = rows if rows.shape[1] == 1 else rows.view(np.dtype((np.void, rows.shape[1] * rows.itemsize)))
+    return np.unique(keys.ravel(), return_index=True, return_inverse=True)[1:]
 
 
 class BooleanCompiler(ModelCompiler):
@@ -149,14 +147,11 @@ class BooleanCompiler(ModelCompiler):
         self.batch_size = min(max(CHUNK_STATES // self.breadth // WIDTH, 2) * WIDTH, 1 << 15)
         self._shared = shared_axes(problem)
         self._looks_ahead = problem.expert is not None and problem.expert.looks_ahead
+        self._actions = action_masks(problem.actions, self._d)
 
     @cached_property
     def _sources(self) -> Masks:
         return np.array([mask(rule.sources, self._d) for rule in self.problem.rules], np.uint32)
-
-    @cached_property
-    def _actions(self) -> Masks:
-        return action_masks(self.problem.actions, self._d)
 
     @cached_property
     def folds(self) -> bool:
@@ -201,10 +196,8 @@ class BooleanCompiler(ModelCompiler):
         rows = np.zeros((len(settings), self._d), np.int64)
         for target, rule in enumerate(self.problem.rules):
             options = np.ascontiguousarray(settings[:, rule.unknowns])
-            if rule.unknowns:
-                keys = options.view(np.dtype((np.void, options.shape[1] * options.itemsize))).ravel()
-                _, used, rows[:, target] = np.unique(keys, return_index=True, return_inverse=True)
-            tables.append(rule.tables(options[used] if rule.unknowns else options[:1]))
+            used, rows[:, target] = distinct_rows(options) if rule.unknowns else ([0], 0)
+            tables.append(rule.tables(options[used]))
         return self._grouped(tables, rows, settings[:, self._shared], settings if self._looks_ahead else None)
 
     def _grouped(
@@ -223,32 +216,23 @@ class BooleanCompiler(ModelCompiler):
         for values in np.unique(shared, axis=0) if self._shared else shared[:1]:
             for axis, value in zip(self._shared, values, strict=True):
                 settings[axis] = value
-            alike = np.flatnonzero((shared == values).all(1)) if self._shared else np.arange(len(shared))
+            alike = np.flatnonzero((shared == values).all(1))
             noise = noise_level(problem, settings)
             timing = timing_of(problem, settings)
-            size = (
-                max(1, FOLDED_AT_ONCE // problem.n_states) if self.folds and timing == PAPER else len(alike)
-            )
+            size = max(1, CHUNK_STATES // problem.n_states) if self.folds and timing == PAPER else len(alike)
             for members in (alike[first : first + size] for first in range(0, len(alike), size)):
                 own = None if whole is None else whole[members]
                 yield members, Networks(joined, starts[members], noise, timing, own)
 
     def build(
-        self,
-        models: Networks,
-        holds: Holds,
-        threads: int,
-        apart: Int32s | None = None,
-        index: bool = False,
+        self, models: Networks, holds: Holds, threads: int, apart: Int32s | None, index: bool
     ) -> BooleanBatch:
         actions = with_holds(self._actions, dict(holds), self._d)
         if self.folds and models.timing == PAPER:
-            width = 1
-            layout = self._folded(models, actions, threads, index)
+            dynamics, examples, state_of, points = self._folded(models, actions, threads, index)
         else:
-            width = WIDTH
-            layout = self._diagrams(models, actions, threads, apart, index)
-        dynamics, examples, state_of, points = layout
+            dynamics, examples, state_of, points = self._diagrams(models, actions, threads, apart, index)
+        width = 1 if dynamics.folded else WIDTH
         flips = self.problem.flip_probabilities(models.noise, models.timing.inertia)
         own = self.problem, points, flips, self._actions, actions, models.settings
         values = partial(expert_values, self.problem, models.noise, models.timing, dict(holds))
@@ -272,35 +256,21 @@ class BooleanCompiler(ModelCompiler):
             apart = np.arange(self.problem.n_states, dtype=np.int32)
         blocks = np.zeros(-(-count // WIDTH), BLOCK)
         table = blocks.view(np.int64).reshape(len(blocks), -1)
-        # Threads take whole blocks where those divide evenly, or are small. Otherwise they share each block.
-        sharing = threads if len(blocks) % threads and self.problem.n_states >= SHARED_STATES else 1
-        threads = min(threads // sharing, len(blocks)) if len(blocks) * self.breadth >= THREADED_FROM else 1
+        threads = min(threads, len(blocks)) if len(blocks) * self.breadth >= THREADED_FROM else 1
         what = f"A network of {self._d} components"
-        require_memory(6 * self.problem.n_states * (threads + index * len(blocks)), what)
+        require_memory(4 * self.problem.n_states * (threads + index * len(blocks)), what)
         state_of = np.empty((len(blocks), self.problem.n_states), np.int32) if index else None
         # A distinct state costs Q and a few vectors in each block, and a product's tables in each thread.
         per_state = LANE_BYTES * ((len(actions) + 3) * len(blocks) + (2 * len(actions) + 16) * threads)
-        limit = (
-            self.problem.n_states
-            if per_state * self.problem.n_states < SMALL_BYTES
-            else available_memory() // per_state
-        )
+        limit = self.problem.n_states
+        if per_state * limit >= SMALL_BYTES:
+            limit = available_memory() // per_state
 
         def build_range(first: int, last: int) -> tuple[int, Any]:
             starts = models.starts[first * WIDTH : last * WIDTH]
             kept = None if state_of is None else state_of[first:last]
-            return last, _diagrams.build(
-                _diagrams.Labeller(self._sources, sharing, over_ranges, SHARED_PASS),
-                actions,
-                models.tables,
-                starts,
-                inert,
-                substeps,
-                apart,
-                limit,
-                table[first:last],
-                kept,
-            )
+            rules = self._sources, actions, models.tables, starts
+            return last, _diagrams.build(*rules, inert, substeps, apart, limit, table[first:last], kept)
 
         parts = over_ranges(build_range, len(blocks), threads)
         if limit < self.problem.n_states and (most := int(blocks["states"].max())) > limit:
@@ -332,10 +302,9 @@ class SwitchedBatch(BooleanBatch):
         for last in np.flatnonzero(np.diff(used, append=-1)).tolist():
             yield last + 1, dynamics[used[last]]
 
-    @cached_property
-    def _sizes(self) -> tuple[dict[str, int], dict[str, int]]:
-        largest, totals = zip(*(variant._sizes for variant in self.variants), strict=True)
-        return {name: max(each[name] for each in largest) for name in largest[0]}, totals[0]
+    @property
+    def every_block(self) -> LaneArray:
+        return np.concatenate([variant.dynamics.blocks for variant in self.variants])
 
 
 class SwitchedCompiler(BooleanCompiler):
@@ -353,18 +322,13 @@ class SwitchedCompiler(BooleanCompiler):
             yield groups[0][0], [networks for _, networks in groups]
 
     def build(
-        self,
-        models: Any,
-        holds: Holds,
-        threads: int,
-        apart: Int32s | None = None,
-        index: bool = False,
+        self, models: Any, holds: Holds, threads: int, apart: Int32s | None, index: bool
     ) -> BooleanBatch:
         pairs = list(zip(self._variants, models, strict=True))
         labels = np.zeros(self.problem.n_states, np.int32)
         for compiler, networks in pairs:
-            lumps = compiler.build(networks, holds, threads, index=True).state_of
+            lumps = compiler.build(networks, holds, threads, None, True).state_of
             for state_of in () if lumps is None else lumps:
                 _diagrams.split_labels(labels, state_of, np.arange(state_of.max() + 1, dtype=np.int32))
-        built = [compiler.build(networks, holds, threads, labels) for compiler, networks in pairs]
+        built = [compiler.build(networks, holds, threads, labels, False) for compiler, networks in pairs]
         return SwitchedBatch(variants=built, **vars(replace(built[0], problem=self.problem)))

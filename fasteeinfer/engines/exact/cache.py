@@ -21,81 +21,11 @@ from fasteeinfer.utils.logspace import Floats, Indices, Int32s
 from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.resources import require_memory, thread_count
 
-# Algorithm 1's offline step: every candidate's Q, for each of the expert's goals.
-
-# Guesses, for threading and for progress.
-FEW_SWEEPS = 20
-USUAL_SWEEPS = 60
-
-
-def solve_batch(
-    compiled: CompiledBatch,
-    expert: Expert,
-    accuracy: float,
-    threads: int,
-    tick: Tick = silent,
-    confidence: float | None = None,
-) -> LaneArray:
-    """Q as `Experts.q`, within `accuracy` x the reward's range and with every best action certain.
-
-    A logit expert's Q depends on the `confidence`, which is the problem's by default.
-    """
-    states = compiled.vectors
-    blocks = len(compiled.dynamics.blocks)
-    actions = compiled.dynamics.actions
-    require_memory(
-        (len(expert.goals) * actions + 1) * states * LANE_BYTES,
-        f"Q for {len(compiled.examples):,} distinct states",
-    )
-    q = allocate(len(expert.goals), states * actions)
-    if expert.looks_ahead:
-        for block in range(blocks):
-            block_of(compiled, q, block)[...] = compiled.look_ahead(block)
-        return q
-    work = compiled.work("sweep")
-    threads = threads if work * FEW_SWEEPS > WORK_PER_THREAD else 1
-    softness = expert.softness(compiled.confidence if confidence is None else confidence)
-    most = math.inf if expert.tolerance else compiled.most_sweeps(softness)
-    scratch = compiled.scratch(threads)
-    budget = max(1, int(min(WORK_PER_CALL / work, most) / WINDOW))
-    for number, (goal, goal_q) in enumerate(zip(expert.goals, q, strict=True)):
-        error = accuracy * (goal.reward_range or 1.0)
-        stopping = float(goal.reward_range), tie(goal), error, expert.tolerance or 0.0
-        decision = Decision(*compiled.rewards(goal), float(goal.discount), *stopping, softness)
-        iterate = Iterate(allocate(states), allocate(blocks), np.zeros(blocks, np.int64), goal_q)
-        while (done := max(iterate.sweeps.tolist())) != SOLVED:
-            if done + WINDOW > most:
-                compiled.solve_directly(number, softness, numbers(goal_q), tick)
-                break
-            tick(done / (done + USUAL_SWEEPS))
-            sweep(
-                compiled.dynamics.version("plain"),
-                threads,
-                compiled.dynamics,
-                scratch,
-                decision,
-                iterate,
-                budget,
-            )
-    return q
-
-
-def block_of(compiled: CompiledBatch, q: LaneArray, block: int) -> Floats:
-    """A view of one block's Q, as [goal, action, state, lane]."""
-    first, states = (int(compiled.dynamics.blocks[field][block]) for field in ("first_state", "states"))
-    actions = compiled.dynamics.actions
-    return compiled.by_state(
-        q[:, first * actions : (first + states) * actions].reshape(len(q), actions, states)
-    )
-
-
-# Built and solved batches of a problem's candidates, kept for reuse if asked.
-
+USUAL_SWEEPS = 20  # that it takes to be sure of the best actions
 # Accuracies of Q, as shares of the reward's range.
 BEST_ACTIONS = math.inf
 AVERAGED_Q = 1e-10  # what an observer's ties need: far inside their tolerance
 FULL_PRECISION = 1e-13
-NO_Q = allocate(0, 0)
 
 
 def q_accuracy(expert: Expert, averaged: bool) -> float:
@@ -111,11 +41,6 @@ class Batch(NamedTuple):
     rows: Indices  # among those asked for
     models: Any
     classes: Indices | None
-
-
-class Solved(NamedTuple):
-    compiled: CompiledBatch
-    q: LaneArray  # `Experts.q`
 
 
 def compiler_of(problem: Model) -> ModelCompiler:
@@ -143,70 +68,88 @@ class ModelCache:
             raise InputError(f"{self.problem.name} has no [expert] table, so there is no decision problem")
         return self.problem.expert
 
-    def batches(self, candidates: Candidates | Indices) -> Iterator[Batch]:
-        """Of a range or an array of classes, or of settings [candidate, unknown]."""
-        if isinstance(candidates, range):
-            candidates = np.arange(candidates.start, candidates.stop)
+    def batches(self, candidates: Candidates) -> Iterator[Batch]:
         for first in range(0, len(candidates), self.compiler.batch_size):
-            some: Any = candidates[first : first + self.compiler.batch_size]
+            some = candidates[first : first + self.compiler.batch_size]
             for rows, models in (
                 self.compiler.models(some) if some.ndim == 2 else self.compiler.models_in(some)
             ):
                 yield Batch(first + rows, models, None if some.ndim == 2 else some[rows])
 
-    def solved(
+    def built(
+        self, batch: Batch, holds: Holds = (), apart: Int32s | None = None, index: bool = False
+    ) -> CompiledBatch:
+        """See `ModelCompiler.build`. It comes with its Q if that was kept or saved."""
+        if self.kept is None or batch.classes is None:
+            return self.compiler.build(batch.models, holds, self.threads, apart, index)
+        key = batch.classes.tobytes(), holds, None if apart is None else apart.tobytes()
+        kept = {} if index else self.kept
+        if key not in kept:
+            compiled = self.compiler.build(batch.models, holds, self.threads, apart, index)
+            if self.known_q is not None and not holds:
+                compiled.q = _lumped(compiled, self.known_q[batch.classes])
+            kept[key] = compiled
+        return kept[key]
+
+    def solve(
         self,
-        batch: Batch,
-        holds: Holds,
-        accuracy: float | None,
-        apart: Int32s | None = None,
-        index: bool = False,
+        compiled: CompiledBatch,
+        accuracy: float | None = FULL_PRECISION,
         tick: Tick = silent,
         confidence: float | None = None,
-    ) -> Solved:
-        """With no `accuracy`, Q is not needed. See `ModelCompiler.build` and `solve_batch` for the rest."""
-        if confidence is not None and self.expert.policy != "logit":
-            confidence = None
-        if self.kept is not None and self.problem.expert is not None:
-            accuracy = None if accuracy is None else FULL_PRECISION  # one solve serves every likelihood
-        key = None
-        if self.kept is not None and batch.classes is not None and not index:
-            key = (
-                batch.classes.tobytes(),
-                holds,
-                accuracy,
-                None if apart is None else apart.tobytes(),
-                confidence,
-            )
-            if key in self.kept:
-                return self.kept[key]
-        compiled = self.compiler.build(batch.models, holds, self.threads, apart, index)
-        if accuracy is None:
-            q = NO_Q
-        elif self.known_q is not None and batch.classes is not None and not holds and confidence is None:
-            q = _lumped(compiled, self.known_q[batch.classes])
-        else:
-            q = solve_batch(compiled, self.expert, accuracy, self.threads, tick, confidence)
-        if self.kept is not None and key is not None:
-            self.kept[key] = Solved(compiled, q)
-        return Solved(compiled, q)
+    ) -> LaneArray:
+        """Q, within `accuracy` x the reward's range and with every best action certain; None needs no Q.
+
+        A logit expert's Q depends on the `confidence`, which is the problem's by default.
+        """
+        if accuracy is None or (compiled.q.size and confidence is None):
+            return compiled.q
+        if self.kept is not None:  # one solve serves every likelihood
+            accuracy = FULL_PRECISION
+        expert = self.expert
+        dynamics = compiled.dynamics
+        states = compiled.vectors
+        blocks = len(dynamics.blocks)
+        require_memory(
+            (len(expert.goals) * dynamics.actions + 1) * states * LANE_BYTES,
+            f"Q for {len(compiled.examples):,} distinct states",
+        )
+        q = allocate(len(expert.goals), states * dynamics.actions)
+        if expert.looks_ahead:
+            for block in range(blocks):
+                compiled.block_of(q, block)[...] = compiled.look_ahead(block)
+            return q
+        work = compiled.work("sweep")
+        threads = self.threads if work * USUAL_SWEEPS > WORK_PER_THREAD else 1
+        softness = expert.softness(compiled.confidence if confidence is None else confidence)
+        most = math.inf if expert.tolerance else compiled.most_sweeps(softness)
+        scratch = compiled.scratch(threads)
+        budget = max(1, int(min(WORK_PER_CALL / work, most) / WINDOW))
+        for number, goal in enumerate(expert.goals):
+            error = accuracy * (goal.reward_range or 1.0)
+            stopping = float(goal.reward_range), tie(goal), error, expert.tolerance or 0.0
+            decision = Decision(*compiled.rewards(goal), float(goal.discount), *stopping, softness)
+            iterate = Iterate(allocate(states), allocate(blocks), np.zeros(blocks, np.int64), q[number])
+            while (done := max(iterate.sweeps.tolist())) != SOLVED:
+                if done + WINDOW > most:
+                    compiled.solve_directly(number, softness, numbers(iterate.q), tick)
+                    break
+                tick(done / (done + USUAL_SWEEPS))
+                sweep(dynamics.version("plain"), threads, dynamics, scratch, decision, iterate, budget)
+        return q
 
     def q_tables(self, candidates: Candidates, holds: Holds = (), confidence: float | None = None) -> Floats:
         """Q[candidate, goal, action, hidden state], at full precision."""
-        shape = (
-            len(candidates),
-            len(self.expert.goals),
-            len(self.problem.action_names),
-            self.problem.n_states,
-        )
+        shape = len(candidates), len(self.expert.goals), len(self.problem.action_names), self.problem.n_states
         require_memory(8 * math.prod(shape), f"Q for {len(candidates):,} candidates")
         tables = np.empty(shape)
         for batch in self.batches(candidates):
-            compiled, q = self.solved(batch, holds, FULL_PRECISION, index=True, confidence=confidence)
+            compiled = self.built(batch, holds, index=True)
+            q = self.solve(compiled, confidence=confidence)
             assert compiled.state_of is not None
             for position, row in enumerate(batch.rows):
                 block, lane = divmod(position, compiled.width)
-                block_of(compiled, q, block)[..., lane].take(compiled.state_of[block], 2, tables[row], "clip")
+                compiled.block_of(q, block)[..., lane].take(compiled.state_of[block], 2, tables[row], "clip")
         return tables
 
 
@@ -214,10 +157,7 @@ def _lumped(compiled: CompiledBatch, tables: Floats) -> LaneArray:
     """The inverse of `ModelCache.q_tables`."""
     q = allocate(tables.shape[1], compiled.vectors * tables.shape[2])
     for block in range(len(compiled.dynamics.blocks)):
-        target = block_of(compiled, q, block)
         examples = compiled.examples[compiled.states_of(block)]
-        for lane in range(target.shape[3]):
-            target[..., lane] = tables[min(block * compiled.width + lane % compiled.width, len(tables) - 1)][
-                ..., examples
-            ]
+        lanes = np.minimum(block * compiled.width + np.arange(compiled.width), len(tables) - 1)
+        compiled.block_of(q, block)[...] = np.moveaxis(tables[lanes][..., examples], 0, -1)
     return q

@@ -13,11 +13,11 @@ from fasteeinfer._particles import IN_TURN
 from fasteeinfer.core.job import SUBSTANTIAL, Job, Request, Timings
 from fasteeinfer.core.protocols import Engine
 from fasteeinfer.engines.exact.boolean_compiler import MAX_INERT
-from fasteeinfer.engines.exact.fitter import FEW_PARTICLES, Fit, Fitter, Option
+from fasteeinfer.engines.exact.fitter import Fit, Fitter, Option
 from fasteeinfer.measurement.base import Measurement
 from fasteeinfer.models.boolean.dynamics import USUAL_NOISE
 from fasteeinfer.models.boolean.model import BooleanModel
-from fasteeinfer.utils.budget import GRACE
+from fasteeinfer.utils.budget import GRACE, SIDE_SHARE
 from fasteeinfer.utils.errors import DeclinedError
 from fasteeinfer.utils.logspace import log_sum
 from fasteeinfer.utils.progress import Tick, part_of, silent
@@ -34,7 +34,6 @@ SLOW = 0.4  # an inertia to try where the best models could be imitating one
 LIKE_TURNS = {"inertia": 0.5, "substeps": 3}
 MOST_IN_TURN = 10  # components: with more, the particles miss most orders, and wrong edges are rare anyway
 CONVINCING = 2.3  # nats, from which the network may split readings that alone show one level
-BUDGET_SHARE = 0.3
 HURRIED = "Some timings that a quick screen did not favour were set aside, for want of time to fit them."
 TAKE_TURNS = (
     "The components seem to update one at a time, in a random order. Three slow updates a step stand for "
@@ -48,7 +47,7 @@ def calibrate(engine: Engine, request: Request, tick: Tick = silent, infers_timi
     infers_timing = infers_timing and bool(job.problem.open_timings) and not job.method.is_literal
     if job.problem.complete and not infers_timing:
         return job
-    fitter = Fitter(engine, job, request.threads, request.budget.share(BUDGET_SHARE, GRACE))
+    fitter = Fitter(engine, job, request.threads, request.budget.share(SIDE_SHARE, GRACE))
     choice = TimingChoice(fitter)
 
     # 1. Fit the paper's timing.
@@ -127,7 +126,7 @@ class TimingChoice:
 
         particles = self.fitter.ranking_particles
         particles.measure_by(fit.problem)
-        scores = particles.race(fit.leaders[0], trials, FEW_PARTICLES, -2 * PAPER_WORTH_KEEPING)
+        scores = particles.under(fit.leaders[0]).race(trials, -2 * PAPER_WORTH_KEEPING)
         gains = (scores[1:] - scores[0] - fit.timing.log_prior).reshape(-1, len(noises))
         raced = [
             option._replace(noise=noises[gain.argmax()], log_odds=float(gain.max()) + option.log_prior)

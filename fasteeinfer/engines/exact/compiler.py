@@ -15,7 +15,7 @@ from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.shared.series import Evidence, Series
 from fasteeinfer.kernels.bellman import ROOM, WINDOW
 from fasteeinfer.kernels.lanes import DTYPES, LANE_BYTES, WIDTH, LaneArray, allocate, in_logs, numbers
-from fasteeinfer.kernels.layout import BOARD_ROW, SEGMENT, WEIGHTS, Dynamics, Scratch
+from fasteeinfer.kernels.layout import BLOCK, BOARD_ROW, SEGMENT, WEIGHTS, Dynamics, Scratch
 from fasteeinfer.kernels.team import SHARING
 from fasteeinfer.utils.logspace import Floats, Indices, Int32s
 from fasteeinfer.utils.progress import Tick
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 SHARED_WORK = 20_000  # as in `src_ext/exact/planner.pxi`
 WORK_PER_CALL = 200_000_000  # vector operations: a few tenths of a second, so that Ctrl-C is heard
+NO_Q = allocate(0, 0)
 
 
 class Moves(NamedTuple):
@@ -43,6 +44,7 @@ class CompiledBatch(ABC):
     width: int  # candidates in each block
     examples: Int32s  # [state]: a hidden state that it stands for
     state_of: Int32s | None  # [block, hidden state], counted from the block's first; on request
+    q = NO_Q  # `Experts.q`, once it is solved
 
     @abstractmethod
     def rewards(self, goal: Goal) -> tuple[Floats, bool, Floats]:
@@ -62,7 +64,7 @@ class CompiledBatch(ABC):
         return None
 
     def score_directly(self, series: Series, experts: "Experts") -> Floats | None:
-        """What `filtering.filter_series` would return, if the states were seen and no filter is needed."""
+        """What `Filters.scores` would be, if the states were seen and no filter is needed."""
         return None
 
     @property
@@ -115,23 +117,31 @@ class CompiledBatch(ABC):
         first, count = self.dynamics.blocks[["first_state", "states"]][block].item()
         return slice(first * self.fold, (first + count) * self.fold)
 
-    @cached_property
-    def _sizes(self) -> tuple[dict[str, int], dict[str, int]]:
-        blocks = self.dynamics.blocks
-        table = blocks.view(np.int64).reshape(len(blocks), -1)
-        largest, total = (
-            dict(zip(blocks.dtype.names or (), row.tolist(), strict=True))
-            for row in (table.max(0), table.sum(0))
+    def block_of(self, q: LaneArray, block: int) -> Floats:
+        """A view of one block's Q, as [goal, action, state, lane]."""
+        first, count = self.dynamics.blocks[["first_state", "states"]][block].item()
+        actions = self.dynamics.actions
+        return self.by_state(
+            q[:, first * actions : (first + count) * actions].reshape(len(q), actions, count)
         )
-        return largest, total
+
+    @property
+    def every_block(self) -> LaneArray:
+        """Of any of the dynamics that `stretches` may give."""
+        return self.dynamics.blocks
+
+    @cached_property
+    def _total(self) -> Any:
+        return _by_field(np.add, self.dynamics.blocks)
 
     def work(self, product: str) -> int:
         """Roughly the vector operations in one "step" or "sweep" of every block."""
-        total = self._sizes[1]
-        return total[f"{product}_work"] + 8 * total["states"] + 100 * len(self.dynamics.blocks)
+        return int(self._total[f"{product}_work"] + 8 * self._total["states"]) + 100 * len(
+            self.dynamics.blocks
+        )
 
     def scratch(self, threads: int, arithmetic: str = "plain") -> Scratch:
-        largest = self._sizes[0]
+        largest = _by_field(np.maximum, self.every_block)
         spare = max(2 + self.dynamics.actions, 1 + WINDOW) * largest["states"] + largest["points"] + ROOM
         private = largest["private"]
         shared = largest["shared"]
@@ -142,6 +152,10 @@ class CompiledBatch(ABC):
         board = np.zeros((1 + threads, BOARD_ROW), np.int64)
         board[0, SHARING] = self.dynamics.components > 0 and largest["sweep_work"] >= SHARED_WORK
         return Scratch(allocate(threads, lanes, arithmetic=arithmetic), private, shared, board)
+
+
+def _by_field(operation: np.ufunc, blocks: LaneArray) -> Any:
+    return operation.reduce(blocks.view(np.int64).reshape(len(blocks), -1)).view(BLOCK)[0]
 
 
 class ModelCompiler(ABC):
@@ -170,11 +184,6 @@ class ModelCompiler(ABC):
 
     @abstractmethod
     def build(
-        self,
-        models: Any,
-        holds: Holds,
-        threads: int,
-        apart: Int32s | None = None,
-        index: bool = False,
+        self, models: Any, holds: Holds, threads: int, apart: Int32s | None, index: bool
     ) -> CompiledBatch:
         """Hidden states with different labels in `apart` are not lumped. `index` asks for `state_of`."""

@@ -9,40 +9,37 @@ from fasteeinfer.core.data import Readings
 from fasteeinfer.core.environment import Actions
 from fasteeinfer.core.estimators import Controller, Tracker
 from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.engines.exact.cache import AVERAGED_Q, ModelCache, Solved, block_of
+from fasteeinfer.engines.exact.cache import AVERAGED_Q, ModelCache
+from fasteeinfer.engines.exact.compiler import CompiledBatch
 from fasteeinfer.engines.exact.filtering import ACTIONS_AS_GIVEN, Filters
-from fasteeinfer.engines.exact.model_average import sampled_models
+from fasteeinfer.engines.exact.model_average import MOST_MODELS, sampled_models
 from fasteeinfer.engines.shared.series import Evidence
 from fasteeinfer.inference.resampling import NEGLIGIBLE
-from fasteeinfer.kernels.filter import (
-    ACTION,
-    STEP,
-    Tracks,
-)
-from fasteeinfer.kernels.lanes import allocate, numbers
+from fasteeinfer.kernels.filter import ACTION, STEP, Tracks
+from fasteeinfer.kernels.lanes import WIDTH, allocate, numbers
 from fasteeinfer.utils.logspace import Floats, log, shares
 from fasteeinfer.utils.resources import require_memory
 
 MOST_STATES = 1 << 14  # of a network that is worth filtering in every simulated trajectory
-# The least and the most; and models x hidden states.
-MODELS = (8, 256)
-TRACKED = 1 << 16
+TRACKED = 1 << 16  # models x hidden states
 
 
 def exact_controller(
-    result: Posterior, goal: int, condition: str | None, rng: Generator
+    posterior: Posterior, goal: int, condition: str | None, rng: Generator
 ) -> Controller | None:
-    problem = result.problem
+    problem = posterior.problem
     if problem.by_component and problem.n_states > MOST_STATES:
         return None
-    most = int(np.clip(TRACKED // problem.n_states, *MODELS))
+    most = int(np.clip(TRACKED // problem.n_states, WIDTH, MOST_MODELS))
     batches = []
     log_weights = []
-    for job, settings, weights in sampled_models(result, most, rng):
-        cache = ModelCache(job.problem, result.threads)
+    for job, settings, weights in sampled_models(posterior, most, rng):
+        cache = ModelCache(job.problem, posterior.threads)
         likely = weights > NEGLIGIBLE
         for batch in cache.batches(settings[likely]):
-            batches.append(cache.solved(batch, problem.holds(condition), AVERAGED_Q))
+            compiled = cache.built(batch, problem.holds(condition))
+            compiled.q = cache.solve(compiled, AVERAGED_Q)
+            batches.append(compiled)
             log_weights.append(log(weights[likely][batch.rows]))
     return _ExactController(batches, np.concatenate(log_weights), goal, condition)
 
@@ -51,7 +48,7 @@ def exact_controller(
 class _ExactController(Controller):
     """The models' weights follow the new readings, so it goes on learning as it treats."""
 
-    batches: list[Solved]
+    batches: list[CompiledBatch]
     log_weights: Floats
     goal: int
     condition: str | None
@@ -70,8 +67,8 @@ class _ExactController(Controller):
 class _ManyFilters:
     """One batch of models' filters, for each of some trajectories."""
 
-    def __init__(self, solved: Solved, goal: int, condition: str | None, count: int) -> None:
-        self._compiled = compiled = solved.compiled
+    def __init__(self, compiled: CompiledBatch, goal: int, condition: str | None, count: int) -> None:
+        self._compiled = compiled
         self._filters = Filters(compiled, ACTIONS_AS_GIVEN, [condition], 1, 1)
         first = self._filters.tracks
         require_memory(2.0 * count * first.beliefs.nbytes, f"Filtering {count:,} trajectories at once")
@@ -80,7 +77,9 @@ class _ManyFilters:
         rest = allocate(count, *first.carried.shape), np.zeros((count, *first.status.shape), np.uint8)
         self._tracks = list(map(Tracks, self._beliefs, *rest, self._scores))
         self._removed = np.zeros(1)
-        blocks = (block_of(*solved, block)[goal] for block in range(len(compiled.dynamics.blocks)))
+        blocks = (
+            compiled.block_of(compiled.q, block)[goal] for block in range(len(compiled.dynamics.blocks))
+        )
         # [block][lane, state, action], with a last column that sums the weights of the states
         self._q = [np.concatenate([block, np.ones((1, *block.shape[1:]))]).T.copy() for block in blocks]
 

@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fasteeinfer.core.job import BASE_BYTES, Cost, Job, Request
+from fasteeinfer.core.job import BASE_BYTES, CHAINS, Cost, Job, Request
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.protocols import Engine
-from fasteeinfer.engines.exact.cache import ModelCache, compiler_of
+from fasteeinfer.core.protocols import Candidates, Engine
+from fasteeinfer.engines.exact.cache import USUAL_SWEEPS, ModelCache, compiler_of
 from fasteeinfer.engines.exact.compiler import CompiledBatch
 from fasteeinfer.engines.exact.filtering import BELIEF_BYTES
 from fasteeinfer.engines.exact.scorer import Scorer
@@ -35,12 +35,10 @@ LEADING_SOLVES = 24
 LISTABLE = 10**24  # candidates: beyond this the classes are not even counted
 AFFORDABLE = 1500.0  # estimated seconds on one core that an exact answer is worth
 UNHURRIED = 100.0  # seconds of a budget from which classes are listed however long that takes
-SWEEPS = 20  # that it usually takes to be sure of the best actions
 SECONDS_PER_OPERATION = 1.2e-10
 SECONDS_PER_STATE = 2e-9
 SECONDS_PER_CLASS = 8e-7
 ESTIMATING = 0.025, 1e-6  # seconds for the parameters that were left out, and for each reading
-SAMPLE_STATES = 1 << 16  # blocks x hidden states that are built to count operations
 WIDE_STATES = 1 << 16  # from which one part takes so much memory that parts take turns
 
 
@@ -52,19 +50,14 @@ class Estimate(NamedTuple):
 
 def count_classes(problem: Model, hurried: bool = False) -> int | None:
     """None if an exhaustive search could not walk them; or, if `hurried`, if they are slow to list."""
-    if hurried and problem.n_candidates <= LISTABLE and is_slow_to_list(problem):
+    may_be_slow = hurried and isinstance(problem, BooleanModel) and problem.n_candidates > SMALL[0]
+    if problem.n_candidates > LISTABLE or (may_be_slow and problem.small_space is None):
         return None
     try:
-        size = problem.space.size if problem.n_candidates <= LISTABLE else math.inf
+        size = problem.space.size
     except TooLargeError:
         return None
-    return int(size) if size <= exhaustive.MOST_CLASSES else None
-
-
-def is_slow_to_list(problem: Model) -> bool:
-    return (
-        isinstance(problem, BooleanModel) and problem.n_candidates > SMALL[0] and problem.small_space is None
-    )
+    return size if size <= exhaustive.MOST_CLASSES else None
 
 
 def is_hurried(request: Request) -> bool:
@@ -73,13 +66,13 @@ def is_hurried(request: Request) -> bool:
 
 def is_small(job: Job, hurried: bool = False) -> bool:
     """Whether scoring every class is plainly the right choice."""
-    problem = job.problem
-    data = job.data
-    if (classes := count_classes(problem, hurried)) is None:
+    if (classes := count_classes(job.problem, hurried)) is None:
         return False
-    return classes <= FEW or (
-        classes <= SMALL[0] and classes * compiler_of(_costed(problem)).breadth * len(data) <= SMALL[1]
-    )
+    return classes <= FEW or (classes <= SMALL[0] and _is_little_work(job))
+
+
+def _is_little_work(job: Job) -> bool:
+    return job.problem.space.size * compiler_of(_costed(job.problem)).breadth * len(job.data) <= SMALL[1]
 
 
 def _costed(problem: Model) -> Model:
@@ -99,8 +92,10 @@ def estimate(engine: Engine, request: Request) -> Estimate:
     job = replace(request.job, problem=problem)
     scorer = Scorer(engine, cache, job)
     batches = _sample(cache, classes)
-    runs = _runs(scorer)
-    goals = len(cache.expert.goals) if scorer.experts else 0
+    # A biased expert's beliefs are not chosen yet, so take the usual number.
+    is_biased = any("biased" in job.method.accounts(name) for name in scorer.names)
+    runs = scorer.n_runs + is_biased * KEPT_BELIEFS * len(scorer.confidence.nodes) * len(scorer.goals)
+    goals = len(scorer.goals) if scorer.experts else 0
     count = sum(compiled.count for compiled in batches)
     slowing = max(4, math.log2(problem.n_states))  # as the tables outgrow each cache
     step, sweep = (
@@ -110,7 +105,7 @@ def estimate(engine: Engine, request: Request) -> Estimate:
 
     def seconds_for(runs: float, solves: float) -> float:
         building = (SECONDS_PER_STATE * problem.n_states + SECONDS_PER_CLASS) * max(solves, 1)
-        return (step * len(data) * runs + sweep * SWEEPS * goals * solves + building) * len(job.timed())
+        return (step * len(data) * runs + sweep * USUAL_SWEEPS * goals * solves + building) * len(job.timed())
 
     each = seconds_for(runs, 1)
     whole = math.inf
@@ -127,7 +122,7 @@ def estimate(engine: Engine, request: Request) -> Estimate:
         seconds = most = budget
     else:
         plan = sampling_plan(engine, job)
-        seconds, most = (each / min(cache.threads, plan.chains) for each in plan.seconds())
+        seconds, most = (each / min(cache.threads, CHAINS) for each in plan.seconds())
 
     at_once = min(classes if exact and classes else 128, cache.compiler.batch_size)
     states = sum(compiled.vectors for compiled in batches) / count * at_once
@@ -155,21 +150,15 @@ def sampling_plan(engine: Engine, job: Job, seconds: float | None = None) -> "Sa
     )
 
 
-def _runs(scorer: Scorer) -> int:
-    """Of the filter, over the data. A biased expert's beliefs are not chosen yet: take the usual number."""
-    biased = any("biased" in scorer.job.method.accounts(name) for name in scorer.names)
-    return scorer.n_runs + biased * KEPT_BELIEFS * len(scorer.confidence.nodes) * len(scorer.goals)
-
-
 def _sample(cache: ModelCache, classes: int | None) -> list[CompiledBatch]:
     """A few blocks: of neighbouring classes from all over the space, or else of draws from the prior."""
-    blocks = max(1, min(16, SAMPLE_STATES // cache.compiler.breadth))
+    blocks = max(1, min(16, WIDE_STATES // cache.compiler.breadth))
     if classes is None:
-        candidates: Any = cache.problem.draw_settings(blocks * WIDTH, np.random.default_rng(0))
+        candidates: Candidates = cache.problem.draw_settings(blocks * WIDTH, np.random.default_rng(0))
     else:
-        firsts = np.array([(2 * block + 1) * classes // (2 * blocks) for block in range(blocks)])
+        firsts = np.arange(1, 2 * blocks, 2) * classes // (2 * blocks)
         candidates = np.unique(np.minimum((firsts // WIDTH * WIDTH)[:, None] + np.arange(WIDTH), classes - 1))
-    return [cache.solved(batch, (), None).compiled for batch in cache.batches(candidates)]
+    return [*map(cache.built, cache.batches(candidates))]
 
 
 def is_worth_screening(job: Job) -> bool:
@@ -189,6 +178,5 @@ def is_worth_screening(job: Job) -> bool:
 def is_screened_whole(job: Job) -> bool:
     """Whether it is one part wherever it runs. What screening keeps depends on the classes it sees at once,
     so the parts must not depend on the place."""
-    problem = job.problem
-    work = problem.space.size * compiler_of(problem).breadth * len(job.data)
-    return problem.space.size <= WIDTH**2 or (problem.space.size <= FEW and work <= SMALL[1])
+    classes = job.problem.space.size
+    return classes <= WIDTH**2 or (classes <= FEW and _is_little_work(job))

@@ -7,19 +7,18 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.random import Generator
 
-from fasteeinfer.core.environment import Draw
-from fasteeinfer.core.estimators import Controller, Planner, StateEstimator
+from fasteeinfer.core.estimators import Planner
 from fasteeinfer.core.job import CHAINS, Cost, ExpertTooCostly, Job, Request, SamplingOptions
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Engine, Likelihood, Search
-from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.exact import cost
 from fasteeinfer.engines.exact.cache import ModelCache, compiler_of
 from fasteeinfer.engines.exact.calibration import calibrate
+from fasteeinfer.engines.exact.controller import exact_controller
 from fasteeinfer.engines.exact.experts import ExactPlanner
+from fasteeinfer.engines.exact.model_average import exact_draws, model_average
 from fasteeinfer.engines.exact.scorer import Scorer
 from fasteeinfer.inference import exhaustive
 from fasteeinfer.inference.belief_choice import choose_beliefs, with_beliefs
@@ -95,26 +94,9 @@ class ExactEngine(Engine):
     def planner(self, problem: Model, threads: int | None, tick: Tick = silent) -> Planner:
         return ExactPlanner(self.cache(problem, threads), tick)
 
-    def state_estimator(
-        self, posterior: Posterior, settings: Settings | None = None, most: int | None = None
-    ) -> StateEstimator:
-        from fasteeinfer.engines.exact.model_average import MOST_MODELS, model_average
-
-        return model_average(posterior, settings, most or MOST_MODELS)
-
-    def draws(
-        self, posterior: Posterior, count: int, rng: Generator, trajectory: int | None = None
-    ) -> list[Draw]:
-        from fasteeinfer.engines.exact.model_average import exact_draws
-
-        return exact_draws(posterior, count, rng, trajectory)
-
-    def controller(
-        self, posterior: Posterior, goal: int, condition: str | None, rng: Generator
-    ) -> Controller | None:
-        from fasteeinfer.engines.exact.controller import exact_controller
-
-        return exact_controller(posterior, goal, condition, rng)
+    state_estimator = staticmethod(model_average)
+    draws = staticmethod(exact_draws)
+    controller = staticmethod(exact_controller)
 
     def affordable_rows(self, posterior: Posterior) -> int:
         return int(np.clip(EXPLAINED_WORK // compiler_of(posterior.problem).breadth, *EXPLAINED_ROWS))
@@ -172,12 +154,9 @@ class ExactEngine(Engine):
         hope = 1 if request.spread else USUAL_GAIN * request.threads
         if request.search == "auto" and estimate.exhaustive_seconds <= hope * allowed.seconds:
             with suppress(OutOfTime):
-                search = self._exhaustive(request, allowed.enforced(tick))
-                return (
-                    search
-                    if request.spread
-                    else _Finished(search.run(request.threads, allowed.enforced(tick)))
-                )
+                checked = allowed.enforced(tick)
+                search = self._exhaustive(request, checked)
+                return search if request.spread else _Finished(search.run(request.threads, checked))
         plan = cost.sampling_plan(self, job, budget.seconds)
         each = (request.sampling.chains or CHAINS) * plan.iteration_seconds_at(estimate.candidate_seconds)
         if is_robust and LEAST_ITERATIONS * each > budget.left + GRACE:
@@ -193,10 +172,9 @@ class ExactEngine(Engine):
     def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
         made: Search[Any]
         if search == "exhaustive":
-            whole = job.screened and (
-                options.get("scan") or cost.is_screened_whole(job)
-            )  # a scan leaves little
-            size = None if whole else compiler_of(job.problem).batch_size
+            # A scan leaves little to do.
+            is_whole = job.screened and (options.get("scan") or cost.is_screened_whole(job))
+            size = None if is_whole else compiler_of(job.problem).batch_size
             made = Exhaustive(self, job, size, **options)
         else:
             from fasteeinfer.inference.sampling.sampler import Sampler

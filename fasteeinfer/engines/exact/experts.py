@@ -10,12 +10,7 @@ from fasteeinfer.core.environment import Policy
 from fasteeinfer.core.estimators import Planner
 from fasteeinfer.core.expert import log_policy
 from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.exact.cache import (
-    ModelCache,
-    Solved,
-    block_of,
-    q_accuracy,
-)
+from fasteeinfer.engines.exact.cache import ModelCache, q_accuracy
 from fasteeinfer.engines.exact.compiler import CompiledBatch
 from fasteeinfer.engines.exact.filtering import ACTIONS_AS_GIVEN, Filters
 from fasteeinfer.kernels.filter import ACTION, STEP
@@ -36,14 +31,12 @@ class ExactPlanner(Planner):
 
     def _solve(
         self, settings: tuple[int, ...], condition: str | None, averaged: bool, confidence: float | None
-    ) -> Solved:
+    ) -> CompiledBatch:
         cache = self._cache
-        accuracy = q_accuracy(cache.expert, averaged)
-        batch = next(cache.batches(np.array([settings], np.int32)))
-        holds = cache.problem.holds(condition)
-        return cache.solved(
-            batch, holds, accuracy, index=not averaged, tick=self._tick, confidence=confidence
-        )
+        (batch,) = cache.batches(np.array([settings], np.int32))
+        compiled = cache.built(batch, cache.problem.holds(condition), index=not averaged)
+        compiled.q = cache.solve(compiled, q_accuracy(cache.expert, averaged), self._tick, confidence)
+        return compiled
 
     def _plan(
         self, settings: Sequence[int], condition: str | None, goal: int, confidence: float, averaged: bool
@@ -51,12 +44,12 @@ class ExactPlanner(Planner):
         """The model, its Q[action, state], and what turns a Q into the actions' chances."""
         expert = self._cache.expert
         is_logit = expert.policy == "logit"  # no other's Q depends on the confidence
-        compiled, q = self._solved(tuple(settings), condition, averaged, confidence if is_logit else None)
+        compiled = self._solved(tuple(settings), condition, averaged, confidence if is_logit else None)
 
         def chances(values: Floats) -> Floats:
             return np.exp(log_policy(values, expert.policy, expert.goals[goal], confidence))
 
-        return compiled, block_of(compiled, q, 0)[goal, ..., 0], chances
+        return compiled, compiled.block_of(compiled.q, 0)[goal, ..., 0], chances
 
     def policy(self, settings: Sequence[int], condition: str | None, goal: int, confidence: float) -> Policy:
         compiled, q, chances = self._plan(settings, condition, goal, confidence, averaged=False)

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 import fasteeinfer._evidence as _evidence
-from fasteeinfer.engines.exact.cache import NO_Q
-from fasteeinfer.engines.exact.compiler import WORK_PER_CALL, CompiledBatch
+from fasteeinfer.engines.exact.compiler import NO_Q, WORK_PER_CALL, CompiledBatch
 from fasteeinfer.engines.shared.series import WORK_PER_THREAD, Evidence, Series
 from fasteeinfer.kernels.filter import (
     CARRIED,
@@ -25,7 +24,7 @@ from fasteeinfer.kernels.filter import (
 )
 from fasteeinfer.kernels.lanes import LANE_BYTES, allocate, numbers
 from fasteeinfer.utils.logspace import Floats, Int32s, log
-from fasteeinfer.utils.progress import Tick, part_of, silent
+from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.resources import require_memory
 
 BELIEF_BYTES = 1 << 28  # runs are taken a batch at a time, within this
@@ -156,28 +155,15 @@ class Filters:
         scores[:, :, 0] += self._removed
         return scores
 
-
-def filter_series(
-    compiled: CompiledBatch, experts: Experts, series: Series, threads: int, tick: Tick = silent
-) -> Floats:
-    """Scores [run, slot, transition or expert, candidate]. Whatever underflows is run again in logarithms."""
-    if (direct := compiled.score_directly(series, experts)) is not None:
-        return direct
-    batch = max(1, BELIEF_BYTES // (compiled.vectors * LANE_BYTES))
-    scores = []
-    for first in range(0, len(experts.runs), batch):
-        some = experts._replace(runs=experts.runs[first : first + batch])
-        part = part_of(tick, first // batch, -(-len(experts.runs) // batch))
-        filters = Filters(compiled, some, series.conditions, series.slots, threads, headroom=HEADROOM)
-        filters.run(series, part)
-        filters.clear_harmless(series, part)
-        found = filters.scores()
-        if filters.any_underflowed():
-            unsafe = filters.tracks.status == UNDERFLOWED
-            filters = Filters(compiled, some, series.conditions, series.slots, threads, "log")
-            filters.tracks.status[~unsafe] = SKIPPED
-            filters.run(series, part)
-            again = unsafe.repeat(compiled.width, 1)[:, None, None, : compiled.count]
-            found = np.where(again, filters.scores(), found)
-        scores.append(found)
-    return np.concatenate(scores)
+    def checked_scores(self, series: Series, tick: Tick) -> Floats:
+        """After `run`. Whatever underflowed is run again in logarithms."""
+        self.clear_harmless(series, tick)
+        if not self.any_underflowed():
+            return self.scores()
+        compiled = self.compiled
+        unsafe = self.tracks.status == UNDERFLOWED
+        in_logs = Filters(compiled, self.experts, series.conditions, series.slots, self.threads, "log")
+        in_logs.tracks.status[~unsafe] = SKIPPED
+        in_logs.run(series, tick)
+        again = unsafe.repeat(compiled.width, 1)[:, None, None, : compiled.count]
+        return np.where(again, in_logs.scores(), self.scores())

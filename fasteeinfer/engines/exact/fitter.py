@@ -20,7 +20,7 @@ from fasteeinfer.core.protocols import Engine
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.exact.boolean_compiler import BooleanCompiler
 from fasteeinfer.engines.exact.cache import ModelCache
-from fasteeinfer.engines.exact.cost import count_classes
+from fasteeinfer.engines.exact.cost import SECONDS_PER_OPERATION, count_classes
 from fasteeinfer.engines.exact.scorer import Scorer
 from fasteeinfer.engines.shared.series import Series
 from fasteeinfer.inference.climbing import HOPELESS, climb
@@ -54,7 +54,7 @@ class ParticleFilter:
         self._problem = problem
         self._series = series = Series.of(data, np.arange(len(data.trajectories)))
         self.rows = len(data)
-        self._is_measured = series.rows >= 0
+        self.is_measured = series.rows >= 0
         self._readings = series.readings(0, len(series.table))
         self._successors = lru_cache(1)(self._successors_of)
         # Transitions are linear in the noise, so those at 0 and at 0.5 give them all.
@@ -67,27 +67,17 @@ class ParticleFilter:
             2, len(designs), -1, len(flips[0]), 4
         )
         self._slopes = 2 * (at_half - self._moves)
-        self.chances_to_flip = (len(data) - len(data.trajectories)) * int(
-            np.count_nonzero(flips[1] - flips[0])
-        )
+        self.chances_to_flip = data.followed().sum() * np.count_nonzero(flips[1] - flips[0])
 
     def measure_by(self, problem: BooleanModel) -> Floats:
         """Use its measurement parameters from now on. Returns the log densities [row, component, value]."""
         densities = problem.log_densities(self._readings)
         self._evidence = densities.copy()
         _evidence.rescale(self._evidence, False, np.zeros(len(densities)))
-        return np.maximum(densities[self._is_measured], -1e4)  # so that their differences are finite
+        return np.maximum(densities[self.is_measured], -1e4)  # so that their differences are finite
 
-    def race(self, settings: Int32s, trials: list[Trial], count: int, margin: float) -> Floats:
-        """Each trial's log-likelihood, less a constant; -inf if it fell `margin` behind the first's."""
-        return self._particles(settings, count).race(trials, margin)
-
-    def smooth(self, settings: Int32s, trial: Trial, count: int) -> tuple[Floats, float]:
-        """The probability [row, component] of being on, and the log-likelihood's derivative in the noise."""
-        on, slope = self._particles(settings, count).smooth(trial)
-        return on[self._is_measured], slope
-
-    def _particles(self, settings: Int32s, count: int) -> Particles:
+    def under(self, settings: Int32s, count: int = FEW_PARTICLES) -> Particles:
+        """So many particles of one candidate."""
         successors = self._successors(tuple(settings))
         return Particles(successors, self._moves, self._slopes, self._series.table, self._evidence, count)
 
@@ -162,7 +152,6 @@ PARTICLE_STEPS = 100_000  # particles x rows in a round, if that makes from one 
 # The search for leaders is fitted to estimates of its seconds, and reads no clock.
 SEARCHES = 4  # in one fit, at the most
 SEARCH_SECONDS = 0.5  # of one search, unless the budget has no room for one and a half fits
-SECONDS_PER_STATE = 1e-10  # of one class's filter, for one row
 QUICK_SCAN = 0.003  # seconds of scoring every class, which a climb is not worth saving
 RANKING_ROWS = 300, 1000  # that models and timings are compared on: the least, and the most
 SCORED = 32, 256  # the classes that one search usually scores: the least, and the most
@@ -286,9 +275,9 @@ class Fitter:
         multiple = 4 if is_wide else np.clip(PARTICLE_STEPS // particles.rows // FEW_PARTICLES, 1, 4)
         densities = particles.measure_by(problem)
         for _ in range(ROUNDS):
-            on, slope = particles.smooth(
-                fit.leaders[0], (inertia, substeps, steps.noise), multiple * FEW_PARTICLES
-            )
+            trial = inertia, substeps, steps.noise
+            by_step, slope = particles.under(fit.leaders[0], multiple * FEW_PARTICLES).smooth(trial)
+            on = by_step[particles.is_measured]
             gained = steps.step(slope) if self.fits_noise else 0.0
             if fits_levels:
                 problem = problem.with_parameters(
@@ -313,13 +302,11 @@ class Fitter:
     def rough_log_likelihood(self, fit: Fit) -> float:
         """Of the best model."""
         scale = self.ranking_particles.measure_by(fit.problem).max(2).sum()
-        return float(
-            scale + self.ranking_particles.race(fit.leaders[0], [fit.trial], FEW_PARTICLES, math.inf)[0]
-        )
+        return scale + self.ranking_particles.under(fit.leaders[0]).race([fit.trial], math.inf)[0]
 
 
 def _seconds_per_row(problem: BooleanModel) -> float:
-    return SECONDS_PER_STATE * max(BooleanCompiler(problem).breadth, 64)
+    return SECONDS_PER_OPERATION * max(BooleanCompiler(problem).breadth, 64)
 
 
 def _leading(log_posteriors: Floats) -> Indices:

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fasteeinfer._transitions as _transitions
-from fasteeinfer.kernels.folded import OUTCOME
 from fasteeinfer.kernels.lanes import WIDTH, LaneArray
 from fasteeinfer.kernels.layout import BLOCK
 from fasteeinfer.models.boolean.dynamics import Masks
@@ -19,8 +18,6 @@ LANE_BITS = 3
 # Bits of a vector's index: for the first-level cache, and for one task.
 SMALL_TILE = 8
 LARGE_TILE = 14
-RUN = 256  # vectors that lie together in each row of a task on the highest bits
-PIECE = 1 << 18  # states whose successors are found at a time
 Stage = tuple[int, ...]
 Phase = list[list[Stage]]  # [task]
 
@@ -39,7 +36,9 @@ class _Product:
 
     def phases(self) -> list[Phase]:
         tile = 1 << self._inner
-        run = min(RUN, tile)
+        run = min(
+            1 << SMALL_TILE, tile
+        )  # vectors that lie together in each row of a task on the highest bits
         return [
             [list(self._within(start, self._inner)) for start in range(0, 1 << self._bits, tile)],
             [list(self._across(start, run)) for start in range(0, tile, run)],
@@ -81,6 +80,7 @@ def _write_plan(program: list[int], phases: list[Phase]) -> int:
 
 
 def _outcome(product: int, flip: int, held: int, on: int) -> list[int]:
+    """An action's row, of `kernels.folded.OUTCOME` words."""
     changes = [lane ^ ((lane ^ flip) & ~held | on) for lane in range(WIDTH)]
     lanes = [
         sum((change >> bit & 1) << lane for lane, change in enumerate(changes)) for bit in range(LANE_BITS)
@@ -94,7 +94,6 @@ def _plans(d: int, actions: tuple[tuple[int, int, int], ...]) -> tuple[LaneArray
     vectors = 1 << d - LANE_BITS
     holds = sorted({held for _, held, _ in actions})
     program = [word for masks in actions for word in _outcome(holds.index(masks[1]) * vectors, *masks)]
-    assert len(program) == OUTCOME * len(actions)
     step = _Product(d, 0, 0).phases()
     # The product that overwrites the values comes last.
     products = [_Product(d, held, index * vectors) for index, held in enumerate(holds)][::-1]
@@ -124,7 +123,7 @@ def folded_program(
     count = len(starts)
     block, plans = _plans(len(sources), tuple(map(tuple, actions.tolist())))
     program = np.empty((count, len(plans) + states), np.int32)
-    piece = min(PIECE, states)
+    piece = min(WIDTH << LARGE_TILE, states)
     program[:, : len(plans)] = plans
     blocks = block.repeat(count)
     blocks["base"], blocks["first_state"] = np.outer([program.shape[1], states // WIDTH], range(count))

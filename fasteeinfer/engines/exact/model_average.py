@@ -1,6 +1,7 @@
 """What a result's explanations and predictions need, from the exact filter and smoother."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,11 +19,11 @@ from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.core.protocols import Likelihood
 from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.exact.cache import ModelCache, block_of, compiler_of
+from fasteeinfer.engines.exact.cache import ModelCache, compiler_of
 from fasteeinfer.engines.exact.compiler import CompiledBatch
-from fasteeinfer.engines.exact.filtering import ACTIONS_AS_GIVEN, Filters, filter_series
+from fasteeinfer.engines.exact.filtering import ACTIONS_AS_GIVEN, Filters
 from fasteeinfer.engines.exact.scorer import Scorer
-from fasteeinfer.engines.exact.smoothing import Passes, filtered, last_probabilities, state_probabilities
+from fasteeinfer.engines.exact.smoothing import Passes, filtered, state_probabilities
 from fasteeinfer.engines.shared.series import Series
 from fasteeinfer.inference.mixture import FilterRun
 from fasteeinfer.inference.resampling import posterior_sample, resample
@@ -62,15 +63,15 @@ class ExactOutlook(Outlook):
         compiled = part.compiled
         weights = compiled.by_state(filters.tracks.beliefs)[0]
         logs = log(weights) if filters.arithmetic == "plain" else weights
-        blocks = np.split(logs, compiled.dynamics.blocks["first_state"][1:] * compiled.fold)
-        beliefs = [shares(block)[0] for block in blocks]
-        self.batches.append((part, np.concatenate(beliefs)))
+        beliefs = np.concatenate(
+            [shares(logs[compiled.states_of(block)])[0] for block in range(len(compiled.dynamics.blocks))]
+        )
+        self.batches.append((part, beliefs))
         for position, model in enumerate(part.rows.tolist()):
             block, lane = divmod(position, compiled.width)
-            q = block_of(compiled, part.experts.q, block)[..., lane] if part.experts.q.size else np.zeros(0)
-            self.ends[model] = ModelEnd(
-                compiled.examples[compiled.states_of(block)], beliefs[block][:, lane], q
-            )
+            states = compiled.states_of(block)
+            q = compiled.block_of(part.experts.q, block)[..., lane]
+            self.ends[model] = ModelEnd(compiled.examples[states], beliefs[states, lane], q)
 
     def action_values(self) -> Floats:
         values = [self.weights[model] * end.q[self.goal] @ end.chances for model, end in self.ends.items()]
@@ -91,10 +92,7 @@ class ExactOutlook(Outlook):
             size = -(-passes.stretch(1) // horizon) * horizon
             part.compiled.by_state(start)[0] = beliefs
             for rows in (slice(first, first + size) for first in range(0, len(table), size)):
-                some = Readings(
-                    readings.values[rows], None if readings.depth is None else readings.depth[rows]
-                )
-                _, overlap, removed = passes.take(IMAGINE, table[rows], some, start, horizon)
+                _, overlap, removed = passes.take(IMAGINE, table[rows], readings.rows(rows), start, horizon)
                 scores[rows, part.rows] = overlap + removed
         return scores.reshape(*actions.shape, -1).sum(1)
 
@@ -126,7 +124,11 @@ class ModelGroup(NamedTuple):
     experts: Experts
     account: FixedAccount
     series: Series
-    tracking: Experts  # the run that follows the hidden state
+
+    @property
+    def tracking(self) -> Experts:
+        """The run that follows the hidden state."""
+        return self.experts if self.account.sees_states else ACTIONS_AS_GIVEN
 
 
 @dataclass(eq=False)
@@ -149,8 +151,7 @@ class ModelAverage(StateEstimator):
         return {who: account.name for who, account in self.by_experimenter.items()}
 
     def account_of(self, trajectory: int) -> FixedAccount:
-        names = self.data.experimenters
-        return self.by_experimenter.get(None if names is None else names[trajectory], FixedAccount())
+        return self.by_experimenter.get(self.data.people[trajectory], FixedAccount())
 
     def parts(self, only: int | None = None, valued: bool = False) -> Iterator[ModelGroup]:
         """Of every trajectory, or of one. If `valued`, with a Q that is exact enough to average."""
@@ -164,13 +165,16 @@ class ModelAverage(StateEstimator):
         for batch in cache.batches(self.settings):
             for holds, by_account in groups.items():
                 runs = [account.run for account in by_account]
-                needs = self.scorer.needs([*runs, FilterRun("observer")] if valued else runs, holds)
-                solved = cache.solved(batch, holds, *needs)
+                compiled = self.scorer.built(batch, holds, runs)
+                compiled.q = cache.solve(
+                    compiled, self.scorer.accuracy([*runs, FilterRun("observer")] if valued else runs)
+                )
                 for account, members in by_account.items():
-                    own, _ = self.scorer.laid_out(solved, holds, [account.run])
-                    tracking = own if account.sees_states else own._replace(runs=ACTIONS_AS_GIVEN.runs)
-                    series = Series.of(data, np.array(members))
-                    yield ModelGroup(batch.rows, solved.compiled, own, account, series, tracking)
+                    own, _ = self.scorer.laid_out(compiled, holds, [account.run])
+                    yield ModelGroup(batch.rows, compiled, own, account, Series.of(data, np.array(members)))
+
+    def filtered_at_end(self, part: ModelGroup) -> Filters:
+        return filtered(part.compiled, part.tracking, part.series, self.scorer.threads)
 
     def state_probabilities(self, task: int) -> Floats:
         """The smoother's `SmootherState.found` as [row, 2, entry], averaged over the models."""
@@ -222,7 +226,7 @@ class ModelAverage(StateEstimator):
             if not part.account.is_expert:
                 continue
             series = part.series.by_step()
-            scores = filter_series(part.compiled, part.experts, series, self.scorer.threads)[0, 1:, 1]
+            scores = filtered(part.compiled, part.experts, series, self.scorer.threads).scores()[0, 1:, 1]
             rows = series.rows[:-1]  # a step's action was taken in the row that the step before it measured
             chances[rows[rows >= 0]] += np.exp(scores[rows >= 0]) @ self.weights[part.rows]
             scored[rows[rows >= 0]] = True
@@ -237,7 +241,7 @@ class ModelAverage(StateEstimator):
         condition = self.data.conditions[trajectory] if self.data.conditions else None
         outlook = ExactOutlook(self.problem, self.weights, goal, condition)
         for part in self.parts(trajectory, valued=expert is not None):
-            outlook.add(part, filtered(part.compiled, part.tracking, part.series, self.scorer.threads))
+            outlook.add(part, self.filtered_at_end(part))
         return outlook
 
 
@@ -265,16 +269,18 @@ def _by_timing(result: Posterior, settings: Settings, weights: Floats) -> list[M
     return [(part.job, settings, own) for part, own in zip(timed.parts, joint, strict=True)]
 
 
-def model_average(result: Posterior, chosen: Settings | None, most: int) -> StateEstimator:
+def model_average(
+    posterior: Posterior, settings: Settings | None = None, most: int | None = None
+) -> StateEstimator:
     """Over the posterior, or over these candidates weighted by theirs. The best is first."""
-    if chosen is None:
-        settings, weights = _best_first(result, min(most, affordable_models(result)))
+    covered = 1.0 if settings is None else math.nan
+    if settings is None:
+        settings, weights = _best_first(posterior, min(most or MOST_MODELS, affordable_models(posterior)))
     else:
-        settings, weights = _weighed(result.engine.likelihood(result.job, result.threads), chosen)
-    covered = 1.0 if chosen is None else math.nan
+        settings, weights = _weighed(posterior.engine.likelihood(posterior.job, posterior.threads), settings)
     timed = [
-        (own.sum(), average_of(result, job, settings, own, covered))
-        for job, _, own in _by_timing(result, settings, weights)
+        (own.sum(), average_of(posterior, job, settings, own, covered))
+        for job, _, own in _by_timing(posterior, settings, weights)
     ]
     first = timed[0][1]
     first.timed = timed if len(timed) > 1 else ()
@@ -312,7 +318,7 @@ def _possible(average: ModelAverage) -> ModelAverage:
         return average
     kept = np.ones(len(weights), bool)
     for part in average.parts():
-        scores = filter_series(part.compiled, part.tracking, part.series, average.scorer.threads)
+        scores = average.filtered_at_end(part).scores()
         kept[part.rows] &= (scores > -np.inf).all((0, 1, 2))
     if not kept.any():  # they are possible only with the actions taken as given
         return replace(average, by_experimenter=dict.fromkeys(accounts, FixedAccount()))
@@ -369,18 +375,20 @@ PATIENCE = 8  # how many times the work of an explanation
 MOST_ENDS = 4096  # hidden states for each model
 
 
-def exact_draws(result: Posterior, count: int, rng: Generator, trajectory: int | None) -> list[Draw]:
-    if trajectory is not None or result.job.timings is not None:  # each model goes through data again
-        count = min(count, PATIENCE * affordable_models(result))
+def exact_draws(
+    posterior: Posterior, count: int, rng: Generator, trajectory: int | None = None
+) -> list[Draw]:
+    if trajectory is not None or posterior.job.timings is not None:  # each model goes through data again
+        count = min(count, PATIENCE * affordable_models(posterior))
     draws = []
-    for job, settings, weights in sampled_models(result, count, rng):
+    for job, settings, weights in sampled_models(posterior, count, rng):
         if trajectory is None:
-            pairs = zip(weights.tolist(), settings, strict=True)
-            draws += [
-                Draw(weight, own, partial(job.problem.environment, own.tolist())) for weight, own in pairs
-            ]
+            for weight, own in zip(weights.tolist(), settings, strict=True):
+                draws.append(Draw(weight, own, partial(job.problem.environment, own.tolist())))
         else:
-            draws += _from_the_end(average_of(result, job, settings, weights), weights.sum(), trajectory, rng)
+            draws += _from_the_end(
+                average_of(posterior, job, settings, weights), weights.sum(), trajectory, rng
+            )
     chosen, weights = resample(np.array([draw.weight for draw in draws]), count, rng)
     return [
         draws[index]._replace(weight=weight) for index, weight in zip(chosen, weights.tolist(), strict=True)
@@ -393,12 +401,12 @@ def _from_the_end(average: ModelAverage, share: float, trajectory: int, rng: Gen
     data = average.data
     average.data = replace(data, actions=np.where(data.followed(), data.actions, NO_ACTION))
     for part in average.parts(only=trajectory):
-        filters = filtered(part.compiled, part.tracking, part.series, average.scorer.threads)
+        filters = average.filtered_at_end(part)
         outlook = ExactOutlook(problem, average.weights, 0, None)
         outlook.add(part, filters)
-        for (model, end), levels in zip(
-            outlook.ends.items(), last_probabilities(filters, part.series).T, strict=True
-        ):
+        passes = Passes(part.compiled, part.tracking, part.series.conditions, filters.arithmetic)
+        found, _ = deque(passes.over(SMOOTH, part.series), 1).pop()
+        for (model, end), levels in zip(outlook.ends.items(), found[-1, 0].clip(0, 1).T, strict=True):
             kept, chances = resample(end.chances, MOST_ENDS, rng)
             own = average.settings[model]
             environment = partial(problem.environment, own.tolist())

@@ -1,6 +1,5 @@
 """Algorithm 1's online step."""
 
-from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, cast
@@ -8,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from fasteeinfer.core.data import NO_ACTION, UNRECORDED, Data, Readings
-from fasteeinfer.core.designs import settles
+from fasteeinfer.core.designs import check_condition, settles
 from fasteeinfer.core.job import Job, Method, Pinned
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior, Scores
@@ -146,15 +145,13 @@ class OnlineFilter:
         """Begin a trajectory from the initial distribution. The first `update` does this if you have not."""
         if experimenter is not None and not (isinstance(experimenter, str) and experimenter):
             raise InputError(f"an experimenter is a name, not {experimenter!r}")
-        if condition is not None:
-            one_of(condition, tuple(self._problem.conditions), "condition")
+        check_condition(self._problem, condition)
         history = self._history
         readings = history.readings(measurement, depth)
         history.trajectories.append((len(history.rows), experimenter, condition))
         history.rows.append((NO_ACTION, False, readings.values, depth))
         if (experimenter, condition) not in self._filters_of:
-            self._replay()
-            return
+            return self._replay()
         self._select_filters()
         self._advance(len(self._problem.action_names), False, readings)
 
@@ -205,18 +202,14 @@ class OnlineFilter:
         self._scorer = scorer = Scorer(self._engine, cache, self._job())
         self._filters = []
         by_series: dict[Series, list[Filters]] = {}
-        for batch in cache.batches(range(self._problem.space.size)):
+        for batch in cache.batches(np.arange(self._problem.space.size)):
             for holds, by_stated in scorer.series.items():
-                solved = cache.solved(batch, holds, *scorer.needs(scorer.runs, holds))
+                compiled = scorer.built(batch, holds, scorer.runs)
+                compiled.q = cache.solve(compiled, scorer.accuracy(scorer.runs))
                 for stated, series in by_stated.items():
-                    experts, (rows, _) = scorer.laid_out(solved, holds, scorer.runs, stated)
+                    experts, (rows, _) = scorer.laid_out(compiled, holds, scorer.runs, stated)
                     filters = Filters(
-                        solved.compiled,
-                        experts,
-                        series.conditions,
-                        series.slots,
-                        cache.threads,
-                        self._arithmetic,
+                        compiled, experts, series.conditions, series.slots, cache.threads, self._arithmetic
                     )
                     filters.run(series)
                     self._filters.append((rows, batch.rows, filters))
@@ -250,10 +243,10 @@ class OnlineFilter:
         space = self._problem.space
         classes = np.arange(space.size)
         if not self._filters:
-            job = with_beliefs(self._engine, replace(self._job(), believed=None), None)
-            scorer = Scorer(self._engine, self._cache, job)
-            log_mass = space.log_mass_of(classes)
-            return scorer, scorer.score(classes, weigh=lambda rows, total: total + log_mass[rows])
+            scorer = Scorer(self._engine, self._cache, with_beliefs(self._engine, self._job(), None))
+            return scorer, scorer.score(
+                classes, weigh=lambda rows, total: total + space.log_mass_of(classes[rows])
+            )
         scorer = self._scorer
         if whole or not scorer.single:  # an average depends on the history
             scorer = Scorer(self._engine, self._cache, self._job())
@@ -265,10 +258,7 @@ class OnlineFilter:
 
     def conclude(self) -> Posterior:
         scorer, scores = self._scores(True)
-        classes = np.arange(self._problem.space.size)
-        return conclude(
-            scorer, ScoreAccumulator(classes, scores.log_likelihood, scores.transition, scores.attribution)
-        )
+        return conclude(scorer, ScoreAccumulator.of(np.arange(self._problem.space.size), scores))
 
     def running_scores(self) -> Floats:
         """[log-likelihood or transition term, candidate]."""

@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from itertools import product, repeat
 
 import numpy as np
-from numpy.typing import NDArray
 
 import fasteeinfer._diagrams as _diagrams
 from fasteeinfer.core.environment import Holds
@@ -17,20 +16,14 @@ from fasteeinfer.core.job import Believed, Job
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Rows
 from fasteeinfer.core.protocols import Candidates, Engine
-from fasteeinfer.engines.exact.cache import (
-    FULL_PRECISION,
-    ModelCache,
-    Solved,
-    block_of,
-    q_accuracy,
-    solve_batch,
-)
+from fasteeinfer.engines.exact.boolean_compiler import distinct_rows
+from fasteeinfer.engines.exact.cache import Batch, ModelCache, q_accuracy
 from fasteeinfer.engines.exact.compiler import CompiledBatch
-from fasteeinfer.engines.exact.filtering import ACTIONS_AS_GIVEN, filter_series
+from fasteeinfer.engines.exact.filtering import ACTIONS_AS_GIVEN, BELIEF_BYTES, HEADROOM, Filters
 from fasteeinfer.engines.shared.series import Series
 from fasteeinfer.inference.mixture import FilterRun, MixtureLikelihood
 from fasteeinfer.kernels.filter import CONVENTIONAL, EXACT, OBSERVER, OWN, PAPER, RUN, Experts
-from fasteeinfer.kernels.lanes import WIDTH, allocate
+from fasteeinfer.kernels.lanes import LANE_BYTES, WIDTH, allocate
 from fasteeinfer.kernels.policy import POLICIES
 from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, log_sum, log_sum_by
 from fasteeinfer.utils.progress import Tick, part_of, silent
@@ -59,7 +52,7 @@ class Beliefs:
         for holds in regimes:
             labels[holds], tables[holds] = _policies(cache, candidates, holds)
         whole = np.hstack([table.reshape(len(table), -1) for table in tables.values()])
-        firsts, group_of = _distinct(whole)
+        firsts, group_of = distinct_rows(whole)
         q = {
             holds: np.ascontiguousarray(table[firsts].transpose(1, 0, 3, 2).reshape(-1, *table.shape[:1:-1]))
             for holds, table in tables.items()
@@ -73,14 +66,13 @@ class Beliefs:
         settings = self.believed.settings
         unknowns = problem.unknowns
         log_weights = (by_group - self.log_prior - log_sum(by_group))[self.group_of] + self.believed.log_mass
-        marginals = [
-            log_sum_by(settings[:, i], log_weights, len(unknown.values)) for i, unknown in enumerate(unknowns)
-        ]
         if self.believed.as_classes:
             space = problem.space
             marginals = space.log_marginals(
                 space.fold(space.choices(space.classes_of(settings)), log_weights)
             )
+        else:
+            marginals = list(map(log_sum_by, settings.T, repeat(log_weights), problem.shape))
         return [
             {
                 "unknown": unknown.name,
@@ -94,25 +86,19 @@ class Beliefs:
         ]
 
 
-def _distinct(rows: NDArray[np.generic]) -> tuple[Indices, Indices]:
-    """One row of each kind, and each row's kind."""
-    rows = np.ascontiguousarray(rows)
-    keys = rows if rows.shape[1] == 1 else rows.view(np.dtype((np.void, rows.shape[1] * rows.itemsize)))
-    return np.unique(keys.ravel(), return_index=True, return_inverse=True)[1:]
-
-
-def _policies(cache: ModelCache, candidates: Any, holds: Holds) -> tuple[Int32s, Floats]:
+def _policies(cache: ModelCache, candidates: Candidates, holds: Holds) -> tuple[Int32s, Floats]:
     """Labels for the hidden states, and action gaps [candidate, goal, action, label] that give the policy."""
     expert = cache.expert
     labels = np.zeros(cache.problem.n_states, np.int32)
     accuracy = q_accuracy(expert, averaged=False)
     blocks = []
     for batch in cache.batches(candidates):
-        compiled, q = cache.solved(batch, holds, accuracy, index=True)
+        compiled = cache.built(batch, holds, index=True)
+        q = cache.solve(compiled, accuracy)
         assert compiled.state_of is not None
         for block, state_of in enumerate(compiled.state_of):
             rows = batch.rows[block * compiled.width :][: compiled.width]
-            own, kinds = _distinct_gaps(block_of(compiled, q, block)[..., : len(rows)], expert)
+            own, kinds = _distinct_gaps(compiled.block_of(q, block)[..., : len(rows)], expert)
             blocks.append((rows, own, *_diagrams.split_labels(labels, state_of, kinds)))
         del compiled, q  # before the next are made
     label = np.arange(len(blocks[-1][2]))
@@ -120,7 +106,7 @@ def _policies(cache: ModelCache, candidates: Any, holds: Holds) -> tuple[Int32s,
     for rows, own, before, kind in reversed(blocks):
         gaps[rows] = own[..., kind[label]]
         label = before[label]
-    firsts, order = _distinct(gaps.reshape(-1, len(blocks[-1][2])).T)  # an order that no block decides
+    firsts, order = distinct_rows(gaps.reshape(-1, len(blocks[-1][2])).T)  # an order that no block decides
     return order.astype(np.int32)[labels], gaps[..., firsts]
 
 
@@ -128,12 +114,12 @@ def _distinct_gaps(q: Floats, expert: Expert) -> tuple[Floats, Int32s]:
     """From Q[goal, action, state, candidate]: gaps [candidate, goal, action, kind], and each state's kind."""
     gaps = (q - q.max(1, keepdims=True)).transpose(3, 0, 1, 2)
     if expert.policy != "epsilon-greedy":
-        firsts, kinds = _distinct(gaps.reshape(-1, q.shape[2]).T)
+        firsts, kinds = distinct_rows(gaps.reshape(-1, q.shape[2]).T)
         return gaps[..., firsts], kinds.astype(np.int32)
     # Only the sets of best actions matter, and many models share them.
     ties = np.array([tie(goal) for goal in expert.goals])[:, None, None]
     best = gaps >= -ties
-    firsts, kinds = _distinct(np.packbits(best.reshape(-1, q.shape[2]).T, 1))
+    firsts, kinds = distinct_rows(np.packbits(best.reshape(-1, q.shape[2]).T, 1))
     return np.where(best[..., firsts], 0.0, -2 * ties), kinds.astype(np.int32)
 
 
@@ -142,11 +128,7 @@ def _distinct_gaps(q: Floats, expert: Expert) -> tuple[Floats, Int32s]:
 # A candidate's dynamics and its policy cost as much as filtering this many rows.
 BUILDING = 100
 SOLVING = 200
-# Up to so few candidates may each get a block, with their runs in its lanes. Such a block lumps more states,
-# so costs this share of another; and setting a block up costs as much as filtering so many rows.
-FEW = 64
-ALONE = 0.7
-SETTING_UP = 90
+ALONE = 0.7  # the relative cost of a block that holds one candidate, and so lumps more states
 SAMPLED_ROWS = 800  # on which screening first tries the experts, if the data are much longer
 MODES = {"conventional": CONVENTIONAL, "exact": EXACT, "paper": PAPER, "observer": OBSERVER}
 
@@ -187,16 +169,21 @@ class Scorer(MixtureLikelihood):
                     found[holds][stated] = Series.of(self.data, own, self._slot_of, math.prod(self.slots))
         return found
 
-    def needs(self, runs: Sequence[FilterRun], holds: Holds) -> tuple[float | None, Int32s | None]:
-        """The `accuracy` and `apart` with which `ModelCache.solved` serves these runs."""
-        modes = {run.mode for run in runs if run.belief is None} - {"conventional"}
-        accuracy = q_accuracy(self.cache.expert, "observer" in modes) if modes else None
+    def built(self, batch: Batch, holds: Holds, runs: Sequence[FilterRun]) -> CompiledBatch:
+        """With the states that these runs' believed policies tell apart kept apart."""
         is_biased = any(run.belief is not None for run in runs)
-        return accuracy, self.beliefs.labels[holds] if self.beliefs and is_biased else None
+        return self.cache.built(
+            batch, holds, self.beliefs.labels[holds] if self.beliefs and is_biased else None
+        )
+
+    def accuracy(self, runs: Sequence[FilterRun]) -> float | None:
+        """Of the Q that these runs need."""
+        modes = {run.mode for run in runs if run.belief is None} - {"conventional"}
+        return q_accuracy(self.cache.expert, "observer" in modes) if modes else None
 
     def laid_out(
         self,
-        solved: Solved,
+        compiled: CompiledBatch,
         holds: Holds,
         runs: Sequence[FilterRun],
         stated: float | None = None,
@@ -218,13 +205,12 @@ class Scorer(MixtureLikelihood):
             for lanes in rows
         ]
         experts = ACTIONS_AS_GIVEN._replace(runs=np.array(table, RUN))
-        compiled, q = solved
         if (expert := self.problem.expert) is not None:
             ties = np.array([tie(goal) for goal in expert.goals])
-            experts = experts._replace(policy=POLICIES[expert.policy], ties=ties, q=q)
+            experts = experts._replace(policy=POLICIES[expert.policy], ties=ties, q=compiled.q)
             if compiled.confidence is not None:
                 experts.runs["confidence"] = compiled.confidence
-            elif expert.policy == "logit" and q.size:
+            elif expert.policy == "logit" and compiled.q.size:
                 experts = self._with_soft_q(compiled, experts)
         if self.beliefs and any(run.belief is not None for run in places):
             labels = self.beliefs.labels[holds][compiled.examples]
@@ -242,7 +228,7 @@ class Scorer(MixtureLikelihood):
         require_memory(len(confidences) * experts.q.nbytes, "A logit expert's Q at each confidence")
         q = allocate(len(confidences), *experts.q.shape)
         for own, confidence in zip(q, confidences.tolist(), strict=True):
-            own[:] = solve_batch(compiled, expert, FULL_PRECISION, self.threads, confidence=confidence)
+            own[:] = self.cache.solve(compiled, confidence=confidence)
         runs["goal"][planning] += position * len(expert.goals)
         return experts._replace(q=q.reshape(-1, q.shape[2]), ties=np.tile(experts.ties, len(q)))
 
@@ -262,13 +248,26 @@ class Scorer(MixtureLikelihood):
             share = part_of(tick, rows[0] / len(rows), len(candidates) / len(rows))
             for index, (holds, by_stated) in enumerate(self.series.items()):
                 regime = part_of(share, index, len(self.series))
-                solved = self.cache.solved(batch, holds, *self.needs(runs, holds), tick=part_of(regime, 0, 2))
-                for stated, series in by_stated.items():
-                    experts, (row, lane) = self.laid_out(solved, holds, runs, stated, width)
-                    found = filter_series(
-                        solved.compiled, experts, series, self.threads, part_of(regime, 1, 2)
-                    )
-                    terms[..., rows] += found.reshape(*found.shape[:3], -1, width)[row, ..., lane]
+                compiled = self.built(batch, holds, runs)
+                compiled.q = self.cache.solve(compiled, self.accuracy(runs), part_of(regime, 0, 2))
+                size = width * max(1, BELIEF_BYTES // (compiled.vectors * LANE_BYTES))
+                for first, (stated, series) in product(range(0, len(runs), size), by_stated.items()):
+                    some = slice(first, first + size)
+                    experts, (row, lane) = self.laid_out(compiled, holds, runs[some], stated, width)
+                    found = compiled.score_directly(series, experts)
+                    if found is None:
+                        part = part_of(part_of(regime, 1, 2), first // size, math.ceil(len(runs) / size))
+                        filters = Filters(
+                            compiled,
+                            experts,
+                            series.conditions,
+                            series.slots,
+                            self.threads,
+                            headroom=HEADROOM,
+                        )
+                        filters.run(series, part)
+                        found = filters.checked_scores(series, part)
+                    terms[some, ..., rows] += found.reshape(*found.shape[:3], -1, width)[row, ..., lane]
         return terms
 
     def _is_quicker_alone(self, count: int, runs: Sequence[FilterRun]) -> bool:
@@ -276,9 +275,9 @@ class Scorer(MixtureLikelihood):
         is_plain = self.expert is not None and self.expert.policy != "logit"
         if len(runs) == 1 or not (is_plain and self.cache.compiler.lanes_are_alike):
             return False
-        setting_up = SETTING_UP / len(self.data)
+        setting_up = BUILDING / len(self.data)
         alone = count * (len(_in_lanes(runs, WIDTH)) + setting_up) * (1 if count == 1 else ALONE)
-        return count <= FEW and alone < math.ceil(count / WIDTH) * (len(runs) + setting_up)
+        return count <= WIDTH**2 and alone < math.ceil(count / WIDTH) * (len(runs) + setting_up)
 
     def cost(self) -> float:
         """Among candidates unlike it."""

@@ -1,7 +1,6 @@
 """Passes over the hidden states of a batch of candidates, in calls of bounded length and memory."""
 
 import math
-from collections import deque
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -10,14 +9,11 @@ from fasteeinfer.core.data import Readings
 from fasteeinfer.engines.exact.compiler import WORK_PER_CALL, CompiledBatch
 from fasteeinfer.engines.exact.filtering import Filters
 from fasteeinfer.engines.shared.series import Series
-from fasteeinfer.kernels.filter import Experts, Steps
-from fasteeinfer.kernels.lanes import LANE_BYTES, LaneArray, allocate, numbers
-from fasteeinfer.kernels.smoother import BACKWARD, DECODE, PREDICT, SMOOTH, SmootherState, pass_steps
+from fasteeinfer.kernels.filter import SAFE_EXPONENT, Experts, Steps
+from fasteeinfer.kernels.lanes import LANE_BYTES, WIDTH, LaneArray, allocate, numbers
+from fasteeinfer.kernels.smoother import BACKWARD, DECODE, PREDICT, SmootherState, pass_steps
 from fasteeinfer.utils.logspace import Floats, Int32s, log
-from fasteeinfer.utils.resources import require_memory
-
-STRETCH_BYTES = 1 << 25
-LEAST_OVERLAP = -600.0  # below this, the states that underflowed on the way back may have mattered
+from fasteeinfer.utils.resources import NUMBERS_AT_ONCE, require_memory
 
 
 class Passes:
@@ -49,9 +45,9 @@ class Passes:
 
     def stretch(self, steps: int) -> int:
         """How many steps to take in one call. The square root balances a stretch against the checkpoints."""
-        each = (len(self.belief) + 3 * self._width * len(self._dynamics.blocks)) * LANE_BYTES
+        each = (len(self.belief) + 3 * self._width * len(self._dynamics.blocks)) * WIDTH
         work = self.compiled.work("step") * (self._dynamics.components + 2) * (20 if self.logs else 1)
-        return max(min(STRETCH_BYTES // each, WORK_PER_CALL // work), math.isqrt(steps), 1)
+        return max(min(NUMBERS_AT_ONCE // each, WORK_PER_CALL // work), math.isqrt(steps), 1)
 
     def take(
         self,
@@ -123,12 +119,6 @@ def filtered(compiled: CompiledBatch, experts: Experts, series: Series, threads:
     return filters
 
 
-def last_probabilities(filters: Filters, series: Series) -> Floats:
-    """[entry, candidate], at the end of the series that these filters went through."""
-    passes = Passes(filters.compiled, filters.experts, series.conditions, filters.arithmetic)
-    return deque(passes.over(SMOOTH, series), 1)[0][0][-1, 0].clip(0, 1)
-
-
 def state_probabilities(
     compiled: CompiledBatch, experts: Experts, series: Series, task: int, weights: Floats, threads: int
 ) -> Floats:
@@ -136,11 +126,10 @@ def state_probabilities(
     first = "peak" if task == DECODE else filtered(compiled, experts, series, threads).arithmetic
     for arithmetic in (first, "log"):
         parts = []
-        safe = True
         for found, overlap in Passes(compiled, experts, series.conditions, arithmetic).over(task, series):
-            if not (safe := arithmetic != "plain" or bool((overlap > LEAST_OVERLAP).all())):
-                break
+            if arithmetic == "plain" and not (overlap > SAFE_EXPONENT).all():
+                break  # the states that underflowed on the way back may have mattered
             parts.append(np.einsum("svec,c->sve", found, weights))
-        if safe:
+        else:
             break
     return np.concatenate(parts)

@@ -261,12 +261,7 @@ class TabularCompiler(ModelCompiler):
         return self.models_in(self.problem.positions(settings))
 
     def build(
-        self,
-        models: Indices,
-        holds: Holds,
-        threads: int,
-        apart: Int32s | None = None,
-        index: bool = False,
+        self, models: Indices, holds: Holds, threads: int, apart: Int32s | None, index: bool
     ) -> TabularBatch:
         dynamics = pack(self.problem.transitions, models)
         states = np.tile(np.arange(self.problem.n_states, dtype=np.int32), (len(dynamics.blocks), 1))

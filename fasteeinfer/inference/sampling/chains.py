@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
+import numpy as np
+
 from fasteeinfer.core.job import CHAINS, Job, Request, SamplingOptions
 from fasteeinfer.core.protocols import Engine, Search
 from fasteeinfer.inference.sampling import trace
-from fasteeinfer.utils.budget import working_time
+from fasteeinfer.utils.budget import SIDE_SHARE, working_time
 from fasteeinfer.utils.logspace import Floats, log
 from fasteeinfer.utils.progress import Tick, silent
 from fasteeinfer.utils.records import as_tables
 
 LEAST_SHARE = 0.2  # of a budget that the chains get, however long planning took
-MEASURING_SHARE = 0.25  # of a budget, for a second search where the chains do not weigh the readings alone
 SECONDS_PER_CALL = 0.3  # as estimated, on one core
 
 
@@ -110,7 +111,7 @@ class ChainSearch(Search[S]):
 
     def _seconds_each(self) -> float:
         """Of the time that planning has left."""
-        seconds = (self.seconds or math.inf) * (1 if self.measures else 1 - MEASURING_SHARE)
+        seconds = (self.seconds or math.inf) * (1 if self.measures else 1 - SIDE_SHARE)  # for a second search
         return max(seconds - self.planning_seconds, LEAST_SHARE * seconds) * self._at_once / self.parts
 
     def _may_stop(self, state: S) -> bool:
@@ -125,22 +126,19 @@ class ChainSearch(Search[S]):
         """Whether to stop. Runs that are advanced in rounds reach the end of each stretch together."""
         if all(state.progress >= 1 for state in states):
             return True
-        if not self.in_rounds or not all(map(self._may_stop, states)):
-            return False
-        return self._agree(states)
+        return self.in_rounds and all(map(self._may_stop, states)) and self._agree(states)
 
     def _agree(self, states: Sequence[S]) -> bool:
         return not any(agreement.faults() for agreement in self.agreements(states))
 
     def log_marginals(self, agreement: trace.Agreement) -> list[Floats]:
         """With one imagined draw from the prior, so that a value never drawn is not called impossible."""
-        marginals = []
-        first = 0
-        for unknown in self.job.problem.unknowns:
-            chances = agreement.chances[first : first + len(unknown.prior)]
-            first = first + len(unknown.prior)
-            marginals.append(log((chances * agreement.draws + unknown.prior) / (agreement.draws + 1)))
-        return marginals
+        unknowns = self.job.problem.unknowns
+        by_unknown = np.split(agreement.chances, np.cumsum(self.job.problem.shape, dtype=int))
+        return [
+            log((chances * agreement.draws + unknown.prior) / (agreement.draws + 1))
+            for unknown, chances in zip(unknowns, by_unknown, strict=False)
+        ]
 
     def diagnostics(self, states: Sequence[S], *remarks: str) -> dict[str, Any]:
         full, *measured = self.agreements(states)

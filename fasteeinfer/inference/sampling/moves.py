@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.protocols import Likelihood
-from fasteeinfer.core.space import Factor, Settings
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s, log, shares
+from fasteeinfer.core.space import Settings
+from fasteeinfer.utils.logspace import Floats, Indices, log, shares
 from fasteeinfer.utils.progress import Tick
 
 # Candidates with identical dynamics: they share a score, and split their class's mass as the prior does.
@@ -23,26 +23,18 @@ class EquivalenceClasses:
     """Where classes are too many to list quickly, each candidate stands alone."""
 
     def __init__(self, problem: Model) -> None:
-        self.problem = problem
         self.space = problem.small_space
-        sizes = [len(unknown.values) for unknown in problem.unknowns]
-        self.starts = np.cumsum([0, *sizes])  # of each unknown's values, laid end to end
+        self.starts = np.cumsum([0, *problem.shape])  # of each unknown's values, laid end to end
 
-    def choices(self, settings: Settings) -> Int32s:
+    def choices(self, settings: Settings) -> NDArray[Any]:
         """Rows that are equal for candidates of one class: `Space.choices`, if the classes are listed."""
         if self.space is None:
             return settings
-        choices = np.zeros((len(settings), len(self.space.factors)), np.int32)
+        choices = np.zeros((len(settings), len(self.space.factors)), np.int64)
         for column, factor in enumerate(self.space.factors):
             if factor.unknowns:
                 choices[:, column] = factor.class_of[factor.grid[tuple(settings[:, factor.unknowns].T)]]
         return choices
-
-    def log_mass(self, settings: Settings) -> Floats:
-        """The prior of each candidate's class."""
-        if self.space is None:
-            return self.problem.log_prior(settings)
-        return self.space.log_mass(self.choices(settings).astype(np.int64))
 
     def shares(self, settings: Settings) -> Floats:
         """[candidate, value]: the chance of each value given the class, which is steadier than a count."""
@@ -50,22 +42,10 @@ class EquivalenceClasses:
         if self.space is None:
             np.put_along_axis(shares, self.starts[:-1] + settings, 1.0, 1)
             return shares
-        for choice, (columns, table) in zip(self.choices(settings).T, self._within_classes, strict=True):
-            shares[:, columns] = table[choice]
+        for choice, factor in zip(self.choices(settings).T, self.space.factors, strict=True):
+            columns = [c for index in factor.unknowns for c in range(*self.starts[index : index + 2])]
+            shares[:, columns] = factor.chances_within[choice]
         return shares
-
-    @cached_property
-    def _within_classes(self) -> list[tuple[list[int], Floats]]:
-        return [self._within(factor) for factor in self.problem.space.factors]
-
-    def _within(self, factor: Factor) -> tuple[list[int], Floats]:
-        columns = [c for index in factor.unknowns for c in range(self.starts[index], self.starts[index + 1])]
-        log_mass = np.where(factor.log_mass > -np.inf, factor.log_mass, 0)
-        chances = np.exp(factor.log_prior - log_mass[factor.class_of])
-        table = np.zeros((factor.size, len(columns)))
-        places = factor.options + np.cumsum([0, *factor.shape])[:-1]
-        np.add.at(table, (factor.class_of[:, None], places), chances[:, None])
-        return columns, table
 
 
 class Memo:
@@ -91,8 +71,8 @@ class Memo:
 # Proposals for any kind of model: small changes, and whole targets redrawn from what a run has learnt.
 
 Random = np.random.Generator
-LOCAL = 0.2  # the share of moves that owe nothing to what was learnt, so that nothing is out of reach
-NOVEL = 0.3  # the share of a target's redraws that put its unknowns together afresh
+# The share of moves that owe nothing to what was learnt, and of redraws that mix learnt values afresh.
+EXPLORING = 0.25
 FROM_PRIOR = 0.03  # the prior's share in each unknown's learnt distribution
 
 
@@ -111,7 +91,7 @@ class Proposals:
     def __init__(self, problem: Model) -> None:
         self._problem = problem
         unknowns = problem.unknowns
-        self._sizes = np.array([len(unknown.values) for unknown in unknowns], np.int32)
+        self._sizes = np.array(problem.shape, np.int32)
         self._starts = self._sizes.cumsum() - self._sizes
         self._prior = np.array([chance for unknown in unknowns for chance in unknown.prior])
         names = [(unknown.target, None if unknown.target else unknown.name) for unknown in unknowns]
@@ -131,9 +111,10 @@ class Proposals:
         """New candidates, and the log of their Metropolis-Hastings ratios but for the likelihood."""
         if not here.size:
             return here, np.zeros(len(here))
-        local = rng.random(len(here)) < LOCAL
+        local = rng.random(len(here)) < EXPLORING
         there, ratio = self._redrawn(here, proposal, rng)
-        there[local], ratio[local] = self._nudged(here[local], rng)
+        there[local] = self._nudged(here[local], rng)
+        ratio[local] = 0
         ratio += self._log_chances(self._prior, there).sum(1) - self._log_chances(self._prior, here).sum(1)
         if self._problem.restricts_jointly:
             ratio[self._problem.log_prior(there) == -np.inf] = -np.inf
@@ -145,7 +126,7 @@ class Proposals:
         chosen = rng.random(shape) < rng.random((len(here), 1)) ** 2
         chosen[np.arange(len(here)), rng.integers(shape[1], size=len(here))] = True
         rows = rng.integers(len(proposal.pool), size=shape)[:, self._target_of]
-        novel = (rng.random(shape) < NOVEL)[:, self._target_of]
+        novel = (rng.random(shape) < EXPLORING)[:, self._target_of]
         fresh = self._drawn(proposal.marginals, len(here), rng)
         drawn = np.where(novel, fresh, np.take_along_axis(proposal.pool, rows, 0))
         there = np.where(chosen[:, self._target_of], drawn, here).astype(np.int32)
@@ -156,22 +137,13 @@ class Proposals:
         places = np.searchsorted(proposal.codes, codes).clip(max=len(proposal.codes) - 1)
         pooled = proposal.shares[places] * (proposal.codes[places] == codes)
         afresh = np.exp(self._log_chances(proposal.marginals, settings) @ self._members)
-        return log((1 - NOVEL) * pooled + NOVEL * afresh).sum(1)
+        return log((1 - EXPLORING) * pooled + EXPLORING * afresh).sum(1)
 
-    def _nudged(self, here: Settings, rng: Random) -> tuple[Settings, Floats]:
-        """A step along one unknown's values, or some of its target's unknowns redrawn from the prior."""
-        first = rng.integers(here.shape[1], size=(len(here), 1))
-        steps = rng.random(first.shape) < 0.4
-        lone = np.arange(here.shape[1]) == first
-        others = (self._target_of == self._target_of[first]) & (
-            rng.random(here.shape) < rng.random(first.shape)
-        )
-        stepped = (here + 2 * rng.integers(2, size=first.shape) - 1) % self._sizes
-        drawn = np.where(steps, stepped, self._drawn(self._prior, len(here), rng))
-        there = np.where(lone | (others & ~steps), drawn, here).astype(np.int32)
-        there = np.where(self._prior[self._starts + there] > 0, there, here)
-        back = self._log_chances(self._prior, here) - self._log_chances(self._prior, there)
-        return there, np.where(steps, 0.0, back).sum(1)
+    def _nudged(self, here: Settings, rng: Random) -> Settings:
+        """A step along one unknown's values. It is as likely as the step back."""
+        is_moved = np.arange(here.shape[1]) == rng.integers(here.shape[1], size=(len(here), 1))
+        stepped = (here + rng.choice([-1, 1], (len(here), 1))) % self._sizes
+        return np.where(is_moved & (self._prior[self._starts + stepped] > 0), stepped, here)
 
     def _drawn(self, chances: Floats, count: int, rng: Random) -> Settings:
         """Each unknown's chances sum to 1, so one running sum serves them all."""
@@ -193,19 +165,17 @@ WalkerArrays = dict[str, NDArray[Any]]  # each [walker, ...]
 FAINTEST = 1e-3  # the first power to which the tempered part is raised
 
 
+@dataclass
 class Population:
     """Walkers' "scores" are the log-likelihood in two parts: one that they already follow when they are
     handed over, and one that is tempered in. The first is `settled`'s, or nothing."""
 
-    def __init__(
-        self, moves: Proposals, memo: Memo, likelihood: Likelihood, settled: Likelihood | None, tick: Tick
-    ) -> None:
-        self.moves = moves
-        self.memo = memo
-        self.likelihood = likelihood
-        self.settled = settled
-        self.tick = tick
-        self._proposal: AdaptiveProposal | None = None
+    moves: Proposals
+    memo: Memo
+    likelihood: Likelihood
+    settled: Likelihood | None
+    tick: Tick
+    _proposal: AdaptiveProposal | None = None
 
     def step(
         self, walkers: WalkerArrays, pool: Settings, before: float, warmth: float, rng: Random

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from fasteeinfer.core.job import CHAINS, Job, SamplingOptions
-from fasteeinfer.core.posterior import Attribution, Posterior, Ranked, Summary
+from fasteeinfer.core.posterior import Posterior, Ranked, Summary
 from fasteeinfer.core.protocols import Engine, Likelihood
 from fasteeinfer.core.space import Settings
+from fasteeinfer.inference.belief_choice import MOST_LISTED
 from fasteeinfer.inference.course import refuse_impossible
 from fasteeinfer.inference.exhaustive import ScoreAccumulator
 from fasteeinfer.inference.resampling import thinned
@@ -41,8 +41,6 @@ SECONDS_PER_STEP = 1.5e-3  # of Python, for one population's iteration
 class SamplingPlan:
     """The populations are "full" and, if the actions count, "measured": that splits each edge's evidence."""
 
-    chains = CHAINS
-
     def __init__(
         self, likelihood: Likelihood, states: int, paths: PathSampler | None, budget: float = math.inf
     ) -> None:
@@ -51,9 +49,8 @@ class SamplingPlan:
         self.names = ("full", "measured")[: 1 + acts]
         self.paths = paths if likelihood.problem.n_candidates > FEW_CANDIDATES else None
         # Those that take the exact score. The other follows the hidden paths throughout.
-        follows_paths = (
-            self.paths and states > MOST_STATES and likelihood.job.timings is None
-        )  # they have one timing
+        has_one_timing = likelihood.job.timings is None  # as the paths do
+        follows_paths = self.paths and states > MOST_STATES and has_one_timing
         self.scored = self.names[: int(acts)] if follows_paths else self.names
         self.warm_up = 400 if self.paths else 150
         self.handover = 0.0 if not self.paths else 0.25 if self.scored else 1.0  # of the warm-up
@@ -105,25 +102,19 @@ class ChainState(RunState):
 
 
 class Chain:
-    def __init__(
-        self,
-        likelihood: Likelihood,
-        part: int,
-        plan: SamplingPlan,
-        equivalence: EquivalenceClasses,
-        memos: dict[str, Memo],
-        tick: Tick,
-    ) -> None:
-        self.plan = plan
-        self.equivalence = equivalence
+    def __init__(self, sampler: "Sampler", likelihood: Likelihood, part: int, tick: Tick) -> None:
+        self.plan = plan = sampler.plan
+        self.equivalence = sampler.equivalence
         self.threads = likelihood.threads
         self.problem = likelihood.problem
-        self._stream = (likelihood.job.seed % 2**64, part)
+        self._stream = likelihood.job.seed % 2**64, part
         moves = Proposals(self.problem)
         measured = likelihood.conventional()
         likelihoods = {"full": likelihood, "measured": measured}
         self.populations = {
-            name: Population(moves, memos[name], likelihoods[name], measured if plan.paths else None, tick)
+            name: Population(
+                moves, sampler.memos[name], likelihoods[name], measured if plan.paths else None, tick
+            )
             for name in plan.scored
         }
 
@@ -190,76 +181,9 @@ def _pooled(pool: Settings, latest: Settings) -> Settings:
     return trace.compact(np.concatenate([pool, latest])[-max(POOL, len(latest)) :])
 
 
-# The draws, scored exactly: the leading models, the evidence, and who chose the actions.
-
-FEWEST_SHARED = 100  # draws of classes that another run met too, for the evidence to be worth reporting
-MOST_EXPANDED = 10**9  # candidates, for classes to be listed member by member
-
-
-class Leaders(NamedTuple):
-    by_posterior: Ranked
-    by_likelihood: Ranked
-    log_evidence: float  # NaN if the runs met too few of the same models; the posteriors are then rough
-    attribution: Attribution
-
-
-def leaders(
-    likelihood: Likelihood,
-    equivalence: EquivalenceClasses,
-    draws: Sequence[Settings],
-    log_marginals: list[Floats],
-) -> Leaders:
-    """From each run's draws, and the consensus of each unknown's likeliest value, which may beat them all."""
-    space = equivalence.space
-    problem = likelihood.problem
-    consensus = np.array([[marginal.argmax() for marginal in log_marginals]], np.int32)
-    met = np.concatenate([*draws, consensus[problem.log_prior(consensus) > -np.inf]])
-    candidates, candidate_of = np.unique(met, axis=0, return_inverse=True)
-    _, examples, class_of = np.unique(
-        equivalence.choices(candidates), return_index=True, return_inverse=True, axis=0
-    )
-    class_of = class_of.ravel()
-    ends = np.cumsum([len(run) for run in draws])
-    visits = np.array(
-        [
-            np.bincount(run, minlength=len(examples))
-            for run in np.split(class_of[candidate_of.ravel()], ends)[:-1]
-        ]
-    )
-    scored = likelihood.score(candidates[examples], weigh=lambda rows, _: log(visits[:, rows].sum(0)))
-    scores = np.array([scored.log_likelihood, scored.transition])
-    attribution = scored.attribution
-    log_total, shared = _log_total(scores[0] + equivalence.log_mass(candidates[examples]), visits)
-    log_weights = scores[0, class_of] + problem.log_prior(candidates)
-    if shared < FEWEST_SHARED:  # for want of better, the best model gets the product of its values' chances
-        best = zip(log_marginals, candidates[log_weights.argmax()], strict=True)
-        log_total = max(log_total, log_weights.max() - sum(marginal[value] for marginal, value in best))
-    if space is not None and problem.n_candidates <= MOST_EXPANDED and log_total > -np.inf:
-        choices = equivalence.choices(candidates[examples]).astype(np.int64)
-        accumulator = ScoreAccumulator(
-            space.classes_of(candidates[examples]), scores[0], scores[1], attribution
-        )
-        first, second = (accumulator.ranked(space, choices, log_total, by) for by in (True, False))
-    else:
-        scores = scores[:, class_of]
-        log_posterior = log_weights - np.nan_to_num(log_total)
-        first, second = (
-            Ranked.of(candidates, scores, log_posterior, by) for by in (log_posterior, scores[0])
-        )
-    return Leaders(first, second, log_total if shared >= FEWEST_SHARED else np.nan, attribution)
-
-
-def _log_total(log_weights: Floats, visits: np.ndarray) -> tuple[float, int]:
-    """The evidence by capture and recapture: the exact mass of the classes that the other runs met, over the
-    share of a run's draws that fall among them. Also how many such draws there were."""
-    by_others = visits.sum(0) > visits
-    shared = int((visits * by_others).sum())
-    mass = log_sum((log(by_others * visits.sum(1, keepdims=True)) + log_weights).ravel())
-    return float(max(mass - np.log(max(shared, 1)), log_sum(log_weights))), shared
-
-
 # Chains of candidates under an exact likelihood, and the posterior that they agree on.
 
+FEWEST_SHARED = 100  # draws of classes that another run met too, for the evidence to be worth reporting
 SECONDS_TO_CONCLUDE = 3.0  # as `SamplingPlan` estimates them, on one core
 CONCLUDING_SHARE = 0.1  # of a time budget
 ROUGH_LEADERS = (
@@ -276,12 +200,11 @@ class Sampler(ChainSearch[ChainState]):
             engine, job, Pace(plan.names, plan.walkers, plan.warm_up, SHORTEST, plan.last), sampling
         )
         self.plan = plan
-        self._equivalence = EquivalenceClasses(job.problem)
-        self._memos = {name: Memo(self._equivalence) for name in plan.names}
+        self.equivalence = EquivalenceClasses(job.problem)
+        self.memos = {name: Memo(self.equivalence) for name in plan.names}
 
     def chain(self, part: int, threads: int, tick: Tick) -> Chain:
-        likelihood = self.engine.likelihood(self.job, threads)
-        return Chain(likelihood, part, self.plan, self._equivalence, self._memos, tick)
+        return Chain(self, self.engine.likelihood(self.job, threads), part, tick)
 
     def iteration_seconds(self, warmth: float) -> float:
         plan = self.plan
@@ -296,18 +219,65 @@ class Sampler(ChainSearch[ChainState]):
         if self.job.problem.n_candidates > (affordable := seconds / self.plan.score_seconds):
             each = max(2, int(affordable / len(draws)))
             draws = [run[thinned(len(run), each)] for run in draws]
-        found = leaders(likelihood, self._equivalence, draws, full)
-        if found.by_likelihood.log_likelihood[0] == -np.inf:
+        summary = self._summary(likelihood, draws, full)
+        if summary.by_likelihood.log_likelihood[0] == -np.inf:
             refuse_impossible(likelihood)
-        summary = Summary(
-            full,
-            measured,
-            found.by_posterior,
-            found.by_likelihood,
-            found.log_evidence,
-            likelihood.experimenter_tables(found.attribution),
-            found.attribution.peak_settings,
-            self.diagnostics(states, *([ROUGH_LEADERS] if math.isnan(found.log_evidence) else [])),
-            {"settings": trace.compact(np.concatenate(draws))},
-        )
+        diagnostics = self.diagnostics(states, *([ROUGH_LEADERS] if math.isnan(summary.log_evidence) else []))
+        summary = replace(summary, measured_log_marginals=measured, diagnostics=diagnostics)
         return Posterior(self.job, self.engine, self.name, lambda: summary, None, threads)
+
+    def _summary(
+        self, likelihood: Likelihood, runs: Sequence[Settings], log_marginals: list[Floats]
+    ) -> Summary:
+        """Scores each run's draws, and the unknowns' likeliest values together, which may beat them."""
+        space = self.equivalence.space
+        problem = self.job.problem
+        draws = np.concatenate(runs)
+        consensus = np.array([[marginal.argmax() for marginal in log_marginals]], np.int32)
+        met = np.concatenate([draws, consensus[problem.log_prior(consensus) > -np.inf]])
+        choices, firsts, class_of = np.unique(
+            self.equivalence.choices(met), return_index=True, return_inverse=True, axis=0
+        )
+        class_of = class_of.ravel()
+        examples = met[firsts]
+        by_run = np.split(class_of, np.cumsum([len(run) for run in runs]))[:-1]
+        visits = np.array([np.bincount(run, minlength=len(examples)) for run in by_run])
+        scored = likelihood.score(examples, weigh=lambda rows, _: log(visits[:, rows].sum(0)))
+        log_mass = problem.log_prior(examples) if space is None else space.log_mass(choices)
+        log_total, shared = _log_total(scored.log_likelihood + log_mass, visits)
+
+        candidates, firsts = np.unique(met, return_index=True, axis=0)
+        scores = np.array([scored.log_likelihood, scored.transition])[:, class_of[firsts]]
+        log_weights = scores[0] + problem.log_prior(candidates)
+        if (
+            shared < FEWEST_SHARED
+        ):  # for want of better, the best model gets the product of its values' chances
+            best = zip(log_marginals, candidates[log_weights.argmax()], strict=True)
+            log_total = max(log_total, log_weights.max() - sum(marginal[value] for marginal, value in best))
+        if space is not None and problem.n_candidates <= MOST_LISTED and log_total > -np.inf:
+            accumulator = ScoreAccumulator.of(space.classes_of(examples), scored)
+            first, second = (accumulator.ranked(space, choices, log_total, by) for by in (True, False))
+        else:
+            log_posterior = log_weights - np.nan_to_num(log_total)
+            first, second = (
+                Ranked.of(candidates, scores, log_posterior, by) for by in (log_posterior, scores[0])
+            )
+        return Summary(
+            log_marginals,
+            None,
+            first,
+            second,
+            log_total if shared >= FEWEST_SHARED else np.nan,
+            likelihood.experimenter_tables(scored.attribution),
+            scored.attribution.peak_settings,
+            draws={"settings": trace.compact(draws)},
+        )
+
+
+def _log_total(log_weights: Floats, visits: np.ndarray) -> tuple[float, int]:
+    """The evidence by capture and recapture: the exact mass of the classes that the other runs met, over the
+    share of a run's draws that fall among them. Also how many such draws there were."""
+    by_others = visits.sum(0) > visits
+    shared = int((visits * by_others).sum())
+    mass = log_sum((log(by_others * visits.sum(1, keepdims=True)) + log_weights).ravel())
+    return float(max(mass - np.log(max(shared, 1)), log_sum(log_weights))), shared

@@ -1,4 +1,4 @@
-"""Threads that share the building of one diagram."""
+"""Threads that share the building of a batch's diagrams."""
 
 import numpy as np
 import pytest
@@ -11,8 +11,7 @@ from helpers.reference import random_spec
 @pytest.mark.parametrize("d, unknowns, threads", [(5, 1, 2), (11, 1, 3), (13, 12, 2), (14, 3, 5)])
 @pytest.mark.parametrize("kept_apart", [False, True])
 def test_the_diagram_is_the_same_for_any_number_of_threads(monkeypatch, d, unknowns, threads, kept_apart):
-    monkeypatch.setattr(boolean_compiler, "SHARED_STATES", 1)
-    monkeypatch.setattr(boolean_compiler, "SHARED_PASS", 16)
+    monkeypatch.setattr(boolean_compiler, "THREADED_FROM", 1)
     problem, rng = random_spec(d, d, unknowns).problem(), np.random.default_rng(0)
     compiler = BooleanCompiler(problem)
     ((_, models),) = compiler.models(problem.draw_settings(20 if d > 11 else 8, rng))

@@ -58,7 +58,6 @@ def test_tiles_and_threads_leave_the_answer_alone(fold, monkeypatch):
     fold()
     monkeypatch.setattr(folded_program, "SMALL_TILE", 4)
     monkeypatch.setattr(folded_program, "LARGE_TILE", 6)
-    monkeypatch.setattr(folded_program, "RUN", 16)
     for module in (filtering, cache):
         monkeypatch.setattr(module, "WORK_PER_THREAD", 0)
     one, two = (fe.infer(spec.problem(), data, "exact", threads=count).log_likelihood for count in (1, 2))

@@ -140,10 +140,10 @@ def test_particles_approach_the_exact_filter_and_smoother(inertia, substeps):
     below, here, above = (
         spec.but(noise=noise).terms((), runs, "conventional")[0] for noise in (0.099, 0.1, 0.101)
     )
-    assert scale + particles.race(none, [(inertia, substeps, 0.1)], 4096, np.inf)[0] == pytest.approx(
+    assert scale + particles.under(none, 4096).race([(inertia, substeps, 0.1)], np.inf)[0] == pytest.approx(
         here, abs=0.3
     )
-    on, score = particles.smooth(none, (inertia, substeps, 0.1), 4096)
+    on, score = particles.under(none, 4096).smooth((inertia, substeps, 0.1))
     np.testing.assert_allclose(on, fe.infer(problem, data, "conventional").states().smoothed, atol=0.06)
     assert score == pytest.approx((above - below) / 0.002, abs=4)
 

@@ -193,7 +193,7 @@ def test_observed_states_need_no_filter_and_agree_with_it(likelihood, expert, fo
     gapped = replace(data, values=np.where(np.arange(29)[:, None] == 4, np.nan, data.values))
     agree(scores(seen, gapped, likelihood), scores(hidden, gapped, likelihood))
     expected = fe.infer(hidden, data, likelihood, threads=1).course()
-    monkeypatch.delattr(filtering, "Filters")
+    monkeypatch.delattr(filtering.Filters, "run")
     found = fe.infer(seen, data, likelihood, threads=1).course()
     agree(found.log_likelihood, expected.log_likelihood)
     agree(found.transition_term, expected.transition_term)
