@@ -17,7 +17,7 @@ from fasteeinfer.core.expert import HORIZONS
 from fasteeinfer.core.job import Cost, ExpertTooCostly, Job, Method, Request
 from fasteeinfer.core.model import Model, looking_ahead
 from fasteeinfer.core.protocols import Engine, Search
-from fasteeinfer.engines.exact.calibration import calibrate
+from fasteeinfer.engines.exact.calibration import MOST_CALIBRATED, calibrate
 from fasteeinfer.models.boolean.dynamics import Interventions
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.utils.errors import DeclinedError, InputError
@@ -59,7 +59,7 @@ def why_graded(problem: BooleanModel, data: Data) -> str | None:
         return "an input has levels other than 0 and 1"
     if data.load is not None:
         return "the samples have loads"
-    if (np.diff(data.times)[data.followed()[:-1]] == 0).any():
+    if (data.gaps() == 0).any():
         return "some times were sampled more than once"
     if not data.evenly_spaced:
         return "the times are uneven"
@@ -72,7 +72,6 @@ def why_graded(problem: BooleanModel, data: Data) -> str | None:
 
 # From a request to a search: settle the model, then find an engine that computes it.
 
-MOST_CALIBRATED = 10  # components: beyond, the filter's estimates cost more than sampling them
 LOOKS_AHEAD = (
     "The optimal expert cannot be solved here, so the expert was taken to look "
     f"{HORIZONS[0]} to {HORIZONS[-1]} steps ahead, averaged over those horizons."

@@ -11,6 +11,7 @@ from scipy.special import ndtr, ndtri
 
 from fasteeinfer.core.job import SamplingOptions
 from fasteeinfer.core.parameters import Box, Density, Parameter
+from fasteeinfer.inference.sampling.moves import EXPLORING
 from fasteeinfer.utils.budget import working_time
 from fasteeinfer.utils.logspace import Floats, Indices, log_sum, shares
 from fasteeinfer.utils.progress import Tick
@@ -80,7 +81,6 @@ CHAINS = 2
 ROUND = 20
 MOST_ITERATIONS = 2000
 WARM_UP = 0.25  # the share of each run that is discarded
-FRESH = 0.75  # the share of moves that propose from the mixture
 ENOUGH = 800  # effective draws: the ends of a 90% interval are then within about 0.07 standard deviations
 MOST_COMPONENTS = 200
 
@@ -164,7 +164,7 @@ class Ensembles:
         mixture = StudentMixture(self.components if state is None else self._adapted(state.history))
         walkers, log_probs = self._first(mixture, rng) if state is None else (history[-1], state.log_probs)
         start = emcee.State(walkers, log_probs, random_state=rng.get_state())
-        moves = [(emcee.moves.MHMove(mixture.propose), FRESH), (emcee.moves.DEMove(), 1 - FRESH)]
+        moves = [(emcee.moves.MHMove(mixture.propose), 1 - EXPLORING), (emcee.moves.DEMove(), EXPLORING)]
         sampler = emcee.EnsembleSampler(*walkers.shape, self.log_posterior, moves=moves, vectorize=True)
         for latest in sampler.sample(start, iterations=ROUND, store=False, skip_initial_state_check=True):
             history.append(latest.coords.copy())

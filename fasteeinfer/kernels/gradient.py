@@ -225,10 +225,8 @@ def _flow_back(
             v.flows[source] += flow
             into += flow
         arrived[group] = into
-    lanes = doubles_of(v.flows)
     for state in range(v.groups * WIDTH):
-        row = at(lanes, state * WIDTH)
-        lanes[state] = ((row[0] + row[1]) + (row[2] + row[3])) + ((row[4] + row[5]) + (row[6] + row[7]))
+        doubles_of(v.flows)[state] = first_lane(sum_of_lanes(v.flows[state]))
 
 
 @inline

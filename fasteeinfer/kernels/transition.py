@@ -191,20 +191,23 @@ def action_values(
 ) -> None:
     """Under another timing, Q itself for every point and action, where `expect` would leave the next value.
 
-    The actions share no product here, and `rewards` are expected from the points of a step's last update.
+    The actions share no product here. With inertia `rewards` are the next states' own; otherwise they are
+    expected from the points of a step's last update.
     """
     outcomes = at(workspace.program, block.base + block.outcomes)
     points = at(workspace.shared, block.points_at)
+    is_inert = workspace.noises > 1
     for action in range(workspace.actions):
         for state in range(block.states):
-            workspace.shared[state] = values[state] * discount
+            reward = rewards[(block.first_state + state) * workspace.actions + action] if is_inert else 0.0
+            workspace.shared[state] = values[state] * discount + reward
         move = move_of(workspace, moves, 0, action)
         for noise in range(workspace.noises):
             for cell in range(4 * workspace.components):
                 weight = splat(move[4 * workspace.components * noise + cell])
                 workspace.weights[8 * (cell >> 2) + 4 * noise + (cell & 3)] = weight
         run_plan(workspace, block.base, block.step_plan, False)
-        for point in range(block.points):
+        for point in range(0 if is_inert else block.points):
             points[point] += rewards[(block.first_point + point) * workspace.actions + action]
         _early_updates(workspace, block, False)
         for point in range(block.points):

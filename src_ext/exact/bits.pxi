@@ -11,7 +11,3 @@ cdef inline uint32_t gather_bits(uint32_t state, uint32_t mask) noexcept nogil:
         bit <<= 1
         mask &= mask - 1
     return row
-
-
-cdef enum:
-    POINT_MARKS = 16  # with inertia, a point's high half marks the components that its rules would change

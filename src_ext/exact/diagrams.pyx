@@ -108,7 +108,6 @@ cdef class Builder:
         """Numbers the points as the leaves of the one-action trie, so that its product needs no gather."""
         cdef int64_t point, action, link, actions = self.actions.shape[0]
         cdef uint64_t flip, held, on
-        cdef uint64_t word
         self.sweep.words = self.step.words  # the order of the levels is chosen for this trie
         if self.swept:
             self.sweep.words.resize(block.points * actions)
@@ -127,8 +126,7 @@ cdef class Builder:
         self.planner.program.resize(self.planner.program.size() + block.points * actions)
         self.points.resize(block.first_point + block.points)
         for point in range(block.points):
-            word = self.step.words[point]
-            self.points[block.first_point + self.step.leaf[point]] = word | word >> MARKS << POINT_MARKS
+            self.points[block.first_point + self.step.leaf[point]] = self.step.words[point]
             for action in range(actions if self.swept else 0):
                 self.planner.program[block.base + block.outcomes + self.step.leaf[point] * actions + action] = (
                     block.points_at + self.sweep.leaf[point * actions + action]

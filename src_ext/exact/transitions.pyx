@@ -86,27 +86,3 @@ def expected_rewards(const int32_t[::1] points, const double[:, :, :, ::1] moves
                 for action in range(count):
                     out[point * count + action] += table[row * count + action]
     return result
-
-
-def inert_rewards(const int32_t[::1] points, const double[:, :, :, ::1] moves, vector[double] costs, terms):
-    """As `expected_rewards`, for points that mark which components take their second matrix."""
-    cdef Py_ssize_t point, action, row, size, d = moves.shape[1] // 2, count = costs.size()
-    cdef vector[int] sources
-    cdef vector[double] earned, table
-    cdef int source, marked
-    cdef const double* move
-    result = np.tile(np.negative(costs), points.shape[0])
-    cdef double[::1] out = result
-    for term in terms:
-        sources, earned = term.sources, term.table.tolist()
-        with nogil:
-            for point in range(points.shape[0]):
-                for action in range(count):
-                    table, size = earned, earned.size()
-                    for source in sources:
-                        marked = points[point] >> (POINT_MARKS + d - 1 - source) & 1
-                        move, size = &moves[action, d * marked + source, points[point] >> (d - 1 - source) & 1, 0], size // 2
-                        for row in range(size):
-                            table[row] = move[0] * table[row] + move[1] * table[size + row]
-                    out[point * count + action] += table[0]
-    return result

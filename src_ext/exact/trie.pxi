@@ -32,22 +32,15 @@ cdef class Trie:
         return self.first_child[2 * tier + 1][self.first_child[2 * tier][parent]]
 
     cdef int grow(self, int level, int bit) except -1 nogil:
-        cdef size_t word, code
+        cdef size_t word, code, parent, parents = self.parents(level)
+        cdef int32_t count = 0, present
         cdef uint64_t shifted
-        self.children.assign(4 * self.parents(level), 0)
+        self.children.assign(4 * parents, 0)
         for word in range(self.words.size()):
             shifted = self.words[word] >> bit
             code = 4 * self.leaf[word] + (shifted & 1) + 2 * (shifted >> MARKS & 1)
             self.leaf[word] = code
             self.children[code] = 1
-        self.number_children(level, self.parents(level))
-        for word in range(self.words.size()):
-            self.leaf[word] = self.children[self.leaf[word]]
-        return 0
-
-    cdef int32_t number_children(self, int level, size_t parents) except -1 nogil:
-        cdef int32_t count = 0, present
-        cdef size_t parent, code
         self.nodes[level].resize(min(4 * parents, self.words.size()) + 1)
         self.first_child[level].resize(parents + 1)
         for parent in range(parents):
@@ -59,7 +52,9 @@ cdef class Trie:
                 count += present
         self.first_child[level][parents] = count
         self.nodes[level].resize(count)
-        return count
+        for word in range(self.words.size()):
+            self.leaf[word] = self.children[self.leaf[word]]
+        return 0
 
     cdef int count_children(self, int level, int levels, int32_t* counts) except -1 nogil:
         """About how many nodes the level would have, for each bit that it might read."""

@@ -61,8 +61,13 @@ class BooleanBatch(CompiledBatch):
     def rewards(self, goal: Goal) -> tuple[Floats, bool, Floats]:
         moves = move_table(self.problem, self.flips, self.planned, self.problem.condition(None))
         costs = [action.cost for action in self.problem.actions]
-        if self.dynamics.noises > 1:
-            return _transitions.inert_rewards(self.points, moves, costs, goal.reward), False, moves.ravel()
+        if self.dynamics.noises > 1:  # no states lump, so each can have its own reward
+            unmoved = np.tile(np.eye(2), (len(costs), self.dynamics.components, 1, 1))
+            return (
+                _transitions.expected_rewards(self.examples, unmoved, costs, goal.reward),
+                False,
+                moves.ravel(),
+            )
         rewards = _transitions.expected_rewards(self.points, moves, costs, goal.reward)
         if self.fold > 1:
             rewards = rewards.reshape(-1, self.fold, len(costs)).swapaxes(1, 2).ravel()
@@ -106,7 +111,6 @@ def _log_rarest(chances: list[float]) -> float:
 CHUNK_STATES = 1 << 23  # candidates x hidden states
 THREADED_FROM = 1 << 13  # blocks x hidden states
 MAX_INERT = 14  # components: with inertia no states lump, and a step takes about 3^d operations
-INERT_GROWTH = 2.9  # of the work with each component, when no states lump
 FOLDED_FROM = 18  # components: with fewer, the diagrams of eight candidates stay in the caches
 FOLDED_SHARE = 0.2  # of the states: where more stay distinct, folding takes less time and memory
 _NO_ENTRIES = allocate(0)
@@ -141,9 +145,7 @@ class BooleanCompiler(ModelCompiler):
             raise TooLargeError(
                 f"[network] inertia: an exact answer with it is limited to {MAX_INERT} components"
             )
-        self.breadth = problem.substeps * (
-            int(INERT_GROWTH**self._d) if problem.inertia else problem.n_states
-        )
+        self.breadth = problem.substeps * (3 if problem.inertia else 2) ** self._d
         self.batch_size = min(max(CHUNK_STATES // self.breadth // WIDTH, 2) * WIDTH, 1 << 15)
         self._shared = shared_axes(problem)
         self._looks_ahead = problem.expert is not None and problem.expert.looks_ahead

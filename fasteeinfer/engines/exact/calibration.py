@@ -22,8 +22,8 @@ from fasteeinfer.utils.errors import DeclinedError
 from fasteeinfer.utils.logspace import log_sum
 from fasteeinfer.utils.progress import Tick, part_of, silent
 
+CLEAR_LEAD = math.log(SUBSTANTIAL)  # a timing that is less far behind is worth fitting
 # Log-odds against the best timing. These and the next were chosen on the `WrongTiming` benchmark.
-WORTH_FITTING = -1.0
 WORTH_KEEPING = -3.5
 PAPER_WORTH_KEEPING = -8.0  # lower, since the odds leave out the actions, and perhaps most of the rows
 MOST_TIMINGS = 4
@@ -32,7 +32,9 @@ SLOW = 0.4  # an inertia to try where the best models could be imitating one
 # No engine computes updates in turn, and the timing that fits such data best often has wrong edges. This one
 # fits them worse, but gave a wrong edge in 2% of 120 networks of five components, against 18%.
 LIKE_TURNS = {"inertia": 0.5, "substeps": 3}
-MOST_IN_TURN = 10  # components: with more, the particles miss most orders, and wrong edges are rare anyway
+# Components of a network that is calibrated here for every engine, and that is raced against updates in turn.
+# With more, the filter costs more than sampling, the particles miss most orders, and wrong edges are rare.
+MOST_CALIBRATED = 10
 CONVINCING = 2.3  # nats, from which the network may split readings that alone show one level
 HURRIED = "Some timings that a quick screen did not favour were set aside, for want of time to fit them."
 TAKE_TURNS = (
@@ -119,7 +121,7 @@ class TimingChoice:
         noises = [noise, noise * LESS_NOISE] if self.fitter.fits_noise else [noise]
         others = [option for option in self.options if option.network != fit.timing.network]
         timings = [(each.network["inertia"], int(each.network.get("substeps", substeps))) for each in others]
-        is_small = len(fit.problem.components) <= MOST_IN_TURN
+        is_small = len(fit.problem.components) <= MOST_CALIBRATED
         stand_ins = [each for each in self.options if each.network == LIKE_TURNS and is_small]
         timings += [(1.0, IN_TURN)] * len(stand_ins)
         trials = [fit.trial, *((*timing, level) for timing in timings for level in noises)]
@@ -134,11 +136,11 @@ class TimingChoice:
         ]
         in_turn = raced.pop()._replace(noise=USUAL_NOISE) if stand_ins else None
         raced.sort(key=lambda option: -option.log_odds)
-        return raced, in_turn if in_turn and in_turn.log_odds > math.log(SUBSTANTIAL) else None
+        return raced, in_turn if in_turn and in_turn.log_odds > CLEAR_LEAD else None
 
     def worth_fitting(self, paper: Fit, winner: Option) -> list[Option]:
         """The race's winner if it came close, and timings that the best models of a wrong one can hide."""
-        trials = [winner] if winner.log_odds > WORTH_FITTING else []
+        trials = [winner] if winner.log_odds > -CLEAR_LEAD else []
         is_open = _is_mostly_open(self.fitter.given)
         rest = [option for option in self.options[1:] if not trials or option.network != winner.network]
         if trials or is_open:
@@ -166,7 +168,7 @@ class TimingChoice:
 
 def _worth_keeping(paper: Fit, *others: Fit) -> list[Fit]:
     """The best first."""
-    if all(each.log_posterior < paper.log_posterior + WORTH_FITTING for each in others):
+    if all(each.log_posterior < paper.log_posterior - CLEAR_LEAD for each in others):
         return [paper]
     ranked = sorted([paper, *others], key=lambda each: -each.log_posterior)
     top = ranked[0].log_posterior

@@ -69,7 +69,7 @@ class _ManyFilters:
 
     def __init__(self, compiled: CompiledBatch, goal: int, condition: str | None, count: int) -> None:
         self._compiled = compiled
-        self._filters = Filters(compiled, ACTIONS_AS_GIVEN, [condition], 1, 1)
+        self._filters = Filters(compiled, ACTIONS_AS_GIVEN, [condition])
         first = self._filters.tracks
         require_memory(2.0 * count * first.beliefs.nbytes, f"Filtering {count:,} trajectories at once")
         self._beliefs = allocate(count, *first.beliefs.shape)
@@ -95,11 +95,9 @@ class _ManyFilters:
             self._filters.tracks = tracks
             self._filters.advance(step, Evidence(update, evidence.by_lane, unscaled, *evidence[3:]))
         self._removed = self._removed + evidence.removed
-        blocks = np.split(
-            compiled.by_state(self._beliefs)[:, 0], compiled.dynamics.blocks["first_state"][1:], 1
-        )
+        beliefs = compiled.by_state(self._beliefs)[:, 0].transpose(2, 0, 1)  # [lane, trajectory, state]
         sums = np.array(
-            [block.transpose(2, 0, 1).copy() @ q for block, q in zip(blocks, self._q, strict=True)]
+            [beliefs[..., compiled.states_of(block)].copy() @ q for block, q in enumerate(self._q)]
         )
         means = sums[..., :-1] / np.maximum(sums[..., -1:], 1e-300)
         scores = compiled.by_candidate(numbers(self._scores)[:, 0, 0, 0]) + self._removed

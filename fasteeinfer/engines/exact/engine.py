@@ -24,7 +24,7 @@ from fasteeinfer.inference import exhaustive
 from fasteeinfer.inference.belief_choice import choose_beliefs, with_beliefs
 from fasteeinfer.inference.exhaustive import Exhaustive, plan_pruning
 from fasteeinfer.inference.timing_average import TimingAverage
-from fasteeinfer.utils.budget import GRACE, OutOfTime
+from fasteeinfer.utils.budget import GRACE, SIDE_SHARE, OutOfTime
 from fasteeinfer.utils.errors import DeclinedError, InputError
 from fasteeinfer.utils.formatting import duration
 from fasteeinfer.utils.logspace import Integers
@@ -32,9 +32,6 @@ from fasteeinfer.utils.progress import Tick, part_of, silent
 from fasteeinfer.utils.records import as_tables
 from fasteeinfer.utils.resources import thread_count
 
-# Of the time that is left, for an exhaustive search. A robust one leaves enough to fall back on the readings.
-EXHAUSTIVE_SHARE = 0.85
-ROBUST_SHARE = 0.6
 USUAL_GAIN = 2  # how much quicker a search may be than its estimate
 LEAST_ITERATIONS = 30  # of each chain, for the experimenter to be worth modelling
 UNSOLVABLE = 300.0  # estimated seconds that an expert under an inferred timing may cost
@@ -150,7 +147,8 @@ class ExactEngine(Engine):
         budget = request.budget
         is_robust = job.method.likelihood == "robust"
         estimate = cost.estimate(self, replace(request, threads=1))
-        allowed = budget.share(ROBUST_SHARE if is_robust else EXHAUSTIVE_SHARE, GRACE)
+        # Time is left to fall back on sampling; under `robust`, also on the readings alone.
+        allowed = budget.share((1 - SIDE_SHARE) ** (2 if is_robust else 1), GRACE)
         hope = 1 if request.spread else USUAL_GAIN * request.threads
         if request.search == "auto" and estimate.exhaustive_seconds <= hope * allowed.seconds:
             with suppress(OutOfTime):

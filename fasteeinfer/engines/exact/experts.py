@@ -60,7 +60,7 @@ class ExactPlanner(Planner):
         self, settings: Sequence[int], condition: str | None, goal: int, confidence: float
     ) -> Callable[[int | None, Readings], Floats]:
         compiled, q, chances = self._plan(settings, condition, goal, confidence, averaged=True)
-        filters = Filters(compiled, ACTIONS_AS_GIVEN, [condition], 1, 1)
+        filters = Filters(compiled, ACTIONS_AS_GIVEN, [condition])
         step = np.zeros((1, STEP), np.int32)
         weights = compiled.by_state(filters.tracks.beliefs)[0, :, 0]
         gaps = q - q[0]

@@ -25,11 +25,10 @@ from fasteeinfer.kernels.filter import (
 from fasteeinfer.kernels.lanes import LANE_BYTES, allocate, numbers
 from fasteeinfer.utils.logspace import Floats, Int32s, log
 from fasteeinfer.utils.progress import Tick, silent
-from fasteeinfer.utils.resources import require_memory
+from fasteeinfer.utils.resources import NUMBERS_AT_ONCE, require_memory
 
 BELIEF_BYTES = 1 << 28  # runs are taken a batch at a time, within this
 EVIDENCE_ENTRIES = 1 << 17  # update vectors are made a stretch at a time, within this
-KEPT_STRETCHES = 16
 HEADROOM = 2.0**940  # see `Steps`
 FLOOR = 1e-280  # far more than underflow can take from a state in one step
 AGREEMENT = 1e-12  # of scores, relative to the whole
@@ -46,8 +45,8 @@ class Filters:
         compiled: CompiledBatch,
         experts: Experts,
         conditions: Sequence[str | None],
-        slots: int,
-        threads: int,
+        slots: int = 1,
+        threads: int = 1,
         arithmetic: str = "plain",
         headroom: float = 1.0,
         floor: float = 0.0,
@@ -61,7 +60,6 @@ class Filters:
         self.experts = experts
         self.arithmetic = arithmetic
         self.threads = threads
-        self.step_work = compiled.work("step") * runs
         self.tracks = Tracks(
             allocate(runs, states, arithmetic=arithmetic),
             allocate(runs, blocks, CARRIED, arithmetic=arithmetic),
@@ -69,6 +67,7 @@ class Filters:
             allocate(runs, slots, 2, blocks),
         )
         self._logs = arithmetic != "plain"
+        self._step_work = compiled.work("step") * runs * (20 if self._logs else 1)
         self._range = (headroom, floor)
         self._dynamics = compiled.dynamics_in(arithmetic)
         self._version = self._dynamics.version(arithmetic)
@@ -88,7 +87,7 @@ class Filters:
         return self._dynamics, self._scratch, self.experts, steps, self.tracks
 
     def _threads_for(self, steps: int) -> int:
-        return self.threads if self.step_work * steps > WORK_PER_THREAD else 1
+        return self.threads if self._step_work * steps > WORK_PER_THREAD else 1
 
     def advance(self, step: Int32s, evidence: Evidence) -> None:
         """Take one step. After the first, the kernel is called with no checks, which would take longer."""
@@ -102,7 +101,7 @@ class Filters:
             self._serial = filter_steps.serial(self._version)
 
     def run(self, series: Series, tick: Tick = silent) -> None:
-        affordable = max(1, WORK_PER_CALL // (self.step_work * (20 if self._logs else 1)))
+        affordable = max(1, WORK_PER_CALL // self._step_work)
         first = 0
         stretch = 128
         for end, dynamics in self.compiled.stretches(series, self._dynamics):
@@ -122,7 +121,7 @@ class Filters:
         if key in series.kept:
             return series.kept[key]
         evidence = self.compiled.evidence(series.readings(first, last), self._logs)
-        if key[0] is not None and len(series.kept) < KEPT_STRETCHES:
+        if key[0] is not None and len(series.kept) * EVIDENCE_ENTRIES < NUMBERS_AT_ONCE:
             series.kept[key] = evidence
         return evidence
 
@@ -137,17 +136,18 @@ class Filters:
         """
         if not self.any_underflowed():
             return
-        status = self.tracks.status
-        floored = Filters(
-            self.compiled, self.experts, series.conditions, series.slots, self.threads, floor=FLOOR
-        )
-        floored.tracks.status[status != UNDERFLOWED] = SKIPPED
-        floored.run(series, tick)
         lower = numbers(self.tracks.scores)
-        upper = numbers(floored.tracks.scores)
+        upper = numbers(self._again(series, tick, floor=FLOOR).tracks.scores)
         with np.errstate(invalid="ignore"):
             agreed = np.abs(upper - lower).sum((1, 2)) < AGREEMENT * (1 + np.abs(upper).sum((1, 2)))
-        status[agreed.all(-1)] = WANTED
+        self.tracks.status[agreed.all(-1)] = WANTED
+
+    def _again(self, series: Series, tick: Tick, **options: Any) -> "Filters":
+        """Runs those that underflowed in another way."""
+        again = Filters(self.compiled, self.experts, series.conditions, series.slots, self.threads, **options)
+        again.tracks.status[self.tracks.status != UNDERFLOWED] = SKIPPED
+        again.run(series, tick)
+        return again
 
     def scores(self) -> Floats:
         """[run, slot, transition or expert, candidate]."""
@@ -158,12 +158,8 @@ class Filters:
     def checked_scores(self, series: Series, tick: Tick) -> Floats:
         """After `run`. Whatever underflowed is run again in logarithms."""
         self.clear_harmless(series, tick)
-        if not self.any_underflowed():
-            return self.scores()
-        compiled = self.compiled
-        unsafe = self.tracks.status == UNDERFLOWED
-        in_logs = Filters(compiled, self.experts, series.conditions, series.slots, self.threads, "log")
-        in_logs.tracks.status[~unsafe] = SKIPPED
-        in_logs.run(series, tick)
-        again = unsafe.repeat(compiled.width, 1)[:, None, None, : compiled.count]
-        return np.where(again, in_logs.scores(), self.scores())
+        if self.any_underflowed():
+            in_logs = self._again(series, tick, arithmetic="log")
+            is_unsafe = self.tracks.status[:, None, None] == UNDERFLOWED
+            np.copyto(self.tracks.scores, in_logs.tracks.scores, where=is_unsafe)
+        return self.scores()

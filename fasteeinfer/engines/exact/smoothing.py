@@ -12,27 +12,20 @@ from fasteeinfer.engines.shared.series import Series
 from fasteeinfer.kernels.filter import SAFE_EXPONENT, Experts, Steps
 from fasteeinfer.kernels.lanes import LANE_BYTES, WIDTH, LaneArray, allocate, numbers
 from fasteeinfer.kernels.smoother import BACKWARD, DECODE, PREDICT, SmootherState, pass_steps
-from fasteeinfer.utils.logspace import Floats, Int32s, log
+from fasteeinfer.utils.logspace import Floats, Int32s
 from fasteeinfer.utils.resources import NUMBERS_AT_ONCE, require_memory
 
 
-class Passes:
+class Passes(Filters):
     """One run of `experts` over a batch. `belief` carries over from one call to the next."""
 
     def __init__(
         self, compiled: CompiledBatch, experts: Experts, conditions: Sequence[str | None], arithmetic: str
     ) -> None:
-        self.compiled = compiled
-        self.experts = experts
-        self.arithmetic = arithmetic
-        self.logs = arithmetic != "plain"
-        dynamics = self._dynamics = compiled.dynamics_in(arithmetic)
-        self._scratch = compiled.scratch(1, arithmetic)
-        moves = compiled.moves(conditions).table
-        self._moves = log(moves) if self.logs else moves
-        self.entries = dynamics.components or int(dynamics.blocks["states"].max())
-        self._width = max(self.entries, dynamics.actions)
-        self.belief = allocate(compiled.vectors, arithmetic=arithmetic)
+        super().__init__(compiled, experts, conditions, arithmetic=arithmetic)
+        (self.belief,) = self.tracks.beliefs
+        self._entries = self._dynamics.components or int(self._dynamics.blocks["states"].max())
+        self._width = max(self._entries, self._dynamics.actions)
 
     def vectors(self, count: int) -> LaneArray:
         """[count, state], all 1."""
@@ -40,13 +33,13 @@ class Passes:
             count * len(self.belief) * LANE_BYTES, f"Smoothing {len(self.belief):,} distinct states"
         )
         vectors = allocate(count, len(self.belief), arithmetic=self.arithmetic)
-        numbers(vectors)[:] = not self.logs
+        numbers(vectors)[:] = not self._logs
         return vectors
 
     def stretch(self, steps: int) -> int:
         """How many steps to take in one call. The square root balances a stretch against the checkpoints."""
         each = (len(self.belief) + 3 * self._width * len(self._dynamics.blocks)) * WIDTH
-        work = self.compiled.work("step") * (self._dynamics.components + 2) * (20 if self.logs else 1)
+        work = self._step_work * (self._dynamics.components + 2)
         return max(min(NUMBERS_AT_ONCE // each, WORK_PER_CALL // work), math.isqrt(steps), 1)
 
     def take(
@@ -58,16 +51,16 @@ class Passes:
         horizon: int = 1,
     ) -> tuple[Floats, Floats, Floats]:
         """`found` [step, 2, entry, candidate], `overlap` [step, candidate] and `Evidence.removed`."""
-        evidence = self.compiled.evidence(readings, self.logs)
+        evidence = self.compiled.evidence(readings, self._logs)
         blocks = len(self._dynamics.blocks)
-        steps = Steps(table, self._moves, evidence.table, evidence.by_lane, 0.0, 0.0, evidence.by_action)
-        probe = np.full((2, max(2 * self.entries, evidence.table.shape[2])), 0.0 if self.logs else 1.0)
+        steps = Steps(table, self._move_table, evidence.table, evidence.by_lane, 0.0, 0.0, evidence.by_action)
+        probe = np.full((2, max(2 * self._entries, evidence.table.shape[2])), 0.0 if self._logs else 1.0)
         found = allocate(len(table), blocks, 2, self._width)
         overlap = allocate(len(table), blocks)
-        never = -math.inf if self.logs else 0.0
+        never = -math.inf if self._logs else 0.0
         smoother = SmootherState(task, horizon, self.belief, ahead, probe, never, found, overlap)
         pass_steps(
-            self._dynamics.version(self.arithmetic),
+            self._version,
             self._dynamics,
             self._scratch,
             self.experts,

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 import fasteeinfer._evidence as _evidence
 from fasteeinfer.core.data import Readings
@@ -24,6 +23,7 @@ from fasteeinfer.models.tabular.transitions import Dense, Sparse, Transitions
 from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, log
 from fasteeinfer.utils.progress import Tick
+from fasteeinfer.utils.resources import NUMBERS_AT_ONCE
 
 # Candidates' rows of probabilities, laid out for `kernels/transition.py`.
 
@@ -104,23 +104,17 @@ def _assemble(
         programs.append(
             np.concatenate([links, outcomes, [0], ends, ends[-1:].repeat(n - 1), columns], dtype=np.int32)
         )
-    step_plan = len(links) + len(outcomes)
-    fields: dict[str, ArrayLike] = {
-        "base": np.cumsum([0, *map(len, programs[:-1])]),
-        **dict.fromkeys(("states", "points", "link_count", "points_at"), n),
-        **dict.fromkeys(("first_state", "first_point"), np.arange(len(first_entries)) * n),
-        "outcomes": len(links),
-        "step_plan": step_plan,
-        "sweep_plan": step_plan + (actions + 1) * n + 1,
-        "first_entry": first_entries,
-        "shared": (actions + 1) * n,
-        "private": n,
-        "step_work": sizes // actions,
-        "sweep_work": sizes,
-    }
     blocks = np.zeros(len(first_entries), BLOCK)
-    for name, value in fields.items():
-        blocks[name] = value
+    blocks["base"] = np.cumsum([0, *map(len, programs[:-1])])
+    blocks[["states", "points", "link_count", "points_at", "private"]] = n
+    blocks["first_state"] = blocks["first_point"] = np.arange(len(blocks)) * n
+    blocks["outcomes"] = len(links)
+    blocks["step_plan"] = len(links) + len(outcomes)
+    blocks["shared"] = (actions + 1) * n
+    blocks["sweep_plan"] = blocks["step_plan"] + blocks["shared"] + 1
+    blocks["first_entry"] = first_entries
+    blocks["step_work"] = sizes // actions
+    blocks["sweep_work"] = sizes
     return Dynamics(kind, actions, 0, blocks, np.concatenate(programs), entries)
 
 
@@ -232,7 +226,6 @@ class TabularBatch(CompiledBatch):
 
 # General HMMs for the engine. Every candidate is a class of its own, and no states are lumped.
 
-CHUNK_ENTRIES = 1 << 24  # candidates x transitions
 CHUNK_STATES = 1 << 15  # candidates x states, which each step's update vectors may have
 
 
@@ -241,7 +234,7 @@ class TabularCompiler(ModelCompiler):
         problem.require_listed()
         self.problem = problem
         self.breadth = problem.n_states
-        size = min(CHUNK_ENTRIES // problem.transitions.entries, CHUNK_STATES // self.problem.n_states)
+        size = min(NUMBERS_AT_ONCE // problem.transitions.entries, CHUNK_STATES // self.breadth)
         self.batch_size = max(size // WIDTH, 2) * WIDTH
 
     @property
@@ -249,10 +242,10 @@ class TabularCompiler(ModelCompiler):
         return super().step_cost * (1 + self.breadth / 64)
 
     def models_in(self, classes: Indices) -> Iterator[tuple[Indices, Indices]]:
-        if len(self.problem.experts) <= 1:
-            yield np.arange(len(classes)), classes
-            return
-        confidences = np.array([self.problem.experts[each].confidence or 0 for each in classes.tolist()])
+        experts = self.problem.experts
+        confidences = np.zeros(len(classes))
+        if len(experts) > 1:
+            confidences[:] = [experts[each].confidence or 0 for each in classes.tolist()]
         for confidence in np.unique(confidences):
             rows = np.flatnonzero(confidences == confidence)
             yield rows, classes[rows]
