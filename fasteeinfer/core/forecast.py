@@ -11,10 +11,10 @@ import numpy as np
 
 from fasteeinfer.core.data import Data
 from fasteeinfer.utils.logspace import Floats, Indices, log_sum
-from fasteeinfer.utils.resources import NUMBERS_AT_ONCE
 
 LEVELS, DYNAMICS = range(2)
 DRAWS = 40_000, 32, 1024  # in all, and the least and most for a row
+AT_ONCE = 1 << 20  # densities
 LARGEST = 1e6  # stands for the surprise of an impossible reading
 
 
@@ -41,7 +41,7 @@ def surprise_parts(densities: Floats, log_chances: Floats) -> Floats:
 
 
 def stretches(rows: int, each: int) -> Iterator[slice]:
-    size = max(1, NUMBERS_AT_ONCE // each)
+    size = max(1, AT_ONCE // each)
     return (slice(first, first + size) for first in range(0, rows, size))
 
 

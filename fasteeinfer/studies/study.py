@@ -82,7 +82,7 @@ class Judge:
 
         def by_stage(job: Job, stages: Any = None) -> Floats:
             scorer = self._engine.likelihood(job, self.threads, stages)
-            return np.sum(scorer.score(range(self.space.size), tick)[:2], 1)
+            return np.sum(scorer.score(np.arange(self.space.size), tick)[:2], 1)
 
         is_biased = "biased" in method.accounts(None)
         believed = every_belief(problem) if is_biased else None

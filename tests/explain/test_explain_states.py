@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import norm
 
 import fasteeinfer as fe
-from fasteeinfer.engines.exact import smoothing
+from fasteeinfer.engines.exact import filtering
 from fasteeinfer.tabular import Gaussian
 from helpers.reference import as_data, log, random_spec
 from helpers.state_paths import (
@@ -94,7 +94,7 @@ def test_stretches_join_up(monkeypatch):
     result = fe.infer(problem, fe.simulate(problem, 30, 3, seed=0), "exact")
     whole = result.states()
     expected, path = [whole.filtered, whole.smoothed], whole.path
-    monkeypatch.setattr(smoothing, "NUMBERS_AT_ONCE", 1)
+    monkeypatch.setattr(filtering, "NUMBERS_AT_ONCE", 1)
     assert_states(result.states(), expected)
     assert result.states().path.equals(path)
 

@@ -21,9 +21,14 @@ from fasteeinfer.core.protocols import Likelihood
 from fasteeinfer.core.space import Settings
 from fasteeinfer.engines.exact.cache import ModelCache, compiler_of
 from fasteeinfer.engines.exact.compiler import CompiledBatch
-from fasteeinfer.engines.exact.filtering import ACTIONS_AS_GIVEN, Filters
+from fasteeinfer.engines.exact.filtering import (
+    ACTIONS_AS_GIVEN,
+    Filters,
+    Passes,
+    filtered,
+    state_probabilities,
+)
 from fasteeinfer.engines.exact.scorer import Scorer
-from fasteeinfer.engines.exact.smoothing import Passes, filtered, state_probabilities
 from fasteeinfer.engines.shared.series import Series
 from fasteeinfer.inference.mixture import FilterRun
 from fasteeinfer.inference.resampling import posterior_sample, resample

@@ -145,13 +145,20 @@ def _in_lanes(runs: Sequence[FilterRun], width: int) -> list[list[FilterRun]]:
 class Scorer(MixtureLikelihood):
     """A *regime* is what some trajectories' design holds, which the expert plans around."""
 
-    def __init__(self, engine: Engine, cache: ModelCache, job: Job, stages: Integers | None = None) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        cache: ModelCache,
+        job: Job,
+        stages: Integers | None = None,
+        beliefs: Beliefs | None = None,
+    ) -> None:
         self.engine = engine
         self.cache = cache
         self.threads = cache.threads
         self._regimes = _by_regime(job)
-        self.beliefs: Beliefs | None = None
-        if (believed := job.believed) is not None:
+        self.beliefs = beliefs
+        if beliefs is None and (believed := job.believed) is not None:
             key = "beliefs", believed.settings.tobytes(), tuple(self._regimes)
             kept = {} if cache.kept is None else cache.kept
             self.beliefs = kept[key] = kept.get(key) or Beliefs.of(cache, believed, list(self._regimes))
@@ -238,7 +245,7 @@ class Scorer(MixtureLikelihood):
         job = replace(
             self.job, problem=self.problem.with_any_start(), data=self.data.stretches(SAMPLED_ROWS)[0]
         )
-        return Scorer(self.engine, ModelCache(job.problem, self.threads), job)
+        return Scorer(self.engine, ModelCache(job.problem, self.threads), job, beliefs=self.beliefs)
 
     def filter(self, candidates: Candidates, runs: Sequence[FilterRun], tick: Tick = silent) -> Floats:
         width = WIDTH if self._is_quicker_alone(len(candidates), runs) else 1

@@ -94,7 +94,7 @@ class Grid:
         return len(self.prior)
 
     def __getitem__(self, candidate: int) -> Any:
-        settings = np.unravel_index(candidate, self.shape) if self.unknowns else ()
+        settings = np.unravel_index(range(len(self))[candidate], self.shape) if self.unknowns else ()
         theta = {each.name: each.values[index] for each, index in zip(self.unknowns, settings, strict=True)}
         if self.values:
             theta |= {name: frozen(values[candidate % len(values)]) for name, values in self.values.items()}
