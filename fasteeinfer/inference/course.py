@@ -10,7 +10,7 @@ from fasteeinfer.core.protocols import Candidates, Likelihood
 from fasteeinfer.core.space import Settings
 from fasteeinfer.utils.errors import ImpossibleDataError
 from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.resources import NUMBERS_AT_ONCE, require_memory
+from fasteeinfer.utils.resources import SCRATCH, require_memory
 
 RETRACED = 10**6  # candidates that are worth scoring again, to find the row that rules out the last
 
@@ -67,7 +67,7 @@ def refuse_impossible(likelihood: Likelihood) -> NoReturn:
         candidates: Candidates = classes[problem.space.log_mass_of(classes) > -np.inf]
         who = "no candidate"
     else:
-        count = min(max(NUMBERS_AT_ONCE // problem.n_states, 16), 4096)
+        count = min(max(SCRATCH // problem.n_states, 16), 4096)
         candidates = problem.draw_settings(count, np.random.default_rng(0))
         who = f"the search met no possible candidate, and none of {count:,} random ones"
     low = 0

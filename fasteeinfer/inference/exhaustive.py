@@ -35,7 +35,7 @@ from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.formatting import MANY
 from fasteeinfer.utils.logspace import Floats, Indices, log_sum
 from fasteeinfer.utils.progress import Tick, silent
-from fasteeinfer.utils.resources import NUMBERS_AT_ONCE
+from fasteeinfer.utils.resources import SCRATCH
 
 # Scores of some classes, reduced to what a result needs. Those of disjoint classes merge.
 
@@ -302,9 +302,7 @@ class Exhaustive(Search[RangeState]):
         self._span = self._space.size
         if batch_size is not None:
             worthwhile = PARTS[0] * self._space.size // batch_size
-            affordable = NUMBERS_AT_ONCE // sum(
-                factor.size for factor in self._space.factors
-            )  # each part's sums
+            affordable = SCRATCH // sum(factor.size for factor in self._space.factors)  # each part's sums
             parts = max(PARTS[0], min(PARTS[1], worthwhile, affordable))
             self._span = -(-self._space.size // (parts * ALIGNED)) * ALIGNED
         self.parts = -(-self._space.size // self._span)

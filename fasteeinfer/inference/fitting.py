@@ -313,6 +313,7 @@ def polished(density: Density, values: Floats) -> Maximum:
 
 SCREENED = 4  # points of the prior that are scored for each start
 MOST_TRIES = 500  # more of them, if those give no model or make the data impossible
+MOST_FINALISTS = 4  # of the leading rough maxima, those that are followed up
 FEW = 5  # parameters, for which every screened point is an affordable start
 MAGNITUDES = 10 ** np.arange(-6, 6.5, 0.5)
 OFF_SCALE = 100.0  # the ratio between a prior's spread and an estimate's size from which the search suffers
@@ -384,7 +385,7 @@ class _Search:
         """Ascents that plainly cannot come near the `rival` log-probability are given up."""
         pilot = self.density.pilot()
         rough = [] if pilot is None else replace(self, density=pilot, final=False).explore(count, given)
-        return self.follow(rough, rival) or self.explore(count, given)
+        return self.follow(rough[:MOST_FINALISTS], rival) or self.explore(count, given)
 
     def explore(self, count: int, given: Sequence[Floats]) -> list[Maximum]:
         """From the given points and the best of some from the prior. If those disagree, from more."""

@@ -28,7 +28,7 @@ from fasteeinfer.inference.screening import Screen
 from fasteeinfer.inference.unrelated_actions import unrelated_evidence
 from fasteeinfer.utils.logspace import Floats, Integers, Mask, log, shares
 from fasteeinfer.utils.progress import Tick, part_of, silent
-from fasteeinfer.utils.resources import NUMBERS_AT_ONCE, require_memory
+from fasteeinfer.utils.resources import SCRATCH, require_memory
 
 FINALISTS = 32  # candidates whose best confidence is sought off the grid
 
@@ -98,7 +98,7 @@ class MixtureLikelihood(Likelihood):
         self.measures = not (self.single and count)
         self.n_runs = count + self.measures
         self._screens = job.screened and stages is None and count > 0
-        self._mixed_at_once = max(1, NUMBERS_AT_ONCE // (self.explanations * math.prod(self.slots)))
+        self._mixed_at_once = max(1, SCRATCH // (self.explanations * math.prod(self.slots)))
         self.batch_size = self._mixed_at_once
 
     def runs_at(self, confidences: Floats, experts: Mask) -> list[FilterRun]:

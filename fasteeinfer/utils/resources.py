@@ -19,7 +19,7 @@ T = TypeVar("T")
 CGROUP = Path("/sys/fs/cgroup")
 AT_ONCE = 1 << 24  # numbers in one block of a large array
 SMALL_BYTES = 1 << 26  # not worth asking the system about
-NUMBERS_AT_ONCE = 1 << 22  # in the working arrays of a job that can be done a piece at a time
+SCRATCH = AT_ONCE // 4  # numbers in each working array, where several are held at once
 
 
 def _cgroup_folders(controller: str) -> list[Path]:

@@ -94,7 +94,7 @@ def test_stretches_join_up(monkeypatch):
     result = fe.infer(problem, fe.simulate(problem, 30, 3, seed=0), "exact")
     whole = result.states()
     expected, path = [whole.filtered, whole.smoothed], whole.path
-    monkeypatch.setattr(filtering, "NUMBERS_AT_ONCE", 1)
+    monkeypatch.setattr(filtering, "SCRATCH", 1)
     assert_states(result.states(), expected)
     assert result.states().path.equals(path)
 

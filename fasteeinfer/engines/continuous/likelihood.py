@@ -445,8 +445,7 @@ def _explanations(
         for number, goal in enumerate(expert.goals)
     ]
     if "protocol" in accounts:
-        log_odds = problem.log_odds(Readings(data.values, data.depth))
-        evidence = unrelated_evidence(data, log_odds, np.zeros(len(data), np.int64), (1, 1))
+        evidence = unrelated_evidence(problem, data, np.zeros(len(data), np.int64), (1, 1))
         found.append(Explanation(log_prior=share + evidence.item()))
     return found
 

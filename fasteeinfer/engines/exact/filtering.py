@@ -29,7 +29,7 @@ from fasteeinfer.kernels.lanes import LANE_BYTES, WIDTH, LaneArray, allocate, nu
 from fasteeinfer.kernels.smoother import BACKWARD, DECODE, PREDICT, SmootherState, pass_steps
 from fasteeinfer.utils.logspace import Floats, Int32s, log
 from fasteeinfer.utils.progress import Tick, silent
-from fasteeinfer.utils.resources import NUMBERS_AT_ONCE, require_memory
+from fasteeinfer.utils.resources import SCRATCH, require_memory
 
 BELIEF_BYTES = 1 << 28  # runs are taken a batch at a time, within this
 EVIDENCE_ENTRIES = 1 << 17  # update vectors are made a stretch at a time, within this
@@ -125,7 +125,7 @@ class Filters:
         if key in series.kept:
             return series.kept[key]
         evidence = self.compiled.evidence(series.readings(first, last), self._logs)
-        if key[0] is not None and len(series.kept) * EVIDENCE_ENTRIES < NUMBERS_AT_ONCE:
+        if key[0] is not None and len(series.kept) * EVIDENCE_ENTRIES < SCRATCH:
             series.kept[key] = evidence
         return evidence
 
@@ -193,7 +193,7 @@ class Passes(Filters):
         """How many steps to take in one call. The square root balances a stretch against the checkpoints."""
         each = (len(self.belief) + 3 * self._width * len(self._dynamics.blocks)) * WIDTH
         work = self._step_work * (self._dynamics.components + 2)
-        return max(min(NUMBERS_AT_ONCE // each, WORK_PER_CALL // work), math.isqrt(steps), 1)
+        return max(min(SCRATCH // each, WORK_PER_CALL // work), math.isqrt(steps), 1)
 
     def take(
         self,

@@ -23,7 +23,7 @@ from fasteeinfer.models.tabular.transitions import Dense, Sparse, Transitions
 from fasteeinfer.utils.errors import TooLargeError
 from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, log
 from fasteeinfer.utils.progress import Tick
-from fasteeinfer.utils.resources import NUMBERS_AT_ONCE
+from fasteeinfer.utils.resources import AT_ONCE
 
 # Candidates' rows of probabilities, laid out for `kernels/transition.py`.
 
@@ -234,7 +234,7 @@ class TabularCompiler(ModelCompiler):
         problem.require_listed()
         self.problem = problem
         self.breadth = problem.n_states
-        size = min(NUMBERS_AT_ONCE // problem.transitions.entries, CHUNK_STATES // self.breadth)
+        size = min(AT_ONCE // problem.transitions.entries, CHUNK_STATES // self.breadth)
         self.batch_size = max(size // WIDTH, 2) * WIDTH
 
     @property
