@@ -19,7 +19,7 @@ T = TypeVar("T")
 CGROUP = Path("/sys/fs/cgroup")
 AT_ONCE = 1 << 24  # numbers in one block of a large array
 SMALL_BYTES = 1 << 26  # not worth asking the system about
-SCRATCH = AT_ONCE // 4  # numbers in each working array, where several are held at once
+SCRATCH = AT_ONCE // 4  # numbers in each working array, where several are held; stored shards depend on it
 
 
 def _cgroup_folders(controller: str) -> list[Path]:

@@ -1,5 +1,10 @@
 """Tables of a Boolean network's transitions. The large ones are filled a range at a time, without the GIL."""
 
+from libc.math cimport log
+from libc.string cimport memmove
+from libcpp.string cimport string
+from libcpp.unordered_map cimport unordered_map
+
 import numpy as np
 
 include "bits.pxi"
@@ -86,3 +91,44 @@ def expected_rewards(const int32_t[::1] points, const double[:, :, :, ::1] moves
                 for action in range(count):
                     out[point * count + action] += table[row * count + action]
     return result
+
+
+def log_products(const int32_t[:, :] settings, vector[vector[double]] chances):
+    """The log of the product of each row's chances."""
+    cdef Py_ssize_t row, axis
+    result = np.zeros(settings.shape[0])
+    cdef double[::1] out = result
+    for axis in range(settings.shape[1]):
+        for row in range(<Py_ssize_t>chances[axis].size()):
+            chances[axis][row] = log(chances[axis][row])
+        for row in range(settings.shape[0]):
+            out[row] += chances[axis].at(settings[row, axis])
+    return result
+
+
+cdef class Classifier:
+    """Numbers truth tables in order of first sight: two settings with one table have identical dynamics."""
+
+    cdef unordered_map[string, int32_t] seen
+
+    def __len__(self):
+        return self.seen.size()
+
+    def classify(self, uint8_t[:, ::1] tables, int32_t[::1] out):
+        """Also moves the tables that are new to the front, in order."""
+        cdef Py_ssize_t table, byte, row, rows = tables.shape[1]
+        cdef string packed = string((rows + 7) // 8, 0)
+        cdef uint8_t bits
+        cdef int32_t known, before = self.seen.size()
+        with nogil:
+            for table in range(tables.shape[0]):
+                for byte in range((rows + 7) // 8):
+                    bits = 0
+                    for row in range(8 * byte, min(8 * byte + 8, rows)):
+                        bits = 2 * bits + tables[table, row]
+                    packed[byte] = bits
+                known = self.seen.size()
+                if self.seen.count(packed) == 0:
+                    self.seen[packed] = known
+                    memmove(&tables[known - before, 0], &tables[table, 0], rows)
+                out[table] = self.seen[packed]

@@ -149,7 +149,10 @@ class BooleanCompiler(ModelCompiler):
         self.batch_size = min(max(CHUNK_STATES // self.breadth // WIDTH, 2) * WIDTH, 1 << 15)
         self._shared = shared_axes(problem)
         self._looks_ahead = problem.expert is not None and problem.expert.looks_ahead
-        self._actions = action_masks(problem.actions, self._d)
+
+    @cached_property
+    def _actions(self) -> Masks:
+        return action_masks(self.problem.actions, self._d)
 
     @cached_property
     def _sources(self) -> Masks:
@@ -218,7 +221,7 @@ class BooleanCompiler(ModelCompiler):
         for values in np.unique(shared, axis=0) if self._shared else shared[:1]:
             for axis, value in zip(self._shared, values, strict=True):
                 settings[axis] = value
-            alike = np.flatnonzero((shared == values).all(1))
+            alike = np.flatnonzero((shared == values).all(1)) if self._shared else np.arange(len(shared))
             noise = noise_level(problem, settings)
             timing = timing_of(problem, settings)
             size = max(1, CHUNK_STATES // problem.n_states) if self.folds and timing == PAPER else len(alike)

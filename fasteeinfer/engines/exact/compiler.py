@@ -131,17 +131,19 @@ class CompiledBatch(ABC):
         return self.dynamics.blocks
 
     @cached_property
-    def _total(self) -> Any:
+    def _total(self) -> dict[str, int]:
         return _by_field(np.add, self.dynamics.blocks)
+
+    @cached_property
+    def _largest(self) -> dict[str, int]:
+        return _by_field(np.maximum, self.every_block)
 
     def work(self, product: str) -> int:
         """Roughly the vector operations in one "step" or "sweep" of every block."""
-        return int(self._total[f"{product}_work"] + 8 * self._total["states"]) + 100 * len(
-            self.dynamics.blocks
-        )
+        return self._total[f"{product}_work"] + 8 * self._total["states"] + 100 * len(self.dynamics.blocks)
 
     def scratch(self, threads: int, arithmetic: str = "plain") -> Scratch:
-        largest = _by_field(np.maximum, self.every_block)
+        largest = self._largest
         spare = max(2 + self.dynamics.actions, 1 + WINDOW) * largest["states"] + largest["points"] + ROOM
         private = largest["private"]
         shared = largest["shared"]
@@ -154,8 +156,9 @@ class CompiledBatch(ABC):
         return Scratch(allocate(threads, lanes, arithmetic=arithmetic), private, shared, board)
 
 
-def _by_field(operation: np.ufunc, blocks: LaneArray) -> Any:
-    return operation.reduce(blocks.view(np.int64).reshape(len(blocks), -1)).view(BLOCK)[0]
+def _by_field(operation: np.ufunc, blocks: LaneArray) -> dict[str, int]:
+    by_field = operation.reduce(blocks.view(np.int64).reshape(len(blocks), -1))
+    return dict(zip(BLOCK.names or (), by_field.tolist(), strict=True))
 
 
 class ModelCompiler(ABC):

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+import fasteeinfer._steps as _steps
 from fasteeinfer.core.data import Data, Readings
-from fasteeinfer.kernels.filter import ACTION, CHOSEN, DESIGN, SLOT, STEP
+from fasteeinfer.kernels.filter import SLOT
 from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers
 
 WORK_PER_THREAD = 250_000  # any less is quicker done than handed over
@@ -42,23 +43,18 @@ class Series:
     ) -> "Series":
         """These trajectories. A step's scores go to the slot of the row that it measures, or else acts in."""
         numbers: dict[str | None, int] = {}
-        firsts = data.starts[trajectories]
-        lasts = data.starts[trajectories + 1] - 1
-        lengths = lasts - firsts + 1 + data.known_choices[lasts]
-        starts = lengths.cumsum() - lengths
-        rows = np.arange(lengths.sum()) + (firsts - starts).repeat(lengths)
-        table = np.zeros((len(rows), STEP), np.int32)
-        table[:, ACTION] = data.actions[rows - 1]
-        table[:, CHOSEN] = data.chosen[rows - 1]
-        table[starts] = 0
-        table[starts, ACTION] = len(data.action_names)
+        designs = []
         if data.conditions is not None:
             designs = [numbers.setdefault(data.conditions[index], len(numbers)) for index in trajectories]
-            table[:, DESIGN] = np.repeat(designs, lengths)
-        lasts = lasts.repeat(lengths)
-        if slot_of is not None:
-            table[:, SLOT] = slot_of[np.minimum(rows, lasts)]
-        rows[rows > lasts] = -1
+        table, rows = _steps.lay_out(
+            np.asarray(data.starts, np.int64),
+            np.asarray(data.actions, np.int32),
+            data.chosen.view(np.uint8),
+            np.zeros(len(data), np.int64) if slot_of is None else np.asarray(slot_of, np.int64),
+            np.asarray(trajectories, np.int64),
+            designs,
+            len(data.action_names),
+        )
         return cls(data, table, rows, tuple(numbers) or (None,), slots)
 
     def by_step(self) -> "Series":

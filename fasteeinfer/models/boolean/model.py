@@ -9,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+import fasteeinfer._transitions as _transitions
 from fasteeinfer.core.data import Data, Readings, Suspects
 from fasteeinfer.core.description import Attractors
 from fasteeinfer.core.designs import with_settling
@@ -26,7 +27,7 @@ from fasteeinfer.models.boolean.environment import NetworkEnvironment
 from fasteeinfer.models.boolean.forecast import NETWORKS, draw_paths
 from fasteeinfer.models.boolean.rules import Rule
 from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.logspace import Floats, Indices, Integers, draw_indices, log
+from fasteeinfer.utils.logspace import Floats, Indices, Integers, draw_indices
 
 # Of one rule: its settings, and their truth tables' rows.
 LISTED_OPTIONS = 60_000
@@ -187,9 +188,9 @@ def require_network(problem: Model) -> BooleanModel:
 
 def log_prior_of(problem: NetworkDefinition, unknowns: Sequence[int], options: Settings) -> Floats:
     """The prior of settings of one target's unknowns, given at most `max_in_degree` unknown edges."""
-    total = np.zeros(len(options))
-    for index, settings in zip(unknowns, options.T, strict=True):
-        total += log(problem.unknowns[index].prior)[settings]
+    total = _transitions.log_products(
+        np.asarray(options, np.int32), [problem.unknowns[index].prior for index in unknowns]
+    )
     if problem.max_in_degree is None:
         return total
     degree = 0
@@ -218,16 +219,14 @@ def classify(problem: NetworkDefinition, rule: Rule, target: str) -> tuple[Facto
         options = options[log_prior > -np.inf]
         log_prior = log_prior[log_prior > -np.inf]
     _check_listable(len(options), MAX_TABLE_ENTRIES // rows, target)
-    numbers: dict[bytes, int] = {}  # of the distinct tables
+    classifier = _transitions.Classifier()
     class_of = np.empty(len(options), np.int32)
     piece = max(1, AT_ONCE // rows)
     for first in range(0, len(options), piece):
         tables = rule.tables(options[first : first + piece])
-        packed = np.packbits(tables, 1)
-        keys = packed.view((np.void, packed.shape[1])).ravel().tolist()
-        class_of[first : first + piece] = [numbers.setdefault(key, len(numbers)) for key in keys]
-    factor = Factor(rule.unknowns, shape, options, log_prior, class_of, len(numbers))
-    return factor, None if len(options) > piece else tables[factor.favourites]
+        classifier.classify(tables, class_of[first : first + piece])
+    factor = Factor(rule.unknowns, shape, options, log_prior, class_of, len(classifier))
+    return factor, None if len(options) > piece else tables[: factor.size]
 
 
 def _check_listable(count: int, limit: int, target: str) -> None:
