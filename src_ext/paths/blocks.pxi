@@ -31,8 +31,11 @@ cdef class BlockSampler:
         weigh_rows(self, target)
         cdef Word rewired = self.redraw_rule(target, count) if count else 0
         self.apply_rule(target, rewired)
-        forward(self, target, NULL)
-        backward(self)
+        if self.remembers(target):
+            forward(self, target, NULL)
+            backward(self)
+        else:
+            draw_rows(self, target)
         self.adopt(target, rewired)
 
     cdef void apply_rule(self, int target, Word lanes) noexcept nogil:
@@ -52,6 +55,14 @@ cdef class BlockSampler:
                 swap = (same[row] ^ opposite[row]) & lanes
                 same[row] ^= swap & self.paths.states[target, row - 1]
                 opposite[row] = same[row] ^ swap
+
+    cdef bint remembers(self, int target) noexcept nogil:
+        """Whether the target's own last value matters in any row. For most components it does not."""
+        cdef int row
+        for row in range(self.paths.rows):
+            if self.rule[0, row] != self.rule[1, row] or self.paths.laws[self.paths.site(target, row).law].inert:
+                return True
+        return False
 
     cdef Word redraw_rule(self, int target, int count) noexcept nogil:
         """Metropolis-Hastings steps on the rule. Returns the lanes in which one was accepted."""

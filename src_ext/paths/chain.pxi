@@ -56,7 +56,6 @@ cdef Vectorised forward(BlockSampler self, int target, double* scores) noexcept 
 
 
 cdef Vectorised backward(BlockSampler self) noexcept nogil:
-    cdef Dice dice = self.paths.dice()
     cdef float off[LANES]
     cdef float on[LANES]
     cdef int row, lane
@@ -70,8 +69,23 @@ cdef Vectorised backward(BlockSampler self) noexcept nogil:
         for lane in range(LANES):
             off[lane] *= here.off[lane]
             on[lane] *= here.on[lane]
-        drawn = self.drawn[row] = toss(&dice, off, on)
+        drawn = self.drawn[row] = toss(self.paths.random_bits(), off, on)
         for lane in range(LANES):
             stays_off = pick(drawn, lane, 1, 0)
             off[lane] = fabsf(stays_off - here.after_off[lane])
             on[lane] = fabsf(stays_off - here.after_on[lane])
+
+
+cdef Vectorised draw_rows(BlockSampler self, int target) noexcept nogil:
+    """As `forward` and `backward`, for a target that does not remember."""
+    cdef float off[LANES]
+    cdef float on[LANES]
+    cdef int row, lane
+    cdef const Row* here
+    for row in range(self.paths.rows):
+        here = &self.chain[row]
+        chances_on(self.paths, target, row, self.rule[0, row], 0, on)
+        for lane in range(LANES):
+            off[lane] = <float>1 - on[lane]
+            on[lane] *= here.odds[lane]
+        self.drawn[row] = toss(self.paths.random_bits(), off, on)

@@ -31,19 +31,17 @@ cdef inline float quick_exp(float x) noexcept nogil:
     return power_of_two(whole) * (<float>1 + z * (<float>1 + z * cubic))
 
 
-cdef inline Word toss(Dice* dice, const float* off, const float* on) noexcept nogil:
-    """A bit for each lane, with these weights."""
-    cdef uint32_t die, shift = dice.shift + 0x9E3779B9U
+cdef inline Word toss(uint64_t key, const float* off, const float* on) noexcept nogil:
+    """A bit for each lane, with these weights. The dice are Wellons's "lowbias32" hash of a random sequence."""
+    cdef uint32_t die, first = key, stride = key >> 32 | 1
     cdef float uniform
     cdef Word drawn = 0
     cdef int lane
-    dice.shift = shift
     for lane in range(LANES):
-        die = dice.state[lane] ^ dice.state[lane] << 13
-        die ^= die >> 17
-        die ^= die << 5
-        dice.state[lane] = die
-        uniform = (<float><int32_t>((die + shift) >> 9) + <float>0.5) * <float>(1.0 / 8388608)
+        die = first + lane * stride
+        die = (die ^ die >> 16) * 0x7FEB352DU
+        die = (die ^ die >> 15) * 0x846CA68BU
+        uniform = (<float><int32_t>(die >> 9) + <float>0.5) * <float>(1.0 / 8388608)
         drawn |= BIT[lane] & -<uint32_t>(uniform * (off[lane] + on[lane]) < on[lane])
     return drawn
 

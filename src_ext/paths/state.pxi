@@ -18,11 +18,6 @@ cdef struct Site:
     Word held, inverted  # by the action
 
 
-cdef struct Dice:  # a xorshift generator for each lane, plus a Weyl sequence
-    uint32_t state[LANES]
-    uint32_t shift
-
-
 cdef inline Word asked(const Law* law, const Site* site, Word output) noexcept nogil:
     return output & law.follows & ~site.held ^ site.inverted
 
@@ -125,14 +120,6 @@ cdef class Paths:
         else:
             for lane in range(LANES):
                 total[lane] = shared
-
-    cdef inline Dice dice(self) noexcept nogil:
-        cdef Dice dice
-        cdef int lane
-        dice.shift = 0
-        for lane in range(LANES):
-            dice.state[lane] = self.random_bits() | 1
-        return dice
 
     cdef inline uint64_t random_bits(self) noexcept nogil:
         self.seed += 0x9E3779B97F4A7C15ULL

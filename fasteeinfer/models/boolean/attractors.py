@@ -8,7 +8,7 @@ import fasteeinfer._projections as _projections
 from fasteeinfer.core.description import Attractor, Attractors
 from fasteeinfer.models.boolean.circuit import Circuit, Kind
 from fasteeinfer.models.boolean.logic import OFF, ON
-from fasteeinfer.models.boolean.network import Network, mask
+from fasteeinfer.models.boolean.network import Network, hold_masks
 from fasteeinfer.utils.resources import require_memory
 from fasteeinfer.utils.validation import whole_number
 
@@ -33,13 +33,12 @@ def attractors_of(network: Network, holds: Mapping[int, bool], most: int, basins
 
 def _with_basins(network: Network, holds: Mapping[int, bool], most: int) -> Attractors:
     """Fixed points and cycles, from the successor of every state. The largest basins come first."""
-    successors = network.successors().astype(np.int64, copy=False)
+    successors = network.successors()
     d = len(network.components)
     require_memory(20 << d, f"The basins of 2^{d} states")
-    held = mask(holds, d)
-    on = mask([component for component, value in holds.items() if value], d)
-    if holds:
-        successors = successors & ~held | on
+    held, on = hold_masks(holds, d)
+    successors &= ~held
+    successors |= on
     labels, examples = _projections.label_basins(successors)
     agreeing = tuple(int(holds[index]) if index in holds else slice(None) for index in range(d))
     basins = np.bincount(labels.reshape([2] * d)[agreeing].ravel(), minlength=len(examples))

@@ -12,7 +12,7 @@ from fasteeinfer.core.environment import Condition
 from fasteeinfer.core.space import Candidate, every_setting
 from fasteeinfer.models.boolean.definition import NetworkDefinition
 from fasteeinfer.models.boolean.experiment import Action
-from fasteeinfer.models.boolean.network import check_size, mask, successors
+from fasteeinfer.models.boolean.network import check_size, hold_masks, mask, successors
 from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.models.boolean.wiring import SHARED
 from fasteeinfer.utils.errors import InputError
@@ -66,19 +66,15 @@ def noisy(problem: NetworkDefinition) -> Mask:
 
 def action_masks(actions: Sequence[Action], d: int) -> Masks:
     """[action]: what it flips, holds, and holds on."""
-    masks = [(mask(a.flip, d), *(_hold_masks(a.holds, d) if a.holds else (0, 0))) for a in actions]
+    masks = [(mask(a.flip, d), *hold_masks(a.holds, d)) for a in actions]
     return np.array(masks, np.uint32)
-
-
-def _hold_masks(holds: Mapping[int, bool], d: int) -> tuple[int, int]:
-    return mask(holds, d), mask([component for component, on in holds.items() if on], d)
 
 
 def with_holds(masks: Masks, holds: Mapping[int, bool], d: int) -> Masks:
     """The actions' masks under a design's holds, which beat their own."""
     if not holds:
         return masks
-    held, on = _hold_masks(holds, d)
+    held, on = hold_masks(holds, d)
     return masks & ~np.array([0, 0, held], np.uint32) | np.array([0, held, on], np.uint32)
 
 

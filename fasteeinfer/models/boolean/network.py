@@ -118,6 +118,11 @@ def mask(components: Iterable[int], d: int) -> int:
     return sum(1 << (d - 1 - component) for component in components)
 
 
+def hold_masks(holds: Mapping[int, bool], d: int) -> tuple[int, int]:
+    """Of the components that are held, and of those that are held on."""
+    return mask(holds, d), mask(filter(holds.get, holds), d)
+
+
 def successors(rules: Sequence[Rule], settings: Sequence[int], where: str) -> NDArray[np.int64]:
     """The noise-free next state of each state, under one setting of each unknown."""
     d = len(rules)

@@ -76,10 +76,10 @@ def simulated(changes, seed=1):
     return problem, fe.simulate(problem, 10, 2, seed, conditions=["wild", "knock_out"])
 
 
-def both(problem, data, likelihood, **options):
+def both(problem, data, likelihood, iterations=250, **options):
     exact = fe.infer(problem, data, likelihood, engine="exact", **options)
     paths = fe.infer(
-        problem, data, likelihood, engine="paths", iterations=250, chains=2, threads=1, **options
+        problem, data, likelihood, engine="paths", iterations=iterations, chains=2, threads=1, **options
     )
     return exact, paths
 
@@ -92,7 +92,8 @@ def assert_agree(exact, paths):
 @pytest.mark.parametrize("case", CASES)
 def test_the_posterior_is_the_exact_one(case):
     problem, data = simulated(CASES[case])
-    exact, paths = both(problem, data, "exact" if problem.expert else "conventional")
+    iterations = 1000 if len(problem.noise_levels) > 1 else 250  # a jump between listed noises is rare
+    exact, paths = both(problem, data, "exact" if problem.expert else "conventional", iterations)
     assert_agree(exact, paths)
     if problem.expert and len(problem.expert.goals) > 1:
         assert paths.goals.probability.to_numpy() == pytest.approx(exact.goals.probability, abs=0.03)
