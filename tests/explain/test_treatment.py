@@ -6,7 +6,7 @@ from scipy.special import softmax
 
 import fasteeinfer as fe
 from fasteeinfer.core.data import Readings
-from fasteeinfer.engines.exact import controller
+from fasteeinfer.engines.exact import policies
 from fasteeinfer.explain.treatment import DecisionRule
 from helpers.reference import as_data, random_spec
 
@@ -49,7 +49,7 @@ def test_it_takes_the_best_q_averaged_over_models_and_filtered_states(result, ge
 @pytest.mark.parametrize("filtered", [True, False])
 def test_it_and_its_rule_earn_what_they_claim(result, filtered, monkeypatch):
     if not filtered:
-        monkeypatch.setattr(controller, "MOST_STATES", 1)
+        monkeypatch.setattr(policies, "MOST_STATES", 1)
     policy = result.policy(steps=STEPS, trajectories=2000)
     counts = np.random.default_rng(0).multinomial(300, result.posterior)
     values = policy.values.set_index("policy").value

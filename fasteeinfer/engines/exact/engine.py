@@ -16,9 +16,8 @@ from fasteeinfer.core.protocols import Engine, Likelihood, Search
 from fasteeinfer.engines.exact import cost
 from fasteeinfer.engines.exact.cache import ModelCache, compiler_of
 from fasteeinfer.engines.exact.calibration import calibrate
-from fasteeinfer.engines.exact.controller import exact_controller
-from fasteeinfer.engines.exact.experts import ExactPlanner
 from fasteeinfer.engines.exact.model_average import exact_draws, model_average
+from fasteeinfer.engines.exact.policies import ExactPlanner, exact_controller
 from fasteeinfer.engines.exact.scorer import Scorer
 from fasteeinfer.inference import exhaustive
 from fasteeinfer.inference.belief_choice import choose_beliefs, with_beliefs

@@ -7,7 +7,7 @@ import pytest
 
 import fasteeinfer as fe
 from fasteeinfer.core.job import Job, Method, Request
-from fasteeinfer.engines.exact import fitter
+from fasteeinfer.engines.exact import calibration
 from fasteeinfer.engines.exact.calibration import calibrate
 from fasteeinfer.engines.exact.engine import ExactEngine
 from helpers.reference import random_spec
@@ -87,7 +87,7 @@ def test_a_whole_network_is_climbed():
 
 
 def test_long_data_are_sampled_and_it_says_so(monkeypatch):
-    monkeypatch.setattr(fitter, "MOST_ROWS", 700)
+    monkeypatch.setattr(calibration, "MOST_ROWS", 700)
     job = estimated(UNKNOWN, fe.simulate(P53, 500, 3, seed=0), 1)
     assert_recovered(job.problem)
     assert "rows, from all over the data" in job.notes[1]
@@ -102,7 +102,7 @@ def test_impossible_data_are_refused_by_row():
 
 
 def test_a_sample_reads_the_last_trajectories_too(monkeypatch):
-    monkeypatch.setattr(fitter, "MOST_ROWS", 600)
+    monkeypatch.setattr(calibration, "MOST_ROWS", 600)
     quiet, noisy = (
         fe.simulate(P53.replace(network={"noise": noise}), 1500, seed=0) for noise in (0.01, 0.15)
     )

@@ -9,8 +9,8 @@ from scipy.special import logsumexp, softmax
 import fasteeinfer as fe
 from fasteeinfer.core.job import Job, Method, Request, Timings
 from fasteeinfer.engines.exact import engine
+from fasteeinfer.engines.exact.calibration import ParticleFilter
 from fasteeinfer.engines.exact.engine import ExactEngine
-from fasteeinfer.engines.exact.fitter import ParticleFilter
 from fasteeinfer.explain.tables import timing_rows
 from helpers.reference import as_data, random_spec, untidy_runs
 
