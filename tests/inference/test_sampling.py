@@ -91,11 +91,10 @@ def logic():
 
 
 @pytest.mark.parametrize("case", [thresholds, logic])
-@pytest.mark.parametrize("filtered", [True, False])
-def test_each_sampler_alone_follows_every_kind_of_rule_and_experiment(monkeypatch, case, filtered):
-    monkeypatch.setattr(sampler, "FEW_CANDIDATES", 10**9 if filtered else 0)
-    monkeypatch.setattr(sampler, "MOST_STATES", 0)
-    compare(*case(), iterations=300 if filtered else 1000)  # with hidden paths, a run has fewer walkers
+@pytest.mark.parametrize("warm", [False, True])
+def test_either_start_follows_every_kind_of_rule_and_experiment(monkeypatch, case, warm):
+    monkeypatch.setattr(sampler, "FEW_CANDIDATES", 0 if warm else 10**9)
+    compare(*case(), iterations=300)
 
 
 def test_a_general_hmm():

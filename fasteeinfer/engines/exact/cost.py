@@ -145,9 +145,7 @@ def sampling_plan(engine: Engine, job: Job, seconds: float | None = None) -> "Sa
     from fasteeinfer.inference.sampling.sampler import SamplingPlan
 
     likelihood = engine.likelihood(replace(job, believed=None), 1)
-    return SamplingPlan(
-        likelihood, compiler_of(job.problem).breadth, WarmStart.of(job.problem, job.data), seconds or math.inf
-    )
+    return SamplingPlan(likelihood, WarmStart.of(job.problem, job.data), seconds or math.inf)
 
 
 def _sample(cache: ModelCache, classes: int | None) -> list[CompiledBatch]:

@@ -371,12 +371,11 @@ class WarmStart(PathSampler):
 
     def start(self, settings: Settings, rng: Random) -> WalkerArrays:
         def started(lanes: Indices, stream: Random) -> WalkerArrays:
-            return _by_walker(Sweeper.start(*self._model, stream, settings[lanes]).now, np.zeros(LANES))
+            return _by_walker(Sweeper.start(*self._model, stream, settings[lanes]).now)
 
         return _in_groups(started, len(settings), rng, 1)
 
     def sweep(self, walkers: WalkerArrays, heat: float, rng: Random, threads: int) -> WalkerArrays:
-        """Its "fits" add up once it is cold."""
         layout, parameters = self._model
         count = len(walkers["settings"])
         guesses = walkers.get("guesses", np.zeros((count, len(layout.unrecorded)), np.int32))
@@ -389,18 +388,14 @@ class WarmStart(PathSampler):
             if not heat:
                 sweeper.quench(stream)
             sweeper.sweep(0, stream, heat_at(COOLING * (1 - heat)))
-            return _by_walker(sweeper.now, walkers["fits"][lanes] + (0 if heat else sweeper.log_fits()))
+            return _by_walker(sweeper.now)
 
         return _in_groups(swept, count, rng, threads if self.seconds * count > THREADED_FROM else 1)
 
-    def without_stragglers(self, walkers: WalkerArrays, rng: Random) -> WalkerArrays:
-        parents = sound_parents(walkers["fits"], rng)
-        return {name: part[parents] for name, part in walkers.items()}
 
-
-def _by_walker(now: Walkers, fits: Floats) -> WalkerArrays:
+def _by_walker(now: Walkers) -> WalkerArrays:
     paths = packed(unpacked(np.pad(now.states, ((0, 32 - len(now.states)), (0, 0)))).T)
-    return {"settings": now.settings, "paths": paths, "guesses": now.guesses.T, "fits": fits}
+    return {"settings": now.settings, "paths": paths, "guesses": now.guesses.T}
 
 
 def _in_groups(

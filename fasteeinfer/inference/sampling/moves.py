@@ -233,6 +233,3 @@ class PathSampler(ABC):
     @abstractmethod
     def sweep(self, walkers: WalkerArrays, heat: float, rng: Random, threads: int) -> WalkerArrays:
         """At a `heat` of 1 the rules do not matter; at 0 the walkers follow the posterior."""
-
-    @abstractmethod
-    def without_stragglers(self, walkers: WalkerArrays, rng: Random) -> WalkerArrays: ...

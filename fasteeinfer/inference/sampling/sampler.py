@@ -1,8 +1,9 @@
 """The sampled search of an engine that can score any candidate."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,6 @@ from fasteeinfer.utils.progress import Tick
 
 SHORTEST = 300  # iterations after the warm-up before agreement may stop the runs
 FEW_CANDIDATES = 2_000  # they are soon all remembered, and need no warm start
-MOST_STATES = 1 << 11  # beyond this, sampling hidden paths beats the filter, which sums over them
 WALKERS = (1e-4, 128), (1e-2, 32), (1e-1, 16), (math.inf, 8)  # by the seconds that each one's move takes
 PATIENCE = 120.0, 1200.0  # seconds before runs that disagree are given up: without the actions, and with
 SECONDS_PER_STEP = 1.5e-3  # of Python, for one population's iteration
@@ -41,37 +41,26 @@ SECONDS_PER_STEP = 1.5e-3  # of Python, for one population's iteration
 class SamplingPlan:
     """The populations are "full" and, if the actions count, "measured": that splits each edge's evidence."""
 
-    def __init__(
-        self, likelihood: Likelihood, states: int, paths: PathSampler | None, budget: float = math.inf
-    ) -> None:
-        """`states` is what the filter's cost grows with, and `budget` is the caller's seconds."""
+    def __init__(self, likelihood: Likelihood, paths: PathSampler | None, budget: float = math.inf) -> None:
+        """`budget` is the caller's seconds."""
         acts = likelihood.job.method.likelihood != "conventional"
         self.names = ("full", "measured")[: 1 + acts]
         self.paths = paths if likelihood.problem.n_candidates > FEW_CANDIDATES else None
-        # Those that take the exact score. The other follows the hidden paths throughout.
-        has_one_timing = likelihood.job.timings is None  # as the paths do
-        follows_paths = self.paths and states > MOST_STATES and has_one_timing
-        self.scored = self.names[: int(acts)] if follows_paths else self.names
         self.warm_up = 400 if self.paths else 150
-        self.handover = 0.0 if not self.paths else 0.25 if self.scored else 1.0  # of the warm-up
+        self.handover = 0.25 if self.paths else 0.0  # of the warm-up
 
-        self.score_seconds = likelihood.cost()
+        self.score_seconds = each = likelihood.cost()
         self.sweep_seconds = self.paths.seconds if self.paths else 0.0
-        each = bool(self.scored) * self.score_seconds + (self.scored != self.names) * self.sweep_seconds
         self.walkers = next(count for most, count in WALKERS if max(each, self.sweep_seconds) < most)
         while self.walkers > WALKERS[-1][1] and CHAINS * self.warm_up * self.walkers * each > budget:
             self.walkers //= 2
-        if not self.scored:  # as many as the path sampler moves at once
-            self.walkers = 32
         self.iteration_seconds = self.walkers * each + SECONDS_PER_STEP * len(self.names)
         affordable = int(PATIENCE[acts] / CHAINS / self.iteration_seconds)
         self.last = self.warm_up + trace.stretch_end(max(affordable, SHORTEST))  # if the runs never agree
 
     def iteration_seconds_at(self, score_seconds: float) -> float:
         """With a better estimate of a candidate's score."""
-        return self.iteration_seconds + bool(self.scored) * self.walkers * (
-            score_seconds - self.score_seconds
-        )
+        return self.iteration_seconds + self.walkers * (score_seconds - self.score_seconds)
 
     def seconds(self) -> tuple[float, float]:
         """Of one core, with no budget given: if the runs agree at once, and if they never do."""
@@ -115,7 +104,7 @@ class Chain:
             name: Population(
                 moves, sampler.memos[name], likelihoods[name], measured if plan.paths else None, tick
             )
-            for name in plan.scored
+            for name in plan.names
         }
 
     def _random(self, iteration: int) -> Random:
@@ -130,7 +119,7 @@ class Chain:
             population.likelihood.score(settings[:1], population.tick)
         return ChainState(
             {name: {"settings": settings} for name in plan.names},
-            {name: trace.compact(settings) for name in plan.scored},
+            {name: trace.compact(settings) for name in plan.names},
             plan.paths.start(settings, rng) if plan.paths else None,
             traces={name: trace.Trace() for name in plan.names},
         )
@@ -140,24 +129,17 @@ class Chain:
         iteration = state.iteration + 1
         plan = self.plan
         rng = self._random(iteration)
-        rewired = state.rewired
-        walkers = {}
-        scored = plan.scored if warmth > plan.handover else ()
-        if plan.paths is None or rewired is None or scored == plan.names:
-            rewired = None
-        else:
+        rewired = None
+        if plan.paths and state.rewired and warmth <= plan.handover:
             heat = max(0.0, 1 - warmth / (COOLING * plan.handover))
-            rewired = plan.paths.sweep(rewired, heat, rng, self.threads)
-            if state.warmth < 1 == warmth:
-                rewired = plan.paths.without_stragglers(rewired, rng)
-        for name in plan.names:
-            if name in scored:
-                here = state.walkers[name]
-                pool = state.pools[name]
-                before, after = ((x - plan.handover) / (1 - plan.handover) for x in (state.warmth, warmth))
-                walkers[name] = self.populations[name].step(here, pool, before, after, rng)
-            elif rewired is not None:
-                walkers[name] = {"settings": rewired["settings"]}
+            rewired = plan.paths.sweep(state.rewired, heat, rng, self.threads)
+            walkers = {name: {"settings": rewired["settings"]} for name in plan.names}
+        else:
+            before, after = ((x - plan.handover) / (1 - plan.handover) for x in (state.warmth, warmth))
+            walkers = {
+                name: population.step(state.walkers[name], state.pools[name], before, after, rng)
+                for name, population in self.populations.items()
+            }
         return self._recorded(
             replace(state, iteration=iteration, warmth=warmth, rewired=rewired, walkers=walkers)
         )
@@ -170,9 +152,9 @@ class Chain:
             settings = walkers["settings"]
             if state.warmth == 1:
                 traces[name] = trace.extended(traces[name], settings, self.equivalence.shares(settings))
-                if name in pools and trace.ends_stretch(traces[name]):
+                if trace.ends_stretch(traces[name]):
                     pools[name] = _pooled(pools[name], trace.draws(traces[name]))
-            elif name in pools and (state.iteration % POOL_EVERY == 0 or state.rewired is not None):
+            elif state.iteration % POOL_EVERY == 0 or state.rewired:
                 pools[name] = _pooled(pools[name], settings)
         return replace(state, pools=pools, traces=traces)
 
@@ -205,6 +187,10 @@ class Sampler(ChainSearch[ChainState]):
 
     def chain(self, part: int, threads: int, tick: Tick) -> Chain:
         return Chain(self, self.engine.likelihood(self.job, threads), part, tick)
+
+    def is_outdated(self, state: Mapping[str, Any]) -> bool:
+        """Earlier releases could leave a population to the hidden paths. Once finished, it still serves."""
+        return state["progress"] < 1 and len(state["pools"]) < len(self.plan.names)
 
     def iteration_seconds(self, warmth: float) -> float:
         plan = self.plan

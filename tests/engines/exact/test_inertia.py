@@ -75,10 +75,7 @@ def test_simulated_steps_follow_the_dense_matrices():
     assert (np.abs(counts - expected) <= 4.5 * np.sqrt(expected)).all()
 
 
-@pytest.mark.parametrize("paths_alone", [False, True])
-def test_sampled_marginals_match_the_exhaustive_ones(paths_alone, monkeypatch):
-    if paths_alone:
-        monkeypatch.setattr("fasteeinfer.inference.sampling.sampler.MOST_STATES", 0)
+def test_sampled_marginals_match_the_exhaustive_ones():
     spec = random_spec(1, 3, 7, inertia=0.5)
     problem = spec.problem(expert=None)
     compare(problem, as_data(problem, untidy_runs(spec, np.random.default_rng(0), (30, 20))), iterations=1500)
