@@ -27,6 +27,7 @@ from fasteeinfer.utils.resources import thread_count
 
 CHECKPOINT_INTERVAL = 10.0  # seconds, at the least
 WRITING_SHARE = 0.05  # of the time, at the most
+LAST_WRITE = 1.0  # seconds: a checkpoint that takes longer is not written again on the way out
 HEARTBEAT = 0.1
 log = logging.getLogger("fasteeinfer")
 
@@ -172,7 +173,7 @@ def _checkpoints(checkpoint: Checkpoint, path: Filename | None) -> Iterator[Call
     try:
         yield keep
     except BaseException:
-        if took < CHECKPOINT_INTERVAL * WRITING_SHARE:  # a slow write would hold up the exit
+        if took < LAST_WRITE:
             with suppress(InputError):  # the first failure is the one to report
                 write()
                 log.warning("Stopped at %.0f%%; %s holds the work so far.", 100 * checkpoint.progress, path)
