@@ -7,10 +7,10 @@ import numpy as np
 
 from fasteeinfer.core.job import Believed, Job, Method
 from fasteeinfer.core.model import Model
-from fasteeinfer.core.protocols import Engine
+from fasteeinfer.core.protocols import Engine, Likelihood
 from fasteeinfer.core.space import Space
 from fasteeinfer.inference.climbing import climb
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, Indices
 from fasteeinfer.utils.progress import Tick, silent
 
 ALL_BELIEFS = 512, 1 << 16  # the most classes, and classes x hidden states, for every belief to be tried
@@ -64,22 +64,28 @@ def choose_beliefs(
             distinct = list(dict.fromkeys(space.classes_of(settings).tolist()))
             believed = _classes(space, np.array(distinct[:KEPT_BELIEFS]))
     else:
-        is_kept = job.timings is None and job.method.account is None
-        if is_kept:  # in this form it scores the measurements too
-            likelihood = engine.likelihood(
-                replace(job, method=Method("robust", "expert", faithful.confidence)), threads
-            )
-        scores = likelihood.score(classes := np.arange(space.size), tick)
-        found = scores.log_likelihood + space.log_mass_of(classes)
-        order = np.argsort(-found.round(6), kind="stable")  # rounded, so that every processor picks the same
-        believed = _classes(space, order[:KEPT_BELIEFS])
-        if is_kept:
-            scan = {"measured": scores.transitions[:, 0]}
+        measured = likelihood.conventional().score(np.arange(space.size), tick).transitions[:, 0]
+        believed = _classes(space, _best_classes(likelihood, measured.sum(0), tick))
+        scan = {"measured": measured} if job.timings is None else None
     note = (
         f"A biased expert's belief was restricted to the {len(believed.settings)} models "
         "that a faithful expert's actions would point to most."
     )
     return replace(job, believed=believed, notes=(*job.notes, note)), scan
+
+
+def _best_classes(likelihood: Likelihood, measured: Floats, tick: Tick) -> Indices:
+    """From every class's conventional score, which with `action_bound` rules most of them out."""
+    log_mass = likelihood.problem.space.log_mass_of(np.arange(len(measured)))
+    ceilings = (measured + log_mass + likelihood.action_bound()).round(6)  # so that processors agree
+    found = np.full(len(measured), -np.inf)
+    is_waiting = np.ones(len(measured), bool)
+    for ranked in ceilings, found:  # those with the best readings, and then all that could beat them
+        some = np.flatnonzero(is_waiting & (ceilings >= np.sort(ranked)[-KEPT_BELIEFS]))
+        if len(some):
+            found[some] = (likelihood.score(some, tick).log_likelihood + log_mass[some]).round(6)
+            is_waiting[some] = False
+    return np.argsort(-found, kind="stable")[:KEPT_BELIEFS]
 
 
 def _classes(space: Space, classes: np.ndarray, complete: bool = False) -> Believed:
