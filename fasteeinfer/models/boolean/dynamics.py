@@ -141,7 +141,7 @@ def transition_matrix(problem: NetworkDefinition, action: str | int, candidate: 
     check_size(d, "transition_matrix")
     effects = action_effects(problem, Condition())[problem.action_index(action)]
     inertia, substeps = timing_of(problem, settings)
-    require_memory((24 if substeps == 1 else 32) << 2 * d, f"A dense matrix of {1 << d:,} states")
+    require_memory((8 if substeps == 1 else 32) << 2 * d, f"A dense matrix of {1 << d:,} states")
     states = every_setting([2] * d)
     asked = states[candidate_successors(problem, settings)]
     updated = np.where(asked == states, states, np.abs(asked - inertia))
@@ -152,7 +152,9 @@ def transition_matrix(problem: NetworkDefinition, action: str | int, candidate: 
 
 def joint_chances(on: Floats) -> Floats:
     """[..., state], from independent components' chances [..., component] of being on."""
-    joint = np.ones((*on.shape[:-1], 1))
-    for chance in np.split(on, on.shape[-1], -1)[::-1]:
-        joint = np.concatenate([joint * (1 - chance), joint * chance], -1)
+    joint = np.ones((*on.shape[:-1], 1 << on.shape[-1]))
+    for bit, chance in enumerate(np.split(on, on.shape[-1], -1)[::-1]):
+        done = joint[..., : 1 << bit]
+        np.multiply(done, chance, joint[..., 1 << bit : 2 << bit])
+        done *= 1 - chance
     return joint
