@@ -26,6 +26,7 @@ setup(
             "boundscheck": False,
             "wraparound": False,
             "cdivision": True,
+            "infer_types": True,
         },
     ),
     options={"build_ext": {"parallel": True}},

@@ -66,7 +66,6 @@ cdef class Sweeper(Activities):
         These are each weight's conditional chance of being strong, and strong and positive; then its first two
         moments, with 0 unless it is strong.
         """
-        cdef Index i, stream, _
         self.chance = priors.chance
         self.weak_chance = priors.weak_chance
         self.slab_precision = priors.slab_precision
@@ -105,9 +104,7 @@ cdef class Sweeper(Activities):
         Returns its degrees of freedom, which are drawn first from these options.
         """
         cdef double[::1] log_likelihood = np.empty(len(options)), squares = np.empty(is_noisy.size)
-        cdef Index i, t, k, step, count = 0
-        cdef double degrees
-        cdef LogSum logs
+        cdef Index count = 0
         with nogil:
             for i in range(self.components):
                 for t in range(self.rows):
@@ -135,8 +132,6 @@ cdef class Sweeper(Activities):
     def push_gains(self, Index stream):
         """After a sweep. [row]: what this push adds to the log-likelihood, if it acts in that row."""
         cdef double[::1] gains = np.zeros(self.rows)
-        cdef Index i, column, t
-        cdef double push
         for column in range(self.columns):
             for i in range(self.components if self.stream_of_column[column] == stream else 0):
                 for t in range(self.first_row[column], self.end_row[column] if self.weights[i, column] != 0 else 0):
@@ -146,7 +141,6 @@ cdef class Sweeper(Activities):
 
     cdef void catch_up(self) noexcept nogil:
         """With whatever was changed from outside."""
-        cdef Index i, stream
         for stream in range(self.stream_count):
             self.forget_effects(stream)
         self.forget_loops()
@@ -163,7 +157,6 @@ cdef class Sweeper(Activities):
             self.score(self.terms)
 
     cdef void draw_samples(self) noexcept nogil:
-        cdef Index i, t, sample, stream
         for i in range(self.components):
             self.reading_variances[i] = exp(self.kinetics[i, READING_NOISE])
         for t in range(self.rows):
@@ -174,9 +167,9 @@ cdef class Sweeper(Activities):
                 self.draw_from_prior(stream)
 
     cdef void update_component(self, Index i, double share) noexcept nogil:
-        cdef Index k, t, stream = self.activity_of(i)
+        cdef Index k
+        stream = self.activity_of(i)
         cdef bint heard = stream >= 0 and self.regulates(stream)
-        cdef double evidence
         self.is_near = self.near[i]
         self.in_hand = i
         self.origin = stream if heard else -1
@@ -213,7 +206,7 @@ cdef class Sweeper(Activities):
 
         Each move is proposed from the readings and regulators, and accepted by the targets and any expert.
         """
-        cdef Index column, _, rounds = 0 if self.measured[i] else UNMEASURED_ROUNDS
+        cdef Index rounds = 0 if self.measured[i] else UNMEASURED_ROUNDS
         if self.is_near:
             rounds += 2 + REWARDED_ROUNDS * (self.distance[i] == 0)
         if stream >= 0:
@@ -251,8 +244,6 @@ cdef class Sweeper(Activities):
 
     cdef void move_trajectories(self, Index i, Index stream) noexcept nogil:
         """Draws a random share of each trajectory's standard scores afresh (Neal 1998)."""
-        cdef Index trajectory, t, first, end
-        cdef double fresh
         self.begin_joint_move(i, stream)
         for trajectory in range(self.starts.shape[0] - 1):
             fresh = min(1.0, exp(0.5 - 3 * self.uniform()))
@@ -268,7 +259,8 @@ cdef class Sweeper(Activities):
     cdef void move_parameters(self, Index i, Index stream) noexcept nogil:
         """The path follows the parameters by keeping its standard scores."""
         cdef double kept_kinetics[KINETICS]
-        cdef double u = self.uniform(), tightness = exp(4 * self.uniform() - 0.5)
+        u = self.uniform()
+        tightness = exp(4 * self.uniform() - 0.5)
         copy_n(&self.kinetics[i, 0], KINETICS, &kept_kinetics[0])
         copy_n(&self.weights[i, 0], self.columns, &self.kept_weights[0])
         copy_n(&self.forms[i, 0], self.columns, &self.kept_forms[0])
@@ -296,7 +288,8 @@ cdef class Sweeper(Activities):
         self.set_transitions(i)
 
     cdef void update_activity(self, Index stream) noexcept nogil:
-        cdef Index k, i = self.component_of_stream[stream]
+        cdef Index k
+        i = self.component_of_stream[stream]
         if not self.listen_to_targets(stream):
             if i < 0:  # a regulator's was drawn with its level
                 self.draw_from_prior(stream)

@@ -46,7 +46,7 @@ cdef inline uint64_t scrambled(uint64_t bits) noexcept nogil:
 
 cdef inline int pop_lane(Word* lanes) noexcept nogil:
     """Takes out the lowest."""
-    cdef Word lowest = lanes[0] & -lanes[0]
+    lowest = lanes[0] & -lanes[0]
     lanes[0] ^= lowest
     return SHIFT_OF[<Word>(lowest * DE_BRUIJN) >> 27]
 
@@ -82,7 +82,7 @@ cdef class Rules:
     cdef double[::1] chances  # [place in a circuit]
 
     def __init__(self, arrays, int32_t[:, ::1] settings):
-        cdef int lane, unknown
+        cdef int unknown
         self.first_instruction = arrays.first_instruction
         self.instructions = arrays.instructions
         self.first_link = arrays.first_link
@@ -114,7 +114,7 @@ cdef class Rules:
 
     cdef inline void assign(self, int lane, int unknown, int setting) noexcept nogil:
         cdef int link = self.link_of[unknown]
-        cdef Word* selected = &self.selected[self.first_value[unknown]]
+        selected = &self.selected[self.first_value[unknown]]
         selected[self.settings[lane, unknown]] &= ~BIT[lane]
         selected[setting] |= BIT[lane]
         self.settings[lane, unknown] = setting
@@ -125,13 +125,9 @@ cdef class Rules:
         self, int target, const Word* states, Py_ssize_t stride, int count, Word lanes, int inverted, Word* out
     ) noexcept nogil:
         """The rule's values in `lanes`, for up to BLOCK states[component * stride + row], with one source inverted."""
-        cdef int row, step, place = 2
+        cdef int step, place = 2
         cdef Word other
-        cdef Word* value
-        cdef const Word* selector
         cdef const Word* low
-        cdef const Word* high
-        cdef const int32_t* instruction
         if self.output[target] < 0:
             add_up(self, target, states, stride, count, lanes, inverted, out)
             return
@@ -161,8 +157,7 @@ cdef class Rules:
     cdef double chance(self, int target, int lane, const double* levels) noexcept nogil:
         """That one lane's rule is on, if its regulators are independent and have these probabilities."""
         cdef int step, place = 2, bias = self.first_link[target]
-        cdef double* value = &self.chances[0]
-        cdef const int32_t* instruction
+        value = &self.chances[0]
         if self.output[target] < 0:
             return self.chance_of_sum(bias + 1, self.first_link[target + 1], lane, levels, self.weight(bias, lane), 1)
         for step in range(self.first_instruction[target], self.first_instruction[target + 1]):
@@ -178,8 +173,6 @@ cdef class Rules:
         self, int first, int last, int lane, const double* levels, int64_t total, double reached
     ) noexcept nogil:
         """Branches on each regulator, but follows only the likelier value once a branch is improbable."""
-        cdef int link
-        cdef double level, if_on
         for link in range(first, last):
             level = levels[self.links[link, SOURCE]] if self.present[link] & BIT[lane] else 0
             if 0 < level < 1 and reached > 1e-3:
@@ -195,10 +188,9 @@ cdef Vectorised add_up(
 ) noexcept nogil:
     """`Rules.apply` for a weighted sum, whose first link is its bias."""
     cdef int64_t shortfall[LANES][BLOCK]  # below 0 where the rule is on
-    cdef int64_t weight
-    cdef int row, lane, link, bias = rules.first_link[target]
-    cdef const Word* source
-    cdef Word other, left = lanes
+    cdef int link, bias = rules.first_link[target]
+    cdef Word other
+    left = lanes
     while left:
         lane = pop_lane(&left)
         weight = rules.weight(bias, lane)

@@ -45,15 +45,13 @@ cdef class Builder:
         self.sweep = Trie()
         self.planner = Planner()
         self.step.marks = self.sweep.marks = self.planner.inert = inert
-        self.substeps, self.swept = substeps, not inert and substeps == 1
+        self.substeps = substeps
+        self.swept = not inert and substeps == 1
         self.merged.resize(self.d)
 
     cdef int merge_tables(self, const uint8_t* tables, const int64_t* starts, int count) except -1 nogil:
         """Spare lanes repeat the last candidate."""
-        cdef int component, lane
-        cdef size_t row, rows
-        cdef const uint8_t* table
-        cdef uint8_t* merged
+        cdef size_t rows
         for component in range(self.d):
             self.labeller.value_bits[component] = 1
             for lane in range(count):
@@ -71,10 +69,8 @@ cdef class Builder:
         return 0
 
     cdef int link_states(self, Block* block) except -1 nogil:
-        cdef int64_t state
-        cdef int component, lane, other
         cdef uint32_t point[LANES]
-        cdef uint32_t common, value, lanes, linked, example
+        cdef uint32_t common, value, lanes, linked
         cdef uint64_t word
         self.numbering.restart(block.states)
         self.links.clear()
@@ -101,18 +97,21 @@ cdef class Builder:
                     self.links.push_back(self.numbering.number(word | (word ^ example) * self.step.marks << MARKS))
                     self.links.push_back(lanes)
         self.step.words = self.numbering.keys
-        block.points, block.link_count = self.step.words.size(), self.links.size() // 3
+        block.points = self.step.words.size()
+        block.link_count = self.links.size() // 3
         return 0
 
     cdef int grow_tries(self, Block* block) except -1 nogil:
         """Numbers the points as the leaves of the one-action trie, so that its product needs no gather."""
-        cdef int64_t point, action, link, actions = self.actions.shape[0]
+        actions = self.actions.shape[0]
         cdef uint64_t flip, held, on
         self.sweep.words = self.step.words  # the order of the levels is chosen for this trie
         if self.swept:
             self.sweep.words.resize(block.points * actions)
         for action in range(actions if self.swept else 0):
-            flip, held, on = self.actions[action, 0], self.actions[action, 1], self.actions[action, 2]
+            flip = self.actions[action, 0]
+            held = self.actions[action, 1]
+            on = self.actions[action, 2]
             self.sweep.marks |= held != 0
             for point in range(block.points):
                 self.sweep.words[point * actions + action] = (self.step.words[point] ^ flip) & ~held | on | held << MARKS
@@ -135,15 +134,15 @@ cdef class Builder:
 
     cdef int grow_tiers(self, int32_t states) except -1 nogil:
         """Two levels each. A dummy component, which is always off, makes up an odd number."""
-        cdef int level, first, second
-        cdef uint64_t pair
+        cdef int level
         self.width = states
         self.planner.tiers.clear()
         self.planner.segments.clear()
         self.step.restart(self.d + 1)
         self.sweep.restart(self.d + 1)
         for level in range(0, self.d, 2):
-            states, first = self.width, self.grow_level(level)
+            states = self.width
+            first = self.grow_level(level)
             self.halves.swap(self.numbering.keys)
             second = self.grow_level(level + 1)
             self.cells.clear()
@@ -157,7 +156,7 @@ cdef class Builder:
 
     cdef int grow_level(self, int level) except -1 nogil:
         """Sum out one component, and return it. A column is a distinct pair of the columns with it off and on."""
-        cdef int bit = self.d if level == self.d else self.best_bit(level) if self.d >= ORDERED_FROM else level
+        bit = self.d if level == self.d else self.best_bit(level) if self.d >= ORDERED_FROM else level
         self.step.grow(level, bit)
         self.sweep.grow(level, bit)
         self.labeller.sum_out(bit, max(self.d - 1 - level, 0), self.width)
@@ -172,20 +171,22 @@ cdef class Builder:
         """
         cdef int32_t rows[MAX_LEVELS]
         cdef int bit, best = 0, bits = self.d - 1 - level, position = bits
-        cdef size_t size, least = ~<size_t>0
+        least = ~<size_t>0
         self.labeller.count_pairs(bits, min(<size_t>1 << bits, <size_t>max(self.width, 512)))
         self.sweep.count_children(level, self.d, rows)
         for bit in range(self.d - 1, -1, -1):
             if self.labeller.remaining >> bit & 1:
-                size, position = rows[bit] * self.labeller.distinct[position], position - 1
+                size = rows[bit] * self.labeller.distinct[position]
+                position = position - 1
                 if size < least:
-                    best, least = bit, size * 63 // 64
+                    best = bit
+                    least = size * 63 // 64
         return best
 
     cdef int write_block(self, Block* block) except -1 nogil:
-        cdef int64_t pair
         block.base = self.planner.base = self.planner.program.size()
-        block.first_state, block.first_point = self.examples.size(), self.points.size()
+        block.first_state = self.examples.size()
+        block.first_point = self.points.size()
         self.examples.insert(self.examples.end(), self.labeller.examples.begin(), self.labeller.examples.end())
         self.planner.shared = self.planner.private = 0
         self.link_states(block)
@@ -200,7 +201,8 @@ cdef class Builder:
                 self.planner.program[block.base + block.outcomes + pair] = self.planner.shared + pair
             self.planner.shared += block.points * self.actions.shape[0]
             block.sweep_work = block.step_work * self.actions.shape[0]
-        block.shared, block.private = self.planner.shared, self.planner.private
+        block.shared = self.planner.shared
+        block.private = self.planner.private
         return 0
 
 
@@ -214,8 +216,7 @@ cdef object _copy(const void* words, size_t count):
 
 def split_labels(int32_t[::1] labels, const int32_t[::1] state_of, const int32_t[::1] kinds):
     """Relabel the hidden states by their label and their state's kind. Returns the two for each new label."""
-    cdef Numbering numbering = Numbering()
-    cdef Py_ssize_t hidden
+    numbering = Numbering()
     with nogil:
         numbering.restart(64)
         for hidden in range(labels.shape[0]):
@@ -245,11 +246,9 @@ def build(
     apart: None, or labels of the 2^d states that must not be lumped together. state_of: None, or
     [block, 2^d] to fill. If a block has more than `limit` states, only its `states` is set, to an estimate.
     """
-    cdef Builder builder = Builder(sources, actions, inert, substeps)
-    cdef Block* block
-    cdef Py_ssize_t index
-    cdef const int32_t* initial = &apart[0] if apart is not None else NULL
-    cdef int32_t* kept = &state_of[0, 0] if state_of is not None else NULL
+    builder = Builder(sources, actions, inert, substeps)
+    initial = &apart[0] if apart is not None else NULL
+    kept = &state_of[0, 0] if state_of is not None else NULL
     with nogil:
         for index in range(blocks.shape[0]):
             block = <Block*>&blocks[index, 0]

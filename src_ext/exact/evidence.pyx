@@ -10,13 +10,14 @@ def rescale(double[:, :, ::1] densities, bint keep_logs, double[::1] removed):
     Adds the logs of the divisors to `removed`, and returns the least log that a step's product can have
     without being zero.
     """
-    cdef Py_ssize_t step, factor, value
-    cdef double top, low, product, entry, least = 0
+    cdef double top, low
+    least = 0.0
     with nogil:
         for step in range(densities.shape[0]):
             product = 0
             for factor in range(densities.shape[1]):
-                top, low = -INFINITY, 0
+                top = -INFINITY
+                low = 0
                 for value in range(densities.shape[2]):
                     top = max(top, densities[step, factor, value])
                 if top == -INFINITY:
@@ -34,7 +35,6 @@ def rescale(double[:, :, ::1] densities, bint keep_logs, double[::1] removed):
 
 def add_by_slot(double[:, ::1] totals, const int32_t[:] slots, const double[:, :] removed):
     """As `numpy.add.at`, which alone would take a fifth of an online update."""
-    cdef Py_ssize_t step, column
     for step in range(slots.shape[0]):
         for column in range(totals.shape[1]):
             totals[slots[step], column] += removed[step, min(column, removed.shape[1] - 1)]

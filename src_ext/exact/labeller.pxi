@@ -20,8 +20,7 @@ cdef class Labeller:
     cdef size_t distinct[MAX_LEVELS]
 
     def __init__(self, sources):
-        cdef int component, bit
-        cdef uint32_t low, row
+        cdef uint32_t low
         self.sources = sources
         self.d = len(sources)
         self.numbering = Numbering()
@@ -36,8 +35,8 @@ cdef class Labeller:
 
     cdef int64_t label_states(self, const int32_t* apart, int64_t limit) except -1 nogil:
         """Give two states one label if every lane sends both to one point, and return how many there are."""
-        cdef int used, first, last = 0
-        cdef int64_t count = 0
+        cdef int used, last = 0
+        count = 0
         self.remaining = (1U << self.d) - 1
         while last < self.d and count <= limit:
             first = last
@@ -53,12 +52,10 @@ cdef class Labeller:
         """By these components' next values. Past the limit it stops, and estimates the count."""
         cdef uint64_t keys[1 << LOW_BITS]  # their values in each lane
         cdef const uint8_t* shown[MAX_LEVELS]  # the part of each truth table that `keys` has now
-        cdef size_t batch = 1U << self.low_bits, states = self.labels.shape[0], low, start = 0
-        cdef int component, shift
-        cdef int32_t label
-        cdef int32_t* labels = &self.labels[0]
-        cdef const uint8_t* table
-        cdef const uint32_t* rows
+        cdef size_t batch = 1U << self.low_bits, states = self.labels.shape[0]
+        start = 0
+        cdef int shift
+        labels = &self.labels[0]
         self.numbering.restart(min(batch, <size_t>256))
         self.examples.clear()
         memset(keys, 0, 8 * batch)
@@ -85,8 +82,9 @@ cdef class Labeller:
 
     cdef int sum_out(self, int bit, int bits, size_t expected) except -1 nogil:
         """Leaves 2^bits columns, each labelled by the pair of labels that it had with this bit off and on."""
-        cdef size_t column, columns = <size_t>1 << bits, place = gather_bits(1U << bit, self.remaining)
-        cdef int32_t* labels = &self.labels[0]
+        columns = <size_t>1 << bits
+        cdef size_t place = gather_bits(1U << bit, self.remaining)
+        labels = &self.labels[0]
         self.remaining &= ~(1U << bit)
         self.numbering.restart(min(expected, columns))
         for column in range(columns):
@@ -98,10 +96,11 @@ cdef class Labeller:
 
         Pairs are told apart by their hashes.
         """
-        cdef int hash_bits = 6, position
-        cdef size_t columns = <size_t>1 << bits, draw, column, slot, distinct
-        cdef uint64_t step = <uint64_t>1 << 63 - bits if drawn == columns else GOLDEN >> 1
-        cdef const int32_t* labels = &self.labels[0]
+        cdef int position, hash_bits = 6
+        cdef size_t column, slot, distinct
+        columns = <size_t>1 << bits
+        step = <uint64_t>1 << 63 - bits if drawn == columns else GOLDEN >> 1
+        labels = &self.labels[0]
         while <size_t>1 << hash_bits < 16 * drawn:
             hash_bits += 1
         self.seen.assign(<size_t>1 << hash_bits, MAX_LEVELS)
@@ -119,5 +118,5 @@ cdef class Labeller:
 
 cdef inline uint64_t _pair_at(const int32_t* labels, size_t column, size_t place) noexcept nogil:
     """The labels of a column with the bit at `place` put in, off and on."""
-    cdef size_t off = column + (column & ~(place - 1))
+    off = column + (column & ~(place - 1))
     return <uint64_t>labels[off] << 32 | labels[off + place]

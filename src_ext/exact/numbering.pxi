@@ -24,7 +24,7 @@ cdef class Numbering:
         return slot
 
     cdef inline int32_t number(self, uint64_t key) except -1 nogil:
-        cdef size_t slot = self.slot_of(key)
+        slot = self.slot_of(key)
         if self.slots[slot] >= 0:
             return self.slots[slot]
         self.slots[slot] = self.keys.size()

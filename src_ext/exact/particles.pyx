@@ -1,4 +1,3 @@
-# cython: infer_types=True
 """A particle filter and smoother for one Boolean network. A step's cost does not grow with the states.
 
 A step's last update, its noise and its readings are summed over exactly, so only the earlier updates and the
@@ -44,7 +43,10 @@ cdef inline const float* _roll(uint64_t draw) noexcept nogil:
 
 cdef inline float _entry(const float* entries, int32_t own, int32_t ruled) noexcept nogil:
     """All four are read, since a choice among them vectorises and an index does not."""
-    a, b, c, d = entries[0], entries[1], entries[2], entries[3]
+    a = entries[0]
+    b = entries[1]
+    c = entries[2]
+    d = entries[3]
     from_off = b if ruled else a
     from_on = d if ruled else c
     return from_on if own else from_off
@@ -89,7 +91,7 @@ cdef Vectorised _share_on(int count, int32_t bit, const int32_t* states, const i
 
 cdef double _resample(int count, const float* weights, double reached, int32_t* parents) noexcept nogil:
     """Systematically, from one die. Returns the mean weight."""
-    cdef double total = 0
+    total = 0.0
     for particle in range(count):
         total += weights[particle] + FLOOR
         parents[particle] = 0
@@ -151,7 +153,8 @@ cdef class Particles:
 
     def smooth(self, Trial trial):
         """The probability [step, component] of being on, and the log-likelihood's derivative in the noise."""
-        cdef Py_ssize_t settled = 0, rows = self.steps.shape[0]
+        cdef Py_ssize_t settled = 0
+        rows = self.steps.shape[0]
         cdef vector[int32_t] states = vector[int32_t](self.count)
         cdef double[:, ::1] on = np.empty((rows, self.components))
         cdef double[::1] scores = np.empty(rows)

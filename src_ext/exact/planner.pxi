@@ -38,8 +38,8 @@ cdef class Planner:
         Each segment lists its cells, the places that it writes going forward, and the cells that it repeats.
         With inertia a row has several nodes, so a second set of segments, in which all repeat, adds to it.
         """
-        cdef Tier tier = Tier(first, second, cells.size() // 4, parent_width, self.segments.size(), 1, parent_width)
-        cdef int32_t start, end, corner
+        tier = Tier(first, second, cells.size() // 4, parent_width, self.segments.size(), 1, parent_width)
+        cdef int32_t start, end
         cdef vector[uint8_t] written = vector[uint8_t](parent_width)
         for _ in range(1 + self.inert):
             end = cells.size()
@@ -58,7 +58,8 @@ cdef class Planner:
                         self.program.push_back(cells[corner])
                         written[cells[corner]] = True
                 self.program.insert(self.program.end(), self.repeated.begin(), self.repeated.end())
-                self.segments.back().repeats, end = self.repeated.size(), start
+                self.segments.back().repeats = self.repeated.size()
+                end = start
                 tier.parent_stride = max(tier.parent_stride, parent_width + (3 if padded else self.segments.back().repeats))
         if self.tiers.size():
             self.tiers.back().stride = tier.parent_stride
@@ -68,7 +69,8 @@ cdef class Planner:
     cdef int32_t plan(self, Trie trie) except -1 nogil:
         """Appends the plan and returns its offset. The states come first in shared memory, then the leaves."""
         cdef int tier, top = 0, last = self.tiers.size() - 1
-        cdef int64_t row, table = 0, source = 0, target
+        table = 0
+        source = 0
         cdef int64_t spare = self.tiers[0].parent_stride + trie.parents(2 * last + 2)
         self.stages.clear()
         self.tasks.clear()
@@ -93,7 +95,9 @@ cdef class Planner:
 
     cdef int add_task(self, Trie trie, int top, int bottom, int64_t first, int64_t source, int64_t table) except -1 nogil:
         """From one row of the table at `source`, through the tiers from `top` to `bottom`, into `table`."""
-        cdef int64_t below, target, end = first + 1, used = 0
+        cdef int64_t below
+        end = first + 1
+        used = 0
         cdef int tier
         self.tasks.push_back(self.stages.size())
         source += first * self.tiers[top].parent_stride
@@ -115,24 +119,28 @@ cdef class Planner:
 
         Going forward they run last to first. The unmarked ones come first then, and write every row.
         """
-        cdef Tier tier = self.tiers[index]
-        cdef const int32_t* uppers = trie.nodes[2 * index].data()
-        cdef const int32_t* lowers = trie.nodes[2 * index + 1].data()
-        cdef int32_t below = trie.first_below(index, first), segments = (tier.width - 1) // SEGMENT + 1
-        cdef int32_t row, upper, parent, start, count, marks, segment, column, end
+        tier = self.tiers[index]
+        uppers = trie.nodes[2 * index].data()
+        lowers = trie.nodes[2 * index + 1].data()
+        below = trie.first_below(index, first)
+        cdef int32_t segments = (tier.width - 1) // SEGMENT + 1
+        cdef int32_t parent, count, marks, segment, column
         cdef int32_t* node = NULL
         cdef int32_t stage[STAGE]
-        cdef Segment own
         cdef bint matches
         for marks in range(3 if trie.marks else 0, -1, -1):
-            start, count, parent = self.here(), 0, -1
+            start = self.here()
+            count = 0
+            parent = -1
             self.program.resize(self.program.size() + NODE * (last - first), -1)
             for row in range(below, trie.first_below(index, last)):
                 upper = uppers[lowers[row] >> 2]
                 matches = ((upper & 2) | (lowers[row] >> 1 & 1)) == marks
                 if upper >> 2 != parent and (matches or not marks):
-                    parent, node = upper >> 2, &self.program[self.base + start + NODE * count]
-                    node[0], count = (parent - first) * tier.parent_stride, count + 1
+                    parent = upper >> 2
+                    node = &self.program[self.base + start + NODE * count]
+                    node[0] = (parent - first) * tier.parent_stride
+                    count = count + 1
                 if matches:
                     node[1 + 2 * (upper & 1) + (lowers[row] & 1)] = (row - below) * tier.stride
             self.program.resize(self.base + start + NODE * count)
@@ -148,7 +156,7 @@ cdef class Planner:
         return 0
 
     cdef int32_t write(self) except -1 nogil:
-        cdef int32_t offset, stages = self.here(), tasks, plan
+        stages = self.here()
         self.program.insert(self.program.end(), self.stages.begin(), self.stages.end())
         tasks = self.here()
         for offset in self.tasks:

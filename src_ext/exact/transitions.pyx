@@ -14,10 +14,9 @@ def successors(
     const uint32_t[::1] sources, const uint8_t[::1] tables, const int64_t[::1] starts, int64_t first, int64_t[::1] out
 ):
     """f(x) of equation (35), for the states from `first` on."""
-    cdef Py_ssize_t component, row, d = sources.shape[0], done = 0, batch
+    d = sources.shape[0]
+    done = 0
     cdef uint32_t low_rows[32][256]
-    cdef const uint8_t* table
-    cdef const uint32_t* rows
     with nogil:
         for component in range(d):
             for row in range(min(256, <Py_ssize_t>1 << d)):
@@ -39,18 +38,22 @@ def move_table(const double[::1] flips, const uint32_t[:, ::1] actions, const do
     actions: the masks of what each flips, holds, and holds on. One more move, the last, draws the first state.
     With inertia, `flips` and the table go through the components twice.
     """
-    cdef Py_ssize_t action, component, value, d = initial.shape[0], count = actions.shape[0]
+    cdef Py_ssize_t value
+    d = initial.shape[0]
+    count = actions.shape[0]
     cdef int bit, on
     result = np.empty((count + 1, flips.shape[0], 2, 2))
     cdef double[:, :, :, ::1] table = result
     for component in range(flips.shape[0]):
         bit = d - 1 - component % d
         for value in range(2):
-            table[count, component, value, 0], table[count, component, value, 1] = 1 - initial[component % d], initial[component % d]
+            table[count, component, value, 0] = 1 - initial[component % d]
+            table[count, component, value, 1] = initial[component % d]
             for action in range(count):
                 if actions[action, 1] >> bit & 1:
                     on = actions[action, 2] >> bit & 1
-                    table[action, component, value, on], table[action, component, value, 1 - on] = 1, 0
+                    table[action, component, value, on] = 1
+                    table[action, component, value, 1 - on] = 0
                 else:
                     on = value ^ (actions[action, 0] >> bit & 1)
                     table[action, component, value, on] = 1 - flips[component]
@@ -60,28 +63,30 @@ def move_table(const double[::1] flips, const uint32_t[:, ::1] actions, const do
 
 def expected_rewards(const int32_t[::1] points, const double[:, :, :, ::1] moves, vector[double] costs, terms):
     """[point, action]: each term's expectation over the next state, less the action's cost."""
-    cdef Py_ssize_t point, action, row, place, axis, d = moves.shape[1], count = costs.size()
+    d = moves.shape[1]
+    cdef Py_ssize_t place, count = costs.size()
     cdef vector[int] sources
     cdef vector[double] earned, table
-    cdef double off, on
-    cdef const double* move
     result = np.empty(points.shape[0] * count)
     cdef double[::1] out = result
     for point in range(points.shape[0]):
         for action in range(count):
             out[point * count + action] = -costs[action]
     for term in terms:
-        sources, earned = term.sources, term.table.tolist()
+        sources = term.sources
+        earned = term.table.tolist()
         with nogil:
             table.resize(earned.size() * count)  # [the sources' values before the noise, action]
             for action in range(count):
                 for row in range(<Py_ssize_t>earned.size()):
                     table[row * count + action] = earned[row]
                 for axis in range(<Py_ssize_t>sources.size()):
-                    place, move = 1 << (sources.size() - 1 - axis), &moves[action, sources[axis], 0, 0]
+                    place = 1 << (sources.size() - 1 - axis)
+                    move = &moves[action, sources[axis], 0, 0]
                     for row in range(<Py_ssize_t>earned.size()):
                         if not row & place:
-                            off, on = table[row * count + action], table[(row + place) * count + action]
+                            off = table[row * count + action]
+                            on = table[(row + place) * count + action]
                             table[row * count + action] = move[0] * off + move[1] * on
                             table[(row + place) * count + action] = move[2] * off + move[3] * on
             for point in range(points.shape[0]):
@@ -95,7 +100,6 @@ def expected_rewards(const int32_t[::1] points, const double[:, :, :, ::1] moves
 
 def log_products(const int32_t[:, :] settings, vector[vector[double]] chances):
     """The log of the product of each row's chances."""
-    cdef Py_ssize_t row, axis
     result = np.zeros(settings.shape[0])
     cdef double[::1] out = result
     for axis in range(settings.shape[1]):
@@ -116,8 +120,8 @@ cdef class Classifier:
 
     def classify(self, uint8_t[:, ::1] tables, int32_t[::1] out):
         """Also moves the tables that are new to the front, in order."""
-        cdef Py_ssize_t table, byte, row, rows = tables.shape[1]
-        cdef string packed = string((rows + 7) // 8, 0)
+        rows = tables.shape[1]
+        packed = string((rows + 7) // 8, 0)
         cdef uint8_t bits
         cdef int32_t known, before = self.seen.size()
         with nogil:

@@ -32,9 +32,9 @@ cdef class Trie:
         return self.first_child[2 * tier + 1][self.first_child[2 * tier][parent]]
 
     cdef int grow(self, int level, int bit) except -1 nogil:
-        cdef size_t word, code, parent, parents = self.parents(level)
-        cdef int32_t count = 0, present
-        cdef uint64_t shifted
+        cdef size_t word, code
+        parents = self.parents(level)
+        cdef int32_t count = 0
         self.children.assign(4 * parents, 0)
         for word in range(self.words.size()):
             shifted = self.words[word] >> bit
@@ -58,8 +58,8 @@ cdef class Trie:
 
     cdef int count_children(self, int level, int levels, int32_t* counts) except -1 nogil:
         """About how many nodes the level would have, for each bit that it might read."""
-        cdef size_t word, parent, parents = self.parents(level)
-        cdef int bit
+        cdef size_t word
+        parents = self.parents(level)
         cdef uint32_t divided
         self.sample.resize(parents)
         self.differing.assign(parents, 0)

@@ -18,7 +18,7 @@ cdef class Activities(Choices):
 
     def __init__(self, design, position, plans):
         Choices.__init__(self, design, position, plans)
-        shape = self.shape_count, self.rows + 1  # the last row stays 0
+        shape = [self.shape_count, self.rows + 1]  # the last row stays 0
         self.linear, self.diagonal, self.beside, self.trial_effects, self.trial_slopes = np.zeros((5, *shape))
         self.fed_back = np.zeros(shape)
         self.shape_is_used = np.zeros(self.shape_count, np.uint8)
@@ -28,8 +28,7 @@ cdef class Activities(Choices):
 
     cdef bint listen_to_targets(self, Index stream) noexcept nogil:
         """Returns whether it has any."""
-        cdef Index i, shape
-        cdef bint any = False
+        any = False
         self.shape_is_used[:] = False
         self.in_loops = False
         for i in range(self.components):
@@ -52,7 +51,7 @@ cdef class Activities(Choices):
         return any
 
     cdef void add_feedback(self, Index stream, Index target, double weight, double* out) noexcept nogil:
-        cdef Index t, steady
+        cdef Index steady
         cdef double gains[2]
         for steady in range(2):
             gains[steady] = self.responses[steady, target, stream] / self.responses[steady, stream, stream]
@@ -64,8 +63,6 @@ cdef class Activities(Choices):
 
     cdef Vectorised tell_targets(self, Index stream) noexcept nogil:
         """Brings their residuals up to date with the activity."""
-        cdef Index i, shape
-        cdef double* change
         for shape in range(self.shape_count):
             if self.shape_is_used[shape]:
                 copy_n(self.effect(stream, shape), self.rows, &self.trial_effects[shape, 0])
@@ -81,7 +78,6 @@ cdef class Activities(Choices):
 
     cdef Vectorised add_targets_fit(self, Index stream, double sign) noexcept nogil:
         """With the determinant, which depends on how steep the effects are where the activity is."""
-        cdef Index shape
         clear(&self.along[0], self.rows)
         for shape in range(self.shape_count):
             if self.shape_is_used[shape]:
@@ -106,7 +102,6 @@ cdef class Activities(Choices):
             self.add_targets_fit(stream, -1)
 
     cdef void score_move(self, Index stream) noexcept nogil:
-        cdef Index t
         if stream >= 0:
             self.add_targets_fit(stream, 1)
         if self.is_near:
@@ -117,7 +112,6 @@ cdef class Activities(Choices):
 
     cdef bint decide(self, Index stream, Index first, Index end, double gain) noexcept nogil:
         """On these rows, with any further gain in the log density."""
-        cdef Index t
         for t in range(first, end):
             gain += self.gains[t]
         if self.accepts(gain):
@@ -130,16 +124,14 @@ cdef class Activities(Choices):
 
     cdef Vectorised find_innovations(self, Index stream) noexcept nogil:
         """As standard scores."""
-        cdef Index t
         self.set_surprises(stream)
         for t in range(self.rows):
             self.innovations[t] = self.surprises[t] * self.activity_sd[t] * self.activity_precision[t]
 
     cdef void follow_innovations(self, Index stream) noexcept nogil:
-        cdef Index t
-        cdef double activity = 0
-        cdef double* activities = &self.streams[stream, 0]
-        cdef const double* levels = self.followed(stream)
+        activity = 0.0
+        activities = &self.streams[stream, 0]
+        levels = self.followed(stream)
         for t in range(self.rows):
             if self.pinned[stream, t]:
                 activity = activities[t]
@@ -150,7 +142,8 @@ cdef class Activities(Choices):
 
     cdef void draw_from_prior(self, Index stream) noexcept nogil:
         """For a stream with no targets."""
-        cdef Index k, t, node = self.components + stream
+        cdef Index k
+        node = self.components + stream
         for k in range(KINETICS):
             self.kinetics[node, k] = self.kinetics_mean[node, k] + self.kinetics_sd[node, k] * self.normal()
         self.set_activity_transitions(stream)
@@ -164,8 +157,6 @@ cdef class Activities(Choices):
 
         `add_targets_fit` must have been run at this activity.
         """
-        cdef Index t, shape
-        cdef double factor
         self.set_surprises(stream)
         for t in range(self.rows):
             self.gradient[t] = -self.activity_precision[t] * self.surprises[t]
@@ -192,10 +183,12 @@ cdef class Activities(Choices):
 
     cdef void move_blocks(self, Index stream) noexcept nogil:
         """A frozen row ends each block, so that the blocks are accepted one by one."""
-        cdef Index t, first = 0, phase = <Index>(self.uniform() * BLOCK)
-        cdef double step = 0, z, sd
-        cdef double* forward_sd = &self.innovations[0]
-        cdef LogSum logs = LogSum(0, 1)
+        first = 0
+        phase = <Index>(self.uniform() * BLOCK)
+        cdef double z
+        step = 0.0
+        forward_sd = &self.innovations[0]
+        logs = LogSum(0, 1)
         for t in range(self.rows):
             self.frozen[t] = self.pinned[stream, t] or (self.is_edge[stream] and t % BLOCK == phase)
         self.begin_move(stream)
@@ -225,9 +218,8 @@ cdef class Activities(Choices):
                 logs = LogSum(0, 1)
 
     cdef double own_fit(self, Index stream) noexcept nogil:
-        cdef Index t
-        cdef double squares = 0
-        cdef LogSum logs = LogSum(0, 1)
+        squares = 0.0
+        logs = LogSum(0, 1)
         self.set_surprises(stream)
         for t in range(self.rows):
             if not self.pinned[stream, t]:
@@ -237,12 +229,12 @@ cdef class Activities(Choices):
 
     cdef void move_activity_kinetics(self, Index stream, Index k) noexcept nogil:
         """The path either stays, or keeps its innovations. Each way mixes where the other sticks (Yu and Meng 2011)."""
-        cdef Index node = self.components + stream
+        node = self.components + stream
         if self.kinetics_sd[node, k] == 0:
             return
         cdef bint stays = self.uniform() < 0.4
-        cdef double step = self.step_for(node, k) * (1 if stays else 3 * self.uniform())
-        cdef double gain = self.prior_gain(node, k, step)
+        step = self.step_for(node, k) * (1 if stays else 3 * self.uniform())
+        gain = self.prior_gain(node, k, step)
         cdef bint changes_loops = self.is_edge[stream] and k == KEPT
         if gain == -INFINITY:
             return
@@ -268,11 +260,12 @@ cdef class Activities(Choices):
 
     cdef void move_none(self, Index stream) noexcept nogil:
         """The level that means "none", where the readings' scale has no zero."""
-        cdef Index t, i = self.component_of_stream[stream]
+        i = self.component_of_stream[stream]
         if i < 0 or self.none_prior[i, 1] == 0:
             return
-        cdef double old = self.none[i], step = self.normal() * self.none_prior[i, 1] * exp(-3 * self.uniform())
-        cdef double gain = -step * (old - self.none_prior[i, 0] + step / 2) / self.none_prior[i, 1] ** 2
+        old = self.none[i]
+        step = self.normal() * self.none_prior[i, 1] * exp(-3 * self.uniform())
+        gain = -step * (old - self.none_prior[i, 0] + step / 2) / self.none_prior[i, 1] ** 2
         self.begin_move(stream)
         self.find_innovations(stream)
         self.none[i] += step
@@ -290,8 +283,6 @@ cdef Vectorised add_target(
     const double* effect, Out linear, Out diagonal, Out beside, Index rows,
 ) noexcept nogil:
     """The first row has no early part, so its two ends are taken apart from the others'."""
-    cdef Index t
-    cdef double without
     linear[0] += weight * late[0] * (residual[0] + weight * late[0] * effect[0]) / variance[0]
     diagonal[0] += (weight * late[0]) ** 2 / variance[0]
     for t in range(1, rows):
@@ -309,7 +300,6 @@ cdef Vectorised add_quadratic(
     double sign, const double* linear, const double* diagonal, const double* beside, const double* effect,
     Out out, Index rows,
 ) noexcept nogil:
-    cdef Index t
     out[0] += sign * effect[0] * (linear[0] - 0.5 * diagonal[0] * effect[0])
     for t in range(1, rows):
         out[t] += sign * effect[t] * (linear[t] - 0.5 * diagonal[t] * effect[t] - beside[t] * effect[t - 1])
@@ -319,7 +309,6 @@ cdef Vectorised add_linearised(
     const double* linear, const double* diagonal, const double* beside, const double* effect, const double* slope,
     Out gradient, Out pivots, Out couplings, Index rows,
 ) noexcept nogil:
-    cdef Index t
     for t in range(rows):
         gradient[t] += slope[t] * (linear[t] - diagonal[t] * effect[t] - beside[t + 1] * effect[t + 1])
         pivots[t] += slope[t] * slope[t] * diagonal[t]

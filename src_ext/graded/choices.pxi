@@ -83,7 +83,6 @@ cdef class Choices(Regulators):
 
     def survey(self, double rounding):
         """Under every goal: Q[goal, action, row], and the chance [goal, row] that a best action is the one taken."""
-        cdef Index goal, t
         cdef double[:, ::1] shares = np.empty((self.horizons.shape[0], self.rows))
         self.goals = np.arange(len(shares), dtype=np.longlong)
         self.rounding = rounding
@@ -112,7 +111,6 @@ cdef class Choices(Regulators):
 
     cdef void find_distances(self) noexcept nogil:
         """The steps that each component takes to act on a reward that somebody is after."""
-        cdef Index place, term, k, i, column, source, steps
         self.near[:] = False
         self.horizon = 0
         if self.goals.shape[0] == 0:
@@ -144,7 +142,7 @@ cdef class Choices(Regulators):
 
     cdef inline bint is_reached(self, Index i, Index action, Index step) noexcept nogil:
         """Whether the action can have made any difference to the component by the end of this step."""
-        cdef Index k, stream
+        cdef Index k
         if self.moves_component[action, i] or (step and self.case_ahead[i, step - 1, action] == action):
             return True
         for k in range(self.input_count[i]):
@@ -158,7 +156,7 @@ cdef class Choices(Regulators):
 
     cdef void look_ahead(self, Index i, Index step) noexcept nogil:
         """Under every action, unless neither the component nor a regulator has moved since the last time."""
-        cdef Index k, action, column
+        cdef Index k, column
         cdef long long latest = self.latest_move[step, i]
         for k in range(self.input_count[i]):
             column = self.inputs_of[i, k]
@@ -178,10 +176,10 @@ cdef class Choices(Regulators):
                 self.set_chance_on(i, action, step)
 
     cdef Vectorised move_level_ahead(self, Index i, Index action, Index step, Out out) noexcept nogil:
-        cdef Index k, column, stream, first, t, plan = action if step == 0 else self.no_action
-        cdef double kept = logistic(self.kinetics[i, KEPT]), resting
-        cdef const double* source
-        cdef const double* before = &self.levels[i, 0]
+        cdef Index k, column
+        plan = action if step == 0 else self.no_action
+        kept = logistic(self.kinetics[i, KEPT])
+        before = &self.levels[i, 0]
         if step:
             before = &self.levels_ahead[i, step - 1, self.case_ahead[i, step - 1, action], 0]
         clear(out, self.rows)
@@ -202,11 +200,13 @@ cdef class Choices(Regulators):
             out[t] = resting + kept * (1 - self.planned_held[plan, i, t]) * (before[t] - resting)
 
     cdef Vectorised move_activity_ahead(self, Index i, Index action, Index step, Out out) noexcept nogil:
-        cdef Index t, stream = self.activity_of(i), plan = action if step == 0 else self.no_action
-        cdef double kept = logistic(self.kinetics[self.components + stream, KEPT]), none = self.none[i], free, held
-        cdef const double* before = self.activity_before(i, action, step)
-        cdef const double* levels = &self.levels_ahead[i, step, action, 0]
-        cdef const double* pinned = &self.planned_pinned[plan, stream, 0]
+        stream = self.activity_of(i)
+        plan = action if step == 0 else self.no_action
+        kept = logistic(self.kinetics[self.components + stream, KEPT])
+        none = self.none[i]
+        before = self.activity_before(i, action, step)
+        levels = &self.levels_ahead[i, step, action, 0]
+        pinned = &self.planned_pinned[plan, stream, 0]
         for t in range(self.rows):
             free = kept * before[t] + (1 - kept) * levels[t]
             held = none if pinned[t] == AT_NONE else levels[t]
@@ -214,15 +214,14 @@ cdef class Choices(Regulators):
 
     cdef void set_chance_on(self, Index i, Index action, Index step) noexcept nogil:
         """A component is on by its chance, given a step's noise, of being above its middle level."""
-        cdef double* out = &self.chances_ahead[i, step, action, 0]
+        out = &self.chances_ahead[i, step, action, 0]
         cdef double[SHAPE_SIZE] shape = [self.middle[i], 0.8 * exp(-self.kinetics[i, PROCESS_NOISE] / 2), 0.5, -0.5]
         clear(out, self.rows)
         add_effect(shape, 1, &self.levels_ahead[i, step, action, 0], out, self.rows)
 
     cdef Vectorised add_reward(self, Index term, Index action, Index step, double weight, double* values) noexcept nogil:
         """Its expectation, but for a constant that no choice depends on."""
-        cdef Index t, k, source
-        cdef const double* table = &self.tables[term, 0]
+        table = &self.tables[term, 0]
         cdef const double* chances[MOST_SOURCES]
         for k in range(self.arity[term]):
             source = self.sources[term, k]
@@ -234,8 +233,6 @@ cdef class Choices(Regulators):
             values[t] += weight * expectation(table, self.arity[term], chances, t)
 
     cdef void set_values(self) noexcept nogil:
-        cdef Index action, step, i, place, goal, term
-        cdef double weight
         for step in range(self.horizon):
             for i in range(self.components):
                 if self.distance[i] < self.horizon - step:
@@ -251,7 +248,6 @@ cdef class Choices(Regulators):
                     weight *= self.discounts[goal]
 
     cdef inline (double, double) extremes(self, Index goal, Index t) noexcept nogil:
-        cdef Index action
         cdef double worst = INFINITY, best = -INFINITY
         for action in range(self.costs.shape[0]):
             worst = min(worst, self.values[goal, action, t])
@@ -260,10 +256,11 @@ cdef class Choices(Regulators):
 
     cdef inline double share_of_best(self, Index goal, Index t) noexcept nogil:
         """An action's weight is 1 if it ties with the best, and falls nearly exponentially with its shortfall."""
-        cdef Index action
-        cdef double worst, best, weight, total = 0, chosen = 0
+        cdef double weight
+        total = 0.0
+        chosen = 0.0
         worst, best = self.extremes(goal, t)
-        cdef double scale = 0.25 / (self.rounding * (best - worst + self.cost_range) + 1e-300)
+        scale = 0.25 / (self.rounding * (best - worst + self.cost_range) + 1e-300)
         for action in range(self.costs.shape[0]):
             weight = 1 / (1 + scale * max(best - self.values[goal, action, t] - self.ties[goal], 0.0))
             weight = (weight * weight) * (weight * weight)
@@ -272,16 +269,14 @@ cdef class Choices(Regulators):
         return chosen / total
 
     cdef inline double log_softmax(self, Index goal, Index t) noexcept nogil:
-        cdef Index action
-        cdef double total = 0, best = self.extremes(goal, t)[1]
+        total = 0.0
+        best = self.extremes(goal, t)[1]
         for action in range(self.costs.shape[0]):
             total += exp(self.confidence[t] * (self.values[goal, action, t] - best))
         return self.confidence[t] * (self.values[goal, self.taken[t], t] - best) - log(total)
 
     cdef void score(self, double[::1] terms) noexcept nogil:
         """[row]: equations (6) and (7), as `log_policy` has them."""
-        cdef Index t, goal
-        cdef double term, sure
         self.set_values()
         for t in range(self.rows):
             goal = self.goal_of_row[t]
@@ -299,6 +294,6 @@ cdef double expectation(const double* table, Index count, const double** chances
     """Of a truth table over so many independent components, the first being the top bit."""
     if count == 0:
         return table[0]
-    cdef double low = expectation(table, count - 1, chances + 1, t)
-    cdef double high = expectation(table + (1 << count - 1), count - 1, chances + 1, t)
+    low = expectation(table, count - 1, chances + 1, t)
+    high = expectation(table + (1 << count - 1), count - 1, chances + 1, t)
     return low + chances[0][t] * (high - low)

@@ -19,18 +19,20 @@ cdef inline double sigmoid(double z) noexcept nogil:
 
 
 cdef Vectorised add_effect(const double* shape, double weight, const double* source, Out out, Index count) noexcept nogil:
-    cdef Index t
-    cdef double centre = shape[CENTRE], steepness = shape[STEEPNESS]
-    cdef double height = weight * shape[HEIGHT], offset = weight * shape[OFFSET]
+    centre = shape[CENTRE]
+    steepness = shape[STEEPNESS]
+    height = weight * shape[HEIGHT]
+    offset = weight * shape[OFFSET]
     for t in range(count):
         out[t] += height * sigmoid((source[t] - centre) * steepness) - offset
 
 
 cdef Vectorised set_effect(const double* shape, const double* source, Out effect, Out slope, Index count) noexcept nogil:
     """`sigmoid` and its slope, which share a division."""
-    cdef Index t
-    cdef double centre = shape[CENTRE], steepness = shape[STEEPNESS], height = shape[HEIGHT], offset = shape[OFFSET]
-    cdef double z, inverse
+    centre = shape[CENTRE]
+    steepness = shape[STEEPNESS]
+    height = shape[HEIGHT]
+    offset = shape[OFFSET]
     for t in range(count):
         z = clipped((source[t] - centre) * steepness)
         inverse = 1 / (27 + 9 * z * z)
@@ -39,20 +41,18 @@ cdef Vectorised set_effect(const double* shape, const double* source, Out effect
 
 
 cdef inline void add_scaled(double factor, const double* values, Out out, Index count) noexcept nogil:
-    cdef Index t
     for t in range(count):
         out[t] += factor * values[t]
 
 
 cdef inline void add_product(double factor, const double* first, const double* second, Out out, Index count) noexcept nogil:
-    cdef Index t
     for t in range(count):
         out[t] += factor * first[t] * second[t]
 
 
 cdef inline double dot(const double* first, const double* second, Index count) noexcept nogil:
     """Or the sum of the first, if the second is NULL. Four partial sums let it run in vector lanes."""
-    cdef Index t, lane
+    cdef Index lane
     cdef double sums[4]
     sums[:] = [0, 0, 0, 0]
     for t in range(0, count - 3, 4):

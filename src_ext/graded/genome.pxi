@@ -35,7 +35,6 @@ cdef class Targets(Selection):
         cdef const double[:, ::1] chance = chances, positive = positives
         cdef float[:, :, ::1] moments = np.zeros((*chances.shape, MOMENTS), np.float32)
         cdef double[:, :, ::1] drawn = np.zeros((draws, *chances.shape))
-        cdef Index i, c, iteration
         with nogil:
             for i in range(scores.shape[0]):
                 for c in range(self.columns):
@@ -58,7 +57,7 @@ cdef class Targets(Selection):
         return np.asarray(moments), np.asarray(drawn)
 
     cdef void draw_weights_given_noise(self, const double* scores) noexcept nogil:
-        cdef Index c, place, first = <Index>(self.uniform() * self.columns)
+        first = <Index>(self.uniform() * self.columns)
         self.size = self.degree = 0
         for c in range(self.columns):
             self.place[c] = -1
@@ -78,8 +77,7 @@ cdef class Targets(Selection):
 
     cdef void draw_noise(self, const double* scores) noexcept nogil:
         """Its prior is worth two samples."""
-        cdef Index c
-        cdef double squares = self.samples + 1
+        squares = self.samples + 1
         for c in range(self.columns):
             if self.weights[c] != 0:
                 squares += self.weights[c] * (dot(&self.products[c, 0], &self.weights[0], self.columns) - 2 * scores[c])

@@ -36,22 +36,22 @@ cdef class Levels(Loops):
 
         The transitions of one that is heard must be set.
         """
-        cdef Index t
         clear(&self.echo_precision[stream, 0], self.rows)
         clear(&self.echo[stream, 0], self.rows)
         if not heard:
             return
         self.set_surprises(stream)
-        cdef const double* levels = self.followed(stream)
+        levels = self.followed(stream)
         for t in range(self.rows):
             self.echo_precision[stream, t] = self.activity_gain[t] ** 2 * self.activity_precision[t]
             self.echo[stream, t] = levels[t] + self.surprises[t] / (self.activity_gain[t] + (self.activity_gain[t] == 0))
 
     cdef Vectorised observe(self, Index i) noexcept nogil:
         """Pools each row's readings, and its echo, into one observation."""
-        cdef Index t, sample, stream = self.activity_of(i)
-        cdef double noise = exp(self.kinetics[i, READING_NOISE]), variance, error, share, squares = 0
-        cdef LogSum logs = LogSum(0, 1)
+        stream = self.activity_of(i)
+        noise = exp(self.kinetics[i, READING_NOISE])
+        cdef double squares = 0
+        logs = LogSum(0, 1)
         clear(&self.observed_precision[0], self.rows)
         clear(&self.observed[0], self.rows)
         if stream >= 0:
@@ -74,9 +74,10 @@ cdef class Levels(Loops):
 
         The variance is carried as a fraction, and the terms are ordered, so that a row waits little for the last.
         """
-        cdef Index t
-        cdef double mean = 0, numerator = 0, denominator = 1, squares = 0, logs = 0
-        cdef double decay, precision, before, inverse, error, shrink
+        cdef double mean = 0, numerator = 0
+        denominator = 1.0
+        cdef double squares = 0
+        logs = 0.0
         for t in range(self.rows):
             decay = self.decay[i, t]
             precision = self.observed_precision[t]
@@ -99,8 +100,7 @@ cdef class Levels(Loops):
 
     cdef Vectorised set_backward_steps(self, Index i) noexcept nogil:
         """Runs the filter, and finds each level's distribution given that and the next level."""
-        cdef Index t, last = self.rows - 1
-        cdef double decay, ahead
+        last = self.rows - 1
         self.run_filter(i)
         for t in range(last):
             decay = self.decay[i, t + 1]
@@ -113,15 +113,14 @@ cdef class Levels(Loops):
 
     cdef void draw_path(self, Index i, const double* scores) noexcept nogil:
         """Backward sampling: with these standard scores, or with new ones if NULL."""
-        cdef Index t
-        cdef double score, level = 0
+        level = 0.0
         for t in range(self.rows - 1, -1, -1):
             score = self.normal() if scores == NULL else scores[t]
             level = self.levels[i, t] = self.back_mean[t] + self.back_sd[t] * score + self.back_gain[t] * level
 
     cdef Vectorised find_scores(self, Index i, Out scores) noexcept nogil:
         """Those from which `draw_path` would give the present path."""
-        cdef Index t, last = self.rows - 1
+        last = self.rows - 1
         for t in range(last):
             scores[t] = (self.levels[i, t] - self.back_mean[t] - self.back_gain[t] * self.levels[i, t + 1]) / self.back_sd[t]
         scores[last] = (self.levels[i, last] - self.back_mean[last]) / self.back_sd[last]
@@ -135,9 +134,8 @@ cdef class Levels(Loops):
 
     cdef double weights_log_prior(self, Index i) noexcept nogil:
         """As a density of their logarithms, so that scaling them needs no Jacobian."""
-        cdef Index column
-        cdef double square, total = 0
-        cdef LogSum logs = LogSum(0, 1)
+        cdef double total = 0
+        logs = LogSum(0, 1)
         for column in range(self.columns):
             if self.weights[i, column] != 0:
                 square = self.precision_of(i, column, self.is_weak(i, column)) * self.weights[i, column] ** 2
@@ -146,7 +144,6 @@ cdef class Levels(Loops):
         return 0.5 * (log_sum(logs) - total)
 
     cdef Vectorised scale_weights(self, Index i, double factor) noexcept nogil:
-        cdef Index column, t
         for column in range(self.columns):
             self.weights[i, column] *= factor
         for t in range(self.rows):
@@ -161,8 +158,10 @@ cdef class Levels(Loops):
         """
         if self.kinetics_sd[i, k] == 0:
             return current
-        cdef double old = self.kinetics[i, k], step = length * self.step_for(i, k), factor = 1
-        cdef double gain = self.prior_gain(i, k, step), proposed
+        old = self.kinetics[i, k]
+        step = length * self.step_for(i, k)
+        factor = 1.0
+        gain = self.prior_gain(i, k, step)
         if gain == -INFINITY:
             return current
         if k == KEPT:
@@ -189,8 +188,8 @@ cdef class Levels(Loops):
         """A level with no memory fits as well with its two noises exchanged, and short steps seldom get there."""
         if self.kinetics_sd[i, PROCESS_NOISE] == 0 or self.kinetics_sd[i, READING_NOISE] == 0:
             return
-        cdef double step = self.kinetics[i, READING_NOISE] - self.kinetics[i, PROCESS_NOISE]
-        cdef double gain = self.prior_gain(i, PROCESS_NOISE, step) + self.prior_gain(i, READING_NOISE, -step)
+        step = self.kinetics[i, READING_NOISE] - self.kinetics[i, PROCESS_NOISE]
+        gain = self.prior_gain(i, PROCESS_NOISE, step) + self.prior_gain(i, READING_NOISE, -step)
         self.kinetics[i, PROCESS_NOISE] += step
         self.kinetics[i, READING_NOISE] -= step
         self.observe(i)
@@ -201,8 +200,9 @@ cdef class Levels(Loops):
 
     cdef (double, double) given_neighbours(self, Index i, Index t, Index sample) noexcept nogil:
         """A level's mean and variance given all else, but for one of its readings."""
-        cdef Index other, stream = self.activity_of(i)
-        cdef double precision = 1 / self.variance[i, t], weight, level = self.levels[i, t]
+        stream = self.activity_of(i)
+        cdef double precision = 1 / self.variance[i, t]
+        level = self.levels[i, t]
         cdef double pull = -precision * self.residual[i, t]
         if t + 1 < self.rows:
             weight = self.decay[i, t + 1] / self.variance[i, t + 1]
@@ -220,11 +220,10 @@ cdef class Levels(Loops):
 
     cdef void draw_sample(self, Index t, Index sample, const unsigned char* fixed) noexcept nogil:
         """Its factor, and then which of its readings are bad, with the levels integrated out unless `fixed`."""
-        cdef Index i
-        cdef double* means = &self.level_means[0]
-        cdef double* variances = &self.level_variances[0]
-        cdef const double* noise = &self.reading_variances[0]
-        cdef double precision = self.factor_precision[sample], pull = 0, total, error, good, bad, mean, variance, change
+        means = &self.level_means[0]
+        variances = &self.level_variances[0]
+        noise = &self.reading_variances[0]
+        cdef double precision = self.factor_precision[sample], pull = 0
         for i in range(self.components):
             if isnan(self.readings[i, sample]):
                 continue

@@ -29,7 +29,6 @@ cdef class Loops(State):
         self.row_weights = counted / np.asarray(self.row_counts)[:, None]
 
     cdef void forget_loops(self) noexcept nogil:
-        cdef Index stream
         self.jacobian[...] = 0
         self.responses[...] = 0
         for stream in range(self.regulators):
@@ -37,9 +36,9 @@ cdef class Loops(State):
 
     cdef Vectorised set_loops(self, Index stream) noexcept nogil:
         """Once the transitions of an activity and of its level are set, by Sherman and Morrison's formula."""
-        cdef Index t, steady, source, origin, i = self.component_of_stream[stream]
-        cdef double mean, total, gain, scale
-        cdef double* row = &self.change[0]
+        cdef Index steady
+        i = self.component_of_stream[stream]
+        row = &self.change[0]
         clear(&self.passed_on[stream, 0], self.rows)
         for steady in range(2):
             for t in range(self.rows):
@@ -72,8 +71,9 @@ cdef class Loops(State):
         """[row]: how an activity responds to the level in hand within one gap. Returns whether it does at all."""
         if self.origin < 0 or stream >= self.regulators:
             return False
-        cdef Index t, steady, i = self.component_of_stream[stream]
-        cdef double direct = self.weights[i, self.origin]
+        cdef Index steady
+        i = self.component_of_stream[stream]
+        direct = self.weights[i, self.origin]
         cdef double indirect[2]
         for steady in range(2):
             indirect[steady] = self.responses[steady, self.origin, stream] / self.responses[steady, self.origin, self.origin]
@@ -86,16 +86,14 @@ cdef class Loops(State):
     cdef Vectorised pass_along(
         self, Index stream, const double* indirect, double direct, const double* slopes, Out out
     ) noexcept nogil:
-        cdef Index t
-        cdef double in_gap = direct * self.mean_gain[0, stream], at_rest = direct * self.mean_gain[1, stream]
+        in_gap = direct * self.mean_gain[0, stream]
+        at_rest = direct * self.mean_gain[1, stream]
         for t in range(self.rows):
             out[t] = indirect[1] + at_rest * slopes[t] if self.row_weights[1, t] != 0 else indirect[0] + in_gap * slopes[t]
             out[t] *= self.activity_gain[t] * self.passed_on[stream, t]
 
     cdef Vectorised set_returned(self, Index i) noexcept nogil:
         """[row]: how much of a change in the level comes back in its late drive."""
-        cdef Index stream
-        cdef const double* slopes
         clear(&self.returned[0], self.rows)
         for stream in range(self.regulators):
             if self.weights[i, stream] != 0 and self.set_along(stream):
@@ -104,8 +102,7 @@ cdef class Loops(State):
 
     cdef double log_determinant(self, const double* gains, const double* others) noexcept nogil:
         """Of loops whose gain in each row is the product of the two."""
-        cdef Index t
-        cdef LogSum logs = LogSum(0, 1)
+        logs = LogSum(0, 1)
         for t in range(self.rows):
             add_log(&logs, 1 - min(gains[t] * others[t], MOST_LOOP_GAIN))
         return log_sum(logs)
@@ -113,8 +110,6 @@ cdef class Loops(State):
 
 cdef Vectorised add_log_complement(double sign, const double* gains, Out out, Index rows) noexcept nogil:
     """Adds log(1 - gain), as the series of an inverse hyperbolic tangent: within 1% for gains of -2 to 0.7, and 11% above."""
-    cdef Index t
-    cdef double gain, z
     for t in range(rows):
         gain = gains[t] if gains[t] < MOST_LOOP_GAIN else MOST_LOOP_GAIN
         z = gain / (gain - 2)

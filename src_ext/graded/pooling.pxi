@@ -8,19 +8,18 @@ cdef enum:
 
 def draw_groups(at, const long long[::1] group_of, const double[:, ::1] groups, design, uint64_t seed):
     """[column]: the chance that a weight is strong, its precision if it is, and how many are so by that chance."""
-    cdef Random random = Random(seed)
+    random = Random(seed)
     cdef const double[:, ::1] weights = at.weights, kinetics = at.kinetics
     cdef const unsigned char[:, ::1] forms = at.forms
     cdef const float[:, ::1] stated_chance = design.weight_priors.chance
     cdef const unsigned char[::1] is_per_step = design.columns.is_per_step
     cdef double[:, ::1] by_column = np.zeros((3, len(group_of)))
     cdef double[:, ::1] tally = np.zeros((3, len(groups)))
-    cdef double* taken = &tally[0, 0]
-    cdef double* counts = &tally[1, 0]
-    cdef double* squares = &tally[2, 0]
+    taken = &tally[0, 0]
+    counts = &tally[1, 0]
+    squares = &tally[2, 0]
     cdef double log_weights[MOST_SDS]
-    cdef double lost, sd, chance
-    cdef Index i, column, group, k
+    cdef Index k
     for i in range(weights.shape[0]):
         lost = logistic(-kinetics[i, KEPT])
         for column in range(weights.shape[1]):
@@ -53,9 +52,9 @@ def pool_kinetics(
     Their prior is normal and scaled inverse chi-squared, worth one node for the mean and six for the sd.
     Half of the usual variance is shared.
     """
-    cdef Random random = Random(seed)
-    cdef Index k, node
-    cdef double count, total, squares, variance, mean
+    random = Random(seed)
+    cdef Index k
+    cdef double count, total, squares
     for k in range(KINETICS):
         count = 1
         total = 0
@@ -75,8 +74,8 @@ def pool_kinetics(
 
 def draw_shared(const double[:, :] evidence, const double[::1] log_prior, double own_chance, uint64_t seed):
     """An option for each trajectory, from its evidence [trajectory, option]. Most keep to one that is shared."""
-    cdef Random random = Random(seed)
-    cdef Index trajectory, option, shared, count = evidence.shape[1]
+    random = Random(seed)
+    count = evidence.shape[1]
     cdef double[:, ::1] own = np.add(evidence, log_prior, order="C")
     cdef double[::1] log_weights = np.array(log_prior), own_evidence = np.empty(len(own))
     cdef long long[::1] chosen = np.empty(len(own), np.longlong)

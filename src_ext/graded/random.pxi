@@ -14,8 +14,8 @@ for above in range(2, LAYERS + 1):
 
 
 cdef double log_sum_exp(const double* values, Index count) noexcept nogil:
-    cdef Index k
-    cdef double total = 0, largest = -INFINITY
+    total = 0.0
+    largest = -INFINITY
     for k in range(count):
         largest = max(largest, values[k])
     for k in range(count):
@@ -32,7 +32,7 @@ cdef class Random:
     cdef inline int64_t bits(self) noexcept nogil:
         """SplitMix64 (Steele, Lea and Flood 2014)."""
         self.counter += 0x9E3779B97F4A7C15ULL
-        cdef uint64_t z = (self.counter ^ (self.counter >> 30)) * 0xBF58476D1CE4E5B9ULL
+        z = (self.counter ^ (self.counter >> 30)) * 0xBF58476D1CE4E5B9ULL
         z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL
         return z ^ (z >> 31)
 
@@ -41,21 +41,23 @@ cdef class Random:
         return 0.5 + ((self.bits() >> 12) + 0.5) * 2.0**-52
 
     cdef inline double normal(self) noexcept nogil:
-        cdef int64_t bits = self.bits(), layer = bits & (LAYERS - 1)
-        cdef double draw = bits * 2.0**-63 * half_widths[layer]
+        bits = self.bits()
+        layer = bits & (LAYERS - 1)
+        draw = bits * 2.0**-63 * half_widths[layer]
         return draw if fabs(draw) < half_widths[layer + 1] else self.normal_at_rim(draw, layer)
 
     cdef double normal_at_rim(self, double draw, Index layer) noexcept nogil:
         if layer == 0:
             return copysign(TAIL + self.positive_normal(-TAIL), draw)
-        cdef double height = heights[layer] + self.uniform() * (heights[layer + 1] - heights[layer])
+        height = heights[layer] + self.uniform() * (heights[layer + 1] - heights[layer])
         return draw if height < exp(-draw * draw / 2) else self.normal()
 
     cdef double chi_squared(self, double degrees) noexcept nogil:
         """Twice a gamma draw (Marsaglia and Tsang 2000)."""
         if degrees < 2:
             return self.chi_squared(degrees + 2) * self.uniform() ** (2 / degrees)
-        cdef double z, u, cube, shape = degrees / 2 - 1.0 / 3, spread = 1 / sqrt(9 * shape)
+        shape = degrees / 2 - 1.0 / 3
+        spread = 1 / sqrt(9 * shape)
         while True:
             z = self.normal()
             u = self.uniform()
@@ -64,12 +66,12 @@ cdef class Random:
                 return 2 * shape * cube
 
     cdef double beta(self, double a, double b) noexcept nogil:
-        cdef double first = self.chi_squared(2 * a)
+        first = self.chi_squared(2 * a)
         return first / (first + self.chi_squared(2 * b))
 
     cdef Index choose(self, const double* log_weights, Index count) noexcept nogil:
-        cdef Index chosen
-        cdef double u = self.uniform(), total = log_sum_exp(log_weights, count)
+        u = self.uniform()
+        total = log_sum_exp(log_weights, count)
         for chosen in range(count):
             u -= exp(log_weights[chosen] - total)
             if u < 0:
@@ -78,12 +80,12 @@ cdef class Random:
 
     cdef inline bint accepts(self, double log_ratio) noexcept nogil:
         """Metropolis's rule. Bounds on the exponential settle most cases."""
-        cdef double u = self.uniform()
+        u = self.uniform()
         return u < 1 + log_ratio or (u * (1 - log_ratio) < 1 and u < exp(log_ratio))
 
     cdef double positive_normal(self, double mean) noexcept nogil:
         """A unit normal above zero. The tail is drawn by rejection from an exponential (Robert 1995)."""
-        cdef double draw, rate = 0.5 * (sqrt(mean * mean + 4) - mean)
+        rate = 0.5 * (sqrt(mean * mean + 4) - mean)
         while True:
             if mean > 0:
                 draw = mean + self.normal()

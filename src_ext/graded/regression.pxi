@@ -57,18 +57,17 @@ cdef class Regression(Random):
     cdef double square(self, Index c) noexcept nogil:
         if self.is_whole(c):
             return self.squares[self.slot[c]]
-        cdef Index t
-        cdef const double* values = self.values_of(c)
-        cdef double total = 0
+        values = self.values_of(c)
+        total = 0.0
         for t in range(self.first_row[c], self.end_row[c]):
             total += values[t * VECTOR] ** 2
         return total
 
     cdef Vectorised multiply_batch(self, Index first, Index end) noexcept nogil:
         """With every slot, over these rows. The sums stay in registers while the rows pass."""
-        cdef Index block, t, k, lane
+        cdef Index k, lane
         cdef double sums[TOGETHER][VECTOR]
-        cdef const double* batch = &self.batch[0, 0]
+        batch = &self.batch[0, 0]
         for block in range(self.blocks):
             clear(sums[0], TOGETHER * VECTOR)
             for t in range(first, end):
@@ -80,11 +79,12 @@ cdef class Regression(Random):
 
     cdef Vectorised find_products(self, Index c) noexcept nogil:
         """Its row of `gram`. The same pass serves the next columns that are expected."""
-        cdef Index k, t, other, count = 1, first = self.first_row[c], end = self.end_row[c]
+        cdef Index count = 1
+        first = self.first_row[c]
+        end = self.end_row[c]
         cdef Index batched[TOGETHER]
         cdef double sums[TOGETHER]
-        cdef const double* values
-        cdef const double* batch = &self.batch[0, 0]
+        batch = &self.batch[0, 0]
         batched[0] = c
         self.is_known[c] = True
         for other in range(self.columns):
@@ -119,7 +119,6 @@ cdef class Regression(Random):
 
     cdef void begin(self) noexcept nogil:
         """With no members and no weights. `squares` must be set."""
-        cdef Index c
         self.size = 0
         for c in range(self.columns):
             self.place[c] = -1
@@ -129,7 +128,6 @@ cdef class Regression(Random):
 
     cdef Vectorised find_row(self, Index c) noexcept nogil:
         """The swept matrix's row for a column that is not a member."""
-        cdef Index a
         cdef double products[MOST_MEMBERS]
         self.set_products(c, &self.row[0])
         for a in range(self.size):
@@ -141,8 +139,7 @@ cdef class Regression(Random):
 
     cdef Vectorised pivot(self, Index c, double pivot, double direction) noexcept nogil:
         """Sweeps on column c, whose row is in `row`. A direction of -1 undoes that."""
-        cdef Index a
-        cdef double factor, solved = self.score[c] / pivot
+        solved = self.score[c] / pivot
         for a in range(self.size):
             factor = self.row[self.members[a]] / pivot
             add_scaled(-factor, &self.row[0], &self.swept[a, 0], self.columns)
@@ -153,7 +150,7 @@ cdef class Regression(Random):
         self.score[c] = direction * solved
 
     cdef Vectorised add(self, Index c, double precision) noexcept nogil:
-        cdef double pivot = max(self.information[c], 0.0) + precision
+        pivot = max(self.information[c], 0.0) + precision
         self.find_row(c)
         self.pivot(c, pivot, 1)
         clear(&self.swept[self.size, 0], self.columns)
@@ -165,7 +162,7 @@ cdef class Regression(Random):
         self.size += 1
 
     cdef void drop(self, Index c) noexcept nogil:
-        cdef Index place = self.place[c]
+        place = self.place[c]
         copy_n(&self.swept[place, 0], self.columns, &self.row[0])
         self.size -= 1
         copy_n(&self.swept[self.size, 0], self.columns, &self.swept[place, 0])
@@ -187,13 +184,11 @@ cdef class Regression(Random):
         """The information and the score that a column would have if it were absent."""
         if self.place[c] < 0:
             return max(self.information[c], 0.0), self.score[c] + self.information[c] * self.weight[c]
-        cdef double precision = -1 / self.information[c]
+        precision = -1 / self.information[c]
         return max(precision - self.precision[c], 0.0), self.score[c] * precision
 
     cdef void draw_weights(self) noexcept nogil:
         """Each member's in turn, given those already drawn. This uses up the swept matrix."""
-        cdef Index last, a, b, c
-        cdef double variance, surprise, pull
         for last in range(self.size - 1, -1, -1):
             c = self.members[last]
             variance = max(-self.swept[last, c], 1e-300)

@@ -36,13 +36,13 @@ cdef class Regulators(Levels):
 
     cdef inline Index draw_shape(self) noexcept nogil:
         cdef Index shape = 0
-        cdef double u = self.uniform()
+        u = self.uniform()
         while shape + 1 < self.shape_count and u > self.shape_cdf[shape]:
             shape += 1
         return shape
 
     cdef inline void place_column(self, Index slot, Index first, Index end) noexcept nogil:
-        cdef Index c = self.fit.columns
+        c = self.fit.columns
         self.fit.slot[c] = slot
         self.fit.first_row[c] = first
         self.fit.end_row[c] = end
@@ -50,7 +50,8 @@ cdef class Regulators(Levels):
 
     cdef void list_column(self, Index i, Index column, bint is_twin) noexcept nogil:
         """Unless it is absent, and either impossible or not offered."""
-        cdef Index c = self.fit.columns, stream = self.stream_of_column[column]
+        c = self.fit.columns
+        stream = self.stream_of_column[column]
         cdef double stated = self.stated_chance[i, column]
         cdef bint is_present = self.weights[i, column] != 0, is_edge = self.is_edge[stream]
         self.fit.chance[c] = self.chance[column] if isnan(stated) else stated
@@ -76,7 +77,6 @@ cdef class Regulators(Levels):
 
     cdef void list_columns(self, Index i) noexcept nogil:
         """Then the twins, from a random place in the list, and the response."""
-        cdef Index column, c, place, first
         self.slots = self.fit.columns = 0
         fill(&self.slot_of_stream[0], &self.slot_of_stream[self.stream_count], -1)
         for column in range(self.columns):
@@ -95,11 +95,10 @@ cdef class Regulators(Levels):
 
     cdef Vectorised whiten_block(self, Index i, Index block, Out out, Out squares) noexcept nogil:
         """Runs the filter on each slot's effect. `carried` is what that has added to the filtered mean."""
-        cdef Index t, lane, stream
-        cdef const double* shape
+        cdef Index lane
         cdef const double* sources[VECTOR]
         cdef double[VECTOR] centre, steepness, height, offset, moves_in_gap, last, carried
-        cdef double effect, predicted
+        cdef double predicted
         for lane in range(VECTOR):
             stream = self.stream_of_slot[block * VECTOR + lane]
             shape = &self.shapes[stream, self.shape_of_slot[block * VECTOR + lane], 0]
@@ -130,9 +129,8 @@ cdef class Regulators(Levels):
 
     cdef Vectorised whiten(self, Index i) noexcept nogil:
         """The filter must have been run: its gains do not depend on the weights."""
-        cdef Index t, block
-        cdef double mean = 0, error
-        cdef double* response = self.fit.values_of(self.fit.columns)
+        cdef double mean = 0
+        response = self.fit.values_of(self.fit.columns)
         for t in range(self.rows):
             self.scale[t] = sqrt(self.observed_precision[t] * self.shrink[t])
         for block in range(self.fit.blocks):
@@ -149,8 +147,9 @@ cdef class Regulators(Levels):
 
         No Metropolis step corrects this, so within a loop the draw is approximate.
         """
-        cdef Index c, t, block, stream, count = 0, last = self.rows * VECTOR
-        cdef double gradient, target
+        cdef Index count = 0
+        last = self.rows * VECTOR
+        cdef double target
         for block in range(self.fit.blocks):
             clear(&self.fit.whitened[block, self.rows, 0], VECTOR)
         if self.origin < 0:
@@ -173,8 +172,6 @@ cdef class Regulators(Levels):
 
     cdef void shorten_steps(self, Index i, double tightness) noexcept nogil:
         """Conditions on a noisy copy of each weight, which is valid whatever its noise."""
-        cdef Index c, twin
-        cdef double inverse_sd, score
         for c in range(self.first_twin):
             inverse_sd = tightness * (0.1 if self.uniform() < 0.25 else 1)
             score = inverse_sd * (inverse_sd * self.weights[i, self.fit.column_of[c]] + self.normal())
@@ -186,7 +183,8 @@ cdef class Regulators(Levels):
                     self.fit.score[twin] += score
 
     cdef void reshape(self, Index twin) noexcept nogil:
-        cdef Index own = self.original[twin], chosen = own
+        own = self.original[twin]
+        chosen = own
         cdef int state = self.fit.state[own]
         if self.shape[twin] == self.shape[own]:
             return
@@ -199,7 +197,7 @@ cdef class Regulators(Levels):
 
     cdef void draw_regulators(self, Index i, int moves, double tightness) noexcept nogil:
         """Outside loops, one kind of move in a random direction is reversible. It can then serve as a proposal."""
-        cdef Index c, column, place, _
+        cdef Index _
         cdef bint backwards = self.uniform() < 0.5
         self.set_transitions(i)
         self.run_filter(i)

@@ -47,42 +47,45 @@ cdef class Selection(Regression):
         self.state[c] = state
 
     cdef inline double log_bayes_factor(self, Index c, bint weak) noexcept nogil:
-        cdef double information, score, prior = self.weak_precision if weak else self.slab_precision[c]
+        prior = self.weak_precision if weak else self.slab_precision[c]
         information, score = self.evidence(c)
-        cdef double z = score / sqrt(information + prior)
+        z = score / sqrt(information + prior)
         return 0.5 * (z * z + log(prior / (information + prior))) + log_sign_factor(self.positive[c], z)
 
     cdef double signed_weight(self, Index c) noexcept nogil:
         """A draw, were it present."""
         if not self.is_signed(c):
             return 0
-        cdef double information, score
         information, score = self.evidence(c)
-        cdef double sd = 1 / sqrt(information + self.slab_precision[c])
+        sd = 1 / sqrt(information + self.slab_precision[c])
         cdef double sign = 1 if self.uniform() < positive_share(self.positive[c], score * sd) else -1
         return sign * sd * self.positive_normal(sign * score * sd)
 
     cdef void flip(self, Index c) noexcept nogil:
         """A Gibbs draw among absent, strong and weak."""
-        cdef double chance = self.chance[c], weak_chance = self.weak_chance[c], information, score
+        chance = self.chance[c]
+        weak_chance = self.weak_chance[c]
         if self.state[c] != STRONG and self.counts[c] and self.degree >= self.max_degree:
             chance = 0
         if self.state[c] == ABSENT and (chance + weak_chance == 0 or self.size == MOST_MEMBERS):
             return
         information, score = self.evidence(c)
-        cdef double prior = self.slab_precision[c], variance = 1 / (information + prior)
-        cdef double z = score * sqrt(variance), weak = 0, weak_variance
-        cdef double exponent = 0.5 * z * z + log_sign_factor(self.positive[c], z)
+        prior = self.slab_precision[c]
+        variance = 1 / (information + prior)
+        z = score * sqrt(variance)
+        weak = 0.0
+        exponent = 0.5 * z * z + log_sign_factor(self.positive[c], z)
         # All three are divided by e to that power.
-        cdef double absent = (1 - chance) * (1 - weak_chance) * self.offered[c] * exp(-max(exponent, -600.0))
-        cdef double strong = chance * sqrt(prior * variance)
+        absent = (1 - chance) * (1 - weak_chance) * self.offered[c] * exp(-max(exponent, -600.0))
+        strong = chance * sqrt(prior * variance)
         if weak_chance > 0:
             weak_variance = 1 / (information + self.weak_precision)
             weak = (1 - chance) * weak_chance * sqrt(self.weak_precision * weak_variance)
             weak *= exp(min(0.5 * score * score * weak_variance - exponent, 600.0))
-        cdef double total = absent + strong + weak + 1e-300, u = self.uniform() * total
-        cdef int state = STRONG if u < strong else WEAK if u < strong + weak else ABSENT
-        cdef double weight = self.signed_weight(c)
+        total = absent + strong + weak + 1e-300
+        u = self.uniform() * total
+        state = STRONG if u < strong else WEAK if u < strong + weak else ABSENT
+        weight = self.signed_weight(c)
         if self.is_signed(c):
             self.record(self.column_of[c], strong / total, weight, 0)
         else:
@@ -90,7 +93,7 @@ cdef class Selection(Regression):
         self.set_state(c, state, weight)
 
     cdef inline void record(self, Index column, double chance, double mean, double variance) noexcept nogil:
-        cdef float* moments = self.moments + column * MOMENTS
+        moments = self.moments + column * MOMENTS
         chance *= self.recorded_share
         moments[<Index>PRESENT] += chance
         moments[<Index>POSITIVE] += chance * (0.5 + 0.5 * sigmoid(0.8 * mean / sqrt(variance + 1e-300)))
@@ -102,8 +105,10 @@ cdef class Selection(Regression):
 
     cdef void swap(self) noexcept nogil:
         """Takes one strong edge away, and draws any in its place."""
-        cdef Index c, count = 0, chosen = -1
-        cdef double largest = -INFINITY, total = 0, odds
+        cdef Index count = 0
+        chosen = -1
+        largest = -INFINITY
+        total = 0.0
         for c in range(self.columns):
             if self.state[c] == STRONG and self.may_swap(c):
                 count += 1
@@ -131,7 +136,7 @@ cdef inline double positive_share(double prior, double z) noexcept nogil:
     """The chance of a positive weight, from its prior chance and the weight's standard score."""
     if prior == 0 or prior == 1:
         return prior
-    cdef double above = prior * erfc(-z / sqrt(2.0))
+    above = prior * erfc(-z / sqrt(2.0))
     return above / (above + (1 - prior) * erfc(z / sqrt(2.0)))
 
 
@@ -139,5 +144,5 @@ cdef inline double log_sign_factor(double prior, double z) noexcept nogil:
     """What a prior chance of being positive does to the log evidence for a weight."""
     if prior == 0.5:
         return 0
-    cdef double factor = prior * erfc(-z / sqrt(2.0)) + (1 - prior) * erfc(z / sqrt(2.0))
+    factor = prior * erfc(-z / sqrt(2.0)) + (1 - prior) * erfc(z / sqrt(2.0))
     return log(factor) if factor > 1e-200 else -0.5 * z * z - log(fabs(z) * sqrt(M_PI / 2))

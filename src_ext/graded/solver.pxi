@@ -22,13 +22,12 @@ cdef class Regulation:
         self.stream_of_component = stream_of_component
 
     cdef void set_drive(self, Index i, const double* streams, Index stride, double* out, Index count) noexcept nogil:
-        cdef Index edge
         clear(out, count)
         for edge in range(self.first_edge[i], self.first_edge[i + 1]):
             add_effect(&self.shapes[edge, 0], self.weights[edge], streams + stride * self.streams[edge], out, count)
 
     def drives(self, const double[:, ::1] streams):
-        cdef Index i, count = streams.shape[1]
+        count = streams.shape[1]
         cdef double[:, ::1] out = np.empty((self.stream_of_component.shape[0], count))
         with nogil:
             for i in range(out.shape[0]):
@@ -43,8 +42,9 @@ cdef class Regulation:
         cdef const double[:, ::1] constant, gain, floor, ceiling, activity_constant, activity_gain
         constant, gain, floor, ceiling = level_terms
         activity_constant, activity_gain = activity_terms
-        cdef Index block, first, count, passes, i, j, t, total = levels.shape[1]
-        cdef double change, largest, damping
+        cdef Index passes
+        total = levels.shape[1]
+        cdef double change
         cdef double drive[LANES]
         with nogil:
             for block in range((total + LANES - 1) // LANES):

@@ -110,7 +110,6 @@ cdef class State(Random):
         return self.weak_precision if weak else self.slab_precision[column]
 
     cdef bint regulates(self, Index stream) noexcept nogil:
-        cdef Index i
         for i in range(self.components):
             if self.weights[i, stream] != 0:
                 return True
@@ -118,7 +117,7 @@ cdef class State(Random):
 
     cdef inline const double* effect(self, Index stream, Index shape) noexcept nogil:
         """[row]. Most shapes are in no use, so each is computed when it is first asked for."""
-        cdef double* effect = &self.effects[stream, shape, 0]
+        effect = &self.effects[stream, shape, 0]
         if not self.is_current[stream, shape]:
             set_effect(&self.shapes[stream, shape, 0], &self.streams[stream, 0], effect, effect + self.rows, self.rows)
             self.is_current[stream, shape] = True
@@ -133,8 +132,6 @@ cdef class State(Random):
 
     cdef Vectorised set_drive(self, Index i) noexcept nogil:
         """What is set from outside keeps its value throughout a gap. What is hidden moves from its last."""
-        cdef Index column, first
-        cdef const double* effect
         clear(&self.drive_late[0], self.rows)
         for column in range(self.columns):
             if column == self.hidden:
@@ -148,10 +145,9 @@ cdef class State(Random):
 
     cdef void set_kinds(self, Index node) noexcept nogil:
         """For each kind of row: the share that is kept, the late share of the drive, and the noise."""
-        cdef Index kind
-        cdef double rate = log(1 + exp(-self.kinetics[node, KEPT])), elapsed, lost
-        cdef double stationary = exp(self.kinetics[node, PROCESS_NOISE]) / (1 - exp(-2 * rate))
-        cdef double promptness = min(max(self.kinetics[node, PROMPTNESS], 0.0), 1.0)
+        rate = log(1 + exp(-self.kinetics[node, KEPT]))
+        stationary = exp(self.kinetics[node, PROCESS_NOISE]) / (1 - exp(-2 * rate))
+        promptness = min(max(self.kinetics[node, PROMPTNESS], 0.0), 1.0)
         for kind in range(FIRST_GAP):
             self.by_kind[kind, SHARE_LOST] = self.by_kind[kind, LATE_SHARE] = 1
             self.by_kind[kind, VARIANCE] = exp(self.kinetics[node, SETTLED_NOISE])
@@ -163,8 +159,6 @@ cdef class State(Random):
             self.by_kind[kind, VARIANCE] = stationary * lost * (2 - lost)
 
     cdef Vectorised set_transitions(self, Index i) noexcept nogil:
-        cdef Index t
-        cdef const double* kind
         self.set_kinds(i)
         self.by_kind[START, VARIANCE] = self.start_variance[i]
         self.by_kind[self.by_kind.shape[0] - 1, VARIANCE] = HELD_VARIANCE
@@ -180,7 +174,6 @@ cdef class State(Random):
         self.set_constant(i)
 
     cdef Vectorised set_constant(self, Index i) noexcept nogil:
-        cdef Index t
         for t in range(self.rows):
             self.constant[t] = (
                 (1 - self.decay[i, t]) * self.shift[i, t]
@@ -189,15 +182,13 @@ cdef class State(Random):
             )
 
     cdef Vectorised set_residual(self, Index i) noexcept nogil:
-        cdef Index t
         self.residual[i, 0] = self.levels[i, 0] - self.constant[0]
         for t in range(1, self.rows):
             self.residual[i, t] = self.levels[i, t] - self.decay[i, t] * self.levels[i, t - 1] - self.constant[t]
 
     cdef void set_activity_transitions(self, Index stream) noexcept nogil:
         """An activity is `decay` times the last, plus `gain` times its level, plus noise. Where held, all are 0."""
-        cdef Index t, place, node = self.components + stream
-        cdef const double* kind
+        node = self.components + stream
         self.set_kinds(node)
         for place in range(self.by_kind.shape[0] - 1):
             self.by_kind[place, SD] = sqrt(self.by_kind[place, VARIANCE])
@@ -211,25 +202,24 @@ cdef class State(Random):
 
     cdef inline const double* followed(self, Index stream) noexcept nogil:
         """[row]: the level towards which a hidden stream relaxes."""
-        cdef Index i = self.component_of_stream[stream]
+        i = self.component_of_stream[stream]
         return &self.levels[i, 0] if i >= 0 else &self.cause_levels[stream - self.regulators, 0]
 
     cdef Vectorised set_surprises(self, Index stream) noexcept nogil:
         """[row]: the noise in each of an activity's steps. It means nothing where the activity is held."""
-        cdef Index t
-        cdef const double* levels = self.followed(stream)
-        cdef const double* activities = &self.streams[stream, 0]
+        levels = self.followed(stream)
+        activities = &self.streams[stream, 0]
         self.surprises[0] = activities[0] - self.activity_gain[0] * levels[0]
         for t in range(1, self.rows):
             self.surprises[t] = activities[t] - self.activity_decay[t] * activities[t - 1] - self.activity_gain[t] * levels[t]
 
     cdef inline double step_for(self, Index node, Index k) noexcept nogil:
         """For a random walk in the kinetics. Its size is random too, since no one size suits all data."""
-        cdef double usual = 0.4 if k == PROMPTNESS and node < self.components else 3 / sqrt(self.rows)
+        usual = 0.4 if k == PROMPTNESS and node < self.components else 3 / sqrt(self.rows)
         return self.normal() * min(self.kinetics_sd[node, k], usual) * exp(2 * self.uniform() - 0.5)
 
     cdef inline double prior_gain(self, Index node, Index k, double step) noexcept nogil:
-        cdef double gap = self.kinetics[node, k] - self.kinetics_mean[node, k]
+        gap = self.kinetics[node, k] - self.kinetics_mean[node, k]
         if fabs(self.kinetics[node, k] + step) > WIDEST:
             return -INFINITY
         return -step * (gap + step / 2) / self.kinetics_sd[node, k] ** 2

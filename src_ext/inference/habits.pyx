@@ -10,7 +10,6 @@ cdef inline double _log_evidence(
 ) noexcept nogil:
     """Of one kind of step, from its count of each action and then their sum."""
     cdef double total = -rising[counts[n_actions], alpha, 1]
-    cdef Py_ssize_t action
     for action in range(n_actions):
         total += rising[counts[action], alpha, 0]
     return total
@@ -20,11 +19,13 @@ cdef double _averaged_over_cuts(
     const int32_t* counts, vector[char]& met, int64_t n_actions, Py_ssize_t alpha, const double[:, :, ::1] rising
 ) noexcept nogil:
     """From counts [bin, action and sum]. A cut follows each bin that was `met`; bin 0 stands apart."""
-    cdef int64_t n_bins = met.size(), width = n_actions + 1, cuts = 0
+    cdef int64_t n_bins = met.size()
+    width = n_actions + 1
+    cdef int64_t cuts = 0
     cdef vector[int32_t] below, above
-    cdef double top = -INFINITY, total = 0, term = 0, here
-    cdef const int32_t* own
-    cdef Py_ssize_t place, action
+    top = -INFINITY
+    total = 0.0
+    term = 0.0
     if n_bins > 1:
         below.resize(width)
         above.resize(width)
@@ -70,14 +71,15 @@ def add_evidence(
     of the rising factorials of alpha and of n_actions * alpha.
     """
     cdef bint is_new_cut, has_bins = bins is not None
-    cdef int64_t width = n_actions + 1, n_bins = bins.base.max() + 1 if has_bins else 1
+    width = n_actions + 1
+    cdef int64_t n_bins = bins.base.max() + 1 if has_bins else 1
     cdef vector[int32_t] counts
     cdef vector[char] met, is_stale
     cdef vector[int64_t] stale  # the kinds whose evidence has changed in this stage
     cdef vector[double] by_kind, sums
-    cdef Py_ssize_t alphas = rising.shape[1], context, experimenter, stage, alpha, choice, row
-    cdef int64_t kinds, kind, place
-    cdef double evidence, total
+    cdef Py_ssize_t choice
+    alphas = rising.shape[1]
+    cdef int64_t kinds, kind
     with nogil:
         for context in range(contexts.shape[0]):
             kinds = choice = 0

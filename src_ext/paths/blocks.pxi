@@ -40,9 +40,8 @@ cdef class BlockSampler:
 
     cdef void apply_rule(self, int target, Word lanes) noexcept nogil:
         """Fills `rule`: in these lanes afresh, and in the others as it was on the paths."""
-        cdef Word* same = &self.rule[0, 0]
-        cdef Word* opposite = &self.rule[1, 0]
-        cdef Word swap
+        same = &self.rule[0, 0]
+        opposite = &self.rule[1, 0]
         cdef int row
         if lanes:
             evaluate(self.paths, target, lanes, NOBODY, same)
@@ -58,7 +57,6 @@ cdef class BlockSampler:
 
     cdef bint remembers(self, int target) noexcept nogil:
         """Whether the target's own last value matters in any row. For most components it does not."""
-        cdef int row
         for row in range(self.paths.rows):
             if self.rule[0, row] != self.rule[1, row] or self.paths.laws[self.paths.site(target, row).law].inert:
                 return True
@@ -68,8 +66,7 @@ cdef class BlockSampler:
         """Metropolis-Hastings steps on the rule. Returns the lanes in which one was accepted."""
         cdef double here[LANES]
         cdef double there[LANES]
-        cdef Word proposed, rejected, rewired = 0
-        cdef int lane
+        cdef Word rewired = 0
         self.proposals.begin(target, count)
         self.apply_rule(target, 0)
         forward(self, target, here)
@@ -89,7 +86,6 @@ cdef class BlockSampler:
 
     cdef void adopt(self, int target, Word rewired) noexcept nogil:
         """Writes the drawn path, or as much of it as the expert's term accepts."""
-        cdef int row
         for row in range(self.paths.rows):
             self.drawn[row] ^= self.paths.states[target, row]
             self.former[row] = self.paths.outputs[target, row]
@@ -99,10 +95,11 @@ cdef class BlockSampler:
 
     cdef void invert(self, int target, Word unchanged) noexcept nogil:
         """The target's path wherever `drawn` says, and what follows from it. `unchanged` lanes get their `former` outputs."""
-        cdef int row, link, rows = self.paths.rows, first = self.paths.first_reader[target]
-        cdef Word* path = &self.paths.states[target, 0]
-        cdef Word* outputs = &self.paths.outputs[target, 0]
-        cdef const Word* moved = &self.drawn[0]
+        rows = self.paths.rows
+        cdef int row, link, first = self.paths.first_reader[target]
+        path = &self.paths.states[target, 0]
+        outputs = &self.paths.outputs[target, 0]
+        moved = &self.drawn[0]
         for row in range(rows):
             path[row] ^= moved[row]
         for row in range(1, rows):
@@ -114,8 +111,10 @@ cdef class BlockSampler:
 
     cdef bint touch_expert(self, int target, Word rewired) noexcept nogil:
         """Wherever the move changed something that an expert reads. Returns whether it did anywhere."""
-        cdef int row, link, rows = self.paths.rows, first = self.paths.first_reader[target]
-        cdef Word of_state = self.expert.reads[<int>STATE, target], of_output = self.expert.reads[<int>OUTPUT, target]
+        rows = self.paths.rows
+        cdef int row, link, first = self.paths.first_reader[target]
+        of_state = self.expert.reads[<int>STATE, target]
+        of_output = self.expert.reads[<int>OUTPUT, target]
         self.expert.touch_all(rewired & self.expert.reads[<int>SETTING, target])
         for row in range(1, rows if of_state | of_output else 0):
             self.expert.touch(row - 1, self.drawn[row - 1] & of_state | (self.paths.outputs[target, row] ^ self.former[row]) & of_output)
@@ -132,8 +131,9 @@ cdef class BlockSampler:
         stretch between two rows where the old and new paths meet is judged alone.
         """
         cdef double gains[LANES]
-        cdef int row, lane, rows = self.paths.rows
-        cdef Word left, ending, at_stake = 0, rejected = rewired & ~self.expert.judge(rewired)
+        rows = self.paths.rows
+        cdef Word left, at_stake = 0
+        rejected = rewired & ~self.expert.judge(rewired)
         self.expert.rescore(~rewired)
         memset(gains, 0, sizeof(gains))
         for row in range(rows):

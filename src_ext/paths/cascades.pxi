@@ -38,10 +38,8 @@ cdef class CascadeSampler:
 
     def learn(self):
         """Adds the walkers to the `tallies`. The first one's laws stand for all, since any guide is valid."""
-        cdef int component, row, case
-        cdef Word output, before, lanes, state
-        cdef const Site* site
-        cdef double on, odds
+        cdef int case
+        cdef Word output, before
         with nogil:
             for component in range(self.paths.components):
                 for row in range(self.paths.rows):
@@ -63,17 +61,17 @@ cdef class CascadeSampler:
         return (1 + self.tallies[component, row, 1]) / (1 + self.tallies[component, row, 0])
 
     cdef inline void begin(self, Word lanes) noexcept nogil:
-        cdef int lane
         self.alive = lanes
         for lane in range(LANES):
             self.ratio[lane] = 1
 
     cdef void from_site(self, int component, int row) noexcept nogil:
-        cdef const Site* site = self.paths.site(component, row)
-        cdef const Law* law = &self.paths.laws[site.law]
-        cdef Word flipped = 0, state = self.paths.states[component, row], before = self.paths.before(component, row)
-        cdef double on, off, guide = self.guide(component, row)
-        cdef int lane
+        site = self.paths.site(component, row)
+        law = &self.paths.laws[site.law]
+        cdef Word flipped = 0
+        state = self.paths.states[component, row]
+        before = self.paths.before(component, row)
+        guide = self.guide(component, row)
         self.begin(EVERY_LANE)
         for lane in range(LANES):
             on = chance_on(law, site, self.paths.outputs[component, row], before, lane)
@@ -95,7 +93,7 @@ cdef class CascadeSampler:
 
     cdef void from_rule(self, int target) noexcept nogil:
         self.proposals.begin(target, 1)
-        cdef Word proposed = self.proposals.propose()
+        proposed = self.proposals.propose()
         self.begin(proposed)
         self.spread(0, target)
         if self.expert is not None:
@@ -104,11 +102,9 @@ cdef class CascadeSampler:
 
     cdef void from_action(self, int row) noexcept nogil:
         cdef int32_t kept[LANES]
-        cdef int32_t* actions = &self.paths.actions[row - self.paths.substeps, 0]
-        cdef int lane, index, component
-        cdef Word proposed = 0, lanes
-        cdef Site old
-        cdef const Site* new
+        actions = &self.paths.actions[row - self.paths.substeps, 0]
+        cdef int index, component
+        cdef Word proposed = 0
         for lane in range(LANES):
             kept[lane] = actions[lane]
             actions[lane] = self.paths.below(self.paths.effects.shape[1])
@@ -142,10 +138,8 @@ cdef class CascadeSampler:
 
     cdef void spread(self, int row, int rewired) noexcept nogil:
         """On from the changes in this row. A rewired target is looked at in every row."""
-        cdef int component, link, lane
+        cdef int link
         cdef size_t done = 0
-        cdef Word lanes, output, moved
-        cdef const Site* site
         while row + 1 < self.paths.rows and self.alive and (rewired >= 0 or done < self.changes.size()):
             row += 1
             while done < self.changes.size():
@@ -172,13 +166,13 @@ cdef class CascadeSampler:
 
     cdef inline void redraw(self, int component, int row, Word lanes, const Site* old, Word output, Word moved) noexcept nogil:
         """`output` and `moved` are the lanes in which the rule's value, and the site before this one, have changed."""
-        cdef const Site* site = self.paths.site(component, row)
-        cdef const Law* law = &self.paths.laws[site.law]
-        cdef Word was = self.paths.outputs[component, row], before = self.paths.before(component, row)
-        cdef Word state = self.paths.states[component, row]
-        cdef double on, old_on, total, odds, guide = self.guide(component, row)
+        site = self.paths.site(component, row)
+        law = &self.paths.laws[site.law]
+        was = self.paths.outputs[component, row]
+        before = self.paths.before(component, row)
+        state = self.paths.states[component, row]
+        guide = self.guide(component, row)
         cdef bint is_on
-        cdef int lane
         if site.law == BETWEEN and law.certain:  # nothing to draw, and no reading
             state = blend(lanes, state, was ^ output)
             lanes = 0
@@ -202,9 +196,8 @@ cdef class CascadeSampler:
 
         By delayed acceptance, the expert's costly term is needed only where the readings accept.
         """
-        cdef Word accepted = 0, lanes = self.alive
-        cdef Change change
-        cdef int lane
+        cdef Word accepted = 0
+        lanes = self.alive
         while lanes:
             lane = pop_lane(&lanes)
             accepted |= <Word>(self.paths.uniform() < self.ratio[lane]) << lane

@@ -1,12 +1,11 @@
 # The inner loops of `BlockSampler`: one target's chain of two states, in every lane.
 
 cdef Vectorised weigh_rows(BlockSampler self, int target) noexcept nogil:
-    cdef int row, lane, link, reader, rows = self.paths.rows, first = self.paths.first_reader[target]
+    rows = self.paths.rows
+    cdef int row, link, first = self.paths.first_reader[target]
     cdef Word lanes
-    cdef Word* sensitive
-    cdef const Word* outputs
-    cdef const Word* path = &self.paths.states[target, 0]
-    cdef Row* chain = self.chain
+    path = &self.paths.states[target, 0]
+    chain = self.chain
     for row in range(rows):
         self.paths.copy_reading(target, row, chain[row].odds)
     for link in range(first, self.paths.first_reader[target + 1]):
@@ -30,10 +29,9 @@ cdef Vectorised weigh_rows(BlockSampler self, int target) noexcept nogil:
 cdef Vectorised forward(BlockSampler self, int target, double* scores) noexcept nogil:
     """The filter. Fills `scores` with the log of the sum over the target's paths, or else fills the `chain`."""
     cdef int32_t exponent[LANES]
-    cdef float to_on, to_off, scale
-    cdef int row, lane
     cdef Row here
-    cdef Row* stored
+    cdef float to_on, to_off
+    cdef int lane
     for lane in range(LANES):
         here.off[lane] = 1
         here.on[lane] = 0
@@ -58,10 +56,6 @@ cdef Vectorised forward(BlockSampler self, int target, double* scores) noexcept 
 cdef Vectorised backward(BlockSampler self) noexcept nogil:
     cdef float off[LANES]
     cdef float on[LANES]
-    cdef int row, lane
-    cdef float stays_off
-    cdef Word drawn
-    cdef const Row* here
     for lane in range(LANES):
         off[lane] = on[lane] = 1
     for row in reversed(range(self.paths.rows)):
@@ -80,8 +74,6 @@ cdef Vectorised draw_rows(BlockSampler self, int target) noexcept nogil:
     """As `forward` and `backward`, for a target that does not remember."""
     cdef float off[LANES]
     cdef float on[LANES]
-    cdef int row, lane
-    cdef const Row* here
     for row in range(self.paths.rows):
         here = &self.chain[row]
         chances_on(self.paths, target, row, self.rule[0, row], 0, on)

@@ -10,7 +10,6 @@ cdef extern from *:
 cdef inline void run_gates(const int32_t[:, ::1] gates, int last, double* places, Py_ssize_t first) noexcept nogil:
     """The gates before `last`, on places [place, case]. Those of the inputs, below `first`, are filled in."""
     cdef Py_ssize_t gate
-    cdef const int32_t* operands
     for gate in range(last):
         operands = &gates[gate, 0]
         run_gate(
@@ -25,6 +24,5 @@ cdef inline void run_gates(const int32_t[:, ::1] gates, int last, double* places
 cdef inline void run_gate(
     Unaliased value, const double* selector, const double* low, const double* high, const double* base
 ) noexcept nogil:
-    cdef int case
     for case in range(CASES):
         value[case] = low[case] + selector[case] * (high[case] - base[case])

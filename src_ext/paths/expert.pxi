@@ -53,7 +53,7 @@ cdef class ExpertTerm:
     def action_values(self, dynamics):
         """Q[goal, action, row, lane] on the paths as they are, up to a constant in each row."""
         cdef double[:, :, :, ::1] values = np.zeros((*self.choices.outputs.shape, self.paths.rows, LANES))
-        cdef int row, lane, goal, action
+        cdef int lane, goal, action
         self.dynamics = dynamics
         with nogil:
             for row in range(self.paths.rows):
@@ -104,8 +104,7 @@ cdef class ExpertTerm:
 
     cdef void rescore(self, Word among) noexcept nogil:
         """Fills `trial` where it was touched in these lanes, and each lane's total `change`."""
-        cdef int row, goal, count
-        cdef Word left
+        cdef int goal, count
         memset(self.change, 0, sizeof(self.change))
         for goal in range(self.outputs.shape[0]):  # a short horizon needs far fewer gates
             count = 0
@@ -123,7 +122,6 @@ cdef class ExpertTerm:
 
     cdef Word judge(self, Word lanes) noexcept nogil:
         """A Metropolis-Hastings test of what was touched in these lanes. Returns those that pass."""
-        cdef int lane
         if self.stale_rows.empty():
             return lanes
         self.rescore(lanes)
@@ -133,12 +131,11 @@ cdef class ExpertTerm:
         return lanes
 
     cdef inline double gain(self, int row, int lane) noexcept nogil:
-        cdef double before = self.current[row, lane], after = self.trial[row, lane]
+        before = self.current[row, lane]
+        after = self.trial[row, lane]
         return 0 if after == before else self.power * log(after / before)
 
     cdef void commit(self, Word accepted) noexcept nogil:
-        cdef int row, lane
-        cdef Word left
         for row in self.stale_rows:
             left = self.stale[row] & accepted
             self.stale[row] = 0
@@ -150,8 +147,8 @@ cdef class ExpertTerm:
 
 cdef Vectorised score_cases(ExpertTerm self, int goal, int count) noexcept nogil:
     """Equations (6) and (7), for the first so many cases."""
-    cdef int case, row, lane, action, actions = self.outputs.shape[1]
-    cdef double confidence, best, gap, weight, total, chance
+    cdef int actions = self.outputs.shape[1]
+    cdef double chance
     look_ahead(self, goal)
     for case in range(count):
         row = self.rows[case]
@@ -173,10 +170,8 @@ cdef Vectorised score_cases(ExpertTerm self, int goal, int count) noexcept nogil
 
 cdef Vectorised look_ahead(ExpertTerm self, int goal) noexcept nogil:
     """Runs as much of the circuit as this goal needs. Cases that are left from before do no harm."""
-    cdef int place, kind, index, case
+    cdef int place, kind, index
     cdef Unaliased loaded
-    cdef const Word* words
-    cdef Word selected
     for place in range(self.needs[goal, 0]):
         kind = self.inputs[place, 0]
         index = self.inputs[place, 1]

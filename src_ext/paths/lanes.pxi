@@ -24,19 +24,17 @@ cdef inline int32_t exponent_of(float value) noexcept nogil:
 
 cdef inline float quick_exp(float x) noexcept nogil:
     """Within 3e-6, for x within twice SUREST."""
-    cdef float y = x * <float>1.442695041
+    y = x * <float>1.442695041
     cdef int32_t whole = <int32_t>(y + <float>128.5) - 128
-    cdef float z = (y - whole) * <float>0.693147181
-    cdef float cubic = <float>0.5 + z * (<float>0.16666667 + z * (<float>0.04191 + z * <float>0.008374))
+    z = (y - whole) * <float>0.693147181
+    cubic = <float>0.5 + z * (<float>0.16666667 + z * (<float>0.04191 + z * <float>0.008374))
     return power_of_two(whole) * (<float>1 + z * (<float>1 + z * cubic))
 
 
 cdef inline Word toss(uint64_t key, const float* off, const float* on) noexcept nogil:
     """A bit for each lane, with these weights. The dice are Wellons's "lowbias32" hash of a random sequence."""
     cdef uint32_t die, first = key, stride = key >> 32 | 1
-    cdef float uniform
     cdef Word drawn = 0
-    cdef int lane
     for lane in range(LANES):
         die = first + lane * stride
         die = (die ^ die >> 16) * 0x7FEB352DU
@@ -52,11 +50,11 @@ cdef inline float larger(float one, float other) noexcept nogil:
 
 cdef inline void chances_on(Paths paths, int component, int row, Word output, Word before, float* on) noexcept nogil:
     """`chance_on` in every lane."""
-    cdef const Site* site = paths.site(component, row)
-    cdef const Law* law = &paths.laws[site.law]
-    cdef Word wanted = asked(law, site, output), held = site.held, change = output ^ before
-    cdef float miss, other
-    cdef int lane
+    site = paths.site(component, row)
+    law = &paths.laws[site.law]
+    wanted = asked(law, site, output)
+    held = site.held
+    change = output ^ before
     for lane in range(LANES):
         miss = law.miss[0][lane]
         other = law.miss[1][lane]
@@ -69,12 +67,11 @@ cdef inline void add_gains(Paths paths, int component, int row, Word output, Wor
     """In these lanes, the log-odds that a site gives for its rule's value being `output` and not the other."""
     if not lanes:
         return
-    cdef const Site* site = paths.site(component, row)
-    cdef const Law* law = &paths.laws[site.law]
-    cdef Word matches = ~(output ^ site.inverted ^ paths.states[component, row])
-    cdef Word changes = ~(output ^ paths.states[component, row - 1] ^ matches)
-    cdef float gain, other
-    cdef int lane
+    site = paths.site(component, row)
+    law = &paths.laws[site.law]
+    matches = ~(output ^ site.inverted ^ paths.states[component, row])
+    changes = ~(output ^ paths.states[component, row - 1] ^ matches)
+    cdef float gain
     lanes &= law.follows & ~site.held
     for lane in range(LANES):
         gain = law.gain[0][lane]

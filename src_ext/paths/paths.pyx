@@ -21,7 +21,6 @@ cdef enum:  # as in `engines/shared/walkers.py`
 
 def run(BlockSampler blocks, CascadeSampler cascades, const int32_t[:, ::1] moves, bint greedy):
     """[move]: its kind, its component, and its row or number of proposals. `greedy` cascades are not reversible."""
-    cdef Py_ssize_t move
     cascades.most = INFINITY if greedy else 1 / GIVE_UP
     with nogil:
         for move in range(moves.shape[0]):

@@ -23,7 +23,6 @@ cdef class RuleProposals:
         self.rules = paths.rules
 
     cdef void begin(self, int target, int tries) noexcept nogil:
-        cdef int lane
         for lane in range(LANES):
             self.tries[lane] = tries
         self.slots = &self.rules.slots[self.rules.first_slot[target]]
@@ -34,7 +33,6 @@ cdef class RuleProposals:
         """Each lane uses up tries until one changes its rule. Returns the lanes in which one did."""
         cdef Word changed = 0
         cdef size_t first
-        cdef int lane
         self.latest = self.edits.size()
         for lane in range(LANES):
             first = self.edits.size()
@@ -51,7 +49,6 @@ cdef class RuleProposals:
         return changed
 
     cdef void undo(self, Word lanes, size_t first) noexcept nogil:
-        cdef Edit edit
         cdef size_t index = self.edits.size()
         while index > first:
             index -= 1
@@ -71,7 +68,7 @@ cdef class RuleProposals:
         return self.rules.prior[self.rules.first_value[unknown] + setting]
 
     cdef inline bint has_too_many_edges(self, int lane) noexcept nogil:
-        cdef int slot, unknown, degree = 0
+        cdef int unknown, degree = 0
         if self.rules.most_edges >= self.count:
             return False
         for slot in range(self.count):
@@ -81,7 +78,7 @@ cdef class RuleProposals:
 
     cdef inline void redraw(self, int lane, int unknown) noexcept nogil:
         """From the prior."""
-        cdef double left = self.paths.uniform() - self.prior(unknown, 0)
+        left = self.paths.uniform() - self.prior(unknown, 0)
         cdef int setting = 0
         while left >= 0 and setting + 1 < self.size(unknown):
             setting += 1
@@ -93,11 +90,9 @@ cdef class RuleProposals:
 
         So the proposal is a likely rule, however many places it differs in, and the same pair undoes it.
         """
-        cdef const int32_t* one
-        cdef const int32_t* other
-        cdef int slot, unknown
-        cdef bint differ = False
-        cdef double odds = 1
+        cdef int unknown
+        differ = False
+        odds = 1.0
         for _ in range(POOL_DRAWS):
             one = &self.paths.pool[self.paths.below(self.paths.pool.shape[0]), 0]
             other = &self.paths.pool[self.paths.below(self.paths.pool.shape[0]), 0]
@@ -122,8 +117,8 @@ cdef class RuleProposals:
         """A step that is reversible under the prior."""
         cdef int one = self.slots[self.paths.below(self.count)]
         cdef int two = self.slots[self.paths.below(self.count)]
-        cdef int slot, bias = self.slots[self.count - 1]
-        cdef double kind = self.paths.uniform()
+        cdef int bias = self.slots[self.count - 1]
+        kind = self.paths.uniform()
         if self.paths.uniform() < (0.5 if self.count <= FEW_SLOTS else 0.02):
             for slot in range(self.count):
                 self.redraw(lane, self.slots[slot])
@@ -142,7 +137,7 @@ cdef class RuleProposals:
         """One regulator for another, perhaps of the opposite sign. Returns whether the prior accepts."""
         cdef int first = self.rules.settings[lane, one]
         cdef int second = self.rules.settings[lane, two]
-        cdef double before = self.prior(one, first) * self.prior(two, second)
+        before = self.prior(one, first) * self.prior(two, second)
         if opposite:
             first = self.size(one) - 1 - first
             second = self.size(one) - 1 - second

@@ -81,8 +81,7 @@ cdef class Paths:
 
     def set_laws(self, const double[:, :, ::1] miss, uint64_t seed):
         """miss: [law, does the rule ask for a change, lane]."""
-        cdef int number, change, lane
-        cdef Law* law
+        cdef int number, change
         self.seed = seed
         for number in range(miss.shape[0]):
             law = &self.laws[number]
@@ -108,13 +107,12 @@ cdef class Paths:
         return self.rules.present[self.readers[link]]
 
     cdef inline double odds(self, int component, int row, int lane) noexcept nogil:
-        cdef float reading = self.log_odds[component, row, lane if self.log_odds.shape[2] > 1 else 0]
+        reading = self.log_odds[component, row, lane if self.log_odds.shape[2] > 1 else 0]
         return exp(reading) if reading else 1
 
     cdef inline void copy_reading(self, int component, int row, float* total) noexcept nogil:
-        cdef const float* readings = &self.log_odds[component, row, 0]
-        cdef float shared = readings[0]
-        cdef int lane
+        readings = &self.log_odds[component, row, 0]
+        shared = readings[0]
         if self.log_odds.shape[2] > 1:
             memcpy(total, readings, LANES * sizeof(float))
         else:
@@ -140,8 +138,8 @@ cdef class Paths:
 
     cdef void apply_actions(self, int component, int row) noexcept nogil:
         """Takes in each lane's guess at an action that was not recorded."""
-        cdef Site* site = self.site(component, row)
-        cdef int lane, effect
+        site = self.site(component, row)
+        cdef int effect
         for lane in range(LANES):
             effect = self.effects[self.design[row], self.actions[row - self.substeps, lane], component]
             site.held = with_lane(site.held, lane, effect & HOLDS)
@@ -149,11 +147,6 @@ cdef class Paths:
 
     def draw_forward(self, bint everywhere):
         """Draws sites from their rules and readings, in time order: all, or only those that cannot be as they are."""
-        cdef int row, component, lane
-        cdef Word output, before, lanes
-        cdef Site* site
-        cdef const Law* law
-        cdef double on
         with nogil:
             for row in range(self.rows):
                 for component in range(self.components):
@@ -186,11 +179,9 @@ cdef class Paths:
         that is given the lane's own state in the row before.
         """
         cdef double[:, ::1] levels = np.zeros((2, self.components))
-        cdef int row, component, value
-        cdef double rule, was, on, weight, total = 0
-        cdef const double* last
-        cdef const Site* site
-        cdef const Law* law
+        cdef int value
+        cdef double on
+        total = 0.0
         with nogil:
             for row in range(self.rows):
                 last = &levels[~row & 1, 0]
@@ -227,10 +218,7 @@ cdef class Paths:
 
 
 cdef Vectorised tally_misses(Paths paths, int32_t* counts) noexcept nogil:
-    cdef int component, row, kind, lane
-    cdef Word change, missed, lanes
-    cdef const Site* site
-    cdef int32_t* tally
+    cdef int kind
     for component in range(paths.components):
         for row in range(paths.rows):
             site = paths.site(component, row)
