@@ -231,10 +231,11 @@ def edges(result: Posterior, ax: Axes | None = None) -> Axes:
     colours = LinearSegmentedColormap.from_list("", [VERMILION, "white", BLUE]).with_extremes(bad="0.88")
     image = ax.imshow(grid, colours, vmin=-1, vmax=1, interpolation="none")
     for marker, marked in ("+", grid >= 0.5), ("_", grid <= -0.5):  # for readers without colour
-        ax.plot(*np.nonzero(marked.T), marker, color="white", ms=6)
+        ax.plot(*marked.T.nonzero(), marker, color="white", ms=6)
     labels = list(map(shortened, names))
-    ax.set_xticks(range(len(names)), labels, rotation=45, ha="right", rotation_mode="anchor", **LITERAL)
-    ax.set_yticks(range(len(names)), labels, **LITERAL)
+    ticks = range(len(names))
+    ax.set_xticks(ticks, labels, rotation=45, ha="right", rotation_mode="anchor", **LITERAL)
+    ax.set_yticks(ticks, labels, **LITERAL)
     ax.set(xlabel="Target", ylabel="Regulator")
     ax.spines[:].set(visible=True, color="0.7")
     ax.grid(False)
@@ -391,21 +392,21 @@ class TrajectoryPlot:
         if problem.description.has_levels:
             states = _scaled(states, states, log_scale)
         self._actions = _action_lanes(problem, data)
-        self.labels = sorted(set(self._actions) - {""})
-        self._first_reading = len(self.labels)
+        self.labels = labels = sorted(set(self._actions) - {""})
+        self._first_reading = len(labels)
         if problem.by_component:
             shown = sorted(leading_components(result)[:SMALL])
             self._readings = readings[:, shown]
-            self.labels += [problem.state_names[index] for index in shown]
+            labels += [problem.state_names[index] for index in shown]
         else:  # its states are not one to a reading
             shown = sorted(np.argsort(-states.sum(0))[:SEVERAL])
             self._readings = readings[:, :SEVERAL]
-            self.labels += [f"reading: {name}" for name in data.columns[:SEVERAL]]
-            self.labels += [f"state {problem.state_names[index]}" for index in shown]
+            labels += [f"reading: {name}" for name in data.columns[:SEVERAL]]
+            labels += [f"state {problem.state_names[index]}" for index in shown]
         self._states = states[:, shown]
         self._steps = steps
         self.data = data
-        self.height = 0.8 + 0.26 * len(self.labels)  # inches
+        self.height = 0.8 + 0.26 * len(labels)  # inches
 
     def draw(self, ax: Axes, index: int) -> Axes:
         data = self.data
@@ -453,7 +454,7 @@ def _relative(data: Data) -> Any:
 def _scaled(values: Any, every: Any, log_scale: bool) -> Any:
     """From 0 to 1, over `every`. On a log scale, zeros lie a little below the least other value."""
     if log_scale:
-        floor = np.min(every, 0, initial=1, where=every > 0) / 3
+        floor = every.min(0, initial=1, where=every > 0) / 3
         values = np.log(values.clip(floor))
         every = np.log(every.clip(floor))
     low = np.fmin.reduce(every)

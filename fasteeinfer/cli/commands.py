@@ -19,7 +19,7 @@ import click
 
 import fasteeinfer as fe
 from fasteeinfer.cli.files import OUTPUT, GuardedCommand, deliver
-from fasteeinfer.io.atomic import replacing
+from fasteeinfer.io.atomic import replacing, write_text
 from fasteeinfer.io.problem_file import example_names, problem_path
 from fasteeinfer.utils.blocks import Alert, Block, Section, as_text, bar, table
 from fasteeinfer.utils.errors import ConvergenceWarning, InputError
@@ -52,8 +52,10 @@ def run() -> None:
 
 # What several commands share.
 
-LIKELIHOODS = ("robust", "exact", "paper", "conventional")
-ACCOUNT = click.Choice(["expert", "observer", "biased", "protocol"], case_sensitive=False)
+option = partial(click.option, show_default=True)
+any_case = partial(click.Choice, case_sensitive=False)
+LIKELIHOODS = "robust", "exact", "paper", "conventional"
+ACCOUNT = any_case(["expert", "observer", "biased", "protocol"])
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
@@ -64,27 +66,25 @@ def together(*decorators: Decorator) -> Decorator:
     return lambda command: reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
 
 
-names = partial(click.option, multiple=True, metavar="NAME")  # an option that may be repeated
-number = partial(click.option, type=click.IntRange(1), show_default=True)
-output = partial(click.option, type=OUTPUT)
+names = partial(option, multiple=True, metavar="NAME")  # an option that may be repeated
+number = partial(option, type=click.IntRange(1))
+output = partial(option, type=OUTPUT)
 problem_argument = click.argument("problem")
 result_argument = click.argument("result")
-likelihood_option = click.option(
-    "--likelihood", type=click.Choice(LIKELIHOODS, case_sensitive=False), help="[default: robust]"
-)
+likelihood_option = option("--likelihood", type=any_case(LIKELIHOODS), help="[default: robust]")
 threads_option = number("--threads", help="[default: all that this job may use]")
-seed_option = click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, not tables.")
+seed_option = option("--seed", type=click.IntRange(0), default=0)
+json_option = option("--json", "as_json", is_flag=True, help="Print JSON, not tables.")
 
 
 spreading = together(
-    click.option(
+    option(
         "--scheduler",
         "--scheduler-file",
         metavar="ADDRESS|FILE",
         help="Run on a Dask cluster: its scheduler's address, or its scheduler file.",
     ),
-    click.option("--shard", metavar="I/N", help="Do only this share, I from 0, into --out. See `merge`."),
+    option("--shard", metavar="I/N", help="Do only this share, I from 0, into --out. See `merge`."),
     output("--checkpoint", help="Keep the work so far here, and resume from it."),
 )
 
@@ -125,8 +125,7 @@ def connected(scheduler: str | None) -> Iterator[Any]:
     except ImportError:
         raise InputError("a cluster needs Dask: pip install 'fasteeinfer[cluster]'") from None
     try:
-        address = _address_in(scheduler) if is_file else scheduler
-        client = Client(address, set_as_default=False)
+        client = Client(_address_in(scheduler) if is_file else scheduler, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"{scheduler}: cannot reach a Dask scheduler: {error}") from None
     try:
@@ -156,18 +155,17 @@ def _deliver_draft(text: str, out: Path | None) -> None:
     elif out.is_file():
         raise InputError(f"{out} already exists: remove it, or choose another name")
     else:
-        with replacing(out) as stream:
-            stream.write(text.encode())
+        write_text(out, text)
 
 
-@main.command()
+@main.command
 @click.argument("name")
 @_to_a_file
 def example(name: str, out: Path | None) -> None:
     """Copy a bundled problem (p53 or gut) as a template."""
     if name not in example_names():
         raise InputError(f"there is no example {name!r}: choose from {', '.join(example_names())}")
-    _deliver_draft(problem_path(name).read_text(encoding="utf-8"), out)
+    _deliver_draft(problem_path(name).read_text("utf-8"), out)
 
 
 def _is_gradual(data: str, tables: dict[str, Any]) -> bool:
@@ -180,13 +178,13 @@ def _is_gradual(data: str, tables: dict[str, Any]) -> bool:
     return why_graded(problem, fe.read_data(data, problem)) is not None
 
 
-@main.command()
+@main.command
 @click.argument("data")
 @_to_a_file
-@click.option("--layout", type=click.Choice(["rows", "columns", "long"]), help="Which way the samples run.")
-@click.option("--set", "lines", multiple=True, metavar="LINE", help="A line of [data], such as 'block = 1'.")
-@click.option("--regulators", type=Path, metavar="FILE", help="A list of the components that may regulate.")
-@click.option("--network", type=Path, metavar="FILE", help="A network whose edges are the candidates.")
+@option("--layout", type=click.Choice(["rows", "columns", "long"]), help="Which way the samples run.")
+@names("--set", "lines", metavar="LINE", help="A line of [data], such as 'block = 1'.")
+@option("--regulators", type=Path, metavar="FILE", help="A list of the components that may regulate.")
+@option("--network", type=Path, metavar="FILE", help="A network whose edges are the candidates.")
 def init(
     data: str,
     out: Path | None,
@@ -204,7 +202,7 @@ def init(
         raise InputError(f"--set takes a line of TOML, such as 'time = \"day\"': {error}") from None
     try:
         draft = Draft(Path(data), given, regulators, network)
-        if network is not None:
+        if network:
             draft.add_prior(network, lambda: _is_gradual(data, draft.tables()))
         text = draft.text(fe.Problem, out and out.parent)
     except InputError as error:
@@ -212,11 +210,11 @@ def init(
             raise
         raise InputError(f"{error}\nGive `init` a line of [data] as --set 'LINE'.") from None
     _deliver_draft(text, out)
-    if out is not None:
+    if out:
         tell(f"Wrote {out}. Edit it, then try it with `fasteeinfer check`.")
 
 
-@main.command()
+@main.command
 @problem_argument
 @click.argument("data", required=False)
 @likelihood_option
@@ -244,7 +242,7 @@ def check(problem: str, data: str | None, likelihood: str | None, threads: int |
 
 # Simulations and studies.
 
-PROTOCOLS = ("coin", "periodic", "one-off", "block", "habit", "reaction")
+PROTOCOLS = "coin", "periodic", "one-off", "block", "habit", "reaction"
 
 
 def value_of(text: str) -> Any:
@@ -275,10 +273,6 @@ def _values(text: str) -> list[Any]:
     return [None if value == "?" else value for value in values]
 
 
-def _protocol(text: str) -> str | list[str]:
-    return text if text in PROTOCOLS else [name.strip() for name in text.split(",")]
-
-
 def _given(settings: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value not in ((), None)}
 
@@ -286,17 +280,16 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
 unknowns = partial(names, callback=assignments, metavar="UNKNOWN=VALUE")
 axes = partial(names, callback=partial(assignments, read=_values), metavar="KEY=A,B")
 
-target_option = click.option(
+target_option = option(
     "--target",
     type=click.FloatRange(0, 1, min_open=True),
     default=0.9,
-    show_default=True,
     help="Say how many steps a study takes to be right this often, or to find this share of graded edges.",
 )
 
 # Who chooses the actions, and under which conditions
 design_options = together(
-    click.option(
+    option(
         "--account",
         type=ACCOUNT,
         help="Who chooses the actions.  [default: expert; a coin if the problem has none]",
@@ -305,16 +298,14 @@ design_options = together(
         "--belief",
         help="What a biased expert gets wrong. May be repeated.  [default: drawn from the prior]",
     ),
-    click.option(
+    option(
         "--protocol",
-        type=_protocol,
+        type=lambda text: text if text in PROTOCOLS else [name.strip() for name in text.split(",")],
         metavar="TEXT",
         help=f"Actions to repeat, as A,B,C, or: {', '.join(PROTOCOLS)}.",
     ),
-    click.option(
-        "--goal", type=click.IntRange(0), help="Which of the expert's goals, from 0.  [default: drawn]"
-    ),
-    click.option("--confidence", type=float, help="[default: the problem's, or else drawn from the prior]"),
+    option("--goal", type=click.IntRange(0), help="Which of the expert's goals, from 0.  [default: drawn]"),
+    option("--confidence", type=float, help="[default: the problem's, or else drawn from the prior]"),
     names("--condition", "conditions", help="From [conditions]. May be repeated."),
     number("--trajectories", help="[default: 1]"),
     threads_option,
@@ -324,7 +315,7 @@ design_options = together(
 )
 
 
-@main.command()
+@main.command
 @problem_argument
 @number("--steps", default=100, help="In each trajectory.")
 @unknowns(
@@ -356,10 +347,6 @@ def simulate(problem: str, out: Path | None, states: Path | None, **settings: An
             write_csv(data.to_frame(), sys.stdout.buffer)
 
 
-def _steps(text: str) -> Any:
-    return _values(text) if "," in text else value_of(text)
-
-
 def _truth(context: Any, parameter: Any, given: tuple[str, ...]) -> Any:
     return "prior" if given == ("prior",) else assignments(context, parameter, given)
 
@@ -374,20 +361,20 @@ def _deliver_study(rows: Any, target: float, as_json: bool, out: Path | None) ->
     )
 
 
-@main.command()
+@main.command
 @problem_argument
 @number("--runs", help="For each setting.  [default: 200, or 5 if graded]")
-@click.option(
+@option(
     "--steps",
-    type=_steps,
+    type=lambda text: _values(text) if "," in text else value_of(text),
     metavar="TEXT",
     help="Lengths such as 20,40,100, or the last of ten; of three, if it is graded.  [default: 100]",
 )
-@click.option(
+@option(
     "--likelihood",
     "likelihoods",
     multiple=True,
-    type=click.Choice([*LIKELIHOODS, "constrained", "supervised"], case_sensitive=False),
+    type=any_case([*LIKELIHOODS, "constrained", "supervised"]),
     help="May be repeated.  [default: robust and conventional]",
 )
 @axes(
@@ -429,8 +416,8 @@ def study(
             deliver_shard(fe.study_shard(loaded, shard, **settings), out)
 
 
-@main.command()
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), required=True, help="A folder.")
+@main.command
+@option("--out", type=click.Path(file_okay=False, path_type=Path), required=True, help="A folder.")
 @number("--runs", default=1000, help="For each setting.")
 @names("--only", help="Such as table1 or figure8. May be repeated.  [default: all]")
 @threads_option
@@ -447,18 +434,16 @@ def reproduce(out: Path, **settings: Any) -> None:
 
 searching = together(
     likelihood_option,
-    click.option(
+    option(
         "--account",
         type=ACCOUNT,
         help="Pin how the actions were chosen.  [default: average over all four]",
     ),
-    click.option(
-        "--search", type=click.Choice(["auto", "exhaustive", "sample"]), default="auto", show_default=True
-    ),
-    click.option("--engine", metavar="NAME", help="Such as exact or paths.  [default: chosen by cost]"),
+    option("--search", type=click.Choice(["auto", "exhaustive", "sample"]), default="auto"),
+    option("--engine", metavar="NAME", help="Such as exact or paths.  [default: chosen by cost]"),
     number("--iterations", help="Of each chain.  [default: until they agree]"),
-    click.option("--seconds", type=click.FloatRange(0, min_open=True), help="A time budget for the search."),
-    click.option(
+    option("--seconds", type=click.FloatRange(0, min_open=True), help="A time budget for the search."),
+    option(
         "--chains", type=click.IntRange(2), help="Independent runs of a sampled search.  [default: 4 to 16]"
     ),
 )
@@ -512,7 +497,7 @@ def _deliver_result(
     )
 
 
-@main.command()
+@main.command
 @problem_argument
 @click.argument("data")
 @searching
@@ -532,23 +517,23 @@ def infer(
     exports = {name: given.pop(name) for name in ("report", "network", "ranking")}
     check_shard(shard, out, json=as_json, **exports)
     loaded = fe.load_problem(problem)
-    if exports["network"] or exports["ranking"]:  # before the search, which may be long
+    network = exports["network"]
+    if network or exports["ranking"]:  # before the search, which may be long
         from fasteeinfer.io.networks.network_file import check_suffixes
 
-        check_suffixes(exports["network"], exports["ranking"])
-    if exports["network"]:
+        check_suffixes(network, exports["ranking"])
+    if network:
         loaded.description.require_network()
     read = fe.read_data(data, loaded)
     with connected(scheduler) as client:
+        given |= {"client": client, "progress": True}
         if shard is None:
-            _deliver_result(
-                fe.infer(loaded, read, client=client, progress=True, **given), as_json, out, **exports
-            )
+            _deliver_result(fe.infer(loaded, read, **given), as_json, out, **exports)
         else:
-            deliver_shard(fe.infer_shard(loaded, read, shard, client=client, progress=True, **given), out)
+            deliver_shard(fe.infer_shard(loaded, read, shard, **given), out)
 
 
-@main.command()
+@main.command
 @click.argument("shards", nargs=-1, required=True)
 @target_option
 @delivering
@@ -578,8 +563,8 @@ LEAST_GAIN = 0.02  # of a screen's largest effect: a pair that adds less to its 
 Answer = tuple[Any, Iterable[Block], dict[str, Any]]  # a DataFrame, what is printed, and more keys for --json
 
 usual = together(threads_option, seed_option, json_option)
-condition = click.option("--condition", help="A name from the problem's [conditions].")
-amounts = partial(click.option, type=(str, float), multiple=True)
+condition = option("--condition", help="A name from the problem's [conditions].")
+amounts = partial(option, type=(str, float), multiple=True)
 holds = together(
     names("--off", help="Hold this component off. May be repeated."),
     names("--on", help="Hold this component on. May be repeated."),
@@ -588,7 +573,7 @@ experiment = together(
     names("--action", "actions", help="Repeat it for each step in turn."),
     number("--steps", help="[default: as many as the actions, or 20]"),
     condition,
-    click.option("--trajectory", help="Go on from the last row of the one with this name."),
+    option("--trajectory", help="Go on from the last row of the one with this name."),
 )
 
 
@@ -641,7 +626,7 @@ def _save_plot(found: Any, path: Path) -> None:
         drawing.savefig(stream, format=path.suffix[1:].lower())
 
 
-@main.command()
+@main.command
 @result_argument
 @holds
 @amounts("--scale", help="NAME FACTOR, on its production.")
@@ -666,12 +651,12 @@ def predict(result: "fe.Result", scale: Any = (), doses: Any = (), **given: Any)
     return found, [title, table(["", *(f"step {step}" for step in steps)], rows)], {}
 
 
-@main.command()
+@main.command
 @result_argument
 @names("--raise", "up", help="A component that should go up.")
 @names("--lower", "down", help="A component that should go down.")
 @names("--among", help="One that can be held.  [default: all]")
-@click.option("--pairs/--singles", default=True, show_default=True)
+@option("--pairs/--singles", default=True)
 @experiment
 @answering
 def screen(result: "fe.Result", up: Any = (), down: Any = (), **given: Any) -> Answer:
@@ -689,11 +674,11 @@ def screen(result: "fe.Result", up: Any = (), down: Any = (), **given: Any) -> A
     return found, [table(header, rows, 1, MANY, len(found))], {}
 
 
-@main.command()
+@main.command
 @result_argument
 @amounts("--reward", help="NAME AMOUNT.  [default: the expert's]")
 @names("--action", "actions", help="One that it may use. May be repeated.")
-@click.option("--discount", type=float, help="[default: the expert's]")
+@option("--discount", type=float, help="[default: the expert's]")
 @number("--steps", help="To add the reward up over.")
 @condition
 @answering
@@ -714,7 +699,7 @@ def policy(result: "fe.Result", reward: Any = (), **given: Any) -> Answer:
     help="A condition, an action, or a table such as '{ off = [\"G7\"] }'.  [default: all, and knock-outs]",
 )
 @names("--edge", "edges", metavar="A->B", help="Learn only about these.")
-@click.option("--readout", metavar="NAME", help="Learn only about what acts on this component.")
+@option("--readout", metavar="NAME", help="Learn only about what acts on this component.")
 @number("--steps", help="[default: a snapshot if it settles, or as in the data]")
 @answering
 def next_experiments(result: "fe.Result", among: Any = (), **given: Any) -> Answer:
@@ -726,7 +711,7 @@ def next_experiments(result: "fe.Result", among: Any = (), **given: Any) -> Answ
     return found, [title, table(["experiment", "says most about", "gain (bits)"], rows, 2)], {}
 
 
-@main.command()
+@main.command
 @result_argument
 @holds
 @number("--most", default=1000, help="For each model.")
@@ -740,25 +725,27 @@ def attractors(result: "fe.Result", **given: Any) -> Answer:
 
 
 def _count_or_all(text: str) -> int | None:
-    if text != "all" and not text.isdecimal():
+    if text == "all":
+        return None
+    if not text.isdecimal():
         raise ValueError(f"{text!r} is neither a whole number nor all")
-    return None if text == "all" else int(text)
+    return int(text)
 
 
 forecasting = together(
     click.argument("data"),
-    click.option(
+    option(
         "--given",
         default="1",
         type=_count_or_all,
         metavar="COUNT|all",
-        help="How many of a trajectory's first times are shown, or all of those before each.  [default: 1]",
+        help="How many of a trajectory's first times are shown, or all of those before each.",
     ),
     output("--plot", help="Draw the first trajectory here: .png, .svg or .pdf."),
 )
 
 
-@main.command()
+@main.command
 @result_argument
 @forecasting
 @answering
@@ -769,7 +756,7 @@ def forecast(result: "fe.Result", data: str, **given: Any) -> Answer:
         [name, f"{time:g}", component, *map("{:.3g}".format, numbers)]
         for name, time, component, *numbers in found.to_numpy()
     )
-    return found, [table(list(found), rows, left=3)], {}
+    return found, [table(list(found), rows, 3)], {}
 
 
 @main.command("cross-validate")
@@ -793,10 +780,10 @@ def cross_validate(problem: str, data: str, **given: Any) -> Answer:
 # Explanations.
 
 
-@main.command()
+@main.command
 @result_argument
 @number("--count", default=5, help="Surprises of each kind.")
-@click.option("--trajectory", help="The one to advise on.  [default: the last]")
+@option("--trajectory", help="The one to advise on.  [default: the last]")
 @output("--states", help="Write every row's hidden states here, as CSV.")
 @usual
 def explain(
@@ -841,11 +828,11 @@ def explain(
     deliver(lambda: text, (states, hidden.save))
 
 
-@main.command()
+@main.command
 @problem_argument
 @usual
-def identifiability(problem: str, threads: int | None, seed: int, as_json: bool) -> None:
+def identifiability(problem: str, as_json: bool, **given: Any) -> None:
     """Say, before any data, which of PROBLEM's candidates can be told apart."""
-    found = fe.identifiability(fe.load_problem(problem), threads=threads, seed=seed, progress=True)
+    found = fe.identifiability(fe.load_problem(problem), progress=True, **given)
     content = {name: getattr(found, name) for name in ("unknowns", "twins", "classes", "sampled")}
     click.echo(json_text(content) if as_json else found)

@@ -44,7 +44,7 @@ def deliver(answer: Callable[[], str], *writes: Write) -> None:
     try:
         for path, write in writes:
             try:
-                if path is not None:
+                if path:
                     write(path)
             except InputError as error:
                 failures.append(str(error))
@@ -57,8 +57,8 @@ def deliver(answer: Callable[[], str], *writes: Write) -> None:
 
 def _check(outputs: list[Path], others: Mapping[str, Any]) -> None:
     taken: set[object] = set()
-    if existing := [path for path in outputs if os.path.isfile(path)]:
-        inputs = [path for path in _inputs(others) if os.path.isfile(path)]
+    if existing := list(filter(os.path.isfile, outputs)):
+        inputs = list(filter(os.path.isfile, _inputs(others)))
         taken = set(map(_identity, inputs))
         for stored in inputs:
             _spare_sources(stored, existing)

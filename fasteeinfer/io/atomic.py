@@ -11,9 +11,9 @@ from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.records import Filename
 
 
-def is_stream(path: Path) -> bool:
+def is_stream(path: Filename) -> bool:
     """A pipe, a device, or a descriptor such as /dev/stdout, which may lead to someone's log."""
-    descriptor = path.as_posix().startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
+    descriptor = Path(path).as_posix().startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
     return descriptor or (os.path.exists(path) and not os.path.isfile(path))
 
 
@@ -34,7 +34,7 @@ def _draft(path: Filename) -> Iterator[tuple[Path, Path]]:
 def check_writable(path: Filename) -> None:
     """Refuses now, and leaves no trace, if `replacing` would be refused. Permissions alone do not tell."""
     with _draft(path) as (target, draft):
-        if is_stream(Path(path)):
+        if is_stream(path):
             return
         if not target.parent.is_dir():
             raise InputError(f"{path}: cannot write: there is no folder {Path(path).parent}")
@@ -48,7 +48,7 @@ def check_writable(path: Filename) -> None:
 def replacing(path: Filename) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` only once the block has ended without error."""
     with _draft(path) as (target, draft):
-        if is_stream(Path(path)):
+        if is_stream(path):
             with open(path, "ab") as stream:
                 yield stream
             return
@@ -61,3 +61,8 @@ def replacing(path: Filename) -> Iterator[BinaryIO]:
             stream.flush()
             os.fsync(stream.fileno())
         draft.replace(target)
+
+
+def write_text(path: Filename, text: str) -> None:
+    with replacing(path) as stream:
+        stream.write(text.encode())

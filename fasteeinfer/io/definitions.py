@@ -5,16 +5,17 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import filterfalse
 from pathlib import Path
 
 from fasteeinfer.utils.errors import InputError, TooLargeError
 
 MAX_BYTES = 32 << 20
 # In this order: any UTF-8 would pass for the others, garbled. The last takes every byte, so none is guessed.
-ENCODINGS = ("utf-8", "windows-1252", "latin-1")
+ENCODINGS = "utf-8", "windows-1252", "latin-1"
 
 _COMMENT = re.compile(r'("[^"]*")|(?:^|(?<=\s))#.*')  # a quoted cell is matched first, to be kept
-_IDENTIFIER = re.compile(r"(?!(?i:not|and|or|xor|true|false|targets)$)[A-Za-z_][A-Za-z0-9_]*")
+_is_identifier = re.compile(r"(?!(?i:not|and|or|xor|true|false|targets)$)[A-Za-z_][A-Za-z0-9_]*").fullmatch
 
 
 @contextmanager
@@ -56,8 +57,8 @@ def split_rows(text: str, separators: str, share: float = 0.5) -> list[tuple[int
 
     Cells are split at the first of `separators` that this `share` of the lines use, or else at blanks.
     """
-    lines = {n: _COMMENT.sub(r"\1", line) for n, line in enumerate(text.split("\n"), 1)}
-    lines = {n: line for n, line in lines.items() if line.strip(' \t,;"')}
+    bare = (_COMMENT.sub(r"\1", line) for line in text.split("\n"))
+    lines = {number: line for number, line in enumerate(bare, 1) if line.strip(' \t,;"')}
     unquoted = [re.sub('"[^"]*"', "", line) for line in lines.values()]
     needed = max(1, share * len(lines))
     separator = next((s for s in separators if sum(s in line for line in unquoted) >= needed), " ")
@@ -70,17 +71,18 @@ def split_rows(text: str, separators: str, share: float = 0.5) -> list[tuple[int
         ]
         while cells and not cells[-1]:
             cells.pop()
-        rows.append((number, cells))
-    return [(number, cells) for number, cells in rows if cells]
+        if cells:
+            rows.append((number, cells))
+    return rows
 
 
 def identifiers(names: Iterable[str]) -> dict[str, str]:
     """A distinct spelling of each name that `.bnet` and SBML readers accept, changing as few as it can."""
     spelling = {name: name for name in names}
-    taken = {name for name in spelling if _IDENTIFIER.fullmatch(name)}
-    for number, name in enumerate([name for name in spelling if name not in taken], 1):
+    taken = set(filter(_is_identifier, spelling))
+    for number, name in enumerate(filterfalse(_is_identifier, spelling), 1):
         plain = re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_")
-        plain = plain if _IDENTIFIER.fullmatch(plain) else f"v_{plain}"
+        plain = plain if _is_identifier(plain) else f"v_{plain}"
         while plain in taken:
             plain += f"_{number}"
         taken.add(plain)

@@ -11,8 +11,8 @@ from fasteeinfer.utils.errors import InputError, TooLargeError
 from fasteeinfer.utils.records import Filename
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
-GENERAL_EXAMPLES = ("illustrative", "benchmark")  # functions in `tabular.examples`
-PATH_KEYS = (("network", "file"), ("network", "nodes"), ("network", "priors"), ("data", "metadata"))
+GENERAL_EXAMPLES = "illustrative", "benchmark"  # functions in `tabular.examples`
+PATH_KEYS = ("network", "file"), ("network", "nodes"), ("network", "priors"), ("data", "metadata")
 
 
 def example_names() -> list[str]:
@@ -37,7 +37,8 @@ def problem_files(problem: Filename) -> list[Path]:
     tables = read_tables(problem)
     named = [tables[table].get(key) for table, key in PATH_KEYS if isinstance(tables.get(table), dict)]
     with suppress(KeyError, TypeError):
-        named += [sources] if isinstance(sources := tables["network"]["unknown"]["sources"], str) else []
+        if isinstance(sources := tables["network"]["unknown"]["sources"], str):
+            named.append(sources)
     named = [name for each in named for name in (each if isinstance(each, list) else [each])]
     return [problem_path(problem), *(tables["folder"] / name for name in named if isinstance(name, str))]
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from fasteeinfer import __version__
-from fasteeinfer.io.atomic import replacing
+from fasteeinfer.io.atomic import write_text
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.records import Filename
 
@@ -24,11 +24,11 @@ def _encode(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         buffer = io.BytesIO()
         np.save(buffer, value, allow_pickle=False)
-        return {"$array": base64.b64encode(buffer.getbuffer()).decode("ascii")}
+        return {"$array": base64.b64encode(buffer.getbuffer()).decode()}
     if isinstance(value, Mapping):  # a user's key that starts with $ gains another
         return {f"${key}" if key.startswith("$") else key: _encode(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_encode(item) for item in value]
+        return list(map(_encode, value))
     if isinstance(value, np.generic):
         value = value.item()
     return {"$float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
@@ -52,7 +52,7 @@ def loads(text: str | bytes) -> Any:
 
 
 def _checksum(text: str) -> str:
-    return hashlib.sha256(text.encode("ascii")).hexdigest()
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def file_text(kind: str, content: Mapping[str, Any]) -> str:
@@ -62,9 +62,7 @@ def file_text(kind: str, content: Mapping[str, Any]) -> str:
 
 
 def write(path: Filename, kind: str, content: Mapping[str, Any]) -> None:
-    text = file_text(kind, content)
-    with replacing(path) as stream:
-        stream.write(text.encode("ascii"))
+    write_text(path, file_text(kind, content))
 
 
 def read(path: Filename, kind: str) -> dict[str, Any]:
@@ -88,10 +86,9 @@ def read(path: Filename, kind: str) -> dict[str, Any]:
         raise InputError(f"{path}: this {kind} is damaged or was edited: it does not match its checksum")
     del plain
     try:
-        content: dict[str, Any] = loads(raw)
+        return loads(raw)
     except Exception:  # format 1 has no checksum, and NumPy has many ways to fail on a damaged array
         raise InputError(f"{path}: this {kind} is damaged: an array cannot be read") from None
-    return content
 
 
 _OPENING = b'"format": "fasteeinfer '

@@ -123,29 +123,28 @@ def is_crowded(result: Posterior) -> bool:
     return sure > (MOST_EDGES if is_whole(result) else 0)
 
 
-def _regulons(result: Posterior) -> list[tuple[str, list[str], int]]:
+def _regulons(result: Posterior) -> list[tuple[str, Any, int]]:
     """Each regulator with its sure targets, and how many of them it activates; the largest first."""
     _, sources, targets, chances = result.problem.unknown_edges(result.summary.log_marginals)
     places = defaultdict(list)
     for place in np.flatnonzero(chances[:, 1] <= 1 - SURE):
         places[sources[place]].append(place)
-    regulons = [(name, list(targets[own]), sum(chances[own, 2] > 0.5)) for name, own in places.items()]
+    regulons = [(name, targets[own], sum(chances[own, 2] > 0.5)) for name, own in places.items()]
     return sorted(regulons, key=lambda regulon: -len(regulon[1]))
 
 
-def _known(result: Posterior, room: int) -> str | None:
+def _known(result: Posterior, room: int) -> str:
     if not result.problem.unknowns:
         rows = result.rows("parameters")
         if estimates := [
             f"{row['parameter']} = {row['estimate']:.3g}" for row in rows if math.isfinite(row["estimate"])
         ]:
             return _line("Estimates:", estimates, room)
-        evidence = (
-            f" The log-likelihood is {result.log_evidence:,.2f}."
-            if math.isfinite(result.log_evidence)
-            else ""
-        )
-        return "These data identify no parameter." if rows else f"Nothing was unknown.{evidence}"
+        if rows:
+            return "These data identify no parameter."
+        if math.isfinite(result.log_evidence):
+            return f"Nothing was unknown. The log-likelihood is {result.log_evidence:,.2f}."
+        return "Nothing was unknown."
     if is_crowded(result):
         sizes = {name: len(targets) for name, targets, _ in _regulons(result)}
         start = f"{sum(sizes.values()):,} edges have probability {SURE} or more. The most targets:"
@@ -154,7 +153,7 @@ def _known(result: Posterior, room: int) -> str | None:
     likely = list(filter(_is_likely, found))
     if news := [c for c in likely if c.established] or likely or [c for c in found if c.established]:
         return _line("Supported:" if news[0].established else "Likely, not settled:", _stated(news), room)
-    return "These data do not settle any of the unknowns." if len(found) == len(claims(result)) else None
+    return "These data do not settle any of the unknowns." if len(found) == len(claims(result)) else ""
 
 
 def _likely(result: Posterior, name: str, least: float = 0.5) -> Rows:
@@ -168,7 +167,7 @@ def _asked(result: Posterior) -> list[str]:
     return [name for name in result.problem.action_names if name in doubted]
 
 
-def _what_was_done(result: Posterior) -> str | None:
+def _what_was_done(result: Posterior) -> str:
     """By inputs and by actions."""
     asked = _asked(result)
     items = _stated(
@@ -182,14 +181,14 @@ def _what_was_done(result: Posterior) -> str | None:
             said = start
     if items:
         return _line("Effects:", items)
-    return f"No target of {listed(asked, 2)} is more likely than not." if asked else None
+    return f"No target of {listed(asked, 2)} is more likely than not." if asked else ""
 
 
-def _the_rest(result: Posterior) -> str | None:
+def _the_rest(result: Posterior) -> str:
     found = claims(result)
     ranked = result.summary.by_posterior
     if not (found and is_whole(result)):
-        return None
+        return ""
     size = counted(result.problem.n_candidates, "candidate model")
     best = math.exp(ranked.log_posterior[0])
     if ranked.tied > 1 and best > NEGLIGIBLE:
@@ -211,37 +210,36 @@ def _standing(claim: Claim) -> str:
     return "open" if claim.informed else "near the prior"
 
 
-def _who_chose(result: Posterior) -> str | None:
+def _who_chose(result: Posterior) -> str:
     """If one account of the actions prevails for everyone."""
     if result.likelihood != "robust" or result.job.method.account is not None:
-        return None
+        return ""
     likeliest = _likely(result, "accounts")
     people = len(set(result.data.people))
     if len(likeliest) != people or len({row["account"] for row in likeliest}) > 1:
-        return None
+        return ""
     least = chance(min(row["probability"] for row in likeliest))
     return f"The actions fit {likeliest[0]['meaning']} ({least}{' or more' * (people > 1)})."
 
 
-def _forecasts(result: Posterior) -> str | None:
+def _forecasts(result: Posterior) -> str:
     checked = verdict(result)
     if ratios := [f'{ratio:.2f} of "{name}"' for name, ratio in checked.forecast_errors.items()]:
         return _line("Forecast error on these data is", ratios)
     if checked.fits:
         return "It forecasts each next step as well as it expects to: no sign of misfit."
-    is_unchecked = checked.fits is None and result.problem.description.has_levels
-    return (
-        "Its forecasts were not checked here: the cross-validate command does that." if is_unchecked else None
-    )
+    if checked.fits is None and result.problem.description.has_levels:
+        return "Its forecasts were not checked here: the cross-validate command does that."
+    return ""
 
 
-def _next_step(result: Posterior) -> str | None:
+def _next_step(result: Posterior) -> str:
     if not is_whole(result):
         return (
             "Next: save every edge with --ranking, and test the targets of the regulators that matter to you."
         )
     if not any(claim.unknown.kind in ("edge", "rule") and not claim.established for claim in claims(result)):
-        return None
+        return ""
     if len(result.problem.components) > SMALL:
         return "Next: the next-experiments command picks the experiments that should teach most."
     from fasteeinfer.explain.advice import next_experiments
@@ -250,7 +248,7 @@ def _next_step(result: Posterior) -> str | None:
         best = next_experiments(result, 1, samples=100).iloc[0]
         if best.settles:
             return _line(f"Next experiment: {best.experiment}, to learn about", list(best.settles))
-    return None
+    return ""
 
 
 # The tables.
@@ -359,7 +357,7 @@ def _timing(result: Posterior) -> Iterator[Block]:
             "component keeps its value with probability `inertia`."
         )
         cells = ([f"{row['inertia']:g}", row["substeps"], bar(row["probability"])] for row in rows)
-        yield table(["inertia", "substeps", "probability"], cells, left=0)
+        yield table(["inertia", "substeps", "probability"], cells, 0)
 
 
 def _models(result: Posterior) -> Iterator[Block]:

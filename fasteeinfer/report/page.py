@@ -20,7 +20,7 @@ from fasteeinfer.explain.forecasts import DRAWS
 from fasteeinfer.explain.prediction import Experiment, predict, probable_attractors
 from fasteeinfer.explain.tables import SMALL, choices, claims, disputed_rules, unconverged
 from fasteeinfer.explain.treatment import treatment, treatment_blocks
-from fasteeinfer.io.atomic import replacing
+from fasteeinfer.io.atomic import write_text
 from fasteeinfer.report import document, inputs
 from fasteeinfer.utils.blocks import Block, Picture, table
 from fasteeinfer.utils.formatting import FEW, SEVERAL, counted, listed
@@ -57,8 +57,7 @@ def save_page(result: Posterior, path: str | os.PathLike[str]) -> None:
         unconverged=unconverged(result),
         sections=list(document.sections(result, writers)),
     )
-    with replacing(path) as stream:
-        stream.write(text.encode())
+    write_text(path, text)
 
 
 def _picture(height: float, description: str, draw: Callable[..., Any], subject: Any, *grid: int) -> Picture:
@@ -142,7 +141,7 @@ def _states(result: Posterior) -> Iterator[Block]:
         text += f" These are the {SMALL} components with the likeliest edges."
     if problem.has_actions:
         text += " Triangles are actions, taken after that time's reading; hollow ones were not choices."
-    if (shown := np.minimum(plot.data.lengths, plots.STEPS).sum()) < len(result.data):
+    if (shown := plot.data.lengths.clip(0, plots.STEPS).sum()) < len(result.data):
         text += (
             f" Shown: {shown:,} of {len(result.data):,} steps, from {count} of {len(lengths):,} trajectories."
         )
@@ -177,7 +176,7 @@ def _attractors(result: Posterior) -> Iterator[Block]:
 
 
 def _treatment(result: Posterior) -> Iterator[Block]:
-    if result.problem.expert is not None and result.problem.action_names[1:]:
+    if result.problem.expert and result.problem.action_names[1:]:
         yield from treatment_blocks(treatment(result, None, None, None, None, None, DRAWS, 0, None))
 
 

@@ -100,7 +100,6 @@ def _table(block: TableBlock, width: int) -> Iterator[str]:
     """Text wraps if that makes the table fit. Columns that still do not fit go on below."""
     rows = [[printable(str(cell)) for cell in row] for row in (block.header, *block.rows)]
     columns = list(zip_longest(*rows, fillvalue=""))
-    full = [max(map(cell_len, column)) for column in columns]
     least = [
         max(cell_len(piece.rstrip()) for cell in column for piece in _pieces(cell)) for column in columns
     ]
@@ -110,8 +109,9 @@ def _table(block: TableBlock, width: int) -> Iterator[str]:
             parts.append([0] if least[0] + least[index] + 2 * GAP <= width + 1 else [])
         parts[-1].append(index)
     for part in parts:
-        widths = {index: full[index] for index in part}
-        for _ in range(sum(widths.values()) + GAP * len(part) - width - 1):
+        widths = {index: max(map(cell_len, columns[index])) for index in part}
+        unwrapped = sum(widths.values()) + GAP * len(part) - 1
+        for _ in range(unwrapped - width):
             widths[max(part, key=lambda index: (widths[index] > least[index], widths[index]))] -= 1
         yield ""
         for number, row in enumerate(zip(*columns, strict=True)):
@@ -122,7 +122,7 @@ def _table(block: TableBlock, width: int) -> Iterator[str]:
                     padded.append(cell + padding if index < block.left else padding + cell)
                 yield " " + (" " * GAP).join(padded)
             if number == 0:
-                yield "-" * (sum(widths.values()) + GAP * len(part) - 1)
+                yield "-" * min(unwrapped, width)
     yield from (f" and {block.hidden:,} more" if block.hidden else "", "")
 
 

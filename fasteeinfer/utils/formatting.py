@@ -14,7 +14,7 @@ LINE = 100  # characters: wider lines are hard to read
 
 def duration(seconds: float) -> str:
     """To two figures, in a unit that suits."""
-    units = (("years", 365.25 * 86400), ("days", 86400), ("hours", 3600), ("minutes", 60))
+    units = ("years", 365.25 * 86400), ("days", 86400), ("hours", 3600), ("minutes", 60)
     name, size = next((unit for unit in units if seconds >= 2 * unit[1]), ("seconds", 1))
     return f"{float(f'{seconds / size:.2g}'):,.12g} {name}"
 
@@ -46,9 +46,7 @@ def printable(text: str) -> str:
 def frame_text(table: Any, number: str = "{:.4g}") -> str:
     """A DataFrame for the terminal, with its floats in that format."""
     table = table.map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
-    return str(
-        table.to_string(index=False, line_width=terminal_width(), na_rep="", float_format=number.format)
-    )
+    return table.to_string(index=False, line_width=terminal_width(), na_rep="", float_format=number.format)
 
 
 def shortened(name: Any, most: int = 32) -> str:

@@ -23,7 +23,7 @@ def part_of(tick: Tick, index: float, count: float) -> Tick:
 @contextmanager
 def meter(label: str, show: bool | None = None) -> Iterator[Tick]:
     """A bar on a terminal, and occasional lines in a log. By default, only on a terminal."""
-    terminal = sys.stderr is not None and sys.stderr.isatty()
+    terminal = sys.stderr and sys.stderr.isatty()
     if not (terminal if show is None else show):
         yield silent
         return

@@ -31,7 +31,7 @@ def _restored(kind: Any, value: Any) -> Any:
     parts = get_args(kind)
     if value is None:
         return None
-    if origin in (Union, UnionType) and len(parts) == 2 and parts[1] is NoneType:
+    if origin in (Union, UnionType) and parts[1:] == (NoneType,):
         return _restored(parts[0], value)
     if origin is dict:
         return {key: _restored(parts[1], item) for key, item in value.items()}

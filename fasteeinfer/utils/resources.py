@@ -68,7 +68,7 @@ def thread_count(threads: int | None = None) -> int:
             raise InputError(f"threads must be a whole number from 1, not {threads!r}")
         return int(threads) if threads <= cores else min(int(threads), os.cpu_count() or 1)  # which is slow
     settings = (os.environ.get(name, "") for name in ("NUMBA_NUM_THREADS", "SLURM_CPUS_PER_TASK"))
-    return max(1, int(min(cores, _cpu_quota(), *(int(text) for text in settings if text.isdigit()))))
+    return max(1, int(min(cores, _cpu_quota(), *map(int, filter(str.isdigit, settings)))))
 
 
 def available_memory() -> int:
@@ -80,7 +80,7 @@ def available_memory() -> int:
         *_cgroup_headroom("", "memory.max", "memory.current", "", own),
         *_cgroup_headroom("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_", own),
     ]
-    return max(0, int(min(headroom)))
+    return max(0, min(headroom))
 
 
 def require_memory(needed: float, what: str) -> None:
@@ -94,7 +94,7 @@ def require_memory(needed: float, what: str) -> None:
 def aligned_zeros(*shape: int) -> NDArray[np.float64]:
     """They start on a cache line."""
     raw = np.zeros(math.prod(shape) + 8)
-    return np.ndarray(shape, np.float64, raw, -raw.ctypes.data % 64)
+    return np.ndarray(shape, float, raw, -raw.ctypes.data % 64)
 
 
 def over_ranges(work: Callable[[int, int], T], count: int, threads: int) -> list[T]:

@@ -27,7 +27,7 @@ def validate(model: type[T], table: Any, where: str) -> T:
     except ValidationError as failure:
         # A misspelt key also shows up as a missing one, and of a union's branches the deepest fits best.
         error = max(
-            failure.errors(include_url=False),
+            failure.errors(),
             key=lambda e: (e["type"] == "extra_forbidden", len(e["loc"]), not e["type"].endswith("_type")),
         )
     path = _path(table, error["loc"])
@@ -63,11 +63,12 @@ def _path(table: Any, location: Any) -> str:
     path = ""
     for step in location:
         if isinstance(table, Mapping) and step in table:
-            path = f"{path}.{step}"
-            table = table[step]
+            path += f".{step}"
         elif isinstance(table, list | tuple) and isinstance(step, int) and step < len(table):
-            path = f"{path}[{step + 1}]"
-            table = table[step]
+            path += f"[{step + 1}]"
+        else:
+            continue
+        table = table[step]
     return path.removeprefix(".")
 
 

@@ -15,7 +15,7 @@ from fasteeinfer.utils.errors import InputError
 Row = tuple[int, list[str]]
 EdgeLine = dict[str, str]
 
-COLUMNS = ("source", "interaction", "target", "weight", "bias", "tie", "rule", "source order", "target order")
+COLUMNS = "source", "interaction", "target", "weight", "bias", "tie", "rule", "source order", "target order"
 COLUMN_NAMES = {column: column for column in COLUMNS} | {
     **dict.fromkeys(
         ["from", "regulator", "tf", "source node", "gene1", "gene 1", "node1", "node 1"], "source"
@@ -24,7 +24,8 @@ COLUMN_NAMES = {column: column for column in COLUMNS} | {
     **dict.fromkeys(
         ["sign", "effect", "type", "relation", "interaction type", "mor", "value"], "interaction"
     ),
-    **dict.fromkeys(["probability", "prior"], "probability"),
+    "probability": "probability",
+    "prior": "probability",
 }
 INTERACTIONS = {1: "activates", -1: "inhibits", 0: "regulates"}
 _ACTIVATES = re.compile(r"\+|-+>|pos(itive)?|(activat|stimulat|induc|promot|up.?regulat)\w*")
@@ -89,9 +90,10 @@ def _with_and_gates(components: list[str], weights: dict[str, dict[str, float]])
     """CellNOpt's logic: any one edge or gate turns its target on, and an inhibitor does so by being off."""
 
     def conditions(source: str, target: str) -> Product:
+        weight = weights[target][source]
         if not _is_gate(source):
-            return [(source, weights[target][source] > 0)]
-        if weights[target][source] < 0 or not weights.get(source):
+            return [(source, weight > 0)]
+        if weight < 0 or not weights.get(source):
             raise InputError(f"the AND gate {source} must have inputs, and must activate {target}")
         if any(map(_is_gate, weights[source])):
             raise InputError(f"the AND gate {source} has another gate as an input; join the two")
@@ -142,9 +144,9 @@ def write_edges(network: Network, separator: str) -> str:
         rule = network.rules.get(target)
         if rule is None and target in regulators:
             continue
-        shared: Any = ("", "", rule or "")
+        shared: Any = "", "", rule or ""
         if isinstance(rule, Threshold):
-            shared = (rule.bias, "keep" if rule.keeps_at_tie else "off", "")
+            shared = rule.bias, "keep" if rule.keeps_at_tie else "off", ""
         edges = [
             (name, INTERACTIONS[(sign > 0) - (sign < 0)], sign)
             for name, sign in signs.get(target, {}).items()
@@ -201,8 +203,9 @@ def _by_column(columns: list[str], rows: list[Row]) -> list[tuple[int, EdgeLine]
 def _rule(record: EdgeLine, weights: dict[str, float], where: str) -> Formula | Threshold | None:
     """What a row says of its target's rule. The row's edge is added to `weights`, which the rule shares."""
     target = record["target"]
-    is_edge = record.get("interaction") not in ("input", "constant") or record.get("source") != target
-    source = record.get("source") if is_edge else None
+    interaction = record.get("interaction")
+    is_edge = interaction not in ("input", "constant") or record.get("source") != target
+    source = is_edge and record.get("source")
     if "rule" in record:
         formula = Formula.parse(record["rule"], f"{where}, the rule for {target}")
         if source and source not in formula.names:
@@ -212,7 +215,7 @@ def _rule(record: EdgeLine, weights: dict[str, float], where: str) -> Formula | 
         weight = _weight(record, where)
         if weights.setdefault(source, weight) != weight:
             raise InputError(f"{where}: the edge {source}->{target} is defined twice, with different weights")
-    elif record.get("interaction") == "input":
+    elif interaction == "input":
         return None
     elif "bias" not in record or ("weight" in record and is_edge):
         raise InputError(f"{where}: the edge has no source")

@@ -6,7 +6,7 @@ import unicodedata
 from pathlib import Path
 from typing import Any
 
-from fasteeinfer.io.atomic import replacing
+from fasteeinfer.io.atomic import write_text
 from fasteeinfer.io.definitions import naming, read_definition
 from fasteeinfer.io.networks.edge_list import INTERACTIONS, read_edges, read_thresholds, write_edges
 from fasteeinfer.io.networks.rule_lists import looks_like_bnet, read_bnet, read_rule_list, write_bnet
@@ -75,8 +75,7 @@ def save_network(network: Network, path: Filename) -> None:
     check_suffixes(path, None)
     with naming(path):
         text = _WRITERS[Path(path).suffix.lower()](network)
-    with replacing(path) as stream:
-        stream.write(text.encode())
+    write_text(path, text)
 
 
 def _text(path: Path) -> str:

@@ -42,21 +42,22 @@ def with_prior_knowledge(
         sources = list(dict.fromkeys(spelt(sources, "sources").values()))
         network["unknown"] = {**network["unknown"], "sources": sources}
     given = network.get("priors")
-    if isinstance(given, str | os.PathLike) or hasattr(given, "columns"):
-        wanted = Wanted(DataSettings(), tuple(COLUMN_NAMES))
+    if isinstance(given, str | os.PathLike):
+        given = folder / given
+    if isinstance(given, Path) or hasattr(given, "columns"):
         with naming("[network] priors"):
-            sheet = open_sheet(folder / given if isinstance(given, str | os.PathLike) else given, wanted)
+            sheet = open_sheet(given, Wanted(DataSettings(), tuple(COLUMN_NAMES)))
             rows = _read_priors(sheet, sources or (), notes)
             if not rows:
                 raise sheet.error("it lists no edges")
         found = spelt([name for row in rows for name in row[:2]], "names in the priors")
-        kept = dict.fromkeys((found[s], found[t], *rest) for s, t, *rest in rows if s in found and t in found)
-        if skipped := sum(row[0] not in found or row[1] not in found for row in rows):
+        kept = [(found[s], found[t], *rest) for s, t, *rest in rows if s in found and t in found]
+        if skipped := len(rows) - len(kept):
             notes.append(f"That leaves out {skipped:,} of the {len(rows):,} priors.")
         if not kept:
             raise InputError("[network] priors: none of its edges joins two components")
         keys = "source", "target", "probability", "sign"
-        network["priors"] = [dict(zip(keys, row, strict=True)) for row in kept]
+        network["priors"] = [dict(zip(keys, row, strict=True)) for row in dict.fromkeys(kept)]
     return network
 
 
@@ -88,24 +89,23 @@ def _read_priors(sheet: Sheet, sources: Any, notes: list[str]) -> list[Any]:
     for line, *cells in rows:
         cell: Any = dict(reversed(list(zip(roles, cells, strict=False)))).get  # the first of each role
         source = cell("source", "")
+        target = cell("target")
         where = f"{sheet.source}, {sheet.line_word} {line}"
-        is_prose = not (cell("target") or cell("probability")) and (" " in source or not source)
+        is_prose = not (target or cell("probability")) and (" " in source or not source)
         if is_prose or source.startswith("#"):
             continue
-        if not (source and cell("target")):
+        if not (source and target):
             raise InputError(f"{where}: expected a source, a target and a probability")
         chance = cell("probability", str(LISTED))
-        probability = read_number(chance.removesuffix("%"), where, "probability") / (
-            100 if "%" in chance else 1
-        )
+        probability = read_number(chance.removesuffix("%"), where, "probability")
+        if "%" in chance:
+            probability /= 100
         if not 0 <= probability <= 1:
             raise InputError(f"{where}: a probability is from 0 to 1, not {chance}")
         word = cell("interaction", cell("weight", ""))
         is_blank = is_missing(word) and word not in ("-", "\u2013")
-        sign = (
-            0 if is_blank or word.lower() in ("regulates", "unknown") else np.sign(read_signed(word, where))
-        )
-        edges.append((source, cell("target"), probability, int(sign)))
+        signed = 0 if is_blank or word.lower() in ("regulates", "unknown") else read_signed(word, where)
+        edges.append((source, target, probability, int(np.sign(signed))))
     if "interaction" not in roles and all(edge[3] >= 0 for edge in edges):  # its weights are only strengths
         return [(*edge[:3], 0) for edge in edges]
     return edges
@@ -135,7 +135,7 @@ def _from_matrix(sheet: Sheet, sources: Any, notes: list[str]) -> list[Any]:
     stated = any(sizes < 1) and all(sizes <= 1)
     meaning = "its size as the probability" if stated else f"a probability of {LISTED}"
     notes.append(f"The priors are a matrix with a row for each {each}. A cell that is not 0 has {meaning}.")
-    chances = sizes if stated else np.full(len(sizes), LISTED)
+    chances = np.where(stated, sizes, LISTED)
     signs = np.sign(entries).astype(int) * any(entries < 0)
     rows, columns = matrix.nonzero()
     return list(zip(regulators[rows], targets[columns], chances.tolist(), signs.tolist(), strict=True))

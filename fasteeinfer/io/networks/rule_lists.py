@@ -80,8 +80,9 @@ def _read_booleannet(lines: Any) -> Network:
     started = [name.strip() for _, names in starts for name in names.split("=")[:-1]]
     declared = {*started, *(target for _, target, _ in rules)}
 
-    def quoted(word: re.Match[str]) -> str:  # BooleanNet allows a name such as Ca2+c
-        return f'"{word[0]}"' if "+" in word[0] and word[0] in declared else word[0]
+    def quoted(match: re.Match[str]) -> str:  # BooleanNet allows a name such as Ca2+c
+        word = match[0]
+        return f'"{word}"' if "+" in word and word in declared else word
 
     formulas = parse_rules([(n, target, re.sub(r"[\w+-]+", quoted, rule)) for n, target, rule in rules])
     for number, target, _ in rules:
@@ -109,8 +110,10 @@ _INPUT = re.compile(r"(?m)^# input: (\w+)")
 
 def looks_like_bnet(text: str) -> bool:
     """Two columns alone are not enough: they could be an edge list with no signs."""
-    rows = [cells for _, cells in split_rows(text, ",;\t")]
-    return any(_is_header(cells) or (len(cells) == 2 and re.search(r"[&!]|\s\|", cells[1])) for cells in rows)
+    return any(
+        _is_header(cells) or (len(cells) == 2 and re.search(r"[&!]|\s\|", cells[1]))
+        for _, cells in split_rows(text, ",;\t")
+    )
 
 
 def read_bnet(text: str) -> Network:

@@ -4,6 +4,7 @@ import math
 import operator
 import re
 from collections import Counter
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError, fromstring
@@ -42,14 +43,14 @@ _FUNCTIONS: dict[str, Any] = {
 }
 
 
+@dataclass
 class Scope:
     """What the identifiers in a condition stand for. Tags are expected without their namespaces."""
 
-    def __init__(self, species: dict[str, str], numbers: dict[str, float], functions: dict[str, Any]) -> None:
-        self.species = species  # each one's name, by id
-        self.numbers = numbers
-        self.functions = functions  # the <lambda> of each function definition
-        self._comparisons: dict[Any, str] = {}
+    species: dict[str, str]  # each one's name, by id
+    numbers: dict[str, float]
+    functions: dict[str, Any]  # the <lambda> of each function definition
+    _comparisons: dict[Any, str] = field(default_factory=dict)
 
     def text(self, condition: Element) -> str:
         """A <math> element as the text of a formula, which binds at least as tightly as "or"."""
@@ -297,9 +298,9 @@ def _transition(target: str, formula: Formula, ids: dict[str, str]) -> list[str]
         for name in formula.names
     ]
     output = f'<qual:output qual:qualitativeSpecies="{ids[target]}" qual:transitionEffect="assignmentLevel"/>'
-    default = 0 if formula.names else formula.diagram[1]  # its root
+    default = 0 if inputs else formula.diagram[1]  # its root
     terms = [f'<qual:defaultTerm qual:resultLevel="{default}"/>']
-    if formula.names:
+    if inputs:
         condition = f'<math xmlns="http://www.w3.org/1998/Math/MathML">{_mathml(formula, ids)}</math>'
         terms.append(f'<qual:functionTerm qual:resultLevel="1">{condition}</qual:functionTerm>')
     parts = _block("listOfInputs", inputs) + _block("listOfOutputs", [output])

@@ -97,7 +97,7 @@ class Draft:
         self.actions: Any = {}
         self.conditions: Any = {}
         self.prior = prior and load_network(prior)
-        self.nodes = Lookup(self.prior.components if prior else ())
+        self.node = Lookup(self.prior.components if prior else ()).only
         self.file = open_sheet(path, self._wanted())
         layout = self._find_layout()
         rows = layout.replace("long", "rows")
@@ -152,7 +152,7 @@ class Draft:
         found = sheet.like(hints_at_time)
         if sheet.named("year") and sheet.named("month"):  # then a day is a day of the month
             found = [field for field in found if field not in sheet.named("year", "month", "day")]
-        found = [field for field in found if is_time(field.name)] or found
+        found = list(filter(is_time, found)) or found
         found = list({tuple(field.texts): field for field in found[::-1]}.values())[::-1]
         if not found:
             found = _crossed(sheet)
@@ -168,8 +168,9 @@ class Draft:
 
     def _find_long_form(self, sheet: Sheet, open_to_it: bool) -> Fields:
         """The column of names, if the file has a row for each reading."""
-        spare = [f for f in sheet.spare() if not (is_bookkeeping(f.name) or is_design(f.name))]
-        values = [field for field in sheet.fields if is_value(field.name)] or sheet.named("mean", "average")
+        data = self.data
+        spare = [f for f in sheet.spare() if not (is_bookkeeping(f) or is_design(f))]
+        values = list(filter(is_value, sheet.fields)) or sheet.named("mean", "average")
         worded = [field for field in spare if field.worded.all()]
         headed = [field for field in sheet.like(is_feature) if fold(field.name) != "well"]
         headed = headed or sheet.named("name")
@@ -183,16 +184,16 @@ class Draft:
                     f'layout = "rows"  # if the components are {listing(numeric, 3)}',
                     f'layout = "long"  # if they are {listing(names[0].texts, 3)}',
                 )
-            self.data["layout"] = "long"
-        if self.data["layout"] != "long":
+            data["layout"] = "long"
+        if data["layout"] != "long":
             return []
         for key, found in ("name", names), ("value", numeric):
             doubt = f"this is long form, but which column holds each {key}"
-            self.data[key] = sheet.choose(key, found, doubt).name
-        if like("c[tq\u0442p]")(self.data["value"]):
+            data[key] = sheet.choose(key, found, doubt).name
+        if like("c[tq\u0442p]")(data["value"]):
             self.notes["a {} falls as expression rises, so a high level means little of that gene"] = ["Ct"]
             self.suggest("repeats", "mean")  # wells of one sample
-        return sheet.find(self.data["name"])
+        return sheet.find(data["name"])
 
     def _find_series(self, sheet: Sheet, names: Fields) -> None:
         """The fields that tell apart the samples of one time, whatever the order of the rows."""
@@ -212,7 +213,7 @@ class Draft:
                     if sheet.count(*moment, *keys, *set(others) - {field}) == most:
                         others.remove(field)
                 keys += sorted(others, key=sheet.fields.index)
-                unnamed = [field for field in others if not (field.holds_text or is_design(field.name))]
+                unnamed = [field for field in others if not (field.holds_text or is_design(field))]
                 if unnamed and most < len(sheet):
                     choices = [[key.name for key in keys if key not in without] for without in ([], unnamed)]
                     raise sheet.question(
@@ -255,10 +256,10 @@ class Draft:
                 cause = "they count the rows"
             elif followed and seen.any() and all(numbers == numbers[starts]):
                 cause = "they never change within a series"
-            elif prior and not self.nodes.only(name):
+            elif prior and not self.node(name):
                 cause = f"{prior.name} lacks them"
             else:
-                node = self.nodes.only(name) or name
+                node = self.node(name) or name
                 readings[node] = numbers
                 if name != field.name:
                     self.suggest("columns", {})[node] = field.name
@@ -282,31 +283,34 @@ class Draft:
 
     def _find_conditions(self) -> None:
         """From the fields that name each sample's knocked-out genes, drugs and doses."""
+        data = self.data
         sheet = self.sheet
         network = self.network
         apart = not self.series.repeats
-        timed = np.ptp(self.times) or sheet.named("action") or (sheet.named("trajectory") and not apart)
-        doses = [field for field in sheet.like(is_dose) if _doses(field)]
-        if "condition" not in self.data and (fields := self._find_screen(doses, timed)):
-            self.data["condition"] = [field.name for field in fields]
+        span = np.ptp(self.times)
+        acted = sheet.named("action")
+        timed = span or acted or (sheet.named("trajectory") and not apart)
+        doses = list(filter(_doses, sheet.like(is_dose)))
+        if "condition" not in data and (fields := self._find_screen(doses, timed)):
+            data["condition"] = [field.name for field in fields]
             doses = [field for field in doses if field not in fields]
         if drugs := {drug: 0 for table in self.conditions.values() for drug in table.get("inputs", ())}:
             network.update(inputs=list(drugs), initial=drugs)
-            self.data["unmeasured"] = list(drugs)
+            data["unmeasured"] = list(drugs)
         for field in doses:
-            if len(_doses(field)) == len(doses) == 1 and np.ptp(self.times) and not sheet.named("action"):
+            if len(_doses(field)) == len(doses) == 1 and span and not acted:
                 self.suggest("signals", {})[fold(field.name)] = field.name  # it is only given or not
             else:
                 network["inputs"].append(field.name)
                 network["dynamics"] = "graded"
         designed = not self.series.texts[1:] and any(f.texts[1:] and f.repeats for f in sheet.like(is_design))
-        if sheet.named("isTs") and "condition" not in self.data:  # Inferelator's mark of a time series
+        if sheet.named("isTs") and "condition" not in data:  # Inferelator's mark of a time series
             self.conditions["steady"] = {"settle": "steady"}
-            self.data.update(condition="isTs", conditions={"steady": "FALSE"})
+            data.update(condition="isTs", conditions={"steady": "FALSE"})
         elif not timed and (self.conditions or doses or apart or designed):
             network["settle"] = "steady"
-            if "trajectory" in self.data and not apart:
-                self.data["trajectory"] = []
+            if "trajectory" in data and not apart:
+                data["trajectory"] = []
         elif not timed:
             self.notes["with no times, each sample is a step; for snapshots, add {}"] = ['settle = "steady"']
 
@@ -323,12 +327,12 @@ class Draft:
             found = [list(_effects(field.name, text, lookup)) for text in field.texts]
             keys = {key for pairs in found for key, _ in pairs}
             # In a time course, a treatment with no dose may be anything, such as a diet or a mock-up.
-            is_drug = is_treatment(field.name) and (doses or not timed or "treatment" not in fold(field.name))
+            is_drug = is_treatment(field) and (doses or not timed or "treatment" not in fold(field.name))
             if (keys and is_drug) or (keys - {"inputs"} and not (field in own_names and "inputs" in keys)):
                 effects[field] = found
         fields = list(effects)
         levels = np.ones(len(sheet))
-        if len(doses) == 1 and any(is_treatment(field.name) for field in fields):
+        if len(doses) == 1 and any(map(is_treatment, fields)):
             fields += doses
             levels = np.nan_to_num(sheet.numbers(doses[0]))
         if not fields:
@@ -337,9 +341,9 @@ class Draft:
         for name, row in zip(names.texts, firsts(names.codes), strict=True):
             table = self.conditions.setdefault(name, {}) if name else {}
             for field, found in effects.items():
-                level = levels[row] if is_treatment(field.name) else 1
+                level = levels[row] if is_treatment(field) else 1
                 for key, target in found[field.codes[row]] if level else ():
-                    _add_effect(table, key, self.nodes.only(target) or target, level)
+                    _add_effect(table, key, self.node(target) or target, level)
         return fields
 
     def _find_actions(self) -> None:
@@ -354,13 +358,14 @@ class Draft:
         boolean = self.model == "bernoulli" or any(map(like("flip_.*"), names))
         for name in sorted(names, key="none".__ne__):
             verb, _, target = name.partition("_")
-            target = self.nodes.only(target) or target
+            target = self.node(target) or target
             self.actions[name] = {} if boolean or name == "none" else {"affects": "unknown"}
             if verb in ("flip", "on", "off") and target in self.readings:
                 self.actions[name] = {verb: [target]}
 
     def _choose_components(self, regulators: Path | None) -> None:
         """All of them, unless a genome comes with no list of regulators."""
+        network = self.network
         names = list(self.readings)
         is_genome = len(names) > MOST_COMPONENTS
         counted = self.model == "negative-binomial"
@@ -368,7 +373,9 @@ class Draft:
         if sequenced and counted and not self.sheet.named("depth"):
             self.suggest("depth", "total")
         if regulators:
-            self.network["unknown"] = {"sources": regulators}
+            network["unknown"] = {"sources": regulators}
+            if is_genome:
+                network["dynamics"] = "graded"
         elif is_genome:
             levels = np.ma.masked_invalid(list(self.readings.values()))
             if self.model != "gaussian":
@@ -378,9 +385,7 @@ class Draft:
             note = f"ONLY the {FEW_COMPONENTS} most variable of {len(names):,} components are listed"
             self.notes[f"{note}; with {{}}, all are"] = ["--regulators FILE"]
             names = list(filter(kept.__contains__, names))
-        if regulators and is_genome:
-            self.network["dynamics"] = "graded"
-        self.network["components"] = self.network["inputs"] + names
+        network["components"] = network["inputs"] + names
 
     def add_prior(self, path: Path, is_gradual: Callable[[], bool]) -> None:
         """`is_gradual` says whether the draft as it stands would be given graded dynamics."""
@@ -403,10 +408,10 @@ class Draft:
         labels = [field.name.split(":")[1] for field in fields]
         effects = {}
         for field, label, is_given in zip(fields, labels, given, strict=True):
-            node = self.nodes.only(label)
+            node = self.node(label)
             key = "inputs" if node in self.prior.inputs else "on"
             if "inhibitor" in fold(field.name) or not node:
-                node = node or self.nodes.only(label.removesuffix("i"))
+                node = node or self.node(label.removesuffix("i"))
                 key = (
                     "off"
                     if node in self.readings and _is_silenced(self.readings[node], is_given)
@@ -479,11 +484,8 @@ class Draft:
             if data.get("repeats") == "each":
                 data["repeats"] = "last" if self.model == "bernoulli" else "mean"
             problem = problem.replace(data=data)
-        notes = (
-            *self._notes(),
-            *problem.notes,
-            *read_data(self.path, problem).notes,
-        )  # a draft must read its file
+        # A draft must read its file.
+        notes = *self._notes(), *problem.notes, *read_data(self.path, problem).notes
         lines = [f"# A starting problem for {_toml(self.path.name)}. `fasteeinfer check` tries it."]
         lines += [f"# Note: {printable(note)}" for note in notes]
         if "metadata" in data:
@@ -524,19 +526,15 @@ def _repeating(fields: Fields) -> Fields:
 
 def _crossed(sheet: Sheet) -> Fields:
     """The fields that could be times, since each value comes once with each value of another field."""
-    fields = [
-        f
-        for f in _repeating(sheet.fields[:4] + sheet.metadata)
-        if not (is_feature(f.name) or is_sample(f.name))
-    ]
+    fields = [f for f in _repeating(sheet.fields[:4] + sheet.metadata) if not (is_feature(f) or is_sample(f))]
     return [
         field
         for field in fields
-        if not (is_design(field.name) or is_role(field.name))
+        if not (is_design(field) or is_role(field))
         if any(
             sheet.count(field, other) == len(sheet)
             for other in fields
-            if is_series(other.name) or _distinct(field) * _distinct(other) == len(sheet)
+            if is_series(other) or _distinct(field) * _distinct(other) == len(sheet)
         )
     ]
 
@@ -590,12 +588,12 @@ def _effects(field: str, cell: str, components: Lookup) -> Iterator[tuple[str, s
             yield "inputs", f"{part} added" if components.all(part) else part
 
 
-def _is_silenced(readings: Floats, inhibited: Any) -> bool:
+def _is_silenced(readings: Floats, inhibited: Any) -> Any:
     """Whether a node that responds never does under its own inhibitor, though it was read there."""
     seen = np.isfinite(readings)
     free = readings[seen & ~inhibited]
     blocked = readings[seen & inhibited]
-    return bool(free.size and blocked.size and blocked.max() < (free.min() + free.max()) / 2)
+    return free.size and blocked.size and blocked.max() < (free.min() + free.max()) / 2
 
 
 def _likely_model(values: Floats) -> str:

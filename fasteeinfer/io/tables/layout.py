@@ -87,7 +87,7 @@ def _name_field(sheet: Sheet) -> Field:
     worded = [field for field in sheet.fields if field.holds_text]
     return max(
         [sheet.first, *worded[:12], *worded[-1:]],
-        key=lambda f: (sum(map(sheet.wanted.is_reading, f.texts)), is_feature(f.name), f.holds_text),
+        key=lambda f: (sum(map(sheet.wanted.is_reading, f.texts)), is_feature(f), f.holds_text),
     )
 
 
@@ -124,8 +124,8 @@ def layout_of(sheet: Sheet) -> str | None:
     if keys[0] and not mostly(like(r"s(ample)?_?\d+"), header):
         return None if is_sample(corner) and mostly(suggests_time, others) else "rows"
     if sheet.named(*labels):  # they head columns too, so they may be knock-outs
-        return "rows" if any(map(is_control, labels)) or is_design(names.name) else None
-    if is_feature(names.name):
+        return "rows" if any(map(is_control, labels)) or is_design(names) else None
+    if is_feature(names):
         return "rows" if names.repeats and sheet.like(is_value) else "columns"
     if not labels or (not numbers and (mostly(_names_a_sample, labels) or any(map(_is_setting, header)))):
         return "rows"
@@ -147,8 +147,8 @@ def _chosen_block(sheet: Sheet) -> Sheet:
     first = next((field for field in sheet.fields if field.name), sheet.first)
     if not first.holds_text or is_number(first.name):
         return sheet
-    again = np.flatnonzero(first.map(first.name.__eq__)).tolist()
-    starts = [row for row in again if 2 * len(header.intersection(sheet.row(row))) > len(header)]
+    again = np.flatnonzero(first.map(first.name.__eq__))
+    starts: Any = [row for row in again if 2 * len(header.intersection(sheet.row(row))) > len(header)]
     if not starts:
         return sheet
 
@@ -159,14 +159,14 @@ def _chosen_block(sheet: Sheet) -> Sheet:
 
     titles = [title(map(sheet.row, range(row)[-5:])) for row in starts]
     block = sheet.settings.block
-    rows = np.arange(len(sheet))
     alike = sheet.layout != "columns" and all(sheet.row(row) == sheet.names for row in starts)
     continued = sheet.settings.trajectory or sheet.named("trajectory") or not any(titles)
     if alike and (block == "all" or (continued and not block)):
-        return sheet.take(np.delete(rows, starts))
+        return sheet.take(np.delete(sheet.rows, starts))
     if isinstance(block, int) and block <= len(starts) + 1:
-        start, stop = [-1, *starts, len(rows)][block - 1 : block + 1]
-        return sheet.take(rows[start + 1 : stop]).renamed(sheet.row(start) if block > 1 else sheet.names)
+        start, stop = [-1, *starts, len(sheet)][block - 1 : block + 1]
+        rows = sheet.rows[start + 1 : stop]
+        return sheet.take(rows).renamed(sheet.row(start) if block > 1 else sheet.names)
     tables = [f"{title(sheet.preamble)} at {sheet.line_word} {len(sheet.preamble) + 1}"]
     tables += map("{} at {}".format, titles, map(sheet.place, starts))
     raise sheet.question(
@@ -180,7 +180,7 @@ def _without_remarks(sheet: Sheet) -> Sheet:
     """Without blank rows, captions, footnotes, totals, a second header row and a footer."""
     wanted = sheet.wanted
     first = sheet.first
-    rows = np.arange(len(sheet))
+    rows = sheet.rows
     blanks = rows >= 0  # no number, and no word of the problem's
     for field in sorted(sheet.fields, key=lambda field: field.holds_text):
         if blanks.any():
@@ -256,7 +256,7 @@ def _transposed(sheet: Sheet) -> Sheet:
                 names[:row] = second[:row]
     others: list[Field] = []
     for field in columns:
-        if _describes_components(field.at(head), wanted) or (others and like("start|end|stop")(field.name)):
+        if _describes_components(field.at(head), wanted) or (others and like("start|end|stop")(field)):
             others.append(field)
     sheet.mention("these columns are not samples", others)
     samples = [field for field in columns if field not in others]
@@ -273,14 +273,15 @@ def _characteristics(sheet: Sheet, header: Field, places: Any) -> Any:
     """A GEO series matrix describes its samples above the header, as in "time: 2 h", and in any order."""
     described: Any = defaultdict(dict)
     for kind, *cells in filter(None, sheet.preamble):
-        if fold(kind) == "!sample_geo_accession" and set(cells) >= set(header.texts):
+        kind = fold(kind)
+        if kind == "!sample_geo_accession" and set(cells) >= set(header.texts):
             places = header.map(cells.index, int) + 1
         for column, cell in enumerate(cells, 1):
             key, colon, value = cell.partition(": ")
-            if fold(kind) == "!sample_title":
+            if kind == "!sample_title":
                 described["title"][column] = cell
-            elif colon and fold(kind).startswith("!sample_characteristics"):
-                described[f"{key} ch2" if "ch2" in fold(kind) else key][column] = value
+            elif colon and kind.startswith("!sample_characteristics"):
+                described[f"{key} ch2" if "ch2" in kind else key][column] = value
     return pd.DataFrame(described, places, dtype=object)
 
 
@@ -311,7 +312,7 @@ def _stacked(sheet: Sheet) -> Sheet:
         and all(hints_at_time(name) or sheet.wanted.is_field(name) for name in shared)
     ):
         for field in takewhile(lambda field: not field.name, sheet.fields[:0:-1]):
-            sheet.refuse(~np.isnan(field.numbers), lambda _: "there are more cells than the header has names")
+            sheet.refuse(~np.isnan(field.numbers), "there are more cells than the header has names")
         return sheet
     count = max(map(len, groups.values()))
     sheet.note(f"each component's {count} columns were read as replicates")
@@ -334,9 +335,9 @@ def _widened(sheet: Sheet) -> Sheet:
     if not keys:
         raise sheet.error("long form needs a time or a sample column; set [data] time")
     values = [field for field in sheet.spare() if field not in (label, *keys)]
-    values = [field for field in values if is_value(field.name)] or values
+    values = list(filter(is_value, values)) or values
     value = sheet.choose("value", values, "this is long form, but which column holds the readings")
-    sheet.refuse(~label.filled, lambda _: f"{label} is blank")
+    sheet.refuse(~label.filled, f"{label} is blank")
     if not wanted.symbolic:  # so that a bad cell is refused by its own line
         rows = label.map(wanted.is_reading)
         sheet.take(rows).numbers(value.at(rows), limits=True)
@@ -466,7 +467,7 @@ def _filled_down(sheet: Sheet) -> Sheet:
         starts = starts_run(sheet.groups(*map(filled.get, keys, keys)))
         count = len(field.texts) - 1
         once = given[0] and count > 1 and np.all(given == starts if keys else given.sum() == count)
-        if field in keys and given[0] and (once or not (is_design(field.name) and keys[1:])):
+        if field in keys and given[0] and (once or not (is_design(field) and keys[1:])):
             given[1:] |= (given & ~starts_run(field.codes))[:-1]  # a blank after a repeated name is no ditto
         elif field in constant and field not in keys and keys:
             given |= starts
@@ -504,7 +505,7 @@ def with_metadata(sheet: Sheet, path: Path, complete: bool = True) -> Sheet:
     own, theirs = (
         [*part.named(settings.sample), *part.like(is_sample), part.first][0] for part in (sheet, about)
     )
-    rows = np.arange(len(about))
+    rows = about.rows
     is_nameless = sheet.wanted.is_reading(own.name) or theirs.name in (settings.load or ())
     if is_nameless and len(sheet) == len(about):
         sheet.note(f"the samples have no names, so they were matched to {about.source} in order")

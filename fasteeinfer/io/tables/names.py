@@ -14,7 +14,7 @@ from pandas import isna
 from fasteeinfer.core.data_settings import DataSettings
 from fasteeinfer.utils.formatting import listed, shortened
 
-Test = Callable[[str], Any]
+Test = Callable[[Any], Any]
 
 FORMULA_START = r"'*[=+\-@\t\r]"  # a spreadsheet would run a cell that starts like this
 LABEL_SUFFIX = "_state"
@@ -25,9 +25,9 @@ is_missing = re.compile(
 
 
 def like(pattern: str) -> Test:
-    """A test of whether a whole name, once folded, is of this kind."""
+    """A test of whether a whole name, or that of a field, is of this kind once folded."""
     matches = re.compile(pattern).fullmatch
-    return lambda name: bool(matches(fold(name)))
+    return lambda name: bool(matches(fold(str(name))))
 
 
 _SERIES = r"(series|subject|mouse|animal|patient|individual|run|simulation_?condition)(_?id)?"
@@ -83,7 +83,7 @@ def cell_text(cell: Any) -> str:
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
     if isinstance(cell, datetime) and cell.year == 1900:  # Excel's clock, past 24 hours
-        cell = cell - datetime(1899, 12, 31)
+        cell -= datetime(1899, 12, 31)
     if isinstance(cell, timedelta):
         minutes, seconds = divmod(round(cell.total_seconds(), 3), 60)
         return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}".removesuffix(".000")
@@ -113,7 +113,7 @@ def first_spellings(names: Iterable[str]) -> dict[str, str]:
 
 
 def mostly(test: Test, texts: Sequence[str]) -> bool:
-    return 2 * sum(bool(test(text)) for text in texts) > len(texts)
+    return 2 * len(list(filter(test, texts))) > len(texts)
 
 
 def listing(names: Iterable[Any], most: int = 8) -> str:

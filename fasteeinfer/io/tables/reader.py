@@ -168,11 +168,11 @@ def _read_sheet(sheet: Sheet, problem: Model) -> Data:
 
 def _note_unused(sheet: Sheet, problem: Model) -> None:
     is_turned = sheet.layout == "columns"
-    idle = set(sheet.stated("sample") + sheet.like(is_sample))
+    idle = sheet.stated("sample") + sheet.like(is_sample)
     if sheet.settings.metadata or is_turned:
-        idle.add(sheet.first)  # the samples' names
+        idle.append(sheet.first)  # the samples' names
     # A saved table names the one action of a problem that has none.
-    idle.update(field for field in sheet.named("action") if {"", *problem.action_names} >= set(field.texts))
+    idle += [field for field in sheet.named("action") if {"", *problem.action_names} >= set(field.texts)]
     unused = [field for field in sheet.fields if field not in idle and field.name not in sheet.wanted.taken]
     sheet.mention(f"unused {sheet.field_word}s", unused, 40)
     is_ordered = sheet.role("time") or sheet.role("trajectory") or settles(problem)
@@ -194,7 +194,7 @@ def _in_order(sheet: Sheet, problem: Model) -> tuple[Sheet, Indices, Floats, lis
         series = key.codes
         names = key.texts
         if not keys[1:]:
-            sheet.refuse(~key.filled, lambda _: f'{key} is blank; fill it in, or drop = {{ "{key}" = "" }}')
+            sheet.refuse(~key.filled, f'{key} is blank; fill it in, or drop = {{ "{key}" = "" }}')
         alone = np.bincount(series) == 1
         longer = {spelling(name): name for name in compress(names, ~alone)}
         for name in compress(names, alone):
@@ -205,7 +205,7 @@ def _in_order(sheet: Sheet, problem: Model) -> tuple[Sheet, Indices, Floats, lis
     else:
         series = restarts(sheet, times)
         if settles(problem) and not (np.ptp(times) or (problem.has_actions and sheet.role("action"))):
-            series = np.arange(len(sheet))
+            series = sheet.rows
             sheet.note("with `settle` and no series of times, each sample is a snapshot of its own")
         names = list(map(str, range(1, series[-1] + 2)))
     if (np.diff(series) < (np.diff(times) < 0)).any():  # the series goes back, or time does within one
@@ -215,7 +215,7 @@ def _in_order(sheet: Sheet, problem: Model) -> tuple[Sheet, Indices, Floats, lis
         times = times[order]
         sheet.note("samples were sorted by trajectory and time")
     if not sheet.role("time"):
-        times = np.arange(len(sheet), dtype=float) * (sheet.settings.step or 1)
+        times = sheet.rows * (sheet.settings.step or 1.0)
         # The file's order stands for time, unless a field such as "treatment time" runs against it.
         for field in [] if sheet.settings.step else sheet.like(hints_at_time):
             hinted = field.map(lambda text: (time_in_name(text) or [np.nan])[0], float)
@@ -235,7 +235,7 @@ def restarts(sheet: Sheet, times: Floats) -> Indices:
     """A new trajectory wherever time goes back to its start. Times that never recur are one, out of order."""
     back = np.diff(times, prepend=times[0]) < 0
     if not back.any() or len(np.unique(times)) == len(times):
-        return np.zeros(len(sheet), int)
+        return np.zeros_like(sheet.rows)
     sheet.refuse(
         back & (times != times[0]),
         lambda row: (
@@ -272,11 +272,8 @@ def _conditions(sheet: Sheet, series: Indices, fields: Fields, problem: Model) -
         if not mapped:
             sheet.refuse(
                 series == cells.index(plain[0]),
-                lambda _: (
-                    f"{listing(fields)} {listing(plain[:1])!r} is not in "
-                    f"[conditions]{suggestion(plain[0], known)} "
-                    "(add it, even if empty, or map values in [data] conditions)"
-                ),
+                f"{listing(fields)} {listing(plain[:1])!r} is not in [conditions]"
+                f"{suggestion(plain[0], known)} (add it, even if empty, or map values in [data] conditions)",
             )
         # A misspelt value must not turn a knock-out into the wild type.
         absent = mapped.keys() - map(fold, names)
@@ -424,7 +421,7 @@ def _actions(sheet: Sheet, steps: Steps, named: Fields, marks: Fields, problem: 
     actions[places[rows]] = by_sample[rows]
     sheet.refuse(
         rows & (actions[places] != by_sample),
-        lambda _: "samples on one step have different actions; shorten [data] step",
+        "samples on one step have different actions; shorten [data] step",
     )
     planned = scheduled != BLANK
     sheet.refuse(
@@ -485,9 +482,8 @@ def _signals(sheet: Sheet, names: tuple[str, ...]) -> Any:
         if len(doses := np.unique(levels[on])) > 1:
             raise sheet.error(
                 f"[data] signals: {field} has doses from {doses[0]:g} to {doses[-1]:g}, but an action is "
-                "only "
-                f'taken or not; list {field!r} in [network] components and inputs, with dynamics = "graded", '
-                "or write each dose as 1"
+                f"only taken or not; list {field!r} in [network] components and inputs, with "
+                'dynamics = "graded", or write each dose as 1'
             )
         sheet.refuse(
             on & (actions != BLANK),
@@ -506,8 +502,9 @@ def _pools(sheet: Sheet, problem: Model) -> list[Fields]:
     ours = Lookup(problem.components)
     pools = []
     for name in problem.components:
-        found = sheet.require(f"columns.{name}", *stated[name]) if name in stated else sheet.find(name)
-        if name not in stated and not (found and ours.only(found[0].name) == name):
+        if name in stated:
+            found = sheet.require(f"columns.{name}", *stated[name])
+        elif not (found := sheet.find(name)) or ours.only(found[0].name) != name:
             hint = suggestion(name, [other for other in sheet.names if other and not ours.all(other)])
             raise sheet.error(
                 f"there is no {sheet.field_word} for the component "
@@ -563,7 +560,7 @@ def _depth(sheet: Sheet, fields: Fields, values: Floats, columns: Indices) -> Fl
     sheet.mention(f"{sheet.line_word}s with no reads were read as missing", sheet.lines[empty])
     sheet.refuse(
         ~np.isnan(highest) & ~empty & (depth <= 0),
-        lambda _: "the depth is missing, or is not above 0, as counts need it to be",
+        "the depth is missing, or is not above 0, as counts need it to be",
     )
     return np.where(depth > 0, depth, np.nan)
 
@@ -571,7 +568,7 @@ def _depth(sheet: Sheet, fields: Fields, values: Floats, columns: Indices) -> Fl
 def _load(sheet: Sheet, fields: Fields) -> Floats:
     """The geometric mean of each sample's readings of its total abundance."""
     loads = np.array(list(map(sheet.numbers, fields)))
-    sheet.refuse((loads <= 0).any(0), lambda _: "a load must be above 0, or else blank")
+    sheet.refuse((loads <= 0).any(0), "a load must be above 0, or else blank")
     return np.exp(pd.DataFrame(np.log(loads)).mean().to_numpy()) if fields[1:] else loads[0]
 
 
@@ -625,6 +622,7 @@ def read_arrays(problem: Model, values: Any, by_row: dict[str, Any], by_series: 
     if len(columns) == first.ndim == 1 and is_listed:
         several = any(np.size(part) > 1 for part in values)
     lengths = [len(np.atleast_1d(_array(part))) for part in (values if several else [values])]
+    count = len(lengths)
     fields: Fields = []
     for name, given in {"values": values, **by_row}.items():
         if given is None:
@@ -634,8 +632,8 @@ def read_arrays(problem: Model, values: Any, by_row: dict[str, Any], by_series: 
         )
         coded = {"values": problem.symbols, "action": problem.action_names}.get(name)
         parts = as_list(given) if several else [given]
-        if len(parts) != len(lengths):
-            raise InputError(f"arrays: {name} must be listed for each of the {len(lengths)} trajectories")
+        if len(parts) != count:
+            raise InputError(f"arrays: {name} must be listed for each of the {count} trajectories")
         tables: list[Any] = []
         for part, length in zip(map(_array, parts), lengths, strict=True):
             table = _named(part, coded, name) if coded else part
@@ -650,10 +648,10 @@ def read_arrays(problem: Model, values: Any, by_row: dict[str, Any], by_series: 
                 )
             tables.append(table)
         fields += map(Field, names, np.concatenate(tables).T)
-    for name, listed in {"trajectory": range(1, len(lengths) + 1), **by_series}.items():
+    for name, listed in {"trajectory": range(1, count + 1), **by_series}.items():
         listed = as_list(listed)
-        if len(set(listed) if name == "trajectory" else listed) != len(lengths) or listed[len(lengths) :]:
-            raise InputError(f"arrays: each of the {len(lengths)} trajectories needs its own {name} name")
+        if len(set(listed) if name == "trajectory" else listed) != count or listed[count:]:
+            raise InputError(f"arrays: each of the {count} trajectories needs its own {name} name")
         fields.append(Field(name, np.repeat(listed, lengths)))
     return _read_sheet(Sheet(fields, np.arange(sum(lengths)) + 1, "arrays", _wanted(problem, True)), problem)
 

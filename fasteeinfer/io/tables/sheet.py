@@ -139,6 +139,7 @@ class Sheet:
     def __post_init__(self) -> None:
         self.names = [field.name for field in self.fields]
         self.first = self.fields[0]
+        self.rows: Any = np.arange(len(self))
         self.metadata = [field for field in self.fields if field.is_metadata]
         self.settings = self.wanted.settings
         self.note = self.wanted.notes.append
@@ -162,15 +163,15 @@ class Sheet:
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.source}: {cause}")
 
-    def refuse(self, rows: Any, cause: Callable[[int], str]) -> None:
+    def refuse(self, rows: Any, cause: str | Callable[[int], str]) -> None:
         """At the first of the flagged rows, if there is one."""
         if rows.any():
             row = rows.argmax()
-            raise InputError(f"{self.source}, {self.place(row)}: {cause(row)}")
+            raise InputError(f"{self.source}, {self.place(row)}: {cause(row) if callable(cause) else cause}")
 
     def question(self, cause: str, *choices: str) -> InputError:
         """With the first rows as they stand, and the lines of `[data]` to choose between."""
-        shown = [listing(row, 6) for row in (self.names, *map(self.row, range(len(self))[:3]))]
+        shown = [listing(row, 6) for row in (self.names, *map(self.row, self.rows[:3]))]
         start = "\n    ".join([f"{cause}. It starts:", *shown])
         return self.error("\n    ".join([f"{start}\n  Add one of these to [data]:", *choices]))
 
@@ -204,8 +205,9 @@ class Sheet:
         """The fields that `[data] key` names, where * stands for any text."""
         fields = []
         for name in names:
-            matching = (field for field in self.fields if fnmatchcase(field.name.casefold(), name.casefold()))
-            found = self.find(name) or list(matching)
+            found = self.find(name) or [
+                field for field in self.fields if fnmatchcase(field.name.casefold(), name.casefold())
+            ]
             if not found:
                 raise self.error(
                     f"[data] {key} names {name!r}, but there is no such {self.field_word}"
@@ -289,7 +291,7 @@ class Sheet:
 
     def groups(self, *fields: Field) -> Indices:
         """A code for each combination of these fields' texts, in order of appearance."""
-        groups = np.zeros(len(self), np.intp)
+        groups = np.zeros_like(self.rows)
         for field in fields:
             groups = pd.factorize(groups * len(field.texts) + field.codes)[0]
         return groups
@@ -343,10 +345,10 @@ def latest(flags: Any) -> Indices:
 def parse_number(text: str, decimal: str | None) -> float | None:
     """NaN for a missing value, and None for text that is no number or could be either of two."""
     text = BELOW.sub("", text.replace("\u2212", "-"))
-    if (grouped := GROUPED.fullmatch(text)) and grouped[1] != decimal:
-        if decimal or grouped[2] or grouped[3] or grouped[1] not in ".,":
-            return float(text.replace(grouped[1], "").replace(",", "."))
-        return None if grouped[1] == "," else float(text)
+    if (grouped := GROUPED.fullmatch(text)) and (mark := grouped[1]) != decimal:
+        if decimal or grouped[2] or grouped[3] or mark not in ".,":
+            return float(text.replace(mark, "").replace(",", "."))
+        return None if mark == "," else float(text)
     if is_number(text) and not (decimal == "." and "," in text):
         return float(text.replace(",", "."))
     return np.nan if is_missing(text) else TRUTH_WORDS.get(text.casefold())

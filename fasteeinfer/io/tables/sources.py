@@ -54,9 +54,11 @@ def open_sheet(source: Any, wanted: Wanted) -> Sheet:
     """From a path, a DataFrame or an AnnData."""
     if isinstance(source, pd.DataFrame):
         return from_frame(source, wanted)
+    if hasattr(source, "var_names"):
+        return _pooled("AnnData", source.obs, source.var_names, source.X, wanted)
     name = str(source)
-    if hasattr(source, "var_names") or name.lower().endswith(".h5ad"):
-        return from_anndata(source, wanted)
+    if name.lower().endswith(".h5ad"):
+        return _from_h5ad(name, wanted)
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"data must be a path or a DataFrame, not {type(source).__name__}; see from_arrays")
     # pandas warns of columns with both words and numbers, and openpyxl of styles, which hold no data.
@@ -169,7 +171,8 @@ def _from_text(name: str, text: bytes, wanted: Wanted) -> Sheet:
     header = head[top] or [""]
     header[0] = header[0].removeprefix("# ")
     below = [row for row in head[top + 1 :] if row[1:]]
-    is_labelled = len({row[0] for row in below}) == len(below) > 1 and any(row[-1] for row in below)
+    labels = [row[0] for row in below]
+    is_labelled = len(set(labels)) == len(below) > 1 and any(row[-1] for row in below)
     if is_labelled and set(map(len, below)) == {len(header) + 1}:
         header.insert(0, "")  # R leaves out the corner
     stream = BytesIO(text)
@@ -178,9 +181,9 @@ def _from_text(name: str, text: bytes, wanted: Wanted) -> Sheet:
     columns = range(max(len(header), widths.max(initial=0)))
     require_few_cells(len(widths), len(columns), "the table")
     kinds = {index: "category" for index, cell in enumerate(header) if wanted.is_text(cell_text(cell))}
-    if any(row[0].isidentifier() and not is_missing(row[0]) for row in below):  # a gene may be called "nan"
+    if any(label.isidentifier() and not is_missing(label) for label in labels):  # a gene may be called "nan"
         kinds.setdefault(0, "object")
-    if any(wanted.is_field(row[0]) for row in below):  # a row about the samples crosses every column
+    if any(map(wanted.is_field, labels)):  # a row about the samples crosses every column
         kinds = dict.fromkeys(columns, "object")
     decimal = _decimal_mark(head[top:], wanted)
     frame = pd.read_csv(
@@ -312,9 +315,7 @@ def _shown_cells(book: Any, sheet: Any) -> list[Any]:
 # AnnData, with the cells of each sample pooled.
 
 
-def from_anndata(source: Any, wanted: Wanted) -> Sheet:
-    if hasattr(source, "var_names"):
-        return _pooled("AnnData", source.obs, source.var_names, source.X, wanted)
+def _from_h5ad(source: str, wanted: Wanted) -> Sheet:
     try:
         import h5py
         from anndata.io import read_elem
@@ -323,9 +324,7 @@ def from_anndata(source: Any, wanted: Wanted) -> Sheet:
     try:
         # Only these parts are read: `read_h5ad` would load every layer, even if backed.
         with h5py.File(Path(source).expanduser()) as file:
-            return _pooled(
-                str(source), read_elem(file["obs"]), read_elem(file["var"]).index, file["X"], wanted
-            )
+            return _pooled(source, read_elem(file["obs"]), read_elem(file["var"]).index, file["X"], wanted)
     except (OSError, KeyError, AttributeError) as error:
         raise InputError(f"{source}: cannot be read as an .h5ad file with X, obs and var ({error})") from None
 
@@ -341,8 +340,7 @@ def _pooled(name: str, obs: Any, genes: Any, matrix: Any, wanted: Wanted) -> She
         for field in cells.fields
         if any(test(field.name) for test in tests)
         # A field such as "cell_id" or "depth" describes the cell.
-        if is_sample(field.name)
-        or not (field.name.endswith(("id", "depth")) and field.texts[len(cells) // 2 :])
+        if is_sample(field) or not (field.name.endswith(("id", "depth")) and field.texts[len(cells) // 2 :])
     ]
     sample = cells.groups(*keys or [cells.first])
     sizes = np.bincount(sample)
@@ -364,11 +362,12 @@ def _totals(matrix: Any, sample: Indices, genes: int) -> tuple[Floats, bool]:
     """[sample, gene], and whether the matrix holds counts. It is read in blocks, in its stored order."""
     from scipy import sparse  # slow to import
 
-    members = sparse.csc_array((np.ones(len(sample)), (sample, np.arange(len(sample)))))
+    cells = len(sample)
+    members = sparse.csc_array((np.ones(cells), (sample, np.arange(cells))))
     totals = np.zeros((members.shape[0], genes))
     stored = getattr(matrix, "attrs", {}).get("encoding-type", "")
     by_gene = getattr(matrix, "format", stored).startswith("csc")
-    length, width = (genes, len(sample)) if by_gene else (len(sample), genes)
+    length, width = (genes, cells) if by_gene else (cells, genes)
     size = AT_ONCE // max(width, 1) + 1
     whole = True
     for start in range(0, length, size):
@@ -380,7 +379,7 @@ def _totals(matrix: Any, sample: Indices, genes: int) -> tuple[Floats, bool]:
             block.check_format()
         else:
             block = sparse.csr_array(matrix[:, part].T if by_gene else matrix[part])
-        whole = whole and bool((block.data == np.abs(np.floor(block.data))).all())
+        whole = whole and (block.data == abs(np.floor(block.data))).all()
         if by_gene:
             totals[:, part] = (members @ block.T).toarray()
         else:

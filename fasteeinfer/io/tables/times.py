@@ -58,14 +58,14 @@ def time_in_name(text: str) -> NamedTime | None:
     return None
 
 
-def states_time(text: str) -> bool:
+def states_time(text: str) -> Any:
     """Whether this name can only be a time's, as "day3" and not "T3"."""
-    return (time := time_in_name(text)) is not None and time.certain
+    return (time := time_in_name(text)) and time.certain
 
 
-def suggests_time(text: str) -> bool:
+def suggests_time(text: str) -> Any:
     """As "day3" and "m1_d3" do. Alone, "D3" could be a donor or a well."""
-    return (time := time_in_name(text)) is not None and (time.certain or bool(time.rest))
+    return (time := time_in_name(text)) and (time.certain or time.rest)
 
 
 def read_times(sheet: Sheet) -> tuple[Floats, bool]:

@@ -24,13 +24,14 @@ def to_frame(data: Data) -> pd.DataFrame:
         return np.array([text or np.nan for text in choices], object)[codes]
 
     owners = data.owners
-    whole = (data.times % 1 == 0).all() and np.abs(data.times).max(initial=0) < 2**53
-    replicated = data.followed() & (np.diff(data.times, append=np.nan) == 0)
+    times = data.times
+    whole = (times % 1 == 0).all() and abs(times).max(initial=0) < 2**53
+    replicated = data.followed() & (np.diff(times, append=np.nan) == 0)
     actions = np.where(replicated, NO_ACTION, data.actions)
     is_all_chosen = len(data.action_names) == 1 or data.chosen[actions != NO_ACTION].all()
     columns: list[tuple[str, Any]] = [
         ("trajectory", texts(data.trajectories, owners)),
-        ("time", data.times.astype(int) if whole else data.times),
+        ("time", times.astype(int) if whole else times),
         ("action", texts([*data.action_names, None, "?"], actions)),  # NO_ACTION, UNRECORDED
         ("chosen", None if is_all_chosen else data.chosen.astype(int)),
         ("experimenter", data.experimenters and texts(data.experimenters, owners)),
