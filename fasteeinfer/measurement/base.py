@@ -53,14 +53,15 @@ class Measurement(ABC):
     @cached_property
     def tail_shares(self) -> Floats:
         """Each component's contamination. Left out, it is 0 only if all its parameters are given."""
-        usual = np.where(np.isnan(list(self.values.values())).any(axis=0), USUAL_CONTAMINATION, 0.0)
-        given = usual if self.contamination is None else self.contamination
-        return np.where(np.isnan(given), usual, given)
+        usual = np.where(np.isnan(list(self.values.values())).any(0), USUAL_CONTAMINATION, 0.0)
+        return usual if self.contamination is None else unless_given(self.contamination, usual)
 
     def log_density(self, data: Data, start: int, stop: int) -> Floats:
         """log p(reading | off, on) for these rows, as [row, component, 2]; 0 for a missing cell."""
-        values, depth, _, below = data.readings.rows(slice(start, stop))
-        return self.log_density_of(values, depth, below)
+        return self.log_densities(data.readings.rows(slice(start, stop)))
+
+    def log_densities(self, readings: Readings) -> Floats:
+        return self.log_density_of(readings.values, readings.depth, readings.below)
 
     def log_density_of(
         self, values: Floats, depth: Floats | None = None, below: Mask | None = None
@@ -72,20 +73,20 @@ class Measurement(ABC):
             if below is not None:
                 density = np.where(below, np.log(self._chance_below(values, depth).clip(1e-300)), density)
         np.copyto(density, 0.0, where=np.isnan(values))
-        return np.dstack((density[0], density[1]))
+        return np.dstack(list(density))
 
     def log_odds(self, readings: Readings) -> Floats:
         """[row, component]: of on against off; NaN for a missing cell."""
-        densities = self.log_density_of(readings.values, readings.depth, readings.below)
+        densities = self.log_densities(readings)
         with np.errstate(invalid="ignore"):
-            return np.where(np.isnan(readings.values), np.nan, densities[..., 1] - densities[..., 0])
+            return np.where(np.isnan(readings.values), np.nan, np.diff(densities)[..., 0])
 
     def draw(
-        self, states: NDArray[np.uint8], rng: np.random.Generator, depth: Floats | None = None
+        self, states: NDArray[Any], rng: np.random.Generator, depth: Floats | None = None
     ) -> tuple[Floats, Floats | None]:
         """Readings [row, component] for hidden states [row, component], and any depths. None is wild."""
         self._require_complete()
-        values = self._draw(states.astype(bool), rng, depth).astype(np.float64, copy=False)
+        values = self._draw(states.astype(bool), rng, depth).astype(float, copy=False)
         return values, np.full(len(states), self.depth) if depth is None and self.depth else depth
 
     def fit(self, data: Data, on: Floats | None = None, alike: bool = False) -> "Measurement":
@@ -116,11 +117,11 @@ class Measurement(ABC):
         """[row, component]: readings that neither level explains, where they are the exception."""
         self._require_complete()
         values = data.values if data.below is None else np.where(data.below, np.nan, data.values)
-        counts = (~np.isnan(values)).sum(axis=0)
+        counts = (~np.isnan(values)).sum(0)
         far = self.residuals(values, data.depth) > math.sqrt(
             2 * math.log(max(counts.sum(), 1) / FALSE_ALARMS)
         )
-        exceptions = far.sum(axis=0) <= np.maximum(FEW * counts, 2)
+        exceptions = far.sum(0) <= np.maximum(FEW * counts, 2)
         return far & (exceptions | np.isin(values, MISSING_CODES))
 
     def residuals(self, values: Floats, depth: Floats | None) -> Floats:
@@ -141,7 +142,7 @@ class Measurement(ABC):
         if outside.any():
             row, column = np.argwhere(outside)[0]
             raise InputError(
-                f"{data.where(int(row))}: {data.columns[column]} is {data.values[row, column]:g}, "
+                f"{data.where(row)}: {data.columns[column]} is {data.values[row, column]:g}, "
                 f"but a reading under the {self.name} model must be {self.support}"
             )
 
@@ -221,6 +222,10 @@ class Measurement(ABC):
         tail *= self.tail_shares
         tail += usual * (1 - self.tail_shares)
         return np.where(self.tail_shares > 0, np.log(tail), log_density)
+
+
+def unless_given(given: Floats, estimate: Floats) -> Floats:
+    return np.where(np.isnan(given), estimate, given)
 
 
 def by_level(off: Floats, on: Floats) -> Floats:

@@ -8,14 +8,19 @@ from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, StrictFloat
 
 from fasteeinfer.core.data import Data
-from fasteeinfer.measurement.base import Measurement, Values, by_level
-from fasteeinfer.measurement.fitting import DECISIVE_GAIN, MIXTURE_ROWS, TwoLevels, unless_given
+from fasteeinfer.measurement.base import Measurement, Values, by_level, unless_given
+from fasteeinfer.measurement.fitting import DECISIVE_GAIN, MIXTURE_ROWS, TwoLevels
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Mask
+from fasteeinfer.utils.logspace import Floats, Mask, log
 from fasteeinfer.utils.validation import Table, require_among, suggestion, validate
+
+
+def _at_level(on: Mask, both: Floats) -> Floats:
+    return np.where(on, both[1], both[0])
+
 
 # Readings that are normal, on their own scale or on a log scale.
 
@@ -65,7 +70,7 @@ class Normal(TwoLevels):
     @np.errstate(over="ignore")
     def residuals(self, values: Floats, depth: Floats | None) -> Floats:
         scaled = self.fitted_scale(values)
-        distance = np.abs(scaled - self._levels).min(0) / self.values["sd"]
+        distance = abs(scaled - self._levels).min(0) / self.values["sd"]
         return np.where(np.isinf(scaled), 0.0, distance)
 
 
@@ -94,16 +99,15 @@ class LogNormal(Normal):
 
     def _draw(self, on: Mask, rng: np.random.Generator, depth: Floats | None) -> Floats:
         positive = np.exp(super()._draw(on, rng, depth))
-        zero = rng.random(on.shape) < np.where(on, self._zero[1], self._zero[0])
+        zero = rng.random(on.shape) < _at_level(on, self._zero)
         return np.where(zero, 0.0, positive)
 
     def means(self, on: Mask, depth: Floats | None) -> Floats:
         positive = np.exp(super().means(on, depth) + self.values["sd"] ** 2 / 2)
-        return positive * (1 - np.where(on, self._zero[1], self._zero[0]))
+        return positive * (1 - _at_level(on, self._zero))
 
     def fitted_scale(self, values: Floats) -> Floats:
-        with np.errstate(divide="ignore"):
-            return np.log(values)
+        return log(values)
 
 
 # Read counts, whose mean is depth * exp(baseline + shift * state).
@@ -155,7 +159,7 @@ class Poisson(TwoLevels):
                 f"[observation] gives mean counts above {LARGEST_COUNT:g}: "
                 f"under the {self.name} model, baseline and shift are natural logs"
             )
-        return np.exp(np.where(on, log_mean[1], log_mean[0]))
+        return np.exp(_at_level(on, log_mean))
 
     def _draw(self, on: Mask, rng: np.random.Generator, depth: Floats | None) -> NDArray[np.int64]:
         return rng.poisson(self.means(on, depth))
@@ -164,8 +168,8 @@ class Poisson(TwoLevels):
     def residuals(self, values: Floats, depth: Floats | None) -> Floats:
         """The square root of the deviance."""
         mean = np.exp(self._log_mean(depth))
-        half = values * np.log(np.maximum(values, 1) / mean) - self._excess(values, mean)
-        return np.sqrt(2 * np.maximum(np.fmin(*half), 0))
+        half = values * np.log(values.clip(1) / mean) - self._excess(values, mean)
+        return np.sqrt(2 * np.fmin(*half).clip(0))
 
     def _excess(self, counts: Floats, mean: Floats) -> Floats:
         return counts - mean
@@ -235,7 +239,7 @@ class Bernoulli(Measurement):
         return rng.random(on.shape) < self.means(on, depth)
 
     def means(self, on: Mask, depth: Floats | None) -> Floats:
-        return np.where(on, self._one[1], self._one[0])
+        return _at_level(on, self._one)
 
     def _fit(self, data: Data, on: Floats | None, alike: bool) -> Measurement:
         """0 and 1 are the two levels, and only the network can tell the error rates."""
@@ -247,14 +251,14 @@ class Bernoulli(Measurement):
     def redrawn(
         self, data: Data, states: NDArray[np.uint8], alike: bool, rng: np.random.Generator
     ) -> Measurement:
-        return self._with_rates(rng.beta(*self._tallies(data.values, states.astype(np.float64))))
+        return self._with_rates(rng.beta(*self._tallies(data.values, states.astype(float))))
 
     def _tallies(self, values: Floats, on: Floats) -> tuple[Floats, Floats]:
         """The wrong and the right readings [level, component], with those that are imagined."""
         ones = values == 1
         zeros = values == 0
-        errors = np.array([((1 - on) * ones).sum(axis=0), (on * zeros).sum(axis=0)])
-        right = np.array([zeros.sum(axis=0), ones.sum(axis=0)]) - errors[::-1]
+        errors = np.array([((1 - on) * ones).sum(0), (on * zeros).sum(0)])
+        right = np.sum([zeros, ones], 1) - errors[::-1]
         overall = (errors.sum() + TYPICAL_ERROR * TYPICAL_WEIGHT) / ((errors + right).sum() + TYPICAL_WEIGHT)
         return errors + overall * SHARED_WEIGHT, right + (1 - overall) * SHARED_WEIGHT
 
@@ -262,10 +266,11 @@ class Bernoulli(Measurement):
         """With these error rates [2, ...] where none was given, capped so that on is the higher level."""
         positive = self.values["false_positive"]
         negative = self.values["false_negative"]
+        rates = np.fmin(rates, 0.5)
         return self.filled_in(
             {
-                "false_positive": unless_given(positive, np.fmin(rates[0], np.fmin(0.5, 1 - negative))),
-                "false_negative": unless_given(negative, np.fmin(rates[1], np.fmin(0.5, 1 - positive))),
+                "false_positive": unless_given(positive, np.fmin(rates[0], 1 - negative)),
+                "false_negative": unless_given(negative, np.fmin(rates[1], 1 - positive)),
             }
         )
 
@@ -276,16 +281,15 @@ MODELS = {model.name: model for model in (Normal, LogNormal, Bernoulli, Poisson,
 
 Value = TypeVar("Value")
 ByComponent: TypeAlias = Value | dict[str, Value] | None
-Number = Annotated[float, Field(strict=True)]
-Positive = Annotated[Number, Field(gt=0)]
-Probability = Annotated[Number, Field(ge=0, le=1)]
-Share = Annotated[Number, Field(ge=0, le=0.5)]
+Positive = Annotated[StrictFloat, Field(gt=0)]
+Probability = Annotated[StrictFloat, Field(ge=0, le=1)]
+Share = Annotated[StrictFloat, Field(ge=0, le=0.5)]
 
 
 class ObservationTable(Table):
     model: str = "gaussian"
-    baseline: ByComponent[Number] = None
-    shift: ByComponent[Number] = None
+    baseline: ByComponent[StrictFloat] = None
+    shift: ByComponent[StrictFloat] = None
     sd: ByComponent[Positive] = None
     zero_off: ByComponent[Probability] = None
     zero_on: ByComponent[Probability] = None
@@ -295,7 +299,7 @@ class ObservationTable(Table):
     contamination: ByComponent[Share] = None
     depth: Positive | None = None
     flat: tuple[str, ...] = ()  # this and the next are the record of a fit
-    estimated: dict[str, list[str]] = Field(default_factory=dict)
+    estimated: dict[str, list[str]] = {}  # noqa: RUF012 (pydantic copies it)
 
 
 def build_measurement(table: Mapping[str, Any], components: tuple[str, ...]) -> Measurement:
@@ -333,7 +337,7 @@ def _model_named(name: str) -> type[Measurement]:
 def _by_component(key: str, value: float | dict[str, float] | None, components: tuple[str, ...]) -> Floats:
     if isinstance(value, dict):
         require_among(value, components, f"[observation] {key}", "a component")
-        values = np.array([value.get(component, np.nan) for component in components], dtype=np.float64)
+        values = np.array([value.get(component, np.nan) for component in components], float)
     else:
         values = np.full(len(components), np.nan if value is None else value)
     values.flags.writeable = False
@@ -361,21 +365,21 @@ GAIN_EACH = 0.2
 
 def needs_logs(plain: Measurement, data: Data) -> bool:
     """Normal levels fitted to readings that span orders of magnitude set a few peaks apart as "on"."""
-    if (data.values < 0).any():
-        return False
-    positive = np.where(data.values > 0, data.values, np.nan)
-    if not (np.fmax.reduce(positive) > LEAST_SPAN * np.fmin.reduce(positive)).any():
+    values = data.values
+    positive = np.where(values > 0, values, np.nan)
+    spans = np.fmax.reduce(positive) > LEAST_SPAN * np.fmin.reduce(positive)
+    if (values < 0).any() or not spans.any():
         return False
     some = data.stretches(MIXTURE_ROWS)[0]
     logged = build_measurement({"model": "lognormal"}, plain.components)
     # A zero has a probability on one scale and a density on the other, so it cannot be compared.
     seen = some.values > 0
     on_logs, as_read = (mixture_log_densities(model.fit(some), some, seen)[seen] for model in (logged, plain))
-    return bool((on_logs - as_read).sum() > max(GAIN_EACH * seen.sum(), DECISIVE_GAIN))
+    return (on_logs - as_read).sum() > max(GAIN_EACH * seen.sum(), DECISIVE_GAIN)
 
 
 def mixture_log_densities(model: Measurement, data: Data, seen: Mask) -> Floats:
     """[row, component], with each on as often as its readings that are `seen` suggest."""
-    off, on = np.moveaxis(model.log_density(data, 0, len(data)), -1, 0)
-    share = (((on > off) & seen).sum(axis=0) + 0.5) / (seen.sum(axis=0) + 1)
-    return np.asarray(np.logaddexp(off + np.log1p(-share), on + np.log(share)))
+    off, on = np.moveaxis(model.log_densities(data.readings), -1, 0)
+    share = (((on > off) & seen).sum(0) + 0.5) / (seen.sum(0) + 1)
+    return np.logaddexp(off + np.log1p(-share), on + np.log(share))

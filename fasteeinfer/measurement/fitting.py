@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 import fasteeinfer._levels as _levels
 from fasteeinfer.core.data import Data
-from fasteeinfer.measurement.base import FEW, MISSING_CODES, Measurement, Values, by_level
+from fasteeinfer.measurement.base import FEW, MISSING_CODES, Measurement, Values, by_level, unless_given
 from fasteeinfer.utils.logspace import Floats, Indices, Mask
 
 # Readings and parameters, laid out for the compiled fit.
@@ -39,7 +39,7 @@ class Sample:
         if data.depth is not None:
             depth = unless_given(data.depth, depth)
         labels = np.full(readings.shape, -1 if data.labels is None else data.labels.T, np.int8)
-        given = np.zeros((max(ROW_OF.values()) + 1, len(readings)))
+        given = np.zeros((5, len(readings)))
         given[[ROW_OF[name] for name in model.values]] = list(model.values.values())
         return cls(model, readings, depth, labels, given)
 
@@ -53,12 +53,14 @@ class Sample:
         return self.readings / self.depth if self.model.uses_depth else self.readings
 
     def rows(self, rows: Indices) -> "Sample":
-        readings = self.readings.take(rows, 1)
-        return Sample(self.model, readings, self.depth[rows], self.labels.take(rows, 1), self.given)
+        return Sample(
+            self.model, self.readings.take(rows, 1), self.depth[rows], self.labels.take(rows, 1), self.given
+        )
 
     def components(self, indices: Indices) -> "Sample":
-        given = self.given.take(indices, 1)
-        return Sample(self.model, self.readings[indices], self.depth, self.labels[indices], given)
+        return Sample(
+            self.model, self.readings[indices], self.depth, self.labels[indices], self.given.take(indices, 1)
+        )
 
     def without(self, cells: Mask) -> "Sample":
         return replace(self, readings=np.where(cells, np.nan, self.readings))
@@ -76,10 +78,6 @@ class Sample:
         return {name: table[ROW_OF[name]] for name in self.model.parameter_names}
 
 
-def unless_given(given: Floats, estimate: Floats) -> Floats:
-    return np.where(np.isnan(given), estimate, given)
-
-
 # Two levels for each component, fitted to its readings with no regard to their order.
 
 TOLERANCE = 0.01  # in the log-likelihood of up to TOLERANCE_ROWS readings, and in proportion for more
@@ -91,18 +89,18 @@ class Mixture(NamedTuple):
     table: Floats  # of parameters
     log_likelihood: Floats  # [component], but for terms that no parameter changes
     on: Floats  # [component, row]
-    tied: frozenset[str]  # the parameters that all components share
+    tied: frozenset[str] = frozenset()  # the parameters that all components share
 
 
 def one_level(sample: Sample) -> Mixture:
     """The fit in which off and on read alike, unless the user gave a shift."""
     given = sample.given.copy()
-    given[ROW_OF["shift"]] = np.nan_to_num(given[ROW_OF["shift"]])
+    np.nan_to_num(given[ROW_OF["shift"]], copy=False)
     on = np.full(sample.readings.shape, 0.5)
     solver = replace(sample, given=given).solver(on, frozenset())
     table = solver.maximise()
     table[ROW_OF["zero_on"]] = unless_given(given[ROW_OF["zero_on"]], table[ROW_OF["zero_off"]])
-    return Mixture(table, solver.expect(), on, frozenset())
+    return Mixture(table, solver.expect(), on)
 
 
 def best_mixture(sample: Sample) -> Mixture:
@@ -135,17 +133,17 @@ def _own_levels(sample: Sample) -> Mixture:
     size = len(sample.readings)
     copies = sample.components(np.tile(np.arange(size), len(START_SHARES)))
     fits = _mixture(copies, _highest(sample.rates, START_SHARES), frozenset())
-    best = fits.log_likelihood.reshape(-1, size).argmax(axis=0) * size + np.arange(size)
-    return Mixture(fits.table[:, best], fits.log_likelihood[best], fits.on[best], frozenset())
+    best = fits.log_likelihood.reshape(-1, size).argmax(0) * size + np.arange(size)
+    return Mixture(fits.table[:, best], fits.log_likelihood[best], fits.on[best])
 
 
 def _highest(rates: Floats, shares: tuple[float, ...]) -> Floats:
     """Starts for P(on), [share * component, row]: the highest readings, and never the lowest."""
     ordered = np.sort(rates)
-    last = np.maximum((~np.isnan(rates)).sum(axis=1) - 1, 0)
-    places = np.ceil(np.outer(1 - np.array(shares), last)).astype(np.intp)
+    last = np.maximum((~np.isnan(rates)).sum(1) - 1, 0)
+    places = np.ceil(np.outer(1 - np.array(shares), last)).astype(int)
     least = ordered[np.arange(len(rates)), places][..., None]
-    return ((rates >= least) & (rates > ordered[:, :1])).reshape(-1, rates.shape[1]).astype(np.float64)
+    return ((rates >= least) & (rates > ordered[:, :1])).reshape(-1, rates.shape[1]).astype(float)
 
 
 def _mixture(sample: Sample, on: Floats, tied: frozenset[str]) -> Mixture:
@@ -179,8 +177,8 @@ def find_flat(
     # The components share two real levels, so one that is seldom on need not prove them again. It is
     # flat only if they do not suit it, or if they are far enough apart to show that it keeps to one of them.
     log_odds, likelier = sample.solver(np.zeros_like(mixture.on), mixture.tied, mixture.table).log_odds()
-    apart = np.abs(log_odds).sum() > CLEAR_READING * sample.seen.sum()
-    at_one = likelier - np.minimum(np.maximum(log_odds, 0).sum(axis=1), np.maximum(-log_odds, 0).sum(axis=1))
+    apart = abs(log_odds).sum() > CLEAR_READING * sample.seen.sum()
+    at_one = likelier - np.minimum(log_odds.clip(0).sum(1), (-log_odds).clip(0).sum(1))
     return flat & (
         (gain < -CLEAR_GAIN) | (apart & (mixture.log_likelihood - at_one < GAIN_OVER_EITHER_LEVEL))
     )
@@ -191,36 +189,34 @@ def other_signs_of_two_levels(sample: Sample, data: Data, components: Indices, l
 
     On a log scale, presence and absence are two levels as well.
     """
-    rows = np.flatnonzero(sample.seen.any(axis=0))[:LAG_TEST_ROWS]
-    ranks = np.array([_centred_ranks(rates) for rates in sample.rates.take(rows, 1)])
+    rows = np.flatnonzero(sample.seen.any(0))[:LAG_TEST_ROWS]
+    ranks = np.array([*map(_centred_ranks, sample.rates.take(rows, 1))])
     actions, counts = np.unique(data.actions[rows], return_counts=True)
     taken = data.actions[rows] == actions[(actions >= 0) & (counts > 4), None]
-    taken = taken - taken.mean(axis=1, keepdims=True)
-    pairs = np.flatnonzero(np.diff(np.searchsorted(data.starts, rows, side="right")) == 0)
+    taken = taken - taken.mean(1, keepdims=True)
+    pairs = np.flatnonzero(np.diff(data.owners[rows]) == 0)
     before = ranks.take(pairs, 1)
     after = ranks.take(pairs + 1, 1)
     leads = _z_scores(before[components], after)
     follows = _z_scores(after[components], np.vstack([before, taken.take(pairs, 1)]))
     others = np.hstack([leads, follows, _z_scores(ranks[components], taken)])
     signs = leads[np.arange(len(components)), components] > NormalDist().inv_cdf(1 - level / 2)
-    signs |= others.max(axis=1) > NormalDist().inv_cdf(1 - level / (2 * others.shape[1]))
+    signs |= others.max(1) > NormalDist().inv_cdf(1 - level / (2 * others.shape[1]))
     readings = sample.readings[components]
-    return np.asarray(
-        signs | (np.isneginf(readings).sum(axis=1) > 1) & (np.isfinite(readings).sum(axis=1) > 1)
-    )
+    return signs | (np.isneginf(readings).sum(1) > 1) & (np.isfinite(readings).sum(1) > 1)
 
 
 def _z_scores(left: Floats, right: Floats) -> Floats:
     """How strongly each centred row of one goes with each of the other, in standard errors."""
-    return np.abs(left @ right.T) / np.sqrt(np.maximum(left**2 @ (right**2).T, 1e-300))
+    return abs(left @ right.T) / np.sqrt(np.maximum(left**2 @ (right**2).T, 1e-300))
 
 
 def _centred_ranks(readings: Floats) -> Floats:
     """Ties share a rank, and a missing reading gets 0."""
-    order = np.argsort(readings)[: np.count_nonzero(~np.isnan(readings))]
+    order = readings.argsort()[: np.sum(~np.isnan(readings))]
     ordered = readings[order]
     ranks = np.zeros(len(readings))
-    ranks[order] = ordered.searchsorted(ordered, "left") + ordered.searchsorted(ordered, "right") - len(order)
+    ranks[order] = ordered.searchsorted(ordered) + ordered.searchsorted(ordered, "right") - len(order)
     return ranks
 
 
@@ -230,33 +226,30 @@ LEAST_READINGS = 8  # among fewer, none stands apart
 WIDE_GAP = 0.3  # as a share of the other readings' range; more in a short series
 
 
-class Isolated(NamedTuple):
-    """Masks [component, row] of the readings beyond a wide gap."""
+def isolated(sample: Sample) -> tuple[Mask, Mask]:
+    """The strays and the groups [component, row] among the readings beyond a wide gap.
 
-    strays: Mask  # alone, or a code for "missing"
-    groups: Mask  # either a rare level, or the same mistake made again
-
-
-def isolated(sample: Sample) -> Isolated:
-    """Found from the order of the readings, since a fitted level would be drawn to them."""
+    A stray is alone, or a code for "missing". A group is a rare level, or the same mistake made again.
+    Both are found from the order of the readings, since a fitted level would be drawn to them.
+    """
     scaled = sample.model.even_scale(sample.readings, sample.depth)
     scaled = np.where(np.isfinite(scaled) & (sample.model.tail_shares > 0)[:, None], scaled, np.nan)
     strays = _missing_codes(scaled)
-    groups = np.zeros(scaled.shape, bool)
+    groups = np.zeros_like(strays)
     scaled[strays] = np.nan
     ordered = np.sort(scaled)
-    count = (~np.isnan(scaled)).sum(axis=1)[:, None]
-    few = np.maximum(np.ceil(FEW * count), 2).astype(np.intp)
+    count = (~np.isnan(scaled)).sum(1)[:, None]
+    few = np.ceil(FEW * count).clip(2).astype(int)
     inwards = np.arange(few.max() + 1)
     each = np.arange(len(scaled))[:, None]
-    lowest = ordered[each, np.minimum(inwards, ordered.shape[1] - 1)]
+    lowest = ordered[each, inwards.clip(0, ordered.shape[1] - 1)]
     highest = ordered[each, np.maximum(count - 1 - inwards, 0)]
     least_gap = np.maximum(WIDE_GAP, 3 / np.sqrt(count + 1))
     for sign, ends, others in ((1, highest, lowest), (-1, -lowest, -highest)):
         gaps = ends[:, :-1] - ends[:, 1:]
         wide = gaps > least_gap * (ends[:, 1:] - others[each, few])
         wide &= (inwards[:-1] < few) & (count >= LEAST_READINGS)
-        for component in np.flatnonzero(wide.any(axis=1)):
+        for component in np.flatnonzero(wide.any(1)):
             last = np.flatnonzero(wide[component])[-1]
             end = ends[component]
             readings = sign * scaled[component]
@@ -265,17 +258,17 @@ def isolated(sample: Sample) -> Isolated:
             (groups if together else strays)[component] |= readings >= end[last]
             strays[component] |= readings > end[first]
     groups &= sample.labels < 0  # a known state vouches for a rare level, but not for a stray's value
-    return Isolated(strays, groups & ~strays)
+    return strays, groups & ~strays
 
 
 def _missing_codes(scaled: Floats) -> Mask:
     """Every -999, or the like, that lies far below the other readings, however many there are."""
     codes = np.zeros(scaled.shape, bool)
-    for component, lowest in enumerate(np.fmin.reduce(scaled, axis=1).tolist()):
-        if lowest in MISSING_CODES:
-            others = scaled[component, scaled[component] > lowest]
+    for component, readings in enumerate(scaled):
+        if (lowest := np.fmin.reduce(readings)) in MISSING_CODES:
+            others = readings[readings > lowest]
             if others.size and others.min() - lowest > WIDE_GAP * np.ptp(others):
-                codes[component] = scaled[component] == lowest
+                codes[component] = readings == lowest
     return codes
 
 
@@ -315,9 +308,9 @@ class TwoLevels(Measurement):
         if values is not None:
             readings = np.where(sample.seen, self.fitted_scale(values).T, np.nan)
             first = first._replace(sample=replace(sample, readings=np.ascontiguousarray(readings)))
-        measured = sample.seen.any(axis=1)
+        measured = sample.seen.any(1)
         if self.uses_depth and depth is None and data.depth is not None and measured.any():
-            depth = float(np.median(sample.depth[sample.seen.any(axis=0)]))
+            depth = float(np.median(sample.depth[sample.seen.any(0)]))
         return replace(
             self.filled_in(sample.named(first.table if on is None else m_step(first, on))),
             flat=tuple(compress(self.components, first.flat & measured)),
@@ -329,7 +322,7 @@ class TwoLevels(Measurement):
         self, data: Data, states: NDArray[np.uint8], alike: bool, rng: np.random.Generator
     ) -> Measurement:
         """By refitting readings that are drawn from the fit. For normal ones that is the exact posterior."""
-        on = states.astype(np.float64)
+        on = states.astype(float)
 
         def refit(model: Measurement) -> Measurement:
             return self._fit(data, on, alike, model.draw(states, rng, data.depth)[0])
@@ -353,7 +346,7 @@ class TwoLevels(Measurement):
 def _surely_two(first: FirstFit, data: Data, asked: Mask) -> Mask:
     """[component]: `plainly_two`, or for those `asked`, a strong sign of another kind."""
     sure = first.plainly_two.copy()
-    tested = np.flatnonzero(asked & ~first.plainly_two & ~first.flat)
+    tested = np.flatnonzero(asked & ~sure & ~first.flat)
     if tested.size:
         sure[tested] = other_signs_of_two_levels(first.sample, data, tested, STRICT_LEVEL)
     return sure
@@ -363,7 +356,7 @@ def _remembered_fit(model: Measurement, data: Data, alike: bool) -> FirstFit:
     owner, first = _latest.get(data, (None, None))
     if owner != (model, alike) or first is None:
         filled = data if data.below is None else _uncensored(model, data, data.below, alike)
-        first = _first_fit(Sample.of(model, filled), filled, alike)
+        first = _first_fit(model, filled, alike)
         _latest[data] = (model, alike), first
     return first
 
@@ -373,13 +366,13 @@ def _uncensored(model: Measurement, data: Data, below: Mask, alike: bool) -> Dat
     rng = np.random.default_rng(0)
     filled = replace(data, values=data.values.copy(), below=None)
     for _ in range(EM_STEPS):
-        first = _first_fit(Sample.of(model, filled), filled, alike)
+        first = _first_fit(model, filled, alike)
         fitted = model.filled_in(first.sample.named(first.table))
-        share = np.mean(fitted.log_odds(filled.readings) > 0, axis=0)
+        share = np.mean(fitted.log_odds(filled.readings) > 0, 0)
         for _ in range(EM_STEPS):  # a cell keeps its last draw that was low enough
-            states = (rng.random(below.shape) < share).astype(np.uint8)
+            states = rng.random(below.shape) < share
             drawn = fitted.draw(
-                states, rng, data.depth if data.depth is None else np.nan_to_num(data.depth, nan=1)
+                states, rng, None if data.depth is None else np.nan_to_num(data.depth, nan=1)
             )[0]
             np.copyto(filled.values, drawn, where=below & (drawn < data.values))
     return filled
@@ -387,7 +380,7 @@ def _uncensored(model: Measurement, data: Data, below: Mask, alike: bool) -> Dat
 
 def m_step(first: FirstFit, on: Floats) -> Floats:
     """The table of parameters that is best for these probabilities [row, component] of being on."""
-    split = np.flatnonzero(~first.flat & first.sample.seen.any(axis=1))
+    split = np.flatnonzero(~first.flat & first.sample.seen.any(1))
     table = first.table.copy()
     if split.size:
         solver = first.sample.components(split).solver(on.T[split], first.tied, table[:, split])
@@ -395,26 +388,26 @@ def m_step(first: FirstFit, on: Floats) -> Floats:
     return table
 
 
-def _first_fit(whole: Sample, data: Data, alike: bool) -> FirstFit:
+def _first_fit(model: Measurement, data: Data, alike: bool) -> FirstFit:
     """A few readings that agree with each other are a rare level, unless the rest have two levels already."""
+    whole = Sample.of(model, data)
     strays, groups = isolated(whole)
     first = _fit_without(strays | groups, whole, data, alike, groups)
     unexplained = groups & ~first.sample.seen
-    lasts = (unexplained[:, 1:] & unexplained[:, :-1]).any(axis=1)  # as a state does, and mistakes seldom do
-    rare = unexplained & ~_surely_two(first, data, np.asarray(unexplained.any(axis=1) & ~lasts))[:, None]
+    lasts = (unexplained[:, 1:] & unexplained[:, :-1]).any(1)  # as a state does, and mistakes seldom do
+    rare = unexplained & ~_surely_two(first, data, np.logical_and(unexplained.any(1), ~lasts))[:, None]
     if not rare.any():
         return first
     return _fit_without((strays | groups) & ~rare, whole, data, alike, groups)
 
 
 def _fit_without(outliers: Mask, whole: Sample, data: Data, alike: bool, groups: Mask) -> FirstFit:
-    model = whole.model
     screened = whole.without(outliers)
     sample = screened.rows(_spread_rows(screened, groups)) if len(data) > MIXTURE_ROWS else screened
     single = one_level(sample)
     flat = np.isnan(whole.given[ROW_OF["shift"]])
-    varies = np.fmin.reduce(whole.readings, axis=1) < np.fmax.reduce(whole.readings, axis=1)
-    split = np.flatnonzero((varies | ~flat) & sample.seen.any(axis=1))
+    varies = np.fmin.reduce(whole.readings, 1) < np.fmax.reduce(whole.readings, 1)
+    split = np.flatnonzero((varies | ~flat) & sample.seen.any(1))
     table = single.table.copy()
     tied = frozenset[str]()
     plainly_two = np.zeros_like(flat)
@@ -426,19 +419,19 @@ def _fit_without(outliers: Mask, whole: Sample, data: Data, alike: bool, groups:
         gain = mixture.log_likelihood - single.log_likelihood[split]
         plainly_two[split] = gain > (0 if "baseline" in tied else CLEAR_GAIN)
         flat[split] &= False if alike else find_flat(part, mixture, gain, screened, data, split)
-    if (rows := np.flatnonzero(outliers.any(axis=0))).size:
-        levels = replace(model, values=whole.named(table))
+    if (rows := np.flatnonzero(outliers.any(0))).size:
+        levels = replace(whole.model, values=whole.named(table))
         explained = np.zeros_like(outliers)
         explained[:, rows] = levels.residuals(data.values[rows], whole.depth[rows]).T < EXPLAINED
         screened = whole.without(outliers & ~explained)
         if "baseline" in tied:  # even one reading can show a level that other components prove
-            flat[split] &= ~np.asarray((outliers & explained)[split].any(axis=1))
+            flat[split] &= ~(outliers & explained)[split].any(1)
     return FirstFit(screened, np.where(flat, single.table, table), tied, flat, plainly_two)
 
 
 def _spread_rows(sample: Sample, groups: Mask) -> Indices:
     """Rows that hold about MIXTURE_ROWS readings of each component, and some of each rare level."""
     lot = np.random.default_rng(0).random(sample.seen.shape[1])  # a stride could beat with a cycle
-    drawn = sample.seen & (lot < MIXTURE_ROWS / np.maximum(sample.seen.sum(axis=1, keepdims=True), 1))
-    drawn |= groups & (lot < 10 / np.maximum(groups.sum(axis=1, keepdims=True), 1))
-    return np.union1d(np.flatnonzero(drawn.any(axis=0)), [0])
+    drawn = sample.seen & (lot < MIXTURE_ROWS / sample.seen.sum(1, keepdims=True).clip(1))
+    drawn |= groups & (lot < 10 / groups.sum(1, keepdims=True).clip(1))
+    return np.union1d(np.flatnonzero(drawn.any(0)), [0])

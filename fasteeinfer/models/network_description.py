@@ -38,9 +38,10 @@ class NetworkDescription(Description[N]):
     def _effect(self, design: Action | Condition, flips: tuple[int, ...] = ()) -> str:
         names = self.problem.components
         parts = [f"flips {names[index]}" for index in flips]
-        parts += [
-            f"holds {names[index]} {'on' if on else 'off'}" for index, on in self._holds(design).items()
-        ]
+        said_below = {*self.problem.inhibitors.values(), *design.inputs}
+        for index, on in design.holds.items():
+            if index not in said_below:
+                parts.append(f"holds {names[index]} {'on' if on else 'off'}")
         for index, factor in design.scale.items():
             parts.append(
                 f"scales {names[index]} by {'an unknown factor' if factor is None else f'{factor:g}'}"
@@ -48,11 +49,6 @@ class NetworkDescription(Description[N]):
         parts += [f"inhibits {names[index]}" for index in design.inhibit]
         parts += [f"sets {names[index]} to {level:g}" for index, level in design.inputs.items()]
         return listed(parts)
-
-    def _holds(self, design: Action | Condition) -> dict[int, bool]:
-        """Without those that stand for an `inhibit` or for `inputs`."""
-        others = {*self.problem.inhibitors.values(), *design.inputs}
-        return {index: on for index, on in design.holds.items() if index not in others}
 
     def design(self, condition: Condition) -> str:
         parts = [self._effect(condition)]

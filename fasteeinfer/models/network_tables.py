@@ -11,8 +11,11 @@ from itertools import starmap
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from fasteeinfer.core.data_settings import DataSettings
 from fasteeinfer.core.environment import Condition
+from fasteeinfer.core.expert import Goal
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.space import Candidate
 from fasteeinfer.measurement.base import Measurement
@@ -51,30 +54,42 @@ class NetworkTables(Model):
         table = validate(NetworkTable, self._network_table, "[network]")
         if table.components is None:
             raise InputError("[network]: list the `components`, or give a `file` that has them")
-        self.components = NameIndex(table.components)
+        self.components = components = NameIndex(table.components)
         if table.unknown == "listed":
             self._network_table = with_listed_edges_open(self._network_table, table, self.kind == "boolean")
             table = validate(NetworkTable, self._network_table, "[network]")
-        self.n_states = 1 << len(self.components)
-        require_distinct(self.components, "[network] components")
+        self.n_states = 1 << self.n_components
+        require_distinct(components, "[network] components")
         self.max_in_degree = table.max_in_degree
         self.settle = table.settle
         self._build_network(table)
         self.n_candidates = self._count_candidates()
 
-        actions = tuple(build_action(name, table, self.components) for name, table in given.actions.items())
+        actions = tuple(build_action(name, table, components) for name, table in given.actions.items())
         self.has_actions = bool(actions)
         self.actions = actions or (Action("none"),)
         self.action_names = tuple(action.name for action in self.actions)
         self.conditions = {
-            name: build_condition(name, table, self.components, self.action_names)
+            name: build_condition(name, table, components, self.action_names)
             for name, table in given.conditions.items()
         }
         self._check_levels()
-        self.expert = None if given.expert is None else build_expert(given.expert, self.components, actions)
+        self.expert = None if given.expert is None else build_expert(given.expert, components, actions)
         folder = None if given.folder is None else Path(given.folder)
-        self.data_settings = DataSettings.from_table(given.data, self.components, self.action_names, folder)
+        self.data_settings = DataSettings.from_table(given.data, components, self.action_names, folder)
         self._build_observation(given.observation)
+
+    @property
+    def n_components(self) -> int:
+        return len(self.components)
+
+    @property
+    def goals(self) -> tuple[Goal, ...]:
+        return self.expert.goals if self.expert else ()
+
+    @property
+    def costs(self) -> Floats:
+        return np.array([action.cost for action in self.actions])
 
     def _count_candidates(self) -> int:
         return math.prod(starmap(pow, Counter(len(each.values) for each in self.unknowns).items()))
@@ -138,8 +153,7 @@ class NetworkTables(Model):
     def said_graded(self) -> list[str]:
         """The keys that mean nothing in a Boolean network."""
         said = [f"[actions.{action.name}] affects" for action in self.actions if action.push]
-        goals = self.expert.goals if self.expert else ()
-        if any(term.threshold is not None for goal in goals for term in goal.reward):
+        if any(term.threshold is not None for goal in self.goals for term in goal.reward):
             said.append("[expert] reward: a threshold")
         for where, design in self._designs().items():
             if design.scale:
@@ -167,7 +181,7 @@ class NetworkTables(Model):
 
     def __repr__(self) -> str:
         counts = {
-            "component": len(self.components),
+            "component": self.n_components,
             "unknown": len(self.unknowns),
             "candidate": self.n_candidates,
         }

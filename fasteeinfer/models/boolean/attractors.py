@@ -6,8 +6,7 @@ import numpy as np
 
 import fasteeinfer._projections as _projections
 from fasteeinfer.core.description import Attractor, Attractors
-from fasteeinfer.models.boolean.circuit import Circuit, Kind
-from fasteeinfer.models.boolean.logic import OFF, ON
+from fasteeinfer.models.boolean.circuit import Circuit
 from fasteeinfer.models.boolean.network import Network, hold_masks
 from fasteeinfer.utils.resources import require_memory
 from fasteeinfer.utils.validation import whole_number
@@ -44,12 +43,13 @@ def _with_basins(network: Network, holds: Mapping[int, bool], most: int) -> Attr
     basins = np.bincount(labels.reshape([2] * d)[agreeing].ravel(), minlength=len(examples))
     found = []
     for label in np.argsort(-basins, kind="stable")[:most]:
-        cycle = [int(examples[label])]
-        while (state := int(successors[cycle[-1]])) != cycle[0]:
+        cycle = [examples[label]]
+        while (state := successors[cycle[-1]]) != cycle[0]:
             cycle.append(state)
         least = cycle.index(min(cycle))
         states = tuple(f"{state:0{d}b}" for state in cycle[least:] + cycle[:least])
-        found.append(Attractor(states, int(basins[label]), int(basins[label]) / 2 ** (d - len(holds))))
+        size = int(basins[label])
+        found.append(Attractor(states, size, size / 2 ** (d - len(holds))))
     return Attractors(found, len(examples) <= most)
 
 
@@ -58,26 +58,25 @@ def _trap_spaces(network: Network, holds: Mapping[int, bool], most: int) -> Attr
     circuit = Circuit("This network")
     d = len(network.components)
     rules = [
-        (ON if holds[index] else OFF) if index in holds else network.rule(name).node(circuit, circuit.state)
+        int(holds[index]) if index in holds else network.rule(name).node(circuit, circuit.state)
         for index, name in enumerate(network.components)
     ]
     program = circuit.program([*rules, *map(circuit.state, range(d))])
-    assert all(given.kind == Kind.STATE for given in program.inputs)
     facts = [f"component({program.outputs[d + c]}, {c}, {program.outputs[c]})." for c in range(d)]
-    gates = enumerate(program.gates.tolist(), 2 + len(program.inputs))
+    gates = enumerate(program.gates, 2 + len(program.inputs))
     facts += [f"gate({place}, {selector}, {low}, {high})." for place, (selector, low, high, _) in gates]
-    spaces = _solve("\n".join([TRAP_SPACES, *facts]), d, most + 1)
+    spaces = _solve(facts, d, most + 1)
     if len(spaces) > most:
-        spaces |= _solve("\n".join([TRAP_SPACES, ONE_STATE, *facts]), d, most)
+        spaces |= _solve([ONE_STATE, *facts], d, most)
     ordered = sorted(spaces, key=lambda space: (space.count("*"), space))
     return Attractors([Attractor((space,)) for space in ordered[:most]], len(spaces) <= most)
 
 
-def _solve(program: str, d: int, most: int) -> set[str]:
+def _solve(facts: list[str], d: int, most: int) -> set[str]:
     import clingo
 
     control = clingo.Control([str(min(most, 2**31 - 1)), *MINIMAL])
-    control.add(program)
+    control.add("\n".join([TRAP_SPACES, *facts]))
     control.ground()
     atoms = [[clingo.parse_term(f"value({component}, {value})") for value in "01"] for component in range(d)]
     with control.solve(yield_=True) as answers:

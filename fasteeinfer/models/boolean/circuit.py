@@ -31,8 +31,8 @@ class Kind(IntEnum):
 
 class Input(NamedTuple):
     kind: Kind
-    index: int = 0  # type: ignore[assignment]
-    value: float = 0
+    index: int  # type: ignore[assignment]
+    value: float
 
 
 class Gate(NamedTuple):

@@ -48,11 +48,11 @@ class NetworkDefinition(NetworkTables):
         self.unknowns = wiring.unknowns()
         self.rules = wiring.rules(self.unknowns)
 
-        self.noise_levels = tuple(map(float, stated_values(table.noise)))
+        self.noise_levels = tuple(stated_values(table.noise))
         self.timings = stated_timings(table)
         self.open_timings = open_timings(table)
         initial = by_index(chances | table.initial, self.components, "[network] initial")
-        self.initial = np.array([initial.get(index, 0.5) for index in range(len(self.components))])
+        self.initial = np.array([initial.get(index, 0.5) for index in range(self.n_components)])
 
     def require_boolean(self) -> None:
         """A problem that leaves its dynamics open may say what only a graded network can do."""
@@ -65,7 +65,7 @@ class NetworkDefinition(NetworkTables):
         if self.inhibitors:  # they are never read, so any levels will do
             values = {name: column.copy() for name, column in self.observation.values.items()}
             for column in values.values():
-                column[list(self.inhibitors.values())] = column[0]
+                column[-len(self.inhibitors) :] = column[0]
             self.observation = replace(self.observation, values=values)
 
     def _add_inhibitors(self) -> None:
@@ -74,7 +74,7 @@ class NetworkDefinition(NetworkTables):
         An inhibition is then a hold, which every engine, planner and simulator knows.
         """
         inhibited = dict.fromkeys(index for design in self._designs().values() for index in design.inhibit)
-        self.inhibitors = {index: place for place, index in enumerate(inhibited, len(self.components))}
+        self.inhibitors = {index: place for place, index in enumerate(inhibited, self.n_components)}
         lifted = dict.fromkeys(self.inhibitors.values(), False)
         self.actions = tuple(
             self.as_holds(replace(each, holds={**each.holds, **lifted})) for each in self.actions
@@ -85,7 +85,7 @@ class NetworkDefinition(NetworkTables):
         names = tuple(f"{self.components[index]} inhibitor" for index in inhibited)
         self.components = NameIndex((*self.components, *names))
         require_distinct(self.components, "[network] components and their inhibitors")
-        self.n_states = 1 << len(self.components)
+        self.n_states = 1 << self.n_components
         self.rules = (
             *map(self._behind_inhibitors, self.rules),
             *(ThresholdRule(self.components, place, {place: 1}) for place in lifted),
@@ -142,8 +142,7 @@ class NetworkDefinition(NetworkTables):
     @property
     def rewarded(self) -> list[int]:
         """The components that the expert's rewards name, perhaps more than once."""
-        goals = self.expert.goals if self.expert else ()
-        return [source for goal in goals for term in goal.reward for source in term.sources]
+        return [source for goal in self.goals for term in goal.reward for source in term.sources]
 
     @property
     def unmodelled(self) -> set[int]:
@@ -173,12 +172,12 @@ class NetworkDefinition(NetworkTables):
 
         With inertia a second set follows, for the steps at which a component's rule asks for a change.
         """
-        probabilities = np.full(len(self.components), level, np.float64)
+        probabilities = np.full(self.n_components, level, float)
         for index in self.unmodelled:
             probabilities[index] = self._driver_flips.get(index, 0.0)
         if not inertia:
             return probabilities
-        return np.concatenate([probabilities, probabilities + inertia * (1 - 2 * probabilities)])
+        return np.append(probabilities, probabilities + inertia * (1 - 2 * probabilities))
 
     @cached_property
     def leaves_dynamics_open(self) -> bool:  # type: ignore[override]
@@ -195,11 +194,13 @@ class NetworkDefinition(NetworkTables):
     def network(self, candidate: Candidate = None) -> Network:
         """One candidate's network, the true one by default. Drivers have no rule, so they become inputs."""
         settings = self.settings(candidate)
-        unmodelled = {*self.inputs, *self.drivers}
-        rules = [rule for rule in self.rules if rule.target not in unmodelled]
-        return Network(
-            self.state_names, {self.components[rule.target]: rule.resolve(settings) for rule in rules}
-        )
+        unmodelled = self.inputs + self.drivers
+        rules = {
+            self.components[rule.target]: rule.resolve(settings)
+            for rule in self.rules
+            if rule.target not in unmodelled
+        }
+        return Network(self.state_names, rules)
 
     @property
     def complete(self) -> bool:

@@ -30,8 +30,9 @@ class BooleanDescription(NetworkDescription[NetworkDefinition]):
         estimated = f"; to be estimated: {', '.join(missing)}" if missing else ""
         noise = " or ".join(f"{level:g}" for level in problem.noise_levels) or "to be estimated"
         yield f"Flip noise: {noise}. Measurements: {problem.observation.name}{estimated}."
-        for inertia, substeps in (timing for timing in problem.timings if timing != PAPER):
-            yield f"Timing: {counted(substeps, 'update')} a step, with inertia {inertia:g}."
+        for timing in problem.timings:
+            if timing != PAPER:
+                yield f"Timing: {counted(timing.substeps, 'update')} a step, with inertia {timing.inertia:g}."
 
     def _role(self, index: int) -> list[str]:
         names = self.problem.components
@@ -40,13 +41,15 @@ class BooleanDescription(NetworkDescription[NetworkDefinition]):
             return [names[index], "driver" if index in self.problem.drivers else "input", "", ""]
         given = [f"{names[source]} {weight:+g}" for source, weight in rule.known.items() if weight]
         if isinstance(rule, LogicRule):
-            formulas = [shortened(formula, 120) for formula in rule.formulas]
-            return [names[index], "logic rule", listed(formulas + given), str(len(rule.unknowns))]
-        if rule.bias:
-            given.append(f"bias {rule.bias:+g}")
-        if rule.keeps_at_tie:
-            given.append("kept at a tie")
-        return [names[index], "threshold", listed(given), str(len(rule.unknowns))]
+            role = "logic rule"
+            given = [shortened(formula, 120) for formula in rule.formulas] + given
+        else:
+            role = "threshold"
+            if rule.bias:
+                given.append(f"bias {rule.bias:+g}")
+            if rule.keeps_at_tie:
+                given.append("kept at a tie")
+        return [names[index], role, listed(given), str(len(rule.unknowns))]
 
     def parameters(self) -> Iterator[Block]:
         model = self.problem.observation
@@ -72,7 +75,9 @@ class BooleanDescription(NetworkDescription[NetworkDefinition]):
         choices = {
             u.target: np.exp(m) for u, m in zip(unknowns, log_marginals, strict=True) if u.kind == "rule"
         }
-        for rule in (rule for rule in self.problem.rules if rule.target not in self.unregulated):
+        for rule in self.problem.rules:
+            if rule.target in self.unregulated:
+                continue
             target = names[rule.target]
             given = {names[s]: weight for s, weight in rule.known.items()}
             formulas = rule.formulas if isinstance(rule, LogicRule) else ()
@@ -92,8 +97,11 @@ class BooleanDescription(NetworkDescription[NetworkDefinition]):
         return [edge for edge in edges if (edge.source, edge.target) not in asked]
 
     def differing_rules(self, settings: Settings) -> list[str]:
-        rules = (rule for rule in self.problem.rules if rule.unknowns)
-        return [self.problem.components[rule.target] for rule in rules if rule.behaviours(settings).any()]
+        return [
+            self.problem.components[rule.target]
+            for rule in self.problem.rules
+            if rule.unknowns and rule.behaviours(settings).any()
+        ]
 
     def flat(self, data: Data) -> Sequence[str]:
         return self.problem.observation.fit(data).flat

@@ -46,9 +46,9 @@ def driver_roles(
         (done.effect > 0) | done.is_first[:, None] | np.outer(done.is_unrecorded, done.effects.any((0, 1)))
     )
     inner = data.followed() & ~done.is_first & data.recorded()  # simulated data leave first rows empty
-    observation = problem.observation.fit(data)
+    densities = problem.observation.fit(data).log_densities(data.readings)
     roles = defaultdict[str, dict[str, float]](dict)  # by key: the components that it gains, with any values
-    log_odds = np.diff(np.maximum(observation.log_density(data, 0, len(data)), -1e100))[..., 0]
+    log_odds = np.diff(densities.clip(-1e100))[..., 0]
     seen = ~np.isnan(data.values) & ~problem.observation.doubtful_levels(data)
     if data.labels is not None:
         log_odds = np.where(data.labels < 0, log_odds, OVERWHELMING * (2 * data.labels - 1))
@@ -75,7 +75,7 @@ def driver_roles(
             if free[~done.is_first].any():  # otherwise the actions set it at every step
                 roles["silent"][name] = 1
             continue
-        odds = np.exp(np.clip(log_odds[:, index], -OVERWHELMING, OVERWHELMING))
+        odds = np.exp(log_odds[:, index].clip(-OVERWHELMING, OVERWHELMING))
         share, gain = _prevalence(odds[shown])
         is_biased = gain - np.log((1 + odds[shown]) / 2).sum() > CLEAR_GAIN
         if is_biased and gain < GAIN_OVER_EITHER_LEVEL and free.all():
@@ -102,8 +102,8 @@ def _prevalence(odds: Floats) -> tuple[float, float]:
     """The chance of being on, from each reading's odds; and its log-likelihood over that of "always off"."""
     share = 0.5
     for _ in range(EM_STEPS):
-        share = float(((share * odds / (1 - share + share * odds)).sum() + 0.5) / (len(odds) + 1))
-    return share, float(np.log(1 - share + share * odds).sum())
+        share = ((share * odds / (1 - share + share * odds)).sum() + 0.5) / (len(odds) + 1)
+    return share, np.log(1 - share + share * odds).sum()
 
 
 def likeliest_rate(log_odds: Floats, fresh: Mask) -> tuple[float, float]:
@@ -113,7 +113,7 @@ def likeliest_rate(log_odds: Floats, fresh: Mask) -> tuple[float, float]:
     """
     fits = log_likelihoods(log_odds.ravel(), fresh.ravel(), np.append(0.0, RATES))
     best = np.argmax(fits[1:] - 0.5 * (np.log(RATES / USUAL_NOISE) / RATE_SPREAD) ** 2)
-    return float(f"{RATES[best]:.2g}"), float(fits[1 + best] - fits[0])
+    return float(f"{RATES[best]:.2g}"), fits[1 + best] - fits[0]
 
 
 def plain_rate(log_odds: Floats, fresh: Mask) -> float:
@@ -144,5 +144,5 @@ def log_likelihoods(log_odds: Floats, fresh: Mask, rates: Floats) -> Floats:
         scales = products.max((0, 1))
         logs += np.log(scales).sum(1)
         products = np.where(products > 0, np.maximum(products / scales, 1e-150), 0)  # so that none underflows
-        matrices = np.concatenate([products, matrices[..., count - count % 2 :]], -1)
-    return np.asarray(logs + np.log(matrices[0, :, :, 0].sum(0)))
+        matrices = np.append(products, matrices[..., count - count % 2 :], -1)
+    return logs + np.log(matrices[0, ..., 0].sum(0))

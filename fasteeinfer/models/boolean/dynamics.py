@@ -80,7 +80,7 @@ def with_holds(masks: Masks, holds: Mapping[int, bool], d: int) -> Masks:
 
 def action_effects(problem: NetworkDefinition, condition: Condition) -> NDArray[np.uint8]:
     """[action, component]: FLIPS, HOLDS, both (it holds it on) or neither."""
-    effects = np.zeros((len(problem.actions), len(problem.components)), np.uint8)
+    effects = np.zeros((len(problem.actions), problem.n_components), np.uint8)
     for row, action in zip(effects, problem.actions, strict=True):
         row[list(action.flip)] = FLIPS
         for component, on in {**action.holds, **condition.holds}.items():
@@ -106,18 +106,18 @@ class Interventions:
         self.effects = np.array([action_effects(problem, each) for each in self.conditions])
         self.initial = np.array([initial_chances(problem, each) for each in self.conditions])
         # By row.
-        self.design = np.repeat([numbers[name] for name in names], np.diff(data.starts))
+        self.design = np.repeat([numbers[name] for name in names], data.lengths)
         self.is_first = ~np.roll(data.followed(), 1)
         before = np.roll(data.actions, 1)
         self.is_unrecorded = (before < 0) & ~self.is_first
-        self.effect = self.effects[self.design, np.maximum(before, 0)]  # of the action that leads to it
+        self.effect = self.effects[self.design, before.clip(0)]  # of the action that leads to it
         self.effect[self.is_first] = 0
 
     def held(self) -> Mask:
         """[row, component]: whether the experiment leaves it no choice."""
         held = self.effect & HOLDS > 0
         held[self.is_first] = np.isin(self.initial, (0, 1))[self.design[self.is_first]]
-        return np.asarray(held)
+        return held
 
 
 def move_table(problem: NetworkDefinition, flips: Floats, masks: Masks, condition: Condition) -> Floats:
@@ -132,11 +132,11 @@ def move_table(problem: NetworkDefinition, flips: Floats, masks: Masks, conditio
 def disturbed(on: NDArray[Any], flips: NDArray[Any], effects: NDArray[np.uint8]) -> NDArray[Any]:
     """Chances [..., component] of being on, after the noise and an action."""
     on = flips + on * (1 - 2 * flips)
-    return np.abs((effects & FLIPS) - on * (effects & HOLDS == 0)) if effects.any() else on
+    return abs((effects & FLIPS) - on * (effects & HOLDS == 0)) if effects.any() else on
 
 
 def transition_matrix(problem: NetworkDefinition, action: str | int, candidate: Candidate) -> Floats:
-    d = len(problem.components)
+    d = problem.n_components
     settings = problem.settings(candidate)
     check_size(d, "transition_matrix")
     effects = action_effects(problem, Condition())[problem.action_index(action)]
@@ -144,7 +144,7 @@ def transition_matrix(problem: NetworkDefinition, action: str | int, candidate: 
     require_memory((8 if substeps == 1 else 32) << 2 * d, f"A dense matrix of {1 << d:,} states")
     states = every_setting([2] * d)
     asked = states[candidate_successors(problem, settings)]
-    updated = np.where(asked == states, states, np.abs(asked - inertia))
+    updated = np.where(asked == states, states, abs(asked - inertia))
     kept = updated * ~np.isin(range(d), problem.drivers)
     last = joint_chances(disturbed(kept, problem.flip_probabilities(noise_level(problem, settings)), effects))
     return last if substeps == 1 else np.linalg.matrix_power(joint_chances(updated), substeps - 1) @ last

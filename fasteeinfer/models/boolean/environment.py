@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, cached_property, partial
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -45,9 +46,8 @@ class NetworkEnvironment(Environment):
         """`parameters` are a noise and a timing, in place of the problem's."""
         problem.require_boolean()
         condition = condition if isinstance(condition, Condition) else problem.condition(condition)
-        problem = problem.able_to(condition)
+        self.problem = problem = problem.able_to(condition)
         self._condition = problem.as_holds(condition)
-        self.problem = problem
         self.settings = np.array([settings], np.int32)
         self._noise, self.timing = parameters or (
             noise_level(problem, settings),
@@ -55,7 +55,7 @@ class NetworkEnvironment(Environment):
         )
         self.flips = problem.flip_probabilities(self._noise)
         self._effects = action_effects(problem, self._condition)
-        self._driven = np.zeros(len(problem.components), np.uint8)
+        self._driven = np.zeros(problem.n_components, np.uint8)
         self._driven[list(problem.drivers)] = 1
 
     @cached_property
@@ -70,10 +70,11 @@ class NetworkEnvironment(Environment):
         dice = rng.random(actions.shape)
         inertia, substeps = self.timing
         d = len(self.flips)
+        updates = *actions.shape, substeps
         if inertia:
-            stuck = _toss(np.full(d, inertia), (*actions.shape, substeps), rng)
+            stuck = _toss(np.full(d, inertia), updates, rng)
         else:
-            stuck = np.broadcast_to(np.uint8(0), (*actions.shape, substeps, d))
+            stuck = np.broadcast_to(np.uint8(0), (*updates, d))
         _walks.walk_network(
             self._rules, self._effects, self._driven, noise, stuck, *policy, dice, actions, states
         )
@@ -86,8 +87,8 @@ class NetworkEnvironment(Environment):
     ) -> Floats:
         problem = self.problem
         if ends is not None:  # an inhibitor that the recorded trajectories did not have starts off
-            ends = np.pad(ends, ((0, 0), (0, len(problem.components) - ends.shape[1])))
-        if len(problem.components) <= MOST_SUMMED:
+            ends = np.pad(ends, ((0, 0), (0, problem.n_components - ends.shape[1])))
+        if problem.n_components <= MOST_SUMMED:
             return self._summed_levels(scenarios, ends, chances)[None]
         samples = min(max(count // LEAST_IN_SAMPLE, 1), MOST_SAMPLES)
         each = LANES * -(-count // (samples * LANES))
@@ -105,10 +106,10 @@ class NetworkEnvironment(Environment):
 
     def _summed_levels(self, scenarios: Scenarios, ends: States | None, weights: Floats | None) -> Floats:
         """[case, step, watched], from each action's dense matrix."""
-        n = self.problem.n_states
+        problem = self.problem
+        n = problem.n_states
         cases = len(scenarios.holds)
         bits = n >> 1 + np.arange(len(self.flips))
-        on = np.arange(n)[:, None] & bits > 0
         becomes = np.tile(np.arange(n), (cases, 1))  # [case, state]: after the holds
         for codes in (
             *(2 * index + value for index, value in self._condition.holds.items()),
@@ -118,19 +119,17 @@ class NetworkEnvironment(Environment):
             becomes = (becomes.T & ~bit | bit * (codes % 2)).T
         becomes += n * np.arange(cases)[:, None]
 
-        def hold(chances: Floats) -> Floats:
-            return np.asarray(np.bincount(becomes.ravel(), chances.ravel(), cases * n), float).reshape(
-                cases, n
-            )
+        def hold(chances: Floats) -> NDArray[Any]:
+            return np.bincount(becomes.ravel(), chances.ravel(), cases * n).reshape(cases, n)
 
         if ends is None:
-            chances = hold(np.tile(joint_chances(initial_chances(self.problem, self._condition)), cases))
+            chances = hold(np.tile(joint_chances(initial_chances(problem, self._condition)), cases))
         else:
             first = np.bincount(ends @ bits, weights, n)
             chances = np.tile(first / first.sum(), (cases, 1))
-        candidate = self.problem.values_of(self.settings[0])
-        matrix_of = cache(partial(transition_matrix, self.problem, candidate=candidate))
-        watched = on[:, scenarios.watched].astype(float)
+        candidate = problem.values_of(self.settings[0])
+        matrix_of = cache(partial(transition_matrix, problem, candidate=candidate))
+        watched = (np.arange(n)[:, None] & bits[scenarios.watched] > 0).astype(float)
         levels = [chances @ watched]
         for action in scenarios.actions.tolist():
             chances = hold(chances @ matrix_of(action))
@@ -138,8 +137,7 @@ class NetworkEnvironment(Environment):
         return np.stack(levels, 1).clip(0, 1)
 
     def rewards(self, goal: Goal, states: States, actions: Actions) -> Floats:
-        costs = np.array([action.cost for action in self.problem.actions])
-        return earned(goal, states[:, 1:]) - costs[actions]
+        return earned(goal, states[:, 1:]) - self.problem.costs[actions]
 
     def action_values(self, states: States) -> Floats:
         dynamics = self._noise, self.timing, self._condition.holds

@@ -108,34 +108,6 @@ def build_expert(
     table = validate(ExpertTable, given, "[expert]")
     if not actions:
         raise InputError("[expert]: an expert needs [actions] to choose from")
-    return expert_with(table, _goals(table, components, actions))
-
-
-def expert_with(table: ExpertTable, goals: tuple[Goal, ...]) -> Expert:
-    by_name = table.confidence if isinstance(table.confidence, dict) else {}
-    shared = None if isinstance(table.confidence, dict) else table.confidence
-    if table.policy == "epsilon-greedy" and (highest := max([shared or 0, *by_name.values()])) > 1:
-        raise InputError(f"[expert] confidence: q is a probability, so it cannot be {highest:g}")
-    return Expert(goals, table.policy, shared, by_name, table.tolerance)
-
-
-def _interventions(table: HoldsTable, components: tuple[str, ...], where: str) -> dict[str, Any]:
-    """The fields that actions and conditions share."""
-    on = indices_of(table.on, components, f"{where} on")
-    off = indices_of(table.off, components, f"{where} off")
-    require_distinct([*table.on, *table.off], f"{where} on and off")
-    for key, names in (("scale", table.scale), ("inputs", table.inputs)):
-        require_distinct([*table.on, *table.off, *names], f"{where} on, off and {key}")
-    factors = {name: None if factor == "unknown" else factor for name, factor in table.scale.items()}
-    return {
-        "holds": dict.fromkeys(on, True) | dict.fromkeys(off, False),
-        "scale": by_index(factors, components, f"{where} scale"),
-        "inhibit": indices_of(table.inhibit, components, f"{where} inhibit"),
-        "inputs": by_index(table.inputs, components, f"{where} inputs"),
-    }
-
-
-def _goals(table: ExpertTable, components: tuple[str, ...], actions: tuple[Action, ...]) -> tuple[Goal, ...]:
     rewards = stated_values(table.reward)
     discounts = stated_values(table.discount)
     horizons = stated_values(table.horizon) or [None]
@@ -149,7 +121,33 @@ def _goals(table: ExpertTable, components: tuple[str, ...], actions: tuple[Actio
         name = f"{earned}; discount {discount}" + ("" if horizon is None else f"; horizon {horizon}")
         goals.append(Goal(name, terms, discount, span, prior, horizon))
     require_distinct((goal.name for goal in goals), "[expert] reward, discount and horizon")
-    return tuple(goals)
+    return expert_with(table, tuple(goals))
+
+
+def expert_with(table: ExpertTable, goals: tuple[Goal, ...]) -> Expert:
+    given = table.confidence
+    by_name = given if isinstance(given, dict) else {}
+    shared = None if isinstance(given, dict) else given
+    if table.policy == "epsilon-greedy" and (highest := max([shared or 0, *by_name.values()])) > 1:
+        raise InputError(f"[expert] confidence: q is a probability, so it cannot be {highest:g}")
+    return Expert(goals, table.policy, shared, by_name, table.tolerance)
+
+
+def _interventions(table: HoldsTable, components: tuple[str, ...], where: str) -> dict[str, Any]:
+    """The fields that actions and conditions share."""
+    on = indices_of(table.on, components, f"{where} on")
+    off = indices_of(table.off, components, f"{where} off")
+    held = table.on + table.off
+    require_distinct(held, f"{where} on and off")
+    for key, names in (("scale", table.scale), ("inputs", table.inputs)):
+        require_distinct([*held, *names], f"{where} on, off and {key}")
+    factors = {name: None if factor == "unknown" else factor for name, factor in table.scale.items()}
+    return {
+        "holds": dict.fromkeys(on, True) | dict.fromkeys(off, False),
+        "scale": by_index(factors, components, f"{where} scale"),
+        "inhibit": indices_of(table.inhibit, components, f"{where} inhibit"),
+        "inputs": by_index(table.inputs, components, f"{where} inputs"),
+    }
 
 
 def _reward_term(key: str, amount: float, components: tuple[str, ...]) -> RewardTerm:
@@ -171,8 +169,8 @@ def _highest(terms: tuple[RewardTerm, ...], sign: int) -> float:
     used = sorted({source for term in terms for source in term.sources})
     factors = [sign * term.table.reshape([1 + (source in term.sources) for source in used]) for term in terms]
     for axis in range(len(used)):
-        joined = sum((factor for factor in factors if factor.shape[axis] == 2), np.zeros(()))
+        joined: Any = sum(factor for factor in factors if factor.shape[axis] == 2)
         factors = [factor for factor in factors if factor.shape[axis] == 1] + [
             joined.max(axis, keepdims=True)
         ]
-    return float(sum(factor.item() for factor in factors))
+    return sum(factor.item() for factor in factors)

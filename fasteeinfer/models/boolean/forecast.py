@@ -21,7 +21,8 @@ from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.utils.logspace import OVERWHELMING, Floats, Int32s, Integers
 from fasteeinfer.utils.resources import require_memory
 
-NETWORKS = 4 * LANES
+BLOCKS = 4
+NETWORKS = BLOCKS * LANES
 PATHS = 8  # drawn under each network
 MOST_PARTICLES = 64
 WORK = 1 << 27  # particles x networks x filtered cells: a few seconds
@@ -37,19 +38,19 @@ def draw_paths(
 
     A row is drawn given its `shown` readings. Those of `afterwards` count only for the rows that follow.
     """
-    lengths = np.diff(data.starts)
+    lengths = data.lengths
     width = len(data.columns)
-    steps = np.arange(len(data)) - data.starts[:-1].repeat(lengths)
-    last_read = steps[(shown != 0).any(1) | (afterwards != 0).any(1)].max(initial=0)
+    steps = np.arange(len(data)) - data.starts[data.owners]
+    last_read = steps[shown.any(1) | afterwards.any(1)].max(initial=0)
     affordable = WORK // (NETWORKS * PATHS * width * np.count_nonzero(steps <= last_read))
     particles = PATHS * int(np.clip(affordable, 1, MOST_PARTICLES // PATHS)) if last_read else PATHS
     require_memory(40.0 * NETWORKS * PATHS * data.values.size, f"Forecasting {len(data):,} steps at once")
 
     order = np.argsort(-lengths, kind="stable")  # so that those still running come first
     dynamics = _Dynamics(networks, data, data.starts[order])
-    shape = (NETWORKS // LANES, len(order), particles, LANES, width)
+    shape = BLOCKS, len(order), particles, LANES, width
     chances = np.broadcast_to(dynamics.initial[:, None, None], shape)
-    paths = np.empty((shape[0], PATHS, LANES, len(data), width), np.uint8)
+    paths = np.empty((BLOCKS, PATHS, LANES, len(data), width), np.uint8)
     for step in range(lengths.max()):
         rows = data.starts[order[: chances.shape[1]]] + step
         chances = _condition(chances, shown[rows], rng)
@@ -66,11 +67,11 @@ class _Dynamics:
     def __init__(self, networks: Sequence[NetworkEnvironment], data: Data, firsts: Integers) -> None:
         """For the trajectories that start in these rows."""
         slowest = max(networks, key=lambda network: network.timing[::-1])
-        self._problem = problem = slowest.problem  # its drivers last through any number of updates
+        problem = slowest.problem  # its drivers last through any number of updates
+        self._drivers = problem.drivers
         self._updates = slowest.timing.substeps
         settings = np.vstack([network.settings for network in networks])
-        blocks = np.split(settings, NETWORKS // LANES)
-        self._rules = [_walks.Rules(problem.rule_arrays, block) for block in blocks]
+        self._rules = [_walks.Rules(problem.rule_arrays, block) for block in np.split(settings, BLOCKS)]
         self._flips = _by_network([network.flips for network in networks])
         self._inertia = _by_network([network.timing.inertia for network in networks])
         self._substeps = _by_network([network.timing.substeps for network in networks])
@@ -83,7 +84,7 @@ class _Dynamics:
             inertia = np.where(update < self._substeps, self._inertia, 1)
             states = _toss(self._updated(states, inertia), rng)
         chances = self._updated(states, self._inertia)
-        chances[..., list(self._problem.drivers)] = 0
+        chances[..., self._drivers] = 0
         taken = actions[:, None, None]
         if (actions < 0).any():  # nobody wrote it down
             taken = np.where(taken < 0, rng.integers(self._effects.shape[1], size=states.shape[:-1]), taken)
@@ -104,7 +105,7 @@ class _Dynamics:
 
 
 def _by_network(values: Sequence[Any]) -> Chances:
-    return np.array(values, np.float32).reshape(NETWORKS // LANES, 1, 1, LANES, -1)
+    return np.array(values, np.float32).reshape(BLOCKS, 1, 1, LANES, -1)
 
 
 def _condition(chances: Chances, log_odds: Floats, rng: Generator) -> Chances:
@@ -115,9 +116,9 @@ def _condition(chances: Chances, log_odds: Floats, rng: Generator) -> Chances:
     on = chances * odds
     likelihoods = 1 - chances + on
     log_weights = np.einsum("btplc->btlp", np.log(likelihoods))
-    sums = np.exp(log_weights - log_weights.max(-1, keepdims=True)).cumsum(-1, np.float64)
+    sums = np.exp(log_weights - log_weights.max(-1, keepdims=True)).cumsum(-1, float)
     count = sums.shape[-1]
-    ends = np.floor(sums / sums[..., -1:] * count + rng.random(sums[..., :1].shape)).astype(np.intp)
+    ends = (sums / sums[..., -1:] * count + rng.random(sums[..., :1].shape)).astype(int)
     parents = np.arange(ends.size).repeat(np.diff(ends, prepend=0).ravel())
     posterior = (on / likelihoods).swapaxes(2, 3)
     return posterior.reshape(ends.size, -1)[parents].reshape(posterior.shape).swapaxes(2, 3)

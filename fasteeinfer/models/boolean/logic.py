@@ -77,7 +77,7 @@ class Diagrams:
             self._nodes.append((variable, low, high))
         return number
 
-    def _split(self, first: int, second: int) -> tuple[int, int, int, int, int]:
+    def _split(self, first: int, second: int) -> tuple[int, ...]:
         """The top variable of two functions, and each with that variable off and on."""
         i, *a = self._nodes[first]
         j, *b = self._nodes[second]
@@ -85,7 +85,7 @@ class Diagrams:
             b = [second, second]
         elif j < i:
             a = [first, first]
-        return min(i, j), a[0], a[1], b[0], b[1]
+        return min(i, j), *a, *b
 
     def _run(self, method: Callable[..., _Steps], *arguments: Hashable) -> Any:
         """Memoised recursion on a stack of our own, since a rule can be deeper than Python's."""
@@ -185,8 +185,7 @@ class Formula:
                 tokens.append(_WORDS[word.lower()])
             else:
                 tokens.append(names.setdefault(_name(word, where), len(names)))
-        _check_size(tokens, where)
-        _check_syntax(tokens, f"{where}: cannot read {text[:80]!r}")
+        _check(tokens, text, where)
         return cls(tuple(names), tuple(tokens))
 
     @classmethod
@@ -292,14 +291,6 @@ class Formula:
         return [step for step in steps if step[0] != ""]
 
 
-def _check_syntax(tokens: list[Token], where: str) -> None:
-    shape = "".join("x" if isinstance(token, int) or token in "01" else token for token in tokens)
-    if re.search(r"[x)][x(!]", shape):
-        raise InputError(f"{where}: an operator (&, | or ^) is missing; put quotes round a name with spaces")
-    if re.search(r"(^|[(!&|^>=])($|[)&|^>=])", shape):
-        raise InputError(f"{where}: a name is missing")
-
-
 def _too_long(where: str) -> TooLargeError:
     return TooLargeError(f"{where}: as a formula, it has over {MAX_OPERATORS:,} operators")
 
@@ -315,7 +306,7 @@ def _name(word: str, where: str) -> str:
     return word
 
 
-def _check_size(tokens: list[Token], where: str) -> None:
+def _check(tokens: list[Token], text: str, where: str) -> None:
     depths = list(accumulate(((token == "(") - (token == ")") for token in tokens), initial=0))
     if min(depths) < 0 or depths[-1]:
         raise InputError(f"{where}: the formula's brackets do not match")
@@ -323,3 +314,9 @@ def _check_size(tokens: list[Token], where: str) -> None:
         raise TooLargeError(f"{where}: the formula's brackets nest over {MAX_NESTING:,} deep")
     if sum(map(tokens.count, "!&|^>=")) > MAX_OPERATORS:
         raise _too_long(where)
+    where += f": cannot read {text[:80]!r}"
+    shape = "".join("x" if isinstance(token, int) or token in "01" else token for token in tokens)
+    if re.search(r"[x)][x(!]", shape):
+        raise InputError(f"{where}: an operator (&, | or ^) is missing; put quotes round a name with spaces")
+    if re.search(r"(^|[(!&|^>=])($|[)&|^>=])", shape):
+        raise InputError(f"{where}: a name is missing")

@@ -29,8 +29,7 @@ class LevelNodes(NamedTuple):
 
 def estimated_gates(problem: NetworkDefinition) -> int:
     """Roughly the size of `look_ahead`, which can be too large to build."""
-    assert problem.expert is not None
-    updates = problem.substeps * max(goal.horizon or max(HORIZONS) for goal in problem.expert.goals)
+    updates = problem.substeps * max(goal.horizon or max(HORIZONS) for goal in problem.goals)
     total = 0
     for target, distance in problem.distances_to(problem.rewarded, updates).items():
         rule = problem.rules[target]
@@ -45,11 +44,9 @@ class _Dynamics:
     """`ExpectedDynamics` in symbols: each rule is applied to its regulators' levels as if independent."""
 
     def __init__(self, problem: NetworkDefinition, substeps: int, inert: bool, on_paths: bool) -> None:
-        assert problem.expert is not None
         self.problem = problem
         self.substeps = substeps
         self._on_paths = on_paths
-        goals = problem.expert.goals
         self.circuit = circuit = Circuit(f"{problem.name}: the expert's look ahead")
         self._inertia = circuit.input(Kind.INERTIA) if inert else OFF
         flips = zip(problem.flip_probabilities(0.0).tolist(), noisy(problem), strict=True)
@@ -57,7 +54,7 @@ class _Dynamics:
             circuit.input(Kind.NOISE) if shares else circuit.constant(own) for own, shares in flips
         ]
         self._held = {pair for condition in problem.conditions.values() for pair in condition.holds.items()}
-        updates = substeps * max(goal.horizon or 0 for goal in goals)
+        updates = substeps * max(goal.horizon or 0 for goal in problem.goals)
         self._distance = problem.distances_to(problem.rewarded, updates)
         self.start = LevelNodes(
             {component: circuit.state(component) for component in self._distance}, updates
@@ -65,10 +62,10 @@ class _Dynamics:
 
     def step(self, levels: LevelNodes, action: int | None) -> LevelNodes:
         nodes, left = levels
-        circuit = self.circuit
-        for left in range(levels.updates_left - 1, levels.updates_left - 1 - self.substeps, -1):
+        for _ in range(self.substeps):
+            left -= 1
             nodes = {
-                target: circuit.choose(self._inertia, self._output(target, nodes), node)
+                target: self.circuit.choose(self._inertia, self._output(target, nodes), node)
                 for target, node in nodes.items()
                 if self._distance[target] <= left
             }
@@ -91,9 +88,9 @@ class _Dynamics:
         level = circuit.choose(level, *(ends[::-1] if taken and component in taken.flip else ends))
         if taken and component in taken.holds:
             level = int(taken.holds[component])
-        for value in (False, True):
+        for value in (OFF, ON):
             if (component, value) in self._held:
-                level = circuit.choose(circuit.input(Kind.HELD, component, value), level, int(value))
+                level = circuit.choose(circuit.input(Kind.HELD, component, value), level, value)
         return level
 
     def cost(self, action: int) -> Terms:
@@ -101,7 +98,7 @@ class _Dynamics:
 
     def earn(self, total: Terms, weight: float, levels: LevelNodes, goal: Goal) -> Terms:
         for term in goal.reward:
-            scale = float(term.table[np.abs(term.table).argmax()]) or 1.0
+            scale = float(term.table[abs(term.table).argmax()]) or 1.0
             entries = map(self.circuit.constant, (term.table / scale).tolist())
             node = self.circuit.table(entries, [levels.nodes[source] for source in term.sources])
             total += ((weight * scale, node),)
@@ -114,10 +111,9 @@ def look_ahead(problem: NetworkDefinition, substeps: int, inert: bool, on_paths:
 
     `on_paths`, the rules' first outputs are among its inputs, and what every action earns alike is left out.
     """
-    assert problem.expert is not None
     dynamics = _Dynamics(problem, substeps, inert, on_paths)
     outputs = []
-    for sums in action_values(dynamics, dynamics.start, problem.expert.goals, len(problem.actions)):
+    for sums in action_values(dynamics, dynamics.start, problem.goals, len(problem.actions)):
         totals = [OFF] * len(sums)
         for terms in zip(*sums, strict=True):
             if not on_paths or len(set(terms)) > 1:
@@ -151,12 +147,13 @@ def expert_values(
         places[OFF] = 0
         places[ON] = 1
         for place, given in enumerate(program.inputs, 2):
-            if given.kind == Kind.STATE:
-                places[place] = some[:, given.index, None]
-            elif given.kind == Kind.SETTING:
-                places[place] = settings[:, given.index] == given.value
-            elif given.kind in (Kind.NOISE, Kind.INERTIA):
-                places[place] = noise if given.kind == Kind.NOISE else timing.inertia
+            kind, index, value = given
+            if kind == Kind.STATE:
+                places[place] = some[:, index, None]
+            elif kind == Kind.SETTING:
+                places[place] = settings[:, index] == value
+            elif kind in (Kind.NOISE, Kind.INERTIA):
+                places[place] = noise if kind == Kind.NOISE else timing.inertia
             else:
                 places[place] = fixed_input(given, holds)
         _walks.run_circuit(program.gates, places.reshape(size, -1))

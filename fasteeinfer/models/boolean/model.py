@@ -100,7 +100,7 @@ class BooleanModel(NetworkDefinition):
         return np.column_stack([settings[:, shared_axes(self)], *by_rule])
 
     def labels_of(self, states: Integers) -> Integers:
-        return states[:, None] >> np.arange(len(self.components))[::-1] & 1
+        return states[:, None] >> np.arange(self.n_components)[::-1] & 1
 
     def environment(self, settings: Sequence[int], condition: Condition | str | None) -> Environment:
         return NetworkEnvironment(self, settings, condition)
@@ -118,7 +118,7 @@ class BooleanModel(NetworkDefinition):
 
     def log_densities(self, readings: Readings) -> Floats:
         """[step, component, off or on]. A label rules out the other value."""
-        densities = self.observation.log_density_of(readings.values, readings.depth, readings.below)
+        densities = self.observation.log_densities(readings)
         if readings.labels is not None:
             densities[readings.labels[..., None] == (1, 0)] = -np.inf
         return densities
@@ -165,9 +165,9 @@ class BooleanModel(NetworkDefinition):
         networks = [cast(NetworkEnvironment, draw.environment(None)) for draw in drawn]
 
         steps = with_settling(self, data)
-        log_odds = np.diff(np.maximum(self.log_densities(steps.readings), -1e100))[..., 0]
+        log_odds = np.diff(self.log_densities(steps.readings).clip(-1e100))[..., 0]
         shown = np.zeros(log_odds.shape, bool)
-        shown[:, list(self.inputs)] = True
+        shown[:, self.inputs] = True
         if given:
             shown[steps.recorded()] |= (time_numbers(data) <= given)[:, None]
         afterwards = log_odds * ~shown if given is None else np.zeros_like(log_odds)
@@ -175,8 +175,8 @@ class BooleanModel(NetworkDefinition):
 
         on = paths[:, steps.recorded()].view(bool)
         depth = None if data.depth is None else np.tile(np.nan_to_num(data.depth, nan=1.0), len(on))
-        states = on.reshape(-1, len(self.components))
-        readings = self.observation.draw(states.view(np.uint8), rng, depth)[0]
+        states = on.reshape(-1, self.n_components)
+        readings = self.observation.draw(states, rng, depth)[0]
         return self.observation.means(states, depth).reshape(on.shape), readings.reshape(on.shape)
 
 
@@ -188,21 +188,21 @@ def require_network(problem: Model) -> BooleanModel:
 
 def log_prior_of(problem: NetworkDefinition, unknowns: Sequence[int], options: Settings) -> Floats:
     """The prior of settings of one target's unknowns, given at most `max_in_degree` unknown edges."""
-    total = _transitions.log_products(
-        np.asarray(options, np.int32), [problem.unknowns[index].prior for index in unknowns]
-    )
+    own = [problem.unknowns[index] for index in unknowns]
+    total = _transitions.log_products(np.asarray(options, np.int32), [unknown.prior for unknown in own])
     if problem.max_in_degree is None:
         return total
     degree = 0
     degrees = np.ones(1)
-    for column, index in enumerate(unknowns):
-        if (unknown := problem.unknowns[index]).kind == "edge":
+    for column, unknown in enumerate(own):
+        if unknown.kind == "edge":
             present = np.array(unknown.values) != 0
             degree = degree + present[options[:, column]]
             degrees = np.convolve(degrees, np.bincount(present, unknown.prior, 2))
     if not (allowed := degrees[: problem.max_in_degree + 1].sum()):
-        target = problem.unknowns[unknowns[0]].target
-        raise InputError(f"{problem.name}: the prior gives {target} more than `max_in_degree` unknown edges")
+        raise InputError(
+            f"{problem.name}: the prior gives {own[0].target} more than `max_in_degree` unknown edges"
+        )
     return np.where(degree <= problem.max_in_degree, total - math.log(allowed), -np.inf)
 
 
@@ -216,8 +216,9 @@ def classify(problem: NetworkDefinition, rule: Rule, target: str) -> tuple[Facto
     options = every_setting(shape)
     log_prior = log_prior_of(problem, rule.unknowns, options)
     if problem.max_in_degree is not None:
-        options = options[log_prior > -np.inf]
-        log_prior = log_prior[log_prior > -np.inf]
+        allowed = log_prior > -np.inf
+        options = options[allowed]
+        log_prior = log_prior[allowed]
     _check_listable(len(options), MAX_TABLE_ENTRIES // rows, target)
     classifier = _transitions.Classifier()
     class_of = np.empty(len(options), np.int32)
@@ -239,7 +240,7 @@ def _check_listable(count: int, limit: int, target: str) -> None:
 
 def draw_edges(edges: Sequence[Unknown], limit: int, count: int, rng: Generator) -> Settings:
     """One target's edges, given that at most `limit` are present. Rejection could take for ever."""
-    present = [(np.array(edge.values) != 0).astype(int) for edge in edges]
+    present = [np.not_equal(edge.values, 0) for edge in edges]
     fits = np.zeros((len(edges) + 1, limit + 2))  # [edge, number so far]: the chance that the rest fit
     fits[-1, :-1] = 1
     for index in reversed(range(len(edges))):

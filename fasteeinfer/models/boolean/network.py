@@ -54,7 +54,7 @@ class Network:
 
     def successors(self) -> Integers:
         """The noise-free next state of each of the 2^d states. The first component is the top bit."""
-        return successors([self.rule(name) for name in self.components], (), "successors")
+        return successors([*map(self.rule, self.components)], (), "successors")
 
     def formula(self, name: str) -> Formula:
         """A component's rule as logic, whether it is a formula, a threshold or an input."""
@@ -79,7 +79,12 @@ class Network:
         overruled = {*table.get("rules", ()), *table.get("weights", ())}
         kept = {name: rule for name, rule in self.rules.items() if name not in overruled}
         thresholds = {name: rule for name, rule in kept.items() if isinstance(rule, Threshold)}
-        merged = {**table, "components": components, "inputs": self._inputs_beneath(table)}
+        # Its inputs stay so, unless the table gives them another role.
+        opened = table["unknown"].get("targets", []) if isinstance(table.get("unknown"), Mapping) else []
+        taken = overruled.union(*(table.get(key, ()) for key in ("inputs", "drivers", "bias")))
+        taken.update(opened, (edge["target"] for edge in table.get("edges", ())))
+        inputs = [*table.get("inputs", ()), *(name for name in self.inputs if name not in taken)]
+        merged = {**table, "components": components, "inputs": inputs}
         spelt: dict[str, dict[str, Any]] = {
             "rules": {name: str(rule) for name, rule in kept.items() if name not in thresholds},
             "weights": {name: dict(rule.weights) for name, rule in thresholds.items()},
@@ -90,15 +95,6 @@ class Network:
             if entries and not isinstance(table.get(key), str):
                 merged[key] = {**entries, **table.get(key, {})}
         return merged
-
-    def _inputs_beneath(self, table: Mapping[str, Any]) -> list[str]:
-        """The table's inputs, and those of this network to which the table gives no other role."""
-        opened = table["unknown"].get("targets", []) if isinstance(table.get("unknown"), Mapping) else []
-        taken = {
-            name for key in ("inputs", "drivers", "rules", "weights", "bias") for name in table.get(key, ())
-        }
-        taken.update(opened, (edge["target"] for edge in table.get("edges", ())))
-        return [*table.get("inputs", ()), *(name for name in self.inputs if name not in taken)]
 
     @cached_property
     def _index(self) -> dict[str, int]:
@@ -130,8 +126,7 @@ def successors(rules: Sequence[Rule], settings: Sequence[int], where: str) -> ND
     require_memory(8 << d, f"A table of 2^{d} states")
     masks = np.array([mask(rule.sources, d) for rule in rules], np.uint32)
     tables = [rule.table(settings) for rule in rules]
-    joined = np.concatenate(tables)
-    starts = np.cumsum([0, *map(len, tables)], dtype=np.int64)
+    starts = np.cumsum([0, *map(len, tables)])
     out = np.empty(1 << d, np.int64)
-    _transitions.successors(masks, joined, starts, 0, out)
+    _transitions.successors(masks, np.concatenate(tables), starts, 0, out)
     return out

@@ -44,16 +44,17 @@ class Rule(ABC):
     def tables(self, settings: Integers) -> NDArray[np.uint8]:
         """Truth tables [n, 2 ** len(sources)] for settings [n, len(unknowns)]; sources[0] is the top bit."""
         rows = 1 << len(self.sources)
+        program = self.program
         values: list[Any] = [np.uint8(0), np.uint8(255)]  # each broadcasts to [n, byte of eight rows]
-        for kind, index, setting in self.program.inputs:
+        for kind, index, setting in program.inputs:
             if kind == Kind.STATE:
                 period = 1 << self.sources.index(index)
                 values.append(np.packbits(np.tile(np.repeat([False, True], rows // period // 2), period)))
             else:
                 values.append(values[ON] * (settings[:, self.unknowns.index(index), None] == setting))
-        for selector, low, high, _ in self.program.gates.tolist():
+        for selector, low, high, _ in program.gates.tolist():
             values.append(values[low] ^ values[selector] & (values[low] ^ values[high]))
-        packed = np.broadcast_to(values[self.program.outputs[0]], (len(settings), -(-rows // 8)))
+        packed = np.broadcast_to(values[program.outputs[0]], (len(settings), -(-rows // 8)))
         return np.ascontiguousarray(np.unpackbits(packed, 1, rows))
 
     def behaviours(self, candidates: Integers) -> Integers:
@@ -101,9 +102,15 @@ class _EdgeRule(Rule):
     # source -> an input, later than any regulator, that makes the rule read it as off
     inhibitors: Mapping[int, int] = field(default_factory=dict, kw_only=True)
 
-    @property
     @abstractmethod
-    def regulators(self) -> tuple[int, ...]: ...
+    def _read_anyway(self) -> set[int]:
+        """The regulators that need no edge."""
+
+    @cached_property
+    def regulators(self) -> tuple[int, ...]:
+        edges = {source for source, weight in self.known.items() if weight}
+        edges.update(slot.source for slot in self.slots if slot.source is not None)
+        return tuple(sorted(edges | self._read_anyway()))
 
     @cached_property
     def sources(self) -> tuple[int, ...]:
@@ -135,11 +142,8 @@ class ThresholdRule(_EdgeRule):
     bias: float = 0
     keeps_at_tie: bool = False
 
-    @cached_property
-    def regulators(self) -> tuple[int, ...]:
-        edges = {source for source, weight in self.known.items() if weight}
-        edges.update(slot.source for slot in self.slots if slot.source is not None)
-        return tuple(sorted(edges | {self.target} if self.keeps_at_tie else edges))
+    def _read_anyway(self) -> set[int]:
+        return {self.target} if self.keeps_at_tie else set()
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -165,7 +169,7 @@ class ThresholdRule(_EdgeRule):
     def _node(self, circuit: Circuit, levels: NodeOf) -> int:
         """A node for each partial sum that leaves the outcome open."""
         terms = self.terms
-        options = [term.weights if term.source is None else [0, *term.weights] for term in terms]
+        options = [weights if source is None else [0, *weights] for source, _, weights in terms]
         least, most = (list(accumulate(map(end, options[::-1]), initial=0))[::-1] for end in (min, max))
         sums: list[set[int]] = [{0}]
         for place, weights in enumerate(options):
@@ -199,11 +203,10 @@ class ThresholdRule(_EdgeRule):
     def products(self) -> Iterator[Product]:
         """A known rule's smallest sets of conditions that turn the target on."""
         names = [self.components[source] for source in self.sources]
-        table = self.table()
         helps = [self.known.get(source, 0) >= 0 for source in self.sources]
         # With repressors' axes reversed the rule only rises, so a smallest set needs every member.
         on = np.flip(
-            table.reshape([2] * len(names)), tuple(i for i, up in enumerate(helps) if not up)
+            self.table().reshape([2] * len(names)), tuple(i for i, up in enumerate(helps) if not up)
         ).ravel()
         smallest = on.copy()
         for axis in range(len(names)):
@@ -228,11 +231,8 @@ class LogicRule(_EdgeRule):
 
     formulas: tuple[Formula, ...] = ()
 
-    @cached_property
-    def regulators(self) -> tuple[int, ...]:
-        named = {self.components.index(name) for formula in self.formulas for name in formula.names}
-        named.update(source for source, weight in self.known.items() if weight)
-        return tuple(sorted(named.union(slot.source for slot in self.slots if slot.source is not None)))
+    def _read_anyway(self) -> set[int]:
+        return {self.components.index(name) for formula in self.formulas for name in formula.names}
 
     def _node(self, circuit: Circuit, levels: NodeOf) -> int:
         slots: dict[Any, Slot] = {slot.source: slot for slot in self.slots}
@@ -241,10 +241,8 @@ class LogicRule(_EdgeRule):
 
         def gated(source: int, test: Callable[[float], bool]) -> int:
             """The source's level where its edge's value passes the test, and otherwise off."""
-            if source in slots:
-                passes = circuit.by_setting(
-                    slots[source].unknown, [int(test(value)) for value in slots[source].values]
-                )
+            if slot := slots.get(source):
+                passes = circuit.by_setting(slot.unknown, [int(test(value)) for value in slot.values])
             else:
                 passes = int(test(self.known.get(source, 1)))
             return OFF if passes == OFF else circuit.choose(passes, OFF, levels(source))
@@ -263,7 +261,7 @@ class LogicRule(_EdgeRule):
                 output = circuit.choose(gated(source, lambda value: value < 0), output, OFF)
             return output
 
-        outputs = [edited(formula) for formula in self.formulas]
+        outputs = list(map(edited, self.formulas))
         return outputs[0] if choice is None else circuit.by_setting(choice.unknown, outputs)
 
     def resolve(self, candidate: Sequence[int]) -> Formula:
@@ -301,7 +299,7 @@ class RuleArrays:
             [[u.kind == "edge" and v != 0 for v in u.values] for u in unknowns]
         )
         self.is_edge = is_edge.astype(np.uint8)  # whether the value counts towards the in-degree
-        self.prior = np.array([chance for unknown in unknowns for chance in unknown.prior], np.float64)
+        self.prior = np.array([chance for unknown in unknowns for chance in unknown.prior], float)
         # The place of each circuit's value, or -1 for a weighted sum.
         self.output = np.full(len(rules), -1, np.int32)
         # The link that each unknown weighs, or -1. The last place takes the links that are known.

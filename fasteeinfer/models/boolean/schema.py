@@ -5,11 +5,11 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from functools import cached_property
 from typing import Annotated, Any, Generic, Literal, SupportsIndex, TypeVar
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, StrictFloat, StrictInt
 
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.validation import Table, suggestion
@@ -21,16 +21,16 @@ def check_name(name: str) -> str:
     return name
 
 
-Number = Annotated[float, Field(strict=True, ge=-1e100, le=1e100)]  # sums of these cannot overflow
-NonNegative = Annotated[float, Field(strict=True, ge=0, le=1e100)]
+Number = Annotated[StrictFloat, Field(ge=-1e100, le=1e100)]  # sums of these cannot overflow
+NonNegative = Annotated[StrictFloat, Field(ge=0, le=1e100)]
+Positive = Annotated[StrictFloat, Field(gt=0)]
 Probability = Annotated[float, Field(ge=0, le=1)]
-Noise = Annotated[float, Field(strict=True, ge=0, le=0.5)]
-Inertia = Annotated[float, Field(strict=True, ge=0, lt=1)]
-Settle = Annotated[int, Field(strict=True, ge=0, le=100_000)] | Literal["steady"]
-Factor = Annotated[float, Field(strict=True, gt=0, le=1e100)] | Literal["unknown"]
-Substeps = Annotated[int, Field(strict=True, ge=1, le=50)]
-Discount = Annotated[float, Field(strict=True, ge=0, lt=1)]
-Horizon = Annotated[int, Field(strict=True, ge=1, le=100)]
+Noise = Annotated[StrictFloat, Field(ge=0, le=0.5)]
+BelowOne = Annotated[StrictFloat, Field(ge=0, lt=1)]
+Settle = Annotated[StrictInt, Field(ge=0, le=100_000)] | Literal["steady"]
+Factor = Annotated[StrictFloat, Field(gt=0, le=1e100)] | Literal["unknown"]
+Substeps = Annotated[StrictInt, Field(ge=1, le=50)]
+Horizon = Annotated[StrictInt, Field(ge=1, le=100)]
 Name = Annotated[str, AfterValidator(check_name)]
 Tie = Literal["off", "keep"]
 Value = TypeVar("Value")
@@ -52,9 +52,19 @@ def stated_values(given: Any) -> list[Any]:
     return given if isinstance(given, list) else [] if given is None else [given]
 
 
-class EdgeTable(Table):
+class EdgeEnds(Table):
     source: str
     target: str
+
+    @property
+    def pair(self) -> tuple[str, str]:
+        return self.source, self.target
+
+    def __str__(self) -> str:
+        return f"{self.source}->{self.target}"
+
+
+class EdgeTable(EdgeEnds):
     weight: Number | None = None
     unknown: bool = False
     values: Several[Number] | None = None
@@ -66,9 +76,7 @@ class Opened(Table):
     sources: Several[str] | None = None
 
 
-class EdgePrior(Table):
-    source: str
-    target: str
+class EdgePrior(EdgeEnds):
     probability: Probability
     sign: Literal[-1, 0, 1] = 0
 
@@ -90,10 +98,10 @@ class NetworkTable(Table):
     rules: dict[str, str | Several[str] | Choice[str]] = {}
     unknown: Literal["all", "listed"] | Opened | None = None
     priors: list[EdgePrior] = []
-    sparsity: Annotated[float, Field(strict=True, gt=0)] | None = None
-    max_in_degree: Annotated[int, Field(strict=True, ge=0)] | None = None
+    sparsity: Positive | None = None
+    max_in_degree: Annotated[StrictInt, Field(ge=0)] | None = None
     noise: Noise | Several[Noise] | Choice[Noise] | None = None
-    inertia: Inertia | Several[Inertia] | Choice[Inertia] | None = None
+    inertia: BelowOne | Several[BelowOne] | Choice[BelowOne] | None = None
     substeps: Substeps | Several[Substeps] | Choice[Substeps] | None = None
     initial: dict[str, Number] = {}
     settle: Settle = 0
@@ -122,11 +130,11 @@ class ConditionTable(HoldsTable):
 
 class ExpertTable(Table):
     reward: dict[str, Number] | Several[dict[str, Number]]
-    discount: Discount | Several[Discount] = 0.95
+    discount: BelowOne | Several[BelowOne] = 0.95
     horizon: Horizon | Several[Horizon] | None = None
     policy: Literal["epsilon-greedy", "softmax", "logit"] = "epsilon-greedy"
     confidence: NonNegative | dict[str, NonNegative] | None = None
-    tolerance: Annotated[float, Field(strict=True, gt=0)] | None = None
+    tolerance: Positive | None = None
 
 
 class ProblemTable(Table):
@@ -173,9 +181,8 @@ def index_of(name: str, components: tuple[str, ...], where: str) -> int:
     return components.index(name)
 
 
-def indices_of(names: Iterable[str], components: tuple[str, ...], where: str) -> tuple[int, ...]:
+def indices_of(names: Collection[str], components: tuple[str, ...], where: str) -> tuple[int, ...]:
     """Ascending. A name that is repeated is probably a slip for another one, so it is refused."""
-    names = list(names)
     require_distinct(names, where)
     return tuple(sorted(index_of(name, components, where) for name in names))
 
@@ -186,8 +193,8 @@ def by_index(table: dict[str, Any], components: tuple[str, ...], where: str) -> 
 
 def with_accents_of(components: Any, text: str) -> str:
     """An accent can be stored in its letter or after it. Each name is respelt as `components` has it."""
-    names = [name for name in components if isinstance(name, str)] if isinstance(components, list) else []
-    accented = [name for name in names if not name.isascii()]
+    names = components if isinstance(components, list) else []
+    accented = [name for name in names if isinstance(name, str) and not name.isascii()]
     spellings = {unicodedata.normalize(form, name): name for name in accented for form in ("NFC", "NFD")}
     spellings |= {name: name for name in accented}
     pattern = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))

@@ -1,6 +1,6 @@
 """How a network's updates line up with the steps of the data."""
 
-from itertools import product
+from itertools import product, starmap
 from typing import NamedTuple
 
 from fasteeinfer.models.boolean.schema import NetworkTable, stated_values
@@ -19,8 +19,8 @@ class Timing(NamedTuple):
 PAPER = Timing()
 # Slower and faster than the data, and with components taking turns, which several slow updates resemble.
 OTHERS = (
-    *(Timing(inertia, 1) for inertia in (0.15, 0.4, 0.6, 0.7, 0.8, 0.9)),
-    *(Timing(*pair) for pair in ((0.0, 2), (0.0, 3), (0.25, 2), (0.5, 2), (0.5, 3), (0.7, 4))),
+    *map(Timing, (0.15, 0.4, 0.6, 0.7, 0.8, 0.9)),
+    *starmap(Timing, ((0.0, 2), (0.0, 3), (0.25, 2), (0.5, 2), (0.5, 3), (0.7, 4))),
 )
 
 
@@ -29,7 +29,7 @@ def stated_timings(table: NetworkTable) -> tuple[Timing, ...]:
     pairs = product(
         stated_values(table.inertia) or [PAPER.inertia], stated_values(table.substeps) or [PAPER.substeps]
     )
-    return tuple(Timing(float(inertia), int(substeps)) for inertia, substeps in pairs)
+    return tuple(starmap(Timing, pairs))
 
 
 def open_timings(table: NetworkTable) -> list[tuple[dict[str, float], float]]:

@@ -13,6 +13,7 @@ from fasteeinfer.models.boolean.schema import (
     Choice,
     EdgePrior,
     EdgeTable,
+    NameIndex,
     NetworkTable,
     by_index,
     index_of,
@@ -42,9 +43,11 @@ class Wiring:
         drivers = indices_of(table.drivers, components, "[network] drivers")
         # Those that are drawn afresh at each step.
         self.drivers = tuple(index for index in drivers if components[index] not in table.switching)
-        require_distinct([*table.inputs, *table.drivers], "[network] inputs and drivers")
+        unmodelled = table.inputs + table.drivers
+        require_distinct(unmodelled, "[network] inputs and drivers")
+        self._modelled = NameIndex(name for name in components if name not in unmodelled)
         for key in ("prevalence", "switching", "silent"):
-            allowed = table.drivers + (table.inputs if key == "switching" else [])
+            allowed = unmodelled if key == "switching" else table.drivers
             if others := [name for name in getattr(table, key) if name not in allowed]:
                 inputs_too = " or `inputs`" if key == "switching" else ""
                 raise InputError(f"[network] {key}: {others[0]} is not among the `drivers`{inputs_too}")
@@ -61,14 +64,11 @@ class Wiring:
 
     def unknowns(self) -> tuple[Unknown, ...]:
         """In candidate order: listed edges, the edges that `unknown` opens, biases, rules, noise, timing."""
-        listed = [
-            self._listed_edge(edge, f"[network] edges[{n}]") for n, edge in enumerate(self.table.edges, 1)
-        ]
-        require_distinct(
-            (_edge_name(edge.source, edge.target) for edge in self.table.edges), "[network] edges"
-        )
+        table = self.table
+        listed = [self._listed_edge(edge, f"[network] edges[{n}]") for n, edge in enumerate(table.edges, 1)]
+        require_distinct(map(str, table.edges), "[network] edges")
         targets = dict.fromkeys(self._open_targets())
-        pairs = {(edge.source, edge.target) for edge in self.table.edges}
+        pairs = {edge.pair for edge in table.edges}
         sources = self._open_sources()
         priors = self._priors(pairs)
         if len(targets) * len(sources) > MAX_OPEN_EDGES:
@@ -77,15 +77,19 @@ class Wiring:
                 f"limit of {MAX_OPEN_EDGES:,} unknown edges; list fewer components, or write "
                 "unknown = { targets = [...], sources = [...] }"
             )
-        present = self._open_share(len(sources))
+        # The prior probability of an edge that `unknown` opens.
+        present = (table.sparsity or min(EXPECTED_REGULATORS, len(sources) / 2)) / len(sources)
+        if present >= 1:
+            raise InputError(
+                f"[network] sparsity: a target must expect fewer regulators than the {len(sources)} there are"
+            )
         open_pairs = {(s, t): None for t in targets for s in sources if (s, t) not in pairs} | priors
         opened = [self._open_edge(*pair, present, stated) for pair, stated in open_pairs.items()]
-        modelled = [name for name in self.components if not self._is_unmodelled(name)]
-        biases = [self._bias(name, name in targets) for name in modelled if name not in self.formulas]
+        biases = [self._bias(name, name in targets) for name in self._modelled if name not in self.formulas]
         rules = [
-            _choice("rule", self.table.rules.get(name), f"[network] rules.{name}", name) for name in modelled
+            _choice("rule", table.rules.get(name), f"[network] rules.{name}", name) for name in self._modelled
         ]
-        shared = [_choice(key, getattr(self.table, key), f"[network] {key}") for key in SHARED]
+        shared = [_choice(key, getattr(table, key), f"[network] {key}") for key in SHARED]
         return tuple(filter(None, [*listed, *opened, *biases, *rules, *shared]))
 
     def rules(self, unknowns: tuple[Unknown, ...]) -> tuple[LogicRule | ThresholdRule, ...]:
@@ -102,22 +106,26 @@ class Wiring:
     def _rule(
         self, target: int, slots: tuple[Slot, ...], edges: dict[str, float | None]
     ) -> LogicRule | ThresholdRule:
-        name = self.components[target]
+        components = self.components
+        name = components[target]
         table = self.table
-        if self._is_unmodelled(name):
+        if name not in self._modelled:
             # A driver is drawn afresh after a step's last update, and must last until then.
             lasts = target not in self.drivers or stated_timings(table) != (PAPER,)
-            return ThresholdRule(self.components, target, {target: 1} if lasts else {})
+            return ThresholdRule(components, target, {target: 1} if lasts else {})
         weights = table.weights.get(name, {}) | edges
         opened = {slot.source for slot in slots}
-        known = {self.components.index(source): _tidy(weight) for source, weight in weights.items()}
-        known = {source: w for source, w in known.items() if source not in opened}
+        known = {
+            index: _tidy(weight)
+            for source, weight in weights.items()
+            if (index := components.index(source)) not in opened
+        }
         if name in self.formulas:
-            return LogicRule(self.components, target, known, slots, self.formulas[name])
+            return LogicRule(components, target, known, slots, self.formulas[name])
         bias = table.bias.get(name)
         tie = table.tie.get(name) if isinstance(table.tie, dict) else table.tie
         bias = _tidy(bias) if isinstance(bias, float) else 0
-        return ThresholdRule(self.components, target, known, slots, bias, tie == "keep")
+        return ThresholdRule(components, target, known, slots, bias, tie == "keep")
 
     def ruleless(self) -> tuple[int, ...]:
         """Where `unknown` lists targets, the other components of whose dynamics the table says nothing."""
@@ -135,18 +143,14 @@ class Wiring:
 
     def _slot(self, index: int, unknown: Unknown) -> Slot:
         source = None if unknown.source is None else self.components.index(unknown.source)
+        values = unknown.values
         if unknown.source in self.table.silent:  # every value acts alike, so the edge keeps its prior
-            return Slot(index, source, (0,) * len(unknown.values))
-        return Slot(
-            index, source, tuple(range(len(unknown.values))) if unknown.kind == "rule" else unknown.values
-        )
-
-    def _is_unmodelled(self, name: str) -> bool:
-        return name in self.table.inputs or name in self.table.drivers
+            values = (0,) * len(values)
+        return Slot(index, source, tuple(range(len(values))) if unknown.kind == "rule" else values)
 
     def _check_target(self, name: str, where: str) -> None:
         index_of(name, self.components, where)
-        if self._is_unmodelled(name):
+        if name not in self._modelled:
             role = "an input" if name in self.table.inputs else "a driver"
             raise InputError(f"{where}: {name} is {role}, so nothing can regulate it")
 
@@ -160,16 +164,15 @@ class Wiring:
     def _listed_edge(self, edge: EdgeTable, where: str) -> Unknown | None:
         index_of(edge.source, self.components, f"{where}.source")
         self._check_target(edge.target, f"{where}.target")
-        name = _edge_name(edge.source, edge.target)
         if not edge.unknown:
             if edge.weight is None:
-                raise InputError(f"{where}: {name} needs a `weight`, or `unknown = true`")
+                raise InputError(f"{where}: {edge} needs a `weight`, or `unknown = true`")
             if edge.values or edge.prior:
-                raise InputError(f"{where}: {name} lists `values` or a `prior`, so it needs `unknown = true`")
+                raise InputError(f"{where}: {edge} lists `values` or a `prior`, so it needs `unknown = true`")
             return None
         values: Sequence[float] = edge.values or SIGNS
         weight = edge.weight
-        if kept := self._kept_value(edge.source, edge.target):
+        if kept := self._kept_value(*edge.pair):
             values = edge.values or sorted((0, kept))
             if sum(map(bool, values)) > 1:
                 raise InputError(
@@ -177,9 +180,9 @@ class Wiring:
                     f"dropped or kept: values = {sorted((0, kept))}"
                 )
             weight = weight and max(values, key=abs)
-        return _unknown("edge", name, values, edge.prior, weight, where, edge.source, edge.target)
+        return _unknown("edge", values, edge.prior, weight, where, *edge.pair)
 
-    def _open_targets(self) -> list[str]:
+    def _open_targets(self) -> Sequence[str]:
         opened = self.table.unknown
         where = "[network] unknown.targets"
         if opened is None:
@@ -187,7 +190,7 @@ class Wiring:
                 raise InputError("[network] sparsity: it applies only to the edges that `unknown` opens")
             return []
         if isinstance(opened, str) or opened.targets is None:
-            return [name for name in self.components if not self._is_unmodelled(name)]
+            return self._modelled
         require_distinct(opened.targets, where)
         for name in opened.targets:
             self._check_target(name, where)
@@ -198,30 +201,20 @@ class Wiring:
             return self.components
         return [self.components[i] for i in indices_of(sources, self.components, "[network] unknown.sources")]
 
-    def _open_share(self, sources: int) -> float:
-        """The prior probability of an edge that `unknown` opens."""
-        present = (self.table.sparsity or min(EXPECTED_REGULATORS, sources / 2)) / sources
-        if present >= 1:
-            raise InputError(
-                f"[network] sparsity: a target must expect fewer regulators than the {sources} there are"
-            )
-        return present
-
     def _priors(self, listed: set[tuple[str, str]]) -> dict[tuple[str, str], EdgePrior]:
         """An entry of `edges` overrules its row, and `unknown` bounds which rows count."""
         priors = self.table.priors
         where = "[network] priors"
-        opened = self.table.unknown
-        require_distinct((_edge_name(row.source, row.target) for row in priors), where)
+        require_distinct(map(str, priors), where)
         for row in priors:
             index_of(row.source, self.components, where)
             self._check_target(row.target, where)
         sources = set(self._open_sources())
-        targets = set(self._open_targets() if opened else self.components)
+        targets = set(self._open_targets() if self.table.unknown else self.components)
         return {
-            (row.source, row.target): row
+            row.pair: row
             for row in priors
-            if row.source in sources and row.target in targets and (row.source, row.target) not in listed
+            if row.source in sources and row.target in targets and row.pair not in listed
         }
 
     def _open_edge(self, source: str, target: str, present: float, stated: EdgePrior | None) -> Unknown:
@@ -230,19 +223,17 @@ class Wiring:
         if kept := self._kept_value(source, target):
             values = sorted((0, kept))
             truth = kept
-        elif target in self.formulas:
-            truth = None if any(source in formula.names for formula in self.formulas[target]) else 0
+        elif formulas := self.formulas.get(target):
+            truth = None if any(source in formula.names for formula in formulas) else 0
         elif target in self.table.weights:
             truth = self.table.weights[target].get(source, 0)
         signs = [value for value in values if value]
-        if stated is not None:
+        if stated:
             present = stated.probability
             signs = [stated.sign] if stated.sign in signs else signs
         prior = [present * (value in signs) / len(signs) if value else 1 - present for value in values]
         truth = truth if truth in values else None
-        return _unknown(
-            "edge", _edge_name(source, target), values, prior, truth, "[network] unknown", source, target
-        )
+        return _unknown("edge", values, prior, truth, "[network] unknown", source, target)
 
     def _bias(self, name: str, is_open: bool) -> Unknown | None:
         default = OPEN_BIAS.model_copy(update={"truth": 0}) if name in self.table.weights else OPEN_BIAS
@@ -264,12 +255,12 @@ def with_listed_edges_open(given: dict[str, Any], table: NetworkTable, is_boolea
         first, *others = _formulas(target, rule, components)
         always = [name for name in first.names if all(name in other.names for other in others)]
         regulators[target] = {name: first.sign(name) or 1 for name in always}
-    overruled = {(edge.source, edge.target) for edge in table.edges}
-    chances = {(row.source, row.target): row.probability for row in table.priors}
+    overruled = {edge.pair for edge in table.edges}
+    chances = {row.pair: row.probability for row in table.priors}
     edges = list(given.get("edges", ()))
     biases = {}
     for target, row in regulators.items():
-        if target in table.inputs or target in table.drivers:
+        if target in table.inputs + table.drivers:
             continue
         for source, weight in row.items():
             if (source, target) not in overruled:
@@ -290,10 +281,6 @@ def _gate_biases(weights: Collection[float]) -> list[float]:
     return [*needs[::-1], 0, *([min(repressors)] if repressors else [])]
 
 
-def _edge_name(source: str, target: str) -> str:
-    return f"{source}->{target}"
-
-
 def _tidy(value: Any) -> Any:
     """Whole numbers as ints, so that a weight of 1 is not reported as 1.0."""
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
@@ -309,23 +296,21 @@ def _formulas(name: str, given: Any, components: tuple[str, ...]) -> tuple[Formu
 
 def _choice(kind: Any, given: Any, where: str, target: str | None = None) -> Unknown | None:
     """The unknown that a list or a `Choice` stands for. A single value is known."""
-    name = kind if target is None else f"{kind}({target})"
     if isinstance(given, list):
-        return _unknown(kind, name, given, None, None, where, target=target)
+        return _unknown(kind, given, None, None, where, None, target)
     if isinstance(given, Choice):
-        return _unknown(kind, name, given.values, given.prior, given.truth, where, target=target)
+        return _unknown(kind, given.values, given.prior, given.truth, where, None, target)
     return None
 
 
 def _unknown(
     kind: Any,
-    name: str,
     values: Sequence[Any],
     prior: Sequence[float] | None,
     truth: Any,
     where: str,
-    source: str | None = None,
-    target: str | None = None,
+    source: str | None,
+    target: str | None,
 ) -> Unknown:
     values = tuple(values if kind in ("noise", "inertia") else map(_tidy, values))
     require_distinct(values, where)
@@ -339,5 +324,6 @@ def _unknown(
     if truth is not None and truth not in values:
         key = "weight" if kind == "edge" else "truth"
         raise InputError(f"{where}: the {key} {_tidy(truth)!r} is not among the values {list(values)}")
+    name = f"{source}->{target}" if source else f"{kind}({target})" if target else kind
     setting = None if truth is None else values.index(truth)
     return Unknown(kind, name, values, tuple(share / total for share in prior), setting, source, target)

@@ -173,7 +173,7 @@ class Scale:
 
 def stray_cells(observation: Measurement, data: Data) -> Mask:
     """[row, component]: readings so far from the others that they must not set the scale."""
-    return isolated(Sample.of(observation, data)).strays.T
+    return isolated(Sample.of(observation, data))[0].T
 
 
 def depths(observation: Measurement, data: Data | Readings) -> Floats:

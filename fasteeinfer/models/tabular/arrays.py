@@ -1,7 +1,7 @@
 """The values of theta; users' arrays, for all candidates or for each; and messages that place a fault."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, NamedTuple, Self
@@ -30,11 +30,11 @@ class Grid:
     def of(cls, theta: Any, prior: Any, truth: Any) -> Self:
         """From a list of thetas, or from each parameter's values by name."""
         named = isinstance(theta, Mapping)
-        given = dict(theta) if named else {"theta": theta}
+        given = theta if named else {"theta": theta}
         axes = {name: _values(name, values) for name, values in given.items() if not is_prior(values)}
         if taken := sorted(given.keys() & {*MODEL_COLUMNS, "class"}):
             raise InputError(f"theta: {taken[0]!r} names a column of the results, so choose another name")
-        shape = [len(values) for values in axes.values()]
+        shape = list(map(len, axes.values()))
         require_memory(64 * math.prod(shape), f"A grid of {math.prod(shape):,} candidates")
         joint = _joint_prior(prior, axes).reshape(shape)
         truths = {} if truth is None else truth if named else {"theta": truth}
@@ -44,9 +44,9 @@ class Grid:
             marginal = np.moveaxis(joint, axis, 0).reshape(len(values), -1).sum(1)
             unknown = Unknown("model", name, values, tuple(marginal.tolist()))
             if name in truths:
-                if frozen(truths[name]) not in values:
+                if (true := frozen(truths[name])) not in values:
                     raise InputError(f"truth: {truths[name]!r} is not among the values of {name}")
-                unknown = replace(unknown, truth=values.index(frozen(truths[name])))
+                unknown = replace(unknown, truth=values.index(true))
             unknowns.append(unknown)
         parameters = tuple(
             Parameter(str(name), given[name], _number(name, truths[name]) if name in truths else None)
@@ -59,7 +59,7 @@ class Grid:
 
     def at(self, values: Mapping[str, Any]) -> Self:
         """With the continuous unknowns known: each is a number, or has one for each candidate."""
-        _require_names(values, dict.fromkeys(each.name for each in self.parameters), "a continuous theta")
+        _require_names(values, [each.name for each in self.parameters], "a continuous theta")
         known = {}
         for parameter in self.parameters:
             if (value := values.get(parameter.name, parameter.truth)) is None:
@@ -102,7 +102,7 @@ class Grid:
         return theta if self.named else theta["theta"]
 
     def named_theta(self, candidate: int) -> dict[str, Any]:
-        return dict(self[candidate]) if self.named else {"theta": self[candidate]}
+        return self[candidate] if self.named else {"theta": self[candidate]}
 
     def listing(self, thetas: Sequence[Mapping[str, Any]]) -> "Grid":
         """With these thetas, by name, as its equally likely candidates."""
@@ -145,10 +145,10 @@ def _values(name: Any, given: Any) -> tuple[Any, ...]:
     return values
 
 
-def _require_names(table: Any, axes: Mapping[str, Any], what: str) -> None:
+def _require_names(table: Any, names: Collection[str], what: str) -> None:
     if not isinstance(table, Mapping):
         raise InputError(f"{what}: give each parameter's by name, as theta does")
-    require_among(table, axes, what, "a parameter")
+    require_among(table, names, what, "a parameter")
 
 
 def _joint_prior(prior: Any, axes: Mapping[str, tuple[Any, ...]]) -> Floats:
@@ -158,7 +158,7 @@ def _joint_prior(prior: Any, axes: Mapping[str, tuple[Any, ...]]) -> Floats:
     joint = np.ones(())
     for name, values in axes.items():
         weights = (prior or {}).get(name, np.ones(len(values)))
-        joint = np.multiply.outer(joint, _weights(weights, len(values), f"prior of {name}"))
+        joint = joint[..., None] * _weights(weights, len(values), f"prior of {name}")
     return joint
 
 
@@ -178,7 +178,7 @@ def floats(given: Any, what: str) -> Floats:
         require_memory(24.0 * cells, f"A table of {what}")
         given = [item.toarray() if is_sparse(item) else item for item in given]
     try:
-        return np.asarray(given, np.float64)
+        return np.asarray(given, float)
     except (TypeError, ValueError):
         raise InputError(f"{what}: expected numbers, in rows of equal length") from None
 
@@ -199,7 +199,7 @@ class Axis(NamedTuple):
 
 def place(what: str, axes: Sequence[Axis], index: Sequence[Any]) -> str:
     """As "transitions: candidate 3, action push, state 0"."""
-    steps = [axis.at(int(i)) for axis, i in zip(axes, index, strict=False) if axis.word]
+    steps = [axis.at(i) for axis, i in zip(axes, index, strict=False) if axis.word]
     return f"{what}: {', '.join(steps)}" if steps else what
 
 
@@ -218,7 +218,7 @@ def is_listed(given: Any) -> bool:
 
 
 def rank(given: Any) -> int:
-    return 1 + rank(given[0]) if is_listed(given) else np.ndim(given)
+    return len(shape_of(given))
 
 
 def shape_of(given: Any) -> tuple[int, ...]:
@@ -243,9 +243,7 @@ def each_candidate(given: Any, grid: Thetas, own_rank: int, what: str) -> Any:
     """A function of theta, an array for each candidate or one for all, as a list or array over candidates."""
     if callable(given):
         first = given(grid[0])
-        size = (
-            0 if is_sparse(first) or (is_listed(first) and is_sparse(first[0])) else np.prod(shape_of(first))
-        )
+        size = 0 if is_sparse(first[0] if is_listed(first) else first) else np.prod(shape_of(first))
         require_memory(24.0 * size * len(grid), f"The {what} of {len(grid):,} candidates")
         return [given(grid[index]) if index else first for index in range(len(grid))]
     if rank(given) <= own_rank:

@@ -86,7 +86,7 @@ class Emissions(ABC):
             raise InputError(f"{data.source} was read with other symbols: read it again with this problem")
         values = data.values
         wanted = "finite"
-        bad = np.isinf(data.values)
+        bad = np.isinf(values)
         if self.symbols:
             wanted = f"a symbol's index, from 0 to {len(self.symbols) - 1}"
             bad = (values < 0) | (values >= len(self.symbols)) | (values > np.floor(values))
@@ -127,7 +127,7 @@ class Observed(Emissions):
         return np.where(possible, 0.0, -np.inf)[None]
 
     def draw(self, states: Indices, candidate: int, rng: Generator) -> Floats:
-        return states[:, None].astype(np.float64)
+        return states[:, None].astype(float)
 
 
 @dataclass(eq=False)
@@ -150,9 +150,10 @@ class Categorical(Emissions):
         )
 
     def log_density(self, readings: Readings, candidates: Indices) -> Floats:
-        missing = np.isnan(readings.values[:, 0])
-        symbols = np.where(missing, 0, readings.values[:, 0]).astype(np.intp)
-        density = log(arrays.own(self.probabilities, candidates).transpose(0, 2, 1).take(symbols, 1))
+        values = readings.values[:, 0]
+        missing = np.isnan(values)
+        symbols = np.where(missing, 0, values).astype(int)
+        density = log(arrays.own(self.probabilities, candidates).swapaxes(1, 2).take(symbols, 1))
         density[:, missing] = 0.0
         return density
 
@@ -266,7 +267,7 @@ class Gaussian(Emissions):
         """Between each column's highest and lowest level, which are averaged over the candidates."""
         mean = self.mean.mean(0)
         sd = self.sd.mean(0)
-        columns = np.arange(len(self.columns))
+        columns = range(len(self.columns))
         high, low = (
             normal_log_density(readings.values - mean[state, columns], sd[state, columns])
             for state in (mean.argmax(0), mean.argmin(0))
@@ -292,14 +293,14 @@ class Componentwise(Emissions):
         return replace(self, columns=tuple(self.columns))
 
     def log_density(self, readings: Readings, candidates: Indices) -> Floats:
-        density = self.observation.log_density_of(readings.values, readings.depth, readings.below)
+        density = self.observation.log_densities(readings)
         total = np.zeros((len(density), 1))
-        for component in density.transpose(1, 0, 2):
-            total = (total[:, :, None] + component[:, None]).reshape(len(density), -1)
+        for component in density.swapaxes(0, 1):
+            total = (total[..., None] + component[:, None]).reshape(len(density), -1)
         return total[None]
 
     def draw(self, states: Indices, candidate: int, rng: Generator) -> Floats:
-        return self.observation.draw(every_setting([2] * len(self.columns))[states].astype(np.uint8), rng)[0]
+        return self.observation.draw(every_setting([2] * len(self.columns))[states], rng)[0]
 
 
 @dataclass(eq=False)
@@ -315,7 +316,7 @@ class ByAction(Emissions):
         parts = [part.resolved(grid, states) for part in self.parts]
         if len({(part.columns, part.symbols) for part in parts}) > 1:
             raise InputError("emissions: every action's must have the same columns and symbols")
-        return replace(self, parts=parts, columns=parts[0].columns, symbols=parts[0].symbols)
+        return type(self)(parts, parts[0].columns, parts[0].symbols)
 
     @property
     def by_action(self) -> Sequence[Emissions]:
@@ -358,7 +359,7 @@ def as_emissions(given: Any, theta: Any, candidates: int, actions: Sequence[str]
         return given
     table = given.probabilities
     shape = arrays.shape_of(table(theta) if callable(table) else table)
-    listed = not callable(table) and len(shape) == 3 and shape[0] == candidates
+    listed = not callable(table) and shape[:-2] == (candidates,)
     if len(shape) < 3 or shape[-3] != len(actions) or listed:
         return given
     parts = (partial(_after, table, action) for action in range(len(actions)))

@@ -13,13 +13,11 @@ HALF = 1 / 2
 THIRD = 1 / 3
 # The paper's text gives only the transitions out of x1. These others, as [action][state], are a
 # reconstruction: its stated policy needs x2 and x3 to be worth the same and to be best left by a1.
-FROM_OTHER_STATES = np.array(
-    [
-        [(THIRD, 0, THIRD, THIRD), (THIRD, THIRD, 0, THIRD), (HALF, 0, 0, HALF)],
-        [(HALF, 0, HALF, 0), (HALF, HALF, 0, 0), (HALF, 0, 0, HALF)],
-        [(HALF, HALF, 0, 0), (HALF, 0, HALF, 0), (HALF, 0, 0, HALF)],
-    ]
-)
+FROM_OTHER_STATES = [
+    [(THIRD, 0, THIRD, THIRD), (THIRD, THIRD, 0, THIRD), (HALF, 0, 0, HALF)],
+    [(HALF, 0, HALF, 0), (HALF, HALF, 0, 0), (HALF, 0, 0, HALF)],
+    [(HALF, HALF, 0, 0), (HALF, 0, HALF, 0), (HALF, 0, 0, HALF)],
+]
 
 
 def illustrative() -> TabularProblem:
@@ -40,7 +38,7 @@ def benchmark(error: float = 0.25, confidence: float | None = 0.75) -> TabularPr
         raise InputError(f"benchmark: the error is a probability, so it cannot be {error}")
 
     def transitions(theta: dict[str, tuple[float, ...]]) -> Floats:
-        return np.concatenate([[[(0, *row)] for row in theta.values()], FROM_OTHER_STATES], axis=1)
+        return np.concatenate([[[(0, *row)] for row in theta.values()], FROM_OTHER_STATES], 1)
 
     rows = [row for row in product((0.0, THIRD, HALF, 1.0), repeat=3) if abs(sum(row) - 1) < 1e-9]
     states = "x1", "x2", "x3", "x4"

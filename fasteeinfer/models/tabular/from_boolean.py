@@ -16,23 +16,23 @@ from fasteeinfer.utils.resources import require_memory
 
 def from_boolean(problem: BooleanModel) -> TabularProblem:
     """With the same unknowns, actions and columns, so that the same data serve both."""
-    check_size(len(problem.components), "to_tabular")
+    check_size(problem.n_components, "to_tabular")
     if problem.conditions:
         raise InputError(f"{problem.name}: a general HMM has no [conditions], so this cannot be exported")
     if not problem.complete:
         raise InputError(f"{problem.name} leaves out parameters: give them, or export a result's `problem`")
-    n = 1 << len(problem.components)
+    n = problem.n_states
     actions = len(problem.actions)
     needed = 16 * min(problem.n_candidates * actions * n * n, 2**100)
     require_memory(needed, f"Exporting {problem.name} to dense arrays")
     transitions = np.empty((problem.n_candidates, actions, n, n))
     for candidate, action in np.ndindex(transitions.shape[:2]):
         transitions[candidate, action] = problem.transition_matrix(action, candidate)
-    on = every_setting([2] * len(problem.components))
+    on = every_setting([2] * problem.n_components)
     expert = None
     if problem.expert is not None:
-        costs = np.array([[[action.cost]] for action in problem.actions])
-        rewards = {goal.name.rpartition(";")[0]: earned(goal, on) - costs for goal in problem.expert.goals}
+        costs = problem.costs[:, None, None]
+        rewards = {goal.name.rpartition(";")[0]: earned(goal, on) - costs for goal in problem.goals}
         expert = problem.to_dict()["expert"] | {"reward": rewards}
     return TabularProblem(
         transitions,

@@ -1,5 +1,6 @@
 """The expert of a general HMM: any reward R(x, a, x')."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from inspect import signature
@@ -31,7 +32,7 @@ def build_experts(given: Any, grid: Grid, axes: Sequence[Axis]) -> tuple[list[Ex
         size = sum(reward.nbytes for reward in tables[0]["reward"].values())
         require_memory(2 * size * len(grid), f"The rewards of {len(grid):,} candidates")
         tables += [evaluated(listed[index % len(listed)], grid[index], axes) for index in range(1, len(grid))]
-    experts = [_expert(table) for table in tables]
+    experts = list(map(_expert, tables))
     if any(expert.confidence_by_name != experts[0].confidence_by_name for expert in experts):
         raise InputError("[expert] confidence: one given by experimenter cannot depend on a listed unknown")
     if experts[0].tolerance and (len(experts) > 1 or grid.parameters):
@@ -78,7 +79,8 @@ def expert_function(given: Mapping[str, Any], like: Expert, axes: Sequence[Axis]
 
 
 def _rewards(given: Mapping[str, Any]) -> dict[str, Any]:
-    named = given["reward"] if isinstance(given["reward"], Mapping) else {"reward": given["reward"]}
+    reward = given["reward"]
+    named = reward if isinstance(reward, Mapping) else {"reward": reward}
     if not named:
         raise InputError("[expert] reward: give at least one")
     return {str(name): item for name, item in named.items()}
@@ -120,10 +122,9 @@ def _takes_theta(given: Any) -> bool:
     return all(each.kind != each.VAR_POSITIONAL for each in signature(given).parameters.values())
 
 
-def _expert(given: Mapping[str, Any]) -> Expert:
-    plain = {key: item for key, item in given.items() if key != "reward"}
+def _expert(given: dict[str, Any]) -> Expert:
     rewards = given["reward"]
-    table = validate(ExpertTable, plain | {"reward": {}}, "[expert]")
+    table = validate(ExpertTable, given | {"reward": {}}, "[expert]")
     if table.horizon is not None:
         raise InputError("[expert] horizon: only a network's expert can look ahead")
     discounts = stated_values(table.discount)
@@ -143,7 +144,7 @@ def _reward(given: Any, theta: Any, name: str, axes: Sequence[Axis]) -> Floats:
     if _takes_theta(given):
         given = given(theta)
     elif callable(given):
-        require_memory(48.0 * shape[0] * shape[1] * shape[2], f"A table of {what}")
+        require_memory(48.0 * math.prod(shape), f"A table of {what}")
         action, state, following = np.indices(shape, sparse=True)
         given = np.frompyfunc(given, 3, 1)(state, action, following)
     reward = floats(given, what).copy()

@@ -90,8 +90,12 @@ class TabularProblem(Model):
             "emissions": emissions,
             "initial": initial,
             "levels": levels,
+            "actions": actions,
+            "states": states,
+            "name": name,
+            "expert": expert,
+            "data": data,
         }
-        self._given |= {"actions": actions, "states": states, "name": name, "expert": expert, "data": data}
         if not grid.parameters:
             self._build(grid, **self._given)
             self._given = {}  # only continuous unknowns need them again
@@ -139,10 +143,10 @@ class TabularProblem(Model):
         emissions = as_emissions(emissions, grid[0], 0 if self.parameters else len(grid), self.action_names)
         if self.parameters:
             self._given["emissions"] = emissions
-        self.emissions = emissions.resolved(grid, self._axes[1])
-        self.observation = self.emissions.observation
-        self.components = self.emissions.columns
-        self.symbols = self.emissions.symbols
+        self.emissions = resolved = emissions.resolved(grid, self._axes[1])
+        self.observation = resolved.observation
+        self.components = resolved.columns
+        self.symbols = resolved.symbols
         shape = self.n_states, len(self.components)
         self.levels = np.indices(shape)[0] if levels is None else np.array(levels)
         if self.levels.shape != shape or self.levels.dtype.kind not in "iu" or self.levels.min() < 0:
@@ -242,7 +246,8 @@ class TabularProblem(Model):
             "action": len(self.action_names) if self.has_actions else 0,
         }
         parts = [counted(count, noun) for noun, count in counts.items() if count]
-        parts += [f"{self.expert.policy} expert"] if self.expert else []
+        if self.expert:
+            parts.append(f"{self.expert.policy} expert")
         return f"TabularProblem({self.name!r}: {', '.join(parts)})"
 
     def specify(self, candidate: Candidate) -> tuple[Model, tuple[int, ...]]:
@@ -268,7 +273,7 @@ class TabularProblem(Model):
         if candidate is None and self.n_candidates == 1:
             candidate = 0
         if isinstance(candidate, Mapping):
-            return super().settings({name: frozen(value) for name, value in candidate.items()})
+            candidate = {name: frozen(value) for name, value in candidate.items()}
         return super().settings(frozen(candidate))
 
     def index(self, candidate: Candidate = None) -> int:
@@ -277,8 +282,8 @@ class TabularProblem(Model):
 
     def transition_matrix(self, action: str | int, candidate: Candidate = None) -> Floats:
         """The dense P[x, x_next], whose rows sum to 1."""
-        first = self.action_index(action) * len(self.states)
-        return self.transitions.rows(self.index(candidate), first, first + len(self.states))
+        first = self.action_index(action) * self.n_states
+        return self.transitions.rows(self.index(candidate), first, first + self.n_states)
 
     @cached_property
     def space(self) -> Space:
@@ -326,11 +331,11 @@ class TabularProblem(Model):
             chances = predicted[rows, :size].T
             values = known[rows]
             seen = surprise_parts(
-                densities(before[rows], values, None if data.depth is None else data.depth[rows]),
+                densities(before[rows], values, data.readings.rows(rows).depth),
                 log(chances),
             )
             found = Forecast(seen, 0 * seen, 0 * seen)
-            if self.emissions.can_draw(data):
+            if self.can_draw(data):
                 states = draw_indices(np.tile(chances.T, (draws, 1)), rng)
                 actions = np.tile(before[rows], draws)
                 drawn = self.emissions.draw_after(actions, states, index, rng) + 0 * np.tile(
@@ -376,14 +381,14 @@ class ChainEnvironment(Environment):
         self._candidate = candidate
         self._initial = problem.transitions.initial(candidate)
         self._entries = rows, targets, chances = problem.transitions.positive(candidate)
-        n = problem.n_states
+        self._size = n = problem.n_states
         sums = np.append(0, chances.cumsum())
         starts = rows.searchsorted(np.arange(len(problem.action_names))[:, None] * n + np.arange(n + 1))
-        within = sums[1:] - sums[starts[:, :-1].ravel()[rows]]
+        within = sums[1:] - sums[starts[:, :-1].take(rows)]
         self._rows = starts, targets, within
 
     def start(self, count: int, rng: Generator) -> States:
-        return rng.choice(len(self._initial), count, p=self._initial)
+        return rng.choice(self._size, count, p=self._initial)
 
     def walk(self, states: States, actions: Actions, policy: Policy, rng: Generator) -> None:
         luck, dice = rng.random((2, *actions.shape))
@@ -393,7 +398,7 @@ class ChainEnvironment(Environment):
         self, scenarios: Scenarios, count: int, rng: Generator, ends: States | None, chances: Floats | None
     ) -> Floats:
         rows, targets, moves = self._entries
-        n = len(self._initial)
+        n = self._size
         first = self._initial if ends is None else np.bincount(ends, chances, n)
         levels = [first / first.sum()]
         for own in (slice(*self._rows[0][action, [0, -1]]) for action in scenarios.actions):
@@ -401,12 +406,11 @@ class ChainEnvironment(Environment):
         return np.array([[levels]]).take(scenarios.watched, 3).clip(0, 1)
 
     def rewards(self, goal: Goal, states: States, actions: Actions) -> Floats:
-        shape = len(self._rows[0]), len(self._initial), len(self._initial)
+        shape = len(self._rows[0]), self._size, self._size
         return np.broadcast_to(goal.reward, shape)[actions, states[:, :-1], states[:, 1:]]
 
     def measure(self, states: States, rng: Generator) -> Readings:
         return self.measure_after(np.zeros(len(states), np.int32), states, rng)
 
     def measure_after(self, actions: Actions, states: States, rng: Generator) -> Readings:
-        values = self._emissions.draw_after(actions, states, self._candidate, rng)
-        return Readings(values)
+        return Readings(self._emissions.draw_after(actions, states, self._candidate, rng))

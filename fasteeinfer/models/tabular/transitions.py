@@ -17,6 +17,7 @@ from fasteeinfer.utils.logspace import Floats, Indices
 from fasteeinfer.utils.resources import aligned_zeros, require_memory
 
 WHAT = "transitions"
+CSR = "data", "indices", "indptr"  # the arrays of a sparse matrix
 WIDTH = 8  # numbers that are stored side by side, for the processor's vectors
 
 
@@ -110,12 +111,12 @@ class Sparse(Transitions):
     def __init__(self, given: Any, initial: Floats, axes: Sequence[Axis]) -> None:
         from scipy import sparse
 
-        self.count = max(len(given), len(initial))
+        self.count = count = max(len(given), len(initial))
         self.actions, self.states = arrays.shape_of(given[0])[:2]
         parts = []
-        for candidate in range(self.count):
+        for candidate in range(count):
             parts += [*given[candidate % len(given)], initial[None, candidate % len(initial)]]
-        table = sparse.vstack([sparse.csr_array(part, dtype=np.float64) for part in parts], format="csr")
+        table = sparse.vstack([sparse.csr_array(part, dtype=float) for part in parts], format="csr")
         table.sum_duplicates()
         table.eliminate_zeros()
         self.table = table
@@ -123,13 +124,13 @@ class Sparse(Transitions):
         sums = table.sum(1)
         if (bad := ~(table.data >= 0)).any():
             entry = bad.argmax()
-            candidate, row = divmod(np.searchsorted(table.indptr, entry, "right") - 1, self._height)
+            candidate, row = divmod(table.indptr.searchsorted(entry, "right") - 1, self._height)
             where = arrays.place(WHAT, axes, (candidate, *divmod(row, self.states), table.indices[entry]))
             raise InputError(f"{where}: a probability is a number from 0 to 1, not {table.data[entry]:.12g}")
-        by_action = sums.reshape(self.count, -1)[:, :-1].reshape(self.count, self.actions, -1)
+        by_action = sums.reshape(count, -1)[:, :-1].reshape(count, self.actions, -1)
         arrays.require_sums(by_action, WHAT, axes)
         table.data /= sums.repeat(np.diff(table.indptr))
-        self.entries = table.nnz // self.count
+        self.entries = table.nnz // count
         self.least = table.data.min()
 
     def of(self, candidate: int) -> Any:
@@ -143,15 +144,14 @@ class Sparse(Transitions):
 
     def positive(self, candidate: int) -> MoveList:
         moves = self.of(candidate)[:-1].tocoo()
-        return MoveList(moves.row.astype(np.intp), moves.col.astype(np.intp), moves.data)
+        return MoveList(moves.row.astype(int), moves.col.astype(int), moves.data)
 
     def at(self, candidates: Indices, rows: Indices, columns: Indices) -> Floats:
         every = self.owners(candidates)[:, None] * self._height + rows
         return np.asarray(self.table[every.ravel(), np.tile(columns, len(candidates))]).reshape(every.shape)
 
     def to_dict(self) -> dict[str, Any]:
-        table = self.table
-        parts = {"data": table.data, "indices": table.indices, "indptr": table.indptr}
+        parts = {name: getattr(self.table, name) for name in CSR}
         return {WHAT: {"shape": (self.count, self.actions, self.states), **parts}, "initial": None}
 
 
@@ -163,9 +163,8 @@ def unpacked(tables: Mapping[str, Any]) -> dict[str, Any]:
     from scipy import sparse
 
     count, actions, n = saved["shape"]
-    parts = (saved["data"], saved["indices"], saved["indptr"])
-    table = sparse.csr_array(parts, shape=(count * (actions * n + 1), n))
     height = actions * n + 1
+    table = sparse.csr_array(tuple(saved[name] for name in CSR), (count * height, n))
     table.check_format()
     firsts = np.arange(count)[:, None] * height + np.arange(actions) * n
     matrices = [[table[first : first + n] for first in row] for row in firsts]
@@ -190,7 +189,7 @@ def build(given: Any, initial: Any, grid: arrays.Thetas, axes: Sequence[Axis]) -
     initial = arrays.distributions(initial, (n,), "initial", (arrays.candidate_axis(initial, grid), axes[1]))
     axes = arrays.candidate_axis(given, grid), *axes
     shape = arrays.shape_of(given[0])[0], n, n
-    lists = [item for item in given if arrays.is_listed(item)] if arrays.is_listed(given) else []
+    lists = filter(arrays.is_listed, given) if arrays.is_listed(given) else []
     if not any(arrays.is_sparse(matrix) for item in lists for matrix in item):
         return Dense(arrays.stacked(given, shape, WHAT, axes), initial, axes)
     arrays.require_shape(given, (len(given), *shape), WHAT, axes, ())
