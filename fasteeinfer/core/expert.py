@@ -54,6 +54,11 @@ class Expert:
         eta = self.confidence if confidence is None else confidence
         return 1 / eta if self.policy == "logit" and eta else 0.0
 
+    @property
+    def ties(self) -> Floats:
+        """[goal]: see `tie`."""
+        return np.array(list(map(tie, self.goals)))
+
 
 TIE = 1e-6  # of the reward's range: actions this close to the best are all best
 

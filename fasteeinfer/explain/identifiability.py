@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fasteeinfer.core.environment import by_row
-from fasteeinfer.core.expert import Expert, tie
+from fasteeinfer.core.expert import Expert
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.protocols import Engine
 from fasteeinfer.core.space import Settings, Unknown
@@ -129,7 +129,7 @@ def _policies(problem: Model, engine: Engine, threads: int | None, tick: Tick, s
     size = max(1, AT_ONCE // (len(problem.action_names) * max(problem.n_states, 256)))
     if expert is None:
         return np.zeros(len(settings))
-    ties = np.array([tie(goal) for goal in expert.goals])[:, None, None]
+    ties = expert.ties[:, None, None]
     signatures = []
     planner = engine.planner(problem, threads)
     for first in range(0, len(settings), size):

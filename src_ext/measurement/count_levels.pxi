@@ -1,5 +1,5 @@
 cdef double digamma(double x) noexcept nogil:
-    cdef double total = 0, square
+    total = 0.0
     while x < 8:
         total -= 1 / x
         x += 1
@@ -11,8 +11,6 @@ cdef class CountLevels(Levels):
     """Poisson or negative binomial counts. Log-likelihoods leave out the terms that no parameter changes."""
 
     cdef double m_step(self) noexcept nogil:
-        cdef Py_ssize_t column
-        cdef double change
         for column in range(self.size):
             if not self.started:
                 self.update(SPREAD, column, TYPICAL_DISPERSION)
@@ -27,10 +25,10 @@ cdef class CountLevels(Levels):
 
     cdef void linearise(self, Py_ssize_t column, int level) noexcept nogil:
         """The weight and total of a step of iteratively reweighted least squares, on the log scale."""
-        cdef double log_rate = self.level(column, level), reads, own, gap
-        cdef double excess = self.values[SPREAD, column] * exp(log_rate) if self.started else 0
-        cdef double mean_count = 0, mean_depth = 0
-        cdef Py_ssize_t row
+        log_rate = self.level(column, level)
+        excess = self.values[SPREAD, column] * exp(log_rate) if self.started else 0
+        mean_count = 0.0
+        mean_depth = 0.0
         self.add_up(column, level, excess)
         for row in range(self.rows):
             mean_count += fmax(self.readings[column, row], 0) / self.rows
@@ -45,8 +43,7 @@ cdef class CountLevels(Levels):
 
     cdef double step_dispersion(self) noexcept nogil:
         """A scoring step for the log of the dispersion, with the squared scores as the information."""
-        cdef double step, dispersion, change = 0
-        cdef Py_ssize_t column
+        change = 0.0
         for column in range(self.size):
             if self.active[column] and isnan(self.given[SPREAD, column]):
                 self.add_up_scores(column)
@@ -61,9 +58,10 @@ cdef class CountLevels(Levels):
         return change
 
     cdef void add_up_scores(self, Py_ssize_t column) noexcept nogil:
-        cdef double size = 1 / self.values[SPREAD, column], at_zero = digamma(size), count, common, mean, score, weight
+        size = 1 / self.values[SPREAD, column]
+        at_zero = digamma(size)
         cdef double[2] rate = [exp(self.level(column, 0)), exp(self.level(column, 1))]
-        cdef Py_ssize_t row, level
+        cdef Py_ssize_t level
         self.numerators[column] = self.denominators[column] = 0
         for row in range(self.rows):
             count = self.readings[column, row]
@@ -76,9 +74,11 @@ cdef class CountLevels(Levels):
                 self.denominators[column] += weight * max(score * score, fabs(score))
 
     cdef double log_densities(self, Py_ssize_t column, double *log_odds) noexcept nogil:
-        cdef double size = 1 / self.values[SPREAD, column], at_zero = lgamma(size), total = 0, count, mean
+        size = 1 / self.values[SPREAD, column]
+        at_zero = lgamma(size)
+        cdef double total = 0
         cdef double[2] density, rate = [exp(self.level(column, 0)), exp(self.level(column, 1))]
-        cdef Py_ssize_t row, level
+        cdef Py_ssize_t level
         for row in range(self.rows):
             count = self.readings[column, row]
             if isnan(count):

@@ -59,7 +59,6 @@ cdef class Levels:
 
     def maximise(self):
         """The parameters that are best for `on`."""
-        cdef int step
         with nogil:
             for step in range(MOST_STEPS):
                 if self.m_step() < 1e-4:
@@ -68,21 +67,18 @@ cdef class Levels:
 
     def expect(self):
         """Bring `on` up to date, and return each component's log-likelihood."""
-        cdef Py_ssize_t column
         return np.array([self.e_step(column) for column in range(self.size)])
 
     def log_odds(self):
         """Overwrite `on` with each reading's log-odds, and return it with the sums of `log_densities`."""
-        cdef Py_ssize_t column
         sums = [self.log_densities(column, &self.on[column, 0]) for column in range(self.size)]
         return np.asarray(self.on), np.array(sums)
 
     def fit_mixture(self, double tolerance):
         """Alternate both steps. Returns the parameters, and each component's log-likelihood."""
         cdef double[::1] fits = np.full(self.size, -INFINITY)
-        cdef bint shares = any(self.tied), moved
-        cdef double fit
-        cdef Py_ssize_t column, iteration
+        cdef bint shares = any(self.tied)
+        cdef Py_ssize_t iteration
         with nogil:
             for iteration in range(MOST_STEPS):
                 self.m_step()
@@ -110,8 +106,9 @@ cdef class Levels:
     cdef double e_step(self, Py_ssize_t column) noexcept nogil:
         cdef const double *y = &self.readings[column, 0]
         cdef double *on = &self.on[column, 0]
-        cdef double share = 0.5, count = 1, product = 1, fit, off_part, on_part, ratio
-        cdef Py_ssize_t row
+        share = 0.5
+        count = 1.0
+        product = 1.0
         cdef int label
         for row in range(self.rows):
             if not isnan(y[row]):
@@ -142,8 +139,10 @@ cdef class Levels:
 
     cdef inline void add_up(self, Py_ssize_t column, int level, double excess) noexcept nogil:
         """One level's sums. An overdispersed count weighs less, by its `excess` of variance at a depth of 1."""
-        cdef double reading, weight, weights = 0, total = 0, exposure = 0, zeros = 0
-        cdef Py_ssize_t row
+        weights = 0.0
+        cdef double total = 0
+        exposure = 0.0
+        zeros = 0.0
         for row in range(self.rows):
             reading = self.readings[column, row]
             weight = fabs(1 - level - self.on[column, row]) / (1 + excess * self.depth[row])
@@ -164,8 +163,7 @@ cdef class Levels:
 
     cdef void pool(self, double *by_component, bint shared) noexcept nogil:
         """Replace each component's sum by everyone's, if they share the parameter."""
-        cdef double total = 0
-        cdef Py_ssize_t column
+        total = 0.0
         if shared:
             for column in range(self.size):
                 total += by_component[column]
@@ -174,10 +172,11 @@ cdef class Levels:
 
     cdef double solve_levels(self) noexcept nogil:
         """Baseline and shift by weighted least squares, from WEIGHT and TOTAL. Returns the largest change."""
-        cdef double baseline, shift, mean, change = 0
+        cdef double mean
+        change = 0.0
         cdef double *off = &self.pooled[WEIGHT, 0]
         cdef double *on = &self.pooled[WEIGHT + 1, 0]
-        cdef Py_ssize_t column, level, row
+        cdef Py_ssize_t level, row
         for column in range(self.size):
             mean = self.sums[TOTAL, column] + self.sums[TOTAL + 1, column]
             mean /= max(self.sums[WEIGHT, column] + self.sums[WEIGHT + 1, column], TINY)
@@ -204,7 +203,7 @@ cdef class Levels:
 
     cdef double update(self, Py_ssize_t parameter, Py_ssize_t column, double estimate) noexcept nogil:
         """Unless it was given. Returns the size of the change."""
-        cdef double before = self.values[parameter, column]
+        before = self.values[parameter, column]
         self.values[parameter, column] = unless_given(self.given[parameter, column], estimate)
         return fabs(self.values[parameter, column] - before)
 

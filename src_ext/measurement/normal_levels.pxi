@@ -2,7 +2,6 @@ cdef class NormalLevels(Levels):
     """Normal readings. For a log-normal model they are logarithms, and a zero is -inf."""
 
     cdef double m_step(self) noexcept nogil:
-        cdef Py_ssize_t column
         for column in range(self.size):
             if self.active[column]:
                 self.add_up(column, 0, 0)
@@ -13,8 +12,7 @@ cdef class NormalLevels(Levels):
         return 0
 
     cdef void solve_sd(self) noexcept nogil:
-        cdef double apart, squares, sd, shift, size
-        cdef Py_ssize_t column, row
+        cdef double squares
         for column in range(self.size):
             shift = self.values[SHIFT, column]
             # One imagined reading, a twentieth of the shift out, keeps readings of two values from giving sd 0.
@@ -34,8 +32,7 @@ cdef class NormalLevels(Levels):
 
     cdef void solve_zeros(self) noexcept nogil:
         cdef double[2] zeros, counts
-        cdef double overall, off, on
-        cdef Py_ssize_t column, level, row
+        cdef Py_ssize_t level, row
         for row in range(N_SUMS):
             self.pool(&self.sums[row, 0], self.tied[ZERO_OFF])
         for column in range(self.size):
@@ -53,10 +50,13 @@ cdef class NormalLevels(Levels):
 
     cdef double log_densities(self, Py_ssize_t column, double *log_odds) noexcept nogil:
         cdef const double *y = &self.readings[column, 0]
-        cdef double low = self.level(column, 0), high = self.level(column, 1)
-        cdef double sd = self.values[SPREAD, column], precision = 0.5 / (sd * sd), off, on, total = 0
+        low = self.level(column, 0)
+        high = self.level(column, 1)
+        sd = self.values[SPREAD, column]
+        precision = 0.5 / (sd * sd)
+        total = 0.0
         cdef double[2] zero, peak
-        cdef Py_ssize_t row, level
+        cdef Py_ssize_t level
         for level in range(2):
             zero[level] = max(log(self.values[ZERO_OFF + level, column]), LEAST_LOG)
             peak[level] = max(log((1 - self.values[ZERO_OFF + level, column]) / sd / sqrt(2 * M_PI)), LEAST_LOG)

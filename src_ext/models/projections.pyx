@@ -6,7 +6,8 @@ include "rules.pxi"
 
 cdef inline Word coins(double chance, uint64_t key) noexcept nogil:
     """A coin for each lane, fixed by the key. Lanes compare random digits with the chance's until they differ."""
-    cdef Word heads = 0, undecided = EVERY_LANE, digits
+    cdef Word heads = 0
+    undecided = EVERY_LANE
     key = scrambled(key)
     while undecided and chance > 0:
         key += 0x9E3779B97F4A7C15ULL
@@ -23,8 +24,7 @@ cdef inline Word coins(double chance, uint64_t key) noexcept nogil:
 
 cdef inline void toss(double chance, uint64_t key, const int64_t* word, int count, Word* out) noexcept nogil:
     """Rows that simulate the same word of trajectories meet the same luck."""
-    cdef int row
-    cdef Word tossed = coins(chance, key + word[0])
+    tossed = coins(chance, key + word[0])
     if word[0] == word[count - 1]:
         for row in range(count):
             out[row] = tossed
@@ -51,19 +51,20 @@ def count_on(
     double[:, :, :, ::1] counts,  # [case, batch of words, step, watched]
 ):
     """Adds up the trajectories in which each watched component is on. A row of a block is one case of one word."""
-    cdef int d = rules.components, row, count, component, place, code, substep, effect
+    cdef int row, count, place, code, effect
+    d = rules.components
     cdef Word[:, :, ::1] work = np.empty((4, d, BLOCK), np.uint32)
-    cdef Word* now = &work[0, 0, 0]
-    cdef Word* asked = &work[1, 0, 0]
-    cdef Word* held = &work[2, 0, 0]
-    cdef Word* held_on = &work[3, 0, 0]
+    now = &work[0, 0, 0]
+    asked = &work[1, 0, 0]
+    held = &work[2, 0, 0]
+    held_on = &work[3, 0, 0]
     cdef Word luck[BLOCK]
     cdef int64_t word[BLOCK]
     cdef int64_t case[BLOCK]
     cdef int64_t batch[BLOCK]
-    cdef Word kept, flipped, free
-    cdef int64_t first = 0, step, words = starts.shape[1], total = words * holds.shape[0]
-    cdef uint64_t key
+    cdef int64_t first = 0
+    words = starts.shape[1]
+    total = words * holds.shape[0]
     with nogil:
         while first < total:
             count = min(<int64_t>BLOCK, total - first)
@@ -119,7 +120,6 @@ def label_basins(const int64_t[::1] successors):
     result = np.full(successors.shape[0], -1, np.int32)
     cdef int32_t[::1] labels = result
     cdef vector[int64_t] examples
-    cdef int64_t first, state
     cdef int32_t label, on_this_path = -2
     with nogil:
         for first in range(successors.shape[0]):

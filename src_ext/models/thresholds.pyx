@@ -7,7 +7,7 @@ import numpy as np
 
 def truth_tables(const int64_t[:, :] weights):
     """[setting, row], from weights [setting, bias or source]. The first source is a row's top bit."""
-    cdef Py_ssize_t count = weights.shape[1] - 1, setting, row, place
+    count = weights.shape[1] - 1
     cdef int64_t total
     cdef uint8_t[:, ::1] tables = np.empty((weights.shape[0], 1 << count), np.uint8)
     with nogil:

@@ -29,8 +29,9 @@ def walk_network(
 ):
     """Equation (35), for a trajectory in each lane. It keeps the GIL, since threads may share `rules`."""
     cdef Word[:, ::1] words = np.empty((2, rules.components), np.uint32)
-    cdef Py_ssize_t first = 0, run, step, substep, index
-    cdef int component, lane, lanes, effect, d = rules.components
+    cdef Py_ssize_t index, first = 0
+    cdef int lanes, effect
+    d = rules.components
     cdef Word kept
     while first < actions.shape[0]:
         lanes = min(<Py_ssize_t>LANES, actions.shape[0] - first)
@@ -65,7 +66,7 @@ def walk_network(
 
 def run_circuit(const int32_t[:, ::1] gates, double[:, ::1] places):
     """Fills in the last of a `Program`'s places [place, case], which are its gates'."""
-    cdef Py_ssize_t gate, case, first = places.shape[0] - gates.shape[0]
+    first = places.shape[0] - gates.shape[0]
     cdef int selector, low, high, base
     with nogil:
         for gate in range(gates.shape[0]):
@@ -89,8 +90,7 @@ def walk_chain(
     int64_t[:, :] states,
 ):
     """Any chain: from starts[action, state] on lie its next states, and their probabilities' running sums."""
-    cdef Py_ssize_t run, step, action, first
-    cdef int64_t state
+    cdef Py_ssize_t first
     with nogil:
         for run in range(actions.shape[0]):
             state = states[run, 0]

@@ -11,7 +11,7 @@ import numpy as np
 
 import fasteeinfer._diagrams as _diagrams
 from fasteeinfer.core.environment import Holds
-from fasteeinfer.core.expert import Expert, tie
+from fasteeinfer.core.expert import Expert
 from fasteeinfer.core.job import Believed, Job
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Rows
@@ -117,7 +117,7 @@ def _distinct_gaps(q: Floats, expert: Expert) -> tuple[Floats, Int32s]:
         firsts, kinds = distinct_rows(gaps.reshape(-1, q.shape[2]).T)
         return gaps[..., firsts], kinds.astype(np.int32)
     # Only the sets of best actions matter, and many models share them.
-    ties = np.array([tie(goal) for goal in expert.goals])[:, None, None]
+    ties = expert.ties[:, None, None]
     best = gaps >= -ties
     firsts, kinds = distinct_rows(np.packbits(best.reshape(-1, q.shape[2]).T, 1))
     return np.where(best[..., firsts], 0.0, -2 * ties), kinds.astype(np.int32)
@@ -213,7 +213,7 @@ class Scorer(MixtureLikelihood):
         ]
         experts = ACTIONS_AS_GIVEN._replace(runs=np.array(table, RUN))
         if (expert := self.problem.expert) is not None:
-            ties = np.array([tie(goal) for goal in expert.goals])
+            ties = expert.ties
             experts = experts._replace(policy=POLICIES[expert.policy], ties=ties, q=compiled.q)
             if compiled.confidence is not None:
                 experts.runs["confidence"] = compiled.confidence

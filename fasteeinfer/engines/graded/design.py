@@ -145,7 +145,7 @@ class GradedDesign:
 
     def input_levels(self, timeline: Timeline) -> Floats:
         """[in the gap that ends at the row or from the row on, input, row]."""
-        doses = np.zeros((2, len(timeline), len(self.problem.components)))
+        doses = np.zeros((2, len(timeline), self.problem.n_components))
         doses[..., self.problem.inputs] = np.swapaxes(timeline.doses(self.full_dose, self.usual_doses), 1, 2)
         return self.scale.input_levels(doses)[..., self.problem.inputs].swapaxes(1, 2)
 
@@ -313,7 +313,7 @@ class GradedDesign:
     @property
     def usual_inputs(self) -> Floats:
         """[input]: its level where nothing says otherwise."""
-        doses = np.zeros(len(self.problem.components))
+        doses = np.zeros(self.problem.n_components)
         doses[self.streams.inputs] = self.usual_doses
         return self.scale.input_levels(doses)[self.streams.inputs]
 
@@ -342,7 +342,7 @@ class GradedDesign:
 
     def _lay_out_priors(self) -> None:
         problem, edges, streams = self.problem, self.problem.edges, self.streams
-        shape = len(problem.components), len(self.columns)
+        shape = problem.n_components, len(self.columns)
         priors = WeightPriors(*(np.full(shape, value, np.float32) for value in (np.nan, 0.5, 1)))
         self.silent = self._unjudged() & (edges.present > 0) & (edges.present < 1)
         chances = np.where(self.silent, 0, np.where(edges.opened, np.nan, edges.present))

@@ -77,7 +77,7 @@ class GradedEngine(Engine):
             seconds = genome.schedule(request, edges)[2] + 3e-6 * (edges + data.values.size)
             return Cost("sample", seconds, seconds, 250 * (edges + data.values.size))
         work = Workload(problem, len(data), request.job.method.likelihood != "conventional")
-        chains, size = asked.chains or work.chains, len(problem.components)
+        chains, size = asked.chains or work.chains, problem.n_components
         each = work.iteration_seconds * chains / min(chains, request.threads)
         least, most = asked.iterations or work.burn_in + SHORTEST, asked.iterations or work.most_iterations
         columns = size + 3 * len(data.trajectories)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.random import Generator
 
 import fasteeinfer._graded as _graded
-from fasteeinfer.core.expert import Expert, tie
+from fasteeinfer.core.expert import Expert
 from fasteeinfer.engines.graded.chain import GradedChain
 from fasteeinfer.engines.graded.design import GradedDesign
 from fasteeinfer.engines.graded.priors import Priors
@@ -38,7 +38,7 @@ class Plans:
     def __init__(self, design: GradedDesign, expert: Expert) -> None:
         self.middle = design.landmarks.middle
         self.greedy = expert.policy == "epsilon-greedy"
-        self.costs = np.array([action.cost for action in design.problem.actions], np.float64)
+        self.costs = design.problem.costs.astype(float)
         self.taken = design.timeline.actions.clip(0).astype(np.longlong)
         self._lay_out_rewards(expert)
         self._lay_out_actions(design)
@@ -50,7 +50,7 @@ class Plans:
             raise InputError("[expert] reward: a threshold cannot explain choices, so give it to `policy`")
         self.horizons = np.array([goal.horizon for goal in goals], np.longlong)
         self.discounts = np.array([goal.discount for goal in goals], np.float64)
-        self.ties = np.array([tie(goal) for goal in goals])
+        self.ties = expert.ties
         self.first_term = np.cumsum([0, *(len(goal.reward) for goal in goals)], dtype=np.longlong)
         self.arity = np.array([len(term.sources) for term in terms], np.longlong)
         self.sources = np.zeros((len(terms), self.arity.max(initial=1)), np.longlong)

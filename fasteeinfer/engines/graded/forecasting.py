@@ -53,7 +53,7 @@ class Ensemble:
         self._done.hold[design.streams.inputs] = FREE
         self._done.dose[design.streams.inputs] = timeline.doses(design.full_dose, design.usual_doses)[0]
         self._inputs = design.input_levels(timeline)[1]
-        count = len(design.problem.components)
+        count = design.problem.n_components
         self.noise = (
             np.exp([draw["kinetics"][:count, READING_NOISE] for draw in draws]).repeat(MEMBERS, 0)
             * design.movable
@@ -80,7 +80,7 @@ class Ensemble:
                 yield Followed(rows, before, self._levels(states))
 
     def _levels(self, states: Floats) -> Floats:
-        levels = states[:, : len(self._design.problem.components)].transpose(0, 3, 2, 1)
+        levels = states[:, : self._design.problem.n_components].transpose(0, 3, 2, 1)
         return np.array(levels.reshape(-1, *levels.shape[2:]))
 
     def _step(self, rows: Indices) -> Step:

@@ -82,7 +82,7 @@ class Hyperpriors:
         self._hub_shapes = CONCENTRATIONS * np.exp([0 * SHIFTS, -logit(self._stated_chance) - SHIFTS])
         self._hub_evidence = cache(self._find_hub_evidence)
 
-        count = len(design.problem.components)
+        count = design.problem.n_components
         repeats = count, len(streams.regulators), streams.causes - 1, 1
         self.kinetics = (
             np.repeat([LEVEL_PRIOR, ACTIVITY_PRIOR, CAUSE_PRIOR, BATCH_PRIOR], repeats, 0)

@@ -43,7 +43,7 @@ class Workload:
 
     @property
     def cells(self) -> int:
-        return len(self.problem.components) * self.rows
+        return self.problem.n_components * self.rows
 
     @property
     def sweeps(self) -> int:
@@ -68,7 +68,7 @@ class Workload:
     @cached_property
     def iteration_seconds(self) -> float:
         """Estimated, for one core."""
-        size = len(self.problem.components)
+        size = self.problem.n_components
         each_row = 2.2e-7 * (size + 2) + 1.8e-9 * np.count_nonzero(self.problem.edges.present)
         each_row += 3e-9 * len(self.problem.actions) * self.horizon * min(size, 20) ** 2
         return float(4e-4 * (1 + 3 * self.actions_count) + self.sweeps * self.rows * each_row)

@@ -138,7 +138,7 @@ class Timeline:
 
     def under(self, actions: Indices) -> Interventions:
         """What each row's condition does, with these actions [row]."""
-        count = len(self._problem.components)
+        count = self._problem.n_components
         throughout = Interventions.of(list(self._problem.conditions.values()), count).take(self.conditions)
         return throughout.over(Interventions.of(self._problem.actions, count).take(actions))
 

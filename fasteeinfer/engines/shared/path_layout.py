@@ -7,7 +7,6 @@ import numpy as np
 from numpy.random import Generator
 
 from fasteeinfer.core.data import Data
-from fasteeinfer.core.expert import tie
 from fasteeinfer.core.job import CHAINS, Job, Method
 from fasteeinfer.core.space import Settings
 from fasteeinfer.inference.lookahead import IMPOSSIBLE, AccountSampler
@@ -342,7 +341,7 @@ class ExpertChoices:
         self.rows = layout.sampled[accounts.rows]
         self.person = np.full(layout.rows, -1, np.int32)
         self.person[self.rows] = accounts.people
-        self.ties = np.array([tie(goal) for goal in accounts.expert.goals])
+        self.ties = accounts.expert.ties
         self.smooth = accounts.expert.policy != "epsilon-greedy"
         owners = {axis: rule.target for rule in problem.rules for axis in rule.unknowns}
         self.reads = np.zeros(

@@ -81,9 +81,9 @@ class GradedEnvironment(Environment):
         settle = problem.settle if self._condition.settle is None else self._condition.settle
         self._is_steady = settle == "steady"
         self._number = np.array([condition_number(problem, self._condition.name)])
-        self._throughout = Interventions.of([self._condition], len(problem.components)).take([0])
-        self._by_action = Interventions.of(problem.actions, len(problem.components))
-        noise = np.exp(dynamics.kinetics[: len(problem.components), READING_NOISE] / 2)
+        self._throughout = Interventions.of([self._condition], problem.n_components).take([0])
+        self._by_action = Interventions.of(problem.actions, problem.n_components)
+        noise = np.exp(dynamics.kinetics[: problem.n_components, READING_NOISE] / 2)
         self._reading_noise = noise * ~dynamics.landmarks.scale.is_input
 
     def _step(self, actions: Actions, throughout: Interventions, gaps: Floats = ONE_STEP) -> Step:
@@ -122,7 +122,7 @@ class GradedEnvironment(Environment):
         return states
 
     def _draw_push(self, targets: tuple[int, ...] | None, count: int, rng: Generator) -> Floats:
-        shape = len(self.problem.components), count
+        shape = self.problem.n_components, count
         among = np.setdiff1d(targets or np.arange(shape[0]), self.problem.inputs)
         chosen = len(among) if targets else max(1, round(PUSHED_SHARE * len(among)))
         pushed = np.zeros(shape)
@@ -151,7 +151,7 @@ class GradedEnvironment(Environment):
     def measure(self, states: States, rng: Generator) -> Readings:
         """In the units of `spell`, whatever a sample's depth and load."""
         scale = self.dynamics.landmarks.scale
-        levels = states[:, : len(self.problem.components)]
+        levels = states[:, : self.problem.n_components]
         values = scale.values(levels + self._reading_noise * rng.standard_normal(levels.shape))
         if self._depth is None:
             values = scale.detected(values, rng)
@@ -164,7 +164,7 @@ class GradedEnvironment(Environment):
         return Readings(values, np.full(len(values), depth) if depth else None)
 
     def spell(self, states: States) -> Floats:
-        return self.dynamics.landmarks.values(states[:, : len(self.problem.components)])
+        return self.dynamics.landmarks.values(states[:, : self.problem.n_components])
 
     def mean_levels(
         self, scenarios: Scenarios, count: int, rng: Generator, ends: States | None, chances: Floats | None
@@ -183,7 +183,7 @@ class GradedEnvironment(Environment):
         self, scenarios: Scenarios, holds: Int32s, starts: Floats, shocks: list[Floats], anew: bool
     ) -> Floats:
         """[sample, case, step, watched]. Every case has the same starts and shocks."""
-        count = len(self.problem.components)
+        count = self.problem.n_components
         samples = starts.shape[1]
         cases, places = np.nonzero(holds >= 0)
         held = Interventions.of([], count).take([0] * len(holds))
@@ -210,7 +210,7 @@ class GradedEnvironment(Environment):
     ) -> Floats:
         """[with no noise or as read, condition, start, row, component]: standard levels under these
         conditions in place of its own, and under actions [condition, start, step]."""
-        count = len(self.problem.components)
+        count = self.problem.n_components
         shape = (2, *actions.shape[:2])
         is_noisy, case, start = np.indices(shape).reshape(3, -1)
         throughout = Interventions.of(conditions, count).take(case)
@@ -296,8 +296,8 @@ class GradedEnvironment(Environment):
         return self.dynamics.landmarks.scale.values(GRID[:, None])
 
     def rewards(self, goal: Goal, states: States, actions: Actions) -> Floats:
-        costs = np.array([action.cost for action in self.problem.actions])[actions]
-        sure = np.full(len(self.problem.components), UNBOUNDED)
+        costs = self.problem.costs[actions]
+        sure = np.full(self.problem.n_components, UNBOUNDED)
         return self._expected_reward(goal, by_row(states[:, 1:]).T, sure).reshape(costs.shape) - costs
 
     def action_values(self, states: States) -> Floats:
@@ -305,7 +305,7 @@ class GradedEnvironment(Environment):
         assert self.problem.expert is not None
         goals = self.problem.expert.goals
         dynamics = self.dynamics
-        costs = np.array([action.cost for action in self.problem.actions]).repeat(len(states))
+        costs = self.problem.costs.repeat(len(states))
         actions = np.arange(len(self.problem.actions), dtype=np.int32).repeat(len(states))
         ahead = np.tile(states.T, len(self.problem.actions))
         values = np.tile(-costs, (len(goals), 1))

@@ -70,7 +70,7 @@ class Streams:
                 pushes.append(Push("scale", name, condition=index, targets=unknown))
         regulators = np.setdiff1d(sources, problem.inputs).astype(np.intp)
         inputs = np.array(problem.inputs, np.intp)
-        return cls(len(problem.components), regulators, causes, inputs, tuple(pushes), np.zeros(0))
+        return cls(problem.n_components, regulators, causes, inputs, tuple(pushes), np.zeros(0))
 
     @property
     def hidden(self) -> int:
