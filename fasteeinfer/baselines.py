@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from fasteeinfer.api.inference import SolvedProblem, infer
 from fasteeinfer.api.result import Result
@@ -13,7 +13,7 @@ from fasteeinfer.core.data import Data
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import normalised_posterior
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Integers, Mask
+from fasteeinfer.utils.logspace import Floats, Mask
 
 THRESHOLD = 0.45  # the paper's
 LABELLED_SHARE = 0.2
@@ -42,8 +42,8 @@ def constrain(
     """
     if not 0 <= threshold <= 1:
         raise InputError(f"the threshold is a probability, so it cannot be {threshold}")
-    transition = np.asarray(transition, np.float64)
-    log_prior = np.asarray(log_prior, np.float64)
+    transition = np.asarray(transition, float)
+    log_prior = np.asarray(log_prior, float)
     mean = np.exp(np.asarray(expert) / np.maximum(choices, 1)[..., None])
     allowed = (mean > threshold * (1 + 1e-9)) & (transition + log_prior > -np.inf)  # rounding breaks no tie
     allowed |= ~allowed.any(-1, keepdims=True)
@@ -80,7 +80,13 @@ def reveal(
     """
     if not 0 <= share <= 1:
         raise InputError(f"the share of labelled rows runs from 0 to 1, so it cannot be {share}")
-    known = _as_labels(problem, data, np.asarray(states))
+    states = np.asarray(states)
+    if states.shape not in ((len(data),), data.values.shape) or states.dtype.kind not in "biu":
+        raise InputError(f"states: give whole numbers in the shape ({len(data)},) or {data.values.shape}")
+    count = problem.n_states if states.ndim == 1 else problem.n_levels
+    if (bad := (states < 0) | (states >= count)).any():
+        raise InputError(f"{data.where(np.argwhere(bad)[0, 0])}: a state runs from 0 to {count - 1}")
+    known = states if states.ndim == 2 else problem.labels_of(states)
     labels = np.full(data.values.shape, -1, np.int32) if data.labels is None else data.labels.copy()
     rows = np.random.default_rng(seed).permutation(len(data))[: math.floor(share * len(data) + 0.5)]
     labels[rows] = known[rows]
@@ -92,12 +98,3 @@ def supervised(problem: Model | SolvedProblem, data: Data, **options: Any) -> Re
     if data.labels is None:
         raise InputError(f"{data.source} has no known states: add columns of labels, or use `reveal`")
     return infer(problem, data, "conventional", **options)
-
-
-def _as_labels(problem: Model, data: Data, states: NDArray[Any]) -> Integers:
-    if states.shape not in ((len(data),), data.values.shape) or states.dtype.kind not in "biu":
-        raise InputError(f"states: give whole numbers in the shape ({len(data)},) or {data.values.shape}")
-    count = problem.n_states if states.ndim == 1 else problem.n_levels
-    if (bad := (states < 0) | (states >= count)).any():
-        raise InputError(f"{data.where(int(np.argwhere(bad)[0, 0]))}: a state runs from 0 to {count - 1}")
-    return states if states.ndim == 2 else problem.labels_of(states)

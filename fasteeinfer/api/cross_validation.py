@@ -58,8 +58,7 @@ def cross_validate(
         raise InputError(f"{data.source}: cross-validation leaves out whole trajectories, so it needs two")
     if options.get("checkpoint") is not None:
         raise InputError("cross-validation runs a search for each fold, so it takes no checkpoint")
-    rng = generator(seed)
-    fold_of = rng.permutation(count) % whole_number(folds, 2, "folds")
+    fold_of = generator(seed).permutation(count) % whole_number(folds, 2, "folds")
     owners = data.owners
     numbers = time_numbers(data)
     is_snapshot = numbers[data.starts[1:] - 1] == 1
@@ -101,14 +100,14 @@ def _scored_table(
     values = data.values / depths
     ours = found[int(log_scale)] / depths
     if log_scale:  # a zero stands for half of the least reading
-        scored = scored & (values > 0)
-        floor = np.min(values, where=scored, initial=np.inf) / 2
+        scored &= values > 0
+        floor = values.min(where=scored, initial=np.inf) / 2
         values = np.log10(np.maximum(values, floor))
         ours = np.log10(np.maximum(ours, floor))
     course = forecasts.mean_course(data, values[..., None], folds)[..., 0]
     unchanged = forecasts.no_change(data, values[..., None], given)[..., 0]
     baselines = np.where(np.isnan(unchanged), course, unchanged), course
-    scored = scored & ~np.isnan(course)  # a component that only one fold measures has no baseline
+    scored &= ~np.isnan(course)  # a component that only one fold measures has no baseline
 
     held = (found[2] <= data.values) & (data.values <= found[3])
     scores = [("fasteeinfer", _root_mean_square((values - ours)[scored]), held[scored].mean())]
@@ -125,7 +124,7 @@ def _scored_table(
 
 
 def _root_mean_square(errors: Floats) -> float:
-    return float(np.sqrt(np.mean(errors**2)))
+    return np.sqrt(np.mean(errors**2))
 
 
 def _held(errors: Floats, folds: Indices) -> Mask:
@@ -133,6 +132,6 @@ def _held(errors: Floats, folds: Indices) -> Mask:
     held = np.zeros(errors.shape, bool)
     for fold in np.unique(folds):
         own = folds == fold
-        low, high = pd.DataFrame(errors[~own]).quantile(list(TAILS)).to_numpy()
+        low, high = pd.DataFrame(errors[~own]).quantile(TAILS).to_numpy()
         held[own] = (low <= errors[own]) & (errors[own] <= high)
     return held

@@ -80,7 +80,7 @@ def infer(
         progress: whether to show it on standard error; by default, if that is a terminal.
     """
     solved = problem if isinstance(problem, SolvedProblem) else None
-    model = solved.problem if solved else require_model(problem)
+    model = unwrapped(problem)[0]
     threads = solved.threads if solved and threads is None else thread_count(threads)
     data = with_columns_of(model, data)
     model.check_data(data)

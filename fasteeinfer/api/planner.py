@@ -35,7 +35,7 @@ def with_dynamics(request: Request) -> Request:
         return request
     problem = require_network(job.problem)
     data = job.data.as_recorded()
-    labelled = data.labels is not None and bool((data.labels >= 0).any())
+    labelled = data.labels is not None and (data.labels >= 0).any()
     if labelled or request.search == "exhaustive" or job.method.is_literal:
         problem.require_boolean()
         if not data.evenly_spaced:
@@ -140,12 +140,12 @@ def choose_engine(request: Request, declined: Mapping[str, InputError] = {}) -> 
     """The first that is plainly best, or else the one that should be quickest."""
     names = [name for name, (_, kinds) in ENGINES.items() if request.job.problem.kind in kinds]
     if request.engine is not None:
-        one_of(request.engine, tuple(names), "engine")
+        one_of(request.engine, names, "engine")
         names = [request.engine]
     able = []
     refusals = list(declined.values())
     for engine in (engine_named(name) for name in names if name not in declined):
-        if (refusal := engine.refusal(request)) is not None:
+        if refusal := engine.refusal(request):
             refusals.append(refusal)
         elif engine.is_plainly_best(request):
             return engine
@@ -157,7 +157,7 @@ def choose_engine(request: Request, declined: Mapping[str, InputError] = {}) -> 
         return able[0]
     costs = [engine.cost(replace(request, threads=1)) for engine in able]  # the same on every machine
     seconds = [max(cost.seconds, cost.yields_within) for cost in costs]
-    return able[seconds.index(min(seconds))]
+    return able[np.argmin(seconds)]
 
 
 def plan_search(request: Request, solved: Engine | None = None, tick: Tick = silent) -> Search[Any]:
@@ -199,7 +199,7 @@ def _with_horizon(engine: Engine, request: Request) -> Request:
 def _calibrated(request: Request, tick: Tick) -> Request:
     """What a small Boolean network leaves out is estimated in one way, whichever engine then runs."""
     problem = request.job.problem
-    if not isinstance(problem, BooleanModel) or len(problem.components) > MOST_CALIBRATED:
+    if not isinstance(problem, BooleanModel) or problem.n_components > MOST_CALIBRATED:
         return request
     try:
         job = calibrate(engine_named("exact"), request, tick)

@@ -36,10 +36,12 @@ class Inference(Portable):
         request = Request(search.job.conventional(), threads, search.name, sampling)
         alone = drive(request, search.engine.plan(request), None, None, None, False).summary
         summary = replace(found.summarise(), measured_log_marginals=alone.log_marginals)
-        for name in set(ERRORS) & summary.diagnostics.keys():
-            summary.diagnostics[name] = max(summary.diagnostics[name], alone.diagnostics[name])
-        if summary.diagnostics["converged"] and not alone.diagnostics["converged"]:
-            summary.diagnostics.update(converged=False, warning=alone.diagnostics["warning"])
+        ours = summary.diagnostics
+        theirs = alone.diagnostics
+        for name in ours.keys() & ERRORS:
+            ours[name] = max(ours[name], theirs[name])
+        if ours["converged"] and not theirs["converged"]:
+            ours.update(converged=False, warning=theirs["warning"])
         return replace(found, summarise=lambda: summary)
 
     def to_dict(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 from fasteeinfer.api.data import Data
 from fasteeinfer.api.network import Network
@@ -65,6 +65,8 @@ class Result(Posterior, metaclass=_Facade):
         seed: of any random draws.
     """
 
+    data: Data  # `of` gives the job's data their methods for tables
+
     @classmethod
     def of(cls, found: Posterior) -> Self:
         job = replace(found.job, data=Data.of(found.data))
@@ -72,10 +74,6 @@ class Result(Posterior, metaclass=_Facade):
 
     def __dir__(self) -> set[str]:
         return {*super().__dir__()} - INTERNAL
-
-    @property
-    def data(self) -> Data:
-        return cast(Data, self.job.data)
 
     # Scores and tables
 
@@ -87,6 +85,7 @@ class Result(Posterior, metaclass=_Facade):
         job = replace(self.job, screened=False)
         return Exhaustive(self.engine, job, measure=False).run(thread_count(self.threads))
 
+    @property
     def _all_scores(self) -> Floats:
         if (scores := self._unscreened.scores) is None:
             raise UnavailableError(
@@ -98,22 +97,22 @@ class Result(Posterior, metaclass=_Facade):
     @property
     def log_likelihood(self) -> Floats:
         """One for each candidate, in their order, averaged over what is unknown of the experimenter."""
-        return self._all_scores()[0]
+        return self._all_scores[0]
 
     @property
     def transition_term(self) -> Floats:
         """The measurements' part of `log_likelihood`, equation (17)."""
-        return self._all_scores()[1]
+        return self._all_scores[1]
 
     @property
     def expert_term(self) -> Floats:
         """The actions' part of `log_likelihood`, equation (18)."""
-        return expert_term(*self._all_scores())
+        return expert_term(*self._all_scores)
 
     @cached_property
     def posterior(self) -> Floats:
         """One for each candidate, in candidate order."""
-        return guarded_posterior(self.problem, self.job.method, self._all_scores())
+        return guarded_posterior(self.problem, self.job.method, self._all_scores)
 
     @property
     def assumptions(self) -> dict[str, Any]:

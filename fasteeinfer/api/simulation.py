@@ -3,14 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from fasteeinfer.api.data import Data
 from fasteeinfer.api.inference import SolvedProblem, unwrapped
 from fasteeinfer.core.model import Model, looking_ahead
 from fasteeinfer.core.space import Candidate
 from fasteeinfer.simulation.simulator import Account, Design, Simulator
 from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils.logspace import generator
 from fasteeinfer.utils.progress import meter
 from fasteeinfer.utils.validation import whole_number
 
@@ -81,8 +80,9 @@ def simulate(
             model = looking_ahead(model)
     with meter("Solving", progress) as tick:
         simulator = Simulator(model, design, lambda: engine.planner(model, threads, tick))
-        data, states = simulator.draw(truth, np.random.default_rng(seed), seed)
-    return (Data.of(data), states) if return_states else Data.of(data)
+        drawn, states = simulator.draw(truth, generator(seed), seed)
+    data = Data.of(drawn)
+    return (data, states) if return_states else data
 
 
 def identifiability(

@@ -41,7 +41,7 @@ class Online(OnlineFilter):
 
     def _is_settled(self) -> bool:
         """Whether the running filters hold the model that `infer` would fit."""
-        problem = self._cache.problem
+        problem = self._problem
         is_literal = self._method.is_literal
         if problem.open_timings and not is_literal:
             return False
@@ -49,9 +49,8 @@ class Online(OnlineFilter):
 
     def result(self) -> Result:
         """The full result for the data so far."""
-        problem = self._cache.problem
         # An account may be pinned for someone who has yet to act, which a new request would refuse.
-        request = Request(Job(problem, self.data, Method("conventional")), self._cache.threads)
+        request = Request(Job(self._problem, self.data, Method("conventional")), self._cache.threads)
         request = request.with_job(replace(request.job, method=self._method))
         if not self._is_settled():
             return Result.of(plan_search(request, self._engine).run(request.threads))
@@ -69,7 +68,7 @@ class Online(OnlineFilter):
         """One for each candidate, in candidate order; all 0 if the data are impossible."""
         if not self._is_settled():
             return self.result().posterior
-        return guarded_posterior(self._cache.problem, self._method, self.running_scores())
+        return guarded_posterior(self._problem, self._method, self.running_scores())
 
 
 class Solution(SolvedProblem):
@@ -143,9 +142,9 @@ class Solution(SolvedProblem):
         space = self.problem.space
         q = self._cache.known_q
         if q is None and self.problem.expert:
-            q = self._cache.q_tables(np.arange(space.size))
+            q = self._cache.q_tables(space.classes)
         require_memory(0 if q is None else 4 * q.nbytes, "Saving Q")
-        settings = space.settings_of(np.arange(space.size))
+        settings = space.settings_of(space.classes)
         store.write(path, "solution", {"problem": pack_problem(self.problem), "settings": settings, "q": q})
 
     def __repr__(self) -> str:
@@ -160,7 +159,7 @@ def solve(problem: Model, *, threads: int | None = None, progress: bool | None =
     size = problem.space.size
     accuracy = FULL_PRECISION if problem.expert else None
     with meter("Solving", progress) as tick:
-        for batch in cache.batches(np.arange(size)):
+        for batch in cache.batches(problem.space.classes):
             compiled = cache.built(batch)
             part = part_of(tick, batch.rows[0] / compiled.count, size / compiled.count)
             compiled.q = cache.solve(compiled, accuracy, part)

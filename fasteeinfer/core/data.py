@@ -1,15 +1,16 @@
 """Time series on the model's step grid."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.formatting import FEW, counted, listed
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, Mask
+from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, Mask, generator
 from fasteeinfer.utils.validation import one_of
 
 UNRECORDED = -1  # an action was taken, and nobody wrote down which
@@ -31,7 +32,7 @@ _BY_ROW = (
 )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@immutable
 class Data:
     """Trajectories laid end to end, one row a step. A row's action is taken after its measurement.
 
@@ -82,6 +83,15 @@ class Data:
         return np.diff(self.starts)
 
     @property
+    def firsts(self) -> Indices:
+        """[trajectory]: its first row."""
+        return self.starts[:-1]
+
+    @property
+    def row_numbers(self) -> Indices:
+        return np.arange(len(self))
+
+    @property
     def owners(self) -> Indices:
         """[row]: its trajectory."""
         return np.arange(len(self.trajectories)).repeat(self.lengths)
@@ -125,9 +135,10 @@ class Data:
         """Without the rows in which the trajectories settle."""
         if self.settling is None:
             return self
-        kept = self._columns_at(~self.settling)
+        rows = ~self.settling
+        kept = self._columns_at(rows)
         kept["settling"] = None
-        starts = np.append(0, (~self.settling).cumsum())[self.starts]
+        starts = np.append(0, rows.cumsum())[self.starts]
         return replace(self, starts=starts, **kept)
 
     def _columns_at(self, rows: NDArray[Any] | slice) -> dict[str, Any]:
@@ -167,7 +178,7 @@ class Data:
             raise InputError(
                 f"{self.source}: select one or more trajectories by index, from 0 to {count - 1}"
             )
-        return self._pieces(picked, self.starts[:-1][picked], self.lengths[picked].clip(0, rows))[0]
+        return self._pieces(picked, self.firsts[picked], self.lengths[picked].clip(0, rows))[0]
 
     def stretches(self, count: int) -> tuple[Self, Indices]:
         """About `count` rows, in stretches spread evenly over the data; and where each of them was.
@@ -175,22 +186,22 @@ class Data:
         Each stretch becomes a trajectory, whose start may be any state: see `Model.with_any_start`.
         """
         if len(self) <= count:
-            return self, np.arange(len(self))
+            return self, self.row_numbers
         lengths = self.lengths
         cuts = -(-lengths // max(LEAST_STRETCH, count // STRETCHES))
         owners = np.arange(len(lengths)).repeat(cuts)
-        places = np.arange(len(owners)) - (np.cumsum(cuts) - cuts)[owners]
+        places = np.arange(len(owners)) - (cuts.cumsum() - cuts)[owners]
         firsts, ends = (self.starts[owners] + (places + n) * lengths[owners] // cuts[owners] for n in (0, 1))
         kept = max(1, len(owners) * count // len(self))
         # One from each of equal strata, since a stride could beat with the design.
         strata = np.arange(kept + 1) * len(owners) // kept
-        picked = np.random.default_rng(0).integers(strata[:-1], strata[1:])
+        picked = generator(0).integers(strata[:-1], strata[1:])
         return self._pieces(owners[picked], firsts[picked], (ends - firsts)[picked])
 
     def _pieces(self, owners: Integers, firsts: Integers, lengths: Integers) -> tuple[Self, Indices]:
         """Runs of rows, each from the trajectory in `owners`; and those rows."""
         starts = np.append(0, lengths.cumsum())
-        rows = np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)
+        rows = np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(lengths)
         changes = self._columns_at(rows)
         for name in ("trajectories", "experimenters", "conditions"):
             if (by_trajectory := getattr(self, name)) is not None:
@@ -201,8 +212,8 @@ class Data:
         """The first `count` rows."""
         if len(self) <= count:
             return self
-        kept = self.select(np.flatnonzero(self.starts[:-1] < count))
-        return replace(kept, starts=np.minimum(kept.starts, count), **kept._columns_at(slice(count)))
+        kept = self.select(np.flatnonzero(self.firsts < count))
+        return replace(kept, starts=kept.starts.clip(0, count), **kept._columns_at(slice(count)))
 
 
 class Readings(NamedTuple):
@@ -214,8 +225,7 @@ class Readings(NamedTuple):
     below: Mask | None = None
 
     def rows(self, rows: Indices | slice) -> "Readings":
-        parts: Any = (None if part is None else part[rows] for part in self)
-        return Readings(*parts)
+        return Readings._make(None if part is None else part[rows] for part in self)
 
 
 # Readings that are far from anything that the hidden state could give.
@@ -223,15 +233,11 @@ class Readings(NamedTuple):
 SUSPECT_COLUMNS = "component", "value", "trajectory", "time", "row", "where", "discounted"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Suspects:
     data: Data
     cells: Mask  # [row, column]
     resistant: Mask  # [column]: whether the model expects some wild readings there
-
-    @classmethod
-    def none(cls, data: Data) -> "Suspects":
-        return cls(data, np.zeros(data.values.shape, bool), np.zeros(len(data.columns), bool))
 
     @property
     def discounted(self) -> Mask:

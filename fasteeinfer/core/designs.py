@@ -21,10 +21,10 @@ Doses = float | Sequence[float]
 def component_indices(components: Sequence[str], names: Names) -> list[int]:
     if not isinstance(names, Iterable):
         raise InputError(f"expected a component's name or a list of them, not {names!r}")
-    listed = [names] if isinstance(names, str) else list(dict.fromkeys(names))
+    listed = [names] if isinstance(names, str) else dict.fromkeys(names)
     for name in listed:
         one_of(name, components, "component")
-    return [components.index(name) for name in listed]
+    return list(map(components.index, listed))
 
 
 def holds_of(components: Sequence[str], off: Names, on: Names) -> dict[int, bool]:
@@ -74,19 +74,19 @@ def schedule(
 
 def with_columns_of(problem: Model, data: Data) -> Data:
     """Boolean inhibitors have blank columns, which the same tables lack when they make a graded network."""
-    if not isinstance(data, Data) or data.columns == problem.components:
+    wanted = problem.components
+    if not isinstance(data, Data) or data.columns == wanted:
         return data
-    shorter, longer = sorted((data.columns, tuple(problem.components)), key=len)
+    shorter, longer = sorted((data.columns, wanted), key=len)
     extra = longer[len(shorter) :]
     if longer[: len(shorter)] != shorter or not {f"{name} inhibitor" for name in shorter} >= set(extra):
         return data
-    width = len(problem.components)
     columns: dict[str, Any] = {
-        name: np.pad(cells, ((0, 0), (0, len(extra))), constant_values=blank)[:, :width].copy()
+        name: np.pad(cells, ((0, 0), (0, len(extra))), constant_values=blank)[:, : len(wanted)].copy()
         for name, blank in (("values", np.nan), ("labels", -1), ("below", False))
         if (cells := getattr(data, name)) is not None
     }
-    return replace(data, columns=tuple(problem.components), **columns)
+    return replace(data, columns=wanted, **columns)
 
 
 def usual_gap(data: Data) -> float:
@@ -120,7 +120,7 @@ def with_settling(problem: Model, data: Data) -> Data:
     if not counts.any():
         return data
     require_memory(64.0 * counts.sum() * len(data.columns), f"Settling for {counts.sum():,} steps in all")
-    before = data.starts[:-1].repeat(counts)
+    before = data.firsts.repeat(counts)
     added = np.append(0, counts.cumsum())
     steps_left = added[1:].repeat(counts) - np.arange(len(before))
     interval = problem.data_settings.step or usual_gap(data)

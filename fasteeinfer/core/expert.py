@@ -1,18 +1,19 @@
 """What is known of the experimenter: equations (6) and (7), and the goal behind them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from numbers import Real
 from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, log, log_sum
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Goal:
     """One decision problem that the expert may be solving."""
 
@@ -24,7 +25,7 @@ class Goal:
     horizon: int | None = None  # the steps that the expert looks ahead; None for the optimal expert
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Expert:
     """The policy, its confidence (q or eta; None to infer it) and the goals, whose priors sum to 1."""
 
@@ -114,4 +115,4 @@ def log_policy(values: Floats, policy: str, goal: Goal, confidence: ArrayLike) -
     if policy == "epsilon-greedy":
         best = gaps >= -tie(goal)
         return log((1 - confidence) / len(values) + confidence * best / best.sum(0))
-    return np.asarray(confidence * gaps - log_sum(confidence * gaps))
+    return confidence * gaps - log_sum(confidence * gaps)

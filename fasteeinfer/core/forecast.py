@@ -48,7 +48,7 @@ def stretches(rows: int, each: int) -> Iterator[slice]:
 def time_numbers(data: Data) -> Indices:
     """[row]: how many distinct times its trajectory has had so far. A step with no sample adds none."""
     is_new = np.diff(data.times, prepend=np.nan) != 0
-    is_new[data.starts[:-1]] = True
+    is_new[data.firsts] = True
     counts = np.append(0, (is_new & data.sampled).cumsum())
     return counts[1:] - counts[data.starts[data.owners]]
 

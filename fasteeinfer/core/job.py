@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from fasteeinfer.core.data import Data
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.space import Settings
 from fasteeinfer.utils.budget import Budget, working_time
@@ -83,7 +84,7 @@ class Method:
 
     def unused(self, problem: Model, data: Data) -> Iterator[str]:
         """A note for each setting by name that met nobody: the name may be misspelt, or of other data."""
-        present = tuple(dict.fromkeys(data.experimenters or ()))
+        present = dict.fromkeys(data.experimenters or ())
         stated = problem.expert.confidence_by_name if problem.expert and self.accounts(None) else ()
         pinned = self.account if isinstance(self.account, Mapping) else ()
         for what, names in (("confidence", stated), ("account", pinned)):
@@ -115,7 +116,7 @@ BASE_BYTES = 200e6  # the interpreter, its libraries and the kernels
 WORTH_EXACT = 20.0  # seconds on one core that an exact answer is worth, where sampled paths would do
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Believed:
     """The candidates that a biased expert may take for the truth."""
 
@@ -125,7 +126,7 @@ class Believed:
     complete: bool
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Timings:
     """Ways to fill in a timing that was left out, the likeliest first. The likelihood averages over them."""
 
@@ -133,7 +134,7 @@ class Timings:
     log_prior: Floats
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Job:
     problem: Model  # once planned, with any parameters that were left out filled in
     data: Data
@@ -206,7 +207,7 @@ class SamplingOptions:
         return self.iterations is None and self.seconds is None
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Request:
     """A job as it was asked for, from which an engine plans a search."""
 
@@ -220,9 +221,10 @@ class Request:
 
     def __post_init__(self) -> None:
         one_of(self.search, SEARCHES, "search")
-        whole_number(self.job.seed, 0, "the seed")
-        self.job.problem.check_data(self.job.data)
-        self.job.method.check(self.job.data)
+        job = self.job
+        whole_number(job.seed, 0, "the seed")
+        job.problem.check_data(job.data)
+        job.method.check(job.data)
         if self.search == "exhaustive":
             for name, value in as_tables(self.sampling).items():
                 if value is not None:

@@ -95,6 +95,14 @@ class Model(CandidateGrid, metaclass=_Facade):
         raise InputError(f"{self.name}: only a Boolean network's unknowns can be fixed")
 
     @property
+    def n_components(self) -> int:
+        return len(self.components)
+
+    @property
+    def n_actions(self) -> int:
+        return len(self.action_names)
+
+    @property
     def complete(self) -> bool:
         """No parameter is left to be estimated."""
         return True
@@ -152,9 +160,7 @@ class Model(CandidateGrid, metaclass=_Facade):
         """Candidates from the prior."""
         settings = np.empty((count, len(self.unknowns)), np.int32)
         for column, unknown in enumerate(self.unknowns):
-            settings[:, column] = draw_indices(
-                np.broadcast_to(unknown.prior, (count, len(unknown.prior))), rng
-            )
+            settings[:, column] = draw_indices(np.tile(unknown.prior, (count, 1)), rng)
         return settings
 
     @property
@@ -222,7 +228,7 @@ class Model(CandidateGrid, metaclass=_Facade):
         raise UnavailableError(f"{self.name}: this kind of model cannot forecast a table: use `predict`")
 
     def suspects(self, data: Data) -> Suspects:
-        return Suspects.none(data)
+        return Suspects(data, np.zeros(data.values.shape, bool), np.zeros(len(data.columns), bool))
 
     def can_draw(self, data: Data) -> bool:
         """Whether readings like these can be simulated. If not, a forecast's surprises are raw."""
@@ -255,7 +261,7 @@ class Model(CandidateGrid, metaclass=_Facade):
         return 0
 
     def holds(self, condition: str | None) -> Holds:
-        return () if condition is None else tuple(sorted(self.conditions[condition].holds.items()))
+        return tuple(sorted(self.condition(condition).holds.items()))
 
     def action_index(self, action: str | int) -> int:
         names = self.action_names
@@ -274,7 +280,7 @@ class Model(CandidateGrid, metaclass=_Facade):
             ("actions", data.action_names, self.action_names),
         )
         for what, theirs, ours in pairs:
-            if tuple(theirs) != tuple(ours):
+            if tuple(theirs) != ours:
                 raise InputError(
                     f"{data.source} was read with the {what} {', '.join(theirs)}, but {self.name} has "
                     f"{', '.join(ours)}: read it again with this problem"

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats
 from fasteeinfer.utils.validation import one_of
@@ -16,7 +16,7 @@ from fasteeinfer.utils.validation import one_of
 MARGIN = 1e-9  # of the prior's spread: how far inside its ends a value stays, where models often degenerate
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Parameter:
     name: str
     prior: Any
@@ -46,7 +46,7 @@ class Parameter:
 
     @property
     def support(self) -> tuple[float, float]:
-        return self.ends or (float(self._quantiles[0]), float(self._quantiles[4]))
+        return self.ends or tuple(self._quantiles[::4].tolist())
 
 
 def is_prior(given: Any) -> bool:
@@ -87,7 +87,7 @@ class Box:
         )
 
     def clip(self, values: Floats) -> Floats:
-        return np.minimum(np.maximum(values, self.low), self.high)
+        return np.clip(values, self.low, self.high)
 
     def room(self, values: Floats) -> Floats:
         """The distance to the nearer end."""
@@ -95,10 +95,10 @@ class Box:
 
     def steps(self, values: Floats, share: float) -> Floats:
         """For finite differences: small beside each value and its room, and towards the middle."""
-        size = np.maximum(np.abs(values), np.minimum(self.spread, 1))
+        size = np.maximum(abs(values), np.minimum(self.spread, 1))
         size = np.minimum(size, np.maximum(self.room(values), 1e-3 * size))
         steps = np.where(self.high - values < values - self.low, -share, share) * size
-        return np.asarray((values + steps) - values)
+        return (values + steps) - values
 
     def quantiles(self, shares: Floats) -> Floats:
         """[point, parameter], from each one's place in its prior."""

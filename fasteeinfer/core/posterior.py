@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fasteeinfer.core.data import Data, Suspects
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.core.job import Job, Method
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.space import Settings, Unknown
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 # What scoring some candidates gives.
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Attribution:
     """The weight of each explanation of the actions, summed over some candidates; empty if there is only one.
 
@@ -35,10 +36,8 @@ class Attribution:
     by_timing: Floats | None = None  # the log weight of each of `Job.timings`
 
     def merge(self, other: "Attribution") -> "Attribution":
-        if self.by_timing is None or other.by_timing is None:
-            by_timing = other.by_timing if self.by_timing is None else self.by_timing
-        else:
-            by_timing = np.logaddexp(self.by_timing, other.by_timing)
+        known = [each.by_timing for each in (self, other) if each.by_timing is not None]
+        by_timing = np.logaddexp.reduce(known) if known else None
         higher = other if other.peak > self.peak else self
         return replace(higher, log_weights=added(self.log_weights, other.log_weights), by_timing=by_timing)
 
@@ -87,7 +86,7 @@ WRONG_ODDS = 0.2  # of a wrong expert beforehand. At 0.5, a right one lost first
 RESOLUTION = 1e-3  # a sampler cannot tell smaller probabilities apart, and every engine must doubt alike
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Ranked:
     """Some candidates, the best first."""
 
@@ -109,7 +108,7 @@ class Ranked:
         return Ranked(self.settings[rows], *scores, self.tied)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Summary:
     """The arrays behind a result's tables."""
 
@@ -151,14 +150,15 @@ def doubt_of(job: Job, full: list[Floats], measured: list[Floats]) -> float:
 
 def guarded_posterior(problem: Model, method: Method, scores: Floats) -> Floats:
     """[..., candidate], from every candidate's scores [log-likelihood or transition term, ..., candidate]."""
+    log_prior = problem.space.log_prior()
     if not (method.doubt and problem.unknowns):
-        return normalised_posterior(scores[0], problem.space.log_prior())
-    both = normalised_posterior(scores, problem.space.log_prior())
+        return normalised_posterior(scores[0], log_prior)
+    both = normalised_posterior(scores, log_prior)
     grid = both.reshape(*both.shape[:-1], *problem.shape)
     axes = range(both.ndim - 1, grid.ndim)
     full, measured = np.concatenate([grid.sum(tuple({*axes} - {axis})) for axis in axes], -1)
     doubt = _doubt(problem, method, full, measured)[..., None] * both[0].any(-1, keepdims=True)
-    return np.asarray((1 - doubt) * both[0] + doubt * both[1])
+    return (1 - doubt) * both[0] + doubt * both[1]
 
 
 def mixed(full: Floats, measured: Floats, doubt: float) -> Floats:
@@ -254,18 +254,17 @@ class Posterior:
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """What was assumed or estimated on the way."""
-        unused = self.job.method.unused(self.problem, self.data)
         notes = [*self.data.notes, *self.suspects.notes(), *self.job.notes]
         if (doubt := self.summary.doubt) and self._actions_matter():
             notes.append(
                 "An expert who is wrong about an edge acts just like a right one, so the actions were "
                 f'set aside with probability {doubt:.2f}. The account "expert" trusts them in full.'
             )
-        return *notes, *unused
+        return *notes, *self.job.method.unused(self.problem, self.data)
 
     def _actions_matter(self) -> bool:
         full, measured = map(np.concatenate, (self.summary.log_marginals, self.measured_log_marginals))
-        return bool(np.abs(np.exp(full) - np.exp(measured)).max() > 0.01)
+        return abs(np.exp(full) - np.exp(measured)).max() > 0.01
 
     @property
     def log_evidence(self) -> float:
@@ -283,13 +282,11 @@ class Posterior:
         literal likelihood leaves them out, for one more pass of its filter."""
         if self.likelihood == "conventional":
             return self.summary.log_marginals
-        marginals = self.summary.measured_log_marginals
-        if marginals is None:
-            space = self.problem.space
-            choices = space.choices(classes := np.arange(space.size))
-            scores = self.engine.likelihood(self.job.conventional(), self.threads).score(classes)
-            marginals = space.log_marginals(space.weigh(choices, scores.transition))
-        return marginals
+        if (marginals := self.summary.measured_log_marginals) is not None:
+            return marginals
+        space = self.problem.space
+        scores = self.engine.likelihood(self.job.conventional(), self.threads).score(space.classes)
+        return space.log_marginals(space.weigh(space.choices(space.classes), scores.transition))
 
 
 def ties_with(best: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.logspace import Floats, Indices, Int32s, log_sum, log_sum_by
 from fasteeinfer.utils.validation import require_among
@@ -63,7 +64,7 @@ def every_setting(shape: Sequence[int]) -> Settings:
     return np.indices(shape, np.int32).reshape(len(shape), math.prod(shape)).T.copy()
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Factor:
     """Unknowns that act together, such as one target's regulators. An *option* is a setting of them all."""
 
@@ -81,7 +82,7 @@ class Factor:
     @cached_property
     def _by_class(self) -> tuple[Indices, Indices]:
         order = np.lexsort((-self.log_prior, self.class_of))
-        return order, np.searchsorted(self.class_of[order], np.arange(self.size + 1))
+        return order, self.class_of[order].searchsorted(np.arange(self.size + 1))
 
     @cached_property
     def favourites(self) -> Indices:
@@ -110,10 +111,11 @@ class Factor:
     @cached_property
     def grid(self) -> NDArray[np.int64]:
         """The option at every setting, or -1 where the prior rules it out."""
-        if len(self.options) == math.prod(self.shape):
-            return np.arange(len(self.options)).reshape(self.shape)
+        numbers = np.arange(len(self.options))
+        if len(numbers) == math.prod(self.shape):
+            return numbers.reshape(self.shape)
         grid = np.full(self.shape, -1)
-        grid[tuple(self.options.T)] = np.arange(len(self.options))
+        grid[*self.options.T] = numbers
         return grid
 
 
@@ -126,9 +128,13 @@ class Space:
         self._axes = np.argsort([unknown for factor in factors for unknown in factor.unknowns])
         self.n_unknowns = len(self._axes)
 
+    @property
+    def classes(self) -> Indices:
+        return np.arange(self.size)
+
     def choices(self, classes: NDArray[np.int64]) -> Choices:
         strides, sizes = self._radix
-        return np.asarray(classes[:, None] // strides % sizes)
+        return classes[:, None] // strides % sizes
 
     @cached_property
     def _radix(self) -> NDArray[np.int64]:
@@ -142,7 +148,7 @@ class Space:
     @cached_property
     def highest_log_prior(self) -> float:
         """Of any one candidate."""
-        return float(sum(factor.log_prior.max() for factor in self.factors))
+        return sum(factor.log_prior.max() for factor in self.factors)
 
     def log_favourite(self, choices: Choices) -> Floats:
         """The prior of each class's most probable candidate."""
@@ -167,7 +173,7 @@ class Space:
         classes = np.zeros(len(settings), np.int64)
         allowed = np.ones(len(settings), bool)
         for factor in self.factors:
-            options = factor.grid[tuple(settings[:, factor.unknowns].T)]
+            options = factor.grid[*settings[:, factor.unknowns].T]
             classes = classes * factor.size + factor.class_of[options]
             allowed &= options >= 0
         return np.where(allowed, classes, -1)
@@ -271,16 +277,15 @@ class CandidateGrid:
             np.bincount(np.sign(each.values).astype(int) + 1, np.exp(log_marginals[position]), 3)
             for position, each in edges.items()
         ]
-        ends = np.array([(each.source, each.target) for each in edges.values()], object).reshape(-1, 2)
-        return UnknownEdges(
-            np.array(list(edges), np.intp), ends[:, 0], ends[:, 1], np.reshape(chances, (-1, 3))
-        )
+        ends = np.array([(each.source, each.target) for each in edges.values()], object)
+        sources, targets = ends.reshape(-1, 2).T
+        return UnknownEdges(np.array(list(edges), np.intp), sources, targets, np.reshape(chances, (-1, 3)))
 
     def position(self, settings: Iterable[int]) -> int:
         """A candidate's place in candidate order."""
         index = 0
-        for unknown, setting in zip(self.unknowns, settings, strict=True):
-            index = index * len(unknown.values) + int(setting)
+        for size, setting in zip(self.shape, settings, strict=True):
+            index = index * size + int(setting)
         return index
 
     def _unknown(self, name: str) -> Unknown:
@@ -300,8 +305,8 @@ class CandidateGrid:
         if not 0 <= index < self.n_candidates:
             raise InputError(f"{self.name}: candidates run from 0 to {self.n_candidates - 1}, not {index}")
         settings = []
-        for unknown in reversed(self.unknowns):
-            index, setting = divmod(index, len(unknown.values))
+        for size in reversed(self.shape):
+            index, setting = divmod(index, size)
             settings.append(setting)
         return tuple(reversed(settings))
 

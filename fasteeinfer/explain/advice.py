@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from itertools import compress
 from typing import Any, NamedTuple, Self
@@ -27,6 +27,7 @@ from fasteeinfer.core.environment import (
     by_row,
 )
 from fasteeinfer.core.expert import tie
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.core.job import Job, Method
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
@@ -67,8 +68,8 @@ class MutualInformation:
     def __init__(self, log_likelihoods: list[Floats], weights: Floats, settings: Settings) -> None:
         """From [trial, future, draw]. Under every trial, a future has the same draw as its truth."""
         classes = np.unique(settings, axis=0, return_inverse=True)[1]
-        order = np.argsort(classes)
-        self._firsts = np.unique(classes[order], return_index=True)[1]
+        order = classes.argsort()
+        self._firsts = np.unique_all(classes[order]).indices
         self._settings = settings[order]
         self._scores = np.take(log_likelihoods, order, 2)
         self._log_posterior = np.log(weights[order])[None]
@@ -109,7 +110,7 @@ class ExplainedEntropy:
         self._entropy = entr(weights @ _indicators(settings)).sum(1)
         self._lengths = np.array([signal.shape[2] for signal in signals])
         self._firsts = self._lengths.cumsum() - self._lengths
-        self._futures = signals[0].shape[1]
+        futures = signals[0].shape[1]
 
         def anomalies(values: np.ndarray) -> Floats:
             """[..., draw], whose products are covariances."""
@@ -121,15 +122,15 @@ class ExplainedEntropy:
         self._groups = []  # each target's unknowns, and its readings and then those [future, row, draw]
         for target in np.unique(targets):
             own = np.flatnonzero(targets == target)
-            tiled = np.tile(unknowns[own], (self._futures, 1, 1))
+            tiled = np.tile(unknowns[own], (futures, 1, 1))
             self._groups.append((own, np.concatenate([anomalies(readings[target]), tiled], 1)))
-        self._known = np.zeros((self._futures, len(targets)), np.float32)  # the shares explained so far
+        self._known = np.zeros((futures, len(targets)), np.float32)  # the shares explained so far
         self._added = np.zeros((len(signals), *self._known.shape), np.float32)
 
     def _bits(self, share: np.ndarray) -> Floats:
         """That of a Gaussian channel while the signal is weak, levelling off at the unknown's entropy."""
         weak = 0.5 * share / np.maximum(1 - share, 1e-6)
-        return np.where(weak > 0, -self._entropy * np.expm1(-np.abs(weak) / self._entropy), weak) / BIT
+        return np.where(weak > 0, -self._entropy * np.expm1(-abs(weak) / self._entropy), weak) / BIT
 
     def _gain(self, trial: int) -> Floats:
         """[unknown]."""
@@ -147,7 +148,7 @@ class ExplainedEntropy:
                 precision = np.linalg.inv(np.eye(length) + readings @ readings.mT)
                 explained = (covariance * (precision @ covariance)).sum(2)
                 # Each degree of freedom would explain one draw's share of any variance, by chance.
-                freedom = length - np.trace(precision, axis1=2, axis2=3)
+                freedom = length - np.linalg.trace(precision)
                 by_chance = freedom[..., None] * np.square(unknowns).sum(2)[:, None] / self._draws
                 self._added[trials[:, None], :, own] = (explained - by_chance).transpose(1, 2, 0)
         return np.array([[max(self._gain(trial).sum(), 0)] for trial in range(len(self._added))])
@@ -305,15 +306,16 @@ def _aim(result: Posterior, edges: Any, readout: str | None) -> dict[int, Unknow
 def _usual_candidates(result: Posterior) -> dict[str, Any]:
     """By name. Knock-outs settle as the problem's own experiments do, or else wherever levels are graded."""
     problem = result.problem
-    settles = [problem.settle, *(each.settle for each in problem.conditions.values())]
+    conditions = problem.conditions.values()
+    settles = [problem.settle, *(each.settle for each in conditions)]
     settle = next(filter(None, settles), "steady" if problem.description.has_levels else 0)
-    stated = [replace(each, settle=each.settle or problem.settle) for each in problem.conditions.values()]
+    stated = [replace(each, settle=each.settle or problem.settle) for each in conditions]
     regulators = {each.source for _, each, *_ in result.listed}
     knock_outs = {
         f"knock out {name}": {"off": [name], "settle": settle}
         for index, name in enumerate(problem.state_names)
         if index not in problem.inputs
-        and (len(problem.components) <= MOST_KNOCK_OUTS or name in regulators)
+        and (problem.n_components <= MOST_KNOCK_OUTS or name in regulators)
         and Condition({index: False}, settle=settle) not in stated
     }
     actions = np.delete(problem.action_names, problem.description.idle_actions).tolist()
@@ -396,7 +398,7 @@ def _imagined(
         own = actions[np.flatnonzero(truths == draw)]
         environment, states = start(draw, len(own))
         path = _walk(environment, states, own, rng)[:, skipped:]
-        before = np.insert(own, 0, 0, axis=1)[:, skipped:]
+        before = np.insert(own, 0, 0, 1)[:, skipped:]
         found.append(environment.measure_after(before.ravel(), by_row(path), rng))
     return joined(problem, found)
 
@@ -445,12 +447,11 @@ def _summed(
 
 
 def _rehearsed(problem: Model, ensemble: Ensemble, trials: list[Trial], rng: Generator) -> ExplainedEntropy:
-    size = (
-        len(ensemble.draws) * len(problem.components) * sum(trial.actions.shape[1] or 1 for trial in trials)
-    )
+    has_levels = problem.description.has_levels
+    size = len(ensemble.draws) * problem.n_components * sum(trial.actions.shape[1] or 1 for trial in trials)
     futures = np.clip(SIGNALS // size, 1, MOST_REHEARSED)
     require_memory(24.0 * size * futures, f"Weighing {len(trials):,} experiments")
-    rehearse = _level_signals if problem.description.has_levels else _rule_signals
+    rehearse = _level_signals if has_levels else _rule_signals
     batches = defaultdict(list)  # of trials that can be simulated side by side
     for place, trial in enumerate(trials):
         batches[repr(_setting(problem, trial.condition)), len(trial.settling), trial.actions.shape].append(
@@ -464,7 +465,7 @@ def _rehearsed(problem: Model, ensemble: Ensemble, trials: list[Trial], rng: Gen
             signals[place] = found[:, index]
     targets = pd.Index(problem.components).get_indexer([each.target for each in ensemble.unknowns])
     # A Boolean posterior that gives fewer has merged those that were alike.
-    draws = len(ensemble.draws) if problem.description.has_levels else DRAWS
+    draws = len(ensemble.draws) if has_levels else DRAWS
     return ExplainedEntropy(signals, ensemble.weights, ensemble.settings, targets, draws)
 
 
@@ -484,14 +485,14 @@ def _level_signals(
     """[draw, trial, future, row, component]: the levels with no noise, over the noise of a reading."""
     conditions = [trial.condition for trial in trials]
     actions = np.array([np.insert(each.actions, [0], each.settling[:, None].T, 1) for each in trials])
-    seed = rng.integers(2**63)
+    seed: Any = rng.integers(2**63)
     levels = []
     variance = 1e-6 + unmeasured(problem)  # seen only downstream
     for draw in ensemble.draws:
         starts = draw.ends
         environment: Any = draw.environment(setting)
         if starts is None:
-            starts = environment.unsettled(actions.shape[1], np.random.default_rng(seed)).T
+            starts = environment.unsettled(actions.shape[1], generator(seed)).T
         quiet, noisy = environment.rehearse(conditions, actions, starts, draw.ends is None, rng)
         levels.append(quiet.astype(np.float32))
         variance = variance + draw.weight * np.square(noisy - quiet).mean(1, keepdims=True)
@@ -527,7 +528,7 @@ def _rule_signals(
     outcomes = np.array([following(draw, seed) for draw in draws])
     flips = (following(draws[0], rng) != outcomes[0]).mean(0) / 2
     readings = truth.measure(states, rng)
-    readings = readings._replace(values=readings.values[:, : len(problem.components)])
+    readings = readings._replace(values=readings.values[:, : problem.n_components])
     believed = (1 + np.tanh(problem.log_odds(readings)[:, :count] / 2)) / 2
     believed[:, np.isin(problem.state_names, problem.data_settings.unmeasured)] = 0.5
     misread = np.square(believed - states[:, :count]).mean(0)
@@ -540,7 +541,7 @@ def _rule_signals(
     return signals
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@immutable
 class Advice:
     """
     Attributes:
@@ -573,16 +574,17 @@ def next_action(result: Posterior, trajectory: int | str, horizon: int, samples:
     """See `Result.next_action`."""
     problem = result.problem
     names = problem.action_names
+    count = problem.n_actions
     index = result.data.trajectory_index(trajectory)
     shape = whole_number(samples, 2, "samples"), whole_number(horizon, 1, "horizon")
     rng = generator(seed)
-    if len(names) < 2:
+    if count < 2:
         raise UnavailableError(f"{problem.name} has no actions to choose among")
-    needed = 32.0 * len(names) * samples * horizon * (DRAWS + len(problem.components))
+    needed = 32.0 * count * samples * horizon * (DRAWS + problem.n_components)
     require_memory(needed, f"Imagining {samples:,} futures")
     name = result.data.conditions[index] if result.data.conditions else None
-    plans = np.tile(rng.integers(len(names), size=shape, dtype=np.int32), (len(names), 1, 1))
-    plans[..., 0] = np.arange(len(names))[:, None]  # the later actions are random
+    plans = np.tile(rng.integers(count, size=shape, dtype=np.int32), (count, 1, 1))
+    plans[..., 0] = np.arange(count)[:, None]  # the later actions are random
     try:
         gains, values, covered = _filtered_advice(result, index, name, plans, rng)
     except UnavailableError:
@@ -605,14 +607,14 @@ def _filtered_advice(
     if not problem.can_draw(estimator.data):
         return np.full(plans.shape[:2], np.nan), values, estimator.covered
     truths = _truths(estimator.weights, plans.shape[1], rng)
-    seed = rng.integers(2**63)
+    seed: Any = rng.integers(2**63)
 
     @cache
     def start(draw: int, count: int) -> Any:
         return problem.environment(estimator.settings[draw], condition), outlook.draw_states(draw, count, rng)
 
     scores = [
-        outlook.log_likelihoods(plan, _imagined(problem, truths, start, plan, np.random.default_rng(seed), 1))
+        outlook.log_likelihoods(plan, _imagined(problem, truths, start, plan, generator(seed), 1))
         for plan in plans  # each meets the same luck
     ]
     return MutualInformation(scores, estimator.weights, estimator.settings).gains(), values, estimator.covered

@@ -38,7 +38,7 @@ def evidence_curves(result: Posterior, claims: list[Claim]) -> EvidenceCurves:
     marginal = can_score_all(result)
     count = min(MOST_SCORES // problem.n_candidates, STAGES[1]) if marginal else STAGES[1]
     ends = np.unique(np.linspace(0, len(data), count + 1).round().astype(int))
-    stages = np.searchsorted(ends[1:], np.arange(len(data)), side="right")
+    stages = ends[1:].searchsorted(data.row_numbers, "right")
     scorer = result.engine.likelihood(replace(result.job, data=data), result.threads, stages)
 
     def posterior(scores: Sequence[Floats] | Floats, log_prior: Floats) -> Floats:
@@ -54,7 +54,7 @@ def evidence_curves(result: Posterior, claims: list[Claim]) -> EvidenceCurves:
     if not marginal:
         return EvidenceCurves(ends, list(map(given_the_rest, claims)), False)
     space = problem.space
-    by_class = np.array(staged(scorer, np.arange(space.size)))
+    by_class = np.array(staged(scorer, space.classes))
     every = posterior(space.per_candidate(by_class), space.log_prior())
     settings = every_setting(problem.shape)
     return EvidenceCurves(ends, [every @ (settings[:, c.position] == c.setting) for c in claims], True)

@@ -20,13 +20,14 @@ from scipy.special import gammaincc
 from fasteeinfer.core.data import Data, Readings
 from fasteeinfer.core.estimators import StateEstimator
 from fasteeinfer.core.forecast import DYNAMICS, LARGEST, LEVELS, moments
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.core.job import SUBSTANTIAL
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.explain.forecasts import Comparison, compare_with_baselines
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.formatting import printable
-from fasteeinfer.utils.logspace import Floats, Indices, Mask, log
+from fasteeinfer.utils.logspace import Floats, Indices, Mask, generator, log
 from fasteeinfer.utils.records import remembered
 from fasteeinfer.utils.validation import whole_number
 
@@ -59,7 +60,7 @@ def spread_excerpt(result: Posterior) -> tuple[Posterior, Indices, Mask]:
     joins = ~np.isin(rows[firsts], result.data.starts)
     if joins.any():
         part.job = replace(part.job, problem=result.problem.with_any_start())
-    return part, rows, ~joins | (np.arange(len(data)) - firsts >= BURN_IN)
+    return part, rows, ~joins | (data.row_numbers - firsts >= BURN_IN)
 
 
 ALIKE = 0.01  # candidates whose log-likelihoods differ by less are not told apart
@@ -76,7 +77,7 @@ def holds_nothing(result: Posterior) -> str | None:
         return None
     if not is_certain and len(scores) and np.ptp(scores) > ALIKE:
         return None
-    if (cause := _cause(result)) is None and not is_certain:
+    if not (cause := _cause(result)) and not is_certain:
         return None
     return (
         "These data hold nothing about the unknowns, so the probabilities are only the prior: "
@@ -92,14 +93,14 @@ def _cause(result: Posterior) -> str | None:
     if problem.by_component:
         telling = seen & (known | (problem.log_odds(Readings(data.values, data.depth)) != 0))
     later = np.roll(data.followed(), 1)
-    later[data.starts[:-1]] = list(map(problem.steady, data.conditions or [None]))
+    later[data.firsts] = list(map(problem.steady, data.conditions or [None]))
     if not seen.any():
         cause = "there are no readings"
     elif not seen[later].any() and problem.by_component:
         cause = "no trajectory has a reading after its first row, so no step is seen"
     elif not telling.any():
         cause = "no component's readings show two levels"
-    elif not np.delete(telling[later], problem.drivers, axis=1).any() and problem.drivers:
+    elif not np.delete(telling[later], problem.drivers, 1).any() and problem.drivers:
         cause = "only the drivers' readings show two levels"
     else:
         return None
@@ -152,7 +153,7 @@ class _Test(NamedTuple):
     fails: bool
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@immutable
 class Check:
     """
     Attributes:
@@ -197,8 +198,8 @@ def check_rows(
     counted = counted & result.data.sampled[:, None]  # other steps hold at most copies of drivers' readings
     sums: Any = {}
     if problem.can_draw(result.data):
-        cells = counted if problem.by_component else counted.all(axis=1, keepdims=True)
-        totals = np.sum(estimator.forecast(np.random.default_rng(seed)), 2, where=cells)
+        cells = counted if problem.by_component else counted.all(1, keepdims=True)
+        totals = np.sum(estimator.forecast(generator(seed)), 2, where=cells)
         for test, part in (("dynamics", DYNAMICS), ("levels", LEVELS)):
             sums |= {(test, name): totals[:, part, column] for column, name in enumerate(subjects(problem))}
     for who, found in _actions(estimator, counted.any(1)).items():
@@ -214,16 +215,12 @@ def check_rows(
         p_value = _tail(excess, variance, third_moment)
         tests.append(_Test(test, subject, excess, variance**0.5, p_value, p_value * count < level))
     p_value = min([1.0, *(test.p_value * count for test in tests)])
-    verdict = " ".join([_verdict(tests, p_value), *_forecast_verdict(comparisons)])
-    return Check(not any(test.fails for test in tests), p_value, verdict, tests)
-
-
-def _forecast_verdict(comparisons: list[Comparison]) -> Iterator[str]:
-    ratios = [f'{each.ratio:.2f} times that of "{each.baseline}"' for each in comparisons]
+    text = _verdict(tests, p_value)
     if unbeaten := [f'"{each.baseline}"' for each in comparisons if each.ratio >= 1]:
-        yield f"Forecasts of these trajectories do no better than {' or '.join(unbeaten)}."
-    if ratios:
-        yield f"The error of the forecasts is {' and '.join(ratios)}."
+        text += f" Forecasts of these trajectories do no better than {' or '.join(unbeaten)}."
+    if ratios := [f'{each.ratio:.2f} times that of "{each.baseline}"' for each in comparisons]:
+        text += f" The error of the forecasts is {' and '.join(ratios)}."
+    return Check(not any(test.fails for test in tests), p_value, text, tests)
 
 
 def forecaster(result: Posterior) -> StateEstimator:
@@ -244,10 +241,9 @@ def _actions(estimator: StateEstimator, counted: Any) -> dict[str | None, Floats
     found = {}
     for who, chances in estimator.action_forecasts().items():
         rows = np.flatnonzero(scored & (owners == who))
-        each = np.minimum(-log(chances[rows + 1]), LARGEST)
-        found[who] = np.sum(
-            moments(each[np.arange(len(rows)), data.actions[rows]], each, chances[rows + 1], 1), 1
-        )
+        weights = chances[rows + 1]
+        each = np.minimum(-log(weights), LARGEST)
+        found[who] = np.sum(moments(each[np.arange(len(rows)), data.actions[rows]], each, weights, 1), 1)
     return found
 
 
@@ -297,7 +293,7 @@ class Verdict:
 @remembered
 def verdict(result: Posterior) -> Verdict:
     """Made on first use, in a bounded time and with no search."""
-    if (nothing := holds_nothing(result)) is not None:
+    if nothing := holds_nothing(result):
         return Verdict(None, math.nan, nothing, 0, (nothing,))
     converged = result.diagnostics.get("converged", True)  # if not, the models that were drawn are to blame
     alerts = tuple(grid_ends(result)) if converged else ()

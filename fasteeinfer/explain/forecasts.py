@@ -11,7 +11,7 @@ from fasteeinfer.core.forecast import time_numbers
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Indices, Mask
+from fasteeinfer.utils.logspace import Floats, Indices, Mask, generator
 from fasteeinfer.utils.validation import whole_number
 
 if TYPE_CHECKING:
@@ -50,16 +50,16 @@ def modelled_cells(problem: Model, data: Data) -> Mask:
     return cells
 
 
-def _checked(result: Posterior, data: Data, given: int | None, seed: int) -> Data:
-    result.problem.description.require_network()
-    data = with_columns_of(result.problem, data)
-    result.problem.check_data(data)
-    whole_number(seed, 0, "seed")
+def _checked(result: Posterior, data: Data, given: int | None) -> Data:
+    problem = result.problem
+    problem.description.require_network()
+    data = with_columns_of(problem, data)
+    problem.check_data(data)
     if given is not None:
         whole_number(given, 0, "given")
     ours = result.data.as_recorded().gaps()
     theirs = data.gaps()
-    is_stepped = not result.problem.description.has_levels and ours.size and theirs.size
+    is_stepped = not problem.description.has_levels and ours.size and theirs.size
     if is_stepped and not np.allclose(theirs, step := np.median(ours), rtol=0.1):
         raise InputError(
             f"{data.source}: the fit had steps of {step:g}, so read this with [data] step = {step:g}"
@@ -68,28 +68,28 @@ def _checked(result: Posterior, data: Data, given: int | None, seed: int) -> Dat
 
 
 def forecast_draws(result: Posterior, data: Data, given: int | None, seed: int) -> ForecastDraws:
-    data = _checked(result, data, given, seed)
-    levels, readings = result.engine.forecast(result, data, given, np.random.default_rng(seed))
+    data = _checked(result, data, given)
+    levels, readings = result.engine.forecast(result, data, given, generator(seed))
     cells = listed_cells(result.problem, data)
     return ForecastDraws(levels[:, cells], readings[:, cells])
 
 
 def summaries(result: Posterior, data: Data, given: int | None, seed: int) -> Floats:
     """[mean, median, low or high, row, component]."""
-    rng = np.random.default_rng(seed)
-    batches = data.starts[:-1] * len(data.columns) // CELLS_AT_ONCE
+    rng = generator(seed)
+    batches = data.firsts * len(data.columns) // CELLS_AT_ONCE
     parts = []
     for batch in np.unique(batches):
         levels, readings = result.engine.forecast(
             result, data.select(np.flatnonzero(batches == batch)), given, rng
         )
         parts.append([levels.mean(0), quantile(levels, 0.5), *quantile(readings, TAILS)])
-    return np.concatenate(parts, axis=1)
+    return np.hstack(parts)
 
 
 def forecast(result: Posterior, data: Data, given: int | None, seed: int) -> "pd.DataFrame":
     """See `Result.forecast`."""
-    data = _checked(result, data, given, seed)
+    data = _checked(result, data, given)
     table = forecast_table(result.problem, data, summaries(result, data, given, seed))
     table.attrs = {
         "log_scale": result.problem.description.log_scale,
@@ -101,7 +101,7 @@ def forecast(result: Posterior, data: Data, given: int | None, seed: int) -> "pd
 def forecast_table(problem: Model, data: Data, found: Floats) -> "pd.DataFrame":
     import pandas as pd
 
-    rows, columns = np.nonzero(listed_cells(problem, data))
+    rows, columns = listed_cells(problem, data).nonzero()
     times = data.times if data.sample_times is None else data.sample_times
     table = {
         "trajectory": np.array(data.trajectories, object)[data.owners[rows]],
@@ -121,7 +121,7 @@ def depths(data: Data) -> Floats:
 def no_change(data: Data, values: Floats, given: int | None) -> Floats:
     """The last of `values` [row, component, draw] that was shown before each row's time; NaN if none was."""
     numbers = time_numbers(data)
-    rows = np.arange(len(data))
+    rows = data.row_numbers
     usable = ~np.isnan(values[..., 0])
     if given is not None:
         usable &= (numbers <= given)[:, None]
@@ -129,7 +129,7 @@ def no_change(data: Data, values: Floats, given: int | None) -> Floats:
     opens_time = (np.diff(numbers, prepend=-1) != 0) | (rows == firsts)
     before = np.maximum.accumulate(rows * opens_time)
     latest = np.maximum.accumulate(np.where(usable, rows[:, None], -1))
-    sources = np.insert(latest, 0, -1, axis=0)[before]
+    sources = np.insert(latest, 0, -1, 0)[before]
     found = values[sources, np.arange(values.shape[1])]
     found[sources < firsts[:, None]] = np.nan
     return found
@@ -155,8 +155,8 @@ def mean_course(data: Data, values: Floats, groups: Indices) -> Floats:
 
 def _totals(values: Floats, keys: Indices) -> Floats:
     """For each row, the sum over the rows that share its key."""
-    _, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    return np.add.reduceat(values[np.argsort(which)], counts.cumsum() - counts)[which]
+    *_, which, counts = np.unique_all(keys)
+    return np.add.reduceat(values[which.argsort()], counts.cumsum() - counts)[which]
 
 
 class Comparison(NamedTuple):
@@ -186,7 +186,7 @@ def compare_with_baselines(result: Posterior, seed: int) -> list[Comparison]:
         return []
     given = int(read.min()) if read.max() > read.min() else 0  # snapshots are shown nothing
     try:
-        drawn = result.engine.forecast(result, data, given, np.random.default_rng(seed))[1]
+        drawn = result.engine.forecast(result, data, given, generator(seed))[1]
     except InputError:  # too large, or stored without its model: the rest of the check still stands
         return []
     values = np.dstack([np.where(measured, data.values, np.nan), *drawn[:: -(-len(drawn) // DRAWS)]])
@@ -214,26 +214,26 @@ def _is_open_loop(result: Posterior) -> bool:
     """
     problem = result.problem
     description = problem.description
-    acted = (
-        result.data.chosen & result.data.followed() & ~np.isin(result.data.actions, description.idle_actions)
-    )
+    data = result.data
+    acted = data.chosen & data.followed() & ~np.isin(data.actions, description.idle_actions)
     steered = acted.any() and (problem.expert is not None or not description.has_levels)
     return description.is_network and not steered and len(description.unregulated) == len(problem.inputs)
 
 
 def _beginnings(data: Data) -> Data:
     """The first rows of some trajectories, from all over the data."""
-    rows = int(np.clip(CHECKED_CELLS // len(data.columns), *CHECKED_ROWS))
+    rows = np.clip(CHECKED_CELLS // len(data.columns), *CHECKED_ROWS)
     longest = rows // 4
-    kept = int(rows / np.minimum(data.lengths, longest).mean())
-    return data.select(np.sort(np.random.default_rng(0).permutation(len(data.trajectories))[:kept]), longest)
+    kept = int(rows / data.lengths.clip(0, longest).mean())
+    return data.select(np.sort(generator(0).permutation(len(data.trajectories))[:kept]), longest)
 
 
 def _standardised(values: Floats, log_scale: bool) -> Floats:
     """[row, component, draw], kept within the range of the first draw, so that no runaway hides an error."""
-    real = np.where(values[..., :1] > 0, values[..., :1], np.nan) if log_scale else values[..., :1]
+    first = values[..., :1]
+    real = np.where(first > 0, first, np.nan) if log_scale else first
     lowest = np.fmin.reduce(real) / (2 if log_scale else 1)
-    values = np.clip(values, lowest, np.fmax.reduce(real))
+    values = values.clip(lowest, np.fmax.reduce(real))
     values = np.log(values) if log_scale else values
     spread = np.ma.masked_invalid(values[..., :1]).std(0).filled(0)
     return values / np.where(spread > 0, spread, np.inf)

@@ -1,7 +1,6 @@
 """Before any data: what can never be told apart, and which unknowns an expert's actions can reveal."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,6 +9,7 @@ import pandas as pd
 
 from fasteeinfer.core.environment import by_row
 from fasteeinfer.core.expert import Expert
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.core.model import Model
 from fasteeinfer.core.protocols import Engine
 from fasteeinfer.core.space import Settings, Unknown
@@ -24,7 +24,7 @@ SAMPLES = 10, 200  # the least and most settings of the other unknowns
 Policies = Callable[[Settings], Floats]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@immutable
 class Identifiability:
     """
     Attributes:
@@ -104,29 +104,29 @@ def _counts(unknown: Unknown, signatures: Floats, expert: Expert | None) -> tupl
 
 def _listed(problem: Model, policies: Policies) -> list[Floats]:
     space = problem.space
-    classes = np.arange(space.size)
-    by_class = np.array([classes, policies(space.settings_of(classes))])
+    by_class = np.array([space.classes, policies(space.settings_of(space.classes))])
     grid = space.per_candidate(by_class).reshape(2, *problem.shape)
     return [np.moveaxis(grid, 1 + axis, 1).reshape(2, size, -1) for axis, size in enumerate(problem.shape)]
 
 
 def _sampled(problem: Model, samples: int, rng: np.random.Generator, policies: Policies) -> list[Floats]:
     # Each sample is repeated with every unknown at every one of its values.
-    axes = np.arange(len(problem.shape)).repeat(problem.shape)
+    shape = problem.shape
+    axes = np.arange(len(shape)).repeat(shape)
     around = problem.draw_settings(samples, rng)[:, None].repeat(len(axes), 1)
-    around[:, range(len(axes)), axes] = np.concatenate([*map(range, problem.shape)])
+    around[:, range(len(axes)), axes] = np.concatenate([*map(range, shape)])
     around = by_row(around)
     _, firsts, classes = np.unique(problem.behaviours(around), axis=0, return_index=True, return_inverse=True)
     signatures = np.array([classes, policies(around[firsts])[classes]])
     signatures[:, problem.log_prior(around) == -np.inf] = np.nan
     by_move = signatures.reshape(2, samples, -1).mT
-    return [by_move[:, axes == axis] for axis in range(len(problem.unknowns))]
+    return [by_move[:, axes == axis] for axis in range(len(shape))]
 
 
 def _policies(problem: Model, engine: Engine, threads: int | None, tick: Tick, settings: Settings) -> Floats:
     """A number for each candidate's policy: a random projection, so that no policy need be kept."""
     expert = problem.expert
-    size = max(1, AT_ONCE // (len(problem.action_names) * max(problem.n_states, 256)))
+    size = max(1, AT_ONCE // (problem.n_actions * max(problem.n_states, 256)))
     if expert is None:
         return np.zeros(len(settings))
     ties = expert.ties[:, None, None]
@@ -137,9 +137,7 @@ def _policies(problem: Model, engine: Engine, threads: int | None, tick: Tick, s
         gaps = planner.action_values(settings[first : first + size])
         gaps -= gaps.max(2, keepdims=True)
         policies = gaps >= -ties if expert.policy == "epsilon-greedy" else gaps * (1e-6 / ties)
-        signatures.append(
-            np.einsum("cgas,gas->c", policies, np.random.default_rng(0).normal(size=gaps.shape[1:]))
-        )
+        signatures.append(np.einsum("cgas,gas->c", policies, generator(0).normal(size=gaps.shape[1:])))
     return np.concatenate(signatures)
 
 

@@ -249,7 +249,8 @@ def screen(
     weights = _by_component(
         problem, {readout: 1} if isinstance(readout, str) else readout, "a readout with weights"
     )
-    if not all(len(each) == 1 for each in weights.values()) or not np.any([*weights.values()]):
+    factors = list(weights.values())
+    if not all(len(each) == 1 for each in factors) or not np.any(factors):
         raise InputError(f"the readout is a component, or a weight for each of several, not {readout!r}")
     fixed = {*weights, *problem.condition(experiment.condition).holds}
     free = problem.screened if among is None else component_indices(names, among)
@@ -263,7 +264,7 @@ def screen(
     require_memory(needed, f"A screen of {len(cases) - 1:,} interventions")
 
     def effects(levels: Floats) -> Floats:
-        settled = levels[:, :, len(experiment.actions) // 2 + 1 :].mean(2) @ np.ravel([*weights.values()])
+        settled = levels[:, :, len(experiment.actions) // 2 + 1 :].mean(2) @ np.ravel(factors)
         return settled[:, 1:] - settled[:, :1]
 
     samples, shares = sample_levels(
@@ -274,22 +275,22 @@ def screen(
         [(names[code // 2], "on" if code % 2 else "off") for code in case if code >= 0]
         for case in cases.tolist()
     ]
-    table = pd.DataFrame({"intervention": [", ".join(map(" ".join, case)) for case in held]})
     effect, low, high = mean_and_interval(samples, shares)
     benefit = AIMS[aim] * effect
     alone = cases[:, 1] < 0
     by_code = np.zeros(2 * len(names))
     by_code[cases[alone, 0]] = benefit[alone]
-    table = table.assign(
-        effect=effect,
-        low=low,
-        high=high,
-        probability=np.minimum(shares @ (AIMS[aim] * samples > ROUNDING), 1),
-        gain=np.where(alone, np.nan, benefit - by_code[cases].max(1)),
-    )
+    table = {
+        "intervention": [", ".join(map(" ".join, case)) for case in held],
+        "effect": effect,
+        "low": low,
+        "high": high,
+        "probability": np.minimum(shares @ (AIMS[aim] * samples > ROUNDING), 1),
+        "gain": np.where(alone, np.nan, benefit - by_code[cases].max(1)),
+    }
     for way in "off", "on":
         table[way] = [tuple(name for name, its in case if its == way) for case in held]
-    return table.take(np.argsort(-benefit.round(9), kind="stable")).reset_index(drop=True)
+    return pd.DataFrame(table).take(np.argsort(-benefit.round(9), kind="stable")).reset_index(drop=True)
 
 
 def _interventions(components: list[int], pairs: bool) -> np.ndarray:
@@ -321,9 +322,9 @@ def probable_attractors(
     rng = generator(seed)
     drawn = result.engine.draws(result, whole_number(draws, 1, "draws"), rng)
     if problem.description.has_levels:
-        require_memory(64.0 * len(problem.components) ** 2, "The stability of a steady state")
+        require_memory(64.0 * problem.n_components**2, "The stability of a steady state")
         return _steady_states(drawn, Condition(holds), problem.components, most, rng)
-    basins = len(problem.components) <= SMALL
+    basins = problem.n_components <= SMALL
     weights = defaultdict(list)
     of_model = cache(lambda *settings: problem.attractors(settings, holds, most, basins))
     complete = True

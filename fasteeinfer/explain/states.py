@@ -11,13 +11,12 @@ import pandas as pd
 
 from fasteeinfer.core.data import Data
 from fasteeinfer.core.estimators import StateEstimator
-from fasteeinfer.core.model import Model
 from fasteeinfer.core.posterior import Posterior
 from fasteeinfer.explain.fit import forecaster, subjects
 from fasteeinfer.inference.unrelated_actions import unrelated_evidence
 from fasteeinfer.io.tables.writer import save_frame
 from fasteeinfer.utils.formatting import counted
-from fasteeinfer.utils.logspace import Floats, log
+from fasteeinfer.utils.logspace import Floats, generator, log
 from fasteeinfer.utils.validation import whole_number
 
 
@@ -39,25 +38,27 @@ class States:
     """
 
     def __init__(self, result: Posterior, candidates: Sequence[Any] | None = None) -> None:
-        self._problem = result.problem
-        settings = None if candidates is None else result.problem.settings_of(candidates)
+        problem = result.problem
+        settings = None if candidates is None else problem.settings_of(candidates)
         self._estimator = estimator = result.engine.state_estimator(result, settings)
-        self._cells = result.data.recorded(), slice(len(result.problem.state_names))
-        self._index = row_index(result.data.as_recorded())
-        self._names = list(result.problem.state_names)
+        self._cells = result.data.recorded(), slice(len(problem.state_names))
+        self._axes = row_index(result.data.as_recorded()), problem.state_names
         self.models = len(estimator.weights)
         self.covered = estimator.covered
         self.accounts = estimator.accounts
 
+    def _table(self, by_row: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(by_row[self._cells], *self._axes)
+
     @cached_property
     def filtered(self) -> pd.DataFrame:
         """Given the readings up to each row, and the actions before it."""
-        return pd.DataFrame(self._estimator.filtered()[self._cells], self._index, self._names)
+        return self._table(self._estimator.filtered())
 
     @cached_property
     def smoothed(self) -> pd.DataFrame:
         """Given all the data."""
-        return pd.DataFrame(self._estimator.smoothed()[self._cells], self._index, self._names)
+        return self._table(self._estimator.smoothed())
 
     @cached_property
     def activities(self) -> pd.DataFrame:
@@ -72,10 +73,8 @@ class States:
 
         Unrecorded actions are chosen along with it.
         """
-        chosen = self._estimator.path()[self._cells]
-        if self._problem.by_component:
-            return pd.DataFrame(chosen, self._index, self._names)
-        return pd.DataFrame({"state": [self._names[state] for state in chosen.argmax(1)]}, self._index)
+        chosen = self._table(self._estimator.path())
+        return chosen if self._estimator.problem.by_component else chosen.idxmax(axis=1).to_frame("state")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the three tables side by side, as CSV."""
@@ -98,17 +97,17 @@ def surprises(result: Posterior, count: int | None) -> pd.DataFrame:
     data = result.data
     estimator = forecaster(result)
     count = None if count is None else whole_number(count, 1, "count")
-    excess = estimator.forecast(np.random.default_rng(0)).excess.sum(0)
+    excess = estimator.forecast(generator(0)).excess.sum(0)
     by_column = excess.shape[1] == len(data.columns)
     worst = np.where(by_column & np.isnan(data.values[:, : excess.shape[1]]), -np.inf, excess).argmax(1)
     chances = _action_chances(estimator)
     kinds = {
         "measurement": (
             np.array(subjects(result.problem), object)[worst],
-            np.where(by_column and data.symbols is None, data.values[np.arange(len(data)), worst], np.nan),
+            np.where(by_column and data.symbols is None, data.values[data.row_numbers, worst], np.nan),
             np.where(np.isnan(data.values).all(1), np.nan, excess.sum(1)),
         ),
-        "action": (np.array(data.action_names, object)[np.maximum(data.actions, 0)], chances, -log(chances)),
+        "action": (np.array(data.action_names, object)[data.actions.clip(0)], chances, -log(chances)),
     }
     places = row_index(data).to_frame(index=False).assign(row=data.recorded().cumsum() - 1)
     tables = []
@@ -126,15 +125,11 @@ def _action_chances(estimator: StateEstimator) -> Floats:
     for who, account in estimator.accounts.items():
         if account == "protocol":
             is_own = np.array(data.people) == who
-            chances[is_own[data.owners]] = _by_protocol(
-                estimator.problem, data.select(np.flatnonzero(is_own))
-            )
+            own = data.select(np.flatnonzero(is_own))
+            # An action counts with the measurement after it, so one in a last row has no step of its own.
+            followed = own.followed()
+            own = replace(own, chosen=own.chosen & followed)
+            running = unrelated_evidence(estimator.problem, own, own.row_numbers, (1, len(own)))[0]
+            steps = np.diff(running, append=running[-1])
+            chances[is_own[data.owners]] = np.where(followed, np.exp(steps), np.nan)
     return np.where(data.known_choices, chances, np.nan)
-
-
-def _by_protocol(problem: Model, data: Data) -> Floats:
-    """An action counts with the measurement after it, so one in a last row has no step of its own."""
-    followed = data.followed()
-    data = replace(data, chosen=data.chosen & followed)
-    running = unrelated_evidence(problem, data, np.arange(len(data)), (1, len(data)))[0]
-    return np.where(followed, np.exp(np.diff(running, append=running[-1])), np.nan)

@@ -30,7 +30,7 @@ CREDIBLE = 0.9  # what an interval or a set of models holds
 MOST_EDGES = 60  # that can be named or drawn
 
 
-def frame(rows: Any, columns: Any = None) -> "pd.DataFrame":
+def frame(rows: Any, columns: Any) -> "pd.DataFrame":
     import pandas as pd
 
     return pd.DataFrame(rows, columns=columns)
@@ -57,11 +57,10 @@ def every_edge(result: Posterior) -> Any:
     if not isinstance(result.summary.log_marginals, np.ndarray):
         return edges(result)
     _, sources, targets, chances = result.problem.unknown_edges(result.summary.log_marginals)
-    signs = np.tile(np.arange(-1, 2), len(chances))
     return {
         "source": sources.repeat(3),
         "target": targets.repeat(3),
-        "value": signs,
+        "value": np.tile(np.arange(-1, 2), len(chances)),
         "probability": chances.ravel(),
     }
 
@@ -194,11 +193,10 @@ def timing_rows(result: Posterior) -> Rows:
     problem = result.problem
     if not problem.timings:
         return []
-    axes = [axis for axis, unknown in enumerate(problem.unknowns) if unknown.kind in KEYS]
-    stated = _stated_chances(result, axes)
+    stated = _stated_chances(result).tolist()
     chances: dict[tuple[float, ...], float] = defaultdict(float)
     for row in result.rows("timing") or [{"probability": 1.0}]:
-        for timing, chance in zip(problem.timings, stated.tolist(), strict=True):
+        for timing, chance in zip(problem.timings, stated, strict=True):
             pair = tuple(row.get(key, value) for key, value in zip(KEYS, timing, strict=True))
             chances[pair] += row["probability"] * chance
     return [
@@ -207,10 +205,11 @@ def timing_rows(result: Posterior) -> Rows:
     ]
 
 
-def _stated_chances(result: Posterior, axes: list[int]) -> Floats:
+def _stated_chances(result: Posterior) -> Floats:
     """Of each of `problem.timings`, whose unknowns are the last."""
     problem = result.problem
     summary = result.summary
+    axes = [axis for axis, unknown in enumerate(problem.unknowns) if unknown.kind in KEYS]
     if len(axes) < 2:
         return np.exp(summary.log_marginals[axes[0]]) if axes else np.ones(1)
     if result.scores is not None:
@@ -361,14 +360,14 @@ def inferred_edges(result: Posterior) -> list[Edge]:
     """Each unknown edge twice, as an activation and as a repression."""
     return [
         Edge(
-            str(claim.unknown.source),
-            str(claim.unknown.target),
+            str(unknown.source),
+            str(unknown.target),
             sign,
-            float(claim.chances[np.sign(claim.unknown.values) == sign].sum()),
-            claim.split.actions_alone and claim.unknown.values[claim.setting] * sign > 0,
+            float(chances[np.sign(unknown.values) == sign].sum()),
+            split.actions_alone and unknown.values[setting] * sign > 0,
         )
-        for claim in claims(result)
-        if claim.unknown.kind == "edge"
+        for _, unknown, setting, chances, *_, split in claims(result)
+        if unknown.kind == "edge"
         for sign in (1, -1)
     ]
 
@@ -376,9 +375,10 @@ def inferred_edges(result: Posterior) -> list[Edge]:
 def ranked_edges(result: Posterior, only_listed: bool = False) -> dict[str, Any]:
     """By column, the likeliest first. `sign` is the likelier one, were the edge present; 0 if neither is."""
     positions, sources, targets, chances = result.problem.unknown_edges(result.summary.log_marginals)
-    present = np.minimum(chances[:, 0] + chances[:, 2], 1)
-    lead = chances[:, 2] - chances[:, 0]
-    signs = np.sign(lead).astype(int) * (np.abs(lead) > 1e-9 * present)
+    negative, _, positive = chances.T
+    present = np.minimum(negative + positive, 1)
+    lead = positive - negative
+    signs = np.sign(lead).astype(int) * (abs(lead) > 1e-9 * present)
     columns = {"source": sources, "target": targets, "probability": present, "sign": signs}
     if (strengths := result.summary.draws.get("strength")) is not None:
         columns |= zip(("strength", "low", "high"), strengths, strict=True)
@@ -417,21 +417,22 @@ def disputed_rules(result: Posterior) -> list[str]:
 def best_settings(result: Posterior) -> tuple[Settings, list[str]]:
     """Of the most probable network, with what its user must be told."""
     ranked = result.summary.by_posterior
-    if (disputed := disputed_rules(result)) or ranked.tied > len(ranked.settings):
+    tied = ranked.tied
+    if (disputed := disputed_rules(result)) or tied > len(ranked.settings):
         how = f"with different rules for {listed(disputed)}" if disputed else "too many to compare"
         raise UnavailableError(
-            f"no single network is best: {ranked.tied:,} models are tied for first place, {how}. Make one of "
+            f"no single network is best: {tied:,} models are tied for first place, {how}. Make one of "
             "their unknowns known in the problem, or in Python pass a row of `result.map_models` to "
             "`result.network`"
         )
-    present = np.zeros(ranked.tied, int)
-    for position, unknown, _, _ in result.listed:
+    present = np.zeros(tied, int)
+    for position, unknown, *_ in result.listed:
         if unknown.kind == "edge":
-            present += np.array(unknown.values)[ranked.settings[: ranked.tied, position]] != 0
+            present += np.array(unknown.values)[ranked.settings[:tied, position]] != 0
     cautions = [warning] if (warning := unconverged(result)) else []
-    if ranked.tied > 1:
+    if tied > 1:
         cautions.append(
-            f"{ranked.tied:,} models are tied for first place. Their rules behave identically; this one has "
+            f"{tied:,} models are tied for first place. Their rules behave identically; this one has "
             "the fewest edges."
         )
     return ranked.settings[present.argmin()], cautions

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import compress, product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -57,19 +57,19 @@ class EpisodeRunner:
     ) -> None:
         """About `count` trajectories. Each draw has at least two, so that its value can be told from luck."""
         self.problem = problem = result.problem
-        require_memory(64.0 * count * steps * len(problem.components), f"Simulating {count * steps:,} steps")
+        require_memory(64.0 * count * steps * problem.n_components, f"Simulating {count * steps:,} steps")
         draws = result.engine.draws(result, TRUTHS, rng)
         self.steps = steps
         self.goal = goal
         self.environments = [draw.environment(condition) for draw in draws]
         self.weights = np.array([draw.weight for draw in draws])
         self._sizes = np.maximum(2, (count * self.weights).round().astype(int))
-        self.count = int(self._sizes.sum())
+        self.count = self._sizes.sum()
         self._experts: Any = [problem.expert_of(draw.settings.tolist()) for draw in draws]
         self._allowed = allowed
         self._schedule = schedule(problem, condition, steps, gap=usual_gap(result.data))
         self._settling = settling(problem, condition)
-        self._seed = rng.integers(2**63)
+        self._seed: Any = rng.integers(2**63)
 
     def by_model(self, by_trajectory: np.ndarray) -> list[np.ndarray]:
         return np.split(by_trajectory, self._sizes.cumsum()[:-1])
@@ -79,10 +79,10 @@ class EpisodeRunner:
         one that `choose` scores highest."""
         problem = self.problem
         actions = np.empty((self.count, self.steps), np.int32)
-        scores = np.empty((*actions.shape, len(problem.action_names)))
-        values = np.full((self.count, self.steps + 1, len(problem.components)), np.nan)
+        scores = np.empty((*actions.shape, problem.n_actions))
+        values = np.full((self.count, self.steps + 1, problem.n_components), np.nan)
         depth = None
-        rng = np.random.default_rng(self._seed)
+        rng = generator(self._seed)
         models = [
             (model, blank_paths(model.settled(len(own), self._settling, rng), self.steps + 1), own)
             for model, own in zip(self.environments, self.by_model(actions), strict=True)
@@ -118,12 +118,12 @@ class RegressionController(Controller):
     """A ridge regression of the look-ahead Q, in simulations from the posterior, on what could be seen."""
 
     def __init__(self, trials: EpisodeRunner, rng: Generator) -> None:
-        self._problem = trials.problem
-        actions = len(trials.problem.action_names)
-        squares = np.eye(3 * len(self._problem.components) + actions + 1)  # the ridge's penalty
+        self._problem = problem = trials.problem
+        actions = problem.n_actions
+        squares = np.eye(3 * problem.n_components + actions + 1)  # the ridge's penalty
         products = np.zeros((len(squares), actions))
         self._weights: np.ndarray = np.zeros_like(products)
-        if trials.problem.description.has_levels:
+        if problem.description.has_levels:
             values = by_row(trials.run(lambda *_: rng.random((trials.count, actions))).values)
             seen = np.ma.masked_invalid(self._transformed(values))
             self._mean = seen.mean(0).filled(0)
@@ -153,19 +153,17 @@ class RegressionController(Controller):
     def _transformed(self, values: Floats) -> Floats:
         return np.log(np.maximum(values, 1e-12)) if self._problem.description.log_scale else values
 
-    def _heights(self, readings: Readings) -> Floats:
-        """From -1 to 1. A graded level is high or low beside those that were simulated."""
-        if self._problem.description.has_levels:
-            return np.tanh((self._transformed(readings.values) - self._mean) / self._sd)
-        return np.tanh(self._problem.log_odds(readings) / 2)
-
     def _features(self, count: int) -> Tracker:
         """The latest readings from -1 to 1, those before them, their running mean, and the last action."""
-        recent = np.zeros((3, count, len(self._problem.components)))
-        actions = len(self._problem.action_names)
+        recent = np.zeros((3, count, self._problem.n_components))
+        actions = self._problem.n_actions
 
         def see(last: Actions | None, readings: Readings) -> Floats:
-            levels = np.nan_to_num(self._heights(readings))
+            if self._problem.description.has_levels:  # high or low beside those that were simulated
+                heights = (self._transformed(readings.values) - self._mean) / self._sd
+            else:
+                heights = self._problem.log_odds(readings) / 2
+            levels = np.nan_to_num(np.tanh(heights))
             recent[:] = levels, recent[0], MEMORY * recent[2] + (1 - MEMORY) * levels
             taken = np.eye(actions + 1)[np.full(count, actions) if last is None else last]
             return np.hstack([*recent, taken])
@@ -204,7 +202,7 @@ class Clause(NamedTuple):
         return (readings == self.mark if self.exact else readings > self.mark) == self.answer
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class DecisionRule(Controller):
     """A decision list: the first line whose clauses all hold gives the action. No question is asked twice."""
 
@@ -216,7 +214,7 @@ class DecisionRule(Controller):
     def fit(cls, problem: Model, values: Floats, scores: Floats, lasting: float = 0.75) -> Self:
         """Grown a line at a time, to collect the most of these values of Q [trajectory, step, action]."""
         every = -(-scores[..., 0].size // MOST_CASES)
-        values, scores = (np.vstack(list(each.swapaxes(0, 1)))[::every] for each in (values, scores))
+        values, scores = (by_row(each.swapaxes(0, 1))[::every] for each in (values, scores))
         scores = scores - scores.max(1, keepdims=True)
         worthwhile = -LEAST_GAIN * scores.sum(0).max() + 1e-9
         clauses = _clauses(problem, values)
@@ -239,7 +237,7 @@ class DecisionRule(Controller):
         return actions
 
     def start(self, count: int) -> Tracker:
-        return lambda _, readings: np.eye(len(self.problem.action_names))[self._actions(readings.values)]
+        return lambda _, readings: np.eye(self.problem.n_actions)[self._actions(readings.values)]
 
     def __call__(self, history: History) -> str:
         return self.problem.action_names[self._actions(history.values[-1:])[0]]
@@ -292,7 +290,7 @@ def _best_line(holds: np.ndarray, scores: np.ndarray, worthwhile: float, lasting
     return max((0.0, []), single, pairs[-1], *(extended(line) for _, line in pairs[-3:]))[1]
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False)
 class Treatment:
     """Call it with a `History`, as `simulate(account=...)` does, or use `choose` at the bench.
 
@@ -338,9 +336,9 @@ class Treatment:
         problem = self.rule.problem
         values = np.array(readings, float, ndmin=2)
         taken = np.array([problem.action_index(action) for action in actions], np.int32)
-        if values.shape != (len(taken) + 1, len(problem.components)):
+        if values.shape != (len(taken) + 1, problem.n_components):
             raise InputError(
-                f"give a row of {len(problem.components)} readings for each step so far, "
+                f"give a row of {problem.n_components} readings for each step so far, "
                 f"and one action fewer; there are readings of shape {values.shape} and {len(taken)} actions"
             )
         values = self._in_units(values, depth, load)
@@ -363,7 +361,7 @@ class Treatment:
         for name, given, needed in ("depth", depth, SHARES), ("load", load, ABUNDANCES):
             if (given is not None or self.units == needed) and np.shape(given) != (len(values),):
                 raise InputError(f"give a `{name}` for each of the {len(values)} rows of readings")
-        parts = ~np.isin(np.arange(len(problem.components)), problem.inputs)
+        parts = ~np.isin(np.arange(problem.n_components), problem.inputs)
         if self.units == ABUNDANCES:
             totals = np.nansum(values[:, parts], 1) if depth is None else depth
             values[:, parts] *= (load / np.maximum(totals, 1e-300))[:, None]
@@ -458,7 +456,7 @@ def treatment(
         others["the recorded choices, replayed"] = worth(rule, plan)
     found = {"this policy": policy, "the short rule": short, **others}
     values = pd.DataFrame(found.values(), pd.Index(found, name="policy")).reset_index()
-    barred = ", ".join(np.array(problem.action_names)[~allowed])
+    barred = ", ".join(compress(problem.action_names, ~allowed))
     name = aim.name.partition("; horizon")[0] + (f"; without {barred}" if barred else "")
     return Treatment(name, steps, values, rule, _units(problem, result.data), controller, allowed)
 
@@ -482,13 +480,14 @@ def _short_rule(
     controller: Controller, trials: EpisodeRunner, discounts: Floats, rules: list[DecisionRule]
 ) -> DecisionRule:
     """The best of these and of some new ones. Each leads to other states, to which the next is fitted too."""
-    returns = [trials.run(rule.start(trials.count)).rewards.mean(0) @ discounts for rule in rules]
-    runs = [trials.run(controller.start(trials.count))]
+    count = trials.count
+    returns = [trials.run(rule.start(count)).rewards.mean(0) @ discounts for rule in rules]
+    runs = [trials.run(controller.start(count))]
     for lasting in LASTING:
         values = np.concatenate([run.values for run in runs])
         scores = np.concatenate([run.scores for run in runs])
         rules = [*rules, DecisionRule.fit(trials.problem, values, scores * discounts[:, None], lasting)]
-        runs.append(trials.run(rules[-1].start(trials.count), controller.start(trials.count)))
+        runs.append(trials.run(rules[-1].start(count), controller.start(count)))
         returns.append(runs[-1].rewards.mean(0) @ discounts)
     return rules[np.argmax(returns)]
 
@@ -496,26 +495,28 @@ def _short_rule(
 def _allowed(result: Posterior, actions: Any) -> np.ndarray:
     """[action]. What was only ever scheduled, as a challenge is, is part of the design and no treatment."""
     problem = result.problem
+    names = np.array(problem.action_names)
+    idle = problem.description.idle_actions
     if actions is None:
-        names = np.array(problem.action_names)
         scheduled = {name for each in problem.conditions.values() for name in each.schedule.values()}
         scheduled -= set(names[result.data.actions[result.data.known_choices]])
-        treatments = set(np.delete(names, problem.description.idle_actions))
+        treatments = set(np.delete(names, idle))
         actions = [name for name in problem.action_names if name not in scheduled or treatments <= scheduled]
-    chosen = [*map(problem.action_index, as_list(actions)), *problem.description.idle_actions[:1]]
+    chosen = [*map(problem.action_index, as_list(actions)), *idle[:1]]
     if not chosen:
         raise InputError("actions: name at least one that the policy may use")
-    return np.isin(np.arange(len(problem.action_names)), chosen)
+    return np.isin(names, names[chosen])
 
 
 def _discouraged(result: Posterior, allowed: np.ndarray) -> Posterior:
     """With the other actions costing more than they could ever earn, so that no plan counts on them."""
-    if allowed.all() or not result.problem.description.is_network:
+    problem = result.problem
+    if allowed.all() or not problem.description.is_network:
         return result
-    tables = result.problem.to_dict()["actions"]
+    tables = problem.to_dict()["actions"]
     cost = max(table.get("cost", 0) for table in tables.values()) + 1
     cost += max(goal.reward_range / (1 - goal.discount) for goal in _expert(result).goals)
-    barred = np.array(result.problem.action_names)[~allowed].tolist()
+    barred = compress(problem.action_names, ~allowed)
     return _restated(result, actions={name: tables[name] | {"cost": cost} for name in barred})
 
 
@@ -525,7 +526,7 @@ def aimed(
     """With an expert who plans as well as possible, and the index of the goal: by default the likeliest."""
     problem = result.problem
     expert = problem.expert
-    if len(problem.action_names) < 2:
+    if problem.n_actions < 2:
         raise UnavailableError(
             f"{problem.name} has no actions to choose among: see `screen` for lasting holds"
         )
@@ -552,7 +553,7 @@ def looking_ahead(result: Posterior) -> Posterior:
 
 
 def _expert(result: Posterior) -> Any:
-    return result.problem.expert_of(result.summary.by_posterior.settings[0].tolist())
+    return result.problem.expert_of(result.summary.by_posterior.settings[0])
 
 
 def _restated(result: Posterior, **tables: Any) -> Posterior:
@@ -567,7 +568,7 @@ def _restated(result: Posterior, **tables: Any) -> Posterior:
 def _replayed(data: Data, condition: str | None, trials: EpisodeRunner, rng: np.random.Generator) -> Any:
     """[trajectory, step]: a recorded trajectory's actions, repeated as needed, whatever the readings say."""
     recorded = (data.actions >= 0) & data.followed() & data.recorded()
-    series = [data.actions[rows][recorded[rows]] for rows in map(slice, data.starts[:-1], data.starts[1:])]
+    series = [data.actions[rows][recorded[rows]] for rows in map(slice, data.firsts, data.starts[1:])]
     alike = [each for each, name in zip(series, data.conditions or (), strict=False) if name == condition]
     if not (series := [each for each in alike or series if len(each)]):
         return None

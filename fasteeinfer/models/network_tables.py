@@ -80,10 +80,6 @@ class NetworkTables(Model):
         self._build_observation(given.observation)
 
     @property
-    def n_components(self) -> int:
-        return len(self.components)
-
-    @property
     def goals(self) -> tuple[Goal, ...]:
         return self.expert.goals if self.expert else ()
 

@@ -21,6 +21,8 @@ from fasteeinfer.utils.records import Filename, as_tables, from_tables
 from fasteeinfer.utils.resources import thread_count
 from fasteeinfer.utils.validation import as_list
 
+log = logging.getLogger("fasteeinfer")
+
 # Work whose plan can be stored, and so resumed, split into shards or sent to other nodes.
 
 
@@ -32,8 +34,8 @@ class Portable(ABC):
     def inputs(self) -> dict[str, Any]:
         """What the answer depends on, as far as the plan holds it, under the names that messages use."""
 
-    def conclude(self, states: Sequence[Any], threads: int) -> Any:
-        return self.work.conclude(states, threads)
+    @abstractmethod
+    def conclude(self, states: Sequence[Any], threads: int) -> Any: ...
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]: ...
@@ -70,7 +72,7 @@ class Shard(NamedTuple):
     def of(cls, given: str | tuple[int, int]) -> "Shard":
         text = "/".join(map(str, given)) if isinstance(given, tuple | list) else str(given)
         match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
-        if match is None or int(match[1]) >= int(match[2]):
+        if not match or int(match[1]) >= int(match[2]):
             raise InputError(f"a shard is I/N, with I from 0 to N - 1, such as 0/4; not {text!r}")
         return cls(int(match[1]), int(match[2]))
 
@@ -106,7 +108,7 @@ def differences(first: Mapping[str, str], second: Mapping[str, str]) -> str:
     return " and ".join(name for name in names if first.get(name) != second.get(name))
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False)
 class Checkpoint:
     plan: Portable
     asked: dict[str, str]  # from `digests`
@@ -170,14 +172,12 @@ class Checkpoint:
         return store.file_text(KIND, self._content())
 
     def _content(self) -> dict[str, Any]:
-        states = {str(part): as_tables(state) for part, state in sorted(self.states.items())}
-        work = {"kind": self.plan.kind, "plan": self.plan.to_dict()}
         return {
             "asked": self.asked,
-            "work": work,
+            "work": {"kind": self.plan.kind, "plan": self.plan.to_dict()},
             "shard": self.shard,
             "waiting": sorted(self.waiting),
-            "states": states,
+            "states": {str(part): as_tables(state) for part, state in sorted(self.states.items())},
         }
 
     @classmethod
@@ -187,9 +187,7 @@ class Checkpoint:
         try:
             plan = unpack(content["work"]["kind"], content["work"]["plan"])
             if any(map(plan.work.is_outdated, content["states"].values())):
-                logging.getLogger("fasteeinfer").warning(
-                    "%s is of a model that has been replaced, so its work starts again.", path
-                )
+                log.warning("%s is of a model that has been replaced, so its work starts again.", path)
                 content |= {"states": {}, "waiting": []}
             states = {
                 int(part): from_tables(plan.work.state_type, state)

@@ -1,13 +1,12 @@
 """The one loop that takes any work to its end, on threads or on a cluster, with checkpoints."""
 
-import logging
 import os
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -20,6 +19,7 @@ from fasteeinfer.parallel.checkpoint import (
     Shard,
     Submit,
     digests,
+    log,
 )
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.progress import Tick, meter
@@ -29,7 +29,6 @@ CHECKPOINT_INTERVAL = 10.0  # seconds, at the least
 WRITING_SHARE = 0.05  # of the time, at the most
 LAST_WRITE = 1.0  # seconds: a checkpoint that takes longer is not written again on the way out
 HEARTBEAT = 0.1
-log = logging.getLogger("fasteeinfer")
 
 
 def carry_out(
@@ -60,14 +59,20 @@ def carry_out(
             "shards cannot see whether the chains agree, so a sampled search in shards needs "
             "a number of iterations or of seconds"
         )
+    if client is None:
+        workers = _on_threads(checkpoint, threads)
+    else:
+        from fasteeinfer.parallel.remote import on_cluster
+
+        workers = on_cluster(checkpoint.plan, client)
     with (
         _sigterm_as_exit() if path or client else nullcontext(),
         _checkpoints(checkpoint, path) as keep,
-        _workers(checkpoint, client, threads) as submit,
+        workers as submit,
         meter(checkpoint.work.label, progress) as tick,
     ):
-        while parts := checkpoint.due():
-            _run(parts, checkpoint, submit, keep, tick)
+        while checkpoint.due():
+            _run(checkpoint, submit, keep, tick)
     return checkpoint if shard else checkpoint.plan.conclude(checkpoint.ordered(), threads)
 
 
@@ -88,16 +93,14 @@ def _resumed(kind: type[Portable], asked: dict[str, str], shard: Shard, path: Fi
     return checkpoint
 
 
-def _run(
-    parts: list[int], checkpoint: Checkpoint, submit: Submit, keep: Callable[[], None], tick: Tick
-) -> None:
-    """Until none of these parts can go on."""
+def _run(checkpoint: Checkpoint, submit: Submit, keep: Callable[[], None], tick: Tick) -> None:
+    """Until none of the waiting parts can go on."""
     finished: SimpleQueue[Any] = SimpleQueue()
 
     def start(part: int) -> None:
         submit(part, checkpoint.states.get(part)).add_done_callback(lambda done: finished.put((part, done)))
 
-    for part in parts:
+    for part in sorted(checkpoint.waiting):
         start(part)
     while checkpoint.waiting:
         with suppress(Empty):
@@ -110,14 +113,6 @@ def _run(
                 start(part)
             keep()
         tick(checkpoint.progress)
-
-
-def _workers(checkpoint: Checkpoint, client: Any, threads: int) -> AbstractContextManager[Submit]:
-    if client is None:
-        return _on_threads(checkpoint, threads)
-    from fasteeinfer.parallel.remote import on_cluster
-
-    return on_cluster(checkpoint.plan, client)
 
 
 @contextmanager
@@ -145,8 +140,7 @@ def _checkpoints(checkpoint: Checkpoint, path: Filename | None) -> Iterator[Call
     if path is None:
         yield lambda: None
         return
-    written = 0.0
-    took = 0.0
+    written = took = 0.0
 
     def write() -> None:
         nonlocal written, took

@@ -1,7 +1,6 @@
 """Parts as Dask tasks. The plan goes to each worker once; a task carries a part's number and its state."""
 
 import asyncio
-import logging
 import pickle
 import threading
 import uuid
@@ -14,9 +13,9 @@ from typing import Any
 from distributed import Client, KilledWorker, Scheduler, SchedulerPlugin, WorkerPlugin, get_worker
 
 from fasteeinfer import __version__
-from fasteeinfer.core.protocols import PartState, Work
+from fasteeinfer.core.protocols import PartState
 from fasteeinfer.io import store
-from fasteeinfer.parallel.checkpoint import Abandoned, Portable, Submit
+from fasteeinfer.parallel.checkpoint import Abandoned, Portable, Submit, log
 from fasteeinfer.utils.errors import InputError
 from fasteeinfer.utils.resources import thread_count
 
@@ -38,14 +37,6 @@ def _plugin(plan: Portable) -> WorkerPlugin:
     return plugin
 
 
-def _unpacked(plugin: Any) -> Work[Any, Any]:
-    if plugin.version != __version__:
-        raise InputError(f"a worker has fasteeinfer {__version__}, and this job has {plugin.version}")
-    with _unpacking:
-        plugin.work = plugin.work or pickle.loads(plugin.kind).from_dict(store.loads(plugin.text)).work
-    return plugin.work
-
-
 class _Cleanup(SchedulerPlugin):
     """Takes the plan and its data off the cluster if the job is killed before it can do so itself."""
 
@@ -63,12 +54,16 @@ class _Cleanup(SchedulerPlugin):
 def advance(name: str, part: int, state: PartState | None) -> PartState:
     """Dask runs a task on each of a worker's threads, so a task takes more only if parts are scarce."""
     worker = get_worker()
-    work = _unpacked(worker.plugins[name])
+    plugin: Any = worker.plugins[name]
+    if plugin.version != __version__:
+        raise InputError(f"a worker has fasteeinfer {__version__}, and this job has {plugin.version}")
+    with _unpacking:
+        work = plugin.work = plugin.work or pickle.loads(plugin.kind).from_dict(store.loads(plugin.text)).work
     task = worker.state.tasks.get(worker.get_current_task())
     share = max(1, worker.state.nthreads // work.parts)
 
     def tick(_: float) -> None:
-        if task is not None and task.state == "cancelled":
+        if task and task.state == "cancelled":
             raise Abandoned
 
     return work.advance(part, state, thread_count(share), tick)
@@ -104,7 +99,7 @@ def on_cluster(plan: Portable, client: Client) -> Iterator[Submit]:
         client.register_plugin(_Cleanup(name, client.id), name=name)
         client.register_plugin(_plugin(plan), name=name)
         if not client.nthreads():
-            logging.getLogger("fasteeinfer").warning("Waiting for workers to join the cluster.")
+            log.warning("Waiting for workers to join the cluster.")
         yield lambda part, state: _resubmitting(partial(executor.submit, advance, name, part, state))
     except KilledWorker as error:
         raise InputError(

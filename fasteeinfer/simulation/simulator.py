@@ -137,25 +137,26 @@ LONGEST_PERIOD = 10
 def by_protocol(problem: Model, protocol: Any, steps: int, rng: Generator) -> Described:
     """A list of actions to repeat, or the kind of protocol to draw."""
     names = problem.action_names
+    count = problem.n_actions
     clock = np.arange(steps)
     if not isinstance(protocol, str):
         if not len(protocol):
             raise InputError("a protocol's schedule needs at least one action")
         return by_clock(np.resize([*map(problem.action_index, protocol)], steps)), "a given schedule"
     if protocol == "coin":
-        return by_clock(lambda shape: rng.integers(len(names), size=shape)), "a coin"
+        return by_clock(lambda shape: rng.integers(count, size=shape)), "a coin"
     if protocol == "habit":
         stay = rng.uniform(0.5, 0.95)
 
         def plan(shape: tuple[int, int]) -> np.ndarray:
-            fresh = rng.integers(len(names), size=shape)
+            fresh = rng.integers(count, size=shape)
             latest = np.maximum.accumulate(clock * (rng.random(shape) >= stay), 1)
             return np.take_along_axis(fresh, latest, 1)
 
         return by_clock(plan), f"a habit: the last action again with probability {stay:.2f}, or else a coin"
 
     # The others give one treatment at some steps, and the first action at the rest.
-    action = rng.integers(len(names) > 1, len(names))
+    action = rng.integers(count > 1, count)
     if protocol == "reaction":
         return _reaction(problem, action, rng)
     if protocol == "periodic":
@@ -228,13 +229,12 @@ class Simulator:
         self.problem = problem
         self.design = design
         self._planner = planner = cache(planner)
-        self._expert: Any = problem.expert
         for name in "steps", "trajectories", "replicates":
             whole_number(getattr(design, name), 1, name)
         if design.replicates > 1 and not problem.description.has_levels:
             raise InputError(f"{problem.name}: only a graded network takes several readings of one time")
         rows = design.trajectories * (design.steps + 1) * design.replicates
-        require_memory(rows * (32 * len(problem.components) + 100), f"Simulating {rows:,} rows")
+        require_memory(rows * (32 * problem.n_components + 100), f"Simulating {rows:,} rows")
         self._groups = _groups(problem, design)
         self.accounts = {name: _account(problem, design, name) for name, _ in self._groups}
         _check_choices(problem, design, self.accounts.values())
@@ -253,15 +253,15 @@ class Simulator:
         if account == "protocol":
             protocol = design.protocol
             if protocol is None:
-                is_plain = design.account is None or len(problem.action_names) == 1
+                is_plain = design.account is None or problem.n_actions == 1
                 protocol = "coin" if is_plain else PROTOCOLS[rng.integers(len(PROTOCOLS))]
             follower, told = by_protocol(problem, protocol, design.steps, rng)
             return lambda _: follower, told
-        expert = problem.expert_of(truth) or self._expert
+        expert: Any = problem.expert_of(truth) or problem.expert
         confidence = expert.confidence_of(name) if design.confidence is None else design.confidence
         source = ""
         if confidence is None:
-            confidence = draw_confidence(expert, len(problem.action_names), rng)
+            confidence = draw_confidence(expert, problem.n_actions, rng)
             source = DRAWN
         told = f"{ACCOUNTS[account]}, with confidence {confidence:.6g}{source}"
         goal = design.goal or 0
@@ -295,7 +295,7 @@ class Simulator:
         states = np.empty((*shape, *none.shape[1:]), none.dtype)
         actions = np.empty(shape, np.int32)
         chosen = np.empty(shape, bool)
-        values = np.full((*shape, len(problem.components)), np.nan)
+        values = np.full((*shape, problem.n_components), np.nan)
         depth = np.full(shape, np.nan)
         whole = Record(states, actions[:, :-1], values, depth, unmeasured(problem))
         people = {name: self._experimenter(name, truth, rng) for name in self.accounts}
@@ -312,7 +312,7 @@ class Simulator:
         notes = tuple(
             (f"{name}'s" if name else "The") + f" actions were simulated from {told}."
             for name, (_, told) in people.items()
-            if len(problem.action_names) > 1
+            if problem.n_actions > 1
         )
         data = Data(
             problem.components,
@@ -333,7 +333,7 @@ class Simulator:
         )
         states = by_row(states)
         if (replicates := self.design.replicates) > 1:
-            rows = np.arange(len(data)).repeat(replicates)
+            rows = data.row_numbers.repeat(replicates)
             states = states[rows]
             readings = environment.measure(states, rng)
             is_last = np.diff(rows, append=-1) != 0  # of its time, and so the one that has its action

@@ -43,6 +43,8 @@ PUBLISHED = {
 
 
 class Effort(NamedTuple):
+    """How hard to work. Each of `FIGURES` has a method that makes its table."""
+
     runs: int
     seed: int
     threads: int | None
@@ -56,7 +58,12 @@ class Effort(NamedTuple):
     ) -> pd.DataFrame:
         problem = load_problem(example)
         return study(
-            problem, steps=steps, likelihoods=likelihoods, progress=False, **self._asdict(), **options
+            problem,
+            steps=steps,
+            likelihoods=likelihoods,
+            progress=False,
+            **self._asdict(),
+            **options,
         )
 
     def joint_estimates(self, problem: Model, steps: Steps) -> pd.DataFrame:
@@ -72,75 +79,65 @@ class Effort(NamedTuple):
                 rows.append((likelihood, count, model, found.confidence.estimate[0]))
         return pd.DataFrame(rows, columns=["likelihood", "steps", "model", "confidence"])
 
+    def figure3(self) -> pd.DataFrame:
+        return self.study("benchmark")
 
-def figure3(effort: Effort) -> pd.DataFrame:
-    return effort.study("benchmark")
+    def figure4(self) -> pd.DataFrame:
+        assumed = [0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.85, 0.95, 1.0]
+        table = self.reduced().study("benchmark", [100], assume={"expert.confidence": assumed})
+        return table.rename(columns={"assumed expert.confidence": "assumed_confidence"})
 
+    def figure5(self) -> pd.DataFrame:
+        problem = benchmark()
+        table = self._replace(runs=1).joint_estimates(problem, range(1, 101))
+        return table.assign(true_model=problem.index() + 1, true_confidence=0.75)
 
-def figure4(effort: Effort) -> pd.DataFrame:
-    assumed = [0.1, 0.25, 0.4, 0.5, 0.6, 0.75, 0.85, 0.95, 1.0]
-    table = effort.reduced().study("benchmark", [100], assume={"expert.confidence": assumed})
-    return table.rename(columns={"assumed expert.confidence": "assumed_confidence"})
+    def figure6(self) -> pd.DataFrame:
+        problems = {error: benchmark(error) for error in np.arange(6) / 10}
+        table = self.reduced().study("benchmark", [50, 100], vary={"problem": problems})
+        return table.rename(columns={"problem": "measurement_noise"})
 
+    def figure8(self) -> pd.DataFrame:
+        return self.study("p53")
 
-def figure5(effort: Effort) -> pd.DataFrame:
-    problem = benchmark()
-    table = effort._replace(runs=1).joint_estimates(problem, range(1, 101))
-    return table.assign(true_model=problem.index() + 1, true_confidence=0.75)
+    def figure9(self) -> pd.DataFrame:
+        names = [unknown.name for unknown in load_problem("p53").unknowns]
+        table = self.study("p53", [20, 40], vary={"fix": {count: names[count:] for count in range(1, 6)}})
+        return table.rename(columns={"fix": "unknowns"})
 
+    def figure10(self) -> pd.DataFrame:
+        problem = load_problem("p53").replace(expert={"confidence": 0.85})
+        effort = self.reduced()
+        tables = []
+        for likelihood, rows in effort.joint_estimates(problem, COURSE).groupby("likelihood"):
+            models, confidence = (
+                rows[name].to_numpy().reshape(effort.runs, -1) for name in ("model", "confidence")
+            )
+            errors = problem.distances(problem.truth)[models - 1]
+            outcomes = {"true_rate": errors == 0, "error": errors, "confidence_error": abs(confidence - 0.85)}
+            tables.append(summarise({"likelihood": likelihood}, COURSE, outcomes))
+        tables.append(effort.study("p53", COURSE, "conventional", confidence=0.85))
+        return pd.concat(tables, ignore_index=True)[tables[0].columns]
 
-def figure6(effort: Effort) -> pd.DataFrame:
-    problems = {error: benchmark(error) for error in np.arange(6) / 10}
-    table = effort.reduced().study("benchmark", [50, 100], vary={"problem": problems})
-    return table.rename(columns={"problem": "measurement_noise"})
+    def figure11(self) -> pd.DataFrame:
+        return self.study("p53", COURSE, [*LIKELIHOODS, *BASELINES])
 
+    def figure13(self) -> pd.DataFrame:
+        return self.study("gut")
 
-def figure8(effort: Effort) -> pd.DataFrame:
-    return effort.study("p53")
-
-
-def figure9(effort: Effort) -> pd.DataFrame:
-    names = [unknown.name for unknown in load_problem("p53").unknowns]
-    table = effort.study("p53", [20, 40], vary={"fix": {count: names[count:] for count in range(1, 6)}})
-    return table.rename(columns={"fix": "unknowns"})
-
-
-def figure10(effort: Effort) -> pd.DataFrame:
-    problem = load_problem("p53").replace(expert={"confidence": 0.85})
-    effort = effort.reduced()
-    tables = []
-    for likelihood, rows in effort.joint_estimates(problem, COURSE).groupby("likelihood"):
-        models, confidence = (
-            rows[name].to_numpy().reshape(effort.runs, -1) for name in ("model", "confidence")
+    def table1(self) -> pd.DataFrame:
+        table = self.study("p53", [20, 40, 100], vary={"observation.sd": [15, 30, 45]})
+        table = table.rename(columns={"observation.sd": "sd"}).sort_values(["steps", "sd"], kind="stable")
+        published = pd.DataFrame(
+            [
+                (*setting, likelihood, *numbers[first : first + 2])
+                for setting, numbers in PUBLISHED.items()
+                for likelihood, first in (("paper", 0), ("conventional", 2))
+            ],
+            columns=["steps", "sd", "likelihood", "published_error", "published_max_posterior"],
         )
-        errors = problem.distances(problem.truth)[models - 1]
-        outcomes = {"true_rate": errors == 0, "error": errors, "confidence_error": abs(confidence - 0.85)}
-        tables.append(summarise({"likelihood": likelihood}, COURSE, outcomes))
-    tables.append(effort.study("p53", COURSE, "conventional", confidence=0.85))
-    return pd.concat(tables, ignore_index=True)[tables[0].columns]
-
-
-def figure11(effort: Effort) -> pd.DataFrame:
-    return effort.study("p53", COURSE, [*LIKELIHOODS, *BASELINES])
-
-
-def figure13(effort: Effort) -> pd.DataFrame:
-    return effort.study("gut")
-
-
-def table1(effort: Effort) -> pd.DataFrame:
-    table = effort.study("p53", [20, 40, 100], vary={"observation.sd": [15, 30, 45]})
-    table = table.rename(columns={"observation.sd": "sd"}).sort_values(["steps", "sd"], kind="stable")
-    published = pd.DataFrame(
-        [
-            (*setting, likelihood, *numbers[first : first + 2])
-            for setting, numbers in PUBLISHED.items()
-            for likelihood, first in (("paper", 0), ("conventional", 2))
-        ],
-        columns=["steps", "sd", "likelihood", "published_error", "published_max_posterior"],
-    )
-    first = ["steps", "sd", "likelihood", "error", "max_posterior", "error_se", "max_posterior_se"]
-    return table[[*first, "true_rate", "true_rate_se", "runs"]].merge(published, how="left")
+        first = ["steps", "sd", "likelihood", "error", "max_posterior", "error_se", "max_posterior_se"]
+        return table[[*first, "true_rate", "true_rate_se", "runs"]].merge(published, how="left")
 
 
 RECONSTRUCTED = "Benchmark HMM (reconstructed)"
@@ -148,18 +145,17 @@ P53 = "p53-MDM2 network"
 RATES = "true_rate", "error"
 THREE = "max_posterior", *RATES
 FIGURES = {  # each one's title, the column along its x axis, and those along its y axes
-    figure3: (RECONSTRUCTED, "steps", RATES),
-    figure4: (f"{RECONSTRUCTED}, 100 steps, true $q$ = 0.75", "assumed_confidence", RATES),
-    figure5: (f"{RECONSTRUCTED}: joint estimates in one run", "steps", ("model", "confidence")),
-    figure6: (RECONSTRUCTED, "measurement_noise", RATES),
-    figure8: (P53, "steps", THREE),
-    figure9: (P53, "unknowns", RATES),
-    figure10: (f"{P53}: joint estimates, true $q$ = 0.85", "steps", ("error", "confidence_error")),
-    figure11: (f"{P53}, with the baselines", "steps", THREE),
-    figure13: ("Gut microbial community", "steps", THREE),
-    table1: (P53, "sd", ("error", "max_posterior")),
+    "figure3": (RECONSTRUCTED, "steps", RATES),
+    "figure4": (f"{RECONSTRUCTED}, 100 steps, true $q$ = 0.75", "assumed_confidence", RATES),
+    "figure5": (f"{RECONSTRUCTED}: joint estimates in one run", "steps", ("model", "confidence")),
+    "figure6": (RECONSTRUCTED, "measurement_noise", RATES),
+    "figure8": (P53, "steps", THREE),
+    "figure9": (P53, "unknowns", RATES),
+    "figure10": (f"{P53}: joint estimates, true $q$ = 0.85", "steps", ("error", "confidence_error")),
+    "figure11": (f"{P53}, with the baselines", "steps", THREE),
+    "figure13": ("Gut microbial community", "steps", THREE),
+    "table1": (P53, "sd", ("error", "max_posterior")),
 }
-EXPERIMENTS = {run.__name__: run for run in FIGURES}
 
 
 def reproduce(
@@ -178,9 +174,9 @@ def reproduce(
         runs: simulated data sets for each setting. Figures 4, 6 and 10 use a quarter as many.
         only: names such as "figure8" or "table1". By default, all.
     """
-    names = list(dict.fromkeys(as_list(only))) or list(EXPERIMENTS)
+    names = list(dict.fromkeys(as_list(only))) or list(FIGURES)
     for name in names:
-        one_of(name, EXPERIMENTS, "experiment")
+        one_of(name, FIGURES, "experiment")
     effort = Effort(whole_number(runs, 2, "runs"), seed, threads)
     tables = {}
     if out is not None:
@@ -188,14 +184,14 @@ def reproduce(
             Path(out).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"{out}: cannot make this folder: {error.strerror}") from None
-        check_writable(Path(out) / f"{names[0]}.csv")
+        check_writable(Path(out, f"{names[0]}.csv"))
     with meter("Redoing the experiments", progress) as tick:
         for index, name in enumerate(names):
             tick(index / len(names))
-            tables[name] = EXPERIMENTS[name](effort)
+            tables[name] = getattr(effort, name)()
             if out is not None:
                 save_frame(tables[name], Path(out, f"{name}.csv"))
-                save_figure(Path(out, name), tables[name], *FIGURES[EXPERIMENTS[name]])
+                save_figure(Path(out, name), tables[name], *FIGURES[name])
     return tables
 
 
@@ -252,13 +248,14 @@ def _one_run(axes: Axes, table: pd.DataFrame, x: str, metric: str) -> None:
 def save_figure(stem: Path, table: pd.DataFrame, title: str, x: str, metrics: Sequence[str]) -> None:
     """As PNG and PDF. Several lengths of data go side by side."""
     lengths = [table] if x == "steps" else [rows for _, rows in table.groupby("steps")]
-    shape = (1, len(metrics)) if len(lengths) == 1 else (len(metrics), len(lengths))
+    several = len(lengths) > 1
+    shape = (len(metrics), len(lengths)) if several else (1, len(metrics))
     figure = Figure((WIDTH, 0.7 + ROW_HEIGHT * shape[0]), layout="constrained")
-    grid = figure.subplots(*shape, sharex=True, sharey=len(lengths) > 1 and "row", squeeze=False)
+    grid = figure.subplots(*shape, sharex=True, sharey=several and "row", squeeze=False)
     for metric, row in zip(metrics, grid.reshape(len(metrics), -1), strict=True):
         for axes, rows in zip(row, lengths, strict=True):
             (_means if f"{metric}_se" in table else _one_run)(axes, rows, x, metric)
-            if len(lengths) > 1 and metric == metrics[0]:
+            if several and metric == metrics[0]:
                 axes.set_title(f"{rows.steps.max()} steps")
         lowest = 0.5 if metric in PROBABILITIES and table[metric].min() > 0.55 else 0
         row[0].set(ylabel=LABELS[metric], ylim=(lowest, 1 if metric in PROBABILITIES else None))

@@ -43,8 +43,9 @@ KEPT_Q = 1 << 27  # entries of Q worth keeping between runs
 def first_rows(data: Data, rows: int) -> Data:
     """As they stood when each trajectory had so many."""
     data = data.select(range(len(data.trajectories)), rows)
-    data.actions[data.starts[1:] - 1] = NO_ACTION
-    data.chosen[data.starts[1:] - 1] = False
+    last = ~data.followed()
+    data.actions[last] = NO_ACTION
+    data.chosen[last] = False
     return data
 
 
@@ -55,14 +56,15 @@ Steps = Sequence[int]
 
 def edge_metrics(result: Posterior, truth: Sequence[int]) -> tuple[float, float, float]:
     """An edge is claimed if it is likelier than not. Each is NaN if it is a share of nothing."""
-    positions, _, _, chances = result.problem.unknown_edges(result.summary.log_marginals)
+    positions, *_, chances = result.problem.unknown_edges(result.summary.log_marginals)
     signs = np.array([*result.problem.values_of(truth).values()])[positions]
-    claimed = np.sign(chances[:, 2] - chances[:, 0]) * (chances[:, 1] < 0.5)
+    negative, absent, positive = chances.T
+    claimed = np.sign(positive - negative) * (absent < 0.5)
     right = (claimed * signs > 0).sum()
-    hits = signs[chances[:, 1].argsort()] != 0
+    hits = signs[absent.argsort()] != 0
     precisions = hits.cumsum() / np.arange(1, len(hits) + 1)
     with np.errstate(invalid="ignore"):
-        return right / hits.sum(), right / np.abs(claimed).sum(), precisions @ hits / hits.sum()
+        return right / hits.sum(), right / abs(claimed).sum(), precisions @ hits / hits.sum()
 
 
 class Judge:
@@ -72,9 +74,9 @@ class Judge:
         self.problem = problem
         self.threads = threads
         self.space = space = problem.space
-        is_small = space.size * problem.n_states * len(problem.action_names) <= KEPT_Q
+        is_small = space.size * problem.n_states * problem.n_actions <= KEPT_Q
         self._engine = ExactEngine(ModelCache(problem, threads, keep=is_small))
-        self._class_of = np.nan_to_num(space.per_candidate(np.arange(float(space.size)))).astype(int)
+        self._class_of = np.nan_to_num(space.per_candidate(space.classes.astype(float))).astype(int)
 
     def scores(self, data: Data, method: Method, steps: Steps, tick: Tick) -> Floats:
         """What `infer` would give, as [log-likelihood or transition term, stage, class]."""
@@ -82,7 +84,7 @@ class Judge:
 
         def by_stage(job: Job, stages: Any = None) -> Floats:
             scorer = self._engine.likelihood(job, self.threads, stages)
-            return np.sum(scorer.score(np.arange(self.space.size), tick)[:2], 1)
+            return np.sum(scorer.score(self.space.classes, tick)[:2], 1)
 
         is_biased = "biased" in method.accounts(None)
         believed = every_belief(problem) if is_biased else None
@@ -92,7 +94,7 @@ class Judge:
         problem.check_data(data)
         job = Job(problem, with_settling(problem, data), method, 0, believed)
         stages = np.zeros(len(job.data), np.intp)
-        stages[job.data.recorded()] = np.searchsorted(steps, np.arange(len(data)) % data.starts[1])
+        stages[job.data.recorded()] = np.searchsorted(steps, data.row_numbers % data.starts[1])
         return by_stage(job, stages)
 
     def constrained_scores(self, data: Data, method: Method, steps: Steps, tick: Tick) -> Floats:
@@ -101,7 +103,7 @@ class Judge:
         actions = expert_term(*self.scores(data, method, steps, tick))
         chosen = data.chosen.reshape(len(data.trajectories), -1).sum(0)
         choices = chosen.cumsum()[np.subtract(steps, 1)]
-        log_mass = self.space.log_mass_of(np.arange(self.space.size))
+        log_mass = self.space.log_mass_of(self.space.classes)
         return constrain(measured, actions, choices, log_prior=log_mass).log_likelihood[None]
 
     def metrics(self, by_class: Floats, truth: tuple[int, ...], method: Method) -> list[Any]:
@@ -176,13 +178,14 @@ def _axes(given: Any, what: str, *keys: str) -> StudyAxes:
                 "and a problem's own, such as observation.sd"
             )
         if isinstance(values, Mapping):
-            axes[key] = list(values.items())
+            pairs = list(values.items())
         else:
-            axes[key] = [(_label(value), value) for value in as_list(values)]
-        if not 0 < len(axes[key]) == len(dict(axes[key])):
+            pairs = [(_label(value), value) for value in as_list(values)]
+        if not 0 < len(pairs) == len(dict(pairs)):
             raise InputError(
                 f"{what} {key}: give one or more values that differ, or a table of them by label"
             )
+        axes[key] = pairs
     return axes
 
 
@@ -451,7 +454,7 @@ def _restated(truth: tuple[int, ...], simulated: Model, assumed: Model) -> tuple
     if assumed.unknowns == simulated.unknowns:
         return truth
     values = simulated.values_of(truth)
-    return tuple(assumed.settings({u.name: values[u.name] for u in assumed.unknowns if u.name in values}))
+    return assumed.settings({u.name: values[u.name] for u in assumed.unknowns if u.name in values})
 
 
 def study_shard(
@@ -465,11 +468,8 @@ def study_shard(
     **settings: Any,
 ) -> Checkpoint:
     """Shard "I/N" of `study`'s runs, with I from 0. `save` each one, and `merge` the files."""
-    return _run(Study.of(problem, **settings), threads, client, checkpoint, Shard.of(shard), progress)
-
-
-def _run(work: Study, *execution: Any) -> Any:
-    return carry_out(Study, work, work.inputs, *execution)
+    work = Study.of(problem, **settings)
+    return carry_out(Study, work, work.inputs, threads, client, checkpoint, Shard.of(shard), progress)
 
 
 def study(
@@ -515,7 +515,7 @@ def study(
             experimenters and replicates.
     """
     work = Study.of(problem, runs, steps, likelihoods, vary, assume, seed, truth=truth, **design)
-    return _run(work, threads, client, checkpoint, None, progress)
+    return carry_out(Study, work, work.inputs, threads, client, checkpoint, None, progress)
 
 
 def steps_needed(table: pd.DataFrame, target: float = 0.9, metric: str | None = None) -> pd.DataFrame:
@@ -529,10 +529,10 @@ def steps_needed(table: pd.DataFrame, target: float = 0.9, metric: str | None = 
     one_of(metric, metrics, "metric")
     if not 0 < target <= 1:
         raise InputError(f"the target is a probability above 0, not {target}")
-    keys = list(table.columns[: table.columns.get_loc("steps")])
+    keys = list(table.loc[:, :"steps"])[:-1]
     rows = []
     for labels, course in table.groupby(keys, sort=False):
-        enough = course["steps"][(course[metric] >= target)[::-1].cummin()[::-1]]
+        enough = course.steps[(course[metric] >= target)[::-1].cummin()[::-1]]
         rows.append((*labels, enough.min(), course[metric].iloc[-1]))
     return pd.DataFrame(rows, columns=[*keys, "steps", "final"]).astype({"steps": "Int64"})
 
