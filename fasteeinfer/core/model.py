@@ -68,7 +68,7 @@ class Model(CandidateGrid, metaclass=_Facade):
     leaves_dynamics_open: bool = False  # its data are to say if it is a Boolean or a graded network
     timings: tuple[tuple[float, int], ...] = ()  # a network's candidates' inertia and substeps
     # If those are left out: each way to fill them in, as keys of `[network]`, and its prior; the usual first.
-    open_timings: Sequence[tuple[dict[str, float], float]] = ()
+    open_timings: Sequence[tuple[dict[str, Any], float]] = ()
 
     def __dir__(self) -> list[str]:
         return [*dir(type(self)), *SHOWN.split()]

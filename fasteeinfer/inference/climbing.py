@@ -7,7 +7,7 @@ import numpy as np
 
 from fasteeinfer.core.protocols import Likelihood
 from fasteeinfer.core.space import Settings, Unknown
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, descending
 from fasteeinfer.utils.progress import Tick, silent
 
 STARTS = 3  # of a search for the maximum, by default
@@ -39,7 +39,7 @@ def climb(
                 seen.update(zip(fresh, found.round(6).tolist(), strict=True))
     settings = np.frombuffer(b"".join(seen), np.int32).reshape(-1, len(problem.unknowns))
     found = np.array(list(seen.values()))
-    order = np.argsort(-found, kind="stable")[: np.isfinite(found).sum()]
+    order = descending(found)[: np.isfinite(found).sum()]
     return settings[order], found[order]
 
 
@@ -64,7 +64,7 @@ def _trials(
         around[1 + np.arange(len(moves)), axes[moves]] = values[moves]
         yield around
         found = np.array([seen[bytes(row)] for row in around])
-        gainful = moves[np.argsort(-found[1:], kind="stable")[: (found > found[0]).sum()]]
+        gainful = moves[descending(found[1:])[: (found > found[0]).sum()]]
         chosen = gainful[np.sort(np.unique(targets[gainful], return_index=True)[1])]
         here = here.repeat(len(chosen), 0)
         for position, move in enumerate(chosen):

@@ -98,28 +98,28 @@ class Inferred:
         """The interpolant's, at most, in nats. An epsilon-greedy curve's singularities are pi from real u."""
         if self.softmax:
             return 0.0  # it is never given fewer nodes than usual
-        reach = 2 * math.pi / (self._top * (self.window[1] - self.window[0]) / 2)
+        reach = 2 * math.pi / (self._top * np.ptp(self.window) / 2)
         count = len(self.nodes)
-        return float(2 * choices / count * (reach + math.hypot(1, reach)) ** -count)
+        return 2 * choices / count * (reach + math.hypot(1, reach)) ** -count
 
     def informative_range(self, choices: int) -> tuple[int, int]:
         """The points of the grid between which one score is a fair guide to the rest. Below them an expert's
         actions hardly show what they believe, and above them a single slip costs too much."""
         surest = 0.7 if self.softmax else max(0.7, 1 - 6 / (choices + 1))
-        low, high = self.grid.searchsorted(self.spread(np.array([-0.4, surest])))
-        return int(low), min(int(high), self.size - 1)
+        low, high = self.grid.searchsorted(self.spread(np.array([-0.4, surest]))).tolist()
+        return low, min(high, self.size - 1)
 
     def coarse(self) -> "Inferred":
         """With only enough nodes to find where the posterior is."""
-        return self if self.softmax else _inferred(self.softmax, self.unit, self.size, self.window, FEW_NODES)
+        return self if self.softmax else _inferred(False, self.unit, self.size, self.window, FEW_NODES)
 
     def narrowed(self, inside: Mask, choices: int) -> "Inferred":
         """With its nodes among these points of the grid and their neighbours, and no more than are needed."""
         if self.softmax or not inside.any():
             return self
-        edges = np.concatenate([[-1], self._position(self.grid), [1]])
+        edges = np.r_[-1, self._position(self.grid), 1]
         found = np.flatnonzero(inside)
-        window = float(edges[found[0]]), float(edges[found[-1] + 2])
+        window = edges[found[0]], edges[found[-1] + 2]
         trials = (replace(self, window=window, count=count) for count in range(5, NODES[False][0]))
         return next((trial for trial in trials if trial.error(choices) < LARGEST_ERROR), self)
 
@@ -139,7 +139,7 @@ class Inferred:
         """Which of these are in the window, and the matrix [confidence there, node]."""
         low, high = self.window
         x = 2 * (self._position(confidences) - low) / (high - low) - 1
-        inside = np.abs(x) <= 1
+        inside = abs(x) <= 1
         count = len(self.nodes)
         nodes = chebyshev.chebpts1(count)
         x = x[inside, None]
@@ -147,7 +147,7 @@ class Inferred:
         # The barycentric form of Lagrange's formula, for each stretch of neighbouring nodes.
         stretches = np.arange(count - width + 1)[:, None] + np.arange(width)
         barycentric = 1 / (nodes[stretches, None] - nodes[stretches[:, None]] + np.eye(width)).prod(2)
-        first = np.clip(nodes.searchsorted(x[:, 0]) - width // 2, 0, count - width)
+        first = (nodes.searchsorted(x[:, 0]) - width // 2).clip(0, count - width)
         terms = barycentric[first] / (x - nodes[stretches[first]] + 1e-100)
         matrix = np.zeros((len(x), count))
         np.put_along_axis(matrix, stretches[first], terms / terms.sum(1, keepdims=True), 1)
@@ -200,7 +200,7 @@ _quadrature = cache(legendre.leggauss)
 
 def confidence_of(value: float | None, expert: Expert | None, actions: int, choices: int) -> Confidence:
     """For an experimenter who made this many choices."""
-    if value is not None or expert is None:
+    if value is not None or not expert:
         return Given(float(value or 0))
     softmax = expert.policy != "epsilon-greedy"
     size = min(1024, 64 * math.ceil((8 if softmax else 4) * math.sqrt(choices + 1) / 64))

@@ -78,17 +78,17 @@ def refuse_impossible(likelihood: Likelihood) -> NoReturn:
     )
     while low < high:  # narrow down, so that memory stays small however long the data are
         rows = np.unique(np.linspace(low, high, 33).astype(int))
-        stages = np.searchsorted(rows, np.arange(len(data)))
+        stages = rows.searchsorted(np.arange(len(data)))
         by_stage = likelihood.engine.likelihood(likelihood.job, likelihood.threads, stages)
         alive = (staged(by_stage, candidates)[0] > -np.inf).any(1)
         if alive.all():  # a sampled search can miss the few that are possible
             raise ImpossibleDataError(
                 f"{data.source}: the search met no candidate that can produce it. {advice}"
             )
-        stage = int(alive.argmin())
-        low = rows[stage - 1] + 1 if stage else rows[0]
+        if stage := alive.argmin():
+            low = rows[stage - 1] + 1
         high = rows[stage]
     raise ImpossibleDataError(
-        f"{data.where(int(low))}: {who} can produce this row's measurement and the action that led to it. "
+        f"{data.where(low)}: {who} can produce this row's measurement and the action that led to it. "
         + advice
     )

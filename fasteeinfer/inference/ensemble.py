@@ -24,11 +24,11 @@ _STANDARD = Parameter("normal score", stats.norm())
 
 
 def values_at(box: Box, places: Floats) -> Floats:
-    """[point, parameter], from their normal scores."""
-    tails = ndtr(-np.minimum(np.abs(places), FARTHEST))
+    """[..., parameter], from their normal scores."""
+    tails = ndtr(-np.minimum(abs(places), FARTHEST))
     values = np.empty(places.shape)
     for column, parameter in enumerate(box.parameters):
-        upper = places[:, column] > 0
+        upper = places[..., column] > 0
         for rows, quantile in ((upper, parameter.prior.isf), (~upper, parameter.prior.ppf)):
             if rows.any():
                 values[rows, column] = quantile(tails[rows, column])
@@ -57,8 +57,7 @@ class NormalScale(Density):
         self.box = Box([_STANDARD] * len(likelihood.box))
 
     def value(self, values: Floats) -> float:
-        (own,) = values_at(self.likelihood.box, values[None])
-        return self.likelihood.value(own) + float(log_normal(values))
+        return self.likelihood.value(values_at(self.likelihood.box, values)) + float(log_normal(values))
 
     def with_gradient(self, values: Floats) -> tuple[float, Callable[[], Floats]]:
         own, above, below = values_at(self.likelihood.box, values + np.array([[0], [1e-4], [-1e-4]]))
@@ -66,7 +65,7 @@ class NormalScale(Density):
         return log_prob + float(log_normal(values)), lambda: finish() * (above - below) / 2e-4 - values
 
     def terms(self) -> Sequence[Density]:
-        return [NormalScale(term) for term in self.likelihood.terms()]
+        return list(map(NormalScale, self.likelihood.terms()))
 
     def pilot(self) -> Density | None:
         pilot = self.likelihood.pilot()
@@ -101,7 +100,7 @@ class StudentMixture:
         kept = sorted(components, key=lambda each: -each.log_mass)[:MOST_COMPONENTS]
         self._candidates, self._means, self._roots, masses = map(np.array, zip(*kept, strict=True))
         self._weights = 0.8 * shares(masses)[0] + 0.2 * shares(masses / 4)[0]
-        size = self._means.shape[1]
+        self._size = size = self._means.shape[1]
         self._inverses = np.linalg.inv(self._roots)
         self._freedom = 4 + size
         peak = stats.multivariate_t(np.zeros(size), df=self._freedom).logpdf(np.zeros(size))
@@ -109,7 +108,7 @@ class StudentMixture:
 
     def draw(self, count: int, rng: Any) -> Floats:
         which = rng.choice(len(self._weights), count, p=self._weights)
-        noise = rng.standard_normal((count, self._means.shape[1]))
+        noise = rng.standard_normal((count, self._size))
         noise *= np.sqrt(self._freedom / rng.chisquare(self._freedom, (count, 1)))
         places = self._means[which] + np.einsum("wij,wj->wi", self._roots[which], noise)
         return np.column_stack([places, self._candidates[which] + rng.random(count)])
@@ -119,7 +118,7 @@ class StudentMixture:
 
     def _log_terms(self, walkers: Floats) -> Floats:
         apart = np.einsum("cij,wcj->wci", self._inverses, walkers[:, None, :-1] - self._means)
-        logs = self._log_scales - (self._freedom + apart.shape[2]) / 2 * np.log1p(
+        logs = self._log_scales - (self._freedom + self._size) / 2 * np.log1p(
             (apart**2).sum(2) / self._freedom
         )
         return np.where(np.floor(walkers[:, -1:]) == self._candidates, logs, -np.inf)
@@ -149,20 +148,17 @@ class Ensembles:
     components: Sequence[Component]
     options: SamplingOptions
     seed: int
-
-    @property
-    def count(self) -> int:
-        return self.options.chains or CHAINS
+    count: int
 
     def advance(self, number: int, state: EnsembleState | None, tick: Tick) -> EnsembleState:
         import emcee
 
         began = working_time()
         options = self.options
-        history = [] if state is None else list(state.history)
+        history = list(state.history) if state else []
         rng = np.random.RandomState(np.random.MT19937([self.seed, number, len(history)]))
-        mixture = StudentMixture(self.components if state is None else self._adapted(state.history))
-        walkers, log_probs = self._first(mixture, rng) if state is None else (history[-1], state.log_probs)
+        mixture = StudentMixture(self._adapted(state.history) if state else self.components)
+        walkers, log_probs = (history[-1], state.log_probs) if state else self._first(mixture, rng)
         start = emcee.State(walkers, log_probs, random_state=rng.get_state())
         moves = [(emcee.moves.MHMove(mixture.propose), 1 - EXPLORING), (emcee.moves.DEMove(), EXPLORING)]
         sampler = emcee.EnsembleSampler(*walkers.shape, self.log_posterior, moves=moves, vectorize=True)
@@ -190,11 +186,11 @@ class Ensembles:
 
     def _adapted(self, history: Floats) -> list[Component]:
         """The maxima's components, and as much weight again for ones fitted to the draws so far."""
-        draws = history[int(WARM_UP * len(history)) :].reshape(-1, history.shape[2])
-        total = log_sum(np.array([each.log_mass for each in self.components]))
+        draws = np.concatenate(history[int(WARM_UP * len(history)) :])
         components = list(self.components)
+        total = log_sum(np.array([each.log_mass for each in components]))
         candidates = draws[:, -1].astype(int)
-        for candidate in np.unique(candidates).tolist():
+        for candidate in np.unique(candidates):
             own = draws[candidates == candidate, :-1]
             if len(np.unique(own[:, 0])) > (own.shape[1] + 5) ** 2:
                 root = np.linalg.cholesky(np.atleast_2d(np.cov(own.T)))
@@ -209,7 +205,7 @@ class Ensembles:
         mixture = StudentMixture(self._adapted(draws))
         count = min(400, max(8, draws[..., 0].size // 4))
         walkers = mixture.draw(count, np.random.default_rng([self.seed, self.count]))
-        return float(log_sum(self.log_posterior(walkers) - mixture.log_density(walkers))) - math.log(count)
+        return log_sum(self.log_posterior(walkers) - mixture.log_density(walkers)) - math.log(count)
 
 
 def kept_draws(states: Sequence[EnsembleState]) -> Floats:

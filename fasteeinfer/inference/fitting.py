@@ -16,7 +16,7 @@ from fasteeinfer.core.parameters import Box, Density, Parameter
 from fasteeinfer.core.posterior import Rows
 from fasteeinfer.inference.climbing import HOPELESS, STARTS
 from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Indices, Mask
+from fasteeinfer.utils.logspace import Floats, Indices, Mask, descending
 from fasteeinfer.utils.progress import Tick, part_of, silent
 
 # The Hessian of a `Density` at a point, and what it says of the parameters there.
@@ -54,13 +54,14 @@ class Curvature:
         unmeasured = np.zeros((len(box), len(box)))
         made = cls(box, values, log_prob, finish(), unmeasured, box.steps(values, FIRST_STEP), density.size)
         shortest, aim, longest = STEP_RANGE
-        for index, step in enumerate(made.steps.tolist()):
+        for index, step in enumerate(made.steps):
             column = made._difference(density, index, step)
             length = 0 if column is None else abs(step) * abs(column[index]) ** 0.5
             if length and not shortest < length < longest:
                 made.steps[index] = step = step * min(aim / length, 30)
                 column = made._difference(density, index, step)
-            column = made._difference(density, index, -step) if column is None else column
+            if column is None:
+                column = made._difference(density, index, -step)
             made.measured[index] = 0 if column is None else column
         return made
 
@@ -69,9 +70,10 @@ class Curvature:
         measured = self.measured.copy()
         for index, column in enumerate(measured):
             if (other := self._difference(density, index, -self.steps[index])) is not None:
-                if abs(other[index] - column[index]) < 0.2 * abs(column[index]):
+                own = column[index]
+                if abs(other[index] - own) < 0.2 * abs(own):
                     column[:] = (column + other) / 2
-                elif abs(other[index]) < abs(column[index]):
+                elif abs(other[index]) < abs(own):
                     column[:] = other
         return replace(self, measured=measured)
 
@@ -90,46 +92,46 @@ class Curvature:
     @cached_property
     def at_bound(self) -> Mask:
         """The parameters that are at an end of their range, and would go on beyond it."""
-        near = self.box.room(self.values) <= np.abs(self.box.steps(self.values, 1e-4))
+        near = self.box.room(self.values) <= abs(self.box.steps(self.values, 1e-4))
         inward = np.sign(self.box.steps(self.values, 1.0))
         return near & (self.gradient * inward < 0)
 
     @cached_property
     def _vague(self) -> Floats:
         """A standard error that says nothing, beside the prior's spread and the distance from its middle."""
-        return VAGUE * np.maximum(self.box.spread, np.abs(self.values - self.box.median))
+        return VAGUE * np.maximum(self.box.spread, abs(self.values - self.box.median))
 
     @cached_property
     def _informed(self) -> Mask:
         """Those inside their range that the data say anything about."""
-        return ~self.at_bound & (np.abs(self.information.diagonal()) * self._vague**2 > 1)
+        return ~self.at_bound & (abs(self.information.diagonal()) * self._vague**2 > 1)
 
     @cached_property
     def _spectrum(self) -> Spectrum:
         inner = np.ix_(self._informed, self._informed)
-        units = np.abs(self.information.diagonal()[self._informed]) ** -0.5
+        units = abs(self.information.diagonal()[self._informed]) ** -0.5
         scaled = self.measured[inner] * units * units[:, None]
         sizes, axes = np.linalg.eigh((scaled + scaled.T) / 2)
-        return Spectrum(units, sizes, axes, np.abs(scaled - scaled.T).max(initial=0))
+        return Spectrum(units, sizes, axes, abs(scaled - scaled.T).max(initial=0))
 
     def _inverse_root(self, free: Mask) -> Floats:
         """B, such that B B' inverts the information of these parameters, once it is made positive."""
         vague = 1 / self._vague[free] ** 2
         information = self.information[np.ix_(free, free)]
-        units = (np.abs(information.diagonal()) + vague) ** -0.5
+        units = (abs(information.diagonal()) + vague) ** -0.5
         sizes, axes = np.linalg.eigh((information + np.diag(vague)) * units * units[:, None])
-        return units[:, None] * axes / np.sqrt(np.maximum(np.abs(sizes), FLAT))
+        return units[:, None] * axes / np.sqrt(np.maximum(abs(sizes), FLAT))
 
     def basis(self, gradient: Floats, size: int) -> Floats:
         """Axes for an ascent on data of this size, such that its first step is within the prior's spread."""
         basis = self._inverse_root(np.ones(len(self.box), bool)) * (self.size / size) ** 0.5
-        reach = np.abs(basis @ (gradient @ basis) / self.box.spread).max()
+        reach = abs(basis @ (gradient @ basis) / self.box.spread).max()
         return basis / max(reach, 1) ** 0.5
 
     @cached_property
     def newton_step(self) -> Floats:
         free = ~self.at_bound
-        step = np.zeros(len(self.box))
+        step = np.zeros_like(self.gradient)
         root = self._inverse_root(free)
         step[free] = root @ (self.gradient[free] @ root)
         return step
@@ -160,7 +162,7 @@ class Curvature:
         units, sizes, axes, error = self._spectrum
         if not len(sizes) or sizes[0] > -max(1e-3, 3 * error):
             return None
-        step = np.zeros(len(self.box))
+        step = np.zeros_like(self.gradient)
         step[self._informed] = np.minimum(units, self.box.spread[self._informed] / 4) * axes[:, 0]
         return step if step @ self.gradient >= 0 else -step
 
@@ -185,7 +187,7 @@ class Curvature:
         _, sizes, axes, _ = self._spectrum
         loose = ~self._informed
         loose[self._informed] = (axes[:, sizes <= self._flat] ** 2).sum(1) > 1e-3
-        width = np.minimum(self._vague, self.box.support[1] - self.box.support[0])
+        width = np.minimum(self._vague, np.ptp(self.box.support, 0))
         return (loose | ((self.root**2).sum(1) > width**2)) & ~self.at_bound
 
 
@@ -238,12 +240,13 @@ def ascend(
     """
     box = density.box
     level, finish = density.with_gradient(start)
-    if level == -np.inf or any(each.explains(start, level) for each in known):
-        return start, level
-    best = (start, level)
+    best = start, level
+    if level == -np.inf or any(each.explains(*best) for each in known):
+        return best
     slope = finish()
-    latest: tuple[bytes, float, Callable[[], Floats]] = np.zeros(len(box)).tobytes(), level, lambda: slope
-    if curvature is None:  # the first step goes a quarter of the prior's spread
+    origin = np.zeros(len(box))
+    latest: tuple[bytes, float, Callable[[], Floats]] = origin.tobytes(), level, lambda: slope
+    if not curvature:  # the first step goes a quarter of the prior's spread
         basis = np.diag(box.spread) / max(2 * float(np.linalg.norm(slope * box.spread)) ** 0.5, 1e-3)
     else:
         basis = curvature.basis(slope, density.size)
@@ -266,19 +269,11 @@ def ascend(
         return -latest[2]() @ basis
 
     room = np.append(start - box.low, box.high - start)
-    normals = np.vstack([basis, -basis])[np.isfinite(room)]
-    room = room[np.isfinite(room)]
-    limits = [{"type": "ineq", "fun": lambda place: room + normals @ place, "jac": lambda _: normals}]
+    normals = np.vstack([basis, -basis])
+    limits = {"type": "ineq", "fun": lambda place: room + normals @ place, "jac": lambda _: normals}
     options = {"ftol": tolerance, "maxiter": 100 + 10 * len(box)}
     with suppress(_Arrived):
-        minimize(
-            loss,
-            np.zeros(len(box)),
-            jac=gradient,
-            method="SLSQP",
-            constraints=limits if len(room) else (),
-            options=options,
-        )
+        minimize(loss, origin, jac=gradient, method="SLSQP", constraints=limits, options=options)
     return best
 
 
@@ -324,7 +319,7 @@ def is_doubtful(found: Sequence[Maximum]) -> bool:
     if not found or found[0].failure:
         return True
     curvature = found[0].curvature
-    sizes = np.abs(found[0].values) + np.linalg.norm(curvature.root, axis=1)
+    sizes = abs(found[0].values) + np.linalg.norm(curvature.root, axis=1)
     is_off_scale = (sizes > OFF_SCALE * curvature.box.spread) | (OFF_SCALE * sizes < curvature.box.spread)
     return any(curvature.unidentified | curvature.at_bound | is_off_scale)
 
@@ -340,16 +335,14 @@ def scanned(density: Density) -> tuple[Floats, Box]:
     parameters = list(box.parameters)
     for index in [*range(len(box))] * 3:
         low, high = box.support[:, index]
-        trials = np.r_[
-            point[index], np.add.outer(np.unique([0, low, high]), [MAGNITUDES, -MAGNITUDES]).ravel()
-        ]
-        trials = trials[(trials >= box.low[index]) & (trials <= box.high[index]) & np.isfinite(trials)]
+        trials = np.append(point[index], np.add.outer(np.unique([0, low, high]), [MAGNITUDES, -MAGNITUDES]))
+        trials = trials[(trials >= box.low[index]) & (trials <= box.high[index])]
         is_own = np.arange(len(box)) == index
         log_probs = np.array([density.value(np.where(is_own, trial, point)) for trial in trials])
         worse = trials[log_probs < log_probs.max() - 2]
         if worse.size:
             best = point[index] = trials[log_probs.argmax()]
-            size = max(abs(best), np.abs(worse - best).min()) / 2
+            size = max(abs(best), abs(worse - best).min()) / 2
             prior = truncnorm((low - best) / size, (high - best) / size, best, size)
             parameters[index] = Parameter(box.names[index], prior, ends=(low, high))
     return point, Box(parameters)
@@ -360,16 +353,14 @@ def maxima(
 ) -> list[Maximum]:
     """The distinct ones, the highest first; none if the data are impossible wherever it looked."""
     if not (terms := density.terms()):
-        return _Search(density, rng, tick, final=True).run(count, given)
+        return _Search(density, rng, tick).run(count, given)
     # A sum is flat in whatever its leading term ignores, so each term's maxima are found by themselves.
     tops: list[Maximum] = []
     for number, term in enumerate(terms):
         search = _Search(term, rng, part_of(tick, number, len(terms) + 1), final=False)
         best = max(tops, key=lambda each: each.log_prob, default=None)
-        tops += (
-            search.run(count, given) if best is None else search.run(1, [*given, best.values], best.log_prob)
-        )
-    return _Search(density, rng, silent, final=True).follow(tops)
+        tops += search.run(1, [*given, best.values], best.log_prob) if best else search.run(count, given)
+    return _Search(density, rng, silent).follow(tops)
 
 
 @dataclass(eq=False)
@@ -379,12 +370,12 @@ class _Search:
     density: Density
     rng: Generator
     tick: Tick
-    final: bool
+    final: bool = True
 
     def run(self, count: int, given: Sequence[Floats], rival: float = -np.inf) -> list[Maximum]:
         """Ascents that plainly cannot come near the `rival` log-probability are given up."""
         pilot = self.density.pilot()
-        rough = [] if pilot is None else replace(self, density=pilot, final=False).explore(count, given)
+        rough = replace(self, density=pilot, final=False).explore(count, given) if pilot else []
         return self.follow(rough[:MOST_FINALISTS], rival) or self.explore(count, given)
 
     def explore(self, count: int, given: Sequence[Floats]) -> list[Maximum]:
@@ -396,10 +387,10 @@ class _Search:
         for size in (SCREENED * count, MOST_TRIES):
             points = box.scattered(size, self.rng)
             log_probs = np.array([density.value(point) for point in points])
-            if (possible := int((log_probs > -np.inf).sum())) >= min(count, 2):
+            if (possible := (log_probs > -np.inf).sum()) >= min(count, 2):
                 break
         most = min(possible, count * (SCREENED if len(box) <= FEW else 1))
-        starts = [*given, *points[np.argsort(-log_probs, kind="stable")[:most]]]
+        starts = [*given, *points[descending(log_probs)[:most]]]
         found = list[Maximum]()
         for number, start in enumerate(starts):
             if number >= len(given) + count and len(found) == 1:
@@ -422,14 +413,13 @@ class _Search:
             around += (crowd - crowd[0]) * np.geomspace(0.01, 1, len(crowd))[:, None]
             return self._evolve(density.box.clip(np.vstack([centres, around[1:]])))
         for start in starts:
-            guide = start.curvature
             floor = max([rival, *(each.log_prob for each in found)]) - HOPELESS
             found = [replace(each, reach=0.5) for each in found]  # two accounts can have maxima side by side
-            values, log_prob = ascend(density, start.values, guide, FINE, found, floor)
+            values, log_prob = ascend(density, start.values, start.curvature, FINE, found, floor)
             if self.final:
                 found = self._joined(found, values, log_prob)
             elif log_prob > -np.inf:
-                found.append(Maximum(values, log_prob, guide, "not polished"))
+                found.append(Maximum(values, log_prob, start.curvature, "not polished"))
         return found
 
     def _joined(self, found: list[Maximum], values: Floats, log_prob: float) -> list[Maximum]:
@@ -461,7 +451,7 @@ class _Search:
         """For a likelihood that jumps: differential evolution from these points [member, parameter]."""
         density = self.density
         box = density.box
-        tails = box.quantiles(np.array([[1e-6], [1 - 1e-6]]).repeat(len(box), 1))
+        tails = box.quantiles(np.tile([[1e-6], [1 - 1e-6]], len(box)))
         low, high = np.where(np.isfinite(box.support), (box.low, box.high), tails)
         bounds = np.column_stack([np.minimum(low, crowd.min(0)), np.maximum(high, crowd.max(0))])
 
@@ -497,23 +487,22 @@ LEVEL = 0.9
 StepScores = Callable[[], tuple[Floats, Indices]]  # [step, parameter], and each trajectory's first step
 
 
-class Estimates(NamedTuple):
-    rows: Rows
-    diagnostics: dict[str, list[str]]
-
-
 def parameter_rows(names: Sequence[str], *columns: Floats) -> Rows:
     keys = "parameter", "estimate", "standard_error", "low", "high"
-    return [dict(zip(keys, row, strict=True)) for row in zip(names, *map(list, columns), strict=True)]
+    return [dict(zip(keys, row, strict=True)) for row in zip(names, *columns, strict=True)]
 
 
-def estimates(found: Sequence[Maximum], errors: str, scores: StepScores, continuous: bool) -> Estimates:
-    """At the first of these maxima. A likelihood that is not `continuous` is level between its jumps."""
+def estimates(
+    found: Sequence[Maximum], errors: str, scores: StepScores, continuous: bool
+) -> tuple[Rows, dict[str, list[str]]]:
+    """At the first maximum, with diagnostics. Unless `continuous`, the likelihood is level between jumps."""
     best = found[0]
+    values = best.values
     curvature = best.curvature
     box = curvature.box
     root = curvature.root
-    factor = ndtri((1 + LEVEL) / 2)
+    upper = (1 + LEVEL) / 2
+    factor = ndtri(upper)
     as_high = best.log_prob - factor**2 / 2  # what an interval takes in
     if errors == "hessian":
         variance = (root**2).sum(1)
@@ -528,33 +517,31 @@ def estimates(found: Sequence[Maximum], errors: str, scores: StepScores, continu
             )
         else:
             variance = ((np.add.reduceat(by_step, firsts) @ root.T) ** 2).sum(0) * count / (count - 1)
-            factor = stdtrit(count - 1, (1 + LEVEL) / 2)
+            factor = stdtrit(count - 1, upper)
     at_bound = curvature.at_bound
     loose = curvature.unidentified
     error = np.where(at_bound | loose, np.nan, np.sqrt(variance))
-    nearer = np.where(best.values - box.low < box.high - best.values, *box.support)
-    estimate = np.where(at_bound, nearer, np.where(loose & continuous, np.nan, best.values))
+    nearer = np.where(values - box.low < box.high - values, *box.support)
+    estimate = np.where(at_bound, nearer, np.where(loose & continuous, np.nan, values))
     low, high = np.clip([estimate - factor * error, estimate + factor * error], *box.support)
 
     names = np.array(box.names)
-    cautions = []
-    for name, end in zip(names[at_bound], estimate[at_bound], strict=True):
-        cautions.append(
-            f"{name} is at a bound: the likelihood still rises at {end:g}, where its prior's range ends. "
-            "It has no standard error, and the others' take it as known."
-        )
+    cautions = [
+        f"{name} is at a bound: the likelihood still rises at {end:g}, where its prior's range ends. "
+        "It has no standard error, and the others' take it as known."
+        for name, end in zip(names[at_bound], estimate[at_bound], strict=True)
+    ]
     if loose.any():
         why = "by these data, so given no estimate"
         if not continuous:
             why = "beyond a range of equally good values, which `infer` gives"
         cautions.append(f"Not identified {why}: {', '.join(names[loose])}.")
     rivals = [each.values for each in found[1:] if each.log_prob > as_high and not each.failure]
-    ambiguous = (np.abs(np.reshape(rivals, (-1, len(box))) - best.values) > 2 * error).any(0)
+    ambiguous = (abs(np.reshape(rivals, (-1, len(box))) - values) > 2 * error).any(0)
     if ambiguous.any():
         cautions.append(
             f"Not identified uniquely, since another maximum is about as high: "
             f"{', '.join(names[ambiguous])}. The estimates and their errors describe the highest alone."
         )
-    rows = parameter_rows(box.names, estimate, error, low, high)
     flagged = {"at_bound": names[at_bound].tolist(), "not_identified": names[loose | ambiguous].tolist()}
-    return Estimates(rows, flagged | {"cautions": cautions})
+    return parameter_rows(box.names, estimate, error, low, high), flagged | {"cautions": cautions}

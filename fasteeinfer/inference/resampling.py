@@ -8,14 +8,14 @@ from numpy.random import Generator
 
 from fasteeinfer.core.posterior import Posterior, guarded_posterior
 from fasteeinfer.core.space import Settings
-from fasteeinfer.utils.logspace import Floats, Indices, shares
+from fasteeinfer.utils.logspace import Floats, Indices, descending, shares
 
 NEGLIGIBLE = 1e-6  # of the posterior, in all
 
 
 def thinned(count: int, most: int) -> Indices:
     """The indices of at most so many evenly spaced draws, from the first to the last."""
-    return np.linspace(0, count - 1, min(most, count), dtype=np.intp)
+    return np.linspace(0, count - 1, min(most, count), dtype=int)
 
 
 def resample(weights: Floats, most: int, rng: Generator) -> tuple[Indices, Floats]:
@@ -38,7 +38,6 @@ def resample(weights: Floats, most: int, rng: Generator) -> tuple[Indices, Float
 
 def posterior_sample(result: Posterior, most: int, rng: Generator) -> tuple[Settings, Floats]:
     """The heaviest first. Where the classes were listed, one candidate stands for its class."""
-    problem = result.problem
     draws = result.summary.draws
     if "settings" in draws:
         settings, counts = np.unique(draws["settings"], axis=0, return_counts=True)
@@ -47,23 +46,24 @@ def posterior_sample(result: Posterior, most: int, rng: Generator) -> tuple[Sett
     else:
         classes, weights = _classes(result)
         chosen, weights = resample(weights, most, rng)
-        settings = problem.space.settings_of(classes[chosen])
-    order = np.argsort(-weights.round(12), kind="stable")
+        settings = result.problem.space.settings_of(classes[chosen])
+    order = descending(weights.round(12))
     return np.ascontiguousarray(settings[order], np.int32), weights[order]
 
 
 def _classes(result: Posterior) -> tuple[Indices, Floats]:
     """Of an exhaustive search, with their weights."""
-    space = result.problem.space
+    problem = result.problem
+    space = problem.space
     summary = result.summary
     if result.scores is not None:
         classes = np.arange(space.size)
-        class_of = np.nan_to_num(space.per_candidate(classes.astype(float))).astype(np.int64)
-        posterior = guarded_posterior(result.problem, result.job.method, result.scores)
+        class_of = np.nan_to_num(space.per_candidate(classes.astype(float))).astype(int)
+        posterior = guarded_posterior(problem, result.job.method, result.scores)
         return classes, np.asarray(np.bincount(class_of, posterior, space.size), float)
     if "classes" in summary.draws:
         return summary.draws["classes"], shares(summary.draws["log_weights"])[0]
     ranked = summary.by_posterior  # all that a screened search keeps
     classes, firsts = np.unique(space.classes_of(ranked.settings), return_index=True)
-    per_prior = ranked.log_posterior[firsts] - result.problem.log_prior(ranked.settings[firsts])
+    per_prior = ranked.log_posterior[firsts] - problem.log_prior(ranked.settings[firsts])
     return classes, shares(per_prior + space.log_mass_of(classes))[0]

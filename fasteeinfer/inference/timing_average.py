@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from fasteeinfer.core.job import Job
 from fasteeinfer.core.posterior import Attribution, Rows, Scores
 from fasteeinfer.core.protocols import Candidates, Likelihood, Weigh
@@ -16,10 +14,9 @@ class TimingAverage(Likelihood):
     """All the experimenters share one timing. What is said of them is under the first, and likeliest."""
 
     def __init__(self, job: Job, make: Callable[[Job], Likelihood]) -> None:
-        assert job.timings is not None
+        assert job.timings
         self.job = job
-        self._networks = job.timings.networks
-        self._log_prior = job.timings.log_prior
+        self._timings = job.timings
         self.parts = [make(timed) for timed, _ in job.timed()]
         first = self.parts[0]
         self.engine = first.engine
@@ -29,19 +26,17 @@ class TimingAverage(Likelihood):
 
     def by_timing(self, candidates: Candidates) -> Floats:
         """The log-likelihood plus the timing's log prior, as [timing, candidate]."""
-        return (
-            np.array([part.score(candidates).log_likelihood for part in self.parts])
-            + self._log_prior[:, None]
-        )
+        each = [part.score(candidates).log_likelihood for part in self.parts]
+        return self._timings.log_prior[:, None] + each
 
     def score(self, candidates: Candidates, tick: Tick = silent, weigh: Weigh | None = None) -> Scores:
         each = [
             part.score(candidates, part_of(tick, index, len(self.parts)), None if index else weigh)
             for index, part in enumerate(self.parts)
         ]
-        log_prior = self._log_prior[:, None, None]
-        totals = np.array([scores.by_experimenter.sum(0) for scores in each]) + log_prior
-        transitions = np.array([scores.transitions.sum(0) for scores in each]) + log_prior
+        log_prior = self._timings.log_prior[:, None, None]
+        totals = log_prior + [scores.by_experimenter.sum(0) for scores in each]
+        transitions = log_prior + [scores.transitions.sum(0) for scores in each]
         scores = Scores(log_sum(totals)[None], log_sum(transitions)[None])
         if weigh is None:
             return scores
@@ -59,6 +54,6 @@ class TimingAverage(Likelihood):
         chances = shares(attribution.by_timing)[0].tolist()
         rows = [
             {**network, "probability": chance}
-            for network, chance in zip(self._networks, chances, strict=True)
+            for network, chance in zip(self._timings.networks, chances, strict=True)
         ]
         return self.parts[0].experimenter_tables(attribution) | {"timing": rows}

@@ -31,7 +31,7 @@ def _joined(*parts: Indices) -> Indices:
     """One kind for each combination, in a range no larger than the rows need."""
     kinds = 0 * parts[0]
     for part in parts:
-        kinds = kinds * (int(part.max()) + 1) + part
+        kinds = kinds * (part.max() + 1) + part
         if kinds.max() > len(kinds):
             kinds = np.unique(kinds, return_inverse=True)[1]
     return kinds
@@ -39,7 +39,7 @@ def _joined(*parts: Indices) -> Indices:
 
 def _earlier(values: Indices, step: Indices) -> Indices:
     """Values from 1 up, a row before; 0 at a trajectory's start."""
-    return np.where(step > 0, values[..., np.arange(-1, len(step) - 1)] + 1, 0)
+    return np.where(step > 0, np.roll(values, 1, -1) + 1, 0)
 
 
 def _schedules(step: Indices) -> Contexts:
@@ -60,7 +60,7 @@ def _habits_of(previous: Indices, step: Indices) -> Contexts:
 def _views_of(seen: Floats, previous: Indices) -> Iterator[tuple[float, Indices]]:
     """Of readings [column, row]: each of some contexts' share, and their kinds. The whole reading and its
     extremes have half, single columns a quarter, and pairs of columns a quarter."""
-    high = (seen > 0).astype(np.int64)
+    high = (seen > 0).astype(int)
     columns = len(seen)
     whole = _joined(*((1 << np.arange(len(part))) @ part for part in np.split(high, range(30, columns, 30))))
     first_high = np.where(high.any(0), high.argmax(0) + 1, 0)
@@ -76,7 +76,7 @@ def _views_of(seen: Floats, previous: Indices) -> Iterator[tuple[float, Indices]
 
 def _reactions(log_odds: Floats, previous: Indices, step: Indices) -> Contexts:
     """To the latest readings, to those before, and to their running mean."""
-    latest = np.where(np.isnan(log_odds), 0, log_odds).clip(-50, 50).T.copy()
+    latest = np.nan_to_num(log_odds).clip(-50, 50).T.copy()
     for share, kinds in _views_of(latest, previous):
         yield 0.7 * share, kinds, None
         yield 0.15 * share, _earlier(kinds, step), None
@@ -100,7 +100,7 @@ def _thresholds(data: Data, previous: Indices, step: Indices) -> Contexts:
         own[measured] = places * THRESHOLDS // max(len(distinct), THRESHOLDS)
     for bins, share in (ranks + 1, 0.8), (_earlier(ranks, step), 0.2):
         for kinds in 0, previous:
-            yield share / 2 / len(bins), np.broadcast_to(np.int64(kinds), bins.shape), bins
+            yield share / 2 / len(bins), np.broadcast_to(kinds, bins.shape), bins
 
 
 def unrelated_evidence(problem: Model, data: Data, slot_of: Integers, shape: tuple[int, int]) -> Floats:

@@ -43,6 +43,11 @@ def log_sum_by(groups: NDArray[np.integer], logs: Floats, count: int) -> Floats:
     return log(np.bincount(groups, np.exp(logs - top[groups]), count)) + top
 
 
+def descending(values: ArrayLike) -> Indices:
+    """The order from the largest down. Ties keep theirs."""
+    return np.negative(values).argsort(kind="stable")
+
+
 def generator(seed: int) -> np.random.Generator:
     """From a user's seed."""
     return np.random.default_rng(whole_number(seed, 0, "seed"))

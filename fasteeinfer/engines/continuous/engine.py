@@ -67,8 +67,20 @@ class FitOptions:
     start: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        one_of(self.errors, tuple(ERRORS), "kind of standard error")
+        one_of(self.errors, ERRORS, "kind of standard error")
         whole_number(self.starts, 1, "starts")
+
+
+def _likelihood_of(request: Request) -> TabularLikelihood:
+    problem = request.job.problem
+    if not (isinstance(problem, TabularProblem) and problem.parameters):
+        raise InputError(f"{problem.name} has no continuous unknown to fit, so use `infer`")
+    if problem.n_candidates > MOST_CANDIDATES:
+        raise TooLargeError(
+            f"{problem.name} lists {problem.n_candidates:,} candidates, and beside continuous unknowns "
+            f"the limit is {MOST_CANDIDATES:,}. Give a continuous prior to those that are numbers."
+        )
+    return TabularLikelihood.of(problem, request.job.data, request.job.method, request.threads)
 
 
 class ContinuousEngine(Delegating):
@@ -85,21 +97,10 @@ class ContinuousEngine(Delegating):
         seconds = 1e-7 * len(request.job.data) * request.job.problem.n_states * 4000
         return Cost("sample", seconds, 20 * seconds, 0.0)
 
-    def _likelihood(self, request: Request) -> TabularLikelihood:
-        problem = request.job.problem
-        if not (isinstance(problem, TabularProblem) and problem.parameters):
-            raise InputError(f"{problem.name} has no continuous unknown to fit, so use `infer`")
-        if problem.n_candidates > MOST_CANDIDATES:
-            raise TooLargeError(
-                f"{problem.name} lists {problem.n_candidates:,} candidates, and beside continuous unknowns "
-                f"the limit is {MOST_CANDIDATES:,}. Give a continuous prior to those that are numbers."
-            )
-        return TabularLikelihood.of(problem, request.job.data, request.job.method, request.threads)
-
     def fit(self, request: Request, options: FitOptions, tick: Tick = silent) -> Posterior:
         """A candidate's log-likelihood is its greatest; the parameters are those of the best candidate."""
         job = request.job
-        likelihood = self._likelihood(request)
+        likelihood = _likelihood_of(request)
         found = _each_candidate(likelihood, job.seed, options, tick)
         likelihood, found = _searched_again(likelihood, found, job.seed, options)
         _require_possible(job, found)
@@ -107,23 +108,24 @@ class ContinuousEngine(Delegating):
         best = int(log_probs.argmax())
         own = likelihood.of_candidate(best)
         top = found[best][0]
-        _require_maximum(job, own, top)
-        fitted = estimates(found[best], options.errors, partial(own.scores, top.values), own.continuous)
+        _require_maximum(own, top)
+        rows, flags = estimates(found[best], options.errors, partial(own.scores, top.values), own.continuous)
         values = np.array([each[0].values if each else np.nan * top.values for each in found])
         scores = np.array([log_probs, _transition_terms(likelihood.of_candidate, values)])
         filled = _filled_in(job, likelihood, values, best)
         notes = [f"Standard errors are from {ERRORS[options.errors]}."]
+        measured = log_probs
         if len(log_probs) > 1:
             notes.append(
                 "Listed values are weighed by their greatest likelihood, and the standard errors take the "
                 "best as known. `infer` allows for both."
             )
-        diagnostics = fitted.diagnostics | {"notes": notes}
-        measured = log_probs
-        if len(log_probs) > 1 and job.method.likelihood != "conventional":
-            measured = _log_probs_of(_each_candidate(likelihood.conventional(), job.seed, options))
-        tables = own.tables(filled.problem, own.evaluate(top.values).weights, fitted.rows)
-        summary = _summary(filled, scores, measured, tables, log_evidence=np.nan, diagnostics=diagnostics)
+            if job.method.likelihood != "conventional":
+                measured = _log_probs_of(_each_candidate(likelihood.conventional(), job.seed, options))
+        tables = own.tables(filled.problem, own.evaluate(top.values).weights, rows)
+        summary = _summary(
+            filled, scores, measured, tables, log_evidence=np.nan, diagnostics=flags | {"notes": notes}
+        )
         return Posterior(filled, self, "fit", lambda: summary, scores, likelihood.threads)
 
     def draws(
@@ -143,7 +145,7 @@ class ContinuousEngine(Delegating):
         return self.exact.controller(_as_listed(posterior), goal, condition, rng)
 
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:
-        likelihood = self._likelihood(request)
+        likelihood = _likelihood_of(request)
         if request.spread:
             raise InputError(f"{request.job.problem.name}: {ONE_PROCESS}")
         if request.search == "exhaustive":
@@ -174,7 +176,7 @@ def _each_candidate(
         density = scale(likelihood.of_candidate(candidate))
         rng = np.random.default_rng([seed, candidate])
         leader = max((each[0] for each in found if each), key=lambda each: each.log_prob, default=None)
-        starts = given if leader is None else [leader.values, *given]
+        starts = [leader.values, *given] if leader else given
         found.append(
             maxima(density, rng, options.starts, starts, part_of(tick, candidate, len(prior)))
             if chance
@@ -211,32 +213,32 @@ def _searched_again(
     again = _each_candidate(other, seed, replace(options, start=start))
 
     def merit(found: list[list[Maximum]]) -> tuple[float, ...]:
-        tops = found[int(_log_probs_of(found).argmax())]
-        if not tops:
+        if not any(found):
             return (-np.inf,)
-        return round(tops[0].log_prob, 1), not tops[0].failure, -tops[0].curvature.unidentified.sum()
+        top = found[_log_probs_of(found).argmax()][0]
+        return round(top.log_prob, 1), not top.failure, -top.curvature.unidentified.sum()
 
     return (other, again) if merit(again) > merit(found) else (likelihood, found)
 
 
-def _require_maximum(job: Job, likelihood: TabularLikelihood, top: Maximum) -> None:
+def _require_maximum(likelihood: TabularLikelihood, top: Maximum) -> None:
     box = likelihood.box
     best = f"The best point was {box.describe(top.values)}."
     gaps = top.values - box.support[0]
-    for index in np.flatnonzero(gaps < COLLAPSED * np.abs(top.values).max()):
+    for index in np.flatnonzero(gaps < COLLAPSED * abs(top.values).max()):
         is_own = np.arange(len(box)) == index
         tenfold, hundredfold = (likelihood.value(top.values + is_own * gaps[index] * n) for n in (9, 99))
         if min(top.log_prob - tenfold, tenfold - hundredfold) > 2:  # each exact reading gains log(10)
             raise FitError(
-                f"{job.problem.name}: the likelihood has no maximum: it grows without limit as "
+                f"{likelihood.problem.name}: the likelihood has no maximum: it grows without limit as "
                 f"{box.names[index]} falls to {box.support[0, index]:g}. A standard deviation collapses "
                 "like this when one state's readings are all equal: start its prior's range higher. "
                 f"{best}"
             )
     if top.failure:
         raise FitError(
-            f"{job.problem.name}: no maximum was found, because {top.failure}. {best} The functions of theta "
-            "must be smooth, work in double precision, and give a model all around the maximum."
+            f"{likelihood.problem.name}: no maximum was found, because {top.failure}. {best} The functions "
+            "of theta must be smooth, work in double precision, and give a model all around the maximum."
         )
 
 
@@ -256,7 +258,7 @@ def _components(found: Sequence[Sequence[Maximum]], log_prior: Floats) -> list[C
             sizes, axes = np.linalg.eigh(each.curvature.information)
             widths = np.maximum(sizes, 1) ** -0.5
             log_mass = each.log_prob + log_prior[candidate] + np.log(widths * np.sqrt(2 * np.pi)).sum()
-            components.append(Component(candidate, each.values, axes * widths, float(log_mass)))
+            components.append(Component(candidate, each.values, axes * widths, log_mass))
     return components
 
 
@@ -283,12 +285,12 @@ def _seek_modes(likelihood: TabularLikelihood, found: list[Maximum], rng: Genera
 
 def _are_apart(one: Maximum, other: Maximum) -> bool:
     gap = one.values - other.values
-    return bool(min(gap @ each.curvature.information @ gap for each in (one, other)) > APART**2)
+    return all(gap @ each.curvature.information @ gap > APART**2 for each in (one, other))
 
 
 def _masses(components: Sequence[Component], count: int) -> Floats:
-    candidates, _, _, log_masses = zip(*components, strict=True)
-    return log_sum_by(np.array(candidates), np.array(log_masses), count)
+    candidates, _, _, log_masses = map(np.array, zip(*components, strict=True))
+    return log_sum_by(candidates, log_masses, count)
 
 
 class ParameterSampler(Search[EnsembleState]):
@@ -302,30 +304,27 @@ class ParameterSampler(Search[EnsembleState]):
         options = request.sampling
         self.engine = engine
         self._likelihood = likelihood
-        self._log_prior = log(likelihood.problem.grid.prior)
-        found = _each_candidate(likelihood, job.seed, FitOptions(), tick, NormalScale)
+        self._log_prior = log_prior = log(likelihood.problem.grid.prior)
+        self._found = found = _each_candidate(likelihood, job.seed, FitOptions(), tick, NormalScale)
         _require_possible(job, found)
         rng = np.random.default_rng(job.seed)
         budget = request.budget.share(0.3, 0.3)
-        log_probs = _log_probs_of(found) + self._log_prior
+        log_probs = _log_probs_of(found) + log_prior
         leaders = np.argsort(-log_probs)[:MOST_FINALISTS]
         leaders = leaders[log_probs[leaders] > log_probs.max() - HOPELESS]
-        searches = [
-            _seek_modes(likelihood.of_candidate(int(each)), found[each], rng, budget) for each in leaders
-        ]
+        searches = [_seek_modes(likelihood.of_candidate(each), found[each], rng, budget) for each in leaders]
         self._faults = [] if all(searches) else ["the search for separate modes was not finished"]
-        self._found = found
-        components = _components(found, self._log_prior)
-        box = likelihood.box
-        self._laplace = _masses(components, len(found))
+        components = _components(found, log_prior)
+        self._box = box = likelihood.box
+        self._laplace = laplace = _masses(components, len(found))
         places = np.array([each[0].values if each else np.zeros(len(box)) for each in found])
-        self._modes = np.where((self._laplace > -np.inf)[:, None], values_at(box, places), np.nan)
-        self.job = _filled_in(job, likelihood, self._modes, int(self._laplace.argmax()))
-        if options.seconds is not None:
+        self._modes = np.where((laplace > -np.inf)[:, None], values_at(box, places), np.nan)
+        self.job = _filled_in(job, likelihood, self._modes, int(laplace.argmax()))
+        if options.seconds:
             options = replace(options, seconds=max(0.8 * request.budget.left, 1e-3))  # the rest concludes
-        self._ensembles = Ensembles(self._log_posterior, components, options, job.seed)
+        self.parts = options.chains or ensemble.CHAINS
+        self._ensembles = Ensembles(self._log_posterior, components, options, job.seed, self.parts)
         self._of_candidate = lru_cache(KEPT_CANDIDATES)(self._anchored)
-        self.parts = self._ensembles.count
         self.in_rounds = options.open_ended
 
     def _anchored(self, candidate: int) -> TabularLikelihood:
@@ -336,7 +335,7 @@ class ParameterSampler(Search[EnsembleState]):
     def _log_posterior(self, walkers: Floats) -> Floats:
         log_probs = np.full(len(walkers), -np.inf)
         places = walkers[:, :-1]
-        for row, values in enumerate(values_at(self._likelihood.box, places)):
+        for row, values in enumerate(values_at(self._box, places)):
             candidate = math.floor(walkers[row, -1])
             if 0 <= candidate < len(self._laplace) and self._laplace[candidate] > -np.inf:
                 log_probs[row] = self._log_prior[candidate] + self._of_candidate(candidate).value(values)
@@ -353,10 +352,10 @@ class ParameterSampler(Search[EnsembleState]):
 
     def _agreement(self, walkers: Floats) -> Agreement:
         """On the normal scale, where no prior has heavy tails; R-hat is of the values themselves."""
-        places = walkers if len(self._laplace) > 1 else walkers[..., :-1]
-        values = values_at(self._likelihood.box, walkers[..., :-1].reshape(-1, walkers.shape[2] - 1))
-        worst = max(r_hat(own.reshape(walkers.shape[:2]).T) for own in values.T)
-        return Agreement.of_draws(places, self.parts)._replace(r_hat=worst)
+        places = walkers[..., :-1]
+        worst = max(map(r_hat, values_at(self._box, places).T))
+        figures = walkers if len(self._laplace) > 1 else places
+        return Agreement.of_draws(figures, self.parts)._replace(r_hat=worst)
 
     def _cautions(self, walkers: Floats, values: Floats) -> list[str]:
         """If the likeliest candidate's posterior has separate modes, its mean describes none of them."""
@@ -370,7 +369,7 @@ class ParameterSampler(Search[EnsembleState]):
         nearest = StudentMixture(components).nearest(walkers[own])
         described = []
         for mode in np.flatnonzero(np.bincount(nearest) > NOTABLE * len(nearest)):
-            centre = self._likelihood.box.describe(np.median(values[own][nearest == mode], 0), 3)
+            centre = self._box.describe(np.median(values[own][nearest == mode], 0), 3)
             described.append(f"{np.mean(nearest == mode):.0%} around {centre}")
         if len(described) < 2:
             return []
@@ -382,40 +381,37 @@ class ParameterSampler(Search[EnsembleState]):
     def conclude(self, states: Sequence[EnsembleState], threads: int) -> Posterior:
         likelihood = self._likelihood
         walkers = ensemble.kept_draws(states)
-        count = len(self._laplace)
-        candidates = walkers[..., -1].astype(np.intp).ravel()
-        values = values_at(likelihood.box, walkers[..., :-1].reshape(len(candidates), -1))
+        pooled = np.concatenate(walkers)
+        candidates = pooled[:, -1].astype(int)
+        values = values_at(likelihood.box, pooled[:, :-1])
+        laplace = self._laplace
         log_evidence = self._ensembles.log_evidence(states)
         # One imagined draw, shared as Laplace's approximation has it, ranks the candidates that none reached.
         counts = np.logaddexp(
-            log(np.bincount(candidates, minlength=count)), self._laplace - log_sum(self._laplace)
+            log(np.bincount(candidates, minlength=len(laplace))), laplace - log_sum(laplace)
         )
         totals = log_evidence + counts - log_sum(counts) - np.nan_to_num(self._log_prior, neginf=0)
         scores = np.array([totals, totals])
-        for candidate, term in enumerate(_transition_terms(self._of_candidate, self._modes).tolist()):
+        for candidate, term in enumerate(_transition_terms(self._of_candidate, self._modes)):
             if term > -np.inf:
                 scores[1, candidate] += term - self._of_candidate(candidate).value(self._modes[candidate])
         iterations = min(len(state.history) for state in states)
-        cautions = self._cautions(walkers.reshape(len(values), -1), values)
+        cautions = self._cautions(pooled, values)
         diagnostics = self._agreement(walkers).diagnostics(iterations, self._faults, cautions=cautions)
 
-        some = thinned(len(values), min(ACCOUNT_DRAWS, 1 + len(values) // 16)).tolist()
         mixed = any(len(who.explanations) > 1 for who in likelihood.experimenters)
-        each = [
-            self._of_candidate(candidates[row]).evaluate(values[row]).weights
-            for row in some[: len(some) if mixed else 1]
-        ]
+        some = thinned(len(values), min(ACCOUNT_DRAWS, 1 + len(values) // 16) if mixed else 1)
+        each = [self._of_candidate(candidates[row]).evaluate(values[row]).weights for row in some]
         weights = [np.mean(own, 0) for own in zip(*each, strict=True)]
         ends = np.quantile(values, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], 0)
         parameters = parameter_rows(likelihood.box.names, values.mean(0), values.std(0), *ends)
         tables = likelihood.tables(self.job.problem, weights, parameters)
-        draws = {
-            "parameters": values.reshape(*walkers.shape[:2], -1),
-            "candidates": candidates.reshape(walkers.shape[:2]),
-        }
+        shape = walkers.shape[:2]
+        draws = {"parameters": values.reshape(*shape, -1), "candidates": candidates.reshape(shape)}
         draws |= _sample_tables(likelihood.problem, candidates, values)
-        measured = self._measured(totals)
-        summary = _summary(self.job, scores, measured, tables, diagnostics=diagnostics, draws=draws)
+        summary = _summary(
+            self.job, scores, self._measured(totals), tables, diagnostics=diagnostics, draws=draws
+        )
         return Posterior(self.job, self.engine, self.name, lambda: summary, scores, threads)
 
     def _measured(self, totals: Floats) -> Floats:
@@ -425,7 +421,7 @@ class ParameterSampler(Search[EnsembleState]):
         found = _each_candidate(
             self._likelihood.conventional(), self.job.seed, FitOptions(), silent, NormalScale
         )
-        return _masses(_components(found, np.zeros(len(totals))), len(totals))
+        return _masses(_components(found, np.zeros_like(totals)), len(totals))
 
 
 # What a fit and a sampled posterior both turn into.
@@ -452,7 +448,7 @@ def _filled_in(job: Job, likelihood: TabularLikelihood, values: Floats, best: in
     fitted = {
         who.name: float(by_name[who.confidence][best]) for who in likelihood.experimenters if who.confidence
     }
-    if fitted and known.expert is not None:
+    if fitted and known.expert:
         stated: dict[Any, float] = {**known.expert.confidence_by_name, **fitted}
         known = known.replace(expert={"confidence": stated.popitem()[1] if len(stated) == 1 else stated})
     return replace(job, problem=known)
@@ -473,7 +469,7 @@ def _summary(job: Job, scores: Floats, measured: Floats, tables: dict[str, Rows]
 # Predictions and policies are made from it, so they carry the parameters' uncertainty, even when reopened.
 
 # The fewest and the most; and draws x transitions, which a file holds.
-DRAWS = (16, 200)
+DRAWS = 16, 200
 ENTRIES = 1 << 19
 
 
@@ -507,9 +503,8 @@ def _as_listed(posterior: Posterior) -> Posterior:
     expert = [expert[candidate] for candidate in candidates] if isinstance(expert, list) else expert
     tables: Any = summary.draws["sample"]
     problem = TabularProblem.from_dict(tables | {"expert": expert})
-    if any(
-        isinstance(each, LogLikelihood) for each in filled.emissions.by_action
-    ):  # functions are not stored
+    # Functions are not stored.
+    if any(isinstance(each, LogLikelihood) for each in filled.emissions.by_action):
         problem = problem.replace(emissions=filled.emissions)
     job = replace(posterior.job, problem=problem)
     scores = np.zeros((2, problem.n_candidates))

@@ -34,7 +34,7 @@ from fasteeinfer.models.tabular.emissions import ONLY, Emissions
 from fasteeinfer.models.tabular.problem import TabularProblem
 from fasteeinfer.models.tabular.transitions import Transitions
 from fasteeinfer.utils.errors import InputError, OutOfRangeError
-from fasteeinfer.utils.logspace import OVERWHELMING, Floats, Indices, Int32s, log, shares
+from fasteeinfer.utils.logspace import OVERWHELMING, Floats, Indices, Int32s, descending, log, shares
 from fasteeinfer.utils.resources import require_memory
 
 # A model's parts at one theta, each rebuilt only when a parameter that it reads has moved.
@@ -96,12 +96,13 @@ class Support:
 
     def __init__(self, transitions: Transitions) -> None:
         self.source = transitions
-        self.listed = transitions.positive(0)
+        self._shape = transitions.actions, transitions.states
+        self.listed = rows, columns, probabilities = transitions.positive(0)
         initial = transitions.initial(0)
         (possible,) = initial.nonzero()
-        self.rows = np.append(self.listed.rows, np.full(len(possible), transitions.actions * len(initial)))
-        self.columns = np.append(self.listed.columns, possible)
-        self.probabilities = np.append(self.listed.probabilities, initial[possible])
+        self.rows = np.append(rows, np.full(len(possible), math.prod(self._shape)))
+        self.columns = np.append(columns, possible)
+        self.probabilities = np.append(probabilities, initial[possible])
         self.keys = self.rows * len(initial) + self.columns
 
     def relative_change(self, moved: Transitions) -> Floats:
@@ -109,11 +110,11 @@ class Support:
 
     @cached_property
     def solver(self) -> PolicyIteration:
-        return PolicyIteration(self.listed, self.source.actions, self.source.states)
+        return PolicyIteration(self.listed, *self._shape)
 
     @cached_property
     def layout(self) -> tuple[Indices, Int32s, Indices]:
-        return _layout(self.keys.tobytes(), self.source.actions, self.source.states)
+        return _layout(self.keys.tobytes(), *self._shape)
 
     @cached_property
     def entries(self) -> LaneArray:
@@ -128,7 +129,7 @@ class Support:
 def _layout(keys: bytes, actions: int, n: int) -> tuple[Indices, Int32s, Indices]:
     """`Hmm.starts` and `Hmm.sources`, and each transition's place among the entries' numbers."""
     groups = -(-n // WIDTH)
-    rows, columns = np.divmod(np.frombuffer(keys, np.intp), n)
+    rows, columns = divmod(np.frombuffer(keys, np.intp), n)
     entries, entry_of = np.unique((rows // n * groups + columns // WIDTH) * n + rows % n, return_inverse=True)
     starts = entries.searchsorted(np.arange((actions + 1) * groups + 1) * n)
     return starts, (entries % n).astype(np.int32), entry_of * WIDTH + columns % WIDTH
@@ -163,7 +164,7 @@ class Scored(NamedTuple):
 def pass_over(problem: TabularProblem, data: Data, threads: int) -> "Pass":
     series = Series.of(data, np.arange(len(data.trajectories)))
     seen = SeenStates.of(problem, series)
-    return FilterPass(problem, series, threads) if seen is None else CountingPass(problem, series, seen)
+    return CountingPass(problem, series, seen) if seen else FilterPass(problem, series, threads)
 
 
 class Pass(ABC):
@@ -194,7 +195,7 @@ class CountingPass(Pass):
     def score(
         self, moves: Support, emissions: CachedPart[Emissions], chooser: Chooser, wanted: bool, floor: float
     ) -> Scored:
-        seen = self._seen
+        made = self._seen.made
         of_moves, counts = self._by_move(moves)
         policy = chooser.log_policy
 
@@ -203,7 +204,7 @@ class CountingPass(Pass):
             of_choices = by_step.score_choices(policy)
             return np.column_stack([by_step.moves @ of_moves + of_choices, of_choices])
 
-        total = self._moves @ of_moves + self._choices[seen.made] @ policy[seen.made]
+        total = self._moves @ of_moves + self._choices[made] @ policy[made]
         return Scored(total, steps, counts, self._choices)
 
     def _line_up(self, moves: Support) -> tuple[Floats, Any]:
@@ -226,22 +227,22 @@ class FilterPass(Pass):
     def __init__(self, problem: TabularProblem, series: Series, threads: int) -> None:
         super().__init__(problem, series)
         actions, n = self._shape
-        taken = series.table[:, ACTION]
+        steps = len(series.table)
         self._groups = -(-n // WIDTH)
-        values, _, labels, _ = series.readings(0, len(taken))
+        values, _, labels, _ = series.readings(0, steps)
         whole = np.nan_to_num(values if labels is None else np.hstack([values, labels]), nan=np.inf)
         _, firsts, self._reading_of = np.unique(
             whole[:, 0] if whole.shape[1] == 1 else whole, return_index=True, return_inverse=True, axis=0
         )
-        self._readings = Readings(values[firsts], None, None if labels is None else labels[firsts])
+        self._readings = Readings(values, None, labels).rows(firsts)
         each = len(problem.emissions.by_action)
-        ends = np.linspace(0, len(taken), min(PARTS, 2 + len(taken) // 2000) + 1)
+        ends = np.linspace(0, steps, min(PARTS, 2 + steps // 2000) + 1)
         parts = np.unique(self.starts.searchsorted(ends))
         self._data = Trajectories(series.table, self._reading_of, self.starts, parts)
         self._threads = min(threads, len(parts) - 1)
         room = kernel.scratch_lanes(self._groups, actions, int(np.diff(self.starts).max()))
-        lanes = self._threads * room + (len(taken) + 4 * len(firsts)) * each * self._groups
-        require_memory(lanes * LANE_BYTES, f"The gradient over {len(taken):,} rows")
+        lanes = self._threads * room + (steps + 4 * len(firsts)) * each * self._groups
+        require_memory(lanes * LANE_BYTES, f"The gradient over {steps:,} rows")
         self._scratch = allocate(self._threads, room)
         self._evidence = lru_cache(2)(self._find_evidence)
 
@@ -275,17 +276,18 @@ class FilterPass(Pass):
         mode, log_policy, q, policy, confidence, tie = chooser
         chances = self._in_groups(log_policy if logs else np.exp(log_policy), arithmetic)
         choices = Choices(mode, policy, confidence, tie, chances, self._in_groups(q - q[0], "plain"))
+        steps = len(removed)
         parts = back * (len(self._data.parts) - 1)
         out = kernel.Adjoints(
             back,
-            np.zeros((len(removed), 2)),
+            np.zeros((steps, 2)),
             allocate(parts, len(sources)),
             allocate(parts, *chances.shape),
             allocate(parts, *chances.shape),
-            allocate(len(removed) if back and emissions.varies else 0, *evidence.shape[1:]),
+            allocate(steps if back and emissions.varies else 0, *evidence.shape[1:]),
             np.zeros((parts, kernel.SUMS)),
         )
-        threads = self._threads if len(sources) * len(removed) > WORK_PER_THREAD else 1
+        threads = self._threads if len(sources) * steps > WORK_PER_THREAD else 1
         scratch = self._scratch.view(DTYPES[arithmetic])
         kernel.score_trajectories(arithmetic, threads, chain, choices, self._data, out, scratch)
         faintest = out.scores[:, 0].min()
@@ -566,9 +568,9 @@ class TabularLikelihood(Density):
         rows = max(PILOT_ROWS, PILOT_ROWS_EACH * len(self.box))
         count = len(self.data.trajectories)
         is_counted = all(isinstance(who.trajectories, CountingPass) for who in self.experimenters)
-        if len(self.data) <= 3 * rows or is_counted:
+        if self.size <= 3 * rows or is_counted:
             return None
-        picked = np.unique(np.linspace(0, count - 1, -(-count * rows // len(self.data))).astype(int))
+        picked = np.unique(np.linspace(0, count - 1, -(-count * rows // self.size)).astype(int))
         data = self.data.select(picked).head(2 * rows)
         by_name = _by_experimenter(data) | {None: data}
         people = [
@@ -583,12 +585,12 @@ class TabularLikelihood(Density):
         if self.method.likelihood == "robust" or any(len(who.explanations) > 1 for who in self.experimenters):
             return self.conventional().value(values)
         found = self.evaluate(values)
-        return found.total - sum(float(term.scored.steps()[:, 1].sum()) for term in found.terms)
+        return found.total - sum(term.scored.steps()[:, 1].sum() for term in found.terms)
 
     def scores(self, values: Floats) -> tuple[Floats, Indices]:
         """The gradient of each step's log-probability given the past, and each trajectory's first step."""
-        weights = dict(zip(self.experimenters, self.evaluate(values).weights, strict=True))
         people = self.experimenters
+        weights = dict(zip(people, self.evaluate(values).weights, strict=True))
 
         def logs(point: Floats) -> Floats | None:
             found = self.evaluate(point)
@@ -622,13 +624,16 @@ class TabularLikelihood(Density):
         tables = experimenter_tables(people, goals)
         for who, row in product(self.experimenters, parameters):
             if who.confidence == row["parameter"]:
-                columns = {
-                    "estimate": row["estimate"],
-                    "mean": row["estimate"],
-                    "low": row["low"],
-                    "high": row["high"],
-                }
-                tables["confidence"].append({"experimenter": who.name} | columns)
+                _, estimate, _, low, high = row.values()
+                tables["confidence"].append(
+                    {
+                        "experimenter": who.name,
+                        "estimate": estimate,
+                        "mean": estimate,
+                        "low": low,
+                        "high": high,
+                    }
+                )
         return tables | {"parameters": parameters}
 
     def stay_at(self, values: Floats) -> None:
@@ -660,26 +665,22 @@ class TabularLikelihood(Density):
 
     def _decide(self, goal: int, confidence: float) -> Decision:
         expert = self._expert.latest
-        solver = self._moves.solver
-        decision = Decision(solver, expert.policy, expert.goals[goal], confidence, self._starts.get(goal))
+        decision = Decision(
+            self._moves.solver, expert.policy, expert.goals[goal], confidence, self._starts.get(goal)
+        )
         if self._follows:
             self._starts[goal] = decision.solved.values
         return decision
 
     def _average(
-        self,
-        number: int,
-        theta: Theta,
-        decisions: Decisions,
-        gradient: bool,
-        terms: list[Term],
+        self, number: int, theta: Theta, decisions: Decisions, gradient: bool, terms: list[Term]
     ) -> float:
         """Over one person's explanations, the likeliest so far first. Adds to `terms`."""
         who = self.experimenters[number]
         last = self._weights[number]
-        logs = np.full(len(last), -np.inf)
+        logs = np.full_like(last, -np.inf)
         found = []
-        for index in np.argsort(-last, kind="stable").tolist():
+        for index in descending(last).tolist():
             mode, goal, log_prior = who.explanations[index]
             decision = None
             chooser = self._as_given
@@ -691,7 +692,7 @@ class TabularLikelihood(Density):
                 logs.max() - log_prior - OVERWHELMING if last[index] < math.exp(-OVERWHELMING) else -np.inf
             )
             scored = who.trajectories.score(self._moves, self.emissions, chooser, gradient, floor)
-            if scored is not None and scored.total > -np.inf:
+            if scored and scored.total > -np.inf:
                 logs[index] = log_prior + scored.total
                 found.append((index, decision, scored))
         weights, total = shares(logs) if len(logs) > 1 else (np.ones(1), logs[0])
@@ -723,7 +724,7 @@ class TabularLikelihood(Density):
         by_expert = []
         for who, index, decision, scored, weight in terms:
             own = scored.moves.copy()
-            if decision is not None:
+            if decision:
                 effect = decision.linearised(scored, own if self._transitions.varies else None)
                 by_expert.append((weight, effect, who.explanations[index].goal, who))
             if self.emissions.varies:

@@ -1,7 +1,6 @@
 """The hidden-path engine: one chain, the search that runs several, and the jobs that it takes on."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -137,33 +136,35 @@ class PathChain:
         layout = self._layouts[target.key]
         if levels is not None:
             layout.read([with_levels(layout.problem, table) for table in levels])
-        self._sweepers[target.key] = Sweeper(layout, target.parameters, walkers, target.choices)
-        return self._sweepers[target.key]
+        sweeper = self._sweepers[target.key] = Sweeper(layout, target.parameters, walkers, target.choices)
+        return sweeper
 
     def _focus(self, target: PathTarget, kept: Trace) -> Focus:
         """It and the walkers' pool change only when a stretch starts, and come from those that are over."""
         start = max(kept.starts, default=0)
-        if (target.key, start) not in self._foci:
-            self._foci[target.key, start] = focus_from(kept, target.layout)
+        key = target.key, start
+        if key not in self._foci:
+            self._foci[key] = focus_from(kept, target.layout)
             over = [drawn for at, drawn in zip(kept.taken, kept.snapshots, strict=True) if at < start]
             if over:
                 self._sweepers[target.key].paths.pool = np.concatenate(over, dtype=np.int32)
-        return self._foci[target.key, start]
+        return self._foci[key]
 
     def _recorded(self, state: PathState, rng: Generator) -> dict[str, Trace]:
         """The walkers of each number of substeps count by its chance."""
         lanes = np.arange(LANES)
         traces = dict(state.traces)
-        timings = self._search.timings
-        weights = list(by_substeps(self._search.chances).values())
-        firsts = self._search.problem.rule_arrays.first_value
-        for name in self._search.pace.names:
+        search = self._search
+        weights = list(by_substeps(search.chances).values())
+        firsts = search.problem.rule_arrays.first_value
+        for name in search.pace.names:
             draws = []
-            shares = np.zeros((LANES, firsts[-1] + len(timings)))
+            shares = np.zeros((LANES, firsts[-1] + len(search.timings)))
             for each, weight in zip(self._named(name), weights, strict=True):
                 now = state.walkers[each.key]
-                timing = timings.index(each.parameters.timings[0]) + each.parameters.timing[now.point]
-                draws.append(np.column_stack([now.settings, timing, each.parameters.level[now.point]]))
+                parameters = each.parameters
+                timing = search.timings.index(parameters.timings[0]) + parameters.timing[now.point]
+                draws.append(np.column_stack([now.settings, timing, parameters.level[now.point]]))
                 shares[lanes[:, None], firsts + draws[-1][:, :-1]] += weight
             picked = rng.choice(len(weights), LANES, p=weights)
             traces[name] = extended(traces[name], np.array(draws)[picked, lanes], shares)
@@ -174,7 +175,7 @@ class PathChain:
             )
 
         full = self._named("full")
-        if full[0].choices is not None:
+        if search.accounts:
             record("accounts", [state.walkers[each.key].explanations for each in full])
         if state.levels:
             record("levels", [state.levels[each.key].mean(0) for each in full])
@@ -231,9 +232,7 @@ class PathSearch(ChainSearch[PathState]):
         for substeps in by_substeps(self.chances):
             layout = Layout(self.problem, self.job.data, substeps)
             parameters = Parameters(layout, prior, self.chances)
-            choices = (
-                None if self.accounts is None else ExpertChoices(layout, self.accounts, parameters.inert)
-            )
+            choices = ExpertChoices(layout, self.accounts, parameters.inert) if self.accounts else None
             for name, scored in zip(self.pace.names, (choices, None), strict=False):
                 targets.append(PathTarget(name, layout, parameters, scored))
         return targets
@@ -242,11 +241,11 @@ class PathSearch(ChainSearch[PathState]):
         return PathChain(self, part)
 
     def conclude(self, states: Sequence[PathState], threads: int) -> Posterior:
-        agreements = self.agreements(states)
+        job = self.job
         problem = self.problem
-        full, measured = (self.log_marginals(each) for each in (agreements[0], agreements[-1]))
+        full, measured = self.log_marginals(states)
         self._refuse_impossible(states)
-        doubt = doubt_of(self.job, full, measured)
+        doubt = doubt_of(job, full, measured)
         full = [mixed(*pair, doubt) for pair in zip(full, measured, strict=True)]
         drawn, alone = (
             np.concatenate([trace.draws(state.traces[name]) for state in states])
@@ -255,17 +254,14 @@ class PathSearch(ChainSearch[PathState]):
         set_aside = thinned(len(drawn), round(doubt * len(drawn)))
         drawn[set_aside] = alone[set_aside]
         settings = drawn[:, :-2]
-        timings = np.array(self.timings)[drawn[:, -2]]
         noise = self.targets[0].parameters.levels[drawn[:, -1]]
 
         def mean_of(name: str) -> Floats:
             return trace.Agreement.of([state.traces[name] for state in states], 1).chances
 
-        tables = (
-            no_experimenter_tables() if self.accounts is None else self.accounts.tables(mean_of("accounts"))
-        )
+        tables = self.accounts.tables(mean_of("accounts")) if self.accounts else no_experimenter_tables()
         network: dict[str, float] = {}
-        notes = self.job.notes
+        notes = job.notes
         if not problem.noise_levels:
             low, middle, high = np.quantile(noise, (0.05, 0.5, 0.95))
             network["noise"] = float(f"{middle:.2g}")
@@ -273,29 +269,23 @@ class PathSearch(ChainSearch[PathState]):
                 f"The flip noise was sampled with the network: about {middle:.2g}, "
                 f"with a 90% credible interval of {low:.2g} to {high:.2g}.",
             )
-        if leaves_timing_open(problem, self.job.method):
+        if leaves_timing_open(problem, job.method):
             chances = mean_of("full")[-len(self.timings) :].tolist()
             options = likely_options(problem, dict(zip(self.timings, chances, strict=True)))
             tables["timing"] = [option | {"probability": chance} for option, chance in options]
             network |= options[0][0]
-        if self.levels is not None:
+        if self.levels:
             fitted = with_levels(problem, mean_of("levels").reshape(-1, len(problem.components)))
             problem = problem.with_parameters({}, fitted.observation)
         kept = thinned(len(drawn), KEPT_DRAWS)
-        draws = {"settings": trace.compact(settings[kept]), "noise": noise[kept], "timing": timings[kept]}
+        timings = np.array(self.timings)[drawn[kept, -2]]
+        draws = {"settings": trace.compact(settings[kept]), "noise": noise[kept], "timing": timings}
         diagnostics = self.diagnostics(states, COUNTED)
+        first, second = _leaders(problem, settings)
         summary = Summary(
-            full,
-            measured,
-            *_leaders(problem, settings),
-            np.nan,
-            tables,
-            None,
-            diagnostics,
-            draws,
-            doubt=doubt,
+            full, measured, first, second, np.nan, tables, None, diagnostics, draws, doubt=doubt
         )
-        job = replace(self.job, problem=problem.with_parameters(network) if network else problem, notes=notes)
+        job = replace(job, problem=problem.with_parameters(network) if network else problem, notes=notes)
         return Posterior(job, self.engine, self.name, lambda: summary, None, threads)
 
     def _refuse_impossible(self, states: Sequence[PathState]) -> None:
@@ -309,22 +299,20 @@ class PathSearch(ChainSearch[PathState]):
         if unmet.any() and all(state.warmth == 1 for state in states):
             row, column = np.argwhere(unmet)[0]
             raise InputError(
-                f"{data.where(int(row))}: no sampled network can give {data.columns[column]} the value "
+                f"{data.where(row)}: no sampled network can give {data.columns[column]} the value "
                 "that the data make certain. Check its label or reading, and the holds; or allow some noise"
             )
 
 
-def _leaders(problem: BooleanModel, settings: Settings) -> tuple[Ranked, Ranked]:
+def _leaders(problem: BooleanModel, settings: Settings) -> Iterator[Ranked]:
     """By their share of the draws, and by that share over their prior. Ties in a count mean nothing."""
     distinct, counts = np.unique(settings, axis=0, return_counts=True)
     log_posterior = np.log(counts / len(settings))
     log_prior = problem.log_prior(distinct)
-    ranked = []
     for key in (log_posterior, log_posterior - log_prior):
         order = np.lexsort((-log_prior, -key))[:RANKED]
         unknown = np.full(len(order), np.nan)
-        ranked.append(Ranked(distinct[order], unknown, unknown, log_posterior[order], 1))
-    return ranked[0], ranked[1]
+        yield Ranked(distinct[order], unknown, unknown, log_posterior[order], 1)
 
 
 # What the engine takes on, and how it plans a search.
@@ -363,11 +351,12 @@ class PathEngine(Engine):
         job = request.job
         problem = require_network(job.problem)
         each = sweep_seconds(job, problem.substeps)
-        chains = request.sampling.chains or CHAINS
+        asked = request.sampling
+        chains = asked.chains or CHAINS
         pace = pace_of(job, each)
         at_once = min(request.threads, chains)
         least, most = (
-            request.sampling.seconds or (request.sampling.iterations or sweeps) * each * chains / at_once
+            asked.seconds or (asked.iterations or sweeps) * each * chains / at_once
             for sweeps in (pace.warm_up + trace.stretch_end(pace.shortest), pace.last)
         )
         needed = memory(len(problem.components), len(job.data) * problem.substeps) * len(pace.names) * at_once
@@ -380,9 +369,9 @@ class PathEngine(Engine):
         if why := _unaffordable(request):
             raise ExpertTooCostly(job, why)
         problem, chances, levels = pilot(request, tick)
-        if levels is not None:
+        if levels:
             notes.append("The measurement parameters that were left out are the means of those sampled.")
-        if len({timing.substeps for timing in chances}) > 1:
+        if len(by_substeps(chances)) > 1:
             notes.append("The odds between numbers of substeps come from an approximate filter.")
         job = replace(job, problem=problem, notes=(*job.notes, *notes))
         return PathSearch(self, job, request.sampling, chances, levels).side_by_side(request)
@@ -415,6 +404,6 @@ def _unaffordable(request: Request) -> str | None:
     if estimated_gates(problem) > MOST_GATES:
         return "the expert's look ahead passes through too many rules and unknown edges"
     sweeps = SWEEPS * (request.sampling.chains or CHAINS)
-    if sweeps * sweep_seconds(job, problem.substeps) > (request.sampling.seconds or math.inf):
+    if sweeps * sweep_seconds(job, problem.substeps) > request.budget.seconds:
         return "following the expert's look ahead would take more `seconds`"
     return None

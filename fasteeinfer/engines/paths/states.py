@@ -23,7 +23,7 @@ from fasteeinfer.models.boolean.forecast import PATHS
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.models.boolean.timing import Timing
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils.logspace import Floats, descending
 
 # Hidden states from paths that are drawn afresh under a posterior's networks.
 
@@ -45,7 +45,7 @@ class PathEstimator(StateEstimator):
         drawn = posterior.summary.draws["settings"] if settings is None else settings
         self._lanes = np.array(drawn[np.arange(LANES) * len(drawn) // LANES], np.int32)
         distinct, counts = np.unique(self._lanes, axis=0, return_counts=True)
-        order = np.argsort(-counts, kind="stable")
+        order = descending(counts)
         self.settings = distinct[order]
         self.weights = counts[order] / LANES
         self._rng = np.random.default_rng(posterior.seed)
@@ -66,7 +66,7 @@ class PathEstimator(StateEstimator):
     @cached_property
     def accounts(self) -> Mapping[str | None, str | None]:
         expert = self.problem.expert
-        if expert is None or not expert.looks_ahead:  # paths cannot follow the optimal expert
+        if not (expert and expert.looks_ahead):  # paths cannot follow the optimal expert
             return {}
         rows = sorted(self._posterior.summary.tables.get("accounts", ()), key=lambda row: row["probability"])
         return {row["experimenter"]: row["account"] for row in rows}
@@ -93,11 +93,12 @@ class PathEstimator(StateEstimator):
 
     def last_states(self, count: int) -> NDArray[np.uint8]:
         """[walker, draw, component], in the data's last row."""
+        sweeper = self.sweeper
         drawn = []
         for number in range(count * THINNING):
-            self.sweeper.sweep(number, self._rng)
-            drawn.append(unpacked(self.sweeper.now.states[:, self.sweeper.layout.sampled[-1]]))
-        return np.ascontiguousarray(np.array(drawn[::THINNING]).transpose(2, 0, 1))
+            sweeper.sweep(number, self._rng)
+            drawn.append(unpacked(sweeper.now.states[:, sweeper.layout.sampled[-1]]))
+        return np.transpose(drawn[::THINNING], (2, 0, 1)).copy()
 
     def path(self) -> NDArray[Any]:
         """Each component's likelier value."""
@@ -106,7 +107,7 @@ class PathEstimator(StateEstimator):
     def action_chances(self) -> Floats:
         sweeper = self.sweeper
         chances = super().action_chances()
-        if sweeper.choices is not None:
+        if sweeper.choices:
             accounts = sweeper.choices.accounts
             is_expert = sweeper.now.accounts.goal[accounts.people] >= 0
             # The paths were drawn given the action too, which a harmonic mean undoes.
@@ -123,14 +124,15 @@ WITH_STATES = 8 * LANES  # the most draws whose hidden states are sampled
 
 def draws(posterior: Posterior, count: int, rng: Generator, trajectory: int | None = None) -> list[Draw]:
     kept = posterior.summary.draws
-    count = min(count, len(kept["noise"]), count if trajectory is None else WITH_STATES)
-    picked = ((np.arange(count) + rng.random()) * len(kept["noise"]) / count).astype(int)
+    total = len(kept["noise"])
+    count = min(count, total, count if trajectory is None else WITH_STATES)
+    picked = ((np.arange(count) + rng.random()) * total / count).astype(int)
     settings = kept["settings"][picked].astype(np.int32)
     ends = []
     if trajectory is not None:  # given a network, the other trajectories say nothing more of this one
-        alone = replace(posterior.job, data=posterior.data.select([trajectory]))
+        alone = posterior.data.select([trajectory])
         for first in range(0, count, LANES):
-            seeded = replace(alone, seed=int(rng.integers(2**63)))
+            seeded = replace(posterior.job, data=alone, seed=int(rng.integers(2**63)))
             part = Posterior(seeded, posterior.engine, posterior.search, lambda: posterior.summary)
             ends += list(
                 PathEstimator(part, settings[np.arange(first, first + LANES) % count]).last_states(PATHS)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from fasteeinfer.inference.belief_choice import with_beliefs
 from fasteeinfer.models.boolean.dynamics import noise_level, shared_axes, timing_of
 from fasteeinfer.models.boolean.model import MAX_OPTIONS, BooleanModel, log_prior_of, require_network
 from fasteeinfer.utils.errors import DeclinedError, InputError, TooLargeError
-from fasteeinfer.utils.logspace import NOTABLE, OVERWHELMING, Floats, log_sum, shares
+from fasteeinfer.utils.logspace import NOTABLE, OVERWHELMING, Floats, descending, log_sum, shares
 from fasteeinfer.utils.progress import Tick, silent
 
 # Every candidate of every piece, scored exactly; and the posterior that is the product of the pieces'.
@@ -43,21 +43,22 @@ class Cluster:
     def __init__(self, problem: BooleanModel, axes: list[int]) -> None:
         self.axes = axes
         self._shape = problem.shape_of(axes)
-        self.settings = every_setting(self._shape)
-        self.scores = np.zeros((3, len(self.settings)))  # as `PieceScores`
-        self.log_prior = np.zeros(len(self.settings))
+        self.settings = settings = every_setting(self._shape)
+        self.scores = np.zeros((3, len(settings)))  # as `PieceScores`
+        self.log_prior = np.zeros(len(settings))
         for target in dict.fromkeys(problem.unknowns[axis].target for axis in axes):
             own = [place for place, axis in enumerate(axes) if problem.unknowns[axis].target == target]
-            self.log_prior += log_prior_of(problem, np.take(axes, own).tolist(), self.settings[:, own])
+            self.log_prior += log_prior_of(problem, np.take(axes, own).tolist(), settings[:, own])
+        self.possible = self.log_prior > -np.inf
 
     def add(self, axes: list[int], scores: Floats) -> None:
         """The scores of every setting of some of its unknowns."""
-        spread = [size if axis in axes else 1 for axis, size in zip(self.axes, self._shape, strict=True)]
+        spread = np.where(np.isin(self.axes, axes), self._shape, 1)
         by_axis = self.scores.reshape(3, *self._shape)
         by_axis += scores.reshape(3, *spread)
 
     def log_weights(self, kind: int = LIKELIHOOD) -> Floats:
-        return np.asarray(self.log_prior + self.scores[kind])
+        return self.log_prior + self.scores[kind]
 
     def log_marginal(self, axes: list[int], kind: int = LIKELIHOOD) -> Floats:
         """Of every setting of some of its unknowns."""
@@ -93,24 +94,26 @@ class ReducedSearch(Search[PieceScores]):
         return [with_beliefs(self.engine, job, 1) for job in self._reduction.jobs]
 
     def advance(self, part: int, state: PieceScores | None, threads: int, tick: Tick = silent) -> PieceScores:
-        done = np.zeros((3, 0)) if state is None else state.scores
+        done = state.scores if state else np.zeros((3, 0))
         if not self._pieces:
             return PieceScores(done, 1.0)
         likelihood: Likelihood = self.engine.likelihood(self._jobs[part], threads)
         settings = every_setting(self._pieces[part].shape)
-        some = settings[done.shape[1] :][: likelihood.batch_size]
-        found = likelihood.score(some, lambda _: tick(done.shape[1] / len(settings)))
+        first = done.shape[1]
+        some = settings[first:][: likelihood.batch_size]
+        found = likelihood.score(some, lambda _: tick(first / len(settings)))
         measured = found if likelihood.measures else likelihood.conventional().score(some)
         scores = np.hstack([done, [found.log_likelihood, found.transition, measured.transition]])
         return PieceScores(scores, scores.shape[1] / len(settings))
 
     def conclude(self, states: Sequence[PieceScores], threads: int) -> Posterior:
         problem = self._problem
+        pieces = self._pieces
         clusters = [Cluster(problem, axes) for axes in ([], *clustered_axes(problem, self._reduction))]
         owners = {axis: each for each in clusters for axis in each.axes}
         clusters[0].scores += self._reduction.log_constant
-        homes = [owners[piece.axes[0]] if piece.axes else clusters[0] for piece in self._pieces]
-        for home, piece, state in zip(homes, self._pieces, states, strict=False):
+        homes = [owners[piece.axes[0]] if piece.axes else clusters[0] for piece in pieces]
+        for home, piece, state in zip(homes, pieces, states, strict=False):
             home.add(piece.axes, state.scores)
         log_evidence, measured_evidence = (
             float(sum(log_sum(each.log_weights(kind)) for each in clusters))
@@ -121,14 +124,14 @@ class ReducedSearch(Search[PieceScores]):
                 f"{self.job.data.source}: no candidate of {problem.name} could have produced these data"
             )
         tables = no_experimenter_tables()
-        if homes and self._pieces[0].expert is not None:
-            tables = self._experimenter_tables(homes[0].log_marginal(self._pieces[0].axes), threads)
+        if homes and pieces[0].expert:
+            tables = self._experimenter_tables(homes[0].log_marginal(pieces[0].axes), threads)
         first, second = (_ranked(clusters, len(owners), log_evidence, by) for by in (True, False))
         full, measured = (
             [owners[axis].log_marginal([axis], kind) for axis in sorted(owners)]
             for kind in (LIKELIHOOD, MEASURED)
         )
-        sizes = [len(piece.components) for piece in self._pieces]
+        sizes = [len(piece.members) for piece in pieces]
         diagnostics = {"pieces": len(sizes), "largest_piece": max(sizes, default=0)}
         draws = self._draws(clusters, doubt_of(self.job, full, measured))
         summary = Summary(
@@ -167,12 +170,10 @@ class ReducedSearch(Search[PieceScores]):
             )
             settings[:, each.axes] = np.where(set_aside[:, None], measured, full)
         rows = settings.tolist() if shared_axes(problem) else [()]
-        noise = [noise_level(problem, row) for row in rows]
-        timing = [timing_of(problem, row) for row in rows]
         return {
             "settings": settings,
-            "noise": np.resize(noise, KEPT_DRAWS),
-            "timing": np.resize(timing, (KEPT_DRAWS, 2)),
+            "noise": np.resize([noise_level(problem, row) for row in rows], KEPT_DRAWS),
+            "timing": np.resize([timing_of(problem, row) for row in rows], (KEPT_DRAWS, 2)),
         }
 
 
@@ -183,25 +184,24 @@ def _ranked(clusters: Sequence[Cluster], unknowns: int, log_evidence: float, wit
     tied = 1
     for each in clusters:
         likelihood, transition, _ = each.scores
-        key = likelihood + (each.log_prior if with_prior else np.where(each.log_prior > -np.inf, 0, -np.inf))
-        best = np.argsort(-key, kind="stable")[: min(RANKED, int((each.log_prior > -np.inf).sum()))]
+        key = likelihood + (each.log_prior if with_prior else np.where(each.possible, 0, -np.inf))
+        best = descending(key)[: min(RANKED, each.possible.sum())]
         own = np.column_stack([key, likelihood, transition, each.log_weights()])[best]
-        order = np.argsort(-np.add.outer(totals[:, 0], own[:, 0]), None, kind="stable")[:RANKED]
-        before, now = np.divmod(order, len(own))
+        order = descending(np.add.outer(totals[:, 0], own[:, 0]).ravel())[:RANKED]
+        before, now = divmod(order, len(own))
         settings = settings[before]
         totals = totals[before] + own[now]
         settings[:, each.axes] = each.settings[best[now]]
-        tied = tied * int((key >= ties_with(key.max())).sum())
+        tied *= int((key >= ties_with(key.max())).sum())
     return Ranked(settings, totals[:, 1], totals[:, 2], totals[:, 3] - log_evidence, tied)
 
 
 def _all_scores(clusters: Sequence[Cluster], problem: BooleanModel) -> Floats:
     """`Posterior.scores`: NaN where the prior rules a candidate out."""
-    shape = problem.shape
-    total = np.zeros((2, *shape))
+    total = np.zeros((2, *problem.shape))
     for each in clusters:
-        spread = [size if axis in each.axes else 1 for axis, size in enumerate(shape)]
-        total += np.where(each.log_prior > -np.inf, each.scores[:2], np.nan).reshape(2, *spread)
+        spread = [size if axis in each.axes else 1 for axis, size in enumerate(problem.shape)]
+        total += np.where(each.possible, each.scores[:2], np.nan).reshape(2, *spread)
     return total.reshape(2, -1)
 
 
@@ -221,14 +221,13 @@ class ReducedEngine(Delegating):
         self._paths = paths
 
     def refusal(self, request: Request) -> InputError | None:
-        job = request.job
-        problem = job.problem
+        problem = request.job.problem
         if not isinstance(problem, BooleanModel) or request.search == "sample":
             return InputError(f"{problem.name}: only an exhaustive search of a Boolean network is reduced")
         if not problem.complete:
             return InputError(f"{problem.name}: a reduced network needs its noise and measurement parameters")
         try:
-            reduction = self._reduction(job)
+            reduction = reduce_job(request.job)
             if any(len(piece.members) == len(problem.rules) for piece in reduction.pieces):
                 return too_connected(problem)
             for each in reduction.jobs:
@@ -244,25 +243,14 @@ class ReducedEngine(Delegating):
             )
         return None
 
-    @staticmethod
-    @lru_cache(1)
-    def _reduction(job: Job) -> Reduction:
-        problem = require_network(job.problem)
-        if any(math.prod(problem.shape_of(rule.unknowns)) > MAX_OPTIONS for rule in problem.rules):
-            raise too_connected(problem)
-        return reduce_job(job)
-
     def is_plainly_best(self, request: Request) -> bool:
         seconds = self.cost(replace(request, threads=1)).seconds
-        return request.search == "exhaustive" or seconds <= min(
-            WORTH_EXACT, request.sampling.seconds or math.inf
-        )
+        return request.search == "exhaustive" or seconds <= min(WORTH_EXACT, request.budget.seconds)
 
     def cost(self, request: Request) -> Cost:
-        reduction = self._reduction(request.job)
-        seconds = sum(map(self._seconds, reduction.jobs))
+        reduction = reduce_job(request.job)
+        seconds = sum(map(self._seconds, reduction.jobs)) / request.threads
         states = max((job.problem.n_states for job in reduction.jobs), default=1)
-        seconds /= request.threads
         return Cost("exhaustive", seconds, seconds, BASE_BYTES + 100 * states, _reason(reduction))
 
     def _seconds(self, job: Job) -> float:
@@ -282,22 +270,21 @@ class ReducedEngine(Delegating):
         if leaves_timing_open(problem, job.method):
             chances = pilot(request, tick)[1]
             option, chance = likely_options(problem, chances)[0]
-            job = replace(job, problem=problem.with_parameters(option))
-            if 1 - chance > NOTABLE or self.refusal(request.with_job(job)) is not None:
+            stated = ", ".join(f"{key} = {value:g}" for key, value in option.items())
+            note = f"The data settle the timing: {stated}, with probability about {chance:.2f}."
+            job = replace(job, problem=problem.with_parameters(option), notes=(*job.notes, note))
+            if 1 - chance > NOTABLE or self.refusal(request.with_job(job)):
                 raise DeclinedError(
                     f"{problem.name}: a reduced network has one timing, and the data leave it open: "
                     'state it, or use engine="paths"'
                 )
-            stated = ", ".join(f"{key} = {value:g}" for key, value in option.items())
-            note = f"The data settle the timing: {stated}, with probability about {chance:.2f}."
-            job = replace(job, notes=(*job.notes, note))
         if refusal := self.refusal(request.with_job(job)):
             raise refusal
-        reduction = self._reduction(job)
+        reduction = reduce_job(job)
         return ReducedSearch(self, replace(job, notes=(*job.notes, _reason(reduction))), reduction)
 
     def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
-        return ReducedSearch(self, job, self._reduction(job))
+        return ReducedSearch(self, job, reduce_job(job))
 
     def explainer(self, posterior: Posterior) -> Engine:
         return self.exact if posterior.problem.n_states <= FILTERED_STATES else self._paths

@@ -1,9 +1,10 @@
 """Reducing a large network to independent pieces. It starts at `reduce_job`."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -16,7 +17,7 @@ from fasteeinfer.models.boolean.circuit import Circuit, Kind, NodeOf
 from fasteeinfer.models.boolean.dynamics import FLIPS, HOLDS, Interventions, initial_chances, shared_axes
 from fasteeinfer.models.boolean.experiment import RewardTerm
 from fasteeinfer.models.boolean.logic import OFF
-from fasteeinfer.models.boolean.model import BooleanModel, require_network
+from fasteeinfer.models.boolean.model import MAX_OPTIONS, BooleanModel, require_network
 from fasteeinfer.models.boolean.network import MAX_COMPONENTS
 from fasteeinfer.models.boolean.rules import LogicRule, Rule, ThresholdRule
 from fasteeinfer.utils.errors import TooLargeError
@@ -35,17 +36,18 @@ def known_paths(
 
     # The chance of being on is `miss` where the last value, if it lasts, and the action ask for off.
     miss = np.where(effect & HOLDS, 0.0, problem.flip_probabilities(0.0)[components])
-    miss[done.is_first] = done.initial[:, components][done.design[done.is_first]]
-    lasts = ~np.isin(components, problem.drivers) & (effect & HOLDS == 0) & ~done.is_first[:, None]
+    is_first = done.is_first
+    miss[is_first] = done.initial[:, components][done.design[is_first]]
+    lasts = ~np.isin(components, problem.drivers) & (effect & HOLDS == 0) & ~is_first[:, None]
     inverts = effect & FLIPS > 0
     densities = densities[:, components]
     ruled_out = densities == -np.inf
     values = np.zeros(miss.shape, bool)
-    on = np.empty(miss.shape)
+    on = np.empty_like(miss)
     for row in range(len(data)):
-        on[row] = np.abs((values[row - 1] & lasts[row] ^ inverts[row]) - miss[row])
-        is_sure = (on[row] == 0) | (on[row] == 1)
-        values[row] = np.where(is_sure, on[row] == 1, ruled_out[row, :, 0])
+        on[row] = chance = abs((values[row - 1] & lasts[row] ^ inverts[row]) - miss[row])
+        is_sure = (chance == 0) | (chance == 1)
+        values[row] = np.where(is_sure, chance == 1, ruled_out[row, :, 0])
         is_open |= ~is_sure & ~ruled_out[row].any(1)
         if is_open.all():
             return {}, 0.0
@@ -77,9 +79,9 @@ class RestrictedRule(Rule):
 
     def node(self, circuit: Circuit, levels: NodeOf) -> int:
         def level(source: int) -> int:
-            return (
-                levels(self.places[source]) if source in self.places else int(self.constants.get(source, OFF))
-            )
+            if source in self.places:
+                return levels(self.places[source])
+            return int(self.constants.get(source, OFF))
 
         return self.whole.node(circuit, level)
 
@@ -88,14 +90,10 @@ class Piece(BooleanModel):
     """It reads the whole network's data. `axes` are its unknowns' places among the whole problem's."""
 
     def __init__(
-        self,
-        whole: BooleanModel,
-        members: Sequence[int],
-        constants: Mapping[int, bool],
-        expert: Expert | None,
+        self, whole: BooleanModel, members: list[int], constants: dict[int, bool], expert: Expert | None
     ) -> None:
         self.whole = whole
-        self.members = list(members)
+        self.members = members
         self._constants = constants
         places = {member: place for place, member in enumerate(members)}
         rules = [whole.rules[member] for member in members]
@@ -109,7 +107,7 @@ class Piece(BooleanModel):
         self.noise_levels = whole.noise_levels
         self.timings = whole.timings
         self.open_timings = ()
-        self.initial = whole.initial[self.members]
+        self.initial = whole.initial[members]
         self.observation = whole.observation
         self.data_settings = whole.data_settings
         self.action_names = whole.action_names
@@ -155,11 +153,10 @@ class Piece(BooleanModel):
             patterns, self.variant_after = np.unique(
                 [paths[source] for source in read], axis=1, return_inverse=True
             )
-            filled_in = (
-                {**self._constants, **dict(zip(read, pattern, strict=True))}
+            self.variants = [
+                Piece(self.whole, self.members, self._constants | dict(zip(read, pattern, strict=True)), None)
                 for pattern in patterns.T.tolist()
-            )
-            self.variants = [Piece(self.whole, self.members, constants, None) for constants in filled_in]
+            ]
         return self
 
     def check_data(self, data: Data) -> None:
@@ -189,19 +186,23 @@ class Reduction(NamedTuple):
         return [cast(Piece, job.problem) for job in self.jobs]
 
 
+@lru_cache(1)
 def reduce_job(job: Job) -> Reduction:
     """Refuses a job in which a piece would be too large for the exact engine."""
     problem = require_network(job.problem)
+    if any(math.prod(problem.shape_of(rule.unknowns)) > MAX_OPTIONS for rule in problem.rules):
+        raise too_connected(problem)
     data = job.data
     expert = None if job.method.likelihood == "conventional" else problem.expert
     rewarded = set(problem.rewarded if expert else ())
     densities = problem.log_densities(data.readings)
-    by_trajectory = np.split(densities, data.starts[1:-1])
+    cuts = data.starts[1:-1]
+    by_trajectory = np.split(densities, cuts)
     conditions = [problem.condition(name) for name in data.conditions or [None] * len(by_trajectory)]
     # If an expert planned it, actions that were not taken matter too.
-    taken = np.split(data.actions if expert is None else np.full(len(data), UNRECORDED), data.starts[1:-1])
+    taken = np.split(np.full(len(data), UNRECORDED) if expert else data.actions, cuts)
     known = list(map(partial(_constants, problem), conditions, taken, by_trajectory))
-    if expert is not None:  # an experimenter's trajectories are scored together
+    if expert:  # an experimenter's trajectories are scored together
         common = {
             c: on for c, on in known[0].items() if c not in rewarded and all(k.get(c) == on for k in known)
         }
@@ -217,17 +218,17 @@ def reduce_job(job: Job) -> Reduction:
         some = data.select(indices) if len(groups) > 1 else data
         own = np.concatenate([by_trajectory[index] for index in indices])
         paths = dict[int, Mask]()
-        if expert is None and (unmodelled := sorted(problem.unmodelled - constants.keys())):
+        if not expert and (unmodelled := sorted(problem.unmodelled - constants.keys())):
             paths, log_paths = known_paths(problem, some, own, unmodelled)
             log_constant += log_paths
         read = {*np.flatnonzero((own[..., 0] != own[..., 1]).any(0)).tolist(), *rewarded}
-        sources = _regulators(problem, read - constants.keys() - paths.keys(), constants, paths.keys())
+        sources = _regulators(problem, read.difference(constants, paths), constants, paths)
         # An unrecorded action ties together all that it may touch, and an expert all of the reward.
         tied = rewarded | (acted_on & sources.keys() if (some.actions == UNRECORDED).any() else set())
         for members in connected([tied, *({target, *read} for target, read in sources.items())]):
             if len(members) > MAX_COMPONENTS:
                 raise too_connected(problem)
-            if expert is not None and not rewarded.isdisjoint(members):
+            if rewarded.intersection(members):
                 jobs.insert(0, replace(job, problem=Piece(problem, members, constants, expert), data=some))
             else:
                 jobs.append(
@@ -259,25 +260,26 @@ def _constants(
         if any(component in action.flip for action in actions):
             continue
         held = {action.holds[component] for action in actions if component in action.holds}
-        if chances[component] in (0, 1) and held <= {bool(chances[component])}:
-            constants[component] = bool(chances[component])
+        on = bool(chances[component])
+        if chances[component] == on and held <= {on}:
+            constants[component] = on
         elif not held and ruled_out[component].any():  # by a label, or a reading that cannot err
             constants[component] = bool(ruled_out[component, 0])
     return constants
 
 
 def _regulators(
-    problem: BooleanModel, read: Iterable[int], constants: Constants, known: Set[int]
+    problem: BooleanModel, read: Iterable[int], constants: Constants, known: Container[int]
 ) -> dict[int, list[int]]:
     """Of these components and all that can reach them, once the constants and the `known` are filled in."""
     found: dict[int, list[int]] = {}
     waiting = list(read)
     while waiting:
         if (target := waiting.pop()) not in found:
-            found[target] = list(problem.rules[target].sources)
-            if not constants.keys().isdisjoint(found[target]):
-                found[target] = _live_sources(problem, target, constants)
-            found[target] = [source for source in found[target] if source not in known]
+            sources = list(problem.rules[target].sources)
+            if constants.keys() & sources:
+                sources = _live_sources(problem, target, constants)
+            found[target] = [source for source in sources if source not in known]
             waiting += found[target]
     return found
 

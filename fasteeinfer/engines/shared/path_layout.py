@@ -26,7 +26,7 @@ from fasteeinfer.models.boolean.dynamics import (
 from fasteeinfer.models.boolean.lookahead import estimated_gates, fixed_input, look_ahead
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.rules import FEW_TERMS, LANES
-from fasteeinfer.models.boolean.timing import PAPER, Timing
+from fasteeinfer.models.boolean.timing import Timing
 from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, draw_indices, log, shares
 from fasteeinfer.utils.resources import require_memory
 
@@ -51,7 +51,7 @@ MOST_PATIENCE = 1200.0
 def tries(problem: BooleanModel) -> np.ndarray:
     """[component]: proposals for its rule in each visit."""
     counts = np.array([len(rule.slots) for rule in problem.rules], np.int32)
-    return np.asarray(np.where(counts > MANY_UNKNOWNS, 4 * counts, 2 * counts) + (counts > 0))
+    return np.where(counts > MANY_UNKNOWNS, 4 * counts, 2 * counts) + (counts > 0)
 
 
 def _pass_seconds(problem: BooleanModel, rows: int) -> float:
@@ -75,10 +75,11 @@ def rigidity(problem: BooleanModel, substeps: int) -> int:
 
 def sweep_seconds(job: Job, substeps: int) -> float:
     problem = require_network(job.problem)
-    seconds = walk_seconds(problem, len(job.data) * substeps) * max(1, rigidity(problem, substeps) / 4)
+    rows = len(job.data) * substeps
+    seconds = walk_seconds(problem, rows) * max(1, rigidity(problem, substeps) / 4)
     if job.method.likelihood == "conventional":
         return seconds
-    gates = estimated_gates(problem) * len(job.data) * passes(problem, len(job.data) * substeps)
+    gates = estimated_gates(problem) * len(job.data) * passes(problem, rows)
     return 2 * seconds + SECONDS_PER_SITE * gates + SECONDS_OF_PYTHON
 
 
@@ -104,43 +105,43 @@ class Layout:
     """Unless it is `whole`, components that reach no reading and no reward are `idle`: mere coins."""
 
     def __init__(self, problem: BooleanModel, data: Data, substeps: int = 1, whole: bool = False) -> None:
-        problem = fit_for(problem, substeps)
-        self.problem = problem
+        self.problem = problem = fit_for(problem, substeps)
         self.data = data
         self.substeps = substeps
         self.rules = problem.rule_arrays
         done = Interventions(problem, data)
         self.conditions = done.conditions
         d = len(problem.components)
-        self.sampled = np.where(done.is_first, 1, substeps).cumsum() - 1  # the rows of the data
-        self.firsts = self.sampled[done.is_first]
+        self.sampled = sampled = np.where(done.is_first, 1, substeps).cumsum() - 1  # the rows of the data
+        self.firsts = sampled[done.is_first]
         # An action after the last row gets one more, of coins, to hold the rules' outputs for its expert.
-        self.rows = int(self.sampled[-1]) + (2 if data.actions[-1] >= 0 else 1)
-        require_memory(memory(d, self.rows), "Sampling hidden paths")
+        self.rows = rows = int(sampled[-1]) + (2 if data.actions[-1] >= 0 else 1)
+        require_memory(memory(d, rows), "Sampling hidden paths")
         self.design = self._by_row(done.design)
         self.recorded = self._by_row(np.maximum(data.actions, 0))  # the action after it
         self.effects = done.effects
         self.fixed_effects = self._by_row(done.effect)
         self.acted_on = np.flatnonzero(done.effects.any((0, 1))).astype(np.int32)
-        self.unrecorded = self.sampled[done.is_unrecorded]  # the rows that such actions lead to
+        self.unrecorded = sampled[done.is_unrecorded]  # the rows that such actions lead to
         self.tries = tries(problem)
-        self.passes = passes(problem, self.rows)
-        self.log_odds = np.zeros((d, self.rows, 1), np.float32)
+        self.passes = passes(problem, rows)
+        self.log_odds = np.zeros((d, rows, 1), np.float32)
         self.read([problem])
-        sureness = np.abs(self.log_odds[..., 0])
+        sureness = abs(self.log_odds[..., 0])
         self.idle = np.full(d, not whole)
         self.idle[list(problem.distances_to([*np.flatnonzero(sureness.any(1)), *problem.rewarded]))] = False
         self.weak = (sureness < CLEAR_READING) & ~self.idle[:, None]
         self._lay_out_laws(done.initial)
         sources = self.rules.links[:, 0]
-        self.readers = np.argsort(sources, kind="stable").astype(np.int32)
+        self.readers = sources.argsort(kind="stable").astype(np.int32)
         self.first_reader = sources[self.readers].searchsorted(np.arange(d + 1)).astype(np.int32)
 
     def read(self, problems: Sequence[BooleanModel]) -> None:
         """Takes in the readings, under one measurement model for all the walkers, or one for each."""
-        if self.log_odds.shape[2] != len(problems):  # so a shallow copy leaves the original alone
-            require_memory(4.0 * len(problems) * self.laws.size, "Sampling the measurement parameters")
-            self.log_odds = np.zeros((*self.log_odds.shape[:2], len(problems)), np.float32)
+        lanes = len(problems)
+        if self.log_odds.shape[2] != lanes:  # so a shallow copy leaves the original alone
+            require_memory(4.0 * lanes * self.laws.size, "Sampling the measurement parameters")
+            self.log_odds = np.zeros((*self.laws.shape, lanes), np.float32)
         for lane, problem in enumerate(problems):
             self.read_in(lane, problem)
 
@@ -168,13 +169,13 @@ class Layout:
         own = enumerate(zip(noisy(problem), problem.flip_probabilities(0.0).tolist(), strict=True))
         last = [NOISY if shares else law(index not in problem.drivers, miss) for index, (shares, miss) in own]
         first = [[law(False, on) for on in row] for row in initial.tolist()]
-        self.laws = np.full((len(last), self.rows), BETWEEN, np.int32)
-        self.laws[:, self.sampled] = np.array(last)[:, None]
-        self.laws[:, self.firsts] = np.array(first)[self.design[self.firsts]].T
-        self.laws[self.idle] = self.laws[:, self.sampled[-1] + 1 :] = law(False, 0.5)
-        self.follows = np.array([True, True, *(follows for follows, _ in fixed)])
-        self.fixed_misses = np.array([miss for _, miss in fixed])
-        self.last_laws = np.where(self.idle, self.laws[:, 0], last)
+        self.laws = laws = np.full((len(last), self.rows), BETWEEN, np.int32)
+        laws.T[self.sampled] = last
+        laws.T[self.firsts] = np.array(first)[self.design[self.firsts]]
+        laws[self.idle] = laws[:, self.sampled[-1] + 1 :] = law(False, 0.5)
+        follows, self.fixed_misses = np.transpose(list(fixed))
+        self.follows = np.array([True, True, *follows], bool)
+        self.last_laws = np.where(self.idle, laws[:, 0], last)
 
     def misses(self, dynamics: Floats, heat: float = 0.0) -> Floats:
         """[law, does the rule ask for a change, case], from each case's noise and inertia [2, case].
@@ -187,8 +188,7 @@ class Layout:
         miss[2:] = self.fixed_misses[:, None, None]
         miss[:2, 1] += inertia * (1 - 2 * miss[:2, 1])
         if heat:
-            following = miss[self.follows]
-            miss[self.follows] = following + 0.5 * heat * (1 - 2 * following)
+            miss[self.follows] += 0.5 * heat * (1 - 2 * miss[self.follows])
         return miss
 
 
@@ -201,7 +201,7 @@ def fit_for(problem: BooleanModel, substeps: int) -> BooleanModel:
 
 def memory(components: int, rows: int) -> float:
     """Bytes, for 32 walkers."""
-    return float(BYTES_PER_SITE * rows * (components + 10))
+    return BYTES_PER_SITE * rows * (components + 10)
 
 
 # The noise and the inertia, which each walker draws for itself from a grid of *points*.
@@ -218,26 +218,22 @@ def leaves_timing_open(problem: BooleanModel, method: Method) -> bool:
 
 def timing_prior(problem: BooleanModel, method: Method) -> Chances:
     """Of the timings that the problem states, and of those that it leaves out if the method infers them."""
-    listed = {problem.unknowns[axis].kind: problem.unknowns[axis] for axis in shared_axes(problem)}
+    listed = [unknown for unknown in problem.unknowns if unknown.kind in Timing._fields]
     options = problem.open_timings if leaves_timing_open(problem, method) else [({}, 1.0)]
     prior: dict[Timing, float] = {}
     for stated, (changes, chance) in product(problem.timings, options):
-        timing = _filled(stated, changes)
-        for kind in set(listed) & set(PAPER._fields):
-            chance *= listed[kind].prior[listed[kind].values.index(getattr(timing, kind))]
+        timing = stated._replace(**changes)
+        for unknown in listed:
+            chance *= unknown.prior[unknown.values.index(getattr(timing, unknown.kind))]
         if chance:
             prior[timing] = chance
     return dict(sorted(prior.items(), key=lambda item: item[0][::-1]))
 
 
-def _filled(timing: Timing, option: Mapping[str, float]) -> Timing:
-    return Timing(option.get("inertia", timing.inertia), int(option.get("substeps", timing.substeps)))
-
-
 def likely_options(problem: BooleanModel, chances: Chances) -> list[tuple[dict[str, float], float]]:
     """The ways to fill in what the problem leaves out of its timing, the likeliest first."""
     options = (
-        (dict(option), sum([p for timing, p in chances.items() if _filled(timing, option) == timing], 0.0))
+        (dict(option), sum(p for timing, p in chances.items() if timing._replace(**option) == timing))
         for option, _ in problem.open_timings
     )
     return sorted((pair for pair in options if pair[1]), key=lambda pair: -pair[1])
@@ -251,8 +247,8 @@ def _inertia_grid(named: Floats, prior: Floats) -> tuple[Floats, Floats]:
     slow = named > 0
     if not slow.any():
         return named, prior
-    grid = INERTIA_GRID[np.abs(INERTIA_GRID - INERTIA_GRID.clip(named.min(), named.max())) < MARGIN]
-    nearest = np.abs(grid[:, None] - named[slow]).argmin(1)
+    grid = INERTIA_GRID[abs(INERTIA_GRID - INERTIA_GRID.clip(named.min(), named.max())) < MARGIN]
+    nearest = abs(grid[:, None] - named[slow]).argmin(1)
     mass = np.gradient(grid) * np.minimum(1, grid / named[slow].min())  # little competes with none at all
     mass *= (prior[slow] / np.bincount(nearest, mass))[nearest]
     return np.r_[named[~slow], grid], np.r_[prior[~slow], mass]
@@ -273,14 +269,14 @@ class Parameters:
         named, chances = np.array([(timing.inertia, prior[timing]) for timing in self.timings]).T
         is_left_out = len(prior) > len(problem.timings)
         inertias, chances = _inertia_grid(named, chances) if is_left_out else (named, chances)
-        self._points = np.arange(len(levels) * len(inertias)).reshape(len(levels), -1)
-        self.level, self._inertia = np.divmod(self._points.ravel(), len(inertias))
-        distances = np.abs(inertias[:, None] - named)
-        self.timing = distances.argmin(1)[self._inertia]
+        points = np.arange(len(levels) * len(inertias))
+        self._points = points.reshape(len(levels), -1)
+        self.level, self._inertia = level, inertia = divmod(points, len(inertias))
+        distances = abs(inertias[:, None] - named)
+        self.timing = distances.argmin(1)[inertia]
         self._named = distances.argmin(0)
-        self.values = np.array([levels[self.level], inertias[self._inertia]])
-        self.size = len(self.level)
-        self._log_prior = log_noise[self.level] + np.log(chances)[self._inertia]
+        self.values = np.array([levels[level], inertias[inertia]])
+        self._log_prior = log_noise[level] + np.log(chances)[inertia]
         self._first = np.array([first.get(timing, 0.0) if first else 1.0 for timing in self.timings])
         self._first_level = log_noise.argmax()
         misses = layout.misses(self.values)[:2]
@@ -289,7 +285,7 @@ class Parameters:
 
     def point(self, level: Integers | int, timing: Integers | int) -> Indices:
         """Of these among the `levels` and the `timings`."""
-        return np.asarray(self._points[level, self._named[timing]])
+        return self._points[level, self._named[timing]]
 
     def start(self, settings: Settings) -> Indices:
         count = len(settings)
@@ -334,7 +330,7 @@ class ExpertChoices:
         self.gates = program.gates
         self.outputs = program.outputs.reshape(-1, len(problem.actions))
         self.needs = program.needs
-        self.inputs = np.array(program.inputs, np.float64).reshape(-1, 3).clip(-1, 2**30).astype(np.int32)
+        self.inputs = np.array(program.inputs, float).reshape(-1, 3).clip(-1, 2**30).astype(np.int32)
         self.constants = np.array(
             [[fixed_input(given, each.holds) for given in program.inputs] for each in layout.conditions]
         )
@@ -344,9 +340,8 @@ class ExpertChoices:
         self.ties = accounts.expert.ties
         self.smooth = accounts.expert.policy != "epsilon-greedy"
         owners = {axis: rule.target for rule in problem.rules for axis in rule.unknowns}
-        self.reads = np.zeros(
-            (Kind.OUTPUT + 1, len(problem.rules), len(self.outputs)), bool
-        )  # by kind and goal
+        # By kind, component and goal.
+        self.reads = np.zeros((Kind.OUTPUT + 1, len(problem.rules), len(self.outputs)), bool)
         for place, (kind, index, _) in enumerate(program.inputs):
             if kind <= Kind.OUTPUT:
                 component = owners[index] if kind == Kind.SETTING else index

@@ -17,7 +17,7 @@ from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.utils.errors import DeclinedError
 from fasteeinfer.utils.formatting import duration
-from fasteeinfer.utils.logspace import NOTABLE, Floats, log_sum, shares
+from fasteeinfer.utils.logspace import NOTABLE, Floats, descending, log_sum, shares
 from fasteeinfer.utils.progress import Tick
 from fasteeinfer.utils.resources import over_ranges
 
@@ -74,35 +74,35 @@ class _Trial:
 
     def __init__(self, problem: BooleanModel, data: Data, prior: Chances, substeps: int, seed: int) -> None:
         self.problem = problem
-        self._rng = np.random.default_rng([seed % 2**64, substeps])
-        self._layout = Layout(problem, data, substeps)
-        self._parameters = Parameters(self._layout, prior)
-        self._sweeper = Sweeper.start(self._layout, self._parameters, self._rng)
-        self._sweeper.anneal(SWEEPS, self._rng)
+        self._prior = prior
+        self._rng = rng = np.random.default_rng([seed % 2**64, substeps])
+        self._layout = layout = Layout(problem, data, substeps)
+        self._sweeper = Sweeper.start(layout, Parameters(layout, prior), rng)
+        self._sweeper.anneal(SWEEPS, rng)
 
-    def log_evidence(self, prior: Chances) -> float:
+    def log_evidence(self) -> float:
         """Paths with no inertia cool slowly, so each timing tries the rules and noise of several walkers."""
         sweeper = self._sweeper
-        parameters = self._parameters
+        parameters = sweeper.parameters
         own = sweeper.now.point
-        lanes = np.argsort(-sweeper.log_fits(), kind="stable")[:: LANES // FILTERED]
+        lanes = descending(sweeper.log_fits())[:: LANES // FILTERED]
         scores = []
         for number, timing in enumerate(parameters.timings):
             sweeper.now.point = parameters.point(parameters.level[own], number)
             sweeper.set_laws(0.0, self._rng)
-            scores += [sweeper.filtered(lane)[0] + np.log(prior[timing] / FILTERED) for lane in lanes]
+            scores += [sweeper.filtered(lane)[0] + np.log(self._prior[timing] / FILTERED) for lane in lanes]
         sweeper.now.point = own
-        return float(log_sum(np.array(scores)) + self._layout.log_density_off)
+        return log_sum(np.array(scores)) + self._layout.log_density_off
 
     def timing_shares(self) -> Chances:
         """Of the walkers. If they differ, they get longer to drift from their first inertias."""
-        now = self._sweeper.now
-        parameters = self._parameters
+        sweeper = self._sweeper
+        parameters = sweeper.parameters
         for number in range(SWEEPS):
-            if np.ptp(parameters.timing[now.point]):
-                self._sweeper.sweep(number, self._rng, warmth=GREEDY)
-        counts = np.bincount(parameters.timing[now.point], minlength=len(parameters.timings))
-        return dict(zip(parameters.timings, (counts / LANES).tolist(), strict=True))
+            if np.ptp(parameters.timing[sweeper.now.point]):
+                sweeper.sweep(number, self._rng, warmth=GREEDY)
+        taken = parameters.timing[sweeper.now.point].tolist()
+        return {timing: taken.count(number) / LANES for number, timing in enumerate(parameters.timings)}
 
     def refit(self, given: BooleanModel, alike: bool) -> None:
         """Monte Carlo EM for the measurement parameters that `given` leaves out."""
@@ -117,33 +117,34 @@ def pilot(request: Request, tick: Tick) -> tuple[BooleanModel, Chances, LevelSam
     job = request.job
     data = job.data
     given = require_network(job.problem)
+    observation = given.observation
     budget = request.budget.share(0.3, 0.3)
-    first = given.with_parameters({}, given.observation.fit(data))
+    first = given.with_parameters({}, observation.fit(data))
     prior = timing_prior(given, job.method)
     chances = _timing_chances(first, request, prior, budget.left / 2) if len(prior) > 1 else prior
     tick(0.5)
-    if given.observation.complete:
+    if observation.complete:
         return first, chances, None
     best = max(chances, key=chances.__getitem__)
     if 2 * (SWEEPS + ROUNDS * THINNING) * walk_seconds(given, len(data) * best.substeps) > budget.left:
-        return first, chances, LevelSampler(given.observation, False)
+        return first, chances, LevelSampler(observation, False)
 
     def refined(alike: bool) -> tuple[float, BooleanModel, bool]:
-        start = given.with_parameters({}, given.observation.fit(data, alike=alike))
+        start = given.with_parameters({}, observation.fit(data, alike=alike))
         trial = _Trial(start, data, {best: 1.0}, best.substeps, job.seed)
         trial.refit(given, alike)
-        return trial.log_evidence({best: 1.0}), trial.problem, alike
+        return trial.log_evidence(), trial.problem, alike
 
     log_evidence, problem, alike = refined(False)
     # Levels that overlap, or of which one is rare, may show only through the network.
     if first.observation.flat and (shared := refined(True))[0] > log_evidence + GAIN_OVER_ONE_LEVEL:
         log_evidence, problem, alike = shared
-    if (flat := _with_one_level(given, data)) is not None:
+    if flat := _with_one_level(given, data):
         # The readings' own mixture fits how often each component is on, which gains a little by chance.
         is_plain = _gain(first, _mixture_evidence(first, data), flat, data) > len(given.components)
         if not is_plain and _gain(problem, log_evidence, flat, data) < 0:
             return flat, _normalised(prior), None
-    return problem, chances, LevelSampler(given.observation, alike)
+    return problem, chances, LevelSampler(observation, alike)
 
 
 def _with_one_level(given: BooleanModel, data: Data) -> BooleanModel | None:
@@ -163,13 +164,13 @@ def _gain(problem: BooleanModel, log_evidence: float, flat: BooleanModel, data: 
 
 
 def _mixture_evidence(problem: BooleanModel, data: Data) -> float:
-    return float(mixture_log_densities(problem.observation, data, ~np.isnan(data.values)).sum())
+    return mixture_log_densities(problem.observation, data, ~np.isnan(data.values)).sum()
 
 
 def _timing_chances(problem: BooleanModel, request: Request, prior: Chances, seconds: float) -> Chances:
     """From as many rows as fit in `seconds`."""
     job = request.job
-    counts = sorted({timing.substeps for timing in prior})
+    counts = list(by_substeps(prior))
     per_row = SWEEPS * sum(counts) * walk_seconds(problem, MIXTURE_ROWS) / MIXTURE_ROWS
     if FEWEST_ROWS * per_row > request.budget.share(0.5, 0.5).left:
         raise DeclinedError(
@@ -180,11 +181,11 @@ def _timing_chances(problem: BooleanModel, request: Request, prior: Chances, sec
     problem = problem if some is job.data else problem.with_any_start()
     counts = counts[::3] + [count for count in counts if count not in counts[::3]]  # halves of equal work
 
-    def compare(first: int, last: int) -> list[tuple[_Trial, float]]:
+    def compare(first: int, last: int) -> dict[_Trial, float]:
         trials = (_Trial(problem, some, prior, each, job.seed) for each in counts[first:last])
-        return [(trial, trial.log_evidence(prior)) for trial in trials]
+        return {trial: trial.log_evidence() for trial in trials}
 
-    found = dict(pair for part in over_ranges(compare, len(counts), request.threads) for pair in part)
+    found = dict(pair for part in over_ranges(compare, len(counts), request.threads) for pair in part.items())
     totals = shares(np.nan_to_num(list(found.values()), nan=-1e300))[0].tolist()
     chances = {
         timing: total * share

@@ -35,16 +35,12 @@ class Series:
 
     @classmethod
     def of(
-        cls,
-        data: Data,
-        trajectories: Indices,
-        slot_of: Integers | None = None,
-        slots: int = 1,
+        cls, data: Data, trajectories: Indices, slot_of: Integers | None = None, slots: int = 1
     ) -> "Series":
         """These trajectories. A step's scores go to the slot of the row that it measures, or else acts in."""
         numbers: dict[str | None, int] = {}
         designs = []
-        if data.conditions is not None:
+        if data.conditions:
             designs = [numbers.setdefault(data.conditions[index], len(numbers)) for index in trajectories]
         table, rows = _steps.lay_out(
             np.asarray(data.starts, np.int64),

@@ -11,7 +11,7 @@ from fasteeinfer.kernels.newton import Linearised, linearise, solve_linear
 from fasteeinfer.models.tabular.emissions import Observed
 from fasteeinfer.models.tabular.problem import TabularProblem
 from fasteeinfer.models.tabular.transitions import MoveList
-from fasteeinfer.utils.logspace import Floats, Indices, Integers
+from fasteeinfer.utils.logspace import Floats, Indices, Mask
 from fasteeinfer.utils.resources import require_memory
 
 PRECISION = 1e-13  # of the residual's spread, relative to the values
@@ -43,6 +43,7 @@ class PolicyIteration:
     def __init__(self, moves: MoveList, actions: int, states: int) -> None:
         self.moves = moves
         self.shape = actions, states
+        self._states = states
         self._starts = moves.rows.searchsorted(np.arange(actions * states + 1))
         self._dense = states <= DENSE_STATES or len(moves.rows) > DENSE_SHARE * actions * states**2
         self._small = len(moves.rows) <= SMALL_ROW * actions * states and states <= DENSE_STATES
@@ -53,27 +54,26 @@ class PolicyIteration:
         """[action, state], of a reward that broadcasts to [action, state, next state]."""
         if reward.shape[2] == 1:
             return np.zeros(self.shape) + reward[..., 0]
-        return self._by_row(self.moves.probabilities * self.on_moves(reward))
+        return self._mean(self.on_moves(reward))
 
     def on_moves(self, table: Floats) -> Floats:
         """[move], from a table that broadcasts to [action, state, next state]."""
-        whole = np.broadcast_to(table, (*self.shape, self.shape[1]))
-        return whole[*np.divmod(self.moves.rows, self.shape[1]), self.moves.columns]
+        whole = np.broadcast_to(table, (*self.shape, self._states))
+        return whole[*divmod(self.moves.rows, self._states), self.moves.columns]
 
     def ahead(self, values: Floats) -> Floats:
         """[action, state]: the expected value of the next state."""
-        return self._by_row(self.moves.probabilities * values[self.moves.columns])
+        return self._mean(values[self.moves.columns])
 
-    def _by_row(self, by_move: Floats) -> Floats:
-        return np.add.reduceat(by_move, self._starts[:-1]).reshape(self.shape)
+    def _mean(self, by_move: Floats) -> Floats:
+        return np.add.reduceat(self.moves.probabilities * by_move, self._starts[:-1]).reshape(self.shape)
 
     def solve(
         self, rewards: Floats, discount: float, softness: float, start: Floats | None = None
     ) -> SolvedQ:
         """For expected rewards [action, state]. `start` is the values of a similar problem."""
         actions, states = self.shape
-        groups = -(-states // WIDTH)
-        lanes = allocate(2 * actions + 1, groups)
+        lanes = allocate(2 * actions + 1, -(-states // WIDTH))
         out = Linearised(
             lanes[:actions], lanes[actions:-1], lanes[-1], np.empty((self._dense * states, states))
         )
@@ -96,7 +96,7 @@ class PolicyIteration:
         many parameters there are.
         """
         rows, columns, probabilities = self.moves
-        by_values = np.bincount(columns, by_q.ravel()[rows] * probabilities, self.shape[1])
+        by_values = np.bincount(columns, by_q.ravel()[rows] * probabilities, self._states)
         return by_q + solved.policy * self._solve_linear(solved, solved.discount * by_values, transposed=True)
 
     def _solve_linear(self, solved: SolvedQ, right: Any, transposed: bool) -> Floats:
@@ -110,10 +110,10 @@ class PolicyIteration:
         from scipy.sparse.linalg import bicgstab, spsolve
 
         # A chain that mixes quickly suits an iterative solver; one that does not has sparse factors.
-        if self._mixes_quickly and (size := np.abs(right).max()):
+        if self._mixes_quickly and (size := abs(right).max()):
             with np.errstate(all="ignore"):
                 found = bicgstab(matrix, right / size, rtol=1e-11, maxiter=KRYLOV_STEPS)[0]
-                if np.abs(matrix @ found - right / size).max() < 1e-9:
+                if abs(matrix @ found - right / size).max() < 1e-9:
                     return found * size
             self._mixes_quickly = False
         return spsolve(matrix, right) if right.any() else right
@@ -122,7 +122,7 @@ class PolicyIteration:
         from scipy import sparse
 
         rows, columns, probabilities = self.moves
-        n = self.shape[1]
+        n = self._states
         states = np.arange(n)
         weights = -solved.discount * solved.policy.ravel()[rows] * probabilities
         places = np.r_[rows % n, states, states], np.r_[columns, states, 0 * states]
@@ -136,19 +136,15 @@ class SeenStates:
     """
 
     def __init__(self, series: Series, actions: int, states: int) -> None:
-        taken = series.table[:, ACTION].astype(np.intp)
-        slots = series.table[:, SLOT]
+        taken = series.table[:, ACTION].astype(int)
         is_measured = series.rows >= 0
-        is_chosen = series.table[:, CHOSEN] > 0
-        after = np.where(is_measured, series.data.values[series.rows, 0], 0).astype(np.intp)
+        after = np.where(is_measured, series.data.values[series.rows, 0], 0).astype(int)
         rows = taken * states + np.where(taken == actions, 0, np.roll(after, 1))
         # Each is a sparse matrix [slot, distinct transition or choice].
-        self.keys, self.moves = _counted(
-            (rows * states + after)[is_measured], slots[is_measured], series.slots
-        )
-        made, self.choices = _counted(rows[is_chosen], slots[is_chosen], series.slots)
-        self.rows, self.columns = np.divmod(self.keys, states)
-        self.made = np.divmod(made, states)  # each distinct choice's action and state
+        self.keys, self.moves = _counted(series, rows * states + after, is_measured)
+        made, self.choices = _counted(series, rows, series.table[:, CHOSEN] > 0)
+        self.rows, self.columns = divmod(self.keys, states)
+        self.made = divmod(made, states)  # each distinct choice's action and state
 
     @classmethod
     def of(cls, problem: TabularProblem, series: Series) -> Self | None:
@@ -165,8 +161,9 @@ class SeenStates:
         return self.choices @ log_policy[self.made]
 
 
-def _counted(keys: Indices, slots: Integers, count: int) -> tuple[Indices, Any]:
+def _counted(series: Series, keys: Indices, steps: Mask) -> tuple[Indices, Any]:
     from scipy import sparse
 
-    distinct, places = np.unique(keys, return_inverse=True)
-    return distinct, sparse.csr_array((np.ones(len(keys)), (slots, places)), (count, len(distinct)))
+    distinct, places = np.unique(keys[steps], return_inverse=True)
+    ones = np.ones(len(places)), (series.table[steps, SLOT], places)
+    return distinct, sparse.csr_array(ones, (series.slots, len(distinct)))

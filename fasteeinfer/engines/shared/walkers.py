@@ -66,20 +66,14 @@ def focus_from(trace: Trace, layout: Layout) -> Focus:
     owners = np.arange(len(slowness)).repeat(np.diff(rules.first_slot))
     np.maximum.at(slowness, owners, sweeps * by_unknown[rules.slots])
     shares = (slowness / max(slowness.max(), SLOW)) ** 2
-    attention = _attention(shares, layout)
+    # Attention is handed on along the links of circuits. A weighted sum has too many.
+    sources, targets = rules.links[rules.output[rules.links[:, 1]] >= 0, :2].T
+    attention = shares.copy()
+    for starts, ends in [(sources, targets), (targets, sources)] * REACH:
+        np.maximum.at(attention, ends, attention[starts] * FADING)
     urgency = min(slowness.max() / SLOW, 1)
     visits = 3 * urgency * len(shares) / max(attention.sum() + 2 * shares.sum(), 1)
     return Focus(max(1 - urgency, EVERYWHERE), visits * attention, visits * shares)
-
-
-def _attention(shares: Floats, layout: Layout) -> Floats:
-    """[component]: these shares, handed on along the links of circuits. A weighted sum has too many."""
-    sources, targets = layout.rules.links[layout.rules.output[layout.rules.links[:, 1]] >= 0, :2].T
-    attention = shares.copy()
-    for _ in range(REACH):
-        for starts, ends in ((sources, targets), (targets, sources)):
-            np.maximum.at(attention, ends, attention[starts] * FADING)
-    return attention
 
 
 # Thirty-two walkers, each with its own rules, noise, inertia and hidden paths; and one sweep of them.
@@ -112,11 +106,10 @@ class Walkers:
 
     def copied_from(self, parents: Integers) -> Self:
         """Each lane takes the place of one of these."""
-        states = packed(unpacked(self.states)[..., parents])
         copied = replace(
             self,
             settings=self.settings[parents],
-            states=states,
+            states=packed(unpacked(self.states)[..., parents]),
             guesses=self.guesses[:, parents],
             point=self.point[parents],
         )
@@ -138,7 +131,7 @@ def packed(bits: NDArray[np.uint8]) -> Words:
 
 def _repeated(rates: Floats, rng: Generator) -> Indices:
     """Each index so many times, rounded at random."""
-    return np.arange(len(rates)).repeat((rates + rng.random(len(rates))).astype(np.intp))
+    return np.arange(len(rates)).repeat((rates + rng.random(len(rates))).astype(int))
 
 
 def _moves(kind: int, components: ArrayLike, numbers: ArrayLike) -> Int32s:
@@ -156,17 +149,16 @@ class Sweeper:
         self.parameters = parameters
         self.choices = choices
         self._now = now = deepcopy(walkers)
-        now.states = np.pad(
-            now.states, ((0, 0), (0, layout.rows - now.states.shape[1]))
-        )  # if it is an older one's
+        # Older walkers may have fewer rows.
+        now.states = np.pad(now.states, ((0, 0), (0, layout.rows - now.states.shape[1])))
         self._actions = layout.recorded[:, None].repeat(LANES, 1)
         self._actions[layout.unrecorded - layout.substeps] = now.guesses
-        self.paths = _paths.Paths(layout, now.settings, now.states, self._actions)
-        self.expert: Any = None if choices is None else _paths.ExpertTerm(self.paths, choices)
-        self._blocks = _paths.BlockSampler(self.paths, self.expert)
+        self.paths = paths = _paths.Paths(layout, now.settings, now.states, self._actions)
+        self.expert: Any = choices and _paths.ExpertTerm(paths, choices)
+        self._blocks = _paths.BlockSampler(paths, self.expert)
         if now.tallies is None or now.tallies.shape[1] < layout.rows:
             now.tallies = np.zeros((*now.states.shape, 2), np.float32)
-        self._cascades = _paths.CascadeSampler(self.paths, self.expert, now.tallies)
+        self._cascades = _paths.CascadeSampler(paths, self.expert, now.tallies)
         self._weak = np.argwhere(layout.weak)
         self._weak_counts = layout.weak.sum(1)
         self._power: float | None = None
@@ -187,12 +179,8 @@ class Sweeper:
             len(layout.problem.actions), size=(len(layout.unrecorded), LANES), dtype=np.int32
         )
         point = parameters.start(settings)
-        sweeper = cls(
-            layout,
-            parameters,
-            Walkers(settings, np.zeros(layout.laws.shape, np.uint32), guesses, point),
-            choices,
-        )
+        walkers = Walkers(settings, np.zeros(layout.laws.shape, np.uint32), guesses, point)
+        sweeper = cls(layout, parameters, walkers, choices)
         sweeper.set_laws(1.0, rng)
         sweeper.paths.draw_forward(True)
         return sweeper
@@ -202,6 +190,11 @@ class Sweeper:
         """A view, which the next sweep changes."""
         self._now.guesses = self._actions[self.layout.unrecorded - self.layout.substeps]
         return self._now
+
+    @property
+    def _dynamics(self) -> Floats:
+        """[noise or inertia, walker]."""
+        return self.parameters.values.take(self._now.point, 1)
 
     def filtered(self, lane: int, along_path: bool = False) -> tuple[float, Floats]:
         """`Paths.filter`: the log evidence, and the predictions [row of the data, component]."""
@@ -217,7 +210,7 @@ class Sweeper:
         return total.T[self.layout.sampled] / (sweeps * LANES)
 
     def set_laws(self, heat: float, rng: Generator) -> Floats:
-        misses = self.layout.misses(self.parameters.values[:, self._now.point], heat)
+        misses = self.layout.misses(self._dynamics, heat)
         self.paths.set_laws(misses, int(rng.integers(2**64, dtype=np.uint64)))
         return misses
 
@@ -243,19 +236,21 @@ class Sweeper:
         """Below a `warmth` of 1 the moves may be greedy, and the expert's term is being tempered in."""
         layout = self.layout
         misses = self.set_laws(heat, rng)
+        warming = warmth < 1
         power = min(1.0, max(0.0, 3 * warmth - 1.5))
-        if self.expert is not None and power != self._power:
-            self._refresh_expert(power, rng, experts_only=True, draw=self._now.goal is None)
-        if warmth < 1 and heat <= COOL:
+        if self.expert and power != self._power:
+            self._power = power
+            self._refresh_expert(rng, experts_only=True, draw=self._now.goal is None)
+        if warming and heat <= COOL:
             self.paths.pool = self._now.settings.copy()
         free = misses[layout.last_laws, 0].min(1) >= LEAST_MISS
         rigid = rigidity(layout.problem, layout.substeps) if layout.tries.any() and not heat else 1
         moves = self._block_moves(focus, layout.passes * free / rigid, rng)
         if heat <= COOL:
             moves += self._cascade_moves(focus, rigid, free, rng)
-        _paths.run(self._blocks, self._cascades, rng.permutation(np.concatenate(moves)), warmth < 1)
-        if not heat and (warmth < 1 or number % PARAMETERS_EVERY == 0):
-            self._redraw_parameters(power, rng, experts_only=warmth < 1)
+        _paths.run(self._blocks, self._cascades, rng.permutation(np.concatenate(moves)), warming)
+        if not heat and (warming or number % PARAMETERS_EVERY == 0):
+            self._redraw_parameters(rng, experts_only=warming)
             self._cascades.learn()
 
     def _block_moves(self, focus: Focus, rates: Floats, rng: Generator) -> list[Int32s]:
@@ -287,10 +282,10 @@ class Sweeper:
             _moves(ACTION_CASCADE, 0, np.tile(layout.unrecorded, layout.passes)),
         ]
 
-    def _redraw_parameters(self, power: float, rng: Generator, experts_only: bool) -> None:
+    def _redraw_parameters(self, rng: Generator, experts_only: bool) -> None:
         now = self._now
         parameters = self.parameters
-        if parameters.size > 1:
+        if len(parameters.level) > 1:
             counts = self.paths.count_misses()[[NOISY, BETWEEN]]
             point = parameters.redraw(counts, now.point, rng)
             if now.goal is not None:  # the expert plans with the noise and the inertia, so has a say in them
@@ -298,28 +293,25 @@ class Sweeper:
                 point = np.where(unpacked(accepted), point, now.point)
             now.point = point
             parameters.write(point, now.settings)
-        if self.expert is not None:
-            self._refresh_expert(power, rng, experts_only)
+        if self.expert:
+            self._refresh_expert(rng, experts_only)
 
-    def _refresh_expert(self, power: float, rng: Generator, experts_only: bool, draw: bool = True) -> None:
+    def _refresh_expert(self, rng: Generator, experts_only: bool, draw: bool = True) -> None:
         now = self._now
-        assert self.choices is not None
+        assert self.choices
         rows = self.choices.rows
-        values = self.expert.action_values(self.parameters.values.take(now.point, 1))[:, :, rows]
+        values = self.expert.action_values(self._dynamics)[:, :, rows]
         if draw:
             drawn = self.choices.accounts.draw(values, self._actions[rows], rng, experts_only)
             (now.goal, now.confidence), now.explanations = drawn
-        self.expert.assume(*now.accounts, power)
-        self._power = power
+        self.expert.assume(*now.accounts, self._power)
 
     def log_fits(self) -> Floats:
         """[walker]: the log probability of its paths and the readings, up to a constant."""
-        misses = self.layout.misses(self.parameters.values[:, self._now.point]).clip(1e-20, 1 - 1e-16)
+        misses = self.layout.misses(self._dynamics).clip(1e-20, 1 - 1e-16)
         logs = np.stack([np.log1p(-misses), np.log(misses)], 2)
-        read = np.einsum(
-            "cr,crw->w", self.layout.log_odds[..., 0], unpacked(self._now.states), dtype=np.float64
-        )
-        return np.asarray((self.paths.count_misses() * logs).sum((0, 1, 2)) + read)
+        read = np.einsum("cr,crw->w", self.layout.log_odds[..., 0], unpacked(self._now.states), dtype=float)
+        return (self.paths.count_misses() * logs).sum((0, 1, 2)) + read
 
 
 # The warm-up: walkers start where the rules do not matter, and are cooled to the posterior.
@@ -332,7 +324,7 @@ STRAGGLING = 2.0  # interquartile ranges below the lower quartile
 
 def heat_at(warmth: float) -> float:
     """It falls by the same factor in each sweep, and then to 0."""
-    return float(HOTTEST * (COOLEST / HOTTEST) ** (warmth / COOLING)) if warmth < COOLING else 0.0
+    return HOTTEST * (COOLEST / HOTTEST) ** (warmth / COOLING) if warmth < COOLING else 0.0
 
 
 def sound_parents(log_fits: Floats, rng: Generator) -> Indices:
@@ -366,8 +358,7 @@ class WarmStart(PathSampler):
     @cached_property
     def _model(self) -> tuple[Layout, Parameters]:
         layout = Layout(self.problem, self.data, self.problem.substeps)
-        prior = timing_prior(self.problem, Method("exact"))
-        return layout, Parameters(layout, prior)
+        return layout, Parameters(layout, timing_prior(self.problem, Method("exact")))
 
     def start(self, settings: Settings, rng: Random) -> WalkerArrays:
         def started(lanes: Indices, stream: Random) -> WalkerArrays:

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
@@ -64,7 +64,7 @@ class ChainSearch(Search[S]):
         self.iterations = sampling.iterations
         self.seconds = sampling.seconds
         self.parts = int(sampling.chains or CHAINS)
-        self.wide = self.seconds is not None  # chains divide a time budget, so fill it only by taking turns
+        self.wide = bool(self.seconds)  # chains divide a time budget, so fill it only by taking turns
         self.measures = job.method.likelihood == "conventional" or "measured" in pace.names
         self._at_once = 1
         self._last = pace.last if sampling.open_ended else self.iterations or math.inf
@@ -84,11 +84,12 @@ class ChainSearch(Search[S]):
         return self
 
     def options(self) -> dict[str, Any]:
-        return dict(as_tables(SamplingOptions(self.iterations, self.seconds, self.parts)))
+        return as_tables(SamplingOptions(self.iterations, self.seconds, self.parts))
 
     def advance(self, part: int, state: S | None, threads: int, tick: Tick = silent) -> S:
         began = working_time()
-        allowed = self._seconds_each()
+        seconds = (self.seconds or math.inf) * (1 if self.measures else 1 - SIDE_SHARE)  # for a second search
+        allowed = max(seconds - self.planning_seconds, LEAST_SHARE * seconds) * self._at_once / self.parts
         chain = self.chain(part, threads, lambda _: tick(0))
         work = 0.0
         now = state or chain.start()
@@ -96,8 +97,9 @@ class ChainSearch(Search[S]):
         while now.progress < 1 and work < SECONDS_PER_CALL:
             iteration = now.iteration + 1
             before = working_time()
-            used = max(iteration / self._last, (now.seconds + before - began + latest) / allowed)
-            if now.warmth == 1 and (now.seconds + before - began + latest / 2) > allowed:
+            spent = now.seconds + before - began
+            used = max(iteration / self._last, (spent + latest) / allowed)
+            if now.warmth == 1 and spent + latest / 2 > allowed:
                 return replace(now, progress=1.0)
             # `used` falls back after one slow iteration, but a warm-up cannot.
             warmth = min(1.0, max(now.warmth, iteration / self.pace.warm_up, used / self.warm_up_share))
@@ -107,20 +109,17 @@ class ChainSearch(Search[S]):
             work += self.iteration_seconds(warmth)
             if self._may_stop(now):
                 break
-        return now if self.seconds is None else replace(now, seconds=now.seconds + working_time() - began)
-
-    def _seconds_each(self) -> float:
-        """Of the time that planning has left."""
-        seconds = (self.seconds or math.inf) * (1 if self.measures else 1 - SIDE_SHARE)  # for a second search
-        return max(seconds - self.planning_seconds, LEAST_SHARE * seconds) * self._at_once / self.parts
+        return replace(now, seconds=now.seconds + working_time() - began) if self.seconds else now
 
     def _may_stop(self, state: S) -> bool:
         kept = state.traces["full"]
-        return bool(kept.count >= self.pace.shortest and trace.ends_stretch(kept))
+        return kept.count >= self.pace.shortest and trace.ends_stretch(kept)
 
     def agreements(self, states: Sequence[S]) -> list[trace.Agreement]:
-        runs = ([state.traces[name] for state in states] for name in self.pace.names)
-        return [trace.Agreement.of(traces, self.pace.walkers) for traces in runs]
+        return [
+            trace.Agreement.of([state.traces[name] for state in states], self.pace.walkers)
+            for name in self.pace.names
+        ]
 
     def settled(self, states: Sequence[S]) -> bool:
         """Whether to stop. Runs that are advanced in rounds reach the end of each stretch together."""
@@ -131,14 +130,19 @@ class ChainSearch(Search[S]):
     def _agree(self, states: Sequence[S]) -> bool:
         return not any(agreement.faults() for agreement in self.agreements(states))
 
-    def log_marginals(self, agreement: trace.Agreement) -> list[Floats]:
-        """With one imagined draw from the prior, so that a value never drawn is not called impossible."""
-        unknowns = self.job.problem.unknowns
-        by_unknown = np.split(agreement.chances, np.cumsum(self.job.problem.shape, dtype=int))
-        return [
-            log((chances * agreement.draws + unknown.prior) / (agreement.draws + 1))
-            for unknown, chances in zip(unknowns, by_unknown, strict=False)
-        ]
+    def log_marginals(self, states: Sequence[S]) -> Iterator[list[Floats]]:
+        """The full ones, then those from the measurements alone.
+
+        With one imagined draw from the prior, so that a value never drawn is not called impossible.
+        """
+        problem = self.job.problem
+        agreements = self.agreements(states)
+        for each in agreements[0], agreements[-1]:
+            by_unknown = np.split(each.chances, np.cumsum(problem.shape, dtype=int))
+            yield [
+                log((chances * each.draws + unknown.prior) / (each.draws + 1))
+                for unknown, chances in zip(problem.unknowns, by_unknown, strict=False)
+            ]
 
     def diagnostics(self, states: Sequence[S], *remarks: str) -> dict[str, Any]:
         full, *measured = self.agreements(states)

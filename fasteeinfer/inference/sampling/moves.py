@@ -96,7 +96,7 @@ class Proposals:
         self._prior = np.array([chance for unknown in unknowns for chance in unknown.prior])
         names = [(unknown.target, None if unknown.target else unknown.name) for unknown in unknowns]
         numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
-        self._target_of = np.array([numbers[name] for name in names], np.intp)
+        self._target_of = np.array([numbers[name] for name in names], int)
         self._members = self._target_of[:, None] == np.arange(len(numbers))  # [unknown, target]
         self._hashes = np.random.default_rng(0).integers(2**64, size=len(self._prior), dtype=np.uint64)
 
@@ -122,34 +122,33 @@ class Proposals:
 
     def _redrawn(self, here: Settings, proposal: AdaptiveProposal, rng: Random) -> tuple[Settings, Floats]:
         """One target, and often others with it, since rules can stand or fall together."""
-        shape = len(here), self._members.shape[1]
-        chosen = rng.random(shape) < rng.random((len(here), 1)) ** 2
-        chosen[np.arange(len(here)), rng.integers(shape[1], size=len(here))] = True
+        count = len(here)
+        shape = count, self._members.shape[1]
+        chosen = rng.random(shape) < rng.random((count, 1)) ** 2
+        chosen[np.arange(count), rng.integers(shape[1], size=count)] = True
         rows = rng.integers(len(proposal.pool), size=shape)[:, self._target_of]
         novel = (rng.random(shape) < EXPLORING)[:, self._target_of]
-        fresh = self._drawn(proposal.marginals, len(here), rng)
+        # Each unknown's chances sum to 1, so one running sum serves them all.
+        points = np.arange(here.shape[1]) + rng.random(here.shape)
+        places = proposal.marginals.cumsum().searchsorted(points, "right") - self._starts
+        fresh = places.clip(0, self._sizes - 1)
         drawn = np.where(novel, fresh, np.take_along_axis(proposal.pool, rows, 0))
         there = np.where(chosen[:, self._target_of], drawn, here).astype(np.int32)
         return there, self._log_learnt(here, proposal) - self._log_learnt(there, proposal)
 
     def _log_learnt(self, settings: Settings, proposal: AdaptiveProposal) -> Floats:
         codes = self._codes(settings)
-        places = np.searchsorted(proposal.codes, codes).clip(max=len(proposal.codes) - 1)
+        places = proposal.codes.searchsorted(codes).clip(max=len(proposal.codes) - 1)
         pooled = proposal.shares[places] * (proposal.codes[places] == codes)
         afresh = np.exp(self._log_chances(proposal.marginals, settings) @ self._members)
         return log((1 - EXPLORING) * pooled + EXPLORING * afresh).sum(1)
 
     def _nudged(self, here: Settings, rng: Random) -> Settings:
         """A step along one unknown's values. It is as likely as the step back."""
-        is_moved = np.arange(here.shape[1]) == rng.integers(here.shape[1], size=(len(here), 1))
-        stepped = (here + rng.choice([-1, 1], (len(here), 1))) % self._sizes
+        count, unknowns = here.shape
+        is_moved = np.arange(unknowns) == rng.integers(unknowns, size=(count, 1))
+        stepped = (here + rng.choice([-1, 1], (count, 1))) % self._sizes
         return np.where(is_moved & (self._prior[self._starts + stepped] > 0), stepped, here)
-
-    def _drawn(self, chances: Floats, count: int, rng: Random) -> Settings:
-        """Each unknown's chances sum to 1, so one running sum serves them all."""
-        points = np.arange(len(self._sizes)) + rng.random((count, len(self._sizes)))
-        places = np.searchsorted(chances.cumsum(), points, side="right") - self._starts
-        return np.asarray(places.clip(0, self._sizes - 1), np.int32)
 
     def _log_chances(self, chances: Floats, settings: Settings) -> Floats:
         return np.log(chances[self._starts + settings])
@@ -181,7 +180,7 @@ class Population:
         self, walkers: WalkerArrays, pool: Settings, before: float, warmth: float, rng: Random
     ) -> WalkerArrays:
         """One iteration, as the warm-up goes from `before` to `warmth`; both are 1 once it is over."""
-        if self._proposal is None or self._proposal.pool is not pool:
+        if not self._proposal or self._proposal.pool is not pool:
             self._proposal = self.moves.learn(pool)
         settings = walkers["settings"]
         scores = walkers["scores"] if "scores" in walkers else self.memo.scores(settings, self._score)
@@ -190,10 +189,9 @@ class Population:
             settings = settings[parents]
             scores = scores[parents]
         proposed, ratio = self.moves.propose(settings, self._proposal, rng)
-        allowed = (ratio > -np.inf)[:, None]
-        proposed = np.where(allowed, proposed, settings)
+        proposed = np.where(ratio[:, None] > -np.inf, proposed, settings)
         found = self.memo.scores(proposed, self._score)
-        powers = np.array([1, _power(warmth)])
+        powers = 1, _power(warmth)
         slack = ratio + rng.exponential(size=len(ratio))
         taken = ((found * powers).sum(1) + slack >= (scores * powers).sum(1))[:, None]
         return {"settings": np.where(taken, proposed, settings), "scores": np.where(taken, found, scores)}
@@ -201,15 +199,15 @@ class Population:
     def _score(self, settings: Settings) -> Floats:
         scores = self.likelihood.score(settings, self.tick)
         first = np.zeros(len(settings))
-        if self.settled is not None:
+        if self.settled:
             first = (
                 scores if self.likelihood.measures else self.settled.score(settings, self.tick)
             ).transition
-        return np.stack([first, scores.log_likelihood - np.where(first > -np.inf, first, 0)], 1)
+        return np.column_stack([first, scores.log_likelihood - np.where(first > -np.inf, first, 0)])
 
 
 def _power(warmth: float) -> float:
-    return float(FAINTEST ** (1 - warmth)) if warmth > 0 else 0.0
+    return FAINTEST ** (1 - warmth) if warmth > 0 else 0.0
 
 
 def _resampled(log_weights: Floats, rng: Random) -> Indices:
@@ -219,7 +217,7 @@ def _resampled(log_weights: Floats, rng: Random) -> Indices:
     if total == -np.inf:
         return np.arange(count)
     points = (np.arange(count) + rng.random()) / count
-    return np.searchsorted(weights.cumsum(), points).clip(max=count - 1)
+    return weights.cumsum().searchsorted(points).clip(max=count - 1)
 
 
 class PathSampler(ABC):

@@ -45,16 +45,17 @@ class SamplingPlan:
         """`budget` is the caller's seconds."""
         acts = likelihood.job.method.likelihood != "conventional"
         self.names = ("full", "measured")[: 1 + acts]
-        self.paths = paths if likelihood.problem.n_candidates > FEW_CANDIDATES else None
-        self.warm_up = 400 if self.paths else 150
-        self.handover = 0.25 if self.paths else 0.0  # of the warm-up
+        self.paths = paths = paths if likelihood.problem.n_candidates > FEW_CANDIDATES else None
+        self.warm_up = 400 if paths else 150
+        self.handover = 0.25 if paths else 0.0  # of the warm-up
 
         self.score_seconds = each = likelihood.cost()
-        self.sweep_seconds = self.paths.seconds if self.paths else 0.0
-        self.walkers = next(count for most, count in WALKERS if max(each, self.sweep_seconds) < most)
-        while self.walkers > WALKERS[-1][1] and CHAINS * self.warm_up * self.walkers * each > budget:
-            self.walkers //= 2
-        self.iteration_seconds = self.walkers * each + SECONDS_PER_STEP * len(self.names)
+        self.sweep_seconds = paths.seconds if paths else 0.0
+        walkers = next(count for most, count in WALKERS if max(each, self.sweep_seconds) < most)
+        while walkers > WALKERS[-1][1] and CHAINS * self.warm_up * walkers * each > budget:
+            walkers //= 2
+        self.walkers = walkers
+        self.iteration_seconds = walkers * each + SECONDS_PER_STEP * len(self.names)
         affordable = int(PATIENCE[acts] / CHAINS / self.iteration_seconds)
         self.last = self.warm_up + trace.stretch_end(max(affordable, SHORTEST))  # if the runs never agree
 
@@ -94,10 +95,9 @@ class Chain:
     def __init__(self, sampler: "Sampler", likelihood: Likelihood, part: int, tick: Tick) -> None:
         self.plan = plan = sampler.plan
         self.equivalence = sampler.equivalence
-        self.threads = likelihood.threads
-        self.problem = likelihood.problem
+        self._likelihood = likelihood
         self._stream = likelihood.job.seed % 2**64, part
-        moves = Proposals(self.problem)
+        moves = Proposals(likelihood.problem)
         measured = likelihood.conventional()
         likelihoods = {"full": likelihood, "measured": measured}
         self.populations = {
@@ -114,7 +114,7 @@ class Chain:
     def start(self) -> ChainState:
         rng = self._random(0)
         plan = self.plan
-        settings = self.problem.draw_settings(plan.walkers, rng)
+        settings = self._likelihood.problem.draw_settings(plan.walkers, rng)
         for population in self.populations.values():  # so that compiling is not charged to a time budget
             population.likelihood.score(settings[:1], population.tick)
         return ChainState(
@@ -129,13 +129,14 @@ class Chain:
         iteration = state.iteration + 1
         plan = self.plan
         rng = self._random(iteration)
+        handover = plan.handover
         rewired = None
-        if plan.paths and state.rewired and warmth <= plan.handover:
-            heat = max(0.0, 1 - warmth / (COOLING * plan.handover))
-            rewired = plan.paths.sweep(state.rewired, heat, rng, self.threads)
+        if plan.paths and state.rewired and warmth <= handover:
+            heat = max(0.0, 1 - warmth / (COOLING * handover))
+            rewired = plan.paths.sweep(state.rewired, heat, rng, self._likelihood.threads)
             walkers = {name: {"settings": rewired["settings"]} for name in plan.names}
         else:
-            before, after = ((x - plan.handover) / (1 - plan.handover) for x in (state.warmth, warmth))
+            before, after = ((x - handover) / (1 - handover) for x in (state.warmth, warmth))
             walkers = {
                 name: population.step(state.walkers[name], state.pools[name], before, after, rng)
                 for name, population in self.populations.items()
@@ -151,9 +152,10 @@ class Chain:
         for name, walkers in state.walkers.items():
             settings = walkers["settings"]
             if state.warmth == 1:
-                traces[name] = trace.extended(traces[name], settings, self.equivalence.shares(settings))
-                if trace.ends_stretch(traces[name]):
-                    pools[name] = _pooled(pools[name], trace.draws(traces[name]))
+                shares = self.equivalence.shares(settings)
+                kept = traces[name] = trace.extended(traces[name], settings, shares)
+                if trace.ends_stretch(kept):
+                    pools[name] = _pooled(pools[name], trace.draws(kept))
             elif state.iteration % POOL_EVERY == 0 or state.rewired:
                 pools[name] = _pooled(pools[name], settings)
         return replace(state, pools=pools, traces=traces)
@@ -197,9 +199,8 @@ class Sampler(ChainSearch[ChainState]):
         return plan.sweep_seconds * plan.walkers + 1e-3 if warmth <= plan.handover else plan.iteration_seconds
 
     def conclude(self, states: Sequence[ChainState], threads: int) -> Posterior:
-        agreements = self.agreements(states)
         likelihood = self.engine.likelihood(self.job, threads)
-        full, measured = (self.log_marginals(each) for each in (agreements[0], agreements[-1]))
+        full, measured = self.log_marginals(states)
         draws = [trace.draws(state.traces["full"]) for state in states]
         seconds = min(SECONDS_TO_CONCLUDE, CONCLUDING_SHARE * (1 + (self.seconds or math.inf)))
         if self.job.problem.n_candidates > (affordable := seconds / self.plan.score_seconds):
@@ -235,9 +236,8 @@ class Sampler(ChainSearch[ChainState]):
         candidates, firsts = np.unique(met, return_index=True, axis=0)
         scores = np.array([scored.log_likelihood, scored.transition])[:, class_of[firsts]]
         log_weights = scores[0] + problem.log_prior(candidates)
-        if (
-            shared < FEWEST_SHARED
-        ):  # for want of better, the best model gets the product of its values' chances
+        if shared < FEWEST_SHARED:
+            # For want of better, the best model gets the product of its values' chances.
             best = zip(log_marginals, candidates[log_weights.argmax()], strict=True)
             log_total = max(log_total, log_weights.max() - sum(marginal[value] for marginal, value in best))
         if space is not None and problem.n_candidates <= MOST_LISTED and log_total > -np.inf:

@@ -43,7 +43,7 @@ def stretch_end(iteration: int) -> int:
 
 
 def ends_stretch(trace: Trace) -> bool:
-    return bool(trace.count == stretch_end(trace.count - 1))
+    return trace.count == stretch_end(trace.count - 1)
 
 
 def extended(trace: Trace, settings: Settings, shares: Floats) -> Trace:
@@ -117,8 +117,9 @@ class Agreement(NamedTuple):
         errors = means.std((0, 1), ddof=1) / np.sqrt(chains * teams)
         variance = np.maximum(pooled * (1 - pooled), LEAST_VARIANCE) if variance is None else variance
         size = 1 / (errors**2 / variance).max(initial=1 / draws)
-        apart = np.abs(means.mean(1) - pooled).max(initial=0)
-        r_hat = np.sqrt(1 + (means.mean(1).var(0, ddof=1) / variance).max(initial=0))
+        by_run = means.mean(1)
+        apart = abs(by_run - pooled).max(initial=0)
+        r_hat = np.sqrt(1 + (by_run.var(0, ddof=1) / variance).max(initial=0))
         error = float(errors.max(initial=0))
         return cls(pooled, draws, chains, iterations, error, float(size), float(apart), float(r_hat))
 
@@ -132,14 +133,15 @@ class Agreement(NamedTuple):
 
     def faults(self) -> list[str]:
         """Why these runs cannot be taken for the posterior: the one meaning of "converged"."""
+        limits = self.limits
         faults = []
-        if self.iterations < self.limits.iterations:
+        if self.iterations < limits.iterations:
             faults.append(f"a run kept only {self.iterations} iterations")
-        if self.disagreement > self.limits.disagreement:
+        if self.disagreement > limits.disagreement:
             faults.append(f"independent runs disagree by {self.disagreement:.2f}")
-        if self.standard_error > self.limits.standard_error:
+        if self.standard_error > limits.standard_error:
             faults.append(f"a standard error is {self.standard_error:.3f}")
-        if not (faults or self.r_hat <= self.limits.r_hat):
+        if not (faults or self.r_hat <= limits.r_hat):
             faults.append(f"R-hat is {self.r_hat:.2f}")
         return faults
 
@@ -182,9 +184,9 @@ def r_hat(draws: Floats) -> float:
     length = draws.shape[1] // 2
     if length < 2:
         return math.inf
-    halves = np.concatenate([draws[:, :length], draws[:, -length:]])
+    halves = np.r_[draws[:, :length], draws[:, -length:]]
     found = []
-    for values in halves, np.abs(halves - np.median(halves)):
+    for values in halves, abs(halves - np.median(halves)):
         scores = ndtri((rankdata(values).reshape(values.shape) - 3 / 8) / (values.size + 1 / 4))
         within = scores.var(1, ddof=1).mean() + 1e-300
         found.append(math.sqrt((length - 1) / length + scores.mean(1).var(ddof=1) / within))
