@@ -138,12 +138,11 @@ def test_a_graded_edge_from_series_is_worth_a_bit_until_its_source_has_been_held
 def test_sampled_paths_get_the_advice_that_the_filter_gives():
     problem = fe.load_problem("p53")
     data = fe.simulate(problem, 8, seed=1)
-    exact, paths = (
-        fe.infer(problem, data, "conventional", engine=engine, threads=1).next_action()
-        for engine in ("exact", "paths")
-    )
-    assert (paths.best, paths.informative) == (exact.best, exact.informative)
-    np.testing.assert_allclose(paths.actions.information, exact.actions.information, atol=0.1)
+    results = (fe.infer(problem, data, "conventional", engine=each, threads=1) for each in ("exact", "paths"))
+    exact, paths = ([result.next_action(seed=seed) for seed in range(10)] for result in results)
+    assert (paths[0].best, paths[0].informative) == (exact[0].best, exact[0].informative)
+    gaps = [a.actions.information - b.actions.information for a, b in zip(paths, exact, strict=True)]
+    np.testing.assert_allclose(np.mean(gaps, 0), 0, atol=0.1)  # one seed's has an sd of 0.04
 
 
 def test_inhibitors_that_the_problem_lacks_can_be_weighed(small, monkeypatch):
