@@ -9,11 +9,8 @@ from numpy.typing import ArrayLike
 
 from fasteeinfer.api.inference import SolvedProblem, infer
 from fasteeinfer.api.result import Result
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import normalised_posterior
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Mask
+from fasteeinfer.core import Data, Model, normalised_posterior
+from fasteeinfer.utils import Floats, InputError, Mask
 
 THRESHOLD = 0.45  # the paper's
 LABELLED_SHARE = 0.2

@@ -12,9 +12,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.description import Edge
-from fasteeinfer.core.posterior import Posterior
+from fasteeinfer.core import Data, Edge, Posterior
 from fasteeinfer.explain import tables
 from fasteeinfer.explain.evidence import evidence_curves
 from fasteeinfer.explain.fit import narrowed
@@ -26,9 +24,7 @@ from fasteeinfer.explain.tables import (
     leading_components,
     unconverged,
 )
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.formatting import FEW, MANY, SEVERAL, shortened
-from fasteeinfer.utils.validation import one_of, require_among
+from fasteeinfer.utils import FEW, MANY, SEVERAL, AnyDict, InputError, one_of, require_among, shortened
 
 __all__ = ["accounts", "edges", "evidence", "forecast", "models", "network", "prediction", "trajectory"]
 
@@ -83,7 +79,7 @@ def canvas(warning: str | None, ax: Axes | None, size: tuple[float, float] = (7,
 
 
 def _legend(
-    ax: Axes, entries: dict[str, Any], loc: Any = "center left", at: Any = (1.01, 0.5), ncols: int = 1
+    ax: Axes, entries: AnyDict, loc: Any = "center left", at: Any = (1.01, 0.5), ncols: int = 1
 ) -> None:
     """Matplotlib drops a label that starts with an underscore, so the text is set afterwards."""
     made = ax.legend(
@@ -182,7 +178,7 @@ def _xy(point: complex) -> tuple[float, float]:
     return point.real, point.imag
 
 
-def _line(sign: int, probability: float | None) -> dict[str, Any]:
+def _line(sign: int, probability: float | None) -> AnyDict:
     if probability is None:
         return {"color": "0.65", "lw": 1.1}
     return {

@@ -5,7 +5,7 @@ from typing import Any
 
 from fasteeinfer.api.portable import Inference
 from fasteeinfer.api.result import Result
-from fasteeinfer.core.posterior import Posterior
+from fasteeinfer.core import Posterior
 from fasteeinfer.parallel.checkpoint import Filename, merge_shards
 from fasteeinfer.studies.study import Study
 

@@ -6,18 +6,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fasteeinfer.api.inference import infer
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.designs import with_columns_of
-from fasteeinfer.core.forecast import time_numbers
-from fasteeinfer.core.model import Model, require_model
+from fasteeinfer.core import Data, Model, require_model, time_numbers, with_columns_of
 from fasteeinfer.explain import forecasts
 from fasteeinfer.explain.forecasts import BASELINES, TAILS
 from fasteeinfer.explain.tables import unconverged
-from fasteeinfer.utils.errors import ConvergenceWarning, InputError
-from fasteeinfer.utils.formatting import frame_text
-from fasteeinfer.utils.logspace import Floats, Indices, Mask, generator
-from fasteeinfer.utils.validation import whole_number
+from fasteeinfer.utils import (
+    ConvergenceWarning,
+    Floats,
+    Indices,
+    InputError,
+    Mask,
+    frame_text,
+    generator,
+    whole_number,
+)
+
+from .inference import infer
 
 
 class CrossValidation(pd.DataFrame):

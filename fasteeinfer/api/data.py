@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from numpy.typing import ArrayLike
 
+from fasteeinfer.core import Model, require_model
 from fasteeinfer.core import data as core
-from fasteeinfer.core.model import Model, require_model
 
 if TYPE_CHECKING:
     import pandas as pd

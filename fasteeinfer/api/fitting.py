@@ -4,17 +4,14 @@ import warnings
 from collections.abc import Mapping
 from typing import Literal
 
-from fasteeinfer.api.planner import settled
-from fasteeinfer.api.registry import engine_named
-from fasteeinfer.api.result import Result
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.job import Job, Method, Pinned, Request
-from fasteeinfer.core.model import Model, require_model
+from fasteeinfer.core import Data, Job, Method, Model, Pinned, Request, require_model
 from fasteeinfer.engines.continuous.engine import ContinuousEngine, FitOptions
 from fasteeinfer.inference.fitting import STARTS
-from fasteeinfer.utils.errors import FitWarning
-from fasteeinfer.utils.progress import meter
-from fasteeinfer.utils.resources import thread_count
+from fasteeinfer.utils import FitWarning, meter, thread_count
+
+from .planner import settled
+from .registry import engine_named
+from .result import Result
 
 
 def fit(

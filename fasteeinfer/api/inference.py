@@ -4,20 +4,26 @@ import os
 import warnings
 from typing import TYPE_CHECKING, Any, cast
 
-from fasteeinfer.api.planner import plan_search
-from fasteeinfer.api.registry import engine_named
-from fasteeinfer.api.result import Result
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.designs import with_columns_of, with_settling
-from fasteeinfer.core.job import Job, Method, Pinned, Request, SamplingOptions
-from fasteeinfer.core.model import Model, require_model
-from fasteeinfer.core.protocols import Engine
+from fasteeinfer.core import (
+    Data,
+    Engine,
+    Job,
+    Method,
+    Model,
+    Pinned,
+    Request,
+    SamplingOptions,
+    require_model,
+    with_columns_of,
+    with_settling,
+)
 from fasteeinfer.engines.exact.cache import ModelCache
 from fasteeinfer.engines.exact.engine import ExactEngine
-from fasteeinfer.utils.budget import working_time
-from fasteeinfer.utils.errors import FitWarning
-from fasteeinfer.utils.progress import meter
-from fasteeinfer.utils.resources import thread_count
+from fasteeinfer.utils import FitWarning, meter, thread_count, working_time
+
+from .planner import plan_search
+from .registry import engine_named
+from .result import Result
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -98,7 +104,7 @@ def infer(
         if not spread and plan.parts == 1:
             with meter(plan.label, progress) as tick:
                 return Result.of(plan.run(threads, tick))
-    from fasteeinfer.api.portable import drive
+    from .portable import drive
 
     found = drive(request, plan, client, checkpoint, _shard, progress)
     if _shard is not None:

@@ -3,10 +3,10 @@
 from dataclasses import fields
 from typing import TYPE_CHECKING, Self
 
-from fasteeinfer.core.designs import Names, holds_of
+from fasteeinfer.core import Names, holds_of
 from fasteeinfer.models.boolean import network as model
 from fasteeinfer.models.boolean.network import MAX_COMPONENTS
-from fasteeinfer.utils.records import Filename
+from fasteeinfer.utils import Filename
 
 if TYPE_CHECKING:
     import pandas as pd

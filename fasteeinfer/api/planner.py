@@ -10,20 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from fasteeinfer.api.registry import ENGINES, engine_named
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.designs import with_columns_of, with_settling
-from fasteeinfer.core.expert import HORIZONS
-from fasteeinfer.core.job import Cost, ExpertTooCostly, Job, Method, Request
-from fasteeinfer.core.model import Model, looking_ahead
-from fasteeinfer.core.protocols import Engine, Search
+from fasteeinfer.core import (
+    HORIZONS,
+    Cost,
+    Data,
+    Engine,
+    ExpertTooCostly,
+    Job,
+    Method,
+    Model,
+    Request,
+    Search,
+    looking_ahead,
+    with_columns_of,
+    with_settling,
+)
 from fasteeinfer.engines.exact.calibration import MOST_CALIBRATED, calibrate
 from fasteeinfer.models.boolean.dynamics import Interventions
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
-from fasteeinfer.utils.errors import DeclinedError, InputError
-from fasteeinfer.utils.progress import Tick, silent
-from fasteeinfer.utils.resources import thread_count
-from fasteeinfer.utils.validation import one_of
+from fasteeinfer.utils import DeclinedError, InputError, Tick, one_of, silent, thread_count
+
+from .registry import ENGINES, engine_named
 
 # Choosing between Boolean and graded dynamics, for a problem that leaves them open.
 

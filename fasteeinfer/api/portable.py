@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from fasteeinfer.api.registry import pack_job, unpack_job
-from fasteeinfer.core.job import Job, Request, SamplingOptions
-from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.core.protocols import Search
+from fasteeinfer.core import Job, Posterior, Request, SamplingOptions, Search
 from fasteeinfer.inference.sampling.trace import ERRORS
 from fasteeinfer.parallel.checkpoint import ENGINE, OPEN_TIMINGS, Portable, essence
 from fasteeinfer.parallel.driver import carry_out
-from fasteeinfer.utils.budget import SIDE_SHARE
-from fasteeinfer.utils.records import as_tables
+from fasteeinfer.utils import SIDE_SHARE, as_tables
+
+from .registry import pack_job, unpack_job
 
 
 class Inference(Portable):

@@ -5,19 +5,17 @@ from collections.abc import Mapping, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, cast, overload
 
-from fasteeinfer.api.network import Network, load_network
-from fasteeinfer.api.registry import model_named
-from fasteeinfer.core.model import MOST_OPEN, Model
-from fasteeinfer.core.space import Candidate
+from fasteeinfer.core import MOST_OPEN, Candidate, Model
 from fasteeinfer.io.definitions import naming
 from fasteeinfer.io.problem_file import is_general_example, read_tables
 from fasteeinfer.models.boolean import network as model
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.models.boolean.schema import NetworkTable, ProblemTable
 from fasteeinfer.models.network_tables import BOOLEAN_KEYS, NetworkTables
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.records import Filename
-from fasteeinfer.utils.validation import validate
+from fasteeinfer.utils import Filename, InputError, validate
+
+from .network import Network, load_network
+from .registry import model_named
 
 if TYPE_CHECKING:
     from fasteeinfer.models.tabular.problem import TabularProblem

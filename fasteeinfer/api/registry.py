@@ -6,11 +6,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from fasteeinfer.core.job import Job
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior, Summary
-from fasteeinfer.core.protocols import Engine
-from fasteeinfer.utils.records import as_tables, from_tables
+from fasteeinfer.core import Engine, Job, Model, Posterior, Summary
+from fasteeinfer.utils import as_tables, from_tables
 
 # The kinds of model and the engines, by the names that stored files give them.
 # Each is imported on first use, so that a small job loads only what it needs.

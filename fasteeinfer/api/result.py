@@ -7,22 +7,33 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from fasteeinfer.api.data import Data
-from fasteeinfer.api.network import Network
-from fasteeinfer.api.registry import pack_posterior, unpack_posterior
-from fasteeinfer.core.data import SUSPECT_COLUMNS
-from fasteeinfer.core.designs import Doses, Names, holds_of
-from fasteeinfer.core.posterior import Posterior, expert_term, guarded_posterior
-from fasteeinfer.core.space import Chosen
+from fasteeinfer.core import (
+    SUSPECT_COLUMNS,
+    Chosen,
+    Doses,
+    Names,
+    Posterior,
+    expert_term,
+    guarded_posterior,
+    holds_of,
+)
 from fasteeinfer.explain import fit, forecasts, tables
 from fasteeinfer.inference import course
 from fasteeinfer.inference.exhaustive import Exhaustive, streams
 from fasteeinfer.io import store
-from fasteeinfer.utils.blocks import as_text
-from fasteeinfer.utils.errors import ConvergenceWarning, InputError, UnavailableError
-from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.records import Filename
-from fasteeinfer.utils.resources import thread_count
+from fasteeinfer.utils import (
+    ConvergenceWarning,
+    Filename,
+    Floats,
+    InputError,
+    UnavailableError,
+    as_text,
+    thread_count,
+)
+
+from .data import Data
+from .network import Network
+from .registry import pack_posterior, unpack_posterior
 
 if TYPE_CHECKING:
     import pandas as pd

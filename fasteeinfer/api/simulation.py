@@ -3,15 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fasteeinfer.api.data import Data
-from fasteeinfer.api.inference import SolvedProblem, unwrapped
-from fasteeinfer.core.model import Model, looking_ahead
-from fasteeinfer.core.space import Candidate
+from fasteeinfer.core import Candidate, Model, looking_ahead
 from fasteeinfer.simulation.simulator import Account, Design, Simulator
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import generator
-from fasteeinfer.utils.progress import meter
-from fasteeinfer.utils.validation import whole_number
+from fasteeinfer.utils import InputError, generator, meter, whole_number
+
+from .data import Data
+from .inference import SolvedProblem, unwrapped
 
 if TYPE_CHECKING:
     from fasteeinfer.explain.identifiability import Identifiability

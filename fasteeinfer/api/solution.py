@@ -5,26 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from fasteeinfer.api.data import Data
-from fasteeinfer.api.inference import SolvedProblem, infer
-from fasteeinfer.api.planner import plan_search, settled
-from fasteeinfer.api.registry import pack_problem, unpack_problem
-from fasteeinfer.api.result import Result
-from fasteeinfer.core.designs import check_condition, check_goal
-from fasteeinfer.core.expert import Expert, log_policy, tie
-from fasteeinfer.core.job import Job, Method, Pinned, Request
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import guarded_posterior
-from fasteeinfer.core.space import Candidate
+from fasteeinfer.core import (
+    Candidate,
+    Expert,
+    Job,
+    Method,
+    Model,
+    Pinned,
+    Request,
+    check_condition,
+    check_goal,
+    guarded_posterior,
+    log_policy,
+    tie,
+)
 from fasteeinfer.engines.exact.cache import FULL_PRECISION, ModelCache
 from fasteeinfer.engines.exact.online import OnlineFilter
 from fasteeinfer.inference import exhaustive
 from fasteeinfer.io import store
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, log_sum
-from fasteeinfer.utils.progress import meter, part_of
-from fasteeinfer.utils.records import Filename
-from fasteeinfer.utils.resources import require_memory
+from fasteeinfer.utils import Filename, Floats, InputError, log_sum, meter, part_of, require_memory
+
+from .data import Data
+from .inference import SolvedProblem, infer
+from .planner import plan_search, settled
+from .registry import pack_problem, unpack_problem
+from .result import Result
 
 
 class Online(OnlineFilter):

@@ -1,5 +1,5 @@
 """The command line."""
 
-from fasteeinfer.cli.commands import main, run
+from .commands import main, run
 
 __all__ = ["main", "run"]

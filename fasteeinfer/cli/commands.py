@@ -13,18 +13,16 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial, reduce, wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import fasteeinfer as fe
-from fasteeinfer.cli.files import OUTPUT, GuardedCommand, deliver
-from fasteeinfer.io.atomic import replacing, write_text
-from fasteeinfer.io.problem_file import example_names, problem_path
-from fasteeinfer.utils.blocks import Alert, Block, Section, as_text, bar, table
-from fasteeinfer.utils.errors import ConvergenceWarning, InputError
-from fasteeinfer.utils.formatting import MANY, SEVERAL, frame_text, listed
-from fasteeinfer.utils.records import as_tables
+
+from .files import OUTPUT, GuardedCommand, deliver
+
+if TYPE_CHECKING:
+    from fasteeinfer.utils import Block
 
 tell = partial(click.echo, err=True)
 
@@ -94,17 +92,17 @@ def check_shard(shard: str | None, out: Path | None, **whole_only: Any) -> None:
     if shard is None:
         return
     if out is None:
-        raise InputError("--shard needs --out, to name the file that `fasteeinfer merge` will read")
+        raise fe.InputError("--shard needs --out, to name the file that `fasteeinfer merge` will read")
     for name in filter(whole_only.get, whole_only):
-        raise InputError(f"a shard is not a whole result: give --{name} to `fasteeinfer merge`")
+        raise fe.InputError(f"a shard is not a whole result: give --{name} to `fasteeinfer merge`")
 
 
 def deliver_shard(checkpoint: Any, out: Path | None) -> None:
     try:
         checkpoint.save(out)
-    except InputError as error:
+    except fe.InputError as error:
         click.echo(checkpoint.file_text())
-        raise InputError(f"{error}. The shard was printed instead: save that line for `merge`") from None
+        raise fe.InputError(f"{error}. The shard was printed instead: save that line for `merge`") from None
     counts = f"{len(checkpoint.parts):,} of {checkpoint.work.parts:,} parts"
     tell(f"Wrote shard {checkpoint.shard} ({counts}) to {out}.")
 
@@ -117,17 +115,17 @@ def connected(scheduler: str | None) -> Iterator[Any]:
         return
     is_file = os.path.isfile(scheduler)
     if not is_file and ":" not in scheduler:
-        raise InputError(
+        raise fe.InputError(
             f"{scheduler}: there is no such scheduler file, and an address reads tcp://HOST:PORT"
         )
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("a cluster needs Dask: pip install 'fasteeinfer[cluster]'") from None
+        raise fe.InputError("a cluster needs Dask: pip install 'fasteeinfer[cluster]'") from None
     try:
         client = Client(_address_in(scheduler) if is_file else scheduler, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise InputError(f"{scheduler}: cannot reach a Dask scheduler: {error}") from None
+        raise fe.InputError(f"{scheduler}: cannot reach a Dask scheduler: {error}") from None
     try:
         yield client
     finally:
@@ -150,10 +148,12 @@ _to_a_file = output("--out", help="Write it here, not to standard output.")
 
 
 def _deliver_draft(text: str, out: Path | None) -> None:
+    from fasteeinfer.io.atomic import write_text
+
     if out is None:
         click.echo(text.encode(), nl=False)  # TOML is UTF-8, whatever the terminal's encoding
     elif out.is_file():
-        raise InputError(f"{out} already exists: remove it, or choose another name")
+        raise fe.InputError(f"{out} already exists: remove it, or choose another name")
     else:
         write_text(out, text)
 
@@ -163,8 +163,10 @@ def _deliver_draft(text: str, out: Path | None) -> None:
 @_to_a_file
 def example(name: str, out: Path | None) -> None:
     """Copy a bundled problem (p53 or gut) as a template."""
+    from fasteeinfer.io.problem_file import example_names, problem_path
+
     if name not in example_names():
-        raise InputError(f"there is no example {name!r}: choose from {', '.join(example_names())}")
+        raise fe.InputError(f"there is no example {name!r}: choose from {', '.join(example_names())}")
     _deliver_draft(problem_path(name).read_text("utf-8"), out)
 
 
@@ -199,16 +201,16 @@ def init(
     try:
         given = tomllib.loads("\n".join(lines)) | ({"layout": layout} if layout else {})
     except ValueError as error:
-        raise InputError(f"--set takes a line of TOML, such as 'time = \"day\"': {error}") from None
+        raise fe.InputError(f"--set takes a line of TOML, such as 'time = \"day\"': {error}") from None
     try:
         draft = Draft(Path(data), given, regulators, network)
         if network:
             draft.add_prior(network, lambda: _is_gradual(data, draft.tables()))
         text = draft.text(fe.Problem, out and out.parent)
-    except InputError as error:
+    except fe.InputError as error:
         if "[data]" not in str(error):
             raise
-        raise InputError(f"{error}\nGive `init` a line of [data] as --set 'LINE'.") from None
+        raise fe.InputError(f"{error}\nGive `init` a line of [data] as --set 'LINE'.") from None
     _deliver_draft(text, out)
     if out:
         tell(f"Wrote {out}. Edit it, then try it with `fasteeinfer check`.")
@@ -223,6 +225,7 @@ def check(problem: str, data: str | None, likelihood: str | None, threads: int |
     """Show how PROBLEM and DATA are read, and the time and memory that `infer` should take."""
     from fasteeinfer.api.planner import estimate_cost
     from fasteeinfer.report import inputs
+    from fasteeinfer.utils import Section, as_text
 
     loaded: Any = fe.load_problem(problem)
     try:
@@ -478,8 +481,8 @@ def _deliver_result(
         with warnings.catch_warnings(record=True, action="always") as cautions:
             try:
                 best = result.network()
-            except InputError as error:
-                raise InputError(f"{path} was not written: {error}") from None
+            except fe.InputError as error:
+                raise fe.InputError(f"{path} was not written: {error}") from None
         best.save(path)
         which = " that was drawn"
         if result.diagnostics.get("converged", True):
@@ -550,7 +553,7 @@ def merge(
     if isinstance(merged, fe.Result):
         _deliver_result(merged, as_json, out, **exports)
     elif any(exports.values()):
-        raise InputError(
+        raise fe.InputError(
             "these are shards of a study: --report, --network and --ranking are for those of `infer`"
         )
     else:
@@ -560,7 +563,7 @@ def merge(
 # Forecasts, and acting on a saved result.
 
 LEAST_GAIN = 0.02  # of a screen's largest effect: a pair that adds less to its parts is not printed
-Answer = tuple[Any, Iterable[Block], dict[str, Any]]  # a DataFrame, what is printed, and more keys for --json
+Answer = tuple[Any, Iterable["Block"], dict[str, Any]]  # a DataFrame, what is printed, and more for --json
 
 usual = together(threads_option, seed_option, json_option)
 condition = option("--condition", help="A name from the problem's [conditions].")
@@ -578,7 +581,7 @@ experiment = together(
 
 
 def load(path: str, threads: int | None) -> "fe.Result":
-    warnings.simplefilter("ignore", ConvergenceWarning)  # it is printed with the answer
+    warnings.simplefilter("ignore", fe.ConvergenceWarning)  # it is printed with the answer
     result = fe.load_result(path)
     result.threads = threads
     return result
@@ -599,9 +602,10 @@ def answering(answer: Callable[..., Answer]) -> Command:
     def command(as_json: bool, out: Path | None, plot: Path | None = None, **given: Any) -> None:
         from fasteeinfer.io.tables.writer import save_frame
         from fasteeinfer.report.document import alerts
+        from fasteeinfer.utils import Alert, Section, as_text
 
         if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise InputError(f"{plot}: a plot is saved as .png, .svg or .pdf")
+            raise fe.InputError(f"{plot}: a plot is saved as .png, .svg or .pdf")
         if "result" in given:
             given["result"] = load(given["result"], given.pop("threads"))
         found, blocks, more = answer(**{name: value for name, value in given.items() if value != ()})
@@ -619,6 +623,7 @@ def _save_plot(found: Any, path: Path) -> None:
     from matplotlib import figure, style
 
     from fasteeinfer import plots
+    from fasteeinfer.io.atomic import replacing
 
     with style.context(["default", plots.STYLE]), replacing(path) as stream:
         drawing = figure.Figure((7, 3.5), layout="constrained")
@@ -637,6 +642,8 @@ def _save_plot(found: Any, path: Path) -> None:
 @answering
 def predict(result: "fe.Result", scale: Any = (), doses: Any = (), **given: Any) -> Answer:
     """Predict what happens under some actions or knock-outs, from a RESULT saved by `infer --out`."""
+    from fasteeinfer.utils import table
+
     by_step = {name: [level for other, level in doses if other == name] for name, _ in doses}
     inputs = {name: levels if levels[1:] else levels[0] for name, levels in by_step.items()}
     found = result.predict(scale=dict(scale), inputs=inputs, **given)
@@ -661,8 +668,10 @@ def predict(result: "fe.Result", scale: Any = (), doses: Any = (), **given: Any)
 @answering
 def screen(result: "fe.Result", up: Any = (), down: Any = (), **given: Any) -> Answer:
     """Rank the single and double knock-outs and activations by what a RESULT expects them to do."""
+    from fasteeinfer.utils import MANY, bar, table
+
     if not (up or down) or set(up) & set(down):
-        raise InputError("name the readout: each of its components goes after either --raise or --lower")
+        raise fe.InputError("name the readout: each of its components goes after either --raise or --lower")
     readout = dict.fromkeys(up, 1) | dict.fromkeys(down, -1 if up else 1)
     found = result.screen(readout, "raise" if up else "lower", **given)
     useful = found[~(found.gain <= LEAST_GAIN * found.effect.abs().max())]
@@ -704,6 +713,8 @@ def policy(result: "fe.Result", reward: Any = (), **given: Any) -> Answer:
 @answering
 def next_experiments(result: "fe.Result", among: Any = (), **given: Any) -> Answer:
     """Pick the set of experiments that should teach most about a RESULT's edges."""
+    from fasteeinfer.utils import listed, table
+
     candidates = [value_of(each) if each.startswith("{") else each for each in among]
     found = result.next_experiments(among=candidates or None, **given)
     rows = ([row.experiment, listed(row.settles), f"{row.gain:.2f}"] for row in found.itertuples())
@@ -719,6 +730,7 @@ def next_experiments(result: "fe.Result", among: Any = (), **given: Any) -> Answ
 def attractors(result: "fe.Result", **given: Any) -> Answer:
     """List the attractors of a RESULT's network, with the probability that each exists."""
     from fasteeinfer.report.document import attractor_blocks
+    from fasteeinfer.utils import MANY
 
     found = result.attractors(**given)
     return found, attractor_blocks(found, MANY), found.attrs
@@ -751,6 +763,8 @@ forecasting = together(
 @answering
 def forecast(result: "fe.Result", data: str, **given: Any) -> Answer:
     """Forecast the trajectories in the table DATA, from a RESULT saved by `infer --out`."""
+    from fasteeinfer.utils import table
+
     found = result.forecast(fe.read_data(data, result.problem), **given)
     rows = (
         [name, f"{time:g}", component, *map("{:.3g}".format, numbers)]
@@ -767,7 +781,9 @@ def forecast(result: "fe.Result", data: str, **given: Any) -> Answer:
 @answering
 def cross_validate(problem: str, data: str, **given: Any) -> Answer:
     """Forecast each fold of DATA's trajectories from the others, and compare that with simple baselines."""
-    warnings.simplefilter("ignore", ConvergenceWarning)  # it is printed with the answer
+    from fasteeinfer.utils import table
+
+    warnings.simplefilter("ignore", fe.ConvergenceWarning)  # it is printed with the answer
     loaded = fe.load_problem(problem)
     found = fe.cross_validate(loaded, fe.read_data(data, loaded), progress=True, **given)
     units = " (log10)" if found.attrs["log_scale"] else ""
@@ -796,6 +812,8 @@ def explain(
     as_json: bool,
 ) -> None:
     """Explain a RESULT saved by `infer --out`: its fit, surprises, hidden states and what to do next."""
+    from fasteeinfer.utils import SEVERAL, as_tables, frame_text
+
     loaded = load(result, threads)
     warning = loaded.diagnostics.get("warning")
     advice = None

@@ -9,9 +9,7 @@ from typing import Any
 
 import click
 
-from fasteeinfer.io.atomic import check_writable, is_stream
-from fasteeinfer.io.problem_file import problem_files
-from fasteeinfer.utils.errors import InputError
+import fasteeinfer as fe
 
 OUTPUT = click.Path(dir_okay=False, path_type=Path)  # checked before the work, by `GuardedCommand`
 Write = tuple[Path | None, Callable[[Path], object]]  # an output option, and what writes to it
@@ -21,6 +19,8 @@ class GuardedCommand(click.Command):
     """Checks its options of type OUTPUT first. Any other file that it is given is an input."""
 
     def invoke(self, context: click.Context) -> Any:
+        from fasteeinfer.io.atomic import is_stream
+
         if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a name's letters
             sys.stdout.reconfigure(errors="backslashreplace")
         others = dict(context.params)
@@ -28,7 +28,7 @@ class GuardedCommand(click.Command):
         try:
             _check([path for path in outputs if path and not is_stream(path)], others)
             return super().invoke(context)
-        except InputError as error:
+        except fe.InputError as error:
             click.echo(f"Error: {error}", err=True)
         except MemoryError:
             click.echo("Error: this job does not fit in memory", err=True)
@@ -46,16 +46,18 @@ def deliver(answer: Callable[[], str], *writes: Write) -> None:
             try:
                 if path:
                     write(path)
-            except InputError as error:
+            except fe.InputError as error:
                 failures.append(str(error))
     finally:
         if text := answer():
             click.echo(text)
     if failures:
-        raise InputError("\n".join(failures))
+        raise fe.InputError("\n".join(failures))
 
 
 def _check(outputs: list[Path], others: Mapping[str, Any]) -> None:
+    from fasteeinfer.io.atomic import check_writable
+
     taken: set[object] = set()
     if existing := list(filter(os.path.isfile, outputs)):
         inputs = list(filter(os.path.isfile, _inputs(others)))
@@ -64,7 +66,9 @@ def _check(outputs: list[Path], others: Mapping[str, Any]) -> None:
             _spare_sources(stored, existing)
     for path in outputs:
         if _identity(path) in taken:
-            raise InputError(f"{path}: this command already reads or writes that file: choose another name")
+            raise fe.InputError(
+                f"{path}: this command already reads or writes that file: choose another name"
+            )
         check_writable(path)
         taken.add(_identity(path))
 
@@ -77,6 +81,8 @@ def _identity(path: Path) -> object:
 
 
 def _inputs(given: Mapping[str, Any]) -> Iterator[Path]:
+    from fasteeinfer.io.problem_file import problem_files
+
     for value in given.values():
         for item in value if isinstance(value, tuple) else [value]:
             if isinstance(item, str | Path):
@@ -94,4 +100,6 @@ def _spare_sources(stored: Path, outputs: list[Path]) -> None:
         nearby = {_identity(folder / source) for folder in (Path(), stored.parent)}
         for path in outputs:
             if _identity(path) in nearby or path.absolute().parts[-len(ending) :] == ending:
-                raise InputError(f"{path}: {stored} was made from a file of that name: choose another name")
+                raise fe.InputError(
+                    f"{path}: {stored} was made from a file of that name: choose another name"
+                )

@@ -2,16 +2,30 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.core.immutable import immutable
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.formatting import FEW, counted, listed
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, Mask, generator
-from fasteeinfer.utils.validation import one_of
+from fasteeinfer.utils import (
+    FEW,
+    AnyDict,
+    Array,
+    Floats,
+    Indices,
+    InputError,
+    Int32s,
+    Int64s,
+    Integers,
+    Mask,
+    Strings,
+    counted,
+    generator,
+    listed,
+    one_of,
+)
+
+from .immutable import immutable
 
 UNRECORDED = -1  # an action was taken, and nobody wrote down which
 NO_ACTION = -2  # only in a trajectory's last row
@@ -39,24 +53,24 @@ class Data:
     Replicates are consecutive rows with equal times. The last has the action, and the others an idle one.
     """
 
-    columns: tuple[str, ...]  # the problem's components, in its order
-    action_names: tuple[str, ...]  # the problem's actions, in its order
+    columns: Strings  # the problem's components, in its order
+    action_names: Strings  # the problem's actions, in its order
     values: Floats  # [row, column]; NaN is missing
     actions: Int32s  # [row]: an index into action_names, UNRECORDED or NO_ACTION
     chosen: Mask  # [row]: the experimenter chose this action; False if scheduled, or with no row
-    starts: NDArray[np.int64]  # [trajectory + 1]: each trajectory's first row, then the number of rows
+    starts: Int64s  # [trajectory + 1]: each trajectory's first row, then the number of rows
     times: Floats  # [row], in the file's units
-    trajectories: tuple[str, ...]
-    experimenters: tuple[str, ...] | None = None  # [trajectory]
+    trajectories: Strings
+    experimenters: Strings | None = None  # [trajectory]
     conditions: tuple[str | None, ...] | None = None  # [trajectory]: a key of problem.conditions
     depth: Floats | None = None  # [row]: sequencing depth, for count models
     labels: Int32s | None = None  # [row, column]: the known hidden value, or -1
     source: str = "data"  # the file's name, for messages
-    lines: NDArray[np.int64] | None = None  # [row]: where in the file, from 1; 0 for a step with no sample
-    notes: tuple[str, ...] = ()  # how the file was read: unused columns, mapped times
+    lines: Int64s | None = None  # [row]: where in the file, from 1; 0 for a step with no sample
+    notes: Strings = ()  # how the file was read: unused columns, mapped times
     seed: int | None = None  # of simulated data
     line_word: str = "line"  # what `lines` counts: a file's lines, or a sheet's rows or columns
-    symbols: tuple[str, ...] | None = None  # of categorical readings, which `values` holds as indices
+    symbols: Strings | None = None  # of categorical readings, which `values` holds as indices
     settling: Mask | None = None  # [row]: a blank row that stands for one of `settle`'s steps
     load: Floats | None = None  # [row]: the sample's total abundance; NaN if not measured
     below: Mask | None = None  # [row, column]: the reading is below the limit in `values`
@@ -141,7 +155,7 @@ class Data:
         starts = np.append(0, rows.cumsum())[self.starts]
         return replace(self, starts=starts, **kept)
 
-    def _columns_at(self, rows: NDArray[Any] | slice) -> dict[str, Any]:
+    def _columns_at(self, rows: Array | slice) -> AnyDict:
         return {name: column[rows] for name in _BY_ROW if (column := getattr(self, name)) is not None}
 
     def experimenter_of_row(self) -> NDArray[np.object_]:
@@ -244,7 +258,7 @@ class Suspects:
         """[row, column]: the cells that had next to no weight."""
         return self.cells & self.resistant
 
-    def rows(self) -> list[dict[str, Any]]:
+    def rows(self) -> list[AnyDict]:
         """Without the copies that the reader carried into steps with no sample."""
         data = self.data
         written = self.cells & data.sampled[:, None]

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.validation import Table, as_list, require_among, validate
+from fasteeinfer.utils import AnyMapping, InputError, Strings, Table, as_list, require_among, validate
 
 
 def _known_encoding(name: str) -> str:
@@ -19,7 +18,7 @@ def _known_encoding(name: str) -> str:
 
 
 _one_or_several = BeforeValidator(as_list)
-NameList = Annotated[tuple[str, ...], _one_or_several]
+NameList = Annotated[Strings, _one_or_several]
 Cell = Annotated[str, Field(coerce_numbers_to_str=True)]
 Cells = Annotated[tuple[Cell, ...], _one_or_several]
 
@@ -65,7 +64,7 @@ class DataSettings(Table):
     @classmethod
     def from_table(
         cls,
-        table: Mapping[str, Any],
+        table: AnyMapping,
         components: NameList,
         action_names: NameList,
         folder: Path | None = None,

@@ -5,16 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, TypeVar
 
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.environment import Condition
-from fasteeinfer.core.space import Settings
-from fasteeinfer.utils.blocks import Block
-from fasteeinfer.utils.errors import UnavailableError
-from fasteeinfer.utils.formatting import counted, listed
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils import Block, Floats, Ints, Strings, UnavailableError, counted, listed
+
+from .data import Data
+from .environment import Condition
+from .space import Settings
 
 if TYPE_CHECKING:
-    from fasteeinfer.core.model import Model
+    from .model import Model
 
 M = TypeVar("M", bound="Model", covariant=True)
 
@@ -63,7 +61,7 @@ class Description(Generic[M]):
         return ()
 
     @property
-    def unregulated(self) -> tuple[int, ...]:
+    def unregulated(self) -> Ints:
         """Inputs and drivers."""
         return self.problem.drivers
 
@@ -91,7 +89,7 @@ class Description(Generic[M]):
 class Attractor(NamedTuple):
     """A state is a 0 or a 1 for each component; a trap space has * for those that it leaves free."""
 
-    states: tuple[str, ...]  # a cycle's start at the least
+    states: Strings  # a cycle's start at the least
     basin: int | None = None  # how many states lead to it
     share: float = math.nan  # of all the states
 

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.environment import OPEN, Actions
-from fasteeinfer.core.model import Model
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.resources import require_memory
-from fasteeinfer.utils.validation import one_of
+from fasteeinfer.utils import AnyDict, InputError, one_of, require_memory
+
+from .data import Data
+from .environment import OPEN, Actions
+from .model import Model
 
 Names = Iterable[str] | str
 Doses = float | Sequence[float]
@@ -81,7 +80,7 @@ def with_columns_of(problem: Model, data: Data) -> Data:
     extra = longer[len(shorter) :]
     if longer[: len(shorter)] != shorter or not {f"{name} inhibitor" for name in shorter} >= set(extra):
         return data
-    columns: dict[str, Any] = {
+    columns: AnyDict = {
         name: np.pad(cells, ((0, 0), (0, len(extra))), constant_values=blank)[:, : len(wanted)].copy()
         for name, blank in (("values", np.nan), ("labels", -1), ("below", False))
         if (cells := getattr(data, name)) is not None

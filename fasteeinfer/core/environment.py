@@ -7,13 +7,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
-from fasteeinfer.core.data import Readings
-from fasteeinfer.core.expert import Goal
-from fasteeinfer.core.space import Settings
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Int32s
+from fasteeinfer.utils import Array, Floats, InputError, Int32s, Ints
+
+from .data import Readings
+from .expert import Goal
+from .space import Settings
 
 # A trajectory's design: what is held, how it starts and what is scheduled.
 
@@ -30,14 +29,14 @@ class Condition:
     schedule: Mapping[float, str] = field(default_factory=dict)  # time -> action; the data reader applies it
     settle: Settling | None = None  # overrides the network's
     scale: Mapping[int, float | None] = field(default_factory=dict)  # of production; None if it is inferred
-    inhibit: tuple[int, ...] = ()  # their targets see them as off
+    inhibit: Ints = ()  # their targets see them as off
     inputs: Mapping[int, float] = field(default_factory=dict)  # levels
     name: str | None = field(default=None, compare=False)  # in the problem, of this or of what it adds to
 
 
 # One candidate under one condition: how its hidden state starts, moves and is measured.
 
-States = NDArray[Any]  # the last axes hold one state: none for an index, or one for its components
+States = Array  # the last axes hold one state: none for an index, or one for its components
 Actions = Int32s
 OPEN = -1  # an action that is yet to be chosen
 
@@ -113,7 +112,7 @@ class Environment(ABC):
         """Q[goal, action, row] of an expert who looks ahead from states [row]."""
         raise InputError("[expert] horizon: only a network's expert can look ahead")
 
-    def spell(self, states: States) -> NDArray[Any]:
+    def spell(self, states: States) -> Array:
         """States [row] as users see them."""
         return states
 

@@ -2,19 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
-from fasteeinfer.core.data import Data, Readings
-from fasteeinfer.core.environment import Actions, Policy, States
-from fasteeinfer.core.forecast import Forecast
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.space import Settings
-from fasteeinfer.utils.errors import UnavailableError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils import Array, Floats, UnavailableError
+
+from .data import Data, Readings
+from .environment import Actions, Policy, States
+from .forecast import Forecast
+from .model import Model
+from .space import Settings
 
 NEEDS_EXACT = 'That takes a small Boolean network or a general HMM, inferred with engine="exact"'
 
@@ -47,7 +45,7 @@ class StateEstimator(ABC):
         """Given all the data."""
 
     @abstractmethod
-    def path(self) -> NDArray[Any]:
+    def path(self) -> Array:
         """The most likely sequence under the best model."""
 
     def activities(self) -> dict[str, Floats]:

@@ -8,9 +8,9 @@ from typing import Any, Literal, Protocol, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fasteeinfer.core.immutable import immutable
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, log, log_sum
+from fasteeinfer.utils import Floats, InputError, log, log_sum
+
+from .immutable import immutable
 
 
 @immutable

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fasteeinfer.core.data import Data
-from fasteeinfer.utils.logspace import Floats, Indices, log_sum
+from fasteeinfer.utils import Floats, Indices, log_sum
+
+from .data import Data
 
 LEVELS, DYNAMICS = range(2)
 DRAWS = 40_000, 32, 1024  # in all, and the least and most for a row

@@ -5,17 +5,26 @@ from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.immutable import immutable
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.space import Settings
-from fasteeinfer.utils.budget import Budget, working_time
-from fasteeinfer.utils.errors import DeclinedError, InputError
-from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.records import as_tables
-from fasteeinfer.utils.validation import one_of, suggestion, whole_number
+from fasteeinfer.utils import (
+    AnyDict,
+    Budget,
+    DeclinedError,
+    Floats,
+    InputError,
+    Strings,
+    as_tables,
+    one_of,
+    suggestion,
+    whole_number,
+    working_time,
+)
+
+from .data import Data
+from .immutable import immutable
+from .model import Model
+from .space import Settings
 
 # Which likelihood to use, and which accounts of the experimenter it averages over.
 
@@ -38,7 +47,7 @@ class Method:
     likelihood: str
     account: Pinned = None  # for all experimenters, or by name; the others' are averaged over
     confidence: float | None = None  # in place of the problem's
-    open: tuple[str, ...] = tuple(ACCOUNTS)  # the accounts of someone who is not pinned
+    open: Strings = tuple(ACCOUNTS)  # the accounts of someone who is not pinned
     doubt: float = 0.0  # the least chance that the expert is wrong about one unknown
 
     @classmethod
@@ -71,7 +80,7 @@ class Method:
         """Whether it takes the paper's model at its word, and allows for no departure from it."""
         return self.likelihood in ("exact", "paper")
 
-    def accounts(self, experimenter: str | None) -> tuple[str, ...]:
+    def accounts(self, experimenter: str | None) -> Strings:
         """Those that are open for one experimenter; their priors are equal."""
         if self.likelihood != "robust":
             return () if self.likelihood == "conventional" else ("expert",)
@@ -141,10 +150,10 @@ class Job:
     method: Method
     seed: int = 0
     believed: Believed | None = None
-    notes: tuple[str, ...] = ()  # what the user should know of how it was set up
+    notes: Strings = ()  # what the user should know of how it was set up
     screened: bool = False  # whether classes that cannot matter get only rough scores
     timings: Timings | None = None  # if the data leave several open; `problem` then has the first
-    assumptions: dict[str, Any] = field(default_factory=dict)  # `Result.assumptions`
+    assumptions: AnyDict = field(default_factory=dict)  # `Result.assumptions`
 
     @property
     def wants_optimal_expert(self) -> bool:

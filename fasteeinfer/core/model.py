@@ -8,16 +8,26 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.data import Data, Readings, Suspects
-from fasteeinfer.core.data_settings import DataSettings
-from fasteeinfer.core.description import Attractors, Description
-from fasteeinfer.core.environment import Condition, Draw, Environment, Holds, Settling
-from fasteeinfer.core.expert import HORIZONS, Expert
-from fasteeinfer.core.forecast import Forecast
-from fasteeinfer.core.parameters import Parameter
-from fasteeinfer.core.space import Candidate, CandidateGrid, Settings, Space
-from fasteeinfer.utils.errors import InputError, UnavailableError
-from fasteeinfer.utils.logspace import Floats, Integers, draw_indices
+from fasteeinfer.utils import (
+    AnyDict,
+    AnyMapping,
+    Floats,
+    InputError,
+    Integers,
+    Ints,
+    Strings,
+    UnavailableError,
+    draw_indices,
+)
+
+from .data import Data, Readings, Suspects
+from .data_settings import DataSettings
+from .description import Attractors, Description
+from .environment import Condition, Draw, Environment, Holds, Settling
+from .expert import HORIZONS, Expert
+from .forecast import Forecast
+from .parameters import Parameter
+from .space import Candidate, CandidateGrid, Settings, Space
 
 MOST_OPEN = 1000  # components, of a network that may be Boolean with every edge unknown
 
@@ -30,7 +40,7 @@ class Observation(Protocol):
 
     def log_odds(self, readings: Readings) -> Floats: ...
 
-    def to_table(self) -> dict[str, Any]: ...
+    def to_table(self) -> AnyDict: ...
 
 
 # What a user sees of a problem. The rest is for the engines.
@@ -49,26 +59,26 @@ class Model(CandidateGrid, metaclass=_Facade):
     """A hidden Markov model with unknown parts, the experiment done on it, and how it was measured."""
 
     kind: ClassVar[str]  # its name in stored files
-    components: tuple[str, ...]  # the columns of its data
-    action_names: tuple[str, ...]
+    components: Strings  # the columns of its data
+    action_names: Strings
     has_actions: bool
     conditions: Mapping[str, Condition]
     expert: Expert | None
     data_settings: DataSettings
-    notes: tuple[str, ...] = ()  # on how the files that it names were read
-    symbols: tuple[str, ...] | None = None  # of categorical readings
+    notes: Strings = ()  # on how the files that it names were read
+    symbols: Strings | None = None  # of categorical readings
     settle: Settling = 0
     parameters: tuple[Parameter, ...] = ()  # the continuous unknowns, which `unknowns` leaves out
     stated_initial: Mapping[int, float] = {}  # of a graded network: `[network] initial`
-    inputs: tuple[int, ...] = ()  # components that are set from outside
+    inputs: Ints = ()  # components that are set from outside
     inhibitors: Mapping[int, int] = {}  # of a Boolean network: the hidden input, after all others, for each
-    drivers: tuple[int, ...] = ()  # components that are measured, and not modelled
-    ruleless: tuple[int, ...] = ()  # those that `adapted_to` makes drivers, if they are measured
+    drivers: Ints = ()  # components that are measured, and not modelled
+    ruleless: Ints = ()  # those that `adapted_to` makes drivers, if they are measured
 
     leaves_dynamics_open: bool = False  # its data are to say if it is a Boolean or a graded network
     timings: tuple[tuple[float, int], ...] = ()  # a network's candidates' inertia and substeps
     # If those are left out: each way to fill them in, as keys of `[network]`, and its prior; the usual first.
-    open_timings: Sequence[tuple[dict[str, Any], float]] = ()
+    open_timings: Sequence[tuple[AnyDict, float]] = ()
 
     def __dir__(self) -> list[str]:
         return [*dir(type(self)), *SHOWN.split()]
@@ -79,12 +89,12 @@ class Model(CandidateGrid, metaclass=_Facade):
         def observation(self) -> Observation: ...
 
     @abstractmethod
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> AnyDict:
         """Plain tables and arrays, for `from_dict`."""
 
     @classmethod
     @abstractmethod
-    def from_dict(cls, tables: Mapping[str, Any]) -> Self: ...
+    def from_dict(cls, tables: AnyMapping) -> Self: ...
 
     @abstractmethod
     def replace(self, /, **tables: Any) -> Self:
@@ -112,7 +122,7 @@ class Model(CandidateGrid, metaclass=_Facade):
         """Whether samples may keep their own times, and need not be laid on even steps."""
         return self.leaves_dynamics_open
 
-    def adapted_to(self, data: Data, literal: bool = False) -> tuple[Self, tuple[str, ...]]:
+    def adapted_to(self, data: Data, literal: bool = False) -> tuple[Self, Strings]:
         """With what depends on which readings there are filled in, and notes that say what was.
 
         If `literal`, the data overrule nothing that the problem states.
@@ -131,7 +141,7 @@ class Model(CandidateGrid, metaclass=_Facade):
         """The problem for stretches of data that begin part of the way through a trajectory."""
         return self
 
-    def specify(self, candidate: Candidate) -> tuple["Model", tuple[int, ...]]:
+    def specify(self, candidate: Candidate) -> tuple["Model", Ints]:
         """The model with any continuous unknowns at this candidate's values, and its settings in that."""
         return self, self.settings(candidate)
 
@@ -194,7 +204,7 @@ class Model(CandidateGrid, metaclass=_Facade):
 
     @property
     @abstractmethod
-    def state_names(self) -> tuple[str, ...]:
+    def state_names(self) -> Strings:
         """What a `StateEstimator` gives a number for: each component, or else each state."""
 
     @property

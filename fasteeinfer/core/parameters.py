@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fasteeinfer.core.immutable import immutable
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.validation import one_of
+from fasteeinfer.utils import Floats, InputError, one_of
+
+from .immutable import immutable
 
 MARGIN = 1e-9  # of the prior's spread: how far inside its ends a value stays, where models often degenerate
 

@@ -7,17 +7,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fasteeinfer.core.data import Data, Suspects
-from fasteeinfer.core.immutable import immutable
-from fasteeinfer.core.job import Job, Method
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.space import Settings, Unknown
-from fasteeinfer.utils.logspace import Floats, Int32s, log, shares
+from fasteeinfer.utils import AnyDict, Array, Floats, Int32s, Strings, log, shares
+
+from .data import Data, Suspects
+from .immutable import immutable
+from .job import Job, Method
+from .model import Model
+from .space import Settings, Unknown
 
 if TYPE_CHECKING:
-    from fasteeinfer.core.protocols import Engine
+    from .protocols import Engine
 
 # What scoring some candidates gives.
 
@@ -78,7 +78,7 @@ def doubting_posterior(log_likelihood: Floats, transition: Floats, log_prior: Fl
 
 # What a search found, in a form that does not depend on how it searched.
 
-Rows = list[dict[str, Any]]
+Rows = list[AnyDict]
 RANKED = 1000  # models listed, beyond those tied for first place
 LISTED = 5000  # of a genome's edges
 MOST_TIED = 100_000
@@ -103,7 +103,7 @@ class Ranked:
         order = np.argsort(-key, kind="stable")[: max(RANKED, tied)]
         return cls(settings, scores[0], scores[1], log_posterior, tied).only(order)
 
-    def only(self, rows: NDArray[Any]) -> "Ranked":
+    def only(self, rows: Array) -> "Ranked":
         scores = self.log_likelihood[rows], self.transition[rows], self.log_posterior[rows]
         return Ranked(self.settings[rows], *scores, self.tied)
 
@@ -119,9 +119,9 @@ class Summary:
     log_evidence: float  # NaN if the search cannot tell
     tables: dict[str, Rows]  # by name: the experimenters' accounts, and whatever else an engine reports
     joint_settings: Settings | None = None  # `Attribution.peak_settings`
-    diagnostics: dict[str, Any] = field(default_factory=dict)  # of the search; plain values
-    draws: dict[str, NDArray[Any]] = field(default_factory=dict)  # of a sampled posterior, each [draw, ...]
-    abridged: tuple[str, ...] = ()  # tables from which screening left out rows
+    diagnostics: AnyDict = field(default_factory=dict)  # of the search; plain values
+    draws: dict[str, Array] = field(default_factory=dict)  # of a sampled posterior, each [draw, ...]
+    abridged: Strings = ()  # tables from which screening left out rows
     measured_log_evidence: float = math.nan  # under the conventional likelihood
     doubt: float | None = None  # the chance with which the actions are set aside; None until `guarded`
 
@@ -252,7 +252,7 @@ class Posterior:
         return self.engine.suspects(self)
 
     @cached_property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> Strings:
         """What was assumed or estimated on the way."""
         notes = [*self.data.notes, *self.suspects.notes(), *self.job.notes]
         if (doubt := self.summary.doubt) and self._actions_matter():
@@ -272,7 +272,7 @@ class Posterior:
         return self.summary.log_evidence
 
     @property
-    def diagnostics(self) -> dict[str, Any]:
+    def diagnostics(self) -> AnyDict:
         """Facts about the search, such as the number of classes or a sampler's convergence."""
         return self.summary.diagnostics
 

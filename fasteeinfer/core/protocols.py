@@ -2,25 +2,33 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from numpy.random import Generator
-from numpy.typing import NDArray
 
-from fasteeinfer.core.data import Data, Suspects
-from fasteeinfer.core.environment import Draw
-from fasteeinfer.core.estimators import NEEDS_EXACT, Controller, Planner, StateEstimator
-from fasteeinfer.core.job import Cost, Job, Request
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Attribution, Posterior, Rows, Scores, Summary
-from fasteeinfer.core.space import Settings
-from fasteeinfer.utils.errors import InputError, UnavailableError
-from fasteeinfer.utils.logspace import Floats, Integers
-from fasteeinfer.utils.progress import Tick, silent
+from fasteeinfer.utils import (
+    AnyDict,
+    AnyMapping,
+    Array,
+    Floats,
+    InputError,
+    Integers,
+    Tick,
+    UnavailableError,
+    silent,
+)
+
+from .data import Data, Suspects
+from .environment import Draw
+from .estimators import NEEDS_EXACT, Controller, Planner, StateEstimator
+from .job import Cost, Job, Request
+from .model import Model
+from .posterior import Attribution, Posterior, Rows, Scores, Summary
+from .space import Settings
 
 # Classes of the model's space, or settings [candidate, unknown]
-Candidates = NDArray[Any]
+Candidates = Array
 # From some of the candidates and their log-likelihoods, to their log weights
 Weigh = Callable[[slice, Floats], Floats]
 
@@ -87,7 +95,7 @@ class Work(ABC, Generic[S, R]):
     def advance(self, part: int, state: S | None, threads: int, tick: Tick = silent) -> S:
         """A part's next state, in a bounded time. Threads may call this at once, for different parts."""
 
-    def is_outdated(self, state: Mapping[str, Any]) -> bool:
+    def is_outdated(self, state: AnyMapping) -> bool:
         """Whether a stored state is of a model that has since been replaced."""
         return False
 
@@ -120,7 +128,7 @@ class Search(Work[S, Posterior]):
     planning_seconds = 0.0  # they count against a time budget
     name: str  # "exhaustive" or "sample"
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> AnyDict:
         """Plain values and arrays, from which `Engine.restore` makes the same search on another node."""
         return {}
 
@@ -148,7 +156,7 @@ class Engine(ABC):
         where it cannot compute that, it raises `DeclinedError`."""
 
     @abstractmethod
-    def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
+    def restore(self, job: Job, search: str, options: AnyMapping) -> Search[Any]:
         """A search that was planned elsewhere, from its `job`, `name` and `options()`."""
 
     @abstractmethod

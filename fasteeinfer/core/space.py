@@ -10,10 +10,21 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.core.immutable import immutable
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s, log_sum, log_sum_by
-from fasteeinfer.utils.validation import require_among
+from fasteeinfer.utils import (
+    AnyDict,
+    AnyMapping,
+    Floats,
+    Indices,
+    InputError,
+    Int32s,
+    Int64s,
+    Ints,
+    log_sum,
+    log_sum_by,
+    require_among,
+)
+
+from .immutable import immutable
 
 # The axes of the candidate grid: the paper's parameter vector theta.
 
@@ -56,7 +67,7 @@ MODEL_COLUMNS = "rank", "posterior", "log_likelihood", "transition_term", "exper
 # Classes of candidates with identical dynamics. They factor, so no candidate need be listed.
 
 Settings = Int32s  # [candidate, unknown]: indices into each unknown's values
-Choices = NDArray[np.int64]  # [class, factor]
+Choices = Int64s  # [class, factor]
 
 
 def every_setting(shape: Sequence[int]) -> Settings:
@@ -68,8 +79,8 @@ def every_setting(shape: Sequence[int]) -> Settings:
 class Factor:
     """Unknowns that act together, such as one target's regulators. An *option* is a setting of them all."""
 
-    unknowns: tuple[int, ...]
-    shape: tuple[int, ...]  # how many values each has
+    unknowns: Ints
+    shape: Ints  # how many values each has
     options: Settings  # those allowed, in candidate order
     log_prior: Floats  # [option]
     class_of: Int32s  # [option]
@@ -109,7 +120,7 @@ class Factor:
         return table
 
     @cached_property
-    def grid(self) -> NDArray[np.int64]:
+    def grid(self) -> Int64s:
         """The option at every setting, or -1 where the prior rules it out."""
         numbers = np.arange(len(self.options))
         if len(numbers) == math.prod(self.shape):
@@ -132,12 +143,12 @@ class Space:
     def classes(self) -> Indices:
         return np.arange(self.size)
 
-    def choices(self, classes: NDArray[np.int64]) -> Choices:
+    def choices(self, classes: Int64s) -> Choices:
         strides, sizes = self._radix
         return classes[:, None] // strides % sizes
 
     @cached_property
-    def _radix(self) -> NDArray[np.int64]:
+    def _radix(self) -> Int64s:
         sizes = [factor.size for factor in self.factors]
         return np.array([[math.prod(sizes[place + 1 :]) for place in range(len(sizes))], sizes], np.int64)
 
@@ -162,13 +173,13 @@ class Space:
             settings[:, factor.unknowns] = factor.options[factor.favourites[choices[:, column]]]
         return settings
 
-    def settings_of(self, classes: NDArray[np.int64]) -> Settings:
+    def settings_of(self, classes: Int64s) -> Settings:
         return self.settings(self.choices(classes))
 
-    def log_mass_of(self, classes: NDArray[np.int64]) -> Floats:
+    def log_mass_of(self, classes: Int64s) -> Floats:
         return self.log_mass(self.choices(classes))
 
-    def classes_of(self, settings: Settings) -> NDArray[np.int64]:
+    def classes_of(self, settings: Settings) -> Int64s:
         """Each candidate's class, or -1 if the prior rules it out."""
         classes = np.zeros(len(settings), np.int64)
         allowed = np.ones(len(settings), bool)
@@ -216,7 +227,7 @@ class Space:
 
 # Naming a problem's candidates: by index, by their values in order, or by their values by name.
 
-Candidate = int | Sequence[Any] | Mapping[str, Any] | Chosen | None
+Candidate = int | Sequence[Any] | AnyMapping | Chosen | None
 
 
 class CandidateGrid:
@@ -227,16 +238,16 @@ class CandidateGrid:
     n_candidates: int
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Ints:
         """How many values each unknown has."""
         return tuple(len(unknown.values) for unknown in self.unknowns)
 
     @property
-    def truth(self) -> tuple[int, ...]:
+    def truth(self) -> Ints:
         """The true setting of each unknown, which `simulate` uses."""
         return tuple(map(self._true_setting, self.unknowns))
 
-    def settings(self, candidate: Candidate) -> tuple[int, ...]:
+    def settings(self, candidate: Candidate) -> Ints:
         """Each unknown's setting, from a candidate's index, its values in order, or its values by name.
 
         Unknowns that a mapping leaves out are at their truth, as all are for None.
@@ -268,7 +279,7 @@ class CandidateGrid:
         )
         return np.array([self.settings(each) for each in named], np.int32)
 
-    def values_of(self, settings: Iterable[int]) -> dict[str, Any]:
+    def values_of(self, settings: Iterable[int]) -> AnyDict:
         return {unknown.name: unknown.values[i] for unknown, i in zip(self.unknowns, settings, strict=True)}
 
     def unknown_edges(self, log_marginals: Sequence[Floats]) -> UnknownEdges:
@@ -301,7 +312,7 @@ class CandidateGrid:
             )
         return unknown.truth
 
-    def _settings_at(self, index: int) -> tuple[int, ...]:
+    def _settings_at(self, index: int) -> Ints:
         if not 0 <= index < self.n_candidates:
             raise InputError(f"{self.name}: candidates run from 0 to {self.n_candidates - 1}, not {index}")
         settings = []

@@ -13,34 +13,52 @@ import pandas as pd
 from numpy.random import Generator
 from scipy.special import entr, rel_entr, softmax
 
-from fasteeinfer.core.data import NO_ACTION, Data, Readings
-from fasteeinfer.core.designs import schedule, settling, unmeasured, usual_gap, with_settling
-from fasteeinfer.core.environment import (
+from fasteeinfer.core import (
+    NO_ACTION,
     NO_POLICY,
     OPEN,
     Actions,
     Condition,
+    Data,
     Draw,
     Environment,
+    Job,
+    Method,
+    Model,
+    Posterior,
+    Readings,
+    Settings,
     States,
+    Unknown,
     blank_paths,
     by_row,
+    schedule,
+    settling,
+    tie,
+    unmeasured,
+    usual_gap,
+    with_settling,
 )
-from fasteeinfer.core.expert import tie
 from fasteeinfer.core.immutable import immutable
-from fasteeinfer.core.job import Job, Method
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.core.space import Settings, Unknown
-from fasteeinfer.explain.forecasts import DRAWS
-from fasteeinfer.explain.prediction import STEPS
-from fasteeinfer.explain.tables import ranking
-from fasteeinfer.explain.treatment import aimed, joined, looking_ahead
-from fasteeinfer.utils.errors import InputError, UnavailableError
-from fasteeinfer.utils.formatting import frame_text, printable
-from fasteeinfer.utils.logspace import Floats, generator
-from fasteeinfer.utils.resources import require_memory
-from fasteeinfer.utils.validation import as_list, one_of, require_among, whole_number
+from fasteeinfer.utils import (
+    AnyDict,
+    Floats,
+    InputError,
+    UnavailableError,
+    as_list,
+    frame_text,
+    generator,
+    one_of,
+    printable,
+    require_among,
+    require_memory,
+    whole_number,
+)
+
+from .forecasts import DRAWS
+from .prediction import STEPS
+from .tables import ranking
+from .treatment import aimed, joined, looking_ahead
 
 NOTHING = 1e-4  # bits
 MOST_KNOCK_OUTS = 300  # beyond this, only possible regulators are knocked out
@@ -303,7 +321,7 @@ def _aim(result: Posterior, edges: Any, readout: str | None) -> dict[int, Unknow
     return aim
 
 
-def _usual_candidates(result: Posterior) -> dict[str, Any]:
+def _usual_candidates(result: Posterior) -> AnyDict:
     """By name. Knock-outs settle as the problem's own experiments do, or else wherever levels are graded."""
     problem = result.problem
     conditions = problem.conditions.values()

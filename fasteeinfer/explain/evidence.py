@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fasteeinfer.core.posterior import Posterior, doubting_posterior
-from fasteeinfer.core.space import every_setting
-from fasteeinfer.explain.tables import Claim
+from fasteeinfer.core import Posterior, doubting_posterior, every_setting
 from fasteeinfer.inference.course import staged
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils import Floats
+
+from .tables import Claim
 
 MOST_ROWS = 20_000
 STAGES = 20, 150

@@ -17,19 +17,33 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from scipy.special import gammaincc
 
-from fasteeinfer.core.data import Data, Readings
-from fasteeinfer.core.estimators import StateEstimator
-from fasteeinfer.core.forecast import DYNAMICS, LARGEST, LEVELS, moments
+from fasteeinfer.core import (
+    DYNAMICS,
+    LARGEST,
+    LEVELS,
+    SUBSTANTIAL,
+    Data,
+    Model,
+    Posterior,
+    Readings,
+    StateEstimator,
+    moments,
+)
 from fasteeinfer.core.immutable import immutable
-from fasteeinfer.core.job import SUBSTANTIAL
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.explain.forecasts import Comparison, compare_with_baselines
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.formatting import printable
-from fasteeinfer.utils.logspace import Floats, Indices, Mask, generator, log
-from fasteeinfer.utils.records import remembered
-from fasteeinfer.utils.validation import whole_number
+from fasteeinfer.utils import (
+    Floats,
+    Indices,
+    InputError,
+    Mask,
+    Strings,
+    generator,
+    log,
+    printable,
+    remembered,
+    whole_number,
+)
+
+from .forecasts import Comparison, compare_with_baselines
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -286,7 +300,7 @@ class Verdict:
     p_value: float
     text: str
     rows_checked: int
-    alerts: tuple[str, ...]
+    alerts: Strings
     forecast_errors: dict[str, float] = field(default_factory=dict)
 
 

@@ -5,14 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.designs import unmeasured, with_columns_of
-from fasteeinfer.core.forecast import time_numbers
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Indices, Mask, generator
-from fasteeinfer.utils.validation import whole_number
+from fasteeinfer.core import Data, Model, Posterior, time_numbers, unmeasured, with_columns_of
+from fasteeinfer.utils import Floats, Indices, InputError, Mask, generator, whole_number
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,16 +7,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fasteeinfer.core.environment import by_row
-from fasteeinfer.core.expert import Expert
+from fasteeinfer.core import Engine, Expert, Model, Settings, Unknown, by_row
 from fasteeinfer.core.immutable import immutable
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.protocols import Engine
-from fasteeinfer.core.space import Settings, Unknown
-from fasteeinfer.utils.formatting import FEW, SEVERAL, counted, frame_text, listed, printable, value_text
-from fasteeinfer.utils.logspace import ROUNDING, Floats, generator
-from fasteeinfer.utils.progress import Tick
-from fasteeinfer.utils.resources import AT_ONCE
+from fasteeinfer.utils import (
+    AT_ONCE,
+    FEW,
+    ROUNDING,
+    SEVERAL,
+    Floats,
+    Tick,
+    counted,
+    frame_text,
+    generator,
+    listed,
+    printable,
+    value_text,
+)
 
 MOST_CANDIDATES = 10**6  # candidates, and settings of one rule
 MOST_WORK = 1 << 24  # solved models x hidden states

@@ -11,9 +11,18 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from fasteeinfer.core.description import Attractor, Attractors, SteadyState
-from fasteeinfer.core.designs import (
+from fasteeinfer.core import (
+    OPEN,
+    Actions,
+    Attractor,
+    Attractors,
+    Condition,
+    Draw,
+    Model,
     Names,
+    Posterior,
+    Scenarios,
+    SteadyState,
     check_condition,
     component_indices,
     holds_of,
@@ -22,15 +31,23 @@ from fasteeinfer.core.designs import (
     settling,
     usual_gap,
 )
-from fasteeinfer.core.environment import OPEN, Actions, Condition, Draw, Scenarios
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.explain.forecasts import DRAWS, quantile
-from fasteeinfer.explain.tables import CREDIBLE, SMALL, unconverged
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import ROUNDING, Floats, generator
-from fasteeinfer.utils.resources import over_ranges, require_memory, thread_count
-from fasteeinfer.utils.validation import as_list, one_of, whole_number
+from fasteeinfer.utils import (
+    ROUNDING,
+    AnyDict,
+    Floats,
+    InputError,
+    as_list,
+    descending,
+    generator,
+    one_of,
+    over_ranges,
+    require_memory,
+    thread_count,
+    whole_number,
+)
+
+from .forecasts import DRAWS, quantile
+from .tables import CREDIBLE, SMALL, unconverged
 
 STEPS = 20  # of a new series
 LOWER_TAILS = np.array([0.05, 0.025, 0.075, 0, 0.1])
@@ -290,7 +307,7 @@ def screen(
     }
     for way in "off", "on":
         table[way] = [tuple(name for name, its in case if its == way) for case in held]
-    return pd.DataFrame(table).take(np.argsort(-benefit.round(9), kind="stable")).reset_index(drop=True)
+    return pd.DataFrame(table).take(descending(benefit.round(9))).reset_index(drop=True)
 
 
 def _interventions(components: list[int], pairs: bool) -> np.ndarray:
@@ -383,7 +400,7 @@ def _gap(state: SteadyState, group: list[SteadyState]) -> float:
     )
 
 
-def _row(attractor: Attractor, components: Sequence[str]) -> dict[str, Any]:
+def _row(attractor: Attractor, components: Sequence[str]) -> AnyDict:
     values = dict(zip(components, map(set, zip(*attractor.states, strict=True)), strict=True))
     return {
         "kind": attractor.kind,

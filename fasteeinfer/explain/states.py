@@ -9,15 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.estimators import StateEstimator
-from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.explain.fit import forecaster, subjects
+from fasteeinfer.core import Data, Posterior, StateEstimator
 from fasteeinfer.inference.unrelated_actions import unrelated_evidence
 from fasteeinfer.io.tables.writer import save_frame
-from fasteeinfer.utils.formatting import counted
-from fasteeinfer.utils.logspace import Floats, generator, log
-from fasteeinfer.utils.validation import whole_number
+from fasteeinfer.utils import Floats, counted, generator, log, whole_number
+
+from .fit import forecaster, subjects
 
 
 def row_index(data: Data) -> pd.MultiIndex:

@@ -9,16 +9,34 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from scipy.special import logit
 
-from fasteeinfer.core import job
-from fasteeinfer.core.description import Edge
-from fasteeinfer.core.posterior import Posterior, Rows, expert_term, normalised_posterior, ties_with
-from fasteeinfer.core.space import Settings, Unknown, every_setting
-from fasteeinfer.explain.fit import FORECAST_MODELS, spread_excerpt, verdict
-from fasteeinfer.utils.errors import UnavailableError
-from fasteeinfer.utils.formatting import listed, value_text
-from fasteeinfer.utils.logspace import Floats, Mask, log, log_sum, shares
-from fasteeinfer.utils.records import remembered
-from fasteeinfer.utils.resources import AT_ONCE
+from fasteeinfer.core import (
+    Edge,
+    Posterior,
+    Rows,
+    Settings,
+    Unknown,
+    every_setting,
+    expert_term,
+    job,
+    normalised_posterior,
+    ties_with,
+)
+from fasteeinfer.utils import (
+    AT_ONCE,
+    AnyDict,
+    Floats,
+    Mask,
+    UnavailableError,
+    descending,
+    listed,
+    log,
+    log_sum,
+    remembered,
+    shares,
+    value_text,
+)
+
+from .fit import FORECAST_MODELS, spread_excerpt, verdict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -139,7 +157,7 @@ def evidence(result: Posterior) -> Rows:
     return rows
 
 
-def summary(result: Posterior) -> dict[str, Any]:
+def summary(result: Posterior) -> AnyDict:
     found = result.summary
     count = result.problem.n_candidates
     tied = found.by_posterior.tied
@@ -226,7 +244,7 @@ def _stated_chances(result: Posterior) -> Floats:
 GROUPS = 10
 
 
-def parameter_draws(result: Posterior) -> dict[str, Any]:
+def parameter_draws(result: Posterior) -> AnyDict:
     """A listed unknown whose values are not all numbers gives their positions in its list."""
     summary = result.summary
     if "parameters" not in summary.tables or "candidates" not in summary.draws:
@@ -372,7 +390,7 @@ def inferred_edges(result: Posterior) -> list[Edge]:
     ]
 
 
-def ranked_edges(result: Posterior, only_listed: bool = False) -> dict[str, Any]:
+def ranked_edges(result: Posterior, only_listed: bool = False) -> AnyDict:
     """By column, the likeliest first. `sign` is the likelier one, were the edge present; 0 if neither is."""
     positions, sources, targets, chances = result.problem.unknown_edges(result.summary.log_marginals)
     negative, _, positive = chances.T
@@ -389,7 +407,7 @@ def ranked_edges(result: Posterior, only_listed: bool = False) -> dict[str, Any]
     order = np.arange(len(present))
     if only_listed:
         order = order[np.isin(positions, [position for position, *_ in result.listed])]
-    order = order[np.argsort(-present[order], kind="stable")]
+    order = order[descending(present[order])]
     return {name: column[order] for name, column in columns.items()}
 
 

@@ -11,20 +11,44 @@ import pandas as pd
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from fasteeinfer.core.data import Data, Readings
-from fasteeinfer.core.designs import check_condition, check_goal, schedule, settling, unmeasured, usual_gap
-from fasteeinfer.core.environment import NO_POLICY, OPEN, Actions, States, blank_paths, by_row
-from fasteeinfer.core.estimators import Controller, Tracker
-from fasteeinfer.core.expert import HORIZONS, Goal
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior
+from fasteeinfer.core import (
+    HORIZONS,
+    NO_POLICY,
+    OPEN,
+    Actions,
+    Controller,
+    Data,
+    Goal,
+    Model,
+    Posterior,
+    Readings,
+    States,
+    Tracker,
+    blank_paths,
+    by_row,
+    check_condition,
+    check_goal,
+    schedule,
+    settling,
+    unmeasured,
+    usual_gap,
+)
 from fasteeinfer.simulation.simulator import History
-from fasteeinfer.utils.blocks import Block, Bullets, Section, as_text, table
-from fasteeinfer.utils.errors import InputError, UnavailableError
-from fasteeinfer.utils.formatting import printable
-from fasteeinfer.utils.logspace import Floats, generator
-from fasteeinfer.utils.resources import require_memory
-from fasteeinfer.utils.validation import as_list, whole_number
+from fasteeinfer.utils import (
+    Block,
+    Bullets,
+    Floats,
+    InputError,
+    Section,
+    UnavailableError,
+    as_list,
+    as_text,
+    generator,
+    printable,
+    require_memory,
+    table,
+    whole_number,
+)
 
 # Trajectories of models drawn from a posterior, side by side, and a controller fitted to them.
 
@@ -565,7 +589,7 @@ def _restated(result: Posterior, **tables: Any) -> Posterior:
     return replace(result, job=job, summarise=lambda: result.summary)
 
 
-def _replayed(data: Data, condition: str | None, trials: EpisodeRunner, rng: np.random.Generator) -> Any:
+def _replayed(data: Data, condition: str | None, trials: EpisodeRunner, rng: Generator) -> Any:
     """[trajectory, step]: a recorded trajectory's actions, repeated as needed, whatever the readings say."""
     recorded = (data.actions >= 0) & data.followed() & data.recorded()
     series = [data.actions[rows][recorded[rows]] for rows in map(slice, data.firsts, data.starts[1:])]

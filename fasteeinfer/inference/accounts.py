@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fasteeinfer.core.expert import Goal
-from fasteeinfer.core.job import ACCOUNTS
-from fasteeinfer.core.posterior import Rows
-from fasteeinfer.inference.confidence import Confidence, Given
-from fasteeinfer.utils.logspace import Floats, log_sum, shares
+from fasteeinfer.core import ACCOUNTS, Goal, Rows
+from fasteeinfer.utils import Floats, log_sum, shares
+
+from .confidence import Confidence, Given
 
 
 def no_experimenter_tables() -> dict[str, Rows]:

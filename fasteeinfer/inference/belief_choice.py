@@ -5,13 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from fasteeinfer.core.job import Believed, Job, Method
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.protocols import Engine, Likelihood
-from fasteeinfer.core.space import Space
-from fasteeinfer.inference.climbing import climb
-from fasteeinfer.utils.logspace import Floats, Indices
-from fasteeinfer.utils.progress import Tick, silent
+from fasteeinfer.core import Believed, Engine, Job, Likelihood, Method, Model, Space
+from fasteeinfer.utils import Floats, Indices, Tick, descending, silent
+
+from .climbing import climb
 
 ALL_BELIEFS = 512, 1 << 16  # the most classes, and classes x hidden states, for every belief to be tried
 KEPT_BELIEFS = 8
@@ -64,7 +61,7 @@ def choose_beliefs(
             distinct = list(dict.fromkeys(space.classes_of(settings).tolist()))
             believed = _classes(space, np.array(distinct[:KEPT_BELIEFS]))
     else:
-        measured = likelihood.conventional().score(np.arange(space.size), tick).transitions[:, 0]
+        measured = likelihood.conventional().score(space.classes, tick).transitions[:, 0]
         believed = _classes(space, _best_classes(likelihood, measured.sum(0), tick))
         scan = {"measured": measured} if job.timings is None else None
     note = (
@@ -85,7 +82,7 @@ def _best_classes(likelihood: Likelihood, measured: Floats, tick: Tick) -> Indic
         if len(some):
             found[some] = (likelihood.score(some, tick).log_likelihood + log_mass[some]).round(6)
             is_waiting[some] = False
-    return np.argsort(-found, kind="stable")[:KEPT_BELIEFS]
+    return descending(found)[:KEPT_BELIEFS]
 
 
 def _classes(space: Space, classes: np.ndarray, complete: bool = False) -> Believed:

@@ -5,10 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from fasteeinfer.core.protocols import Likelihood
-from fasteeinfer.core.space import Settings, Unknown
-from fasteeinfer.utils.logspace import Floats, descending
-from fasteeinfer.utils.progress import Tick, silent
+from fasteeinfer.core import Likelihood, Settings, Unknown
+from fasteeinfer.utils import Floats, Tick, descending, silent
 
 STARTS = 3  # of a search for the maximum, by default
 HOPELESS = 12.0  # nats behind the best, from which a score cannot matter

@@ -13,8 +13,8 @@ from typing import cast
 import numpy as np
 from numpy.polynomial import chebyshev, legendre
 
-from fasteeinfer.core.expert import Expert
-from fasteeinfer.utils.logspace import Floats, Mask
+from fasteeinfer.core import Expert
+from fasteeinfer.utils import Floats, Mask
 
 # The number of nodes, and how many neighbours each interpolation uses. A large eta puts sharp bends in
 # the curve, which a polynomial through all the nodes would spread everywhere.

@@ -1,21 +1,17 @@
 """Scores part of the way through the data."""
 
-from dataclasses import dataclass
 from typing import NoReturn
 
 import numpy as np
 
-from fasteeinfer.core.posterior import Posterior, doubting_posterior, expert_term
-from fasteeinfer.core.protocols import Candidates, Likelihood
-from fasteeinfer.core.space import Settings
-from fasteeinfer.utils.errors import ImpossibleDataError
-from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.resources import SCRATCH, require_memory
+from fasteeinfer.core import Candidates, Likelihood, Posterior, Settings, doubting_posterior, expert_term
+from fasteeinfer.core.immutable import immutable
+from fasteeinfer.utils import SCRATCH, Floats, ImpossibleDataError, require_memory
 
 RETRACED = 10**6  # candidates that are worth scoring again, to find the row that rules out the last
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@immutable
 class Course:
     """Running totals [row, candidate], through each row's measurement and the action that led to it."""
 
@@ -54,7 +50,7 @@ def course(result: Posterior, settings: Settings | None) -> Course:
     doubt = result.summary.doubt or 0.0
     if settings is not None:
         return Course(*staged(likelihood, settings), problem.log_prior(settings), doubt)
-    total, transition = map(problem.space.per_candidate, staged(likelihood, np.arange(problem.space.size)))
+    total, transition = map(problem.space.per_candidate, staged(likelihood, problem.space.classes))
     return Course(total, transition, problem.space.log_prior(), doubt)
 
 
@@ -63,7 +59,7 @@ def refuse_impossible(likelihood: Likelihood) -> NoReturn:
     data = likelihood.job.data
     problem = likelihood.problem
     if problem.n_candidates <= RETRACED:
-        classes = np.arange(problem.space.size)
+        classes = problem.space.classes
         candidates: Candidates = classes[problem.space.log_mass_of(classes) > -np.inf]
         who = "no candidate"
     else:
@@ -78,7 +74,7 @@ def refuse_impossible(likelihood: Likelihood) -> NoReturn:
     )
     while low < high:  # narrow down, so that memory stays small however long the data are
         rows = np.unique(np.linspace(low, high, 33).astype(int))
-        stages = rows.searchsorted(np.arange(len(data)))
+        stages = rows.searchsorted(data.row_numbers)
         by_stage = likelihood.engine.likelihood(likelihood.job, likelihood.threads, stages)
         alive = (staged(by_stage, candidates)[0] > -np.inf).any(1)
         if alive.all():  # a sampled search can miss the few that are possible

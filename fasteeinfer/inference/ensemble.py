@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
 from scipy.special import ndtr, ndtri
 
-from fasteeinfer.core.job import SamplingOptions
-from fasteeinfer.core.parameters import Box, Density, Parameter
-from fasteeinfer.inference.sampling.moves import EXPLORING
-from fasteeinfer.utils.budget import working_time
-from fasteeinfer.utils.logspace import Floats, Indices, log_sum, shares
-from fasteeinfer.utils.progress import Tick
+from fasteeinfer.core import Box, Density, Parameter, SamplingOptions
+from fasteeinfer.core.immutable import immutable
+from fasteeinfer.utils import Floats, Indices, Tick, log_sum, shares, working_time
+
+from .sampling.moves import EXPLORING
 
 # Continuous parameters on the scale on which every prior is a standard normal.
 # There a posterior has no bounds and is nearly normal itself, even where the data say nothing.
@@ -132,7 +130,7 @@ class StudentMixture:
         return proposed, self.log_density(walkers) - self.log_density(proposed)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class EnsembleState:
     progress: float
     history: Floats  # [iteration, walker, coordinate]
@@ -140,7 +138,7 @@ class EnsembleState:
     seconds: float
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Ensembles:
     """Independent ensembles of walkers. `log_posterior` takes [walker, coordinate]."""
 

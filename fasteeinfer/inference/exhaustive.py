@@ -6,41 +6,54 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial, reduce
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fasteeinfer.core.job import Job
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import (
+from fasteeinfer.core import (
     MOST_TIED,
     RANKED,
     Attribution,
+    Choices,
+    Engine,
+    Factor,
+    Job,
+    Likelihood,
+    Model,
     Posterior,
     Ranked,
     Rows,
     Scores,
+    Search,
+    Space,
     Summary,
     added,
     guarded,
     ties_with,
 )
-from fasteeinfer.core.protocols import Engine, Likelihood, Search
-from fasteeinfer.core.space import Choices, Factor, Space
-from fasteeinfer.inference.climbing import climb
-from fasteeinfer.inference.course import refuse_impossible
-from fasteeinfer.inference.resampling import NEGLIGIBLE
-from fasteeinfer.utils.errors import TooLargeError
-from fasteeinfer.utils.formatting import MANY
-from fasteeinfer.utils.logspace import Floats, Indices, log_sum
-from fasteeinfer.utils.progress import Tick, silent
-from fasteeinfer.utils.resources import SCRATCH
+from fasteeinfer.core.immutable import immutable
+from fasteeinfer.utils import (
+    MANY,
+    SCRATCH,
+    AnyDict,
+    AnyMapping,
+    Array,
+    Floats,
+    Indices,
+    Tick,
+    TooLargeError,
+    descending,
+    log_sum,
+    silent,
+)
+
+from .climbing import climb
+from .course import refuse_impossible
+from .resampling import NEGLIGIBLE
 
 # Scores of some classes, reduced to what a result needs. Those of disjoint classes merge.
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class ScoreAccumulator:
     classes: Indices  # those still held one by one
     log_likelihood: Floats
@@ -84,7 +97,7 @@ class ScoreAccumulator:
         bits = (self.classes.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
         return log_weights, log_weights - np.log(-np.log(((bits >> np.uint64(12)) + 0.5) / 2**52))
 
-    def _sample(self, space: Space, choices: Choices) -> dict[str, NDArray[Any]]:
+    def _sample(self, space: Space, choices: Choices) -> dict[str, Array]:
         """The classes of highest priority, weighted so that they stand for those that were folded too."""
         log_weights, priorities = self._priorities(space, choices)
         floor = np.partition(priorities, -RANKED)[-RANKED] if len(priorities) > RANKED else -np.inf
@@ -164,13 +177,13 @@ def _leading(scores: Floats) -> Indices:
     """The highest, with any that are tied for first place."""
     count = min(max(RANKED, int((scores >= ties_with(scores.max())).sum())), MOST_TIED, len(scores))
     above = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
-    return above[np.argsort(-scores[above], kind="stable")[:count]]
+    return above[descending(scores[above])[:count]]
 
 
 # Which classes need no more than a conventional pass, because no account of the actions could save them.
 
 
-def plan_pruning(likelihood: Likelihood, tick: Tick = silent) -> dict[str, Any]:
+def plan_pruning(likelihood: Likelihood, tick: Tick = silent) -> AnyDict:
     """`Exhaustive`'s `floor` and `spared`, from a climb; nothing if it met no possible candidate.
 
     The priors of the classes below the floor sum to at most 1, so together they weigh less than exp(floor).
@@ -308,10 +321,10 @@ class Exhaustive(Search[RangeState]):
         self.parts = -(-self._space.size // self._span)
         self._likelihood_on = lru_cache(1)(partial(engine.likelihood, job))  # by the number of threads
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> AnyDict:
         return {"measure": self.measure, "floor": self.floor, "spared": self.spared, "scan": self.scan}
 
-    def is_outdated(self, state: Mapping[str, Any]) -> bool:
+    def is_outdated(self, state: AnyMapping) -> bool:
         """Earlier releases kept experimenters with different stated confidences apart."""
         return len(state["tally"]["attribution"]["log_weights"]) > 1
 

@@ -12,12 +12,11 @@ from scipy.optimize import differential_evolution, minimize
 from scipy.special import ndtri, stdtrit
 from scipy.stats import truncnorm
 
-from fasteeinfer.core.parameters import Box, Density, Parameter
-from fasteeinfer.core.posterior import Rows
-from fasteeinfer.inference.climbing import HOPELESS, STARTS
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Indices, Mask, descending
-from fasteeinfer.utils.progress import Tick, part_of, silent
+from fasteeinfer.core import Box, Density, Parameter, Rows
+from fasteeinfer.core.immutable import immutable
+from fasteeinfer.utils import Floats, Indices, InputError, Mask, Tick, descending, part_of, silent
+
+from .climbing import HOPELESS, STARTS
 
 # The Hessian of a `Density` at a point, and what it says of the parameters there.
 
@@ -36,7 +35,7 @@ class Spectrum(NamedTuple):
     error: float  # of the differences, which shows as asymmetry
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Curvature:
     box: Box
     values: Floats
@@ -203,7 +202,7 @@ ROUNDS = 6
 UNSETTLED = "the search did not settle"
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Maximum:
     values: Floats
     log_prob: float

@@ -10,14 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.expert import log_policy, tie
-from fasteeinfer.core.job import OF_LOOK_AHEAD, Job, Method
-from fasteeinfer.core.posterior import Rows
-from fasteeinfer.inference.accounts import Explained, experimenter_tables
-from fasteeinfer.inference.confidence import confidence_of
-from fasteeinfer.inference.unrelated_actions import unrelated_evidence
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, draw_indices, log, shares
+from fasteeinfer.core import OF_LOOK_AHEAD, Job, Method, Rows, log_policy, tie
+from fasteeinfer.utils import Floats, Indices, InputError, Int32s, Integers, draw_indices, log, shares
+
+from .accounts import Explained, experimenter_tables
+from .confidence import confidence_of
+from .unrelated_actions import unrelated_evidence
 
 IMPOSSIBLE = -200.0  # the log of 0, kept finite so that a walker who starts there can leave
 

@@ -18,17 +18,35 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fasteeinfer.core.data import NO_ACTION, UNRECORDED
-from fasteeinfer.core.job import Job
-from fasteeinfer.core.posterior import Attribution, Rows, Scores
-from fasteeinfer.core.protocols import Candidates, Likelihood, Weigh
-from fasteeinfer.inference.accounts import Explained, experimenter_tables
-from fasteeinfer.inference.confidence import Confidence, Inferred, confidence_of
-from fasteeinfer.inference.screening import Screen
-from fasteeinfer.inference.unrelated_actions import unrelated_evidence
-from fasteeinfer.utils.logspace import Floats, Integers, Mask, log, shares
-from fasteeinfer.utils.progress import Tick, part_of, silent
-from fasteeinfer.utils.resources import SCRATCH, require_memory
+from fasteeinfer.core import (
+    NO_ACTION,
+    UNRECORDED,
+    Attribution,
+    Candidates,
+    Job,
+    Likelihood,
+    Rows,
+    Scores,
+    Weigh,
+)
+from fasteeinfer.utils import (
+    SCRATCH,
+    Floats,
+    Integers,
+    Mask,
+    Tick,
+    descending,
+    log,
+    part_of,
+    require_memory,
+    shares,
+    silent,
+)
+
+from .accounts import Explained, experimenter_tables
+from .confidence import Confidence, Inferred, confidence_of
+from .screening import Screen
+from .unrelated_actions import unrelated_evidence
 
 FINALISTS = 32  # candidates whose best confidence is sought off the grid
 
@@ -203,7 +221,7 @@ class MixtureLikelihood(Likelihood):
             return scores._replace(attribution=Attribution(log_weights))
 
         # The joint estimate (24) of the candidate and the confidence, under each one's likeliest expert.
-        finalists = np.argsort(-scores.log_likelihood, kind="stable")[:FINALISTS]
+        finalists = descending(scores.log_likelihood)[:FINALISTS]
         curves = average.curves[..., -1, finalists]
         likeliest = chances[:-1, :, finalists].reshape(-1, *curves.shape[1:]).sum(0).argmax(0)
         peaks, confidences = average.confidence.peak(

@@ -6,9 +6,8 @@ Its leading models alone will not do: where it is wide they hold little of it, a
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.posterior import Posterior, guarded_posterior
-from fasteeinfer.core.space import Settings
-from fasteeinfer.utils.logspace import Floats, Indices, descending, shares
+from fasteeinfer.core import Posterior, Settings, guarded_posterior
+from fasteeinfer.utils import Floats, Indices, descending, shares
 
 NEGLIGIBLE = 1e-6  # of the posterior, in all
 
@@ -57,7 +56,7 @@ def _classes(result: Posterior) -> tuple[Indices, Floats]:
     space = problem.space
     summary = result.summary
     if result.scores is not None:
-        classes = np.arange(space.size)
+        classes = space.classes
         class_of = np.nan_to_num(space.per_candidate(classes.astype(float))).astype(int)
         posterior = guarded_posterior(problem, result.job.method, result.scores)
         return classes, np.asarray(np.bincount(class_of, posterior, space.size), float)

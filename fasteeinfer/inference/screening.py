@@ -21,17 +21,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fasteeinfer.core.data import UNRECORDED
-from fasteeinfer.core.posterior import Scores
-from fasteeinfer.inference.climbing import HOPELESS
-from fasteeinfer.inference.confidence import Confidence, Given
-from fasteeinfer.inference.exhaustive import ALIGNED
-from fasteeinfer.inference.resampling import thinned
-from fasteeinfer.utils.logspace import Floats, Indices, Mask, log_sum, shares
-from fasteeinfer.utils.progress import Tick, part_of, silent
+from fasteeinfer.core import UNRECORDED, Scores
+from fasteeinfer.utils import Floats, Indices, Mask, Tick, log_sum, part_of, shares, silent
+
+from .climbing import HOPELESS
+from .confidence import Confidence, Given
+from .exhaustive import ALIGNED
+from .resampling import thinned
 
 if TYPE_CHECKING:
-    from fasteeinfer.inference.mixture import Average, MixtureLikelihood
+    from .mixture import Average, MixtureLikelihood
 
 # These keep every probability within the manual's 0.001 of the full calculation. A score cannot matter if it
 # is `HOPELESS` nats behind the best, or twice that if it is only a guess.

@@ -3,11 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from fasteeinfer.core.job import Job
-from fasteeinfer.core.posterior import Attribution, Rows, Scores
-from fasteeinfer.core.protocols import Candidates, Likelihood, Weigh
-from fasteeinfer.utils.logspace import Floats, log, log_sum, shares
-from fasteeinfer.utils.progress import Tick, part_of, silent
+from fasteeinfer.core import Attribution, Candidates, Job, Likelihood, Rows, Scores, Weigh
+from fasteeinfer.utils import Floats, Tick, log, log_sum, part_of, shares, silent
 
 
 class TimingAverage(Likelihood):

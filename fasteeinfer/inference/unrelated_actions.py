@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 
 import fasteeinfer._habits as _habits
-from fasteeinfer.core.data import Data, Readings
-from fasteeinfer.core.model import Model
-from fasteeinfer.utils.logspace import Floats, Indices, Integers
+from fasteeinfer.core import Data, Model, Readings
+from fasteeinfer.utils import Floats, Indices, Integers
 
 # Some contexts: each one's share of the prior; their kinds [context, row]; and any readings to threshold.
 Contexts = Iterator[tuple[Any, Any, Indices | None]]
@@ -105,7 +104,7 @@ def _thresholds(data: Data, previous: Indices, step: Indices) -> Contexts:
 
 def unrelated_evidence(problem: Model, data: Data, slot_of: Integers, shape: tuple[int, int]) -> Floats:
     """log p(chosen actions) through each [experimenter, stage]; `slot_of` numbers those pairs by row."""
-    step = np.arange(len(data)) - data.starts[data.owners]
+    step = data.row_numbers - data.starts[data.owners]
     actions = data.actions.astype(np.int64)
     previous = _earlier(np.maximum(actions, -1) + 1, step)
     rows = np.flatnonzero(data.known_choices)

@@ -7,8 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.records import Filename
+from fasteeinfer.utils import Filename, InputError
 
 
 def is_stream(path: Filename) -> bool:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from itertools import filterfalse
 from pathlib import Path
 
-from fasteeinfer.utils.errors import InputError, TooLargeError
+from fasteeinfer.utils import InputError, TooLargeError
 
 MAX_BYTES = 32 << 20
 # In this order: any UTF-8 would pass for the others, garbled. The last takes every byte, so none is guessed.

@@ -4,11 +4,10 @@ import os
 import tomllib
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from fasteeinfer.io.definitions import naming, read_definition
-from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.records import Filename
+from fasteeinfer.utils import AnyDict, Filename, InputError, TooLargeError
+
+from .definitions import naming, read_definition
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 GENERAL_EXAMPLES = "illustrative", "benchmark"  # functions in `tabular.examples`
@@ -47,7 +46,7 @@ def is_general_example(problem: Filename) -> bool:
     return problem in GENERAL_EXAMPLES and not os.path.isfile(problem)
 
 
-def read_tables(problem: Filename) -> dict[str, Any]:
+def read_tables(problem: Filename) -> AnyDict:
     path = problem_path(problem)
     with naming(problem):
         text = read_definition(path)

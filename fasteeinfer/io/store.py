@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from fasteeinfer import __version__
-from fasteeinfer.io.atomic import write_text
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.records import Filename
+from fasteeinfer.utils import AnyDict, AnyMapping, Filename, InputError
+
+from .atomic import write_text
 
 FORMAT_VERSION = 2  # version 1 has no checksum
 
@@ -34,7 +34,7 @@ def _encode(value: Any) -> Any:
     return {"$float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _decode(table: dict[str, Any]) -> Any:
+def _decode(table: AnyDict) -> Any:
     if "$array" in table:
         return np.load(io.BytesIO(base64.b64decode(table["$array"])), allow_pickle=False)
     if "$float" in table:
@@ -55,17 +55,17 @@ def _checksum(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def file_text(kind: str, content: Mapping[str, Any]) -> str:
+def file_text(kind: str, content: AnyMapping) -> str:
     header = {"format": f"fasteeinfer {kind}", "format_version": FORMAT_VERSION, "written_by": __version__}
     text = dumps({**header, **content})
     return f'{text[:-1]}, "checksum": "{_checksum(text)}"}}'
 
 
-def write(path: Filename, kind: str, content: Mapping[str, Any]) -> None:
+def write(path: Filename, kind: str, content: AnyMapping) -> None:
     write_text(path, file_text(kind, content))
 
 
-def read(path: Filename, kind: str) -> dict[str, Any]:
+def read(path: Filename, kind: str) -> AnyDict:
     """What `write` was given, and its header. The checksum is of the content, so it survives re-indenting."""
     try:
         raw = Path(path).read_bytes()

@@ -7,14 +7,15 @@ logit expert's soft maximum too.
 import math
 from typing import Any, NamedTuple
 
-from fasteeinfer.kernels.folded import pooled_least, pooled_sum
-from fasteeinfer.kernels.lanes import WIDTH, LaneArray, at, everywhere, larger, smaller, splat, where
-from fasteeinfer.kernels.launch import ParallelKernel, inline, inner
-from fasteeinfer.kernels.layout import Dynamics, Scratch, Workspace, open_workspace
-from fasteeinfer.kernels.policy import soft_larger
-from fasteeinfer.kernels.team import claim_unit, help_others, start_work
-from fasteeinfer.kernels.transition import action_values, expect, has_other_timing, outcome, read, spread
-from fasteeinfer.utils.logspace import Floats, Indices
+from fasteeinfer.utils import Floats, Indices
+
+from .folded import pooled_least, pooled_sum
+from .lanes import WIDTH, LaneArray, at, everywhere, larger, smaller, splat, where
+from .launch import ParallelKernel, inline, inner
+from .layout import Dynamics, Scratch, Workspace, open_workspace
+from .policy import soft_larger
+from .team import claim_unit, help_others, start_work
+from .transition import action_values, expect, has_other_timing, outcome, read, spread
 
 # Reduced-rank extrapolation: from an iteration's last few changes, a jump towards its limit.
 

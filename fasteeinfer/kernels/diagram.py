@@ -9,9 +9,9 @@ structure to find, that is the d 2^d butterflies of a Kronecker product; most ne
 
 from typing import Any
 
-from fasteeinfer.kernels.lanes import at, doubles_of, stored
-from fasteeinfer.kernels.launch import inline, inner
-from fasteeinfer.kernels.layout import Workspace
+from .lanes import at, doubles_of, stored
+from .launch import inline, inner
+from .layout import Workspace
 
 # A column is four cells of the parent row, and a node is that row and its four children, or -1 for none.
 FIRST, SECOND, CELLS, WIDTH, PARENT_WIDTH, REPEATS, NODES, NODE_COUNT, PARENTS, CHILDREN, STAGE = range(11)

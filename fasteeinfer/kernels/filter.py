@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.kernels.folded import pooled_sum
-from fasteeinfer.kernels.lanes import (
+from fasteeinfer.utils import Bytes, Floats, Int32s
+
+from .folded import pooled_sum
+from .lanes import (
     WIDTH,
     LaneArray,
     at,
@@ -25,12 +27,11 @@ from fasteeinfer.kernels.lanes import (
     where,
     zero,
 )
-from fasteeinfer.kernels.launch import ParallelKernel, inline, inner
-from fasteeinfer.kernels.layout import Dynamics, Scratch, Workspace, is_folded, open_workspace
-from fasteeinfer.kernels.policy import choose
-from fasteeinfer.kernels.team import claim_unit, help_others, start_work
-from fasteeinfer.kernels.transition import advance, merge, move_of, restart
-from fasteeinfer.utils.logspace import Floats, Int32s
+from .launch import ParallelKernel, inline, inner
+from .layout import Dynamics, Scratch, Workspace, is_folded, open_workspace
+from .policy import choose
+from .team import claim_unit, help_others, start_work
+from .transition import advance, merge, move_of, restart
 
 # How a run treats an action: as given; as evidence about the state (9); as Algorithm 1 does; or as chosen
 # from the measurements alone.
@@ -84,7 +85,7 @@ class Tracks(NamedTuple):
 
     beliefs: LaneArray  # [run, state], not normalised
     carried: LaneArray  # [run, block, CARRIED]
-    status: NDArray[np.uint8]  # [run, block]
+    status: Bytes  # [run, block]
     scores: LaneArray  # [run, slot, transition or expert, block], added to
 
 

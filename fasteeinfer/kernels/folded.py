@@ -6,21 +6,10 @@ A diagram's tables would save nothing here, so the product is the plain Kronecke
 
 from typing import Any
 
-from fasteeinfer.kernels.diagram import butterfly, matrix_of
-from fasteeinfer.kernels.lanes import (
-    WIDTH,
-    at,
-    doubles_of,
-    first_lane,
-    lane_swapper,
-    lanes_in,
-    smaller,
-    stored,
-    where,
-    zero,
-)
-from fasteeinfer.kernels.launch import inline, inner
-from fasteeinfer.kernels.layout import Workspace, is_folded
+from .diagram import butterfly, matrix_of
+from .lanes import WIDTH, at, doubles_of, first_lane, lane_swapper, lanes_in, smaller, stored, where, zero
+from .launch import inline, inner
+from .layout import Workspace, is_folded
 
 # A stage takes ROWS runs of LENGTH vectors, PITCH apart, through the two bits from STRIDE up. With a STRIDE
 # of 0 it takes one run from SOURCE through the three bits in the lanes. FIRST to THIRD are in `weights`.

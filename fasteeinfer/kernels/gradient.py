@@ -8,9 +8,11 @@ If any does, the caller uses logarithms.
 import math
 from typing import Any, NamedTuple
 
-from fasteeinfer.kernels.filter import ACTION, CHOSEN, CONVENTIONAL, EXACT, OBSERVER, PAPER, STEP, UNRECORDED
-from fasteeinfer.kernels.folded import sum_of_lanes
-from fasteeinfer.kernels.lanes import (
+from fasteeinfer.utils import Floats, Indices, Int32s
+
+from .filter import ACTION, CHOSEN, CONVENTIONAL, EXACT, OBSERVER, PAPER, STEP, UNRECORDED
+from .folded import sum_of_lanes
+from .lanes import (
     WIDTH,
     LaneArray,
     at,
@@ -29,9 +31,8 @@ from fasteeinfer.kernels.lanes import (
     where,
     zero,
 )
-from fasteeinfer.kernels.launch import ParallelKernel, inline, inner
-from fasteeinfer.kernels.policy import EPSILON_GREEDY, choose
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s
+from .launch import ParallelKernel, inline, inner
+from .policy import EPSILON_GREEDY, choose
 
 # One tabular model's filter, which keeps its beliefs for the backward pass.
 # Eight neighbouring states share a vector, a *group*. The plain arithmetic raises every belief to a floor,

@@ -18,7 +18,7 @@ from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
-from fasteeinfer.utils.logspace import Floats, log
+from fasteeinfer.utils import Floats, log
 
 # LLVM code for the exponential and logarithm of eight doubles at once, to about one rounding error.
 # LLVM would otherwise call the C library once for each lane.

@@ -17,7 +17,7 @@ import numba
 from llvmlite import binding
 from numba.core import codegen, compiler
 
-from fasteeinfer.utils.budget import off_the_clock
+from fasteeinfer.utils import AnyDict, off_the_clock
 
 _INNER = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
 
@@ -115,7 +115,7 @@ class Kernel:
 
     def __init__(self, function: Any) -> None:
         self._function = function
-        self._versions: dict[str, Any] = {}
+        self._versions: AnyDict = {}
 
     def _load(self, version: str, *arguments: Any) -> Any:
         if version not in self._versions:

@@ -13,9 +13,10 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from fasteeinfer.kernels.lanes import LaneArray, at, from_plain, zero
-from fasteeinfer.kernels.launch import inline
-from fasteeinfer.utils.logspace import Indices, Int32s
+from fasteeinfer.utils import Indices, Int32s
+
+from .lanes import LaneArray, at, from_plain, zero
+from .launch import inline
 
 # `src_ext/exact/diagrams.pyx` writes this record. Fields marked * count from the block's `base` in `program`.
 BLOCK = np.dtype(

@@ -3,10 +3,11 @@
 import math
 from typing import NamedTuple
 
-from fasteeinfer.kernels.lanes import WIDTH, LaneArray, at, doubles_of
-from fasteeinfer.kernels.launch import Kernel
-from fasteeinfer.kernels.policy import EPSILON_GREEDY, SOFTMAX, choose, soft_larger
-from fasteeinfer.utils.logspace import Floats, Indices
+from fasteeinfer.utils import Floats, Indices
+
+from .lanes import WIDTH, LaneArray, at, doubles_of
+from .launch import Kernel
+from .policy import EPSILON_GREEDY, SOFTMAX, choose, soft_larger
 
 
 class Linearised(NamedTuple):

@@ -3,17 +3,8 @@
 import math
 from typing import Any
 
-from fasteeinfer.kernels.lanes import (
-    exp,
-    from_log,
-    from_plain,
-    larger,
-    smaller,
-    splat,
-    to_log,
-    where,
-)
-from fasteeinfer.kernels.launch import inline, inner
+from .lanes import exp, from_log, from_plain, larger, smaller, splat, to_log, where
+from .launch import inline, inner
 
 EPSILON_GREEDY, SOFTMAX = range(2)
 POLICIES = {"epsilon-greedy": EPSILON_GREEDY, "softmax": SOFTMAX, "logit": SOFTMAX}

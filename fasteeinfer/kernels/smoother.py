@@ -5,7 +5,9 @@ Beliefs live on lumped states, so a component's probability is one more product 
 
 from typing import Any, NamedTuple
 
-from fasteeinfer.kernels.filter import (
+from fasteeinfer.utils import Floats
+
+from .filter import (
     ACTION,
     CHOSEN,
     CONVENTIONAL,
@@ -18,8 +20,8 @@ from fasteeinfer.kernels.filter import (
     tabulate_policy,
     weigh_action,
 )
-from fasteeinfer.kernels.folded import pooled_sum
-from fasteeinfer.kernels.lanes import (
+from .folded import pooled_sum
+from .lanes import (
     LaneArray,
     at,
     doubles_of,
@@ -32,10 +34,9 @@ from fasteeinfer.kernels.lanes import (
     where,
     zero,
 )
-from fasteeinfer.kernels.launch import Kernel, inline, inner
-from fasteeinfer.kernels.layout import Dynamics, Scratch, Workspace, open_workspace
-from fasteeinfer.kernels.transition import advance, backward, merge, move_of, restart, spread
-from fasteeinfer.utils.logspace import Floats
+from .launch import Kernel, inline, inner
+from .layout import Dynamics, Scratch, Workspace, open_workspace
+from .transition import advance, backward, merge, move_of, restart, spread
 
 # BACKWARD fills `ahead`, and SMOOTH and DECODE go forwards through it. PREDICT looks before each measurement.
 # IMAGINE only scores the steps, and goes back to the belief that it was given after every `horizon` of them.

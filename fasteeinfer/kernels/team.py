@@ -4,11 +4,11 @@ No thread waits for work that has not been claimed, so any number of threads, or
 Tasks write to separate memory, so the answer does not depend on who ran them.
 """
 
-from fasteeinfer.kernels.diagram import run_task
-from fasteeinfer.kernels.folded import run_folded_task
-from fasteeinfer.kernels.lanes import at, atomic_add, atomic_get, atomic_set
-from fasteeinfer.kernels.launch import inline, inner
-from fasteeinfer.kernels.layout import BOARD_ROW, Workspace, is_folded
+from .diagram import run_task
+from .folded import run_folded_task
+from .lanes import at, atomic_add, atomic_get, atomic_set
+from .launch import inline, inner
+from .layout import BOARD_ROW, Workspace, is_folded
 
 # The board's first row. SHARING: some product has several tasks.
 NEXT_UNIT, WORKING, FINISHED, SHARING = range(4)

@@ -2,22 +2,11 @@
 
 from typing import Any
 
-from fasteeinfer.kernels.folded import OUTCOME, folded_outcome, merge_folded, spread_folded, sum_of_lanes
-from fasteeinfer.kernels.lanes import (
-    WIDTH,
-    at,
-    doubles_of,
-    from_plain,
-    lanes_in,
-    load_lanes,
-    splat,
-    stored,
-    where,
-    zero,
-)
-from fasteeinfer.kernels.launch import inline, inner
-from fasteeinfer.kernels.layout import WIDE, Workspace, is_folded
-from fasteeinfer.kernels.team import run_plan
+from .folded import OUTCOME, folded_outcome, merge_folded, spread_folded, sum_of_lanes
+from .lanes import WIDTH, at, doubles_of, from_plain, lanes_in, load_lanes, splat, stored, where, zero
+from .launch import inline, inner
+from .layout import WIDE, Workspace, is_folded
+from .team import run_plan
 
 # The product with a tabular model's transition matrices (13), stored as sparse rows of lanes.
 # INTERLEAVED entries hold eight candidates' probabilities of one transition. WIDE entries hold eight

@@ -3,19 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import compress
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
-from fasteeinfer.core.data import Data, Readings
-from fasteeinfer.core.forecast import Forecast, draws_per_row, moments, stretches, surprise_parts
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Mask, log
+from fasteeinfer.core import Data, Forecast, Readings, draws_per_row, moments, stretches, surprise_parts
+from fasteeinfer.core.immutable import immutable
+from fasteeinfer.utils import AnyDict, Array, Bytes, Floats, InputError, Mask, Strings, log
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,19 +27,19 @@ MISSING_CODES = -99, -999, -9999, -99999, -999999, -99.9, -999.9, -9999.9
 FALSE_ALARMS = 0.01  # about this share of clean data sets has a suspect cell
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@immutable
 class Measurement(ABC):
     """The distribution of each component's reading when it is off and when it is on, the higher level."""
 
-    components: tuple[str, ...]
+    components: Strings
     values: Values  # NaN where a parameter was left out
     estimated: Mapping[str, Mask]  # parameter -> [component]: it came from `fit`
-    flat: tuple[str, ...] = ()  # `fit` saw no sign of two levels, so their readings say nothing
+    flat: Strings = ()  # `fit` saw no sign of two levels, so their readings say nothing
     depth: float | None = None  # of count models: for simulation, and for data that give none
     contamination: Floats | None = None  # [component]: the share of wild readings; NaN where left out
 
     name: ClassVar[str]
-    parameter_names: ClassVar[tuple[str, ...]]
+    parameter_names: ClassVar[Strings]
     support: ClassVar[str] = "a finite number"
     uses_depth: ClassVar[bool] = False
 
@@ -82,7 +80,7 @@ class Measurement(ABC):
             return np.where(np.isnan(readings.values), np.nan, np.diff(densities)[..., 0])
 
     def draw(
-        self, states: NDArray[Any], rng: np.random.Generator, depth: Floats | None = None
+        self, states: Array, rng: Generator, depth: Floats | None = None
     ) -> tuple[Floats, Floats | None]:
         """Readings [row, component] for hidden states [row, component], and any depths. None is wild."""
         self._require_complete()
@@ -99,9 +97,7 @@ class Measurement(ABC):
         return self if self.complete else self._fit(data, None if on is None else np.clip(on, 0, 1), alike)
 
     @abstractmethod
-    def redrawn(
-        self, data: Data, states: NDArray[np.uint8], alike: bool, rng: np.random.Generator
-    ) -> "Measurement":
+    def redrawn(self, data: Data, states: Bytes, alike: bool, rng: Generator) -> "Measurement":
         """As `fit`, but about a draw from the parameters' posterior, given the states [row, component]."""
 
     def filled_in(self, values: Values) -> "Measurement":
@@ -150,9 +146,9 @@ class Measurement(ABC):
         """Which readings this model cannot produce. A missing one is not among them."""
         return np.isinf(values)
 
-    def to_table(self) -> dict[str, Any]:
+    def to_table(self) -> AnyDict:
         """The `[observation]` table that builds this model."""
-        table: dict[str, Any] = {"model": self.name}
+        table: AnyDict = {"model": self.name}
         keys = dict(self.values)
         if self.contamination is not None:
             keys["contamination"] = self.contamination
@@ -214,7 +210,7 @@ class Measurement(ABC):
         """The mean readings of hidden states [row, component]."""
 
     @abstractmethod
-    def _draw(self, on: Mask, rng: np.random.Generator, depth: Floats | None) -> NDArray[Any]: ...
+    def _draw(self, on: Mask, rng: Generator, depth: Floats | None) -> Array: ...
 
     def _contaminated(self, log_density: Floats, tail: Floats) -> Floats:
         """Mix in the density of wild readings, which is overwritten."""

@@ -2,20 +2,31 @@
 
 import math
 import re
-from collections.abc import Mapping
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, TypeAlias, TypeVar
+from typing import Annotated, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.random import Generator
 from pydantic import Field, StrictFloat
 
-from fasteeinfer.core.data import Data
-from fasteeinfer.measurement.base import Measurement, Values, by_level, unless_given
-from fasteeinfer.measurement.fitting import DECISIVE_GAIN, MIXTURE_ROWS, TwoLevels
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Mask, log
-from fasteeinfer.utils.validation import Table, require_among, suggestion, validate
+from fasteeinfer.core import Data
+from fasteeinfer.utils import (
+    AnyMapping,
+    Bytes,
+    Floats,
+    InputError,
+    Int64s,
+    Mask,
+    Strings,
+    Table,
+    log,
+    require_among,
+    suggestion,
+    validate,
+)
+
+from .base import Measurement, Values, by_level, unless_given
+from .fitting import DECISIVE_GAIN, MIXTURE_ROWS, TwoLevels
 
 
 def _at_level(on: Mask, both: Floats) -> Floats:
@@ -37,7 +48,7 @@ class Normal(TwoLevels):
     """Equation (36): reading = baseline + shift * state + normal noise."""
 
     name = "gaussian"
-    parameter_names: ClassVar[tuple[str, ...]] = ("baseline", "shift", "sd")
+    parameter_names: ClassVar[Strings] = ("baseline", "shift", "sd")
 
     @property
     def _tail_scale(self) -> Floats:
@@ -60,7 +71,7 @@ class Normal(TwoLevels):
         usual = ndtr(apart / self.values["sd"])
         return usual + self.tail_shares * (stdtr(3, apart / self._tail_scale) - usual)
 
-    def _draw(self, on: Mask, rng: np.random.Generator, depth: Floats | None) -> Floats:
+    def _draw(self, on: Mask, rng: Generator, depth: Floats | None) -> Floats:
         noise = self.values["sd"] * rng.standard_normal(on.shape)
         return Normal.means(self, on, depth) + noise
 
@@ -97,7 +108,7 @@ class LogNormal(Normal):
     def _chance_below(self, values: Floats, depth: Floats | None) -> Floats:
         return self._zero + (1 - self._zero) * super()._chance_below(np.log(values), depth)
 
-    def _draw(self, on: Mask, rng: np.random.Generator, depth: Floats | None) -> Floats:
+    def _draw(self, on: Mask, rng: Generator, depth: Floats | None) -> Floats:
         positive = np.exp(super()._draw(on, rng, depth))
         zero = rng.random(on.shape) < _at_level(on, self._zero)
         return np.where(zero, 0.0, positive)
@@ -119,7 +130,7 @@ class Poisson(TwoLevels):
     """Counts whose variance is their mean."""
 
     name = "poisson"
-    parameter_names: ClassVar[tuple[str, ...]] = ("baseline", "shift")
+    parameter_names: ClassVar[Strings] = ("baseline", "shift")
     support = "a whole number from 0 to 1e15"
     uses_depth = True
 
@@ -161,7 +172,7 @@ class Poisson(TwoLevels):
             )
         return np.exp(_at_level(on, log_mean))
 
-    def _draw(self, on: Mask, rng: np.random.Generator, depth: Floats | None) -> NDArray[np.int64]:
+    def _draw(self, on: Mask, rng: Generator, depth: Floats | None) -> Int64s:
         return rng.poisson(self.means(on, depth))
 
     @np.errstate(all="ignore")
@@ -198,7 +209,7 @@ class NegativeBinomial(Poisson):
         size = 1 / self.values["dispersion"]
         return betainc(size, counts, size / (size + mean))
 
-    def _draw(self, on: Mask, rng: np.random.Generator, depth: Floats | None) -> NDArray[np.int64]:
+    def _draw(self, on: Mask, rng: Generator, depth: Floats | None) -> Int64s:
         dispersion = self.values["dispersion"]
         return rng.poisson(rng.gamma(1 / dispersion, self.means(on, depth) * dispersion))
 
@@ -235,7 +246,7 @@ class Bernoulli(Measurement):
         zero = by_level(1 - self.values["false_positive"], self.values["false_negative"])
         return np.where(values == 1, np.log(self._one), np.log(zero))
 
-    def _draw(self, on: Mask, rng: np.random.Generator, depth: Floats | None) -> Mask:
+    def _draw(self, on: Mask, rng: Generator, depth: Floats | None) -> Mask:
         return rng.random(on.shape) < self.means(on, depth)
 
     def means(self, on: Mask, depth: Floats | None) -> Floats:
@@ -248,9 +259,7 @@ class Bernoulli(Measurement):
         errors, right = self._tallies(data.values, on)
         return self._with_rates(errors / (errors + right))
 
-    def redrawn(
-        self, data: Data, states: NDArray[np.uint8], alike: bool, rng: np.random.Generator
-    ) -> Measurement:
+    def redrawn(self, data: Data, states: Bytes, alike: bool, rng: Generator) -> Measurement:
         return self._with_rates(rng.beta(*self._tallies(data.values, states.astype(float))))
 
     def _tallies(self, values: Floats, on: Floats) -> tuple[Floats, Floats]:
@@ -298,11 +307,11 @@ class ObservationTable(Table):
     dispersion: ByComponent[Positive] = None
     contamination: ByComponent[Share] = None
     depth: Positive | None = None
-    flat: tuple[str, ...] = ()  # this and the next are the record of a fit
+    flat: Strings = ()  # this and the next are the record of a fit
     estimated: dict[str, list[str]] = {}  # noqa: RUF012 (pydantic copies it)
 
 
-def build_measurement(table: Mapping[str, Any], components: tuple[str, ...]) -> Measurement:
+def build_measurement(table: AnyMapping, components: Strings) -> Measurement:
     """The model that an `[observation]` table describes. An empty one is Gaussian, all to estimate."""
     spec = validate(ObservationTable, table, "[observation]")
     model = _model_named(spec.model)
@@ -334,7 +343,7 @@ def _model_named(name: str) -> type[Measurement]:
     raise InputError(f"[observation] model: there is no model {name!r}{suggestion(name, MODELS)}")
 
 
-def _by_component(key: str, value: float | dict[str, float] | None, components: tuple[str, ...]) -> Floats:
+def _by_component(key: str, value: float | dict[str, float] | None, components: Strings) -> Floats:
     if isinstance(value, dict):
         require_among(value, components, f"[observation] {key}", "a component")
         values = np.array([value.get(component, np.nan) for component in components], float)

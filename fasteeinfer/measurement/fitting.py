@@ -1,6 +1,6 @@
 """Estimates for the measurement parameters that a problem leaves out. It starts at `TwoLevels`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import compress
 from statistics import NormalDist
@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fasteeinfer._levels as _levels
-from fasteeinfer.core.data import Data
-from fasteeinfer.measurement.base import FEW, MISSING_CODES, Measurement, Values, by_level, unless_given
-from fasteeinfer.utils.logspace import Floats, Indices, Mask
+from fasteeinfer.core import Data
+from fasteeinfer.core.immutable import immutable
+from fasteeinfer.utils import Bytes, Floats, Indices, Mask
+
+from .base import FEW, MISSING_CODES, Measurement, Values, by_level, unless_given
 
 # Readings and parameters, laid out for the compiled fit.
 
@@ -22,7 +24,7 @@ from fasteeinfer.utils.logspace import Floats, Indices, Mask
 ROW_OF = {"baseline": 0, "shift": 1, "sd": 2, "dispersion": 2, "zero_off": 3, "zero_on": 4}
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Sample:
     """The readings that a fit sees."""
 
@@ -318,9 +320,7 @@ class TwoLevels(Measurement):
             contamination=self.tail_shares,
         )
 
-    def redrawn(
-        self, data: Data, states: NDArray[np.uint8], alike: bool, rng: np.random.Generator
-    ) -> Measurement:
+    def redrawn(self, data: Data, states: Bytes, alike: bool, rng: np.random.Generator) -> Measurement:
         """By refitting readings that are drawn from the fit. For normal ones that is the exact posterior."""
         on = states.astype(float)
 

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from typing import TypeVar
 
-from fasteeinfer.core.description import Description
-from fasteeinfer.core.environment import Condition, Settling
-from fasteeinfer.models.boolean.experiment import Action
-from fasteeinfer.models.network_tables import NetworkTables
-from fasteeinfer.utils.blocks import Block, table
-from fasteeinfer.utils.formatting import counted, listed
+from fasteeinfer.core import Condition, Description, Settling
+from fasteeinfer.utils import Block, Ints, counted, listed, table
+
+from .boolean.experiment import Action
+from .network_tables import NetworkTables
 
 N = TypeVar("N", bound=NetworkTables, covariant=True)
 
@@ -35,7 +34,7 @@ class NetworkDescription(Description[N]):
             parts.append(f"pushes {names or 'components that are to be inferred'}{how}")
         return "; ".join(filter(None, parts))
 
-    def _effect(self, design: Action | Condition, flips: tuple[int, ...] = ()) -> str:
+    def _effect(self, design: Action | Condition, flips: Ints = ()) -> str:
         names = self.problem.components
         parts = [f"flips {names[index]}" for index in flips]
         said_below = {*self.problem.inhibitors.values(), *design.inputs}
@@ -61,7 +60,7 @@ class NetworkDescription(Description[N]):
         return listed(list(filter(None, parts))) or "nothing"
 
     @property
-    def unregulated(self) -> tuple[int, ...]:
+    def unregulated(self) -> Ints:
         return self.problem.inputs + self.problem.drivers
 
     @property

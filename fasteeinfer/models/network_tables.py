@@ -13,34 +13,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from fasteeinfer.core.data_settings import DataSettings
-from fasteeinfer.core.environment import Condition
-from fasteeinfer.core.expert import Goal
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.space import Candidate
+from fasteeinfer.core import Candidate, Condition, DataSettings, Goal, Model
 from fasteeinfer.measurement.base import Measurement
 from fasteeinfer.measurement.families import build_measurement
-from fasteeinfer.models.boolean.experiment import Action, build_action, build_condition, build_expert
-from fasteeinfer.models.boolean.network import Network
-from fasteeinfer.models.boolean.schema import (
-    NameIndex,
-    NetworkTable,
-    ProblemTable,
-    require_distinct,
-    with_accents_of,
-)
-from fasteeinfer.models.boolean.wiring import SHARED, SIGNS, with_listed_edges_open
-from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.formatting import counted
-from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.validation import validate
+from fasteeinfer.utils import AnyDict, AnyMapping, Floats, InputError, Ints, TooLargeError, counted, validate
+
+from .boolean.experiment import Action, build_action, build_condition, build_expert
+from .boolean.network import Network
+from .boolean.schema import NameIndex, NetworkTable, ProblemTable, require_distinct, with_accents_of
+from .boolean.wiring import SHARED, SIGNS, with_listed_edges_open
 
 BOOLEAN_KEYS = "rules", "bias", "tie", *SHARED  # of [network]
 
 
 class NetworkTables(Model):
     observation: Measurement
-    inputs: tuple[int, ...]
+    inputs: Ints
     initial: Floats  # [component]: its chance of starting on
 
     def __init__(self, /, **tables: Any) -> None:
@@ -90,10 +78,10 @@ class NetworkTables(Model):
     def _count_candidates(self) -> int:
         return math.prod(starmap(pow, Counter(len(each.values) for each in self.unknowns).items()))
 
-    def _build_observation(self, table: Mapping[str, Any]) -> None:
+    def _build_observation(self, table: AnyMapping) -> None:
         self.observation = build_measurement(table, self.components)
 
-    def _take_tables(self, tables: dict[str, Any]) -> tuple[dict[str, Any], Network | None]:
+    def _take_tables(self, tables: AnyDict) -> tuple[AnyDict, Network | None]:
         """A private copy of the tables in plain types, less any published network; and that network."""
         tables = {name: _without_none(table) for name, table in _without_none(tables).items()}
         network = tables.get("network")
@@ -115,7 +103,7 @@ class NetworkTables(Model):
             tables = json.loads(with_accents_of(network.get("components"), text))
         return tables, published
 
-    def _spell_out(self, published: Network, table: Mapping[str, Any]) -> dict[str, Any]:
+    def _spell_out(self, published: Network, table: AnyMapping) -> AnyDict:
         return published.beneath(table)
 
     @abstractmethod
@@ -188,7 +176,7 @@ class NetworkTables(Model):
             parts.append(f"{self.expert.policy} expert")
         return f"Problem({self.name!r}: {', '.join(parts)})"
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> AnyDict:
         """Plain tables, with a network file's rules written out: `Problem(**tables)` is the same problem."""
         tables = self._tables | {"network": self._network_table}
         if not tables.get("data"):  # no other table still holds a path
@@ -196,7 +184,7 @@ class NetworkTables(Model):
         return deepcopy(tables)
 
     @classmethod
-    def from_dict(cls, tables: Mapping[str, Any]) -> Self:
+    def from_dict(cls, tables: AnyMapping) -> Self:
         return cls(**tables)
 
     def replace(self, /, **tables: Any) -> Self:

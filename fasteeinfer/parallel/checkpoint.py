@@ -13,13 +13,20 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from fasteeinfer import __version__
-from fasteeinfer.core.protocols import PartState, Work
+from fasteeinfer.core import PartState, Work
 from fasteeinfer.io import store
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.formatting import MANY, listed
-from fasteeinfer.utils.records import Filename, as_tables, from_tables
-from fasteeinfer.utils.resources import thread_count
-from fasteeinfer.utils.validation import as_list
+from fasteeinfer.utils import (
+    MANY,
+    AnyDict,
+    AnyMapping,
+    Filename,
+    InputError,
+    as_list,
+    as_tables,
+    from_tables,
+    listed,
+    thread_count,
+)
 
 log = logging.getLogger("fasteeinfer")
 
@@ -31,18 +38,18 @@ class Portable(ABC):
     work: Work[Any, Any]
 
     @abstractmethod
-    def inputs(self) -> dict[str, Any]:
+    def inputs(self) -> AnyDict:
         """What the answer depends on, as far as the plan holds it, under the names that messages use."""
 
     @abstractmethod
     def conclude(self, states: Sequence[Any], threads: int) -> Any: ...
 
     @abstractmethod
-    def to_dict(self) -> dict[str, Any]: ...
+    def to_dict(self) -> AnyDict: ...
 
     @classmethod
     @abstractmethod
-    def from_dict(cls, packed: dict[str, Any]) -> Self: ...
+    def from_dict(cls, packed: AnyDict) -> Self: ...
 
 
 Submit = Callable[[int, PartState | None], Future[PartState]]  # starts the next step of a part
@@ -83,7 +90,7 @@ class Shard(NamedTuple):
 WHOLE = Shard(0, 1)
 
 
-def essence(tables: Mapping[str, Any]) -> dict[str, Any]:
+def essence(tables: AnyMapping) -> AnyDict:
     """A packed problem or data set, without what tells only where it was read from.
 
     The paper's timing has several spellings, so it is dropped; `OPEN_TIMINGS` tells whether it was stated.
@@ -94,7 +101,7 @@ def essence(tables: Mapping[str, Any]) -> dict[str, Any]:
     return kept
 
 
-def digests(asked: Mapping[str, Any]) -> dict[str, str]:
+def digests(asked: AnyMapping) -> dict[str, str]:
     """A fingerprint of each thing that the answer depends on, under the name that a message gives it."""
     return {
         name: hashlib.sha256(store.dumps(value).encode()).hexdigest()[:16]
@@ -171,7 +178,7 @@ class Checkpoint:
     def file_text(self) -> str:
         return store.file_text(KIND, self._content())
 
-    def _content(self) -> dict[str, Any]:
+    def _content(self) -> AnyDict:
         return {
             "asked": self.asked,
             "work": {"kind": self.plan.kind, "plan": self.plan.to_dict()},
@@ -181,7 +188,7 @@ class Checkpoint:
         }
 
     @classmethod
-    def load(cls, path: Filename, unpack: Callable[[str, dict[str, Any]], Portable]) -> "Checkpoint":
+    def load(cls, path: Filename, unpack: Callable[[str, AnyDict], Portable]) -> "Checkpoint":
         """`unpack` gives the plan, from its kind and its tables."""
         content = store.read(path, KIND)
         try:
@@ -222,7 +229,7 @@ def merge_shards(shards: Iterable[Filename], kinds: Iterable[type[Portable]], th
     by_name = {kind.kind: kind for kind in kinds}
     known: list[Any] = []
 
-    def like(kind: str, tables: dict[str, Any]) -> Portable:
+    def like(kind: str, tables: AnyDict) -> Portable:
         """The first plan is unpacked only once, since that lists the classes."""
         if known and _agree(known[0][0], tables):
             return known[0][1]

@@ -4,26 +4,15 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from fasteeinfer.parallel.checkpoint import (
-    WHOLE,
-    Abandoned,
-    Checkpoint,
-    Filename,
-    Portable,
-    Shard,
-    Submit,
-    digests,
-    log,
-)
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.progress import Tick, meter
-from fasteeinfer.utils.resources import thread_count
+from fasteeinfer.utils import AnyMapping, InputError, Tick, meter, thread_count
+
+from .checkpoint import WHOLE, Abandoned, Checkpoint, Filename, Portable, Shard, Submit, digests, log
 
 CHECKPOINT_INTERVAL = 10.0  # seconds, at the least
 WRITING_SHARE = 0.05  # of the time, at the most
@@ -34,7 +23,7 @@ HEARTBEAT = 0.1
 def carry_out(
     kind: type[Portable],
     plan: Portable | None,
-    asked: Callable[[], Mapping[str, Any]],
+    asked: Callable[[], AnyMapping],
     threads: int | None,
     client: Any,
     path: Filename | None,
@@ -62,7 +51,7 @@ def carry_out(
     if client is None:
         workers = _on_threads(checkpoint, threads)
     else:
-        from fasteeinfer.parallel.remote import on_cluster
+        from .remote import on_cluster
 
         workers = on_cluster(checkpoint.plan, client)
     with (

@@ -13,11 +13,11 @@ from typing import Any
 from distributed import Client, KilledWorker, Scheduler, SchedulerPlugin, WorkerPlugin, get_worker
 
 from fasteeinfer import __version__
-from fasteeinfer.core.protocols import PartState
+from fasteeinfer.core import PartState
 from fasteeinfer.io import store
-from fasteeinfer.parallel.checkpoint import Abandoned, Portable, Submit, log
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.resources import thread_count
+from fasteeinfer.utils import InputError, thread_count
+
+from .checkpoint import Abandoned, Portable, Submit, log
 
 RESUBMISSIONS = 3  # when a node's workers die together, Dask blames the task that it moves between them
 

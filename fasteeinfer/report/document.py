@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fasteeinfer.core.posterior import Posterior, Rows
+from fasteeinfer.core import Posterior, Rows
 from fasteeinfer.explain.fit import verdict
 from fasteeinfer.explain.tables import (
     MOST_EDGES,
@@ -22,10 +22,26 @@ from fasteeinfer.explain.tables import (
     timing_rows,
     unconverged,
 )
-from fasteeinfer.utils.blocks import Alert, Block, Bullets, Section, bar, records, table, wrapped
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.formatting import FEW, LINE, MANY, SEVERAL, chance, counted, listed, printable
-from fasteeinfer.utils.records import remembered
+from fasteeinfer.utils import (
+    FEW,
+    LINE,
+    MANY,
+    SEVERAL,
+    Alert,
+    Block,
+    Bullets,
+    InputError,
+    Section,
+    bar,
+    chance,
+    counted,
+    listed,
+    printable,
+    remembered,
+    table,
+    wrapped,
+)
+from fasteeinfer.utils.blocks import records
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -240,7 +256,7 @@ def _next_step(result: Posterior) -> str:
         )
     if not any(claim.unknown.kind in ("edge", "rule") and not claim.established for claim in claims(result)):
         return ""
-    if len(result.problem.components) > SMALL:
+    if result.problem.n_components > SMALL:
         return "Next: the next-experiments command picks the experiments that should teach most."
     from fasteeinfer.explain.advice import next_experiments
 

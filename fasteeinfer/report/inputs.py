@@ -7,12 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from fasteeinfer.core.data import UNRECORDED, Data
-from fasteeinfer.core.job import Cost, Request
-from fasteeinfer.core.model import Model
-from fasteeinfer.utils.blocks import Alert, Block, Bullets, Section, TableBlock, records, table
-from fasteeinfer.utils.formatting import FEW, MANY, SEVERAL, counted, duration, listed
-from fasteeinfer.utils.resources import available_memory
+from fasteeinfer.core import UNRECORDED, Cost, Data, Model, Request
+from fasteeinfer.utils import (
+    FEW,
+    MANY,
+    SEVERAL,
+    Alert,
+    Block,
+    Bullets,
+    Section,
+    TableBlock,
+    available_memory,
+    counted,
+    duration,
+    listed,
+    table,
+)
+from fasteeinfer.utils.blocks import records
 
 USUAL_STEPS = 100  # for an estimate with no data
 

@@ -13,7 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from fasteeinfer import __version__, plots
-from fasteeinfer.core.posterior import Posterior
+from fasteeinfer.core import Posterior
 from fasteeinfer.explain.evidence import can_score_all
 from fasteeinfer.explain.fit import verdict
 from fasteeinfer.explain.forecasts import DRAWS
@@ -21,9 +21,9 @@ from fasteeinfer.explain.prediction import Experiment, predict, probable_attract
 from fasteeinfer.explain.tables import SMALL, choices, claims, disputed_rules, unconverged
 from fasteeinfer.explain.treatment import treatment, treatment_blocks
 from fasteeinfer.io.atomic import write_text
-from fasteeinfer.report import document, inputs
-from fasteeinfer.utils.blocks import Block, Picture, table
-from fasteeinfer.utils.formatting import FEW, SEVERAL, counted, listed
+from fasteeinfer.utils import FEW, SEVERAL, AnyDict, Block, Picture, counted, listed, table
+
+from . import document, inputs
 
 WIDTH = 9.0  # inches
 SHORT = 40  # steps: trajectories no longer than this go three abreast
@@ -71,7 +71,7 @@ def _picture(height: float, description: str, draw: Callable[..., Any], subject:
 
 
 def _network(result: Posterior) -> Iterator[Block]:
-    size = len(result.problem.components)
+    size = result.problem.n_components
     is_small = size <= plots.MOST_NODES
     # Of a crowd of edges, any few would be an arbitrary choice.
     if not result.problem.description.is_network or (not is_small and document.is_crowded(result)):
@@ -91,7 +91,7 @@ def _network(result: Posterior) -> Iterator[Block]:
 
 
 def _choices(result: Posterior) -> Iterator[Block]:
-    rows: dict[str, Any] = {}
+    rows: AnyDict = {}
     for row in choices(result) if result.rows("parameters") else ():
         cells = rows.setdefault(row["states"], [row["states"], f"{row['choices']:,}"])
         cells.append(f"{row['observed']:,} ({row['expected']:,.1f})")
@@ -123,7 +123,7 @@ def _states(result: Posterior) -> Iterator[Block]:
     problem = result.problem
     lengths = result.data.as_recorded().lengths
     abreast = min(3, len(lengths)) if lengths[:9].max() <= SHORT else 1
-    chosen = np.flatnonzero(lengths > 1)[: abreast * (3 if len(problem.components) <= SEVERAL else 1)]
+    chosen = np.flatnonzero(lengths > 1)[: abreast * (3 if problem.n_components <= SEVERAL else 1)]
     if not chosen.size:
         return
     plot = plots.TrajectoryPlot(result, chosen.tolist())
@@ -137,7 +137,7 @@ def _states(result: Posterior) -> Iterator[Block]:
     scale = ", on a log scale" if problem.description.log_scale else ""
     text = f"Dots are the readings, each lane from its lowest to its highest{scale}. "
     text += f"The deeper the blue, {problem.description.shading}."
-    if problem.by_component and len(problem.components) > SMALL:
+    if problem.by_component and problem.n_components > SMALL:
         text += f" These are the {SMALL} components with the likeliest edges."
     if problem.has_actions:
         text += " Triangles are actions, taken after that time's reading; hollow ones were not choices."
@@ -160,7 +160,7 @@ def _fit(result: Posterior) -> Iterator[Block]:
 def _prediction(result: Posterior) -> Iterator[Block]:
     """Of a graded or a large network, a course that nobody asked about says too little."""
     description = result.problem.description
-    if description.idle_actions and not description.has_levels and len(result.problem.components) <= SMALL:
+    if description.idle_actions and not description.has_levels and result.problem.n_components <= SMALL:
         found = predict(result, Experiment.of(result, (), None, None, None), (), (), DRAWS, 0)
         text = "A new trajectory with no action, with 90% intervals. The predict command takes actions."
         yield _picture(2.8, text, plots.prediction, found)
@@ -168,7 +168,7 @@ def _prediction(result: Posterior) -> Iterator[Block]:
 
 def _attractors(result: Posterior) -> Iterator[Block]:
     """Only if the data make one likelier than not. A large network's are too alike to tell apart here."""
-    if result.problem.description.has_attractors and len(result.problem.components) <= SMALL:
+    if result.problem.description.has_attractors and result.problem.n_components <= SMALL:
         with warnings.catch_warnings(action="ignore"):  # that there are too many to list
             found = probable_attractors(result, {}, 100, DRAWS // 4, 0)
         if found.attrs["complete"] and found.probability.max() > 0.5:

@@ -9,18 +9,40 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.data import NO_ACTION, Data, Readings
-from fasteeinfer.core.designs import check_condition, check_goal, idle_action, schedule, settling, unmeasured
-from fasteeinfer.core.environment import NO_POLICY, OPEN, Actions, Environment, Policy, States, by_row
-from fasteeinfer.core.estimators import Planner
-from fasteeinfer.core.expert import Expert, log_policy
-from fasteeinfer.core.job import ACCOUNTS
-from fasteeinfer.core.model import Model
+from fasteeinfer.core import (
+    ACCOUNTS,
+    NO_ACTION,
+    NO_POLICY,
+    OPEN,
+    Actions,
+    Data,
+    Environment,
+    Expert,
+    Model,
+    Planner,
+    Policy,
+    Readings,
+    States,
+    by_row,
+    check_condition,
+    check_goal,
+    idle_action,
+    log_policy,
+    schedule,
+    settling,
+    unmeasured,
+)
 from fasteeinfer.inference.confidence import draw_confidence
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, draw_indices
-from fasteeinfer.utils.resources import require_memory
-from fasteeinfer.utils.validation import as_list, one_of, whole_number
+from fasteeinfer.utils import (
+    Floats,
+    InputError,
+    Ints,
+    as_list,
+    draw_indices,
+    one_of,
+    require_memory,
+    whole_number,
+)
 
 
 class Record(NamedTuple):
@@ -194,7 +216,7 @@ def _reaction(problem: Model, action: Any, rng: Generator) -> Described:
 # From a design and a seed to data.
 
 Account = str | Callable[[History], str | int]
-OneCandidate = tuple[int, ...]
+OneCandidate = Ints
 DRAWN = " (drawn from the prior)"
 KEPT_STATES = 1 << 20  # over all the environments and policies that a simulator keeps
 

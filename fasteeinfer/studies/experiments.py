@@ -15,15 +15,14 @@ from matplotlib.figure import Figure
 from fasteeinfer.api.inference import infer
 from fasteeinfer.api.problem import load_problem
 from fasteeinfer.api.solution import solve
-from fasteeinfer.core.model import Model
+from fasteeinfer.core import Model
 from fasteeinfer.io.atomic import check_writable, replacing
 from fasteeinfer.io.tables.writer import save_frame
 from fasteeinfer.models.tabular.examples import benchmark
 from fasteeinfer.plots import BLUE, GREEN, PURPLE, STYLE, VERMILION
-from fasteeinfer.studies.study import BASELINES, Steps, Study, first_rows, study, summarise
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.progress import meter
-from fasteeinfer.utils.validation import as_list, one_of, whole_number
+from fasteeinfer.utils import AnyDict, InputError, as_list, meter, one_of, whole_number
+
+from .study import BASELINES, Steps, Study, first_rows, study, summarise
 
 LIKELIHOODS = ("exact", "paper", "conventional")
 COURSE = (1, 3, *range(5, 41, 5), *range(50, 101, 10))
@@ -198,7 +197,7 @@ def reproduce(
 # Their figures.
 
 # Okabe and Ito's colours, with dashes and markers that survive printing in grey.
-LINES: dict[str, dict[str, Any]] = {
+LINES: dict[str, AnyDict] = {
     "exact": {"label": "exact: equation (9)", "color": BLUE, "marker": "o", "zorder": 3},
     "paper": {"label": "paper: Algorithm 1", "color": VERMILION, "marker": "s", "linestyle": "--"},
     "conventional": {"label": "conventional: equation (5)", "color": "0.25", "marker": "^", "linestyle": ":"},

@@ -14,12 +14,18 @@ import pandas as pd
 from fasteeinfer.api.inference import SolvedProblem, infer, unwrapped
 from fasteeinfer.api.registry import pack_problem, unpack_problem
 from fasteeinfer.baselines import constrain, reveal
-from fasteeinfer.core.data import NO_ACTION, Data
-from fasteeinfer.core.designs import with_settling
-from fasteeinfer.core.job import Job, Method
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior, expert_term, guarded_posterior
-from fasteeinfer.core.protocols import Work
+from fasteeinfer.core import (
+    NO_ACTION,
+    Data,
+    Job,
+    Method,
+    Model,
+    Posterior,
+    Work,
+    expert_term,
+    guarded_posterior,
+    with_settling,
+)
 from fasteeinfer.engines.exact.cache import ModelCache
 from fasteeinfer.engines.exact.engine import ExactEngine
 from fasteeinfer.explain.tables import CREDIBLE, plain
@@ -29,13 +35,25 @@ from fasteeinfer.io import store
 from fasteeinfer.parallel.checkpoint import OPEN_TIMINGS, Checkpoint, Filename, Portable, Shard, essence
 from fasteeinfer.parallel.driver import carry_out
 from fasteeinfer.simulation.simulator import Design, Simulator
-from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.formatting import frame_text
-from fasteeinfer.utils.logspace import ROUNDING, Floats, shares
-from fasteeinfer.utils.progress import Tick, silent
-from fasteeinfer.utils.records import as_tables
-from fasteeinfer.utils.resources import require_memory
-from fasteeinfer.utils.validation import as_list, one_of, suggestion, whole_number
+from fasteeinfer.utils import (
+    ROUNDING,
+    AnyDict,
+    AnyMapping,
+    Floats,
+    InputError,
+    Ints,
+    Tick,
+    TooLargeError,
+    as_list,
+    as_tables,
+    frame_text,
+    one_of,
+    require_memory,
+    shares,
+    silent,
+    suggestion,
+    whole_number,
+)
 
 KEPT_Q = 1 << 27  # entries of Q worth keeping between runs
 
@@ -106,7 +124,7 @@ class Judge:
         log_mass = self.space.log_mass_of(self.space.classes)
         return constrain(measured, actions, choices, log_prior=log_mass).log_likelihood[None]
 
-    def metrics(self, by_class: Floats, truth: tuple[int, ...], method: Method) -> list[Any]:
+    def metrics(self, by_class: Floats, truth: Ints, method: Method) -> list[Any]:
         """[metric][stage], from `scores`. Candidates that tie share the credit, as if drawn by lot."""
         posterior = guarded_posterior(self.problem, method, by_class.take(self._class_of, 2))
         impossible = ~posterior.any(1)
@@ -150,7 +168,7 @@ TABLES = ("network.", "actions.", "conditions.", "expert.", "observation.", "dat
 class Analysis(NamedTuple):
     """One way to infer from a run's data."""
 
-    labels: dict[str, Any]
+    labels: AnyDict
     problem: Model
     method: Method
     account: Any  # that was pinned
@@ -159,10 +177,10 @@ class Analysis(NamedTuple):
 class Setting(NamedTuple):
     """One experiment. All of its analyses see the same runs."""
 
-    labels: dict[str, Any]
+    labels: AnyDict
     problem: Model
     design: Design
-    truth: tuple[int, ...] | None  # None draws one for each run
+    truth: Ints | None  # None draws one for each run
     analyses: list[Analysis]
 
 
@@ -197,13 +215,13 @@ def _label(value: Any) -> Any:
     return getattr(value, "name", None) or getattr(value, "__name__", str(value))
 
 
-def _combinations(axes: StudyAxes) -> Iterator[list[dict[str, Any]]]:
+def _combinations(axes: StudyAxes) -> Iterator[list[AnyDict]]:
     """Labels, and values. The last key varies fastest."""
     for pairs in itertools.product(*axes.values()):
         yield [{key: pair[side] for key, pair in zip(axes, pairs, strict=True)} for side in (0, 1)]
 
 
-def _edited(problem: Model, changes: Mapping[str, Any]) -> Any:
+def _edited(problem: Model, changes: AnyMapping) -> Any:
     problem = changes.get("problem", problem)
     if not isinstance(problem, Model):
         raise InputError(f"{problem!r} is not a problem: make one with `load_problem`")
@@ -220,7 +238,7 @@ def _edited(problem: Model, changes: Mapping[str, Any]) -> Any:
 
 
 class SimulatedRun(NamedTuple):
-    truth: tuple[int, ...]
+    truth: Ints
     data: Data
     states: np.ndarray
     spare_seed: int  # for anything more that is drawn about it
@@ -241,7 +259,7 @@ class Study(Work[Outcomes, pd.DataFrame], Portable):
     runs: int
     steps: list[int]
     likelihoods: list[str | None]
-    fixed: dict[str, Any]
+    fixed: AnyDict
     vary: StudyAxes
     assume: StudyAxes
     seed: int
@@ -310,7 +328,7 @@ class Study(Work[Outcomes, pd.DataFrame], Portable):
             ]
         self.parts = len(self._shares)
 
-    def _setting(self, labels: dict[str, Any], varied: dict[str, Any]) -> Setting:
+    def _setting(self, labels: AnyDict, varied: AnyDict) -> Setting:
         changes = self.fixed | varied
         problem = _edited(self.problem, varied)
         design = Design(self.steps[-1], **{key: changes[key] for key in changes.keys() & DESIGN_KEYS})
@@ -397,7 +415,7 @@ class Study(Work[Outcomes, pd.DataFrame], Portable):
                 tables.append(summarise(setting.labels | analysis.labels, self.steps, by_name))
         return pd.concat(tables, ignore_index=True)
 
-    def inputs(self) -> dict[str, Any]:
+    def inputs(self) -> AnyDict:
         packed = self.to_dict()
         return {
             "problems": essence(packed.pop("problem")["tables"]),
@@ -407,7 +425,7 @@ class Study(Work[Outcomes, pd.DataFrame], Portable):
             OPEN_TIMINGS: len(self.problem.open_timings),
         }
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> AnyDict:
         packed = _with_problems(as_tables(self), pack_problem)
         try:
             store.dumps(packed)
@@ -416,11 +434,11 @@ class Study(Work[Outcomes, pd.DataFrame], Portable):
         return packed
 
     @classmethod
-    def from_dict(cls, packed: dict[str, Any]) -> Self:
+    def from_dict(cls, packed: AnyDict) -> Self:
         return cls(**_with_problems(packed, unpack_problem))
 
 
-def _with_problems(study: dict[str, Any], convert: Any) -> dict[str, Any]:
+def _with_problems(study: AnyDict, convert: Any) -> AnyDict:
     """A study's fields, with each problem among them converted."""
     study = study | {"problem": convert(study["problem"])}
     for name in "vary", "assume":
@@ -429,7 +447,7 @@ def _with_problems(study: dict[str, Any], convert: Any) -> dict[str, Any]:
     return study
 
 
-def summarise(labels: Mapping[str, Any], steps: Sequence[int], outcomes: Mapping[str, Any]) -> pd.DataFrame:
+def summarise(labels: AnyMapping, steps: Sequence[int], outcomes: AnyMapping) -> pd.DataFrame:
     """A row for each stage, with the mean and standard error of each of `outcomes` [run, stage]."""
     columns = {**labels, "steps": steps}
     for name, values in outcomes.items():
@@ -449,7 +467,7 @@ def _stages(steps: Any, count: int) -> list[int]:
     return stages
 
 
-def _restated(truth: tuple[int, ...], simulated: Model, assumed: Model) -> tuple[int, ...]:
+def _restated(truth: Ints, simulated: Model, assumed: Model) -> Ints:
     """The truth, in terms of the unknowns of the problem that inference assumes."""
     if assumed.unknowns == simulated.unknowns:
         return truth
@@ -478,8 +496,8 @@ def study(
     steps: int | Iterable[int] = 100,
     *,
     likelihoods: str | Sequence[str] | None = None,
-    vary: Mapping[str, Any] | None = None,
-    assume: Mapping[str, Any] | None = None,
+    vary: AnyMapping | None = None,
+    assume: AnyMapping | None = None,
     truth: Any = None,
     seed: int = 0,
     threads: int | None = None,

@@ -6,11 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fasteeinfer.api.registry import engine_named
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.job import Job, Method
+from fasteeinfer.core import Data, Job, Method
 from fasteeinfer.models.tabular.problem import TabularProblem
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils import Floats, InputError
 
 
 def objective(

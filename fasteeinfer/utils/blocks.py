@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from rich.cells import cell_len
 
-from fasteeinfer.utils.formatting import chance, printable, terminal_width
+from .formatting import chance, printable, terminal_width
 
 
 class TableBlock(NamedTuple):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from time import perf_counter
 
-from fasteeinfer.utils.progress import Tick
+from .progress import Tick
 
 GRACE = 0.3  # seconds that any budget may be overrun by, for each of preparing and searching
 SIDE_SHARE = 0.25  # of a budget, for a step that comes before the search or after it

@@ -3,15 +3,12 @@
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 
-from fasteeinfer.utils.validation import whole_number
+from .annotations import Floats, Indices
+from .validation import whole_number
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
-Int32s = NDArray[np.int32]
-Integers = NDArray[np.integer]
-Mask = NDArray[np.bool_]
 OVERWHELMING = 30.0  # log-odds, beside which the alternative adds nothing to a sum
 NOTABLE = 0.02  # the least probability at which an alternative is followed up
 ROUNDING = 1e-7  # numbers near 1 that are closer than this are taken to be equal
@@ -48,12 +45,12 @@ def descending(values: ArrayLike) -> Indices:
     return np.negative(values).argsort(kind="stable")
 
 
-def generator(seed: int) -> np.random.Generator:
+def generator(seed: int) -> Generator:
     """From a user's seed."""
     return np.random.default_rng(whole_number(seed, 0, "seed"))
 
 
-def draw_indices(weights: ArrayLike, rng: np.random.Generator) -> NDArray[np.intp]:
+def draw_indices(weights: ArrayLike, rng: Generator) -> NDArray[np.intp]:
     """An index along the last axis for each row of weights, which need not sum to 1."""
     sums = np.cumsum(weights, -1)
     return np.asarray((sums <= rng.random((*sums.shape[:-1], 1)) * sums[..., -1:]).sum(-1))

@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.utils.errors import InputError, TooLargeError
+from .errors import InputError, TooLargeError
 
 T = TypeVar("T")
 CGROUP = Path("/sys/fs/cgroup")

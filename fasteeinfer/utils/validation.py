@@ -7,8 +7,8 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.formatting import listed, shortened
+from .errors import InputError
+from .formatting import listed, shortened
 
 
 class Table(BaseModel):

@@ -12,14 +12,22 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.environment import Draw
-from fasteeinfer.core.estimators import Controller
-from fasteeinfer.core.job import Cost, Job, Request
-from fasteeinfer.core.parameters import Density
-from fasteeinfer.core.posterior import Attribution, Posterior, Rows, Summary
-from fasteeinfer.core.protocols import Delegating, Engine, Search
-from fasteeinfer.core.space import every_setting
-from fasteeinfer.engines.continuous.likelihood import TabularLikelihood
+from fasteeinfer.core import (
+    Attribution,
+    Controller,
+    Cost,
+    Delegating,
+    Density,
+    Draw,
+    Engine,
+    Job,
+    Posterior,
+    Request,
+    Rows,
+    Search,
+    Summary,
+    every_setting,
+)
 from fasteeinfer.inference import ensemble
 from fasteeinfer.inference.ensemble import (
     Component,
@@ -49,12 +57,28 @@ from fasteeinfer.inference.resampling import thinned
 from fasteeinfer.inference.sampling.trace import Agreement, r_hat
 from fasteeinfer.models.tabular.emissions import LogLikelihood
 from fasteeinfer.models.tabular.problem import ONE_PROCESS, TabularProblem
-from fasteeinfer.utils.budget import Budget
-from fasteeinfer.utils.errors import FitError, ImpossibleDataError, InputError, TooLargeError
-from fasteeinfer.utils.formatting import listed
-from fasteeinfer.utils.logspace import NOTABLE, Floats, log, log_sum, log_sum_by
-from fasteeinfer.utils.progress import Tick, part_of, silent
-from fasteeinfer.utils.validation import one_of, whole_number
+from fasteeinfer.utils import (
+    NOTABLE,
+    AnyDict,
+    AnyMapping,
+    Budget,
+    FitError,
+    Floats,
+    ImpossibleDataError,
+    InputError,
+    Tick,
+    TooLargeError,
+    listed,
+    log,
+    log_sum,
+    log_sum_by,
+    one_of,
+    part_of,
+    silent,
+    whole_number,
+)
+
+from .likelihood import TabularLikelihood
 
 MOST_CANDIDATES = 2000  # each gets a fit of its own
 KEPT_CANDIDATES = 64  # whose likelihoods stay ready
@@ -152,7 +176,7 @@ class ContinuousEngine(Delegating):
             raise InputError(f"{likelihood.box.names[0]} is continuous, so the search cannot be exhaustive")
         return ParameterSampler(self, request, likelihood, tick)
 
-    def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
+    def restore(self, job: Job, search: str, options: AnyMapping) -> Search[Any]:
         raise InputError(f"{job.problem.name}: {ONE_PROCESS}")
 
 
@@ -457,7 +481,7 @@ def _filled_in(job: Job, likelihood: TabularLikelihood, values: Floats, best: in
 def _summary(job: Job, scores: Floats, measured: Floats, tables: dict[str, Rows], **rest: Any) -> Summary:
     """From each candidate's `scores`, and its log-likelihood with the actions taken as given."""
     space = job.problem.space
-    classes = np.arange(space.size)
+    classes = space.classes
     possible = scores[0] + space.log_prior() > -np.inf
     given = space.weigh(space.choices(classes), measured)
     total, transition = scores[:, possible]
@@ -473,7 +497,7 @@ DRAWS = 16, 200
 ENTRIES = 1 << 19
 
 
-def _sample_tables(problem: TabularProblem, candidates: Any, values: Floats) -> dict[str, Any]:
+def _sample_tables(problem: TabularProblem, candidates: Any, values: Floats) -> AnyDict:
     """For `Summary.draws`, from every draw's candidate and values."""
     count = int(np.clip(ENTRIES // problem.transitions.entries, *DRAWS))
     rows = np.random.default_rng(0).permutation(len(values))[:count]

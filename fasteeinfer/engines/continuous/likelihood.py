@@ -13,12 +13,20 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 import fasteeinfer._evidence as _evidence
-from fasteeinfer.core.data import Data, Readings
-from fasteeinfer.core.expert import Expert, Goal, log_policy, tie
-from fasteeinfer.core.job import Method
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.parameters import Box, Density, Parameter
-from fasteeinfer.core.posterior import Rows
+from fasteeinfer.core import (
+    Box,
+    Data,
+    Density,
+    Expert,
+    Goal,
+    Method,
+    Model,
+    Parameter,
+    Readings,
+    Rows,
+    log_policy,
+    tie,
+)
 from fasteeinfer.engines.shared.series import WORK_PER_THREAD, Series
 from fasteeinfer.engines.shared.tabular_solver import PolicyIteration, SeenStates
 from fasteeinfer.inference.accounts import Explained, experimenter_tables
@@ -33,17 +41,27 @@ from fasteeinfer.models.tabular.arrays import Grid
 from fasteeinfer.models.tabular.emissions import ONLY, Emissions
 from fasteeinfer.models.tabular.problem import TabularProblem
 from fasteeinfer.models.tabular.transitions import Transitions
-from fasteeinfer.utils.errors import InputError, OutOfRangeError
-from fasteeinfer.utils.logspace import OVERWHELMING, Floats, Indices, Int32s, descending, log, shares
-from fasteeinfer.utils.resources import require_memory
+from fasteeinfer.utils import (
+    OVERWHELMING,
+    AnyDict,
+    Floats,
+    Indices,
+    InputError,
+    Int32s,
+    OutOfRangeError,
+    descending,
+    log,
+    require_memory,
+    shares,
+)
 
 # A model's parts at one theta, each rebuilt only when a parameter that it reads has moved.
 
 T = TypeVar("T")
-Theta = dict[str, Any]
+Theta = AnyDict
 
 
-class _Watched(dict[str, Any]):
+class _Watched(AnyDict):
     """A theta that notes the values that are read."""
 
     def __init__(self, theta: Theta) -> None:
@@ -171,7 +189,7 @@ class Pass(ABC):
     def __init__(self, problem: TabularProblem, series: Series) -> None:
         self._problem = problem
         self._series = series
-        self._shape = len(problem.action_names), problem.n_states
+        self._shape = problem.n_actions, problem.n_states
         self.starts = np.append(np.flatnonzero(series.table[:, ACTION] == self._shape[0]), len(series.table))
 
     @abstractmethod
@@ -527,7 +545,7 @@ class TabularLikelihood(Density):
         self._transitions = CachedPart(problem.transitions_at, problem.grid)
         self._support = lru_cache(1)(Support)
         self._expert = CachedPart(problem.expert_function(), problem.grid)
-        self._as_given = Chooser(CONVENTIONAL, *np.zeros((2, len(problem.action_names), problem.n_states)))
+        self._as_given = Chooser(CONVENTIONAL, *np.zeros((2, problem.n_actions, problem.n_states)))
         # From the last evaluation: each explanation's probability, and the states' values under each goal.
         self._weights = [np.zeros(len(who.explanations)) for who in self.experimenters]
         self._starts: dict[int, Floats] = {}

@@ -8,17 +8,11 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 import fasteeinfer._diagrams as _diagrams
 import fasteeinfer._evidence as _evidence
 import fasteeinfer._transitions as _transitions
-from fasteeinfer.core.data import Readings
-from fasteeinfer.core.environment import Holds
-from fasteeinfer.core.expert import Goal
-from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.exact.compiler import CompiledBatch, ModelCompiler, Moves
-from fasteeinfer.engines.exact.folded_program import folded_program
+from fasteeinfer.core import Goal, Holds, Readings, Settings
 from fasteeinfer.engines.shared.series import Evidence, Series
 from fasteeinfer.kernels.lanes import LANE_BYTES, WIDTH, LaneArray, allocate
 from fasteeinfer.kernels.layout import BLOCK, DIAGRAM, Dynamics
@@ -36,9 +30,22 @@ from fasteeinfer.models.boolean.lookahead import expert_values
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.models.boolean.network import check_size, mask
 from fasteeinfer.models.boolean.timing import PAPER, Timing
-from fasteeinfer.utils.errors import TooLargeError
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers
-from fasteeinfer.utils.resources import SMALL_BYTES, available_memory, over_ranges, require_memory
+from fasteeinfer.utils import (
+    SMALL_BYTES,
+    Array,
+    Bytes,
+    Floats,
+    Indices,
+    Int32s,
+    Integers,
+    TooLargeError,
+    available_memory,
+    over_ranges,
+    require_memory,
+)
+
+from .compiler import CompiledBatch, ModelCompiler, Moves
+from .folded_program import folded_program
 
 
 @dataclass(eq=False)
@@ -49,7 +56,7 @@ class BooleanBatch(CompiledBatch):
     actions: Masks
     planned: Masks  # the actions, with the holds that the expert plans for
     settings: Settings | None  # [candidate, unknown], if the expert looks ahead
-    expert_values: Callable[[NDArray[np.uint8], Settings], Floats]  # `lookahead.expert_values`
+    expert_values: Callable[[Bytes, Settings], Floats]  # `lookahead.expert_values`
 
     def look_ahead(self, block: int) -> Floats:
         assert self.settings is not None
@@ -119,7 +126,7 @@ _NO_ENTRIES = allocate(0)
 class Networks(NamedTuple):
     """Candidates with one noise level and one timing."""
 
-    tables: NDArray[np.uint8]  # truth tables, end to end
+    tables: Bytes  # truth tables, end to end
     starts: Indices  # [candidate, component]: where its table is
     noise: float
     timing: Timing
@@ -129,7 +136,7 @@ class Networks(NamedTuple):
 BatchLayout = tuple[Dynamics, Int32s, Int32s | None, Int32s]  # with `examples`, `state_of` and `points`
 
 
-def distinct_rows(rows: NDArray[Any]) -> tuple[Indices, Indices]:
+def distinct_rows(rows: Array) -> tuple[Indices, Indices]:
     """One row of each kind, and each row's kind."""
     rows = np.ascontiguousarray(rows)
     keys = rows if rows.shape[1] == 1 else rows.view(np.dtype((np.void, rows.shape[1] * rows.itemsize)))
@@ -139,7 +146,7 @@ def distinct_rows(rows: NDArray[Any]) -> tuple[Indices, Indices]:
 class BooleanCompiler(ModelCompiler):
     def __init__(self, problem: BooleanModel) -> None:
         self.problem = problem
-        self._d = len(problem.components)
+        self._d = problem.n_components
         check_size(self._d, f"{problem.name}: the exact engine")
         if problem.inertia and self._d > MAX_INERT:
             raise TooLargeError(
@@ -207,7 +214,7 @@ class BooleanCompiler(ModelCompiler):
 
     def _grouped(
         self,
-        tables: Sequence[NDArray[np.uint8]],
+        tables: Sequence[Bytes],
         rows: Indices,
         shared: Integers,
         whole: Settings | None,

@@ -6,20 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fasteeinfer.core.environment import Holds
-from fasteeinfer.core.expert import Expert, tie
-from fasteeinfer.core.model import Model, require_model
-from fasteeinfer.core.protocols import Candidates
-from fasteeinfer.engines.exact.boolean_compiler import BooleanCompiler, SwitchedCompiler
-from fasteeinfer.engines.exact.compiler import WORK_PER_CALL, CompiledBatch, ModelCompiler
+from fasteeinfer.core import Candidates, Expert, Holds, Model, require_model, tie
 from fasteeinfer.engines.shared.series import WORK_PER_THREAD
 from fasteeinfer.kernels.bellman import SOLVED, WINDOW, Decision, Iterate, sweep
 from fasteeinfer.kernels.lanes import LANE_BYTES, LaneArray, allocate, numbers
 from fasteeinfer.models.boolean.model import BooleanModel
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s
-from fasteeinfer.utils.progress import Tick, silent
-from fasteeinfer.utils.resources import require_memory, thread_count
+from fasteeinfer.utils import Floats, Indices, InputError, Int32s, Tick, require_memory, silent, thread_count
+
+from .boolean_compiler import BooleanCompiler, SwitchedCompiler
+from .compiler import WORK_PER_CALL, CompiledBatch, ModelCompiler
 
 USUAL_SWEEPS = 20  # that it takes to be sure of the best actions
 # Accuracies of Q, as shares of the reward's range.
@@ -46,8 +41,9 @@ class Batch(NamedTuple):
 def compiler_of(problem: Model) -> ModelCompiler:
     if isinstance(problem, BooleanModel):
         return SwitchedCompiler(problem) if problem.variants else BooleanCompiler(problem)
-    from fasteeinfer.engines.exact.tabular_compiler import TabularCompiler
     from fasteeinfer.models.tabular.problem import TabularProblem
+
+    from .tabular_compiler import TabularCompiler
 
     if isinstance(problem, TabularProblem):
         return TabularCompiler(problem)
@@ -140,7 +136,7 @@ class ModelCache:
 
     def q_tables(self, candidates: Candidates, holds: Holds = (), confidence: float | None = None) -> Floats:
         """Q[candidate, goal, action, hidden state], at full precision."""
-        shape = len(candidates), len(self.expert.goals), len(self.problem.action_names), self.problem.n_states
+        shape = len(candidates), len(self.expert.goals), self.problem.n_actions, self.problem.n_states
         require_memory(8 * math.prod(shape), f"Q for {len(candidates):,} candidates")
         tables = np.empty(shape)
         for batch in self.batches(candidates):

@@ -14,14 +14,7 @@ import numpy as np
 
 import fasteeinfer._evidence as _evidence
 from fasteeinfer._particles import IN_TURN, Particles
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.job import SUBSTANTIAL, Job, Method, Request, Timings
-from fasteeinfer.core.protocols import Engine
-from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.exact.boolean_compiler import MAX_INERT, BooleanCompiler
-from fasteeinfer.engines.exact.cache import ModelCache
-from fasteeinfer.engines.exact.cost import SECONDS_PER_OPERATION, count_classes
-from fasteeinfer.engines.exact.scorer import Scorer
+from fasteeinfer.core import SUBSTANTIAL, Data, Engine, Job, Method, Request, Settings, Timings
 from fasteeinfer.engines.shared.series import Series
 from fasteeinfer.inference.climbing import HOPELESS, climb
 from fasteeinfer.kernels.lanes import WIDTH
@@ -37,10 +30,26 @@ from fasteeinfer.models.boolean.dynamics import (
 )
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.network import mask
-from fasteeinfer.utils.budget import GRACE, SIDE_SHARE, Budget
-from fasteeinfer.utils.errors import DeclinedError
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s, log_sum
-from fasteeinfer.utils.progress import Tick, part_of, silent
+from fasteeinfer.utils import (
+    GRACE,
+    SIDE_SHARE,
+    Budget,
+    DeclinedError,
+    Floats,
+    Indices,
+    Int32s,
+    Ints,
+    Tick,
+    descending,
+    log_sum,
+    part_of,
+    silent,
+)
+
+from .boolean_compiler import MAX_INERT, BooleanCompiler
+from .cache import ModelCache
+from .cost import SECONDS_PER_OPERATION, count_classes
+from .scorer import Scorer
 
 LEAST_NOISE = 1e-4  # even of an input, or particles that all began wrong would stay so
 MOST_NOISE = 0.45
@@ -60,7 +69,7 @@ class ParticleFilter:
         self._readings = series.readings(0, len(series.table))
         self._successors = lru_cache(1)(self._successors_of)
         # Transitions are linear in the noise, so those at 0 and at 0.5 give them all.
-        masks = action_masks(problem.actions, len(problem.components))
+        masks = action_masks(problem.actions, problem.n_components)
         designs = [problem.condition(name) for name in series.conditions]
         flips = [np.maximum(problem.flip_probabilities(level), LEAST_NOISE) for level in (0.0, 0.5)]
         moves = np.array([[move_table(problem, each, masks, design) for design in designs] for each in flips])
@@ -83,10 +92,10 @@ class ParticleFilter:
         successors = self._successors(tuple(settings))
         return Particles(successors, self._moves, self._slopes, self._series.table, self._evidence, count)
 
-    def _successors_of(self, settings: tuple[int, ...]) -> Int32s:
+    def _successors_of(self, settings: Ints) -> Int32s:
         problem = self._problem
         successors = candidate_successors(problem, settings).astype(np.int32)
-        if drivers := mask(problem.drivers, len(problem.components)):  # they last through a step
+        if drivers := mask(problem.drivers, problem.n_components):  # they last through a step
             successors ^= (successors ^ np.arange(len(successors), dtype=np.int32)) & drivers
         return successors
 
@@ -319,13 +328,13 @@ def _seconds_per_row(problem: BooleanModel) -> float:
 
 def _leading(log_posteriors: Floats) -> Indices:
     """The best, and up to a block of them in all."""
-    best = np.argsort(-log_posteriors.round(6), kind="stable")[:WIDTH]
+    best = descending(log_posteriors.round(6))[:WIDTH]
     return best[log_posteriors[best] >= log_posteriors[best[0]] - HOPELESS]
 
 
 def _with_best_classes(fit: Fit, scorer: Scorer) -> Fit:
     space = fit.problem.space
-    classes = np.arange(space.size)
+    classes = space.classes
     log_priors = space.log_mass_of(classes)
     best = _leading(scorer.score(classes).log_likelihood + log_priors)
     return fit._replace(leaders=space.settings_of(best), log_priors=log_priors[best])
@@ -432,7 +441,7 @@ class TimingChoice:
         noises = [noise, noise * LESS_NOISE] if self.fitter.fits_noise else [noise]
         others = [option for option in self.options if option.network != fit.timing.network]
         timings = [(each.network["inertia"], int(each.network.get("substeps", substeps))) for each in others]
-        is_small = len(fit.problem.components) <= MOST_CALIBRATED
+        is_small = fit.problem.n_components <= MOST_CALIBRATED
         stand_ins = [each for each in self.options if each.network == LIKE_TURNS and is_small]
         timings += [(1.0, IN_TURN)] * len(stand_ins)
         trials = [fit.trial, *((*timing, level) for timing in timings for level in noises)]
@@ -464,7 +473,7 @@ class TimingChoice:
         """Whether there is time. To pass over a timing that the data favour would be to assume it away."""
         fitter = self.fitter
         is_favoured = option.log_odds > 0
-        is_too_wide = option.network["inertia"] and len(fit.problem.components) > MAX_INERT
+        is_too_wide = option.network["inertia"] and fit.problem.n_components > MAX_INERT
         is_late = not is_favoured and fitter.budget.left < fitter.budget.seconds / 2
         if not (is_too_wide or is_late) and fitter.can_afford(fitter.under(fit, option).problem):
             return True
@@ -510,7 +519,7 @@ def _filled_in(job: Job, choice: TimingChoice, fits: list[Fit]) -> Job:
 def _is_mostly_open(problem: BooleanModel) -> bool:
     """Such a network's best models can imitate another timing: inertia, by edges to themselves."""
     loops = sum(unknown.kind == "edge" and unknown.source == unknown.target for unknown in problem.unknowns)
-    return 2 * loops >= max(len(problem.components) - len(problem.drivers) - len(problem.inputs), 1)
+    return 2 * loops >= max(problem.n_components - len(problem.drivers) - len(problem.inputs), 1)
 
 
 def _notes(fitter: Fitter, fitted: BooleanModel) -> list[str]:

@@ -8,18 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from fasteeinfer.core.data import Readings
-from fasteeinfer.core.environment import Holds
-from fasteeinfer.core.expert import Goal
-from fasteeinfer.core.space import Settings
+from fasteeinfer.core import Goal, Holds, Readings, Settings
 from fasteeinfer.engines.shared.series import Evidence, Series
 from fasteeinfer.kernels.bellman import ROOM, WINDOW
 from fasteeinfer.kernels.lanes import DTYPES, LANE_BYTES, WIDTH, LaneArray, allocate, in_logs, numbers
 from fasteeinfer.kernels.layout import BLOCK, BOARD_ROW, SEGMENT, WEIGHTS, Dynamics, Scratch
 from fasteeinfer.kernels.team import SHARING
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s
-from fasteeinfer.utils.progress import Tick
-from fasteeinfer.utils.resources import require_memory
+from fasteeinfer.utils import Floats, Indices, Int32s, Tick, require_memory
 
 if TYPE_CHECKING:
     from fasteeinfer.kernels.filter import Experts

@@ -6,21 +6,19 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fasteeinfer.core.job import BASE_BYTES, CHAINS, Cost, Job, Request
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.protocols import Candidates, Engine
-from fasteeinfer.engines.exact.cache import USUAL_SWEEPS, ModelCache, compiler_of
-from fasteeinfer.engines.exact.compiler import CompiledBatch
-from fasteeinfer.engines.exact.filtering import BELIEF_BYTES
-from fasteeinfer.engines.exact.scorer import Scorer
+from fasteeinfer.core import BASE_BYTES, CHAINS, Candidates, Cost, Engine, Job, Model, Request
 from fasteeinfer.inference import exhaustive
 from fasteeinfer.inference.belief_choice import KEPT_BELIEFS
 from fasteeinfer.inference.confidence import NODES
 from fasteeinfer.kernels.lanes import LANE_BYTES, WIDTH
 from fasteeinfer.models.boolean.dynamics import USUAL_NOISE
 from fasteeinfer.models.boolean.model import BooleanModel
-from fasteeinfer.utils.errors import TooLargeError
-from fasteeinfer.utils.formatting import duration
+from fasteeinfer.utils import TooLargeError, duration
+
+from .cache import USUAL_SWEEPS, ModelCache, compiler_of
+from .compiler import CompiledBatch
+from .filtering import BELIEF_BYTES
+from .scorer import Scorer
 
 if TYPE_CHECKING:
     from fasteeinfer.inference.sampling.sampler import SamplingPlan

@@ -1,6 +1,5 @@
 """The exact engine."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -8,28 +7,47 @@ from typing import Any
 
 import numpy as np
 
-from fasteeinfer.core.estimators import Planner
-from fasteeinfer.core.job import CHAINS, Cost, ExpertTooCostly, Job, Request, SamplingOptions
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.core.protocols import Engine, Likelihood, Search
-from fasteeinfer.engines.exact import cost
-from fasteeinfer.engines.exact.cache import ModelCache, compiler_of
-from fasteeinfer.engines.exact.calibration import calibrate
-from fasteeinfer.engines.exact.model_average import exact_draws, model_average
-from fasteeinfer.engines.exact.policies import ExactPlanner, exact_controller
-from fasteeinfer.engines.exact.scorer import Scorer
+from fasteeinfer.core import (
+    CHAINS,
+    Cost,
+    Engine,
+    ExpertTooCostly,
+    Job,
+    Likelihood,
+    Model,
+    Planner,
+    Posterior,
+    Request,
+    SamplingOptions,
+    Search,
+)
 from fasteeinfer.inference import exhaustive
 from fasteeinfer.inference.belief_choice import choose_beliefs, with_beliefs
 from fasteeinfer.inference.exhaustive import Exhaustive, plan_pruning
 from fasteeinfer.inference.timing_average import TimingAverage
-from fasteeinfer.utils.budget import GRACE, SIDE_SHARE, OutOfTime
-from fasteeinfer.utils.errors import DeclinedError, InputError
-from fasteeinfer.utils.formatting import duration
-from fasteeinfer.utils.logspace import Integers
-from fasteeinfer.utils.progress import Tick, part_of, silent
-from fasteeinfer.utils.records import as_tables
-from fasteeinfer.utils.resources import thread_count
+from fasteeinfer.utils import (
+    GRACE,
+    SIDE_SHARE,
+    AnyDict,
+    AnyMapping,
+    DeclinedError,
+    InputError,
+    Integers,
+    OutOfTime,
+    Tick,
+    as_tables,
+    duration,
+    part_of,
+    silent,
+    thread_count,
+)
+
+from . import cost
+from .cache import ModelCache, compiler_of
+from .calibration import calibrate
+from .model_average import exact_draws, model_average
+from .policies import ExactPlanner, exact_controller
+from .scorer import Scorer
 
 USUAL_GAIN = 2  # how much quicker a search may be than its estimate
 LEAST_ITERATIONS = 30  # of each chain, for the experimenter to be worth modelling
@@ -131,7 +149,7 @@ class ExactEngine(Engine):
         streams = exhaustive.streams(job.problem)
         if not (streams or request.spread or job.screened) and cost.is_small(job):
             return Exhaustive(self, job, measure=False)
-        options: dict[str, Any] = {
+        options: AnyDict = {
             "measure": streams or not job.screened,
             "scan": scan if job.screened else None,
         }
@@ -166,7 +184,7 @@ class ExactEngine(Engine):
         job = with_beliefs(self, job, request.threads, tick, budget.left / 10)
         return self.restore(job, "sample", as_tables(request.sampling))
 
-    def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
+    def restore(self, job: Job, search: str, options: AnyMapping) -> Search[Any]:
         made: Search[Any]
         if search == "exhaustive":
             # A scan leaves little to do.

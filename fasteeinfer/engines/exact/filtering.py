@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 import fasteeinfer._evidence as _evidence
-from fasteeinfer.core.data import Readings
-from fasteeinfer.engines.exact.compiler import NO_Q, WORK_PER_CALL, CompiledBatch
+from fasteeinfer.core import Readings
 from fasteeinfer.engines.shared.series import WORK_PER_THREAD, Evidence, Series
 from fasteeinfer.kernels.filter import (
     CARRIED,
@@ -27,9 +26,9 @@ from fasteeinfer.kernels.filter import (
 )
 from fasteeinfer.kernels.lanes import LANE_BYTES, WIDTH, LaneArray, allocate, numbers
 from fasteeinfer.kernels.smoother import BACKWARD, DECODE, PREDICT, SmootherState, pass_steps
-from fasteeinfer.utils.logspace import Floats, Int32s, log
-from fasteeinfer.utils.progress import Tick, silent
-from fasteeinfer.utils.resources import SCRATCH, require_memory
+from fasteeinfer.utils import SCRATCH, Floats, Int32s, Tick, log, require_memory, silent
+
+from .compiler import NO_Q, WORK_PER_CALL, CompiledBatch
 
 BELIEF_BYTES = 1 << 28  # runs are taken a batch at a time, within this
 EVIDENCE_ENTRIES = 1 << 17  # update vectors are made a stretch at a time, within this

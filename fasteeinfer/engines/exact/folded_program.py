@@ -11,14 +11,13 @@ import fasteeinfer._transitions as _transitions
 from fasteeinfer.kernels.lanes import WIDTH, LaneArray
 from fasteeinfer.kernels.layout import BLOCK
 from fasteeinfer.models.boolean.dynamics import Masks
-from fasteeinfer.utils.logspace import Indices, Int32s
-from fasteeinfer.utils.resources import over_ranges
+from fasteeinfer.utils import Bytes, Indices, Int32s, Ints, over_ranges
 
 LANE_BITS = 3
 # Bits of a vector's index: for the first-level cache, and for one task.
 SMALL_TILE = 8
 LARGE_TILE = 14
-Stage = tuple[int, ...]
+Stage = Ints
 Phase = list[list[Stage]]  # [task]
 
 
@@ -110,7 +109,7 @@ def _plans(d: int, actions: tuple[tuple[int, int, int], ...]) -> tuple[LaneArray
 
 def folded_program(
     sources: NDArray[np.uint32],
-    tables: NDArray[np.uint8],
+    tables: Bytes,
     starts: Indices,
     actions: Masks,
     threads: int,

@@ -11,24 +11,22 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from fasteeinfer.core.data import NO_ACTION, Readings
-from fasteeinfer.core.environment import Actions, Draw, Holds, States
-from fasteeinfer.core.estimators import Outlook, StateEstimator
-from fasteeinfer.core.job import Job
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.core.protocols import Likelihood
-from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.exact.cache import ModelCache, compiler_of
-from fasteeinfer.engines.exact.compiler import CompiledBatch
-from fasteeinfer.engines.exact.filtering import (
-    ACTIONS_AS_GIVEN,
-    Filters,
-    Passes,
-    filtered,
-    state_probabilities,
+from fasteeinfer.core import (
+    NO_ACTION,
+    Actions,
+    Draw,
+    Holds,
+    Job,
+    Likelihood,
+    Model,
+    Outlook,
+    Posterior,
+    Readings,
+    Settings,
+    StateEstimator,
+    States,
 )
-from fasteeinfer.engines.exact.scorer import Scorer
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.engines.shared.series import Series
 from fasteeinfer.inference.mixture import FilterRun
 from fasteeinfer.inference.resampling import posterior_sample, resample
@@ -36,8 +34,12 @@ from fasteeinfer.inference.timing_average import TimingAverage
 from fasteeinfer.kernels.filter import ACTION, STEP, Experts
 from fasteeinfer.kernels.lanes import WIDTH
 from fasteeinfer.kernels.smoother import DECODE, IMAGINE, PREDICT, SMOOTH
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, log, shares
+from fasteeinfer.utils import Floats, Indices, InputError, Int32s, Integers, descending, log, shares
+
+from .cache import ModelCache, compiler_of
+from .compiler import CompiledBatch
+from .filtering import ACTIONS_AS_GIVEN, Filters, Passes, filtered, state_probabilities
+from .scorer import Scorer
 
 # Looking ahead from the filtered state at the end of a trajectory.
 
@@ -55,7 +57,7 @@ class ModelEnd(NamedTuple):
     q: Floats  # [goal, action, state]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class ExactOutlook(Outlook):
     problem: Model
     weights: Floats  # [model]
@@ -341,7 +343,7 @@ def _weighed(scorer: Likelihood, settings: Settings) -> tuple[Settings, Floats]:
     if not (log_posteriors > -np.inf).any():
         raise InputError(f"{scorer.job.data.source}: the prior or the data rule out each of these candidates")
     weights = shares(log_posteriors)[0]
-    order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+    order = descending(weights)[: np.count_nonzero(weights)]
     return settings[order], weights[order]
 
 

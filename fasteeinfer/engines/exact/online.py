@@ -6,21 +6,29 @@ from typing import Any, cast
 
 import numpy as np
 
-from fasteeinfer.core.data import NO_ACTION, UNRECORDED, Data, Readings
-from fasteeinfer.core.designs import check_condition, settles
-from fasteeinfer.core.job import Job, Method, Pinned
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Posterior, Scores
-from fasteeinfer.engines.exact.engine import ExactEngine
-from fasteeinfer.engines.exact.filtering import Filters
-from fasteeinfer.engines.exact.scorer import Scorer
+from fasteeinfer.core import (
+    NO_ACTION,
+    UNRECORDED,
+    Data,
+    Job,
+    Method,
+    Model,
+    Pinned,
+    Posterior,
+    Readings,
+    Scores,
+    check_condition,
+    settles,
+)
 from fasteeinfer.engines.shared.series import Series
 from fasteeinfer.inference.belief_choice import every_belief, with_beliefs
 from fasteeinfer.inference.exhaustive import ScoreAccumulator, conclude
 from fasteeinfer.kernels.filter import ACTION, CHOSEN, DESIGN, SLOT, STEP
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Indices
-from fasteeinfer.utils.validation import one_of
+from fasteeinfer.utils import Floats, Indices, InputError, Strings, one_of
+
+from .engine import ExactEngine
+from .filtering import Filters
+from .scorer import Scorer
 
 # The rows that an online inference has taken, checked as they arrive.
 
@@ -30,7 +38,7 @@ class OnlineRows:
 
     def __init__(self, problem: Model) -> None:
         self.problem = problem
-        self.symbols: tuple[str, ...] = problem.symbols or ()
+        self.symbols: Strings = problem.symbols or ()
         self.has_depths: bool | None = None  # the first measurement decides
         self.rows: list[tuple[int, bool, Floats, float | None]] = []  # the action that led to it, first
         self.trajectories: list[tuple[int, str | None, str | None]] = []  # first row, experimenter, condition
@@ -76,7 +84,7 @@ class OnlineRows:
         return self.symbols.index(cell)
 
     def data(self) -> Data:
-        blank = NO_ACTION, False, np.full((1, len(self.problem.components)), np.nan), None
+        blank = NO_ACTION, False, np.full((1, self.problem.n_components), np.nan), None
         actions, chosen, values, depths = zip(*self.rows or [blank], strict=True)
         firsts, experimenters, conditions = zip(*self.trajectories or [(0, None, None)], strict=True)
         starts = np.array([*firsts, len(values)], np.int64)
@@ -153,7 +161,7 @@ class OnlineFilter:
         if (experimenter, condition) not in self._filters_of:
             return self._replay()
         self._select_filters()
-        self._advance(len(self._problem.action_names), False, readings)
+        self._advance(self._problem.n_actions, False, readings)
 
     def update(
         self,
@@ -202,7 +210,7 @@ class OnlineFilter:
         self._scorer = scorer = Scorer(self._engine, cache, self._job())
         self._filters = []
         by_series: dict[Series, list[Filters]] = {}
-        for batch in cache.batches(np.arange(self._problem.space.size)):
+        for batch in cache.batches(self._problem.space.classes):
             for holds, by_stated in scorer.series.items():
                 compiled = scorer.built(batch, holds, scorer.runs)
                 compiled.q = cache.solve(compiled, scorer.accuracy(scorer.runs))
@@ -241,7 +249,7 @@ class OnlineFilter:
     def _scores(self, whole: bool) -> tuple[Scorer, Scores]:
         """`whole` asks for the attribution too, and for a scorer that holds the latest data."""
         space = self._problem.space
-        classes = np.arange(space.size)
+        classes = space.classes
         if not self._filters:
             scorer = Scorer(self._engine, self._cache, with_beliefs(self._engine, self._job(), None))
             return scorer, scorer.score(
@@ -258,7 +266,7 @@ class OnlineFilter:
 
     def conclude(self) -> Posterior:
         scorer, scores = self._scores(True)
-        return conclude(scorer, ScoreAccumulator.of(np.arange(self._problem.space.size), scores))
+        return conclude(scorer, ScoreAccumulator.of(self._problem.space.classes, scores))
 
     def running_scores(self) -> Floats:
         """[log-likelihood or transition term, candidate]."""

@@ -1,30 +1,34 @@
 """Acting on Q: simulated experts who solve their problem exactly, and a posterior's controller."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import repeat
 
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.data import Readings
-from fasteeinfer.core.environment import Actions, Policy
-from fasteeinfer.core.estimators import Controller, Planner, Tracker
-from fasteeinfer.core.expert import log_policy
-from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.exact.cache import AVERAGED_Q, ModelCache, q_accuracy
-from fasteeinfer.engines.exact.compiler import CompiledBatch
-from fasteeinfer.engines.exact.filtering import ACTIONS_AS_GIVEN, Filters
-from fasteeinfer.engines.exact.model_average import MOST_MODELS, sampled_models
+from fasteeinfer.core import (
+    Actions,
+    Controller,
+    Planner,
+    Policy,
+    Posterior,
+    Readings,
+    Settings,
+    Tracker,
+    log_policy,
+)
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.engines.shared.series import Evidence
 from fasteeinfer.inference.resampling import NEGLIGIBLE
 from fasteeinfer.kernels.filter import ACTION, STEP, Tracks
 from fasteeinfer.kernels.lanes import WIDTH, allocate, numbers
-from fasteeinfer.utils.logspace import Floats, log, shares
-from fasteeinfer.utils.progress import Tick, silent
-from fasteeinfer.utils.resources import require_memory
+from fasteeinfer.utils import Floats, Ints, Tick, log, require_memory, shares, silent
+
+from .cache import AVERAGED_Q, ModelCache, q_accuracy
+from .compiler import CompiledBatch
+from .filtering import ACTIONS_AS_GIVEN, Filters
+from .model_average import MOST_MODELS, sampled_models
 
 KEPT_STATES = 1 << 20  # over all the solved models that are kept
 
@@ -39,7 +43,7 @@ class ExactPlanner(Planner):
         return self._cache.q_tables(settings, self._cache.problem.holds(condition))
 
     def _solve(
-        self, settings: tuple[int, ...], condition: str | None, averaged: bool, confidence: float | None
+        self, settings: Ints, condition: str | None, averaged: bool, confidence: float | None
     ) -> CompiledBatch:
         cache = self._cache
         (batch,) = cache.batches(np.array([settings], np.int32))
@@ -108,7 +112,7 @@ def exact_controller(
     return _ExactController(batches, np.concatenate(log_weights), goal, condition)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class _ExactController(Controller):
     """The models' weights follow the new readings, so it goes on learning as it treats."""
 

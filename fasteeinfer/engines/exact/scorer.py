@@ -3,36 +3,42 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import product, repeat
 
 import numpy as np
 
 import fasteeinfer._diagrams as _diagrams
-from fasteeinfer.core.environment import Holds
-from fasteeinfer.core.expert import Expert
-from fasteeinfer.core.job import Believed, Job
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.posterior import Rows
-from fasteeinfer.core.protocols import Candidates, Engine
-from fasteeinfer.engines.exact.boolean_compiler import distinct_rows
-from fasteeinfer.engines.exact.cache import Batch, ModelCache, q_accuracy
-from fasteeinfer.engines.exact.compiler import CompiledBatch
-from fasteeinfer.engines.exact.filtering import ACTIONS_AS_GIVEN, BELIEF_BYTES, HEADROOM, Filters
+from fasteeinfer.core import Believed, Candidates, Engine, Expert, Holds, Job, Model, Rows
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.engines.shared.series import Series
 from fasteeinfer.inference.mixture import FilterRun, MixtureLikelihood
 from fasteeinfer.kernels.filter import CONVENTIONAL, EXACT, OBSERVER, OWN, PAPER, RUN, Experts
 from fasteeinfer.kernels.lanes import LANE_BYTES, WIDTH, allocate
 from fasteeinfer.kernels.policy import POLICIES
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, log_sum, log_sum_by
-from fasteeinfer.utils.progress import Tick, part_of, silent
-from fasteeinfer.utils.resources import require_memory
+from fasteeinfer.utils import (
+    Floats,
+    Indices,
+    Int32s,
+    Integers,
+    Tick,
+    log_sum,
+    log_sum_by,
+    part_of,
+    require_memory,
+    silent,
+)
+
+from .boolean_compiler import distinct_rows
+from .cache import Batch, ModelCache, q_accuracy
+from .compiler import CompiledBatch
+from .filtering import ACTIONS_AS_GIVEN, BELIEF_BYTES, HEADROOM, Filters
 
 # The models that a biased expert may believe in, and the policies that follow from them.
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Beliefs:
     """The believed candidates, grouped by policy."""
 

@@ -8,11 +8,7 @@ from typing import Any
 import numpy as np
 
 import fasteeinfer._evidence as _evidence
-from fasteeinfer.core.data import Readings
-from fasteeinfer.core.environment import Holds
-from fasteeinfer.core.expert import Goal, log_policy
-from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.exact.compiler import CompiledBatch, ModelCompiler, Moves
+from fasteeinfer.core import Goal, Holds, Readings, Settings, log_policy
 from fasteeinfer.engines.shared.series import Evidence, Series
 from fasteeinfer.engines.shared.tabular_solver import PolicyIteration, SeenStates
 from fasteeinfer.kernels.filter import CONVENTIONAL, OWN, Experts
@@ -20,10 +16,9 @@ from fasteeinfer.kernels.lanes import DTYPES, WIDTH, LaneArray, allocate, number
 from fasteeinfer.kernels.layout import BLOCK, INTERLEAVED, WIDE, Dynamics
 from fasteeinfer.models.tabular.problem import TabularProblem
 from fasteeinfer.models.tabular.transitions import Dense, Sparse, Transitions
-from fasteeinfer.utils.errors import TooLargeError
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, log
-from fasteeinfer.utils.progress import Tick
-from fasteeinfer.utils.resources import AT_ONCE
+from fasteeinfer.utils import AT_ONCE, Floats, Indices, Int32s, Integers, Tick, TooLargeError, log
+
+from .compiler import CompiledBatch, ModelCompiler, Moves
 
 # Candidates' rows of probabilities, laid out for `kernels/transition.py`.
 

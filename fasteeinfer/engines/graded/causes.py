@@ -7,10 +7,11 @@ that could not respond would take that for noise, and forecasts would lose it.
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.engines.graded.position import Position
-from fasteeinfer.engines.graded.windows import draw_choice
 from fasteeinfer.models.graded.dynamics import transitions
+
+from .design import GradedDesign
+from .position import Position
+from .windows import draw_choice
 
 # Of a cause's response to all the treatments together, equally likely
 RESPONSE_SDS = np.geomspace(0.03, 4, 15)

@@ -5,14 +5,15 @@ from numpy.random import Generator
 from scipy.special import log_ndtr, ndtri_exp
 
 import fasteeinfer._graded as _graded
-from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.engines.graded.position import Position
-from fasteeinfer.engines.graded.priors import Hyperpriors, Priors
-from fasteeinfer.engines.graded.timeline import START
-from fasteeinfer.engines.graded.windows import Windows, seed_from
 from fasteeinfer.models.graded.dynamics import PROCESS_NOISE, READING_NOISE, SETTLED_NOISE
 from fasteeinfer.models.graded.streams import FIRST_SHARP
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils import Floats
+
+from .design import GradedDesign
+from .position import Position
+from .priors import Hyperpriors, Priors
+from .timeline import START
+from .windows import Windows, seed_from
 
 DEGREES_OF_FREEDOM = np.array([3.0, 4, 6, 10, 30])  # of the process noise, equally likely
 # The burn-in holds the log process noise high and lowers it, so that a chain does not keep its first guess.

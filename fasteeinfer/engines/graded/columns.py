@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from fasteeinfer.engines.graded.timeline import Timeline
 from fasteeinfer.models.graded.streams import Streams
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils import Floats
+
+from .timeline import Timeline
 
 LEAST_ROWS = 3  # of a culture, to show an offset or an unrecorded push of its own
 

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fasteeinfer.core.environment import Condition
-from fasteeinfer.engines.graded.timeline import STEADY, Timeline, group_means, spaced
+from fasteeinfer.core import Condition
 from fasteeinfer.models.graded.model import GradedModel
 from fasteeinfer.models.graded.scale import column_means
 from fasteeinfer.models.graded.streams import Push
-from fasteeinfer.utils.logspace import Floats, Indices
+from fasteeinfer.utils import Floats, Indices
+
+from .timeline import STEADY, Timeline, group_means, spaced
 
 MOST_KNOTS, MOST_COURSE_COLUMNS = 32, 96
 STANDARD_ERRORS = 2.5

@@ -8,22 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from fasteeinfer.core.data import Data
-from fasteeinfer.engines.graded.columns import Columns
-from fasteeinfer.engines.graded.courses import Courses, find_courses, largest_factor_sd
-from fasteeinfer.engines.graded.timeline import START, Clock, Timeline, find_cultures
+from fasteeinfer.core import Data
 from fasteeinfer.models.graded.interventions import FREE, OFF, ON, Landmarks
 from fasteeinfer.models.graded.model import GradedModel
 from fasteeinfer.models.graded.scale import Scale, column_means, stray_cells, varies
-from fasteeinfer.models.graded.streams import (
-    FOUND_PUSH,
-    SHAPES,
-    STRAIGHT,
-    Push,
-    Streams,
-    shapes_over,
-)
-from fasteeinfer.utils.logspace import Floats, Indices, Integers, Mask
+from fasteeinfer.models.graded.streams import FOUND_PUSH, SHAPES, STRAIGHT, Push, Streams, shapes_over
+from fasteeinfer.utils import Floats, Indices, Integers, Mask
+
+from .columns import Columns
+from .courses import Courses, find_courses, largest_factor_sd
+from .timeline import START, Clock, Timeline, find_cultures
 
 COMPONENTS_A_CAUSE = 40
 CAUSES = 3, 24  # the least and most. The last keeps one level in a trajectory, as a batch does.

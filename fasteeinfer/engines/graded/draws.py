@@ -1,27 +1,26 @@
 """A posterior's stored draws as networks that can be simulated."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fasteeinfer.core.environment import Condition, Draw
-from fasteeinfer.core.posterior import Summary
-from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.engines.graded.summary import edge_signs
-from fasteeinfer.engines.graded.timeline import spaced
+from fasteeinfer.core import Condition, Draw, Settings, Summary
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.models.graded.dynamics import LevelDynamics, State
 from fasteeinfer.models.graded.environment import GradedEnvironment, condition_number
 from fasteeinfer.models.graded.interventions import FREE
 from fasteeinfer.models.graded.scale import depths
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils import Floats
+
+from .design import GradedDesign
+from .summary import edge_signs
+from .timeline import spaced
 
 DEGREES_OF_FREEDOM = 10  # of a genome's process noise
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class StoredDraw:
     design: GradedDesign
     summary: Summary

@@ -1,6 +1,5 @@
 """What the graded engine takes on, and how it plans a search."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -8,27 +7,42 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.data import Data, Suspects
-from fasteeinfer.core.environment import Draw
-from fasteeinfer.core.estimators import StateEstimator
-from fasteeinfer.core.job import Cost, ExpertTooCostly, Job, Request, SamplingOptions
-from fasteeinfer.core.model import looking_ahead
-from fasteeinfer.core.posterior import Posterior, Summary
-from fasteeinfer.core.protocols import Engine, Search
-from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.graded import forecasting, genome
-from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.engines.graded.draws import StoredDraw
-from fasteeinfer.engines.graded.regulons import Regulons
-from fasteeinfer.engines.graded.search import SHORTEST, GradedSearch, Workload
+from fasteeinfer.core import (
+    Cost,
+    Data,
+    Draw,
+    Engine,
+    ExpertTooCostly,
+    Job,
+    Posterior,
+    Request,
+    SamplingOptions,
+    Search,
+    Settings,
+    StateEstimator,
+    Summary,
+    Suspects,
+    looking_ahead,
+)
 from fasteeinfer.inference import lookahead
 from fasteeinfer.models.graded.model import GradedModel
 from fasteeinfer.models.graded.scale import POWERS, Scale, stray_cells
-from fasteeinfer.utils.errors import InputError, UnavailableError
-from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.progress import Tick, silent
-from fasteeinfer.utils.records import from_tables
-from fasteeinfer.utils.resources import require_memory
+from fasteeinfer.utils import (
+    AnyMapping,
+    Floats,
+    InputError,
+    Tick,
+    UnavailableError,
+    from_tables,
+    require_memory,
+    silent,
+)
+
+from . import forecasting, genome
+from .design import GradedDesign
+from .draws import StoredDraw
+from .regulons import Regulons
+from .search import SHORTEST, GradedSearch, Workload
 
 SUSPECT = 0.95  # the probability from which a cell is named as bad
 
@@ -103,7 +117,7 @@ class GradedEngine(Engine):
         regulons = Regulons.of(design, np.random.default_rng(0))
         return genome.GenomeSearch(self, job, design, regulons, chains, iterations)
 
-    def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
+    def restore(self, job: Job, search: str, options: AnyMapping) -> Search[Any]:
         design = GradedDesign(_graded(job), job.data)
         if "regulons" in options:
             regulons = from_tables(Regulons, options["regulons"])
@@ -133,7 +147,7 @@ class GradedEngine(Engine):
         return forecasting.LevelEstimator(posterior, cache(partial(_design, posterior)))
 
     def affordable_rows(self, posterior: Posterior) -> int:
-        return forecasting.affordable_rows(len(posterior.problem.components))
+        return forecasting.affordable_rows(posterior.problem.n_components)
 
     def upgraded(self, job: Job, summary: Summary) -> Summary:
         """Version 0.2.0 kept each chain's mean levels, on a scale that its notes name, and draws of another

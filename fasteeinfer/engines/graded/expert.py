@@ -14,15 +14,15 @@ import numpy as np
 from numpy.random import Generator
 
 import fasteeinfer._graded as _graded
-from fasteeinfer.core.expert import Expert
-from fasteeinfer.engines.graded.chain import GradedChain
-from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.engines.graded.priors import Priors
-from fasteeinfer.engines.graded.timeline import NO_ACTION
+from fasteeinfer.core import Expert
 from fasteeinfer.inference.lookahead import IMPOSSIBLE, Accounts, AccountSampler
 from fasteeinfer.models.graded.interventions import FREE
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Indices, log
+from fasteeinfer.utils import Floats, Indices, InputError, log
+
+from .chain import GradedChain
+from .design import GradedDesign
+from .priors import Priors
+from .timeline import NO_ACTION
 
 BURN_INS = 3  # how many times as long the burn-in is
 # Shares of the burn-in, which begins as the usual one. Then the choices come to count in full. At first,

@@ -7,19 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.designs import with_settling
-from fasteeinfer.core.estimators import StateEstimator
-from fasteeinfer.core.forecast import Forecast, moments, time_numbers
-from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.engines.graded.design import GradedDesign, Observations
-from fasteeinfer.engines.graded.draws import StoredDraw
-from fasteeinfer.engines.graded.timeline import START, Timeline
+from fasteeinfer.core import Data, Forecast, Posterior, StateEstimator, moments, time_numbers, with_settling
 from fasteeinfer.models.graded.dynamics import READING_NOISE, SETTLED_NOISE, TIE, State, Step
 from fasteeinfer.models.graded.interventions import FREE
 from fasteeinfer.models.graded.model import MOST_FOLLOWED
-from fasteeinfer.utils.errors import TooLargeError
-from fasteeinfer.utils.logspace import Floats, Indices, Mask
+from fasteeinfer.utils import Floats, Indices, Mask, TooLargeError
+
+from .design import GradedDesign, Observations
+from .draws import StoredDraw
+from .timeline import START, Timeline
 
 MODELS, MEMBERS = 64, 16  # of a forecast: the draws, and the trajectories that each simulates
 FILTER_MODELS = 16
@@ -206,7 +202,7 @@ def rows_in_whole(posterior: Posterior) -> Indices:
     """Where each row of its data lies in those that it was inferred from."""
     data, whole = posterior.data, posterior.whole or posterior.data
     if data is whole:
-        return np.arange(len(data))
+        return data.row_numbers
     numbers = {name: number for number, name in enumerate(whole.trajectories)}
     rows = []
     for name, first, end in zip(data.trajectories, data.starts, data.starts[1:], strict=False):

@@ -1,7 +1,7 @@
 """The search over a genome: independent chains for each block of targets, given its `Regulons`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,16 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logit
 
-from fasteeinfer.core.job import Job, Request
-from fasteeinfer.core.posterior import Posterior, Summary
-from fasteeinfer.core.protocols import Engine, Search
-from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.engines.graded.regulons import Regulons, lagged_streams, regulators_off, responses
-from fasteeinfer.engines.graded.summary import MEAN, PRESENT, MomentTrace, summarise
+from fasteeinfer.core import Engine, Job, Posterior, Request, Search, Summary
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.models.graded.dynamics import KEPT, PROCESS_NOISE, READING_NOISE, SETTLED_NOISE, TIE
-from fasteeinfer.utils.logspace import Floats, Indices, Mask
-from fasteeinfer.utils.progress import Tick, silent
-from fasteeinfer.utils.records import as_tables
+from fasteeinfer.utils import AnyDict, Floats, Indices, Mask, Tick, as_tables, descending, silent
+
+from .design import GradedDesign
+from .regulons import Regulons, lagged_streams, regulators_off, responses
+from .summary import MEAN, PRESENT, MomentTrace, summarise
 
 CHAINS, ITERATIONS = 4, 100
 EDGES_A_PART = 250_000
@@ -38,7 +36,7 @@ def schedule(request: Request, edges: int) -> tuple[int, int, float]:
     return chains, iterations, iterations * each
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Block:
     """One chain's results for some targets. It is made in one call, so no state goes to a worker."""
 
@@ -70,7 +68,7 @@ class GenomeSearch(Search[Block]):
     def _levels(self) -> Floats:
         return responses(self.design)
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> AnyDict:
         return {"regulons": as_tables(self.regulons), "chains": self.chains, "iterations": self.iterations}
 
     def is_outdated(self, state: Any) -> bool:
@@ -85,7 +83,7 @@ class GenomeSearch(Search[Block]):
             self.design, self._levels, targets, self.iterations, draws, rng
         )
         moments[..., 1:] /= moments[..., :1] + 1e-30
-        columns = np.argsort(-np.abs(drawn), kind="stable")[..., :KEPT_WEIGHTS]
+        columns = descending(np.abs(drawn))[..., :KEPT_WEIGHTS]
         weights = np.take_along_axis(drawn, columns, -1)
         return Block(
             moments.clip(-6e4, 6e4).astype(np.float16), columns.astype(np.int16), weights.astype(np.float32)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
-from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.utils.logspace import Floats, Indices
+from fasteeinfer.utils import Bytes, Floats, Indices
+
+from .design import GradedDesign
 
 
 @dataclass(eq=False)
@@ -17,12 +17,12 @@ class Position:
     levels: Floats
     streams: Floats  # [stream, row]
     readings: Floats  # noisy levels; those of censored readings are drawn
-    bad: NDArray[np.uint8]
+    bad: Bytes
     factors: Floats  # [sample]
     spread: Floats  # what each step's process variance is multiplied by
     kinetics: Floats
     weights: Floats
-    forms: NDArray[np.uint8]  # twice the shape, plus 1 if the effect is weak
+    forms: Bytes  # twice the shape, plus 1 if the effect is weak
     cause_weights: Floats
     cause_levels: Floats  # [cause, row]: to which the treatments take them
     none: Floats  # [component]: the activity of what is off or inhibited

@@ -8,15 +8,16 @@ from numpy.random import Generator
 from scipy.special import betaln, logit
 
 import fasteeinfer._graded as _graded
-from fasteeinfer.engines.graded.causes import CauseResponses
-from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.engines.graded.position import Position
-from fasteeinfer.engines.graded.timeline import STEADY
-from fasteeinfer.engines.graded.windows import draw_choice, seed_from
 from fasteeinfer.models.graded.dynamics import KEPT, PROCESS_NOISE, PROMPTNESS, READING_NOISE, SETTLED_NOISE
 from fasteeinfer.models.graded.scale import varies
 from fasteeinfer.models.graded.streams import SHAPES
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils import Floats
+
+from .causes import CauseResponses
+from .design import GradedDesign
+from .position import Position
+from .timeline import STEADY
+from .windows import draw_choice, seed_from
 
 # For each kind of weight: a Beta prior on the share that is present, the usual sd of one that is, and how
 # many sds there are to choose from. Each is twice the last, and a tenth as likely. Replicates size a course.

@@ -6,7 +6,7 @@ target is an ordinary regression on the activities. Only a regulator's transcrip
 what its activity is: if every gene had a say, activities would drift to whatever modules are largest.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -16,12 +16,14 @@ from scipy.sparse import csr_array
 from scipy.special import expit, logit, ndtri
 
 import fasteeinfer._graded as _graded
-from fasteeinfer.engines.graded.design import GradedDesign, centred
-from fasteeinfer.engines.graded.priors import WEAK_SD
-from fasteeinfer.engines.graded.timeline import spaced
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.models.graded.dynamics import KEPT, PROMPTNESS, transitions
 from fasteeinfer.models.graded.interventions import FREE, OFF
-from fasteeinfer.utils.logspace import Floats, Indices, Mask
+from fasteeinfer.utils import Floats, Indices, Mask
+
+from .design import GradedDesign, centred
+from .priors import WEAK_SD
+from .timeline import spaced
 
 MOST_CAUSES = 300
 MOST_POOLED = 5000  # targets, to learn what they share
@@ -40,7 +42,7 @@ TRUST_WORTH = 10  # stated edges that hold
 LAGS = -12.0, -1.0, 0.4, 1.5  # the logit of the share of a level that is kept in a step
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Causes:
     """The directions in which the noise of the samples is larger than in the rest."""
 
@@ -86,7 +88,7 @@ class Members(NamedTuple):
         return csr_array((weights, (self.regulators, self.genes)), (self.regulators[-1] + 1, genes))
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Regulons:
     """A column is a stream of the design. Only the rows that have readings are kept."""
 

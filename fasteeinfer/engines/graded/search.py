@@ -1,29 +1,26 @@
 """Independent chains over a graded network, each resumable and advanced a little at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.expert import HORIZONS
-from fasteeinfer.core.job import Job, SamplingOptions
-from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.core.protocols import Engine
-from fasteeinfer.engines.graded.chain import GradedChain
-from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.engines.graded.expert import BURN_INS, ExpertChain
-from fasteeinfer.engines.graded.position import Position
-from fasteeinfer.engines.graded.priors import Hyperpriors
-from fasteeinfer.engines.graded.summary import MomentTrace, edge_agreement, summarise
-from fasteeinfer.engines.graded.windows import Windows
+from fasteeinfer.core import HORIZONS, Engine, Job, Posterior, SamplingOptions
 from fasteeinfer.inference.lookahead import AccountSampler
 from fasteeinfer.inference.sampling.chains import ChainSearch, Pace, RunState
 from fasteeinfer.models.graded.model import GradedModel
-from fasteeinfer.utils.progress import Tick
+from fasteeinfer.utils import AnyMapping, Tick
+
+from .chain import GradedChain
+from .design import GradedDesign
+from .expert import BURN_INS, ExpertChain
+from .position import Position
+from .priors import Hyperpriors
+from .summary import MomentTrace, edge_agreement, summarise
+from .windows import Windows
 
 FEW_CELLS = 1500
 PRECISE, FAIR = 0.02, 0.085  # standard errors: to stop early, and to stop on time
@@ -159,7 +156,7 @@ class GradedSearch(ChainSearch[GradedState]):
         # Such chains are mostly in Python, so threads would only wait for each other.
         self.wide |= work.cells < FEW_CELLS / 3
 
-    def is_outdated(self, state: Mapping[str, Any]) -> bool:
+    def is_outdated(self, state: AnyMapping) -> bool:
         return "streams" not in state["position"]
 
     def chain(self, part: int, threads: int, tick: Tick) -> _Run:

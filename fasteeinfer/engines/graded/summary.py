@@ -5,19 +5,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from fasteeinfer.core.posterior import Ranked, Rows, Summary
-from fasteeinfer.engines.graded.chain import GradedChain
-from fasteeinfer.engines.graded.design import GradedDesign
-from fasteeinfer.engines.graded.timeline import STEADY
+from fasteeinfer.core import Ranked, Rows, Summary
 from fasteeinfer.inference.accounts import no_experimenter_tables
 from fasteeinfer.inference.lookahead import AccountSampler
 from fasteeinfer.inference.sampling.trace import Agreement, Limits
 from fasteeinfer.models.graded.dynamics import KEPT, PROCESS_NOISE, READING_NOISE, SETTLED_NOISE
-from fasteeinfer.utils.formatting import counted, listed, printable
-from fasteeinfer.utils.logspace import Floats, log
+from fasteeinfer.utils import AnyDict, Array, Floats, counted, descending, listed, log, printable
+
+from .chain import GradedChain
+from .design import GradedDesign
+from .timeline import STEADY
 
 PRESENT, POSITIVE, MEAN, SQUARE = range(4)  # a weight's moments
 MOST_DRAWS, MOST_NUMBERS = 16, 250_000  # that a chain keeps
@@ -34,14 +33,14 @@ NOTABLE_FACTOR = 0.2  # the sd of what a sample's readings share, in their own s
 class MomentTrace:
     """Sums over `count` iterations, and every `stride`th of them as a draw."""
 
-    moments: NDArray[Any]  # [component, column, moment]
+    moments: Array  # [component, column, moment]
     levels: Floats  # [component then regulator, row]: with the activities
     bad: Floats  # [component, sample]
     accounts: Floats | None = None  # the chances of `AccountSampler`'s explanations, if the actions count
     count: int = 0
     stride: int = 1
-    draws: dict[str, NDArray[Any]] = field(default_factory=dict)
-    alike: dict[str, NDArray[Any]] = field(default_factory=dict)  # in every draw
+    draws: dict[str, Array] = field(default_factory=dict)
+    alike: dict[str, Array] = field(default_factory=dict)  # in every draw
 
     @classmethod
     def empty(cls, design: GradedDesign) -> "MomentTrace":
@@ -207,7 +206,7 @@ def _leading(design: GradedDesign, logs: Floats, signs: Floats) -> Ranked:
     drawn = [logs.argmax(1).astype(np.int8), *design.problem.edges.settings(signs)]
     settings = np.array(list({row.tobytes(): row for row in drawn}.values()))
     log_posterior = logs[np.arange(count), settings].sum(1, float)
-    order = np.argsort(-log_posterior, kind="stable")[: max(2, LISTED_SETTINGS // max(count, 1))]
+    order = descending(log_posterior)[: max(2, LISTED_SETTINGS // max(count, 1))]
     unscored = np.full(len(order), np.nan)
     return Ranked(settings[order], unscored, unscored, log_posterior[order], 1)
 
@@ -288,7 +287,7 @@ def _factors(design: GradedDesign, draws: dict[str, Floats], target: int, stream
 
 
 def _findings(design: GradedDesign, effects: Rows, moments: Floats, draws: dict[str, Floats]) -> list[str]:
-    def names(flags: NDArray[Any]) -> str:
+    def names(flags: Array) -> str:
         return printable(listed(np.array(design.problem.components)[flags].tolist(), 8))
 
     notes = []
@@ -323,7 +322,7 @@ def _findings(design: GradedDesign, effects: Rows, moments: Floats, draws: dict[
     return notes
 
 
-def _diagnostics(agreement: Agreement, iterations: int, accounts: Floats) -> dict[str, Any]:
+def _diagnostics(agreement: Agreement, iterations: int, accounts: Floats) -> AnyDict:
     """`accounts` holds their probabilities in each chain, and is empty unless the actions count."""
     faults = []
     if accounts.size and accounts.std(0, ddof=1).max() / np.sqrt(agreement.chains) > DISPUTED:

@@ -8,11 +8,11 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from fasteeinfer.core.data import UNRECORDED, Data
+from fasteeinfer.core import UNRECORDED, Data
 from fasteeinfer.models.graded.interventions import Interventions
 from fasteeinfer.models.graded.model import GradedModel
 from fasteeinfer.models.graded.scale import column_means
-from fasteeinfer.utils.logspace import Floats, Indices, Integers, Mask
+from fasteeinfer.utils import Floats, Indices, Integers, Ints, Mask
 
 START, STEADY, FIRST_GAP = range(3)  # kinds of row
 NO_ACTION = -1
@@ -32,7 +32,7 @@ class Clock(NamedTuple):
 
     @classmethod
     def of(cls, problem: GradedModel, data: Data) -> "Clock":
-        firsts = data.times[data.starts[:-1]]
+        firsts = data.times[data.firsts]
         lasts = data.times[data.starts[1:] - 1]
         once = _is_sampled_once(problem, data)
         unseen = np.unique(np.append(lasts[once], 0)) if once.any() else np.zeros(0)
@@ -184,7 +184,7 @@ def _is_sampled_once(problem: GradedModel, data: Data) -> Mask:
     is_first = data.times == data.times[data.starts[data.owners]]
     is_last = data.times == data.times[data.starts[data.owners + 1] - 1]
     is_blank = np.isnan(np.delete(data.values, problem.inputs, 1)).all(1)
-    return np.logical_and.reduceat(is_last | (is_blank & is_first), data.starts[:-1])
+    return np.logical_and.reduceat(is_last | (is_blank & is_first), data.firsts)
 
 
 def _first_known(first: Floats, *others: Floats) -> Floats:
@@ -203,13 +203,13 @@ def spaced(count: int, most: int) -> Indices:
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
 
 
-def find_cultures(data: Data, levels: Floats, inputs: tuple[int, ...]) -> Indices:
+def find_cultures(data: Data, levels: Floats, inputs: Ints) -> Indices:
     """[trajectory]: the first that is the same culture, read again.
 
     Two such series wander together, and all that differs is their reading noise, which has no memory.
     """
     designs = defaultdict(list)
-    for trajectory, rows in enumerate(map(slice, data.starts[:-1], data.starts[1:])):
+    for trajectory, rows in enumerate(map(slice, data.firsts, data.starts[1:])):
         condition = data.conditions and data.conditions[trajectory]
         done = data.times[rows], data.actions[rows], data.values[rows, list(inputs)]
         if len(np.unique(data.times[rows])) == rows.stop - rows.start >= LEAST_TIMES:

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.random import Generator
 
 import fasteeinfer._graded as _graded
-from fasteeinfer.engines.graded.timeline import Timeline, spaced
 from fasteeinfer.models.graded.scale import column_means
-from fasteeinfer.utils.logspace import Floats, Indices
+from fasteeinfer.utils import Floats, Indices
+
+from .timeline import Timeline, spaced
 
 OWN_TIME = 0.05  # the prior chance that a trajectory does not keep to a shared time
 MOST_TIMES, MOST_SCANNED = 512, 48

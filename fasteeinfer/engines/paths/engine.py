@@ -1,6 +1,6 @@
 """The hidden-path engine: one chain, the search that runs several, and the jobs that it takes on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,21 +9,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.estimators import StateEstimator
-from fasteeinfer.core.job import (
+from fasteeinfer.core import (
     BASE_BYTES,
     CHAINS,
+    RANKED,
     WORTH_EXACT,
     Cost,
+    Engine,
     ExpertTooCostly,
     Job,
+    Posterior,
+    Ranked,
     Request,
     SamplingOptions,
+    Search,
+    Settings,
+    StateEstimator,
+    Summary,
+    doubt_of,
+    mixed,
 )
-from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Summary, doubt_of, mixed
-from fasteeinfer.core.protocols import Engine, Search
-from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.paths.states import PathEstimator, draws
 from fasteeinfer.engines.shared.path_layout import (
     KEPT_DRAWS,
     Chances,
@@ -37,20 +42,8 @@ from fasteeinfer.engines.shared.path_layout import (
     sweep_seconds,
     timing_prior,
 )
-from fasteeinfer.engines.shared.pilot import (
-    SWEEPS,
-    LevelSampler,
-    by_substeps,
-    pilot,
-    with_levels,
-)
-from fasteeinfer.engines.shared.walkers import (
-    Focus,
-    Sweeper,
-    Walkers,
-    focus_from,
-    sound_parents,
-)
+from fasteeinfer.engines.shared.pilot import SWEEPS, LevelSampler, by_substeps, pilot, with_levels
+from fasteeinfer.engines.shared.walkers import Focus, Sweeper, Walkers, focus_from, sound_parents
 from fasteeinfer.inference import lookahead
 from fasteeinfer.inference.accounts import no_experimenter_tables
 from fasteeinfer.inference.lookahead import AccountSampler
@@ -63,9 +56,9 @@ from fasteeinfer.models.boolean.lookahead import estimated_gates
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.models.boolean.timing import Timing
-from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.progress import Tick, silent
+from fasteeinfer.utils import AnyDict, AnyMapping, Floats, InputError, Tick, TooLargeError, silent
+
+from .states import PathEstimator, draws
 
 # One chain on hidden paths: a set of walkers for each likelihood and number of substeps.
 
@@ -213,7 +206,7 @@ class PathSearch(ChainSearch[PathState]):
         self._seconds = sum(sweep_seconds(job, substeps) for substeps in by_substeps(chances))
         super().__init__(engine, job, pace_of(job, self._seconds), sampling)
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> AnyDict:
         timings = [[*timing, chance] for timing, chance in self.chances.items()]
         levels = self.levels and {"observation": self.levels.given.to_table(), "alike": self.levels.alike}
         return super().options() | {"timings": timings, "levels": levels}
@@ -275,7 +268,7 @@ class PathSearch(ChainSearch[PathState]):
             tables["timing"] = [option | {"probability": chance} for option, chance in options]
             network |= options[0][0]
         if self.levels:
-            fitted = with_levels(problem, mean_of("levels").reshape(-1, len(problem.components)))
+            fitted = with_levels(problem, mean_of("levels").reshape(-1, problem.n_components))
             problem = problem.with_parameters({}, fitted.observation)
         kept = thinned(len(drawn), KEPT_DRAWS)
         timings = np.array(self.timings)[drawn[kept, -2]]
@@ -359,7 +352,7 @@ class PathEngine(Engine):
             asked.seconds or (asked.iterations or sweeps) * each * chains / at_once
             for sweeps in (pace.warm_up + trace.stretch_end(pace.shortest), pace.last)
         )
-        needed = memory(len(problem.components), len(job.data) * problem.substeps) * len(pace.names) * at_once
+        needed = memory(problem.n_components, len(job.data) * problem.substeps) * len(pace.names) * at_once
         worth = WORTH_OPTIMAL if job.wants_optimal_expert else WORTH_EXACT
         return Cost("sample", least, most, BASE_BYTES + needed, REASON, max(worth, 2 * least))
 
@@ -376,7 +369,7 @@ class PathEngine(Engine):
         job = replace(job, problem=problem, notes=(*job.notes, *notes))
         return PathSearch(self, job, request.sampling, chances, levels).side_by_side(request)
 
-    def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
+    def restore(self, job: Job, search: str, options: AnyMapping) -> Search[Any]:
         sampling = SamplingOptions(options["iterations"], options["seconds"], options["chains"])
         chances = {Timing(inertia, substeps): chance for inertia, substeps, chance in options["timings"]}
         if levels := options["levels"]:
@@ -392,7 +385,7 @@ class PathEngine(Engine):
     draws = staticmethod(draws)
 
     def affordable_rows(self, posterior: Posterior) -> int:
-        return max(100, EXPLAINED_SITES // len(posterior.problem.components))
+        return max(100, EXPLAINED_SITES // posterior.problem.n_components)
 
 
 def _unaffordable(request: Request) -> str | None:

@@ -3,16 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
-from fasteeinfer.core.environment import Draw
-from fasteeinfer.core.estimators import StateEstimator
-from fasteeinfer.core.posterior import Posterior
-from fasteeinfer.core.space import Settings
+from fasteeinfer.core import Draw, Posterior, Settings, StateEstimator
 from fasteeinfer.engines.shared.path_layout import ExpertChoices, Layout, Parameters, fit_for
 from fasteeinfer.engines.shared.pilot import THINNING
 from fasteeinfer.engines.shared.walkers import Sweeper, unpacked
@@ -23,7 +18,7 @@ from fasteeinfer.models.boolean.forecast import PATHS
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.rules import LANES
 from fasteeinfer.models.boolean.timing import Timing
-from fasteeinfer.utils.logspace import Floats, descending
+from fasteeinfer.utils import Array, Bytes, Floats, descending
 
 # Hidden states from paths that are drawn afresh under a posterior's networks.
 
@@ -91,7 +86,7 @@ class PathEstimator(StateEstimator):
     def smoothed(self) -> Floats:
         return self._smoothed
 
-    def last_states(self, count: int) -> NDArray[np.uint8]:
+    def last_states(self, count: int) -> Bytes:
         """[walker, draw, component], in the data's last row."""
         sweeper = self.sweeper
         drawn = []
@@ -100,7 +95,7 @@ class PathEstimator(StateEstimator):
             drawn.append(unpacked(sweeper.now.states[:, sweeper.layout.sampled[-1]]))
         return np.transpose(drawn[::THINNING], (2, 0, 1)).copy()
 
-    def path(self) -> NDArray[Any]:
+    def path(self) -> Array:
         """Each component's likelier value."""
         return (self._smoothed > 0.5).astype(np.uint8)
 

@@ -1,7 +1,7 @@
 """The engine for networks that reduce."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,12 +9,26 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.environment import Draw
-from fasteeinfer.core.job import BASE_BYTES, WORTH_EXACT, Cost, Job, Request
-from fasteeinfer.core.posterior import RANKED, Posterior, Ranked, Rows, Summary, doubt_of, ties_with
-from fasteeinfer.core.protocols import Delegating, Engine, Likelihood, Search
-from fasteeinfer.core.space import every_setting
-from fasteeinfer.engines.reduced.reduction import Reduction, connected, reduce_job, too_connected
+from fasteeinfer.core import (
+    BASE_BYTES,
+    RANKED,
+    WORTH_EXACT,
+    Cost,
+    Delegating,
+    Draw,
+    Engine,
+    Job,
+    Likelihood,
+    Posterior,
+    Ranked,
+    Request,
+    Rows,
+    Search,
+    Summary,
+    doubt_of,
+    every_setting,
+    ties_with,
+)
 from fasteeinfer.engines.shared.path_layout import KEPT_DRAWS, leaves_timing_open, likely_options
 from fasteeinfer.engines.shared.pilot import pilot
 from fasteeinfer.inference import exhaustive
@@ -22,9 +36,23 @@ from fasteeinfer.inference.accounts import no_experimenter_tables
 from fasteeinfer.inference.belief_choice import with_beliefs
 from fasteeinfer.models.boolean.dynamics import noise_level, shared_axes, timing_of
 from fasteeinfer.models.boolean.model import MAX_OPTIONS, BooleanModel, log_prior_of, require_network
-from fasteeinfer.utils.errors import DeclinedError, InputError, TooLargeError
-from fasteeinfer.utils.logspace import NOTABLE, OVERWHELMING, Floats, descending, log_sum, shares
-from fasteeinfer.utils.progress import Tick, silent
+from fasteeinfer.utils import (
+    NOTABLE,
+    OVERWHELMING,
+    AnyDict,
+    AnyMapping,
+    DeclinedError,
+    Floats,
+    InputError,
+    Tick,
+    TooLargeError,
+    descending,
+    log_sum,
+    shares,
+    silent,
+)
+
+from .reduction import Reduction, connected, reduce_job, too_connected
 
 # Every candidate of every piece, scored exactly; and the posterior that is the product of the pieces'.
 
@@ -157,7 +185,7 @@ class ReducedSearch(Search[PieceScores]):
         found = likelihood.score(settings, weigh=lambda rows, _: log_posterior[likely][rows])
         return likelihood.experimenter_tables(found.attribution)
 
-    def _draws(self, clusters: Sequence[Cluster], doubt: float) -> dict[str, Any]:
+    def _draws(self, clusters: Sequence[Cluster], doubt: float) -> AnyDict:
         """As the hidden-path engine keeps them, since it supplies the hidden states."""
         problem = self._problem
         rng = np.random.default_rng(self.job.seed)
@@ -283,7 +311,7 @@ class ReducedEngine(Delegating):
         reduction = reduce_job(job)
         return ReducedSearch(self, replace(job, notes=(*job.notes, _reason(reduction))), reduction)
 
-    def restore(self, job: Job, search: str, options: Mapping[str, Any]) -> Search[Any]:
+    def restore(self, job: Job, search: str, options: AnyMapping) -> Search[Any]:
         return ReducedSearch(self, job, reduce_job(job))
 
     def explainer(self, posterior: Posterior) -> Engine:

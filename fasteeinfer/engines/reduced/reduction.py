@@ -3,16 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from fasteeinfer.core.data import UNRECORDED, Data, Readings
-from fasteeinfer.core.environment import Condition
-from fasteeinfer.core.expert import Expert
-from fasteeinfer.core.job import Job, Method
+from fasteeinfer.core import UNRECORDED, Condition, Data, Expert, Job, Method, Readings
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.models.boolean.circuit import Circuit, Kind, NodeOf
 from fasteeinfer.models.boolean.dynamics import FLIPS, HOLDS, Interventions, initial_chances, shared_axes
 from fasteeinfer.models.boolean.experiment import RewardTerm
@@ -20,8 +18,7 @@ from fasteeinfer.models.boolean.logic import OFF
 from fasteeinfer.models.boolean.model import MAX_OPTIONS, BooleanModel, require_network
 from fasteeinfer.models.boolean.network import MAX_COMPONENTS
 from fasteeinfer.models.boolean.rules import LogicRule, Rule, ThresholdRule
-from fasteeinfer.utils.errors import TooLargeError
-from fasteeinfer.utils.logspace import Floats, Int32s, Mask, log
+from fasteeinfer.utils import Floats, Int32s, Ints, Mask, TooLargeError, log
 
 # The values that the design and the data leave in no doubt, of the components that follow no rule.
 
@@ -61,7 +58,7 @@ def known_paths(
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class RestrictedRule(Rule):
     """A rule of the whole network, with the constant regulators filled in and the others renumbered."""
 
@@ -70,11 +67,11 @@ class RestrictedRule(Rule):
     constants: Mapping[int, bool]
 
     @cached_property
-    def sources(self) -> tuple[int, ...]:
+    def sources(self) -> Ints:
         return tuple(self.places[source] for source in self.whole.sources if source in self.places)
 
     @property
-    def unknowns(self) -> tuple[int, ...]:
+    def unknowns(self) -> Ints:
         return self.whole.unknowns
 
     def node(self, circuit: Circuit, levels: NodeOf) -> int:
@@ -113,7 +110,7 @@ class Piece(BooleanModel):
         self.action_names = whole.action_names
         self.has_actions = whole.has_actions
 
-        def among(components: Sequence[int]) -> tuple[int, ...]:
+        def among(components: Sequence[int]) -> Ints:
             return tuple(places[component] for component in components if component in places)
 
         def keyed(values: Mapping[int, T]) -> dict[int, T]:
@@ -234,7 +231,7 @@ def reduce_job(job: Job) -> Reduction:
                 jobs.append(
                     Job(Piece(problem, members, constants, None).behind(paths), some, Method("conventional"))
                 )
-        for component in set(range(len(problem.components))) - sources.keys() - paths.keys():
+        for component in set(range(problem.n_components)) - sources.keys() - paths.keys():
             log_constant += own[:, component, int(constants.get(component, False))].sum()
         for index in indices:
             on = initial_chances(problem, conditions[index])[list(constants)]

@@ -6,9 +6,7 @@ from itertools import product
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.job import CHAINS, Job, Method
-from fasteeinfer.core.space import Settings
+from fasteeinfer.core import CHAINS, Data, Job, Method, Settings
 from fasteeinfer.inference.lookahead import IMPOSSIBLE, AccountSampler
 from fasteeinfer.inference.sampling import trace
 from fasteeinfer.inference.sampling.chains import Pace
@@ -27,8 +25,7 @@ from fasteeinfer.models.boolean.lookahead import estimated_gates, fixed_input, l
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.rules import FEW_TERMS, LANES
 from fasteeinfer.models.boolean.timing import Timing
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, draw_indices, log, shares
-from fasteeinfer.utils.resources import require_memory
+from fasteeinfer.utils import Floats, Indices, Int32s, Integers, draw_indices, log, require_memory, shares
 
 # How long sweeps should take, from counts of operations, and how many of them a search may have.
 
@@ -55,7 +52,7 @@ def tries(problem: BooleanModel) -> np.ndarray:
 
 
 def _pass_seconds(problem: BooleanModel, rows: int) -> float:
-    return rows * (SECONDS_PER_SITE * len(problem.components) + SECONDS_PER_TRY * int(tries(problem).sum()))
+    return rows * (SECONDS_PER_SITE * problem.n_components + SECONDS_PER_TRY * int(tries(problem).sum()))
 
 
 def passes(problem: BooleanModel, rows: int) -> int:
@@ -111,7 +108,7 @@ class Layout:
         self.rules = problem.rule_arrays
         done = Interventions(problem, data)
         self.conditions = done.conditions
-        d = len(problem.components)
+        d = problem.n_components
         self.sampled = sampled = np.where(done.is_first, 1, substeps).cumsum() - 1  # the rows of the data
         self.firsts = sampled[done.is_first]
         # An action after the last row gets one more, of coins, to hold the rules' outputs for its expert.

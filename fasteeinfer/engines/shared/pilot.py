@@ -6,20 +6,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.job import WORTH_EXACT, Request
-from fasteeinfer.engines.shared.path_layout import Chances, Layout, Parameters, timing_prior, walk_seconds
-from fasteeinfer.engines.shared.walkers import Sweeper, Walkers
+from fasteeinfer.core import WORTH_EXACT, Data, Request
 from fasteeinfer.measurement.base import Measurement
 from fasteeinfer.measurement.families import mixture_log_densities
 from fasteeinfer.measurement.fitting import DECISIVE_GAIN, GAIN_OVER_ONE_LEVEL, MIXTURE_ROWS, ROW_OF
 from fasteeinfer.models.boolean.model import BooleanModel, require_network
 from fasteeinfer.models.boolean.rules import LANES
-from fasteeinfer.utils.errors import DeclinedError
-from fasteeinfer.utils.formatting import duration
-from fasteeinfer.utils.logspace import NOTABLE, Floats, descending, log_sum, shares
-from fasteeinfer.utils.progress import Tick
-from fasteeinfer.utils.resources import over_ranges
+from fasteeinfer.utils import (
+    NOTABLE,
+    DeclinedError,
+    Floats,
+    Tick,
+    descending,
+    duration,
+    log_sum,
+    over_ranges,
+    shares,
+)
+
+from .path_layout import Chances, Layout, Parameters, timing_prior, walk_seconds
+from .walkers import Sweeper, Walkers
 
 # The measurement parameters that a problem leaves out, sampled with the network.
 

@@ -1,15 +1,16 @@
 """Data as the filter's steps: each an action, and the measurement that follows it."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 import fasteeinfer._steps as _steps
-from fasteeinfer.core.data import Data, Readings
+from fasteeinfer.core import Data, Readings
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.kernels.filter import SLOT
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers
+from fasteeinfer.utils import Floats, Indices, Int32s, Integers
 
 WORK_PER_THREAD = 250_000  # any less is quicker done than handed over
 
@@ -24,7 +25,7 @@ class Evidence(NamedTuple):
     by_action: int = 0  # `Steps.by_action`
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Series:
     data: Data
     table: Int32s  # `Steps.table`

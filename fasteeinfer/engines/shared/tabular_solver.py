@@ -4,15 +4,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fasteeinfer.engines.shared.series import Series
 from fasteeinfer.kernels.filter import ACTION, CHOSEN, SLOT, UNRECORDED
 from fasteeinfer.kernels.lanes import WIDTH, allocate, numbers
 from fasteeinfer.kernels.newton import Linearised, linearise, solve_linear
 from fasteeinfer.models.tabular.emissions import Observed
 from fasteeinfer.models.tabular.problem import TabularProblem
 from fasteeinfer.models.tabular.transitions import MoveList
-from fasteeinfer.utils.logspace import Floats, Indices, Mask
-from fasteeinfer.utils.resources import require_memory
+from fasteeinfer.utils import Floats, Indices, Mask, require_memory
+
+from .series import Series
 
 PRECISION = 1e-13  # of the residual's spread, relative to the values
 # A sparse factorisation pays only above the one and below the other.
@@ -154,7 +154,7 @@ class SeenStates:
             return None
         if np.isnan(data.values).any() or (data.actions == UNRECORDED).any():
             return None
-        return cls(series, len(problem.action_names), problem.n_states)
+        return cls(series, problem.n_actions, problem.n_states)
 
     def score_choices(self, log_policy: Floats) -> Floats:
         """[slot, ...], from log pi[action, state, ...]."""

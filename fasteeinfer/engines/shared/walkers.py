@@ -11,11 +11,15 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike, NDArray
 
 import fasteeinfer._paths as _paths
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.job import Method
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.space import Settings
-from fasteeinfer.engines.shared.path_layout import (
+from fasteeinfer.core import Data, Method, Model, Settings
+from fasteeinfer.inference.lookahead import Accounts
+from fasteeinfer.inference.sampling.moves import PathSampler, Random, WalkerArrays
+from fasteeinfer.inference.sampling.trace import Trace
+from fasteeinfer.models.boolean.model import BooleanModel
+from fasteeinfer.models.boolean.rules import LANES
+from fasteeinfer.utils import Bytes, Floats, Indices, Int32s, Integers, Mask, over_ranges
+
+from .path_layout import (
     BETWEEN,
     NOISY,
     ExpertChoices,
@@ -25,13 +29,6 @@ from fasteeinfer.engines.shared.path_layout import (
     timing_prior,
     walk_seconds,
 )
-from fasteeinfer.inference.lookahead import Accounts
-from fasteeinfer.inference.sampling.moves import PathSampler, Random, WalkerArrays
-from fasteeinfer.inference.sampling.trace import Trace
-from fasteeinfer.models.boolean.model import BooleanModel
-from fasteeinfer.models.boolean.rules import LANES
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Integers, Mask
-from fasteeinfer.utils.resources import over_ranges
 
 # Most of each sweep is spent around the rules that mix slowly, which are few. Such a rule can change only
 # when the hidden paths near it happen to suit another. So those paths are redrawn, and the rule is tried
@@ -119,12 +116,12 @@ class Walkers:
         return copied
 
 
-def unpacked(words: Words) -> NDArray[np.uint8]:
+def unpacked(words: Words) -> Bytes:
     """[..., lane]."""
     return np.unpackbits(words.astype("<u4")[..., None].view(np.uint8), axis=-1, bitorder="little")
 
 
-def packed(bits: NDArray[np.uint8]) -> Words:
+def packed(bits: Bytes) -> Words:
     words = np.packbits(np.ascontiguousarray(bits), axis=-1, bitorder="little").view("<u4")
     return words[..., 0].astype(np.uint32)
 

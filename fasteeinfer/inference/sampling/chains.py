@@ -4,17 +4,14 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from fasteeinfer.core.job import CHAINS, Job, Request, SamplingOptions
-from fasteeinfer.core.protocols import Engine, Search
-from fasteeinfer.inference.sampling import trace
-from fasteeinfer.utils.budget import SIDE_SHARE, working_time
-from fasteeinfer.utils.logspace import Floats, log
-from fasteeinfer.utils.progress import Tick, silent
-from fasteeinfer.utils.records import as_tables
+from fasteeinfer.core import CHAINS, Engine, Job, Request, SamplingOptions, Search
+from fasteeinfer.utils import SIDE_SHARE, AnyDict, Floats, Strings, Tick, as_tables, log, silent, working_time
+
+from . import trace
 
 LEAST_SHARE = 0.2  # of a budget that the chains get, however long planning took
 SECONDS_PER_CALL = 0.3  # as estimated, on one core
@@ -42,7 +39,7 @@ class Run(Protocol[S]):
 
 
 class Pace(NamedTuple):
-    names: tuple[str, ...]  # "full" and, if the actions count, "measured": that splits each edge's evidence
+    names: Strings  # "full" and, if the actions count, "measured": that splits each edge's evidence
     walkers: int
     warm_up: int  # iterations
     shortest: int  # iterations after the warm-up, before agreement may stop the chains
@@ -83,7 +80,7 @@ class ChainSearch(Search[S]):
             self.wide = False
         return self
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> AnyDict:
         return as_tables(SamplingOptions(self.iterations, self.seconds, self.parts))
 
     def advance(self, part: int, state: S | None, threads: int, tick: Tick = silent) -> S:
@@ -144,7 +141,7 @@ class ChainSearch(Search[S]):
                 for unknown, chances in zip(problem.unknowns, by_unknown, strict=False)
             ]
 
-    def diagnostics(self, states: Sequence[S], *remarks: str) -> dict[str, Any]:
+    def diagnostics(self, states: Sequence[S], *remarks: str) -> AnyDict:
         full, *measured = self.agreements(states)
         for each in measured:  # the answer mixes the two, so it is as uncertain as the worse
             full = full._replace(

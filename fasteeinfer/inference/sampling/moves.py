@@ -3,16 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.protocols import Likelihood
-from fasteeinfer.core.space import Settings
-from fasteeinfer.utils.logspace import Floats, Indices, log, shares
-from fasteeinfer.utils.progress import Tick
+from fasteeinfer.core import Likelihood, Model, Settings
+from fasteeinfer.utils import Array, Floats, Indices, Tick, log, shares
 
 # Candidates with identical dynamics: they share a score, and split their class's mass as the prior does.
 
@@ -26,7 +23,7 @@ class EquivalenceClasses:
         self.space = problem.small_space
         self.starts = np.cumsum([0, *problem.shape])  # of each unknown's values, laid end to end
 
-    def choices(self, settings: Settings) -> NDArray[Any]:
+    def choices(self, settings: Settings) -> Array:
         """Rows that are equal for candidates of one class: `Space.choices`, if the classes are listed."""
         if self.space is None:
             return settings
@@ -160,7 +157,7 @@ class Proposals:
 
 # One run's walkers under the exact score: tempered to the posterior, then moved by Metropolis-Hastings.
 
-WalkerArrays = dict[str, NDArray[Any]]  # each [walker, ...]
+WalkerArrays = dict[str, Array]  # each [walker, ...]
 FAINTEST = 1e-3  # the first power to which the tempered part is raised
 
 

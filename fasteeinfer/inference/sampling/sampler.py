@@ -1,33 +1,31 @@
 """The sampled search of an engine that can score any candidate."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from fasteeinfer.core.job import CHAINS, Job, SamplingOptions
-from fasteeinfer.core.posterior import Posterior, Ranked, Summary
-from fasteeinfer.core.protocols import Engine, Likelihood
-from fasteeinfer.core.space import Settings
+from fasteeinfer.core import (
+    CHAINS,
+    Engine,
+    Job,
+    Likelihood,
+    Posterior,
+    Ranked,
+    SamplingOptions,
+    Settings,
+    Summary,
+)
 from fasteeinfer.inference.belief_choice import MOST_LISTED
 from fasteeinfer.inference.course import refuse_impossible
 from fasteeinfer.inference.exhaustive import ScoreAccumulator
 from fasteeinfer.inference.resampling import thinned
-from fasteeinfer.inference.sampling import trace
-from fasteeinfer.inference.sampling.chains import ChainSearch, Pace, RunState
-from fasteeinfer.inference.sampling.moves import (
-    EquivalenceClasses,
-    Memo,
-    PathSampler,
-    Population,
-    Proposals,
-    Random,
-    WalkerArrays,
-)
-from fasteeinfer.utils.logspace import Floats, log, log_sum
-from fasteeinfer.utils.progress import Tick
+from fasteeinfer.utils import AnyMapping, Floats, Tick, log, log_sum
+
+from . import trace
+from .chains import ChainSearch, Pace, RunState
+from .moves import EquivalenceClasses, Memo, PathSampler, Population, Proposals, Random, WalkerArrays
 
 # How a job is sampled, chosen from estimated costs: unlike clocks, those are the same on every machine.
 
@@ -190,7 +188,7 @@ class Sampler(ChainSearch[ChainState]):
     def chain(self, part: int, threads: int, tick: Tick) -> Chain:
         return Chain(self, self.engine.likelihood(self.job, threads), part, tick)
 
-    def is_outdated(self, state: Mapping[str, Any]) -> bool:
+    def is_outdated(self, state: AnyMapping) -> bool:
         """Earlier releases could leave a population to the hidden paths. Once finished, it still serves."""
         return state["progress"] < 1 and len(state["pools"]) < len(self.plan.names)
 

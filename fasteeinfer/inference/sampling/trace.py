@@ -7,12 +7,12 @@ of a run is always discarded, however long the run turns out to be.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fasteeinfer.core.space import Settings
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.core import Settings
+from fasteeinfer.utils import AnyDict, Floats
 
 TEAMS = 16  # a run's walkers are summed in this many groups, whose spread gives the standard error
 FIRST_STRETCH = 4
@@ -151,7 +151,7 @@ class Agreement(NamedTuple):
         faults: Sequence[str] = (),
         notes: Sequence[str] = (),
         cautions: Sequence[str] = (),
-    ) -> dict[str, Any]:
+    ) -> AnyDict:
         """What every sampler reports. `faults` are any that the agreement itself cannot show."""
         faults = self.faults() or faults
         warning = (

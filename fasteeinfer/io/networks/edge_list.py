@@ -10,7 +10,7 @@ from fasteeinfer.io.tables.names import as_plain_text, cell_text, first_spelling
 from fasteeinfer.models.boolean.logic import Formula, Product
 from fasteeinfer.models.boolean.network import Network
 from fasteeinfer.models.boolean.rules import Threshold
-from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils import InputError
 
 Row = tuple[int, list[str]]
 EdgeLine = dict[str, str]

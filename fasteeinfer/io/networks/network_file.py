@@ -8,13 +8,13 @@ from typing import Any
 
 from fasteeinfer.io.atomic import write_text
 from fasteeinfer.io.definitions import naming, read_definition
-from fasteeinfer.io.networks.edge_list import INTERACTIONS, read_edges, read_thresholds, write_edges
-from fasteeinfer.io.networks.rule_lists import looks_like_bnet, read_bnet, read_rule_list, write_bnet
-from fasteeinfer.io.networks.sbml import read_sbml, write_sbml
 from fasteeinfer.models.boolean.network import Network
 from fasteeinfer.models.boolean.schema import check_name
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.records import Filename
+from fasteeinfer.utils import Filename, InputError
+
+from .edge_list import INTERACTIONS, read_edges, read_thresholds, write_edges
+from .rule_lists import looks_like_bnet, read_bnet, read_rule_list, write_bnet
+from .sbml import read_sbml, write_sbml
 
 _WRITERS = {
     ".bnet": write_bnet,

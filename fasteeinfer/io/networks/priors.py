@@ -7,21 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from fasteeinfer.core.data_settings import DataSettings
+from fasteeinfer.core import DataSettings
 from fasteeinfer.io.definitions import naming
-from fasteeinfer.io.networks.edge_list import COLUMN_NAMES, column_named, read_number, read_signed
 from fasteeinfer.io.tables.names import Lookup, Wanted, is_feature, is_missing, like, listing
 from fasteeinfer.io.tables.sheet import Sheet, is_number
 from fasteeinfer.io.tables.sources import open_sheet
-from fasteeinfer.utils.errors import InputError, TooLargeError
+from fasteeinfer.utils import AnyDict, AnyMapping, InputError, TooLargeError
+
+from .edge_list import COLUMN_NAMES, column_named, read_number, read_signed
 
 LISTED = 0.9  # the prior probability of an edge that a table lists without one
 MOST_PRIORS = 2_000_000
 
 
 def with_prior_knowledge(
-    network: Mapping[str, Any], components: Sequence[str], folder: Path, notes: list[str]
-) -> dict[str, Any]:
+    network: AnyMapping, components: Sequence[str], folder: Path, notes: list[str]
+) -> AnyDict:
     """`[network]` with those files read. A name that is no component is skipped, and `notes` counts it."""
     network = dict(network)
     lookup = Lookup(components)

@@ -8,7 +8,7 @@ from fasteeinfer.io.definitions import identifiers, split_rows
 from fasteeinfer.models.boolean.logic import Formula
 from fasteeinfer.models.boolean.network import Network
 from fasteeinfer.models.boolean.schema import require_distinct
-from fasteeinfer.utils.errors import InputError
+from fasteeinfer.utils import InputError
 
 RuleText = tuple[int, str, str]  # a line's number, its target and its formula
 

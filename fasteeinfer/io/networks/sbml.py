@@ -13,14 +13,13 @@ from xml.sax.saxutils import quoteattr
 from fasteeinfer.io.definitions import identifiers, naming
 from fasteeinfer.models.boolean.logic import MAX_NESTING, Formula
 from fasteeinfer.models.boolean.network import Network
-from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.validation import require_among
+from fasteeinfer.utils import AnyDict, InputError, TooLargeError, require_among
 
 MAX_COMPARED = 16  # species in one piece of arithmetic, which is read by trying all their levels
 
 _CONNECTIVES = {"and": "&", "or": "|", "xor": "^", "implies": "=>", "equivalent": "<=>"}
 _RELATIONS = {"eq": "eq", "neq": "ne", "gt": "gt", "geq": "ge", "lt": "lt", "leq": "le"}  # in `operator`
-_OF_ANY_NUMBER: dict[str, Any] = {
+_OF_ANY_NUMBER: AnyDict = {
     "and": all,
     "or": any,
     "xor": lambda values: sum(map(bool, values)) % 2,
@@ -29,7 +28,7 @@ _OF_ANY_NUMBER: dict[str, Any] = {
     "min": min,
     "max": max,
 }
-_FUNCTIONS: dict[str, Any] = {
+_FUNCTIONS: AnyDict = {
     "not": operator.not_,
     "implies": lambda premise, conclusion: not premise or bool(conclusion),
     "minus": lambda first, second=None: -first if second is None else first - second,
@@ -49,7 +48,7 @@ class Scope:
 
     species: dict[str, str]  # each one's name, by id
     numbers: dict[str, float]
-    functions: dict[str, Any]  # the <lambda> of each function definition
+    functions: AnyDict  # the <lambda> of each function definition
     _comparisons: dict[Any, str] = field(default_factory=dict)
 
     def text(self, condition: Element) -> str:

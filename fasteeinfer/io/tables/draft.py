@@ -14,10 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from fasteeinfer.core.data_settings import DataSettings
+from fasteeinfer.core import DataSettings
 from fasteeinfer.io.networks.network_file import load_network
-from fasteeinfer.io.tables.layout import arranged, layout_of, tidy, with_metadata
-from fasteeinfer.io.tables.names import (
+from fasteeinfer.utils import AnyDict, Floats, InputError, printable, validate
+
+from .layout import arranged, layout_of, tidy, with_metadata
+from .names import (
     Lookup,
     Wanted,
     first_spellings,
@@ -41,14 +43,10 @@ from fasteeinfer.io.tables.names import (
     listing,
     mostly,
 )
-from fasteeinfer.io.tables.reader import read_data, restarts
-from fasteeinfer.io.tables.sheet import Field, Fields, Sheet, firsts
-from fasteeinfer.io.tables.sources import open_sheet
-from fasteeinfer.io.tables.times import read_times
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.formatting import printable
-from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.validation import validate
+from .reader import read_data, restarts
+from .sheet import Field, Fields, Sheet, firsts
+from .sources import open_sheet
+from .times import read_times
 
 MOST_COMPONENTS = 1000  # with every edge unknown
 FEW_COMPONENTS = 100
@@ -88,7 +86,7 @@ class Draft:
     `prior` is a network whose edges are the candidates, once `add_prior` has been called.
     """
 
-    def __init__(self, path: Path, given: dict[str, Any], regulators: Any = None, prior: Any = None) -> None:
+    def __init__(self, path: Path, given: AnyDict, regulators: Any = None, prior: Any = None) -> None:
         self.path = path
         self.notes: Any = defaultdict(list)  # with the names that belong at {}
         self.data = dict(given)
@@ -461,7 +459,7 @@ class Draft:
         if self.model != "bernoulli":
             self.model = "gaussian"  # MIDAS's readings are normalised
 
-    def tables(self) -> dict[str, Any]:
+    def tables(self) -> AnyDict:
         return {
             "network": {key: value for key, value in self.network.items() if value or value == 0},
             "actions": self.actions,

@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 from pandas.api.extensions import take
 
-from fasteeinfer.io.tables.names import (
+from fasteeinfer.utils import suggestion
+
+from .names import (
     Lookup,
     Wanted,
     first_spellings,
@@ -35,10 +37,9 @@ from fasteeinfer.io.tables.names import (
     listing,
     mostly,
 )
-from fasteeinfer.io.tables.sheet import Field, Sheet, firsts, is_number, latest, require_few_cells, starts_run
-from fasteeinfer.io.tables.sources import HEAD, open_sheet
-from fasteeinfer.io.tables.times import states_time, suggests_time, time_in_name
-from fasteeinfer.utils.validation import suggestion
+from .sheet import Field, Sheet, firsts, is_number, latest, require_few_cells, starts_run
+from .sources import HEAD, open_sheet
+from .times import states_time, suggests_time, time_in_name
 
 PLAIN_HEADER = ["trajectory", "time", "action"]
 LISTED_ELSEWHERE = 'metadata = "FILE"  # with each one\'s series and time'

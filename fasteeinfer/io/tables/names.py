@@ -11,8 +11,8 @@ from unicodedata import normalize
 
 from pandas import isna
 
-from fasteeinfer.core.data_settings import DataSettings
-from fasteeinfer.utils.formatting import listed, shortened
+from fasteeinfer.core import DataSettings
+from fasteeinfer.utils import Strings, listed, shortened
 
 Test = Callable[[Any], Any]
 
@@ -142,8 +142,8 @@ class Wanted:
     """What to look for in a file. With no readings, as for `init`, the file alone must show its table."""
 
     settings: DataSettings
-    readings: tuple[str, ...] = ()  # may hold * as a wildcard
-    words: tuple[str, ...] = ()  # text that is data: the actions and the symbols
+    readings: Strings = ()  # may hold * as a wildcard
+    words: Strings = ()  # text that is data: the actions and the symbols
     symbolic: bool = False  # whether the readings are symbols
     notes: list[str] = field(default_factory=list)  # what was skipped or assumed in the search
     taken: set[str] = field(default_factory=set)  # the names of the fields that were asked for, and found

@@ -8,11 +8,22 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fasteeinfer.core.data import NO_ACTION, UNRECORDED, Data
-from fasteeinfer.core.designs import settles
-from fasteeinfer.core.model import Model
-from fasteeinfer.io.tables.layout import PLAIN_HEADER, arranged, tidy
-from fasteeinfer.io.tables.names import (
+from fasteeinfer.core import NO_ACTION, UNRECORDED, Data, Model, settles
+from fasteeinfer.utils import (
+    AnyDict,
+    Floats,
+    Indices,
+    InputError,
+    Mask,
+    Strings,
+    TooLargeError,
+    as_list,
+    require_among,
+    suggestion,
+)
+
+from .layout import PLAIN_HEADER, arranged, tidy
+from .names import (
     LABEL_SUFFIX,
     Lookup,
     Wanted,
@@ -25,12 +36,9 @@ from fasteeinfer.io.tables.names import (
     listing,
     spelling,
 )
-from fasteeinfer.io.tables.sheet import Field, Fields, Sheet, latest, starts_run
-from fasteeinfer.io.tables.sources import open_sheet
-from fasteeinfer.io.tables.times import read_times, time_in_name
-from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.logspace import Floats, Indices, Mask
-from fasteeinfer.utils.validation import as_list, require_among, suggestion
+from .sheet import Field, Fields, Sheet, latest, starts_run
+from .sources import open_sheet
+from .times import read_times, time_in_name
 
 MAX_EMPTY_STEPS = 10_000_000
 ON_STEP = 1e-6  # a time within this share of a step is on it
@@ -247,7 +255,7 @@ def restarts(sheet: Sheet, times: Floats) -> Indices:
     return back.cumsum()
 
 
-def _per_trajectory(sheet: Sheet, series: Indices, fields: Fields) -> tuple[str, ...]:
+def _per_trajectory(sheet: Sheet, series: Indices, fields: Fields) -> Strings:
     return tuple(map(cell_text, sheet.constant(sheet.joined(fields), series, "trajectory")))
 
 
@@ -455,7 +463,7 @@ def _actions(sheet: Sheet, steps: Steps, named: Fields, marks: Fields, problem: 
     return actions, chosen & ~planned & (actions != NO_ACTION)
 
 
-def _named_actions(sheet: Sheet, field: Field, names: tuple[str, ...]) -> Any:
+def _named_actions(sheet: Sheet, field: Field, names: Strings) -> Any:
     lookup = Lookup([*names, "?"], [*range(len(names)), UNRECORDED])
 
     def action(text: str) -> int | None:
@@ -474,7 +482,7 @@ def _named_actions(sheet: Sheet, field: Field, names: tuple[str, ...]) -> Any:
     return codes.astype(np.int32)
 
 
-def _signals(sheet: Sheet, names: tuple[str, ...]) -> Any:
+def _signals(sheet: Sheet, names: Strings) -> Any:
     actions = np.full(len(sheet), BLANK)
     for name, field in sheet.settings.signals.items():
         levels = np.nan_to_num(sheet.numbers(sheet.require("signals", field)[0]))
@@ -539,7 +547,7 @@ def _readings(sheet: Sheet, pools: list[Fields], problem: Model) -> tuple[Floats
     return np.stack(values, 1), np.transpose(below)
 
 
-def _symbols(sheet: Sheet, field: Field, symbols: tuple[str, ...]) -> Floats:
+def _symbols(sheet: Sheet, field: Field, symbols: Strings) -> Floats:
     codes = field.map(Lookup(symbols, range(len(symbols))).only, float)
     sheet.refuse(
         np.isnan(codes) & ~field.map(lambda text: is_missing(text) or text in field.missing),
@@ -575,7 +583,7 @@ def _load(sheet: Sheet, fields: Fields) -> Floats:
 def _carry_drivers(sheet: Sheet, data: Data, drivers: list[int]) -> None:
     """Drivers cannot be predicted through a gap, so they keep their last readings."""
     gaps: Any = np.isnan(data.values).all(1)
-    gaps[data.starts[:-1]] = False
+    gaps[data.firsts] = False
     last = latest(~gaps)
     for cells in data.values, data.below:
         if cells is not None:
@@ -595,7 +603,7 @@ def _labels(sheet: Sheet, problem: Model) -> Any:
             continue
         for field in sheet.require("labels", stated) if stated else sheet.find(name + LABEL_SUFFIX):
             if labels is None:
-                labels = np.full((len(sheet), len(problem.components)), -1, np.int32)
+                labels = np.full((len(sheet), problem.n_components), -1, np.int32)
             known = np.nan_to_num(sheet.numbers(field), nan=-1)
             sheet.refuse(
                 ~np.isin(known, range(-1, problem.n_levels)),
@@ -611,7 +619,7 @@ def _labels(sheet: Sheet, problem: Model) -> Any:
 # Arrays pass through the same checks as a file.
 
 
-def read_arrays(problem: Model, values: Any, by_row: dict[str, Any], by_series: dict[str, Any]) -> Data:
+def read_arrays(problem: Model, values: Any, by_row: AnyDict, by_series: AnyDict) -> Data:
     """See `Data.from_arrays`."""
     columns = problem.components
     is_listed = isinstance(values, list | tuple)
@@ -664,7 +672,7 @@ def _array(given: Any) -> Any:
         raise InputError("arrays: the rows of a trajectory differ in length") from None
 
 
-def _named(cells: Any, names: tuple[str, ...], what: str) -> Any:
+def _named(cells: Any, names: Strings, what: str) -> Any:
     """Indices as names. As in `Data`, -1 is unrecorded and -2 or NaN is blank."""
     if cells.dtype.kind not in "fiub":
         return cells.astype(object)

@@ -11,7 +11,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fasteeinfer.io.tables.names import (
+from fasteeinfer.utils import Floats, Indices, InputError, Mask, TooLargeError, as_list, shortened, suggestion
+
+from .names import (
     Lookup,
     Test,
     Wanted,
@@ -26,10 +28,6 @@ from fasteeinfer.io.tables.names import (
     is_unassigned,
     listing,
 )
-from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.formatting import shortened
-from fasteeinfer.utils.logspace import Floats, Indices, Mask
-from fasteeinfer.utils.validation import as_list, suggestion
 
 MAX_CELLS = 300_000_000
 TRUTH_WORDS = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "yes": 1.0, "no": 0.0}

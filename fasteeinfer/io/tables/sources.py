@@ -19,7 +19,9 @@ import numpy as np
 import pandas as pd
 
 from fasteeinfer.io.definitions import as_utf8, naming
-from fasteeinfer.io.tables.names import (
+from fasteeinfer.utils import AT_ONCE, Floats, Indices, InputError, TooLargeError, suggestion
+
+from .names import (
     Lookup,
     Wanted,
     cell_text,
@@ -32,12 +34,8 @@ from fasteeinfer.io.tables.names import (
     listing,
     mostly,
 )
-from fasteeinfer.io.tables.sheet import GROUPED, Field, Sheet, firsts, is_number, require_few_cells
-from fasteeinfer.io.tables.times import states_time, time_in_name
-from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.logspace import Floats, Indices
-from fasteeinfer.utils.resources import AT_ONCE
-from fasteeinfer.utils.validation import suggestion
+from .sheet import GROUPED, Field, Sheet, firsts, is_number, require_few_cells
+from .times import states_time, time_in_name
 
 MAX_BYTES = 4 << 30
 MAX_WORKBOOK_BYTES = 1 << 30  # unzipped

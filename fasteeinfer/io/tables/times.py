@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fasteeinfer.io.tables.names import fold, is_missing
-from fasteeinfer.io.tables.sheet import Field, Sheet, is_number, parse_number
-from fasteeinfer.utils.formatting import shortened
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils import Floats, shortened
+
+from .names import fold, is_missing
+from .sheet import Field, Sheet, is_number, parse_number
 
 NUMBER = r"(?P<number>\d+(?:[.,]\d+)?)"
 WORDED_NUMBER = re.compile(r"([^\W\d]*\.?)[\s_]*(-?\d+(?:[.,]\d+)?)\s*([^\W\d]*\.?)")

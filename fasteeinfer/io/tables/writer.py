@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from pydantic_core import to_json
 
-from fasteeinfer.core.data import NO_ACTION, Data
+from fasteeinfer.core import NO_ACTION, Data
 from fasteeinfer.io.atomic import replacing
-from fasteeinfer.io.tables.names import LABEL_SUFFIX, as_plain_text
-from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.records import Filename
+from fasteeinfer.utils import AnyDict, Filename, InputError, TooLargeError
+
+from .names import LABEL_SUFFIX, as_plain_text
 
 BLOCK_ROWS = 20_000
 EXCEL_ROWS = 1_048_575
@@ -48,7 +48,7 @@ def to_frame(data: Data) -> pd.DataFrame:
     if data.labels is not None:
         known = np.where(data.labels < 0, np.nan, data.labels)
         columns += zip([name + LABEL_SUFFIX for name in data.columns], known.T, strict=True)
-    table: dict[str, Any] = {}
+    table: AnyDict = {}
     for name, cells in columns:
         if cells is not None and table.setdefault(name, cells) is not cells:
             raise InputError(

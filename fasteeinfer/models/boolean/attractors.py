@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 
 import fasteeinfer._projections as _projections
-from fasteeinfer.core.description import Attractor, Attractors
-from fasteeinfer.models.boolean.circuit import Circuit
-from fasteeinfer.models.boolean.network import Network, hold_masks
-from fasteeinfer.utils.resources import require_memory
-from fasteeinfer.utils.validation import whole_number
+from fasteeinfer.core import Attractor, Attractors
+from fasteeinfer.utils import descending, require_memory, whole_number
+
+from .circuit import Circuit
+from .network import Network, hold_masks
 
 # A subspace is a trap space if no rule can take a value in it that its component cannot.
 TRAP_SPACES = """
@@ -42,7 +42,7 @@ def _with_basins(network: Network, holds: Mapping[int, bool], most: int) -> Attr
     agreeing = tuple(int(holds[index]) if index in holds else slice(None) for index in range(d))
     basins = np.bincount(labels.reshape([2] * d)[agreeing].ravel(), minlength=len(examples))
     found = []
-    for label in np.argsort(-basins, kind="stable")[:most]:
+    for label in descending(basins)[:most]:
         cycle = [examples[label]]
         while (state := successors[cycle[-1]]) != cycle[0]:
             cycle.append(state)

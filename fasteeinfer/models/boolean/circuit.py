@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fasteeinfer.models.boolean.logic import OFF, ON
-from fasteeinfer.utils.errors import TooLargeError
-from fasteeinfer.utils.logspace import Int32s
+from fasteeinfer.utils import Int32s, TooLargeError
+
+from .logic import OFF, ON
 
 MAX_NODES = 500_000
 NodeOf = Callable[[int], int]  # from a component to the node that holds its level

@@ -5,28 +5,21 @@ from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
-from fasteeinfer.core.environment import Condition
-from fasteeinfer.core.space import Candidate
+from fasteeinfer.core import Candidate, Condition
 from fasteeinfer.measurement.base import Measurement
-from fasteeinfer.models.boolean.experiment import Action
-from fasteeinfer.models.boolean.network import Network
-from fasteeinfer.models.boolean.rules import LogicRule, RuleArrays, ThresholdRule
-from fasteeinfer.models.boolean.schema import (
-    NameIndex,
-    NetworkTable,
-    by_index,
-    require_distinct,
-    stated_values,
-)
-from fasteeinfer.models.boolean.timing import Timing, open_timings, stated_timings
-from fasteeinfer.models.boolean.wiring import Wiring
 from fasteeinfer.models.network_tables import NetworkTables
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils import AnyMapping, Floats, InputError, Ints, Strings
+
+from .experiment import Action
+from .network import Network
+from .rules import LogicRule, RuleArrays, ThresholdRule
+from .schema import NameIndex, NetworkTable, by_index, require_distinct, stated_values
+from .timing import Timing, open_timings, stated_timings
+from .wiring import Wiring
 
 LONGEST_CASCADE = 30
 Design = TypeVar("Design", Action, Condition)
@@ -59,7 +52,7 @@ class NetworkDefinition(NetworkTables):
         for said in self.said_graded():
             raise InputError(f"{said}: it is for graded networks, and this one is Boolean")
 
-    def _build_observation(self, table: Mapping[str, Any]) -> None:
+    def _build_observation(self, table: AnyMapping) -> None:
         self._add_inhibitors()
         super()._build_observation(table)
         if self.inhibitors:  # they are never read, so any levels will do
@@ -122,10 +115,10 @@ class NetworkDefinition(NetworkTables):
         return math.ceil((min(len(self.state_names), LONGEST_CASCADE) + 10) / pace)
 
     @property
-    def state_names(self) -> tuple[str, ...]:
+    def state_names(self) -> Strings:
         return self.components[: -len(self.inhibitors)] if self.inhibitors else self.components
 
-    def shape_of(self, axes: Iterable[int]) -> tuple[int, ...]:
+    def shape_of(self, axes: Iterable[int]) -> Ints:
         """How many values each of these unknowns has."""
         return tuple(len(self.unknowns[axis].values) for axis in axes)
 
@@ -226,5 +219,5 @@ class NetworkDefinition(NetworkTables):
 
 
 @lru_cache(16)
-def _with_inhibitors(problem: NetworkDefinition, inhibited: tuple[int, ...]) -> NetworkDefinition:
+def _with_inhibitors(problem: NetworkDefinition, inhibited: Ints) -> NetworkDefinition:
     return problem.replace(conditions={"\0": {"inhibit": [problem.components[index] for index in inhibited]}})

@@ -5,16 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.description import Edge
-from fasteeinfer.core.space import Settings
-from fasteeinfer.models.boolean.definition import NetworkDefinition
-from fasteeinfer.models.boolean.rules import LogicRule
-from fasteeinfer.models.boolean.timing import PAPER
+from fasteeinfer.core import Data, Edge, Settings
 from fasteeinfer.models.network_description import NetworkDescription
-from fasteeinfer.utils.blocks import Block, table
-from fasteeinfer.utils.formatting import counted, listed, shortened
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils import Block, Floats, counted, listed, shortened, table
+
+from .definition import NetworkDefinition
+from .rules import LogicRule
+from .timing import PAPER
 
 
 class BooleanDescription(NetworkDescription[NetworkDefinition]):

@@ -5,15 +5,15 @@ Where they are not, a fair coin would shake any target that it regulated, and so
 """
 
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 
-from fasteeinfer.core.data import Data
+from fasteeinfer.core import Data
 from fasteeinfer.measurement.fitting import CLEAR_GAIN, DECISIVE_GAIN, EM_STEPS, GAIN_OVER_EITHER_LEVEL
-from fasteeinfer.models.boolean.definition import NetworkDefinition
-from fasteeinfer.models.boolean.dynamics import FLIPS, USUAL_NOISE, Interventions
-from fasteeinfer.utils.logspace import OVERWHELMING, Floats, Mask
+from fasteeinfer.utils import OVERWHELMING, AnyDict, Floats, Mask
+
+from .definition import NetworkDefinition
+from .dynamics import FLIPS, USUAL_NOISE, Interventions
 
 MOST_GAPS = 0.1  # the share of its readings that a driver may lack and still be drawn afresh
 FRESH = 0.35  # a driver that switches more often than this might as well be drawn afresh
@@ -32,8 +32,8 @@ NOTES = {
 
 
 def driver_roles(
-    problem: NetworkDefinition, data: Data, table: dict[str, Any], inputs: list[int]
-) -> tuple[dict[str, Any], list[str]]:
+    problem: NetworkDefinition, data: Data, table: AnyDict, inputs: list[int]
+) -> tuple[AnyDict, list[str]]:
     """The keys of the `[network]` table that change, and notes that say why.
 
     They are for these inputs, and for the drivers and ruleless components that the table leaves open.

@@ -1,23 +1,19 @@
 """Equation (35) as tables: successors, each component's 2 x 2 matrix, and the dense matrix on request."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import fasteeinfer._transitions as _transitions
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.environment import Condition
-from fasteeinfer.core.space import Candidate, every_setting
-from fasteeinfer.models.boolean.definition import NetworkDefinition
-from fasteeinfer.models.boolean.experiment import Action
-from fasteeinfer.models.boolean.network import check_size, hold_masks, mask, successors
-from fasteeinfer.models.boolean.timing import Timing
-from fasteeinfer.models.boolean.wiring import SHARED
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Mask
-from fasteeinfer.utils.resources import require_memory
+from fasteeinfer.core import Candidate, Condition, Data, every_setting
+from fasteeinfer.utils import Array, Bytes, Floats, InputError, Int64s, Mask, require_memory
+
+from .definition import NetworkDefinition
+from .experiment import Action
+from .network import check_size, hold_masks, mask, successors
+from .timing import Timing
+from .wiring import SHARED
 
 Masks = NDArray[np.uint32]
 # A log-normal prior, for data that hardly show the noise.
@@ -28,7 +24,7 @@ FLIPS = 1
 HOLDS = 2
 
 
-def candidate_successors(problem: NetworkDefinition, settings: Sequence[int]) -> NDArray[np.int64]:
+def candidate_successors(problem: NetworkDefinition, settings: Sequence[int]) -> Int64s:
     return successors(problem.rules, settings, problem.name)
 
 
@@ -78,7 +74,7 @@ def with_holds(masks: Masks, holds: Mapping[int, bool], d: int) -> Masks:
     return masks & ~np.array([0, 0, held], np.uint32) | np.array([0, held, on], np.uint32)
 
 
-def action_effects(problem: NetworkDefinition, condition: Condition) -> NDArray[np.uint8]:
+def action_effects(problem: NetworkDefinition, condition: Condition) -> Bytes:
     """[action, component]: FLIPS, HOLDS, both (it holds it on) or neither."""
     effects = np.zeros((len(problem.actions), problem.n_components), np.uint8)
     for row, action in zip(effects, problem.actions, strict=True):
@@ -129,7 +125,7 @@ def move_table(problem: NetworkDefinition, flips: Floats, masks: Masks, conditio
     return table
 
 
-def disturbed(on: NDArray[Any], flips: NDArray[Any], effects: NDArray[np.uint8]) -> NDArray[Any]:
+def disturbed(on: Array, flips: Array, effects: Bytes) -> Array:
     """Chances [..., component] of being on, after the noise and an action."""
     on = flips + on * (1 - 2 * flips)
     return abs((effects & FLIPS) - on * (effects & HOLDS == 0)) if effects.any() else on

@@ -2,19 +2,17 @@
 
 from collections.abc import Sequence
 from functools import cache, cached_property, partial
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 import fasteeinfer._projections as _projections
 import fasteeinfer._walks as _walks
-from fasteeinfer.core.data import Readings
-from fasteeinfer.core.environment import Actions, Condition, Environment, Policy, Scenarios, States
-from fasteeinfer.core.expert import Goal
-from fasteeinfer.models.boolean.definition import NetworkDefinition
-from fasteeinfer.models.boolean.dynamics import (
+from fasteeinfer.core import Actions, Condition, Environment, Goal, Policy, Readings, Scenarios, States
+from fasteeinfer.utils import Array, Bytes, Floats, Ints
+
+from .definition import NetworkDefinition
+from .dynamics import (
     action_effects,
     initial_chances,
     joint_chances,
@@ -22,11 +20,10 @@ from fasteeinfer.models.boolean.dynamics import (
     timing_of,
     transition_matrix,
 )
-from fasteeinfer.models.boolean.experiment import earned
-from fasteeinfer.models.boolean.lookahead import expert_values
-from fasteeinfer.models.boolean.rules import LANES
-from fasteeinfer.models.boolean.timing import Timing
-from fasteeinfer.utils.logspace import Floats
+from .experiment import earned
+from .lookahead import expert_values
+from .rules import LANES
+from .timing import Timing
 
 MOST_SUMMED = 8  # components, for a prediction to go through every state
 MOST_SAMPLES = 16
@@ -119,7 +116,7 @@ class NetworkEnvironment(Environment):
             becomes = (becomes.T & ~bit | bit * (codes % 2)).T
         becomes += n * np.arange(cases)[:, None]
 
-        def hold(chances: Floats) -> NDArray[Any]:
+        def hold(chances: Floats) -> Array:
             return np.bincount(becomes.ravel(), chances.ravel(), cases * n).reshape(cases, n)
 
         if ends is None:
@@ -145,6 +142,6 @@ class NetworkEnvironment(Environment):
         return values.reshape(-1, len(self._effects), len(states))
 
 
-def _toss(chances: Floats, shape: tuple[int, ...], rng: Generator) -> NDArray[np.uint8]:
+def _toss(chances: Floats, shape: Ints, rng: Generator) -> Bytes:
     """[*shape, component]: a coin for each component."""
     return (rng.random((*shape, len(chances))) < chances).view(np.uint8)

@@ -8,11 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from fasteeinfer.core.environment import Condition
-from fasteeinfer.core.expert import Expert, Goal
-from fasteeinfer.models.boolean.logic import Formula
-from fasteeinfer.models.boolean.rules import LogicRule
-from fasteeinfer.models.boolean.schema import (
+from fasteeinfer.core import Condition, Expert, Goal
+from fasteeinfer.core.immutable import immutable
+from fasteeinfer.utils import (
+    AnyDict,
+    AnyMapping,
+    Floats,
+    InputError,
+    Integers,
+    Ints,
+    Strings,
+    TooLargeError,
+    require_among,
+    validate,
+)
+
+from .logic import Formula
+from .rules import LogicRule
+from .schema import (
     ActionTable,
     ConditionTable,
     ExpertTable,
@@ -23,16 +36,13 @@ from fasteeinfer.models.boolean.schema import (
     require_distinct,
     stated_values,
 )
-from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.logspace import Floats, Integers
-from fasteeinfer.utils.validation import require_among, validate
 
 
 @dataclass(frozen=True)
 class Push:
     """An action's effect on a graded network, whose size is inferred."""
 
-    targets: tuple[int, ...] | None  # None if they are inferred too
+    targets: Ints | None  # None if they are inferred too
     per_trajectory: bool
 
 
@@ -41,20 +51,20 @@ class Action:
     """Flips apply before the noise, and holds after it."""
 
     name: str
-    flip: tuple[int, ...] = ()
+    flip: Ints = ()
     holds: Mapping[int, bool] = field(default_factory=dict)
     cost: float = 0.0
     push: Push | None = None
     scale: Mapping[int, float | None] = field(default_factory=dict)  # these three are as in a `Condition`
-    inhibit: tuple[int, ...] = ()
+    inhibit: Ints = ()
     inputs: Mapping[int, float] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class RewardTerm:
     """What the next state earns: `table` is indexed by the values of `sources`, the first as top bit."""
 
-    sources: tuple[int, ...]
+    sources: Ints
     table: Floats
     threshold: float | None = None  # of a graded level, above which its one source counts as on
 
@@ -71,7 +81,7 @@ MAX_REWARD_SOURCES = 20
 THRESHOLD = re.compile(r"\s*(?P<name>.+?)\s*(?P<sign>[<>])=?\s*(?P<level>[-+]?\d*\.?\d+([eE][-+]?\d+)?)\s*")
 
 
-def build_action(name: str, given: Any, components: tuple[str, ...]) -> Action:
+def build_action(name: str, given: Any, components: Strings) -> Action:
     where = f"[actions.{name}]"
     if name.strip() in ("", "?"):
         raise InputError(f"{where}: in a data table {name!r} marks a missing action, so it cannot name one")
@@ -88,9 +98,7 @@ def build_action(name: str, given: Any, components: tuple[str, ...]) -> Action:
     return Action(name, flip, cost=table.cost, push=push, **_interventions(table, components, where))
 
 
-def build_condition(
-    name: str, given: Any, components: tuple[str, ...], actions: tuple[str, ...]
-) -> Condition:
+def build_condition(name: str, given: Any, components: Strings, actions: Strings) -> Condition:
     where = f"[conditions.{name}]"
     table = validate(ConditionTable, given, where)
     require_distinct(map(float, given.get("schedule", ())), f"{where} schedule")
@@ -102,9 +110,7 @@ def build_condition(
     )
 
 
-def build_expert(
-    given: Mapping[str, Any], components: tuple[str, ...], actions: tuple[Action, ...]
-) -> Expert:
+def build_expert(given: AnyMapping, components: Strings, actions: tuple[Action, ...]) -> Expert:
     table = validate(ExpertTable, given, "[expert]")
     if not actions:
         raise InputError("[expert]: an expert needs [actions] to choose from")
@@ -133,7 +139,7 @@ def expert_with(table: ExpertTable, goals: tuple[Goal, ...]) -> Expert:
     return Expert(goals, table.policy, shared, by_name, table.tolerance)
 
 
-def _interventions(table: HoldsTable, components: tuple[str, ...], where: str) -> dict[str, Any]:
+def _interventions(table: HoldsTable, components: Strings, where: str) -> AnyDict:
     """The fields that actions and conditions share."""
     on = indices_of(table.on, components, f"{where} on")
     off = indices_of(table.off, components, f"{where} off")
@@ -150,7 +156,7 @@ def _interventions(table: HoldsTable, components: tuple[str, ...], where: str) -
     }
 
 
-def _reward_term(key: str, amount: float, components: tuple[str, ...]) -> RewardTerm:
+def _reward_term(key: str, amount: float, components: Strings) -> RewardTerm:
     where = "[expert] reward"
     if key not in components and (match := THRESHOLD.fullmatch(key)):
         table = np.array([amount, 0.0] if match["sign"] == "<" else [0.0, amount])

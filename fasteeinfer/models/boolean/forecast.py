@@ -13,13 +13,12 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 import fasteeinfer._walks as _walks
-from fasteeinfer.core.data import Data
-from fasteeinfer.core.environment import NO_POLICY
-from fasteeinfer.models.boolean.dynamics import Interventions, disturbed
-from fasteeinfer.models.boolean.environment import NetworkEnvironment
-from fasteeinfer.models.boolean.rules import LANES
-from fasteeinfer.utils.logspace import OVERWHELMING, Floats, Int32s, Integers
-from fasteeinfer.utils.resources import require_memory
+from fasteeinfer.core import NO_POLICY, Data
+from fasteeinfer.utils import OVERWHELMING, Bytes, Floats, Int32s, Integers, descending, require_memory
+
+from .dynamics import Interventions, disturbed
+from .environment import NetworkEnvironment
+from .rules import LANES
 
 BLOCKS = 4
 NETWORKS = BLOCKS * LANES
@@ -27,7 +26,7 @@ PATHS = 8  # drawn under each network
 MOST_PARTICLES = 64
 WORK = 1 << 27  # particles x networks x filtered cells: a few seconds
 
-States = NDArray[np.uint8]
+States = Bytes
 Chances = NDArray[np.float32]
 
 
@@ -40,13 +39,13 @@ def draw_paths(
     """
     lengths = data.lengths
     width = len(data.columns)
-    steps = np.arange(len(data)) - data.starts[data.owners]
+    steps = data.row_numbers - data.starts[data.owners]
     last_read = steps[shown.any(1) | afterwards.any(1)].max(initial=0)
     affordable = WORK // (NETWORKS * PATHS * width * np.count_nonzero(steps <= last_read))
     particles = PATHS * int(np.clip(affordable, 1, MOST_PARTICLES // PATHS)) if last_read else PATHS
     require_memory(40.0 * NETWORKS * PATHS * data.values.size, f"Forecasting {len(data):,} steps at once")
 
-    order = np.argsort(-lengths, kind="stable")  # so that those still running come first
+    order = descending(lengths)  # so that those still running come first
     dynamics = _Dynamics(networks, data, data.starts[order])
     shape = BLOCKS, len(order), particles, LANES, width
     chances = np.broadcast_to(dynamics.initial[:, None, None], shape)

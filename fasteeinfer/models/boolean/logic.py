@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any, TypeVar
 
-from fasteeinfer.utils.errors import InputError, TooLargeError
+from fasteeinfer.utils import InputError, Ints, Strings, TooLargeError
 
 # Reduced ordered binary decision diagrams, for rules with too many regulators for a truth table.
 
@@ -77,7 +77,7 @@ class Diagrams:
             self._nodes.append((variable, low, high))
         return number
 
-    def _split(self, first: int, second: int) -> tuple[int, ...]:
+    def _split(self, first: int, second: int) -> Ints:
         """The top variable of two functions, and each with that variable off and on."""
         i, *a = self._nodes[first]
         j, *b = self._nodes[second]
@@ -170,7 +170,7 @@ def quoted(name: str) -> str:
 class Formula:
     """A checked formula. A token is one of `!&|^()01`, `>` for =>, `=` for <=>, or an index into `names`."""
 
-    names: tuple[str, ...]  # by first mention
+    names: Strings  # by first mention
     tokens: tuple[Token, ...]
 
     @classmethod

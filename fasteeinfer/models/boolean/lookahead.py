@@ -5,19 +5,17 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 import fasteeinfer._walks as _walks
-from fasteeinfer.core.expert import HORIZONS, Goal, action_values
-from fasteeinfer.core.forecast import stretches
-from fasteeinfer.core.space import Settings
-from fasteeinfer.models.boolean.circuit import Circuit, Input, Kind, Program
-from fasteeinfer.models.boolean.definition import NetworkDefinition
-from fasteeinfer.models.boolean.dynamics import noisy
-from fasteeinfer.models.boolean.logic import OFF, ON
-from fasteeinfer.models.boolean.rules import ThresholdRule
-from fasteeinfer.models.boolean.timing import Timing
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.core import HORIZONS, Goal, Settings, action_values, stretches
+from fasteeinfer.utils import Bytes, Floats
+
+from .circuit import Circuit, Input, Kind, Program
+from .definition import NetworkDefinition
+from .dynamics import noisy
+from .logic import OFF, ON
+from .rules import ThresholdRule
+from .timing import Timing
 
 Terms = tuple[tuple[float, int], ...]  # a sum of weights times nodes
 
@@ -134,7 +132,7 @@ def expert_values(
     noise: float,
     timing: Timing,
     holds: Mapping[int, bool],
-    states: NDArray[np.uint8],
+    states: Bytes,
     settings: Settings,
 ) -> Floats:
     """Q[goal and action, state, candidate], for states [state, component] and candidates' settings."""

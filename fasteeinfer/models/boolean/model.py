@@ -7,27 +7,48 @@ from typing import Self, cast
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 import fasteeinfer._transitions as _transitions
-from fasteeinfer.core.data import Data, Readings, Suspects
-from fasteeinfer.core.description import Attractors
-from fasteeinfer.core.designs import with_settling
-from fasteeinfer.core.environment import Condition, Draw, Environment
-from fasteeinfer.core.forecast import AT_ONCE, Forecast, time_numbers
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.space import Candidate, Factor, Settings, Space, Unknown, every_setting
+from fasteeinfer.core import (
+    AT_ONCE,
+    Attractors,
+    Candidate,
+    Condition,
+    Data,
+    Draw,
+    Environment,
+    Factor,
+    Forecast,
+    Model,
+    Readings,
+    Settings,
+    Space,
+    Suspects,
+    Unknown,
+    every_setting,
+    time_numbers,
+    with_settling,
+)
 from fasteeinfer.measurement.base import forecast_components
 from fasteeinfer.measurement.families import needs_logs
-from fasteeinfer.models.boolean.definition import NetworkDefinition
-from fasteeinfer.models.boolean.description import BooleanDescription
-from fasteeinfer.models.boolean.drivers import driver_roles
-from fasteeinfer.models.boolean.dynamics import shared_axes, transition_matrix
-from fasteeinfer.models.boolean.environment import NetworkEnvironment
-from fasteeinfer.models.boolean.forecast import NETWORKS, draw_paths
-from fasteeinfer.models.boolean.rules import Rule
-from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.logspace import Floats, Indices, Integers, draw_indices
+from fasteeinfer.utils import (
+    Bytes,
+    Floats,
+    Indices,
+    InputError,
+    Integers,
+    Strings,
+    TooLargeError,
+    draw_indices,
+)
+
+from .definition import NetworkDefinition
+from .description import BooleanDescription
+from .drivers import driver_roles
+from .dynamics import shared_axes, transition_matrix
+from .environment import NetworkEnvironment
+from .forecast import NETWORKS, draw_paths
+from .rules import Rule
 
 # Of one rule: its settings, and their truth tables' rows.
 LISTED_OPTIONS = 60_000
@@ -68,7 +89,7 @@ class BooleanModel(NetworkDefinition):
         return settings
 
     @cached_property
-    def _classes(self) -> tuple[Space, list[NDArray[np.uint8] | None]]:
+    def _classes(self) -> tuple[Space, list[Bytes | None]]:
         classified = [classify(self, *pair) for pair in zip(self.rules, self.components, strict=True)]
         factors = []
         for axis in shared_axes(self):  # first, so that neighbouring classes share their noise and timing
@@ -83,7 +104,7 @@ class BooleanModel(NetworkDefinition):
         return self._classes[0]
 
     @property
-    def class_tables(self) -> list[NDArray[np.uint8] | None]:
+    def class_tables(self) -> list[Bytes | None]:
         """[component][class, row]: each rule's distinct truth tables, if they are small enough to keep."""
         return self._classes[1]
 
@@ -108,7 +129,7 @@ class BooleanModel(NetworkDefinition):
     def attractors(
         self, settings: Sequence[int], holds: Mapping[int, bool], most: int, basins: bool
     ) -> Attractors:
-        from fasteeinfer.models.boolean.attractors import attractors_of
+        from .attractors import attractors_of
 
         return attractors_of(self.network(self.values_of(settings)), holds, most, basins)
 
@@ -126,7 +147,7 @@ class BooleanModel(NetworkDefinition):
     def suspects(self, data: Data) -> Suspects:
         return Suspects(data, self.observation.suspect_cells(data), self.observation.tail_shares > 0)
 
-    def adapted_to(self, data: Data, literal: bool = False) -> tuple[Self, tuple[str, ...]]:
+    def adapted_to(self, data: Data, literal: bool = False) -> tuple[Self, Strings]:
         if self.exact_inputs:  # they were let through, in case the network should be graded
             self.observation.check(data)
         if not self._tables.get("observation") and needs_logs(self.observation, data):
@@ -206,7 +227,7 @@ def log_prior_of(problem: NetworkDefinition, unknowns: Sequence[int], options: S
     return np.where(degree <= problem.max_in_degree, total - math.log(allowed), -np.inf)
 
 
-def classify(problem: NetworkDefinition, rule: Rule, target: str) -> tuple[Factor, NDArray[np.uint8] | None]:
+def classify(problem: NetworkDefinition, rule: Rule, target: str) -> tuple[Factor, Bytes | None]:
     """A rule's factor, and its classes' truth tables if they are small enough to keep."""
     if not rule.unknowns:
         return _KNOWN, rule.tables(_KNOWN.options)

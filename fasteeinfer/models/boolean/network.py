@@ -4,17 +4,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 import fasteeinfer._transitions as _transitions
-from fasteeinfer.models.boolean.logic import Formula
-from fasteeinfer.models.boolean.rules import LogicRule, Rule, Threshold, ThresholdRule
-from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.logspace import Integers
-from fasteeinfer.utils.resources import require_memory
+from fasteeinfer.utils import (
+    AnyDict,
+    AnyMapping,
+    InputError,
+    Int64s,
+    Integers,
+    Strings,
+    TooLargeError,
+    require_memory,
+)
+
+from .logic import Formula
+from .rules import LogicRule, Rule, Threshold, ThresholdRule
 
 MAX_COMPONENTS = 26  # wherever each state is listed
 
@@ -24,11 +31,11 @@ def check_size(count: int, where: str) -> None:
         raise TooLargeError(f"{where}: the limit is {MAX_COMPONENTS} components, and there are {count}")
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True)
 class Network:
     """Components in state order, and their rules. One with no rule is an input: it keeps its value."""
 
-    components: tuple[str, ...]
+    components: Strings
     rules: Mapping[str, Formula | Threshold]
 
     @classmethod
@@ -49,7 +56,7 @@ class Network:
         return f"Network({', '.join(f'{noun}: {count}' for noun, count in counts.items() if count)})"
 
     @property
-    def inputs(self) -> tuple[str, ...]:
+    def inputs(self) -> Strings:
         return tuple(name for name in self.components if name not in self.rules)
 
     def successors(self) -> Integers:
@@ -70,7 +77,7 @@ class Network:
         rule = self.rules[name]
         return dict(rule.weights) if isinstance(rule, Threshold) else {s: rule.sign(s) for s in rule.names}
 
-    def beneath(self, table: Mapping[str, Any]) -> dict[str, Any]:
+    def beneath(self, table: AnyMapping) -> AnyDict:
         """A `[network]` table that spells this network out, except where `table` overrules it."""
         components = table.get("components", list(self.components))
         listed = set(components)
@@ -85,7 +92,7 @@ class Network:
         taken.update(opened, (edge["target"] for edge in table.get("edges", ())))
         inputs = [*table.get("inputs", ()), *(name for name in self.inputs if name not in taken)]
         merged = {**table, "components": components, "inputs": inputs}
-        spelt: dict[str, dict[str, Any]] = {
+        spelt: dict[str, AnyDict] = {
             "rules": {name: str(rule) for name, rule in kept.items() if name not in thresholds},
             "weights": {name: dict(rule.weights) for name, rule in thresholds.items()},
             "bias": {name: rule.bias for name, rule in thresholds.items() if rule.bias},
@@ -119,7 +126,7 @@ def hold_masks(holds: Mapping[int, bool], d: int) -> tuple[int, int]:
     return mask(holds, d), mask(filter(holds.get, holds), d)
 
 
-def successors(rules: Sequence[Rule], settings: Sequence[int], where: str) -> NDArray[np.int64]:
+def successors(rules: Sequence[Rule], settings: Sequence[int], where: str) -> Int64s:
     """The noise-free next state of each state, under one setting of each unknown."""
     d = len(rules)
     check_size(d, where)

@@ -8,13 +8,14 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 import fasteeinfer._thresholds as _thresholds
-from fasteeinfer.core.space import Unknown
-from fasteeinfer.models.boolean.circuit import Circuit, Kind, NodeOf, Program
-from fasteeinfer.models.boolean.logic import OFF, ON, Formula, Product, quoted
-from fasteeinfer.utils.logspace import Int32s, Integers
+from fasteeinfer.core import Unknown
+from fasteeinfer.core.immutable import immutable
+from fasteeinfer.utils import Bytes, Int32s, Integers, Ints, Strings
+
+from .circuit import Circuit, Kind, NodeOf, Program
+from .logic import OFF, ON, Formula, Product, quoted
 
 TIE = 1e-12  # of a rule's largest possible sum: 0.1 + 0.2 - 0.3 is a tie, whatever the rounding
 
@@ -24,12 +25,12 @@ class Rule(ABC):
 
     @property
     @abstractmethod
-    def sources(self) -> tuple[int, ...]:
+    def sources(self) -> Ints:
         """Every component that it may read, ascending."""
 
     @property
     @abstractmethod
-    def unknowns(self) -> tuple[int, ...]:
+    def unknowns(self) -> Ints:
         """Indices into `problem.unknowns`, ascending."""
 
     @abstractmethod
@@ -41,7 +42,7 @@ class Rule(ABC):
         circuit = Circuit(f"A rule of {len(self.sources)} regulators")
         return circuit.program([self.node(circuit, circuit.state)])
 
-    def tables(self, settings: Integers) -> NDArray[np.uint8]:
+    def tables(self, settings: Integers) -> Bytes:
         """Truth tables [n, 2 ** len(sources)] for settings [n, len(unknowns)]; sources[0] is the top bit."""
         rows = 1 << len(self.sources)
         program = self.program
@@ -64,7 +65,7 @@ class Rule(ABC):
         tables = (np.packbits(self.tables(option[None])).tobytes() for option in options)
         return np.array([seen.setdefault(table, len(seen)) for table in tables])[which]
 
-    def table(self, candidate: Sequence[int] = ()) -> NDArray[np.uint8]:
+    def table(self, candidate: Sequence[int] = ()) -> Bytes:
         """The truth table under one setting of each of the problem's unknowns."""
         return self.tables(np.array([[candidate[axis] for axis in self.unknowns]], np.int32))[0]
 
@@ -93,9 +94,9 @@ class Term(NamedTuple):
     weights: list[int]  # by setting, or the one that is known
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class _EdgeRule(Rule):
-    components: tuple[str, ...]
+    components: Strings
     target: int
     known: Mapping[int, float] = field(default_factory=dict)  # source -> weight
     slots: tuple[Slot, ...] = ()
@@ -107,17 +108,17 @@ class _EdgeRule(Rule):
         """The regulators that need no edge."""
 
     @cached_property
-    def regulators(self) -> tuple[int, ...]:
+    def regulators(self) -> Ints:
         edges = {source for source, weight in self.known.items() if weight}
         edges.update(slot.source for slot in self.slots if slot.source is not None)
         return tuple(sorted(edges | self._read_anyway()))
 
     @cached_property
-    def sources(self) -> tuple[int, ...]:
+    def sources(self) -> Ints:
         return *self.regulators, *sorted(self.inhibitors.values())
 
     @cached_property
-    def unknowns(self) -> tuple[int, ...]:
+    def unknowns(self) -> Ints:
         return tuple(slot.unknown for slot in self.slots)
 
     @abstractmethod
@@ -137,7 +138,7 @@ class _EdgeRule(Rule):
         return dict(self.known.items()) | chosen
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class ThresholdRule(_EdgeRule):
     bias: float = 0
     keeps_at_tie: bool = False
@@ -192,7 +193,7 @@ class ThresholdRule(_EdgeRule):
             nodes = earlier
         return outcome(0, 0)
 
-    def tables(self, settings: Integers) -> NDArray[np.uint8]:
+    def tables(self, settings: Integers) -> Bytes:
         if self.inhibitors:
             return super().tables(settings)
         weights = np.empty((len(self.terms), len(settings)), np.int64)
@@ -221,7 +222,7 @@ class ThresholdRule(_EdgeRule):
         return Threshold(weights, chosen.get(None, self.bias), self.keeps_at_tie)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class LogicRule(_EdgeRule):
     """One of `formulas`, edited by the edges into it.
 

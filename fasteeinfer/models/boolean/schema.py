@@ -11,8 +11,7 @@ from typing import Annotated, Any, Generic, Literal, SupportsIndex, TypeVar
 
 from pydantic import AfterValidator, Field, StrictFloat, StrictInt
 
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.validation import Table, suggestion
+from fasteeinfer.utils import AnyDict, InputError, Ints, Strings, Table, suggestion
 
 
 def check_name(name: str) -> str:
@@ -144,18 +143,18 @@ class ProblemTable(Table):
     folder: str | None = None
     read_from: list[str] = []  # names of files that `network` now holds, not to be overwritten
     notes: list[str] = []  # on how those files were read
-    network: dict[str, Any]
-    actions: dict[str, Any] = {}
-    conditions: dict[str, Any] = {}
-    expert: dict[str, Any] | None = None
-    observation: dict[str, Any] = {}
-    data: dict[str, Any] = {}
+    network: AnyDict
+    actions: AnyDict = {}
+    conditions: AnyDict = {}
+    expert: AnyDict | None = None
+    observation: AnyDict = {}
+    data: AnyDict = {}
 
 
 # Turns the component names that a problem mentions into indices.
 
 
-class NameIndex(tuple[str, ...]):
+class NameIndex(Strings):
     """Distinct names, which are looked up in constant time."""
 
     @cached_property
@@ -175,19 +174,19 @@ def require_distinct(items: Iterable[Hashable], where: str) -> None:
             raise InputError(f"{where}: {item!r} is listed twice")
 
 
-def index_of(name: str, components: tuple[str, ...], where: str) -> int:
+def index_of(name: str, components: Strings, where: str) -> int:
     if name not in components:
         raise InputError(f"{where}: {name!r} is not a component{suggestion(name, components)}")
     return components.index(name)
 
 
-def indices_of(names: Collection[str], components: tuple[str, ...], where: str) -> tuple[int, ...]:
+def indices_of(names: Collection[str], components: Strings, where: str) -> Ints:
     """Ascending. A name that is repeated is probably a slip for another one, so it is refused."""
     require_distinct(names, where)
     return tuple(sorted(index_of(name, components, where) for name in names))
 
 
-def by_index(table: dict[str, Any], components: tuple[str, ...], where: str) -> dict[int, Any]:
+def by_index(table: AnyDict, components: Strings, where: str) -> dict[int, Any]:
     return {index_of(name, components, where): value for name, value in table.items()}
 
 

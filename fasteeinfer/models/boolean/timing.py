@@ -3,7 +3,7 @@
 from itertools import product, starmap
 from typing import NamedTuple
 
-from fasteeinfer.models.boolean.schema import NetworkTable, stated_values
+from .schema import NetworkTable, stated_values
 
 
 class Timing(NamedTuple):

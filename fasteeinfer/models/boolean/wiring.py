@@ -6,10 +6,12 @@ from collections.abc import Collection, Sequence
 from itertools import accumulate
 from typing import Any
 
-from fasteeinfer.core.space import Unknown
-from fasteeinfer.models.boolean.logic import Formula
-from fasteeinfer.models.boolean.rules import LogicRule, Slot, ThresholdRule
-from fasteeinfer.models.boolean.schema import (
+from fasteeinfer.core import Unknown
+from fasteeinfer.utils import AnyDict, InputError, Ints, Strings, TooLargeError
+
+from .logic import Formula
+from .rules import LogicRule, Slot, ThresholdRule
+from .schema import (
     Choice,
     EdgePrior,
     EdgeTable,
@@ -21,8 +23,7 @@ from fasteeinfer.models.boolean.schema import (
     require_distinct,
     stated_values,
 )
-from fasteeinfer.models.boolean.timing import PAPER, stated_timings
-from fasteeinfer.utils.errors import InputError, TooLargeError
+from .timing import PAPER, stated_timings
 
 SHARED = "noise", "inertia", "substeps"  # the keys, and kinds of unknown, that all components share
 SIGNS = (-1, 0, 1)
@@ -36,7 +37,7 @@ OPEN_BIAS: Choice[float] = Choice.model_construct(values=[-1, 0, 1], prior=[0.2,
 class Wiring:
     """A `[network]` table whose names have been checked."""
 
-    def __init__(self, table: NetworkTable, components: tuple[str, ...]) -> None:
+    def __init__(self, table: NetworkTable, components: Strings) -> None:
         self.table = table
         self.components = components
         self.inputs = indices_of(table.inputs, components, "[network] inputs")
@@ -127,7 +128,7 @@ class Wiring:
         bias = _tidy(bias) if isinstance(bias, float) else 0
         return ThresholdRule(components, target, known, slots, bias, tie == "keep")
 
-    def ruleless(self) -> tuple[int, ...]:
+    def ruleless(self) -> Ints:
         """Where `unknown` lists targets, the other components of whose dynamics the table says nothing."""
         table = self.table
         targets = getattr(table.unknown, "targets", None)
@@ -241,7 +242,7 @@ class Wiring:
         return _choice("bias", given, f"[network] bias.{name}", name)
 
 
-def with_listed_edges_open(given: dict[str, Any], table: NetworkTable, is_boolean: bool) -> dict[str, Any]:
+def with_listed_edges_open(given: AnyDict, table: NetworkTable, is_boolean: bool) -> AnyDict:
     """What `unknown = "listed"` stands for: an unknown for each edge that `edges` leaves out, and biases."""
     if not table.weights and not table.rules:
         raise InputError('[network] unknown = "listed": it needs a `file`, `weights` or `rules`')
@@ -286,7 +287,7 @@ def _tidy(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
-def _formulas(name: str, given: Any, components: tuple[str, ...]) -> tuple[Formula, ...]:
+def _formulas(name: str, given: Any, components: Strings) -> tuple[Formula, ...]:
     where = f"[network] rules.{name}"
     formulas = tuple(Formula.parse(text, where, components) for text in stated_values(given))
     for formula in formulas:

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fasteeinfer.core.data import Data
+from fasteeinfer.core import Data
 from fasteeinfer.measurement.base import Measurement
-from fasteeinfer.models.graded.scale import column_means, stray_cells, varies
-from fasteeinfer.utils.logspace import Floats, Int32s, Mask
+from fasteeinfer.utils import Floats, Int32s, Mask
+
+from .scale import column_means, stray_cells, varies
 
 MOST_CELLS = 20_000
 STEPS = 20  # of EM

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fasteeinfer.core.description import Edge
-from fasteeinfer.models.graded.edges import SignedEdges
+from fasteeinfer.core import Edge
 from fasteeinfer.models.network_description import NetworkDescription
 from fasteeinfer.models.network_tables import NetworkTables
-from fasteeinfer.utils.blocks import Block
-from fasteeinfer.utils.formatting import listed
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils import Block, Floats, listed
+
+from .edges import SignedEdges
 
 
 @dataclass(frozen=True)

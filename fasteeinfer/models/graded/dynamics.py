@@ -6,7 +6,6 @@ lag and noise of its own. The drive is a mean over the two ends of a gap, and le
 gap grows. So a step is solved for, and an endless one gives a steady state.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,9 +13,11 @@ import numpy as np
 from numpy.random import Generator
 
 import fasteeinfer._graded as _graded
-from fasteeinfer.models.graded.interventions import FREE, OFF, Interventions, Landmarks
-from fasteeinfer.models.graded.streams import Streams
-from fasteeinfer.utils.logspace import Floats, Integers, Mask
+from fasteeinfer.core.immutable import immutable
+from fasteeinfer.utils import Floats, Integers, Mask
+
+from .interventions import FREE, OFF, Interventions, Landmarks
+from .streams import Streams
 
 KEPT, PROCESS_NOISE, READING_NOISE, SETTLED_NOISE, TIE = range(5)
 PROMPTNESS = TIE
@@ -51,7 +52,7 @@ class Step(NamedTuple):
     gaps: Floats  # in steps; infinite for a steady state
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class LevelDynamics:
     """Each level, and then each hidden stream, has five *kinetics*.
 

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fasteeinfer.core.space import Settings, Unknown
+from fasteeinfer.core import Settings, Unknown
 from fasteeinfer.models.boolean.schema import EdgeTable, NetworkTable, index_of, indices_of, require_distinct
 from fasteeinfer.models.boolean.wiring import EXPECTED_REGULATORS, SIGNS, Wiring
-from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.logspace import Floats, Indices
+from fasteeinfer.utils import Floats, Indices, InputError, Strings, TooLargeError
 
 MOST_PRESENT = 0.25  # the prior probability of an opened edge, in a small network
 MOST_PAIRS = 30_000 * 1_200  # of components and regulators
@@ -25,7 +24,7 @@ class SignedEdges(Sequence[Unknown]):
     Arrays are [target, place in `sources`]. A component's decay stands in for any edge to itself.
     """
 
-    def __init__(self, table: NetworkTable, components: tuple[str, ...]) -> None:
+    def __init__(self, table: NetworkTable, components: Strings) -> None:
         self._components = components
         self._has_truth = set(table.weights)
         self._unmodelled = dict.fromkeys(table.inputs, "an input")

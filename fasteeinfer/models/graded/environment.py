@@ -8,16 +8,25 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import logit
 
-from fasteeinfer.core.data import Readings
-from fasteeinfer.core.description import SteadyState
-from fasteeinfer.core.environment import Actions, Condition, Environment, Policy, Scenarios, States, by_row
-from fasteeinfer.core.expert import Goal
-from fasteeinfer.models.graded.dynamics import PROCESS_NOISE, READING_NOISE, LevelDynamics, State, Step
-from fasteeinfer.models.graded.interventions import OFF, ON, Interventions, Landmarks
-from fasteeinfer.models.graded.scale import Scale
-from fasteeinfer.models.graded.streams import MIDWAY, SHAPES, Streams, sigmoid
+from fasteeinfer.core import (
+    Actions,
+    Condition,
+    Environment,
+    Goal,
+    Policy,
+    Readings,
+    Scenarios,
+    States,
+    SteadyState,
+    by_row,
+)
 from fasteeinfer.models.network_tables import NetworkTables
-from fasteeinfer.utils.logspace import Floats, Indices, Int32s, Mask
+from fasteeinfer.utils import Floats, Indices, Int32s, Ints, Mask
+
+from .dynamics import PROCESS_NOISE, READING_NOISE, LevelDynamics, State, Step
+from .interventions import OFF, ON, Interventions, Landmarks
+from .scale import Scale
+from .streams import MIDWAY, SHAPES, Streams, sigmoid
 
 # Of a simulation, where the low level is -1 and the high level +1
 LEVEL_KINETICS = logit(0.6), np.log(0.06), np.log(0.04), np.log(0.09), 1
@@ -121,7 +130,7 @@ class GradedEnvironment(Environment):
             start.hidden[: len(streams.regulators)][streams.regulators == component] = start.levels[component]
         return states
 
-    def _draw_push(self, targets: tuple[int, ...] | None, count: int, rng: Generator) -> Floats:
+    def _draw_push(self, targets: Ints | None, count: int, rng: Generator) -> Floats:
         shape = self.problem.n_components, count
         among = np.setdiff1d(targets or np.arange(shape[0]), self.problem.inputs)
         chosen = len(among) if targets else max(1, round(PUSHED_SHARE * len(among)))

@@ -1,16 +1,16 @@
 """What actions and conditions do to a graded network's levels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fasteeinfer.core.environment import Condition
+from fasteeinfer.core import Condition
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.models.boolean.experiment import Action
-from fasteeinfer.models.graded.scale import Scale
-from fasteeinfer.utils.logspace import Floats, Integers, Mask
+from fasteeinfer.utils import Bytes, Floats, Integers, Mask
+
+from .scale import Scale
 
 FREE, OFF, ON = range(3)
 
@@ -18,7 +18,7 @@ FREE, OFF, ON = range(3)
 class Interventions(NamedTuple):
     """Each array is [component, case]."""
 
-    hold: NDArray[np.uint8]
+    hold: Bytes
     inhibited: Mask
     factor: Floats  # of its production; 1 if that is to be inferred
     dose: Floats  # of an input, in the readings' units; NaN if it is left as it is
@@ -49,7 +49,7 @@ class Interventions(NamedTuple):
         )
 
     @property
-    def seen(self) -> NDArray[np.uint8]:
+    def seen(self) -> Bytes:
         """How each activity is held."""
         return np.where(self.inhibited, np.uint8(OFF), self.hold)
 
@@ -62,7 +62,7 @@ class Interventions(NamedTuple):
         return np.where(self.hold == FREE, self.dose, (self.hold == ON) * on[:, None])
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Landmarks:
     """Levels that mean something, by component."""
 
@@ -84,7 +84,7 @@ class Landmarks:
             shift = (1 - multiplier) * self.none[:, None]
         return np.where(done.hold == FREE, multiplier, 0), self.under_holds(shift, done.hold)
 
-    def under_holds(self, levels: Floats, holds: NDArray[np.uint8]) -> Floats:
+    def under_holds(self, levels: Floats, holds: Bytes) -> Floats:
         """Both are [component, case]."""
         held_at = np.where(holds == OFF, self.none[:, None], self.high[:, None])
         return np.where(holds == FREE, levels, held_at)

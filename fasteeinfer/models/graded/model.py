@@ -1,26 +1,24 @@
 """A network of continuous levels with unknown edges, as searches, engines and explanations see it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from fasteeinfer.core.data import Data, Readings
-from fasteeinfer.core.environment import Environment
-from fasteeinfer.core.space import Candidate, Settings, Space, UnknownEdges
+from fasteeinfer.core import Candidate, Data, Environment, Readings, Settings, Space, UnknownEdges
 from fasteeinfer.models.boolean.model import LOG_SCALE
 from fasteeinfer.models.boolean.network import Network
 from fasteeinfer.models.boolean.rules import Threshold
 from fasteeinfer.models.boolean.schema import NetworkTable, by_index, indices_of
 from fasteeinfer.models.boolean.wiring import SIGNS
-from fasteeinfer.models.graded.description import GradedDescription
-from fasteeinfer.models.graded.edges import SignedEdges
-from fasteeinfer.models.graded.environment import GradedEnvironment, standard_dynamics
-from fasteeinfer.models.graded.scale import Scale, are_abundances, column_means
 from fasteeinfer.models.network_tables import NetworkTables
-from fasteeinfer.utils.errors import InputError, TooLargeError
-from fasteeinfer.utils.logspace import Floats, Integers, log
+from fasteeinfer.utils import AnyDict, AnyMapping, Floats, InputError, Integers, Strings, TooLargeError, log
+
+from .description import GradedDescription
+from .edges import SignedEdges
+from .environment import GradedEnvironment, standard_dynamics
+from .scale import Scale, are_abundances, column_means
 
 MOST_FOLLOWED = 1000  # components: a larger network is a genome
 MOST_MADE = 100_000  # unknowns: any more are made only when they are asked for
@@ -36,7 +34,7 @@ class GradedModel(NetworkTables):
             raise InputError(f"{said[0]} is for Boolean networks, and this one is graded")
         self.pushes = {index: action.push for index, action in enumerate(self.actions) if action.push}
 
-    def _spell_out(self, published: Network, table: Mapping[str, Any]) -> dict[str, Any]:
+    def _spell_out(self, published: Network, table: AnyMapping) -> AnyDict:
         """Only the signs of a published network's edges are taken."""
         rules = {
             name: Threshold(
@@ -96,7 +94,7 @@ class GradedModel(NetworkTables):
                 f"{data.source} gives known states of 0 and 1, which a graded network does not have"
             )
 
-    def adapted_to(self, data: Data, literal: bool = False) -> tuple[Self, tuple[str, ...]]:
+    def adapted_to(self, data: Data, literal: bool = False) -> tuple[Self, Strings]:
         if self._tables.get("observation") or not are_abundances(data, self.inputs):
             return self, ()
         return self.replace(observation={"model": "lognormal"}), (LOG_SCALE,)
@@ -110,7 +108,7 @@ class GradedModel(NetworkTables):
         return settings
 
     @property
-    def state_names(self) -> tuple[str, ...]:
+    def state_names(self) -> Strings:
         return self.components
 
     @property

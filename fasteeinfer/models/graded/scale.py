@@ -1,16 +1,17 @@
 """From readings to standard levels and back: a power transform, then each component's mean and sd."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.data import Data, Readings
+from fasteeinfer.core import Data, Readings
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.measurement.base import Measurement
 from fasteeinfer.measurement.fitting import Sample, isolated
-from fasteeinfer.utils.logspace import Floats, Mask
+from fasteeinfer.utils import Floats, Ints, Mask
 
 POWERS = {1.0: "as they are", 0.5: "as square roots", 0.0: "as logarithms"}
 MOST_LOG_COUNT = 34.0  # NumPy cannot draw counts far beyond e to this power
@@ -27,7 +28,7 @@ class Whole(NamedTuple):
     rest: float
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Scale:
     """level = (transformed reading - centre) / unit. Power 0 is the logarithm."""
 
@@ -41,7 +42,7 @@ class Scale:
     whole: Whole | None = None
 
     @classmethod
-    def stated(cls, observation: Measurement, inputs: tuple[int, ...] = ()) -> "Scale":
+    def stated(cls, observation: Measurement, inputs: Ints = ()) -> "Scale":
         """For simulation: `baseline` is level -1, and `baseline + shift` is level +1. So are inputs of 0 and
         1."""
         unit = np.maximum(np.nan_to_num(observation.values["shift"], nan=2.0) / 2, 1e-100)
@@ -73,7 +74,7 @@ class Scale:
         unit = np.where(unit > 1e-12 * np.abs(centre), unit, 1.0)
         return replace(plain, power=power, centre=centre, unit=unit, whole=plain._whole(data))
 
-    def with_inputs(self, inputs: tuple[int, ...], doses: Floats) -> "Scale":
+    def with_inputs(self, inputs: Ints, doses: Floats) -> "Scale":
         """Inputs are exact, so each has a scale of its own, from its values [row, input]."""
         least = _detection_limits(doses)
         is_series = (doses >= 0).all(0) & (doses.max(0) > DILUTION_SERIES * least)
@@ -250,7 +251,7 @@ def _evenest_power(values: Floats, data: Data, powers: Iterable[float]) -> float
     return max(powers, key=log_likelihood)
 
 
-def are_abundances(data: Data, inputs: tuple[int, ...]) -> bool:
+def are_abundances(data: Data, inputs: Ints) -> bool:
     """Whether the readings span orders of magnitude, and their noise is most even on a logarithmic scale."""
     values = np.delete(data.values, inputs, 1)
     positive = np.where(values > 0, values, np.nan)

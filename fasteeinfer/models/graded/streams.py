@@ -1,14 +1,14 @@
 """Whatever can act on a graded network's levels. Each has a value in every row, and is called a stream."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fasteeinfer.core.immutable import immutable
 from fasteeinfer.models.network_tables import NetworkTables
-from fasteeinfer.utils.logspace import Floats, Indices, Integers, Mask
+from fasteeinfer.utils import Floats, Indices, Integers, Ints, Mask
 
 FOUND_PUSH, OFFSET = "(unrecorded push)", "(offset)"
 
@@ -40,12 +40,12 @@ class Push(NamedTuple):
     name: str
     action: int | None = None  # it acts only under this action, or this condition, if either is given
     condition: int | None = None
-    targets: tuple[int, ...] | None = None  # None if they are inferred
+    targets: Ints | None = None  # None if they are inferred
     own: bool = False  # each trajectory has weights of its own for it
     knot: int | None = None  # a course acts around this one of the knots
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Streams:
     """In order: the regulators' activities, hidden causes, inputs, and pushes. The first two are *hidden*."""
 

@@ -2,29 +2,36 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fasteeinfer.core.parameters import Parameter, is_prior
-from fasteeinfer.core.space import MODEL_COLUMNS, Unknown
-from fasteeinfer.utils.errors import InputError, OutOfRangeError
-from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.records import as_tables
-from fasteeinfer.utils.resources import require_memory
-from fasteeinfer.utils.validation import require_among
+from fasteeinfer.core import MODEL_COLUMNS, Parameter, Unknown, is_prior
+from fasteeinfer.core.immutable import immutable
+from fasteeinfer.utils import (
+    AnyDict,
+    AnyMapping,
+    Floats,
+    InputError,
+    Ints,
+    OutOfRangeError,
+    Strings,
+    as_tables,
+    require_among,
+    require_memory,
+)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Grid:
     unknowns: tuple[Unknown, ...]
     prior: Floats  # [candidate]
     named: bool  # functions get theta as a dict; otherwise as the one unknown's value
     parameters: tuple[Parameter, ...] = ()  # the continuous unknowns, until they are given values
-    values: dict[str, Any] = field(default_factory=dict)  # theirs, each [candidate or 1]
-    order: tuple[str, ...] = ()  # of theta's names, if some are continuous
+    values: AnyDict = field(default_factory=dict)  # theirs, each [candidate or 1]
+    order: Strings = ()  # of theta's names, if some are continuous
 
     @classmethod
     def of(cls, theta: Any, prior: Any, truth: Any) -> Self:
@@ -57,7 +64,7 @@ class Grid:
             tuple(unknowns), joint.ravel(), named, parameters, order=tuple(given) if parameters else ()
         )
 
-    def at(self, values: Mapping[str, Any]) -> Self:
+    def at(self, values: AnyMapping) -> Self:
         """With the continuous unknowns known: each is a number, or has one for each candidate."""
         _require_names(values, [each.name for each in self.parameters], "a continuous theta")
         known = {}
@@ -71,7 +78,7 @@ class Grid:
         return replace(self, parameters=(), values=known)
 
     @classmethod
-    def from_dict(cls, tables: Mapping[str, Any]) -> Self:
+    def from_dict(cls, tables: AnyMapping) -> Self:
         unknowns = (Unknown(**{key: frozen(item) for key, item in u.items()}) for u in tables["unknowns"])
         return cls(
             tuple(unknowns),
@@ -82,12 +89,12 @@ class Grid:
             tuple(tables.get("order", ())),
         )
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> AnyDict:
         tables = {"unknowns": list(map(as_tables, self.unknowns)), "prior": self.prior, "named": self.named}
         return tables | {"values": self.values, "order": self.order} if self.values else tables
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Ints:
         return tuple(len(unknown.values) for unknown in self.unknowns)
 
     def __len__(self) -> int:
@@ -101,10 +108,10 @@ class Grid:
             theta = {name: theta[name] for name in self.order}
         return theta if self.named else theta["theta"]
 
-    def named_theta(self, candidate: int) -> dict[str, Any]:
+    def named_theta(self, candidate: int) -> AnyDict:
         return self[candidate] if self.named else {"theta": self[candidate]}
 
-    def listing(self, thetas: Sequence[Mapping[str, Any]]) -> "Grid":
+    def listing(self, thetas: Sequence[AnyMapping]) -> "Grid":
         """With these thetas, by name, as its equally likely candidates."""
         values = {name: [theta[name] for theta in thetas] for name in self.order}
         return replace(
@@ -221,14 +228,12 @@ def rank(given: Any) -> int:
     return len(shape_of(given))
 
 
-def shape_of(given: Any) -> tuple[int, ...]:
+def shape_of(given: Any) -> Ints:
     """Going by the first item at each level."""
     return (len(given), *shape_of(given[0])) if is_listed(given) else np.shape(given)
 
 
-def require_shape(
-    given: Any, shape: Sequence[int], what: str, axes: Sequence[Axis], at: tuple[int, ...]
-) -> None:
+def require_shape(given: Any, shape: Sequence[int], what: str, axes: Sequence[Axis], at: Ints) -> None:
     """Find the first of some nested lists or arrays that has the wrong length."""
     wanted = tuple(shape[len(at) :])
     if is_listed(given) and len(wanted) > 1 and len(given) == wanted[0]:
@@ -293,7 +298,7 @@ def distributions(items: Any, shape: Sequence[int], what: str, axes: Sequence[Ax
     return rows / sums[..., None]
 
 
-def names_for(given: Any, count: int, what: str) -> tuple[str, ...]:
+def names_for(given: Any, count: int, what: str) -> Strings:
     """By default, the numbers from 0."""
     names = tuple(map(str, range(count) if given is None else [given] if isinstance(given, str) else given))
     if len(names) != count or len(set(names)) < count:

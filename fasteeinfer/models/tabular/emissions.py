@@ -10,15 +10,24 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.random import Generator
 
-from fasteeinfer.core.data import Data, Readings
-from fasteeinfer.core.space import every_setting
+from fasteeinfer.core import Data, Readings, every_setting
 from fasteeinfer.measurement.base import Measurement
 from fasteeinfer.measurement.families import build_measurement, normal_log_density
-from fasteeinfer.models.tabular import arrays
-from fasteeinfer.models.tabular.arrays import Axis, Thetas, floats
-from fasteeinfer.utils.errors import InputError, OutOfRangeError
-from fasteeinfer.utils.logspace import Floats, Indices, Integers, draw_indices, log
-from fasteeinfer.utils.records import as_tables
+from fasteeinfer.utils import (
+    AnyDict,
+    AnyMapping,
+    Floats,
+    Indices,
+    InputError,
+    Integers,
+    OutOfRangeError,
+    as_tables,
+    draw_indices,
+    log,
+)
+
+from . import arrays
+from .arrays import Axis, Thetas, floats
 
 ONLY = np.zeros(1, np.intp)  # the one candidate of emissions at one theta
 SYMBOLS_WATCHED = 16  # by the account of an experimenter who merely reacts to the last reading
@@ -96,14 +105,14 @@ class Emissions(ABC):
                 f"{data.where(row)}: {data.columns[column]} must be {wanted}, not {values[row, column]:g}"
             )
 
-    def to_table(self) -> dict[str, Any]:
+    def to_table(self) -> AnyDict:
         return {"model": self.model, "columns": list(self.columns)}
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> AnyDict:
         return {"model": self.model, **as_tables(self)}
 
     @staticmethod
-    def restore(table: Mapping[str, Any]) -> "Emissions":
+    def restore(table: AnyMapping) -> "Emissions":
         """The inverse of any kind's `to_dict`."""
         fields = dict(table)
         if "parts" in fields:
@@ -216,7 +225,7 @@ class LogLikelihood(Emissions):
         drawn = floats(self.sampler(states, self._grid[candidate], rng), "sampler")
         return drawn.reshape(len(states), len(self.columns))
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> AnyDict:
         return {"model": self.model, "function": None, "columns": self.columns}
 
 
@@ -281,7 +290,7 @@ class Gaussian(Emissions):
 
 @dataclass(eq=False)
 class Componentwise(Emissions):
-    table: dict[str, Any]  # an [observation] table
+    table: AnyDict  # an [observation] table
     columns: Any
     model = "componentwise"
 
@@ -340,7 +349,7 @@ class ByAction(Emissions):
     def log_odds(self, readings: Readings) -> Floats:
         return self.parts[0].log_odds(readings)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> AnyDict:
         return {"model": self.model, "parts": [part.to_dict() for part in self.parts]}
 
 

@@ -4,10 +4,10 @@ from itertools import product
 
 import numpy as np
 
-from fasteeinfer.models.tabular.emissions import Categorical
-from fasteeinfer.models.tabular.problem import TabularProblem
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats
+from fasteeinfer.utils import Floats, InputError
+
+from .emissions import Categorical
+from .problem import TabularProblem
 
 HALF = 1 / 2
 THIRD = 1 / 3

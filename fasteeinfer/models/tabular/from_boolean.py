@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from fasteeinfer.core.space import every_setting
+from fasteeinfer.core import every_setting
 from fasteeinfer.models.boolean.dynamics import joint_chances
 from fasteeinfer.models.boolean.experiment import earned
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.models.boolean.network import check_size
-from fasteeinfer.models.tabular.arrays import Grid
-from fasteeinfer.models.tabular.emissions import Componentwise
-from fasteeinfer.models.tabular.problem import TabularProblem
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.resources import require_memory
+from fasteeinfer.utils import InputError, require_memory
+
+from .arrays import Grid
+from .emissions import Componentwise
+from .problem import TabularProblem
 
 
 def from_boolean(problem: BooleanModel) -> TabularProblem:

@@ -9,15 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from fasteeinfer.core.expert import Expert, Goal
-from fasteeinfer.core.parameters import is_prior
+from fasteeinfer.core import Expert, Goal, is_prior
 from fasteeinfer.models.boolean.experiment import expert_with
 from fasteeinfer.models.boolean.schema import ExpertTable, require_distinct, stated_values
-from fasteeinfer.models.tabular.arrays import Axis, Grid, floats, frozen, refuse_entries
-from fasteeinfer.utils.errors import InputError, OutOfRangeError
-from fasteeinfer.utils.logspace import Floats
-from fasteeinfer.utils.resources import require_memory
-from fasteeinfer.utils.validation import as_list, validate
+from fasteeinfer.utils import (
+    AnyDict,
+    AnyMapping,
+    Floats,
+    InputError,
+    OutOfRangeError,
+    as_list,
+    require_memory,
+    validate,
+)
+
+from .arrays import Axis, Grid, floats, frozen, refuse_entries
 
 LARGEST_REWARD = 1e100  # sums of these cannot overflow
 
@@ -50,7 +56,7 @@ def spanning(experts: Sequence[Expert]) -> Expert:
     return replace(max(experts, key=lambda expert: expert.confidence or 0), goals=tuple(goals))
 
 
-def evaluated(given: Mapping[str, Any], theta: Any, axes: Sequence[Axis]) -> dict[str, Any]:
+def evaluated(given: AnyMapping, theta: Any, axes: Sequence[Axis]) -> AnyDict:
     """The table at one theta, with each reward by name and as an array. `axes` are those of a reward."""
     table = {key: frozen(item) for key, item in given.items() if key != "reward"}
     for key in table.keys() & {"discount", "confidence"}:
@@ -59,7 +65,7 @@ def evaluated(given: Mapping[str, Any], theta: Any, axes: Sequence[Axis]) -> dic
     return table | {"reward": rewards}
 
 
-def expert_function(given: Mapping[str, Any], like: Expert, axes: Sequence[Axis]) -> Callable[[Any], Expert]:
+def expert_function(given: AnyMapping, like: Expert, axes: Sequence[Axis]) -> Callable[[Any], Expert]:
     """From theta to the expert. What does not depend on theta is kept from `like`, the one at any other."""
     discounts = as_list(given.get("discount", like.goals[0].discount))
     rewards = [(name, item, _takes_theta(item)) for name, item in _rewards(given).items()]
@@ -78,7 +84,7 @@ def expert_function(given: Mapping[str, Any], like: Expert, axes: Sequence[Axis]
     return expert_at
 
 
-def _rewards(given: Mapping[str, Any]) -> dict[str, Any]:
+def _rewards(given: AnyMapping) -> AnyDict:
     reward = given["reward"]
     named = reward if isinstance(reward, Mapping) else {"reward": reward}
     if not named:
@@ -122,7 +128,7 @@ def _takes_theta(given: Any) -> bool:
     return all(each.kind != each.VAR_POSITIONAL for each in signature(given).parameters.values())
 
 
-def _expert(given: dict[str, Any]) -> Expert:
+def _expert(given: AnyDict) -> Expert:
     rewards = given["reward"]
     table = validate(ExpertTable, given | {"reward": {}}, "[expert]")
     if table.horizon is not None:

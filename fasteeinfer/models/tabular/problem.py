@@ -11,21 +11,49 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 import fasteeinfer._walks as _walks
-from fasteeinfer.core.data import Data, Readings
-from fasteeinfer.core.data_settings import DataSettings
-from fasteeinfer.core.environment import Actions, Environment, Policy, Scenarios, States
-from fasteeinfer.core.expert import Expert, Goal
-from fasteeinfer.core.forecast import Forecast, draws_per_row, moments, stretches, surprise_parts
-from fasteeinfer.core.model import Model
-from fasteeinfer.core.parameters import Box
-from fasteeinfer.core.space import Candidate, Factor, Settings, Space, every_setting
-from fasteeinfer.models.tabular import arrays, goals
-from fasteeinfer.models.tabular import transitions as storage
-from fasteeinfer.models.tabular.arrays import Axis, Grid, frozen
-from fasteeinfer.models.tabular.emissions import Emissions, as_emissions
-from fasteeinfer.utils.errors import InputError, OutOfRangeError
-from fasteeinfer.utils.formatting import counted
-from fasteeinfer.utils.logspace import Floats, Indices, Integers, draw_indices, log
+from fasteeinfer.core import (
+    Actions,
+    Box,
+    Candidate,
+    Data,
+    DataSettings,
+    Environment,
+    Expert,
+    Factor,
+    Forecast,
+    Goal,
+    Model,
+    Policy,
+    Readings,
+    Scenarios,
+    Settings,
+    Space,
+    States,
+    draws_per_row,
+    every_setting,
+    moments,
+    stretches,
+    surprise_parts,
+)
+from fasteeinfer.utils import (
+    AnyDict,
+    AnyMapping,
+    Floats,
+    Indices,
+    InputError,
+    Integers,
+    Ints,
+    OutOfRangeError,
+    Strings,
+    counted,
+    draw_indices,
+    log,
+)
+
+from . import arrays, goals
+from . import transitions as storage
+from .arrays import Axis, Grid, frozen
+from .emissions import Emissions, as_emissions
 
 TRIALS = 200  # draws from the prior in which to look for a theta that gives a model
 NEEDS_THETA = "a function of theta needs `theta`: a list of values, or each parameter's by name"
@@ -72,8 +100,8 @@ class TabularProblem(Model):
         truth: Any = None,
         actions: Sequence[str] | None = None,
         states: Sequence[str] | None = None,
-        expert: Mapping[str, Any] | None = None,
-        data: Mapping[str, Any] | None = None,
+        expert: AnyMapping | None = None,
+        data: AnyMapping | None = None,
         levels: ArrayLike | None = None,
         name: str = "hmm",
     ) -> None:
@@ -168,7 +196,7 @@ class TabularProblem(Model):
             return lambda _: None
         return goals.expert_function(self._given["expert"], self.experts[0], self._axes)
 
-    def _describe(self, name: str, expert: Mapping[str, Any] | None, data: Mapping[str, Any] | None) -> None:
+    def _describe(self, name: str, expert: AnyMapping | None, data: AnyMapping | None) -> None:
         """All that can change without touching the model's arrays."""
         self.name = name
         self.expert = None
@@ -181,14 +209,14 @@ class TabularProblem(Model):
         self.data_settings = DataSettings.from_table(data or {}, self.components, self.action_names)
         data = self.data_settings.model_dump(mode="json", exclude_defaults=True)
         # With no function left in the expert's table, of which each candidate may have its own.
-        self.tables: dict[str, Any] = {"name": name, "expert": expert, "data": data}
+        self.tables: AnyDict = {"name": name, "expert": expert, "data": data}
 
-    def at(self, values: Mapping[str, Any] | None = None) -> Self:
+    def at(self, values: AnyMapping | None = None) -> Self:
         """The problem with its continuous unknowns at these values. Those left out are at their truth."""
         grid = self.grid.at(values or {})
         return type(self)(**self._given, theta=grid) if self.parameters else self
 
-    def listing(self, thetas: Sequence[Mapping[str, Any]]) -> Self:
+    def listing(self, thetas: Sequence[AnyMapping]) -> Self:
         """The problem with these values of a continuous theta as its candidates."""
         return type(self)(**self._given, theta=self.grid.listing(thetas))
 
@@ -210,7 +238,7 @@ class TabularProblem(Model):
         twin._describe(**self.tables | changes)
         return twin
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> AnyDict:
         """Plain tables and arrays, for `from_dict`."""
         if self.parameters:
             raise InputError(f"{self.name}: {ONE_PROCESS}")
@@ -225,11 +253,11 @@ class TabularProblem(Model):
         }
 
     @classmethod
-    def from_dict(cls, tables: Mapping[str, Any]) -> Self:
+    def from_dict(cls, tables: AnyMapping) -> Self:
         return cls(**cls._arguments(tables))
 
     @staticmethod
-    def _arguments(tables: Mapping[str, Any]) -> dict[str, Any]:
+    def _arguments(tables: AnyMapping) -> AnyDict:
         emissions = Emissions.restore(tables["emissions"])
         return {
             **tables,
@@ -250,7 +278,7 @@ class TabularProblem(Model):
             parts.append(f"{self.expert.policy} expert")
         return f"TabularProblem({self.name!r}: {', '.join(parts)})"
 
-    def specify(self, candidate: Candidate) -> tuple[Model, tuple[int, ...]]:
+    def specify(self, candidate: Candidate) -> tuple[Model, Ints]:
         if not self.parameters:
             return self, self.settings(candidate)
         given: Any = {} if candidate is None else candidate
@@ -268,7 +296,7 @@ class TabularProblem(Model):
     def expert_of(self, settings: Sequence[int]) -> Expert | None:
         return self.experts[self.position(settings)] if len(self.experts) > 1 else self.expert
 
-    def settings(self, candidate: Candidate) -> tuple[int, ...]:
+    def settings(self, candidate: Candidate) -> Ints:
         self.require_listed()
         if candidate is None and self.n_candidates == 1:
             candidate = 0
@@ -301,7 +329,7 @@ class TabularProblem(Model):
         return log(self.grid.prior[self.positions(settings)])
 
     @property
-    def state_names(self) -> tuple[str, ...]:
+    def state_names(self) -> Strings:
         return self.states
 
     def labels_of(self, states: Integers) -> Integers:
@@ -354,7 +382,7 @@ class TabularProblem(Model):
         return self.replace(initial=None)
 
 
-def _merged(table: Any, changes: Mapping[str, Any]) -> Any:
+def _merged(table: Any, changes: AnyMapping) -> Any:
     if isinstance(table, list):
         return [_merged(each, changes) for each in table]
     return {name: item for name, item in {**(table or {}), **changes}.items() if item is not None}
@@ -383,7 +411,7 @@ class ChainEnvironment(Environment):
         self._entries = rows, targets, chances = problem.transitions.positive(candidate)
         self._size = n = problem.n_states
         sums = np.append(0, chances.cumsum())
-        starts = rows.searchsorted(np.arange(len(problem.action_names))[:, None] * n + np.arange(n + 1))
+        starts = rows.searchsorted(np.arange(problem.n_actions)[:, None] * n + np.arange(n + 1))
         within = sums[1:] - sums[starts[:, :-1].take(rows)]
         self._rows = starts, targets, within
 

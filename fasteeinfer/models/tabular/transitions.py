@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fasteeinfer.models.tabular import arrays
-from fasteeinfer.models.tabular.arrays import Axis
-from fasteeinfer.utils.errors import InputError
-from fasteeinfer.utils.logspace import Floats, Indices
-from fasteeinfer.utils.resources import aligned_zeros, require_memory
+from fasteeinfer.utils import AnyDict, AnyMapping, Floats, Indices, InputError, aligned_zeros, require_memory
+
+from . import arrays
+from .arrays import Axis
 
 WHAT = "transitions"
 CSR = "data", "indices", "indptr"  # the arrays of a sparse matrix
@@ -63,7 +62,7 @@ class Transitions(ABC):
         return np.reshape(found, (-1, self.actions, self.states))
 
     @abstractmethod
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> AnyDict:
         """The `transitions` and `initial` that `unpacked` turns back into a problem's arguments."""
 
 
@@ -103,7 +102,7 @@ class Dense(Transitions):
     def expected(self, candidates: Indices, reward: Floats) -> Floats:
         return np.einsum("caxy,axy->cax", self._matrices[self.owners(candidates)], reward)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> AnyDict:
         return {WHAT: self._matrices, "initial": self.table[:, -1]}
 
 
@@ -150,12 +149,12 @@ class Sparse(Transitions):
         every = self.owners(candidates)[:, None] * self._height + rows
         return np.asarray(self.table[every.ravel(), np.tile(columns, len(candidates))]).reshape(every.shape)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> AnyDict:
         parts = {name: getattr(self.table, name) for name in CSR}
         return {WHAT: {"shape": (self.count, self.actions, self.states), **parts}, "initial": None}
 
 
-def unpacked(tables: Mapping[str, Any]) -> dict[str, Any]:
+def unpacked(tables: AnyMapping) -> AnyDict:
     """The inverse of `Transitions.to_dict`."""
     saved = tables[WHAT]
     if not isinstance(saved, Mapping):
