@@ -95,7 +95,7 @@ def test_counts_with_loads_are_read_as_abundances():
     table |= {"trajectory": np.arange(3).repeat(len(plan)), "time": list(range(len(plan))) * 3}
     result = fe.infer(problem, fe.read_data(pd.DataFrame(table), problem), **QUICK)
     policy = result.policy({"A < 5e8": 1}, steps=15, trajectories=64)
-    assert "times its load" in repr(policy)
+    assert "times its load" in " ".join(repr(policy).split())
     assert all(1e8 < clause.mark < 2e9 for clauses, _ in policy.rule.lines for clause in clauses)
     same_counts = {"readings": [[5000, 5000]] * 3, "actions": ["dose"] * 2, "depth": [10_000] * 3}
     assert policy.choose(**same_counts, load=[1.2e9] * 3) == "dose"
