@@ -17,7 +17,7 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and POSIX path
 CALLERS = """
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
-import numpy as np, fasteeinfer as fe
+import numba, numpy as np, fasteeinfer as fe
 
 def scores(threads):
     problem = fe.load_problem("gut")
@@ -31,7 +31,7 @@ if __name__ == "__main__":
         with multiprocessing.get_context(method).Pool(2 if method == "fork" else 1) as pool:
             found += pool.map_async(scores, [2, 2]).get(100)
     assert all(np.array_equal(each, expected) for each in found)
-    print(len(found))
+    print(numba.threading_layer(), len(found))
 """
 
 LATE_IMPORT = """
@@ -48,15 +48,15 @@ else:
 
 # A kernel that compiles in a moment, in a copy of the package that holds only the launcher.
 TOY = """
-from fasteeinfer.kernels.callee import offset
-from fasteeinfer.kernels.launch import Kernel
+from .callee import offset
+from .launch import Kernel
 
 @Kernel
 def shifted(x):
     return x + offset()
 """
 CALLEE = """
-from fasteeinfer.kernels.launch import inner
+from .launch import inner
 
 @inner
 def offset():
@@ -96,11 +96,14 @@ def toy(tmp_path):
 
 
 @posix
-def test_threads_forks_and_spawned_processes_get_the_same_answer(tmp_path):
+@pytest.mark.parametrize("layer", ["workqueue", "omp"])
+def test_threads_forks_and_spawned_processes_get_the_same_answer(layer, tmp_path):
+    if layer == "omp":
+        pytest.importorskip("numba.np.ufunc.omppool", exc_type=ImportError)
     (tmp_path / "callers.py").write_text(CALLERS)
     root = os.pathsep.join([str(Path(fe.__file__).parents[1]), *sys.path])
-    process = start(tmp_path / "callers.py", PYTHONPATH=root)
-    assert finish(process)[0] == "17"
+    process = start(tmp_path / "callers.py", NUMBA_THREADING_LAYER=layer, PYTHONPATH=root)
+    assert finish(process)[0] == f"{layer} 17"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only GNU OpenMP dies in a fork")
@@ -180,3 +183,13 @@ def test_free_memory_counts_the_rest_of_the_job_but_not_cached_files(
     (group / usage).write_text(f"{10**12 - 100}\n")
     (group / "memory.stat").write_text(f"anon 5\n{prefix}active_file 20\n{prefix}inactive_file 3\n")
     assert resources.available_memory() == 123
+
+
+def test_a_kernel_is_compiled_again_when_a_module_that_it_calls_changes(monkeypatch, tmp_path):
+    shutil.copytree(Path(launch.__file__).parent, tmp_path, dirs_exist_ok=True)
+    monkeypatch.setattr(launch, "__file__", str(tmp_path / "launch.py"))
+    monkeypatch.setattr(launch, "_fingerprint", launch._fingerprint.__wrapped__)
+    before = launch._fingerprint("filter")
+    with (tmp_path / "diagram.py").open("a") as source:
+        source.write("# changed\n")
+    assert launch._fingerprint("filter") != before

@@ -101,13 +101,15 @@ def test_a_run_interrupted_on_the_cluster_resumes_in_one_process(client, case, t
 
 
 def test_a_worker_with_one_thread_never_uses_the_thread_pool(client, case):
-    def pools():
-        from fasteeinfer.kernels.launch import _helpers
+    def watch():
+        import numba
 
-        return _helpers.cache_info().currsize
+        numba.asked, allow = [], numba.set_num_threads
+        numba.set_num_threads = lambda count: (numba.asked.append(count), allow(count))
 
+    client.run(watch)
     fe.infer(*case, "exact", client=client, threads=2)
-    assert list(client.run(pools).values()) == [0, 0]
+    assert list(client.run(lambda: __import__("numba").asked).values()) == [[], []]
 
 
 def test_everything_listens_on_loopback(client):

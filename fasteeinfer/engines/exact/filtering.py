@@ -96,7 +96,7 @@ class Filters:
         """Take one step. After the first, the kernel is called with no checks, which would take longer."""
         arrays = self._arrays(step, evidence)
         if self._serial is not None:
-            self._serial(*arrays)
+            self._serial(arrays)
             return
         threads = self._threads_for(1)
         filter_steps(self._version, threads, *arrays)
