@@ -153,9 +153,10 @@ class Measurement(ABC):
         if self.contamination is not None:
             keys["contamination"] = self.contamination
         for name, values in keys.items():
-            known = {c: float(v) for c, v in zip(self.components, values, strict=True) if not np.isnan(v)}
+            numbers = values.tolist()
+            known = {c: v for c, v in zip(self.components, numbers, strict=True) if not math.isnan(v)}
             if known:
-                table[name] = float(values[0]) if (values == values[0]).all() else known
+                table[name] = numbers[0] if len(set(numbers)) == 1 else known
         if self.depth is not None:
             table["depth"] = self.depth
         if self.flat:

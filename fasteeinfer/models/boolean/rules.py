@@ -150,8 +150,7 @@ class ThresholdRule(_EdgeRule):
     def terms(self) -> list[Term]:
         """The bias, then each source, in whole numbers: it is on if those that count sum to over 0."""
         slots = {slot.source: slot for slot in self.slots}
-        known: dict[int | None, float] = {None: self.bias}
-        known.update(self.known.items())
+        known: dict[Any, float] = {None: self.bias, **self.known}
         largest = sum(map(abs, known.values())) + sum(max(map(abs, slot.values)) for slot in self.slots)
         tie = TIE * (largest or 1)  # a sum this close to 0
         unit = tie / (1 << 20)  # so that every sum fits in 63 bits
@@ -162,9 +161,8 @@ class ThresholdRule(_EdgeRule):
         for source in (None, *self.regulators):
             slot = slots.get(source)
             fixed = round(known.get(source, 0) / unit)
-            terms.append(
-                Term(source, slot, [fixed + round(value / unit) for value in (slot.values if slot else [0])])
-            )
+            weights = [fixed + round(value / unit) for value in slot.values] if slot else [fixed]
+            terms.append(Term(source, slot, weights))
         return terms
 
     def _node(self, circuit: Circuit, levels: NodeOf) -> int:
@@ -196,10 +194,11 @@ class ThresholdRule(_EdgeRule):
     def tables(self, settings: Integers) -> Bytes:
         if self.inhibitors:
             return super().tables(settings)
-        weights = np.empty((len(self.terms), len(settings)), np.int64)
-        for row, (_, slot, values) in zip(weights, self.terms, strict=True):
-            row[:] = np.array(values)[settings[:, self.unknowns.index(slot.unknown)]] if slot else values[0]
-        return _thresholds.truth_tables(weights.T)
+        weights = np.array([[values[0] for *_, values in self.terms]]).repeat(len(settings), 0)
+        for place, (_, slot, values) in enumerate(self.terms):
+            if slot:
+                weights[:, place] = np.array(values)[settings[:, self.unknowns.index(slot.unknown)]]
+        return _thresholds.truth_tables(weights)
 
     def products(self) -> Iterator[Product]:
         """A known rule's smallest sets of conditions that turn the target on."""
