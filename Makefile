@@ -20,8 +20,9 @@ demo: .venv/built
 
 install: .venv/built
 
+# Two processes fill two cores, so BLAS threads would only spin.
 test: .venv/with-test
-	.venv/bin/python -m pytest --numprocesses 2 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 .venv/bin/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: lint-rules lint-format lint-types lint-layers
 
