@@ -75,7 +75,7 @@ cdef class Levels(Loops):
         The variance is carried as a fraction, and the terms are ordered, so that a row waits little for the last.
         """
         cdef double mean = 0, numerator = 0
-        denominator = 1.0
+        cdef double denominator = 1
         cdef double squares = 0
         logs = 0.0
         for t in range(self.rows):
