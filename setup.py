@@ -7,8 +7,9 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 OPTIMISE = ["/O2"] if sys.platform == "win32" else ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math"]
-if sys.platform == "linux":  # or else GCC leaves a loop over many arrays unvectorised
-    OPTIMISE.append("--param=vect-max-version-for-alias-checks=64")
+if sys.platform == "linux":
+    # Or else GCC leaves a loop over many arrays unvectorised, and unrolls one over eight lanes into scalars.
+    OPTIMISE += ["--param=vect-max-version-for-alias-checks=64", "--param=max-completely-peel-times=7"]
 
 setup(
     ext_modules=cythonize(

@@ -14,7 +14,7 @@ activities, the row also has a determinant (loops.pxi). An expert adds the proba
 So components act on one another only through their activities. Given those, each component's parameters and
 path are drawn by themselves; given all the levels, each activity is. engines/graded/chain.py draws the rest.
 
-Each class adds one step to the one before: State, Loops, Levels, Regulators, Choices, Activities, Sweeper.
+Each class adds one step to the one before: State, Loops, Levels, Regulators, Choices, Activities, Pooling, Sweeper.
 They share work space for the component "in hand". `set_drive`, `set_returned`, `observe` and `set_transitions`
 fill it, and a rejected move leaves it stale, so each step starts with those that it reads.
 """
@@ -25,9 +25,11 @@ from libc.math cimport INFINITY, M_PI, copysign, erfc, exp, expm1, fabs, isnan, 
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
 from libcpp.algorithm cimport copy_n, fill
+from libcpp.vector cimport vector
 
 ctypedef Py_ssize_t Index
 
+include "scrambled.pxi"
 include "vectorised.pxi"
 include "graded/random.pxi"
 include "graded/effects.pxi"
@@ -46,35 +48,27 @@ include "graded/pooling.pxi"
 cdef enum:  # rounds of short moves in a sweep, for a component that readings do not hold in place
     UNMEASURED_ROUNDS = 4
     REWARDED_ROUNDS = 2
+cdef double JOINT_SHARE = 0.3  # of the sweeps, in which a measured level moves together with its activity
 
 
-cdef class Sweeper(Activities):
+cdef class Sweeper(Pooling):
     """Works in place on a `Position`."""
 
     cdef double[::1] scores, kept_levels, kept_weights
     cdef unsigned char[::1] kept_forms
 
-    def __init__(self, design, position, plans=None):
-        Activities.__init__(self, design, position, plans)
+    def __init__(self, design, position, priors, plans=None):
+        Pooling.__init__(self, design, position, priors, plans)
         self.scores, self.kept_levels = np.zeros((2, self.rows))
         self.kept_weights = position.weights[0].copy()
         self.kept_forms = position.forms[0].copy()
 
-    def sweep(self, priors, Index sweeps, uint64_t seed):
+    def sweep(self, Index sweeps, uint64_t seed):
         """Returns [component, column, 4], averaged over the sweeps.
 
         These are each weight's conditional chance of being strong, and strong and positive; then its first two
         moments, with 0 unless it is strong.
         """
-        self.chance = priors.chance
-        self.weak_chance = priors.weak_chance
-        self.slab_precision = priors.slab_precision
-        self.weak_precision = self.fit.weak_precision = priors.weak_precision
-        self.shape_cdf = priors.shape_cdf
-        self.kinetics_mean = priors.kinetics_mean
-        self.kinetics_sd = priors.kinetics_sd
-        self.bad_odds = priors.bad_odds
-        self.factor_precision = priors.factor_precision
         cdef float[:, :, ::1] moments = np.zeros((self.components, self.columns, MOMENTS), np.float32)
         self.counter = seed
         self.fit.counter = ~seed
@@ -129,16 +123,6 @@ cdef class Sweeper(Activities):
                         step += 1
         return degrees
 
-    def push_gains(self, Index stream):
-        """After a sweep. [row]: what this push adds to the log-likelihood, if it acts in that row."""
-        cdef double[::1] gains = np.zeros(self.rows)
-        for column in range(self.columns):
-            for i in range(self.components if self.stream_of_column[column] == stream else 0):
-                for t in range(self.first_row[column], self.end_row[column] if self.weights[i, column] != 0 else 0):
-                    push = self.weights[i, column] * (self.early[i, t] + self.late[i, t])
-                    gains[t] += push * (self.residual[i, t] + push * (self.streams[stream, t] - 0.5)) / self.variance[i, t]
-        return np.asarray(gains)
-
     cdef void catch_up(self) noexcept nogil:
         """With whatever was changed from outside."""
         for stream in range(self.stream_count):
@@ -185,12 +169,10 @@ cdef class Sweeper(Activities):
             evidence = self.log_evidence(i)
             for k in range(KINETICS):
                 evidence = self.move_kinetics(i, k, evidence, 1)
-            if not heard:
-                self.exchange_noises(i, evidence)
             self.draw_regulators(i, RESHAPES | SWAPS | FLIPS, 0)
             self.set_backward_steps(i)
             self.draw_path(i, NULL)
-        if heard or self.is_near:
+        if self.is_near or (heard and (not self.measured[i] or self.uniform() < JOINT_SHARE)):
             self.move_with_activity(i, stream if heard else -1, share)
         self.set_residual(i)
         if stream < 0:

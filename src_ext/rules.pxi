@@ -8,6 +8,7 @@ from libcpp.vector cimport vector
 
 import numpy as np
 
+include "scrambled.pxi"
 include "vectorised.pxi"
 
 ctypedef uint32_t Word
@@ -35,13 +36,6 @@ cdef int[LANES] SHIFT_OF
 for _lane in range(LANES):
     BIT[_lane] = 1U << _lane
     SHIFT_OF[<Word>(BIT[_lane] * DE_BRUIJN) >> 27] = _lane
-
-
-cdef inline uint64_t scrambled(uint64_t bits) noexcept nogil:
-    """SplitMix64's output function."""
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9ULL
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBULL
-    return bits ^ (bits >> 31)
 
 
 cdef inline int pop_lane(Word* lanes) noexcept nogil:

@@ -13,7 +13,7 @@ cdef class Targets(Selection):
     cdef readonly double weak_count, weak_squares  # of the targets' last draws
 
     def __init__(self, products, is_edge, samples, max_degree, weak_share, weak_sd, seed):
-        Selection.__init__(self, 0, 0, len(products), max_degree)
+        Selection.__init__(self, [0], 0, len(products), max_degree)
         self.products = products
         self.counts = is_edge
         self.samples = samples

@@ -151,6 +151,16 @@ cdef class Levels(Loops):
             self.drive_late[t] *= factor
             self.returned[t] *= factor
 
+    cdef (double, double) trade_noises(self, Index i, double step) noexcept nogil:
+        """Steps for the reading and the process noise that keep their sum, which is all that readings show well.
+
+        A level with no memory fits as well with the two exchanged, and short steps seldom get there.
+        """
+        log_ratio = self.kinetics[i, PROCESS_NOISE] - self.kinetics[i, READING_NOISE]
+        turn = -2 * log_ratio if self.uniform() < 0.15 else 3 * step
+        step = log(logistic(-log_ratio - turn) / logistic(-log_ratio))
+        return step, step + turn
+
     cdef double move_kinetics(self, Index i, Index k, double current, double length) noexcept nogil:
         """A Metropolis step from the log evidence `current`, which returns the new one.
 
@@ -159,9 +169,15 @@ cdef class Levels(Loops):
         if self.kinetics_sd[i, k] == 0:
             return current
         old = self.kinetics[i, k]
+        old_noise = self.kinetics[i, PROCESS_NOISE]
         step = length * self.step_for(i, k)
         factor = 1.0
-        gain = self.prior_gain(i, k, step)
+        gain = 0.0
+        noise_step = 0.0
+        if k == READING_NOISE and self.kinetics_sd[i, PROCESS_NOISE] and self.uniform() < 0.7:
+            step, noise_step = self.trade_noises(i, step)
+            gain = self.prior_gain(i, PROCESS_NOISE, noise_step)
+        gain += self.prior_gain(i, k, step)
         if gain == -INFINITY:
             return current
         if k == KEPT:
@@ -170,6 +186,7 @@ cdef class Levels(Loops):
                 factor = logistic(-old) / logistic(-old - step)
                 self.scale_weights(i, factor)
         self.kinetics[i, k] += step
+        self.kinetics[i, PROCESS_NOISE] += noise_step
         if k == KEPT:
             gain += self.weights_log_prior(i)
         if k == READING_NOISE:
@@ -178,25 +195,12 @@ cdef class Levels(Loops):
         if self.accepts(gain + proposed - current):
             return proposed
         self.kinetics[i, k] = old
+        self.kinetics[i, PROCESS_NOISE] = old_noise
         if factor != 1:
             self.scale_weights(i, 1 / factor)
         if k == READING_NOISE:
             self.observe(i)
         return current
-
-    cdef void exchange_noises(self, Index i, double current) noexcept nogil:
-        """A level with no memory fits as well with its two noises exchanged, and short steps seldom get there."""
-        if self.kinetics_sd[i, PROCESS_NOISE] == 0 or self.kinetics_sd[i, READING_NOISE] == 0:
-            return
-        step = self.kinetics[i, READING_NOISE] - self.kinetics[i, PROCESS_NOISE]
-        gain = self.prior_gain(i, PROCESS_NOISE, step) + self.prior_gain(i, READING_NOISE, -step)
-        self.kinetics[i, PROCESS_NOISE] += step
-        self.kinetics[i, READING_NOISE] -= step
-        self.observe(i)
-        if not self.accepts(gain + self.log_evidence(i) - current):
-            self.kinetics[i, PROCESS_NOISE] -= step
-            self.kinetics[i, READING_NOISE] += step
-            self.observe(i)
 
     cdef (double, double) given_neighbours(self, Index i, Index t, Index sample) noexcept nogil:
         """A level's mean and variance given all else, but for one of its readings."""
@@ -245,7 +249,7 @@ cdef class Levels(Loops):
             error = self.corrected(i, sample) - mean
             good = exp(-0.5 * error * error / total) / sqrt(2 * M_PI * total)
             # An unmeasured component's readings only guide the burn-in, so none is bad.
-            bad = self.measured[i] * self.bad_odds[sample] * bad_density(self.readings[i, sample])
+            bad = self.measured[i] * self.may_be_bad[sample] * self.bad_odds * bad_density(self.readings[i, sample])
             self.bad[i, sample] = self.uniform() * (good + bad) > good
             if not self.bad[i, sample]:
                 mean += variance / total * error

@@ -30,11 +30,8 @@ cdef class Random:
         self.counter = seed
 
     cdef inline int64_t bits(self) noexcept nogil:
-        """SplitMix64 (Steele, Lea and Flood 2014)."""
         self.counter += 0x9E3779B97F4A7C15ULL
-        z = (self.counter ^ (self.counter >> 30)) * 0xBF58476D1CE4E5B9ULL
-        z = (z ^ (z >> 27)) * 0x94D049BB133111EBULL
-        return z ^ (z >> 31)
+        return scrambled(self.counter)
 
     cdef inline double uniform(self) noexcept nogil:
         """Strictly between 0 and 1."""

@@ -20,7 +20,7 @@ def aligned(*shape):
 cdef class Regression(Random):
     """The weights of the *members* are integrated out. Any other column has the weight in `weight`.
 
-    A column is a slot of `whitened`, over a range of rows. The response comes after the last column.
+    A column is a slot of `whitened`, between two of the `cuts` in its rows. The response comes after the last column.
     For a member, `score` is the posterior mean of its weight and `information` is minus the variance.
     For another column they are its product with what the members leave unexplained, and with itself.
     """
@@ -31,85 +31,73 @@ cdef class Regression(Random):
     cdef unsigned char[::1] is_known, is_expected  # [column]. One that is expected will soon be a member.
     cdef double[:, ::1] swept  # [member, column]
     cdef double[::1] score, information, precision, weight, row
-    cdef long long[::1] slot, first_row, end_row, members, place
-    cdef Index rows, blocks, columns, size
-    cdef double[:, ::1] batch, batch_products  # [row, column of the batch], [column of the batch, slot]
+    cdef long long[::1] cuts, slot, first_cut, end_cut, members, place
+    cdef Index blocks, columns, size
+    cdef double[:, :, ::1] running  # [column of a batch, cut, slot]: the sums of their products so far
 
-    def __init__(self, rows, blocks, columns):
-        self.rows = rows
-        self.whitened = aligned(blocks, rows, VECTOR)
+    def __init__(self, cuts, blocks, columns):
+        self.cuts = np.array(cuts, np.longlong)
+        self.whitened = aligned(blocks, max(cuts), VECTOR)
         self.squares = aligned(blocks * VECTOR)
         self.gram = np.zeros((columns, columns))
         self.is_known, self.is_expected = np.zeros((2, columns), np.uint8)
         self.swept = np.zeros((min(columns, MOST_MEMBERS), columns))
         self.score, self.information, self.precision, self.weight, self.row = np.zeros((5, columns))
-        self.slot, self.first_row, self.end_row, self.members, self.place = np.zeros((5, columns), np.longlong)
-        self.batch = aligned(rows, TOGETHER)
-        self.batch_products = aligned(TOGETHER, blocks * VECTOR)
+        self.slot, self.first_cut, self.end_cut, self.members, self.place = np.zeros((5, columns), np.longlong)
+        self.running = aligned(TOGETHER, len(cuts), blocks * VECTOR)
 
     cdef inline double* values_of(self, Index c) noexcept nogil:
         """They are `VECTOR` apart."""
         return &self.whitened[self.slot[c] // VECTOR, 0, self.slot[c] % VECTOR]
 
-    cdef inline bint is_whole(self, Index c) noexcept nogil:
-        return self.end_row[c] - self.first_row[c] == self.rows
-
     cdef double square(self, Index c) noexcept nogil:
-        if self.is_whole(c):
+        if self.end_cut[c] == self.cuts.shape[0] - 1:
             return self.squares[self.slot[c]]
         values = self.values_of(c)
         total = 0.0
-        for t in range(self.first_row[c], self.end_row[c]):
+        for t in range(self.cuts[self.first_cut[c]], self.cuts[self.end_cut[c]]):
             total += values[t * VECTOR] ** 2
         return total
 
-    cdef Vectorised multiply_batch(self, Index first, Index end) noexcept nogil:
-        """With every slot, over these rows. The sums stay in registers while the rows pass."""
+    cdef Vectorised multiply(self, const double** batch, Index first, Index end) noexcept nogil:
+        """With every slot, from the first cut to each later one. The sums stay in registers while the rows pass."""
         cdef Index k, lane
         cdef double sums[TOGETHER][VECTOR]
-        batch = &self.batch[0, 0]
         for block in range(self.blocks):
             clear(sums[0], TOGETHER * VECTOR)
-            for t in range(first, end):
-                for lane in range(VECTOR):
+            for cut in range(first, end + 1):
+                for t in range(self.cuts[max(cut - 1, first)], self.cuts[cut]):
                     for k in range(TOGETHER):
-                        sums[k][lane] += batch[t * TOGETHER + k] * self.whitened[block, t, lane]
-            for k in range(TOGETHER):
-                copy_n(sums[k], VECTOR, &self.batch_products[k, block * VECTOR])
+                        add_scaled(batch[k][t * VECTOR], &self.whitened[block, t, 0], sums[k], VECTOR)
+                for k in range(TOGETHER):
+                    for lane in range(VECTOR):
+                        self.running[k, cut, block * VECTOR + lane] = sums[k][lane]
 
-    cdef Vectorised find_products(self, Index c) noexcept nogil:
+    cdef void find_products(self, Index c) noexcept nogil:
         """Its row of `gram`. The same pass serves the next columns that are expected."""
         cdef Index count = 1
-        first = self.first_row[c]
-        end = self.end_row[c]
         cdef Index batched[TOGETHER]
-        cdef double sums[TOGETHER]
-        batch = &self.batch[0, 0]
+        cdef const double* batch[TOGETHER]
+        first = self.first_cut[c]
+        end = self.end_cut[c]
         batched[0] = c
         self.is_known[c] = True
+        fill(batch, batch + TOGETHER, self.values_of(c))
         for other in range(self.columns):
             if self.is_expected[other] > self.is_known[other] and count < TOGETHER:
-                if self.first_row[other] == first and self.end_row[other] == end:
-                    batched[count] = other
-                    self.is_known[other] = True
-                    count += 1
+                first = min(first, self.first_cut[other])
+                end = max(end, self.end_cut[other])
+                batched[count] = other
+                batch[count] = self.values_of(other)
+                self.is_known[other] = True
+                count += 1
+        self.multiply(batch, first, end)
         for k in range(count):
-            values = self.values_of(batched[k])
-            for t in range(first, end):
-                self.batch[t, k] = values[t * VECTOR]
-        self.multiply_batch(first, end)
-        for other in range(self.columns):
-            if self.is_whole(other):
-                for k in range(count):
-                    self.gram[batched[k], other] = self.batch_products[k, self.slot[other]]
-                continue
-            values = self.values_of(other)
-            clear(sums, TOGETHER)
-            for t in range(max(first, self.first_row[other]), min(end, self.end_row[other])):
-                for k in range(TOGETHER):
-                    sums[k] += batch[t * TOGETHER + k] * values[t * VECTOR]
-            for k in range(count):
-                self.gram[batched[k], other] = sums[k]
+            c = batched[k]
+            for other in range(self.columns):
+                first = min(max(self.first_cut[c], self.first_cut[other]), self.end_cut[c])
+                end = max(min(self.end_cut[c], self.end_cut[other]), first)
+                self.gram[c, other] = self.running[k, end, self.slot[other]] - self.running[k, first, self.slot[other]]
 
     cdef void set_products(self, Index c, double* out) noexcept nogil:
         """With each column."""

@@ -15,11 +15,10 @@ cdef enum:
 
 
 cdef class Regulators(Levels):
-    cdef Selection fit
     cdef double[::1] pull, scale
     cdef const double[::1] offered  # [component]
     cdef long long[::1] shape, original  # [column of the fit]. A twin's original is the column that it may replace.
-    cdef long long[::1] slot_of_stream, stream_of_slot, shape_of_slot
+    cdef long long[::1] slot_of_stream, stream_of_slot, shape_of_slot, first_cut, end_cut
     cdef Index stream_count, first_twin, slots
 
     def __init__(self, design, position):
@@ -28,8 +27,9 @@ cdef class Regulators(Levels):
         self.offered = design.offered
         blocks = vectors_for(self.stream_count + MOST_TWINS + 1)
         columns = self.columns + MOST_TWINS + 1
-        # The last row is for the determinant.
-        self.fit = Selection(self.rows + 1, blocks, columns, design.max_in_degree)
+        cuts = np.unique(np.append(design.columns.ranges, self.rows + 1))  # the last row is for the determinant
+        self.first_cut, self.end_cut = cuts.searchsorted(design.columns.ranges).astype(np.longlong)
+        self.fit = Selection(cuts, blocks, columns, design.max_in_degree)
         self.pull, self.scale = np.zeros((2, self.rows))
         self.shape, self.original, self.slot_of_stream = np.zeros((3, columns), np.longlong)
         self.stream_of_slot, self.shape_of_slot = np.zeros((2, blocks * VECTOR), np.longlong)
@@ -37,15 +37,15 @@ cdef class Regulators(Levels):
     cdef inline Index draw_shape(self) noexcept nogil:
         cdef Index shape = 0
         u = self.uniform()
-        while shape + 1 < self.shape_count and u > self.shape_cdf[shape]:
-            shape += 1
+        for below in range(self.shape_count - 1):
+            shape += u > self.shape_cdf[below]
         return shape
 
     cdef inline void place_column(self, Index slot, Index first, Index end) noexcept nogil:
         c = self.fit.columns
         self.fit.slot[c] = slot
-        self.fit.first_row[c] = first
-        self.fit.end_row[c] = end
+        self.fit.first_cut[c] = first
+        self.fit.end_cut[c] = end
         self.fit.is_known[c] = False
 
     cdef void list_column(self, Index i, Index column, bint is_twin) noexcept nogil:
@@ -63,7 +63,7 @@ cdef class Regulators(Levels):
         self.fit.column_of[c] = column
         self.fit.state[c] = ABSENT
         self.fit.usable[c] = not is_twin
-        self.fit.is_expected[c] = is_present
+        self.fit.is_expected[c] = is_present and not is_twin
         self.fit.slab_precision[c] = self.precision_of(i, column, False)
         self.fit.positive[c] = self.positive[i, column]
         self.fit.counts[c] = is_edge and stated != 1
@@ -72,7 +72,7 @@ cdef class Regulators(Levels):
             self.stream_of_slot[self.slots] = stream
             self.shape_of_slot[self.slots] = self.shape[c]
             self.slots += 1
-        self.place_column(self.slot_of_stream[stream], self.first_row[column], self.end_row[column] + (column == stream))
+        self.place_column(self.slot_of_stream[stream], self.first_cut[column], self.end_cut[column] + (column == stream))
         self.fit.columns += 1
 
     cdef void list_columns(self, Index i) noexcept nogil:
@@ -90,7 +90,7 @@ cdef class Regulators(Levels):
                 if self.fit.columns - self.first_twin < MOST_TWINS:
                     self.original[self.fit.columns] = c
                     self.list_column(i, column, True)
-        self.place_column(self.slots, 0, self.rows + 1)
+        self.place_column(self.slots, 0, self.fit.cuts.shape[0] - 1)
         self.fit.blocks = vectors_for(self.slots + 1)
 
     cdef Vectorised whiten_block(self, Index i, Index block, Out out, Out squares) noexcept nogil:
@@ -98,7 +98,7 @@ cdef class Regulators(Levels):
         cdef Index lane
         cdef const double* sources[VECTOR]
         cdef double[VECTOR] centre, steepness, height, offset, moves_in_gap, last, carried
-        cdef double predicted
+        cdef double added
         for lane in range(VECTOR):
             stream = self.stream_of_slot[block * VECTOR + lane]
             shape = &self.shapes[stream, self.shape_of_slot[block * VECTOR + lane], 0]
@@ -113,19 +113,19 @@ cdef class Regulators(Levels):
             for lane in range(VECTOR):
                 out[t * VECTOR + lane] = sources[lane][t]
         for t in range(self.rows):
+            early = self.early[i, t]
+            gain = early + self.late[i, t]
+            decay = self.decay[i, t]
+            shrink = self.shrink[t]
+            scale = self.scale[t]
+            row = out + t * VECTOR
             for lane in range(VECTOR):
-                effect = out[t * VECTOR + lane]
-                out[t * VECTOR + lane] = height[lane] * sigmoid((effect - centre[lane]) * steepness[lane]) - offset[lane]
-        for t in range(self.rows):
-            for lane in range(VECTOR):
-                effect = out[t * VECTOR + lane]
-                predicted = (self.early[i, t] + self.late[i, t]) * effect
-                predicted += self.early[i, t] * moves_in_gap[lane] * (last[lane] - effect)
-                predicted += self.decay[i, t] * carried[lane]
+                effect = height[lane] * sigmoid((row[lane] - centre[lane]) * steepness[lane]) - offset[lane]
+                added = gain * effect + early * moves_in_gap[lane] * (last[lane] - effect)
+                row[lane] = scale * (added + decay * carried[lane])
+                squares[lane] += row[lane] ** 2
+                carried[lane] = shrink * added + (shrink * decay) * carried[lane]
                 last[lane] = effect
-                carried[lane] = self.shrink[t] * predicted
-                out[t * VECTOR + lane] = self.scale[t] * predicted
-                squares[lane] += out[t * VECTOR + lane] ** 2
 
     cdef Vectorised whiten(self, Index i) noexcept nogil:
         """The filter must have been run: its gains do not depend on the weights."""

@@ -23,8 +23,8 @@ cdef class Selection(Regression):
     cdef float* moments
     cdef double recorded_share  # of this draw in `moments`
 
-    def __init__(self, rows, blocks, columns, max_degree):
-        Regression.__init__(self, rows, blocks, columns)
+    def __init__(self, cuts, blocks, columns, max_degree):
+        Regression.__init__(self, cuts, blocks, columns)
         self.max_degree = max_degree
         self.chance, self.weak_chance, self.slab_precision, self.positive, self.odds = np.zeros((5, columns))
         self.offered = np.ones(columns)

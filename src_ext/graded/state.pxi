@@ -26,16 +26,17 @@ cdef class State(Random):
     cdef const double[:, ::1] multiplier, shift, sampling_variance, none_prior
     cdef const double[:, :, ::1] shapes
     cdef const unsigned char[:, ::1] held, pinned
-    cdef const unsigned char[::1] movable, measured, is_edge, is_per_step
+    cdef const unsigned char[::1] movable, measured, may_be_bad, is_edge, is_per_step
     cdef const float[:, ::1] stated_chance, positive, size
     # The position
     cdef double[:, ::1] levels, cause_levels, streams, readings, spread, kinetics, weights
     cdef double[::1] factors, none
     cdef unsigned char[:, ::1] forms, bad
     # The priors that a sweep takes as given
-    cdef const double[::1] chance, weak_chance, slab_precision, shape_cdf, factor_precision, bad_odds
-    cdef const double[:, ::1] kinetics_mean, kinetics_sd
-    cdef double weak_precision
+    cdef double[::1] chance, weak_chance, slab_precision, shape_cdf, factor_precision
+    cdef double[:, ::1] kinetics_mean, kinetics_sd
+    cdef double bad_odds
+    cdef Selection fit  # of the component in hand
     # What follows from them
     cdef double[:, ::1] decay, early, late, variance, residual
     cdef double[:, :, ::1] effects  # [stream, shape, row then row]: each effect, then its slope
@@ -73,6 +74,7 @@ cdef class State(Random):
         self.pinned = design.pinned
         self.movable = design.movable
         self.measured = design.measured
+        self.may_be_bad = design.may_be_bad
         self.stated_chance, self.positive, self.size = design.weight_priors
 
         self.levels = position.levels
@@ -107,7 +109,7 @@ cdef class State(Random):
         """A course or an action has its size by what it adds in one step, however slowly the level relaxes."""
         if self.is_per_step[column]:
             return self.slab_precision[column] * (logistic(-self.kinetics[i, KEPT]) / self.size[i, column]) ** 2
-        return self.weak_precision if weak else self.slab_precision[column]
+        return self.fit.weak_precision if weak else self.slab_precision[column]
 
     cdef bint regulates(self, Index stream) noexcept nogil:
         for i in range(self.components):

@@ -4,17 +4,15 @@ from fasteeinfer.engines.graded.chain import GradedChain
 from fasteeinfer.engines.graded.design import GradedDesign
 from fasteeinfer.engines.graded.expert import ExpertChain
 from fasteeinfer.engines.graded.position import Position
-from fasteeinfer.engines.graded.priors import Hyperpriors
 from fasteeinfer.engines.graded.windows import Windows
 
 
 def chain_on(problem, data, rng, accounts=None, position=None):
     design = GradedDesign(problem, data)
-    shared = Hyperpriors(design)
     windows = Windows(design.timeline, design.rough_levels)
-    position = position or Position.start(design, shared.kinetics[0], windows.start(rng), rng)
+    position = position or Position.start(design, windows.start(rng), rng)
     position.readings[design.measured == 0] = float("nan")
-    arguments = design, shared, windows, position, 8, False
+    arguments = design, windows, position, 8, False
     return GradedChain(*arguments) if accounts is None else ExpertChain(accounts, *arguments)
 
 

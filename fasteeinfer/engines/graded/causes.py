@@ -11,7 +11,6 @@ from fasteeinfer.models.graded.dynamics import transitions
 
 from .design import GradedDesign
 from .position import Position
-from .windows import draw_choice
 
 # Of a cause's response to all the treatments together, equally likely
 RESPONSE_SDS = np.geomspace(0.03, 4, 15)
@@ -43,7 +42,7 @@ class CauseResponses:
             log_evidence = 0.5 * (
                 scores**2 / precisions - np.log(precisions * RESPONSE_SDS[:, None] ** 2)
             ).sum(1)
-            precision = precisions[draw_choice(log_evidence, rng)]
+            precision = precisions[rng.gumbel(log_evidence).argmax()]
             weights[self._used] = axes @ rng.normal(scores / precision, precision**-0.5) / self._units
             weights[self._bias] = -weights[self._used] @ self._means
         at.cause_levels[:] = at.cause_weights @ self._design.treatments

@@ -9,15 +9,16 @@ from fasteeinfer.models.graded.dynamics import PROCESS_NOISE, READING_NOISE, SET
 from fasteeinfer.models.graded.streams import FIRST_SHARP
 from fasteeinfer.utils import Floats
 
+from .causes import CauseResponses
 from .design import GradedDesign
 from .position import Position
-from .priors import Hyperpriors, Priors
+from .priors import Priors
 from .timeline import START
-from .windows import Windows, seed_from
+from .windows import Windows
 
 DEGREES_OF_FREEDOM = np.array([3.0, 4, 6, 10, 30])  # of the process noise, equally likely
 # The burn-in holds the log process noise high and lowers it, so that a chain does not keep its first guess.
-ANNEALED_NOISE, ANNEALED_UNTIL = (-1.0, -3.0), 0.55
+ANNEALED_NOISE, ANNEALED_UNTIL = (-1.0, -2.5), 0.55
 REFINED_FROM = 0.75  # of the burn-in
 EDGES_FROM = 0.2  # of the burn-in, in a chain that lets the other explanations take what they can first
 CAUSES_FROM = 0.6  # of the burn-in, in the other chains
@@ -40,79 +41,80 @@ class GradedChain:
     def __init__(
         self,
         design: GradedDesign,
-        shared: Hyperpriors,
         windows: Windows,
         position: Position,
         sweeps: int,
         edges_last: bool = False,
     ) -> None:
         self.design = design
-        self.shared = shared
         self.windows = windows
         self.position = position
         self.sweeps = sweeps
         self._edges_last = edges_last
-        self.sweeper = self._new_sweeper()
+        self.priors = Priors(design)
+        self.sweeper = _graded.Sweeper(design, position, self.priors, self._plans())
+        self._causes = CauseResponses(design)
         streams = design.streams
         self._found = len(streams) - 1 if streams.pushes[-1].kind == "found" else None
+        if self._found:
+            self.sweeper.move_push(self._found, position.window, windows, False)
         self._noisy = (design.timeline.kind_of_row != START) & (design.movable[:, None] > design.held)
         self._annealed = np.ix_(np.flatnonzero(design.movable), np.array([PROCESS_NOISE, SETTLED_NOISE]))
+        self._unmeasured = design.measured == 0
         self._censored = np.nonzero(design.censored)
 
-    def _new_sweeper(self) -> _graded.Sweeper:
-        return _graded.Sweeper(self.design, self.position)
+    def _plans(self) -> object:
+        """An expert's, if there is one."""
 
-    def _sweep(self, priors: Priors, sweeps: int, rng: Generator) -> Floats:
-        return self.sweeper.sweep(priors, sweeps, seed_from(rng))
+    def _sweep(self, sweeps: int, rng: Generator) -> Floats:
+        return self.sweeper.sweep(sweeps, rng.bit_generator.random_raw())
 
     def iterate(self, rng: Generator, age: float = 1.0) -> Floats:
         """Returns the weights' moments, as `Sweeper.sweep` does. `age` counts time in burn-ins."""
         at = self.position
-        if self._found:
-            at.streams[self._found] = self.windows.acting(at.window)
-        moments = self._sweep(self._priors(rng, age), self.sweeps, rng)
+        at.factor_sd = self.sweeper.draw_priors(age >= HUBS_FROM, rng.bit_generator.random_raw())
+        self._weigh_weak_effects(age)
+        if age >= GUIDED_UNTIL:
+            at.readings[self._unmeasured] = np.nan
+        if age < 1:
+            self._restrain(age)
+        moments = self._sweep(self.sweeps if age >= 1 else max(2, self.sweeps // 2), rng)
         at.degrees_of_freedom = self.sweeper.draw_spread(self._noisy, DEGREES_OF_FREEDOM)
-        if self._found and age >= WINDOW_FROM:
-            self.windows.redraw(at.window, self.sweeper.push_gains(self._found), rng)
+        if self._found:
+            self.sweeper.move_push(self._found, at.window, self.windows, age >= WINDOW_FROM)
         self._draw_censored(rng)
-        self.shared.causes.redraw(at, rng)
+        self._causes.redraw(at, rng)
         return moments
 
-    def _priors(self, rng: Generator, age: float) -> Priors:
-        at = self.position
-        priors = self.shared.draw(at, age >= HUBS_FROM, rng)
+    def _restrain(self, age: float) -> None:
+        """The priors, during the burn-in."""
+        at, priors = self.position, self.priors
         if age < ANNEALED_UNTIL:
             at.kinetics[self._annealed] = np.interp(age, [0, ANNEALED_UNTIL], ANNEALED_NOISE)
-            priors.kinetics_sd[self._annealed] = 0
-        self._weigh_weak_effects(priors, age)
+            priors.kinetics[1][self._annealed] = 0
         if age < REFINED_FROM:  # sharp shapes would let a chain keep whatever it met first
             priors.shape_cdf /= priors.shape_cdf[FIRST_SHARP - 1]
-        if age >= GUIDED_UNTIL:
-            at.readings[self.design.measured == 0] = np.nan
         causes = self.design.streams.of_causes
         if self._edges_last and age < EDGES_FROM:
-            priors.chance[self.shared.edges] = priors.weak_chance[self.shared.edges] = 0
+            priors.chance[self.design.streams.of_sources] = priors.weak_chance[:] = 0
             priors.chance[causes] = 0.5
         # A cause with one main target has only taken the noise that it was denied.
-        if REFINED_FROM <= age < 1:
+        if age >= REFINED_FROM:
             sizes = np.sort(np.abs(at.weights[:, causes]), 0)
             priors.chance[causes] *= sizes[max(len(sizes) - 2, 0)] > SECOND_TARGET * sizes[-1]
         if not self._edges_last and age < CAUSES_FROM:
             priors.chance[causes] = 0
-        return priors
 
-    def _weigh_weak_effects(self, priors: Priors, age: float) -> None:
+    def _weigh_weak_effects(self, age: float) -> None:
         """Weak effects that together do little would only blur the edges.
 
         So each chain is offered many, late in its burn-in, and keeps them only if they rival the noise.
         """
-        at = self.position
+        at, chances = self.position, self.priors.weak_chance
         if age < WEAK_TRIAL[0] or at.is_sparse:
-            priors.weak_chance[:] = 0
+            chances[:] = 0
         elif age < WEAK_TRIAL[1]:
-            priors.weak_chance[priors.weak_chance > 0] = min(
-                0.5, OFFERED_WEAK / max(len(self.shared.edges), 1)
-            )
+            chances[chances > 0] = min(0.5, OFFERED_WEAK / max(np.count_nonzero(chances), 1))
         elif age >= WEAK_TRIAL[2] and at.is_sparse is None:
             gain, variance = self.sweeper.transitions()
             squares = np.einsum("ij,ij,ij->i", at.weights, at.weights, at.forms & 1)[:, None]

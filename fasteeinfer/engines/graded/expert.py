@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-import fasteeinfer._graded as _graded
 from fasteeinfer.core import Expert
 from fasteeinfer.inference.lookahead import IMPOSSIBLE, Accounts, AccountSampler
 from fasteeinfer.models.graded.interventions import FREE
@@ -21,7 +20,6 @@ from fasteeinfer.utils import Floats, Indices, InputError, log
 
 from .chain import GradedChain
 from .design import GradedDesign
-from .priors import Priors
 from .timeline import NO_ACTION
 
 BURN_INS = 3  # how many times as long the burn-in is
@@ -93,14 +91,14 @@ class ExpertChain(GradedChain):
         self._rows = design.timeline.row_of_sample[accounts.rows]
         super().__init__(design, *arguments)
 
-    def _new_sweeper(self) -> _graded.Sweeper:
-        return _graded.Sweeper(self.design, self.position, Plans(self.design, self._accounts.expert))
+    def _plans(self) -> Plans:
+        return Plans(self.design, self._accounts.expert)
 
     def iterate(self, rng: Generator, age: float = 1.0) -> Floats:
         self._age = age
         return super().iterate(rng, age * BURN_INS)
 
-    def _sweep(self, priors: Priors, sweeps: int, rng: Generator) -> Floats:
+    def _sweep(self, sweeps: int, rng: Generator) -> Floats:
         goals = np.full(len(self.design.timeline), -1, np.longlong)
         confidences = np.zeros(len(goals))
         heat = float(np.interp(self._age, HEATED, (0, 1)))
@@ -110,7 +108,7 @@ class ExpertChain(GradedChain):
             confidences[self._rows] = drawn.confidence[self._accounts.people, 0]
         self.sweeper.explain(goals, confidences, heat)
         self.misled = bool((goals < 0).all())
-        return super()._sweep(priors, sweeps if self.misled else -(-sweeps // 3), rng)
+        return super()._sweep(sweeps if self.misled else -(-sweeps // 3), rng)
 
     def _draw_accounts(self, rng: Generator) -> Accounts:
         """Where the action was not recorded, all are alike."""

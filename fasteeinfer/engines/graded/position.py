@@ -1,6 +1,6 @@
 """Where a chain over a graded network is, and where it starts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.random import Generator
@@ -8,6 +8,7 @@ from numpy.random import Generator
 from fasteeinfer.utils import Bytes, Floats, Indices
 
 from .design import GradedDesign
+from .priors import kinetics_priors
 
 
 @dataclass(eq=False)
@@ -27,12 +28,13 @@ class Position:
     cause_levels: Floats  # [cause, row]: to which the treatments take them
     none: Floats  # [component]: the activity of what is off or inhibited
     window: Indices
+    hubs: Floats = field(default_factory=lambda: np.zeros(2))  # see src_ext/graded/pooling.pxi
     degrees_of_freedom: float = 4.0
     factor_sd: float = 0.0
     is_sparse: bool | None = None  # whether the burn-in has ruled weak effects out; None until it has judged
 
     @classmethod
-    def start(cls, design: GradedDesign, kinetics: Floats, window: Indices, rng: Generator) -> "Position":
+    def start(cls, design: GradedDesign, window: Indices, rng: Generator) -> "Position":
         """With no edges. An unmeasured component gets readings of its own, which the burn-in takes away."""
         timeline, streams, landmarks = design.timeline, design.streams, design.landmarks
         rows = timeline.sampled_rows
@@ -55,7 +57,7 @@ class Position:
             bad=np.ascontiguousarray(design.strays.T[:, timeline.samples] & design.may_be_bad, np.uint8),
             factors=factors,
             spread=np.ones(levels.shape),
-            kinetics=kinetics.copy(),
+            kinetics=kinetics_priors(design)[0],
             weights=np.zeros(design.weight_priors.chance.shape),
             forms=np.zeros(design.weight_priors.chance.shape, np.uint8),
             cause_weights=np.zeros((streams.causes, len(design.treatments))),

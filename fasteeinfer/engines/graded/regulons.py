@@ -22,7 +22,6 @@ from fasteeinfer.models.graded.interventions import FREE, OFF
 from fasteeinfer.utils import Floats, Indices, Mask
 
 from .design import GradedDesign, centred
-from .priors import WEAK_SD
 from .timeline import spaced
 
 MOST_CAUSES = 300
@@ -138,7 +137,7 @@ class Regulons:
             causes,
             lag,
             chances,
-            np.array([most_weak / 2, WEAK_SD[1] / 2]),
+            np.array([most_weak / 2, _graded.WEAK_SD[1] / 2]),
             trust * fits,
             stated,
             echoes,
@@ -150,7 +149,7 @@ class Regulons:
             found = replace(
                 found,
                 chances=taken / (len(pooled) + 1 / np.maximum(chances, 1e-9)),
-                weak=np.array([weak_share, np.sqrt(squares / (weak + 1)).clip(*WEAK_SD)]),
+                weak=np.array([weak_share, np.sqrt(squares / (weak + 1)).clip(*_graded.WEAK_SD)]),
             )
         return found
 

@@ -18,7 +18,6 @@ from .chain import GradedChain
 from .design import GradedDesign
 from .expert import BURN_INS, ExpertChain
 from .position import Position
-from .priors import Hyperpriors
 from .summary import MomentTrace, edge_agreement, summarise
 from .windows import Windows
 
@@ -27,7 +26,8 @@ PRECISE, FAIR = 0.02, 0.085  # standard errors: to stop early, and to stop on ti
 BURN_IN, SHORTEST, STRETCH = 50, 60, 20  # iterations: then the least kept, and those between comparisons
 BURN_IN_SHARE = 0.4  # the most that it takes of a budget
 # A run with no budget usually ends on time. If its chains disagree, it goes on while that is cheap.
-ON_TIME, MOST_KEPT, MOST_SECONDS = 91, 951, 25.0  # iterations kept; the seconds are of one core
+ON_TIME = 40, 100, 480  # iterations kept: the least and the most of each chain, and the usual of all
+MOST_KEPT, MOST_SECONDS = 951, 25.0  # the seconds are of one core
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Workload:
     problem: GradedModel
     rows: int
     actions_count: bool
+    asked_chains: int | None
 
     @property
     def cells(self) -> int:
@@ -44,17 +45,23 @@ class Workload:
 
     @property
     def sweeps(self) -> int:
-        """In an iteration: enough to outweigh the rest of it, which is in Python."""
+        """In an iteration: enough to outweigh the rest of it."""
         return int(np.clip(round(4000 / self.cells), 2, 8))
 
     @property
     def chains(self) -> int:
         """The posterior can have several modes, above all from few data. Many chains weigh them best."""
-        return 16 if self.cells < FEW_CELLS else 8
+        for_few_cells, for_many = (16, 8) if self.actions_count else (48, 12)
+        return self.asked_chains or (for_few_cells if self.cells < FEW_CELLS else for_many)
 
     @property
     def burn_in(self) -> int:
         return BURN_IN * (BURN_INS if self.actions_count else 1)
+
+    @property
+    def on_time(self) -> int:
+        least, most, in_all = ON_TIME
+        return most if self.actions_count else min(max(in_all // self.chains, least), most)
 
     @property
     def horizon(self) -> int:
@@ -67,14 +74,14 @@ class Workload:
         """Estimated, for one core."""
         size = self.problem.n_components
         each_row = 2.2e-7 * (size + 2) + 1.8e-9 * np.count_nonzero(self.problem.edges.present)
-        each_row += 3e-9 * len(self.problem.actions) * self.horizon * min(size, 20) ** 2
+        each_row += 3e-9 * self.problem.n_actions * self.horizon * min(size, 20) ** 2
         return float(4e-4 * (1 + 3 * self.actions_count) + self.sweeps * self.rows * each_row)
 
     @property
     def most_iterations(self) -> int:
         """Of a run with no budget."""
         affordable = MOST_SECONDS / self.chains / self.iteration_seconds - (BURN_IN - 1)
-        return self.burn_in - 1 + int(np.clip(affordable, ON_TIME, MOST_KEPT))
+        return self.burn_in - 1 + int(np.clip(affordable, self.on_time, MOST_KEPT))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,8 +103,9 @@ class _Run:
     def start(self) -> GradedState:
         search = self._search
         rng = np.random.default_rng(self._seed)
-        position = Position.start(search.design, search.shared.kinetics[0], search.windows.start(rng), rng)
-        return GradedState(traces={}, position=position, kept=MomentTrace.empty(search.design))
+        position = Position.start(search.design, search.windows.start(rng), rng)
+        kept = MomentTrace.empty(search.design, 1 + search.parts // 6)  # about 250 draws from all the chains
+        return GradedState(traces={}, position=position, kept=kept)
 
     def _stream(self, iteration: int) -> Generator:
         return np.random.default_rng([*self._seed, iteration])
@@ -106,7 +114,6 @@ class _Run:
         search = self._search
         arguments = (
             search.design,
-            search.shared,
             search.windows,
             position,
             search.work.sweeps,
@@ -146,15 +153,14 @@ class GradedSearch(ChainSearch[GradedState]):
 
     def __init__(self, engine: Engine, job: Job, design: GradedDesign, sampling: SamplingOptions) -> None:
         self.design = design
-        self.shared = Hyperpriors(design)
         self.windows = Windows(design.timeline, design.rough_levels)
         self.accounts = None if job.method.likelihood == "conventional" else AccountSampler(job)
-        self.work = work = Workload(design.problem, len(job.data), self.accounts is not None)
-        pace = Pace((), 1, work.burn_in, SHORTEST, work.most_iterations)
-        super().__init__(engine, job, pace, replace(sampling, chains=sampling.chains or work.chains))
+        self.work = work = Workload(design.problem, len(job.data), self.accounts is not None, sampling.chains)
+        pace = Pace((), 1, work.burn_in, min(SHORTEST, work.on_time), work.most_iterations)
+        super().__init__(engine, job, pace, replace(sampling, chains=work.chains))
         self.warm_up_share = 1.0 if sampling.open_ended else BURN_IN_SHARE
-        # Such chains are mostly in Python, so threads would only wait for each other.
-        self.wide |= work.cells < FEW_CELLS / 3
+        # An expert's small chains are mostly in Python, so threads would only wait for each other.
+        self.wide |= work.actions_count and work.cells < FEW_CELLS / 3
 
     def is_outdated(self, state: AnyMapping) -> bool:
         return "streams" not in state["position"]
@@ -166,11 +172,11 @@ class GradedSearch(ChainSearch[GradedState]):
         return self.work.iteration_seconds
 
     def _may_stop(self, state: GradedState) -> bool:
-        return state.kept.count >= SHORTEST and state.kept.count % STRETCH == 0
+        return state.kept.count >= self.pace.shortest and state.kept.count % STRETCH == 0
 
     def _agree(self, states: Sequence[GradedState]) -> bool:
         error = edge_agreement([state.kept for state in states], self.design).standard_error
-        return error < (PRECISE if states[0].kept.count < ON_TIME else FAIR)
+        return error < (PRECISE if states[0].kept.count < self.work.on_time else FAIR)
 
     def conclude(self, states: Sequence[GradedState], threads: int) -> Posterior:
         traces = [state.kept for state in states]

@@ -43,10 +43,11 @@ class MomentTrace:
     alike: dict[str, Array] = field(default_factory=dict)  # in every draw
 
     @classmethod
-    def empty(cls, design: GradedDesign) -> "MomentTrace":
+    def empty(cls, design: GradedDesign, stride: int = 1) -> "MomentTrace":
         moments = np.zeros((*design.weight_priors.chance.shape, 4), np.float32)
         nodes = len(design.held) + len(design.streams.regulators), len(design.timeline)
-        return cls(moments, np.zeros(nodes, np.float32), np.zeros(design.readings.shape, np.float32))
+        bad = np.zeros(design.readings.shape, np.float32)
+        return cls(moments, np.zeros(nodes, np.float32), bad, stride=stride)
 
     def add(self, chain: GradedChain, moments: Floats) -> None:
         if chain.chances is not None:

@@ -14,20 +14,9 @@ from fasteeinfer.utils import Floats, Indices
 
 from .timeline import Timeline, spaced
 
-OWN_TIME = 0.05  # the prior chance that a trajectory does not keep to a shared time
 MOST_TIMES, MOST_SCANNED = 512, 48
 MOST_SCANNED_COMPONENTS = 200
 PUSHED_SHARE = 0.2  # of the components, for the first scan
-
-
-def draw_choice(log_weights: Floats, rng: Generator) -> Indices:
-    """An index along the last axis."""
-    return (log_weights + rng.gumbel(size=log_weights.shape)).argmax(-1)
-
-
-def seed_from(rng: Generator) -> int:
-    """For compiled code."""
-    return int(rng.bit_generator.random_raw())
 
 
 class Windows:
@@ -45,18 +34,13 @@ class Windows:
             for own in np.split(timeline.clock, timeline.starts[1:-1])
         ]
         # [trajectory, time]: the first row after it
-        self._rows = timeline.firsts[:, None] + np.array(passed)
+        self.rows = timeline.firsts[:, None] + np.array(passed, np.longlong)
         # A push may well act from the start, or until the end.
-        self._log_prior = np.log(0.5 / count + 0.5 * (np.arange(count) == [[0], [count - 1]]))
-
-    def acting(self, window: Indices) -> Floats:
-        """[row]: whether the push acted since the row before."""
-        begin, end = self.times[window[self._timeline.culture].T]
-        return np.asarray((begin < self._timeline.clock) & (self._timeline.clock <= end), float)
+        self.log_prior = np.log(0.5 / count + 0.5 * (np.arange(count) == [[0], [count - 1]]))
 
     def _totals(self, by_row: Floats) -> Floats:
         """[trajectory, time]: running sums over the rows."""
-        return np.concatenate([[0], by_row.cumsum()])[self._rows]
+        return np.concatenate([[0], by_row.cumsum()])[self.rows]
 
     @cached_property
     def _scan(self) -> tuple[Indices, Floats]:
@@ -69,7 +53,7 @@ class Windows:
         errors /= np.sqrt(column_means(errors.T**2) + 1e-12)[:, None]
         scanned = spaced(len(self.times), MOST_SCANNED)
         begin, end = scanned[np.array(np.triu_indices(len(scanned)))]
-        evidence = np.zeros((len(self._rows), len(begin)))
+        evidence = np.zeros((len(self.rows), len(begin)))
         for each in errors:
             totals = np.array([self._totals(np.nan_to_num(each)), self._totals(~np.isnan(each))])
             total, count = totals[..., end] - totals[..., begin]
@@ -79,16 +63,7 @@ class Windows:
 
     def start(self, rng: Generator) -> Indices:
         options, evidence = self._scan
-        log_prior = self._log_prior[0, options[:, 0]] + self._log_prior[1, options[:, 1]]
-        return options[_graded.draw_shared(evidence, log_prior, OWN_TIME, seed_from(rng))]
-
-    def redraw(self, window: Indices, gains: Floats, rng: Generator) -> None:
-        """`gains` [row] is what the push, acting in that row, adds to the log-likelihood."""
-        totals = self._totals(gains)
-        times = np.arange(len(self.times))
-        trajectories = np.arange(len(window))
-        for side, sign in enumerate((-1, 1)):
-            other = window[:, 1 - side]
-            evidence = sign * (totals - totals[trajectories, other, None])
-            evidence[sign * (times - other[:, None]) <= 0] = 0  # an empty window
-            window[:, side] = _graded.draw_shared(evidence, self._log_prior[side], OWN_TIME, seed_from(rng))
+        log_prior = self.log_prior[0, options[:, 0]] + self.log_prior[1, options[:, 1]]
+        chosen = np.empty(len(evidence), np.longlong)
+        _graded.draw_shared(_graded.Random(rng.bit_generator.random_raw()), evidence, log_prior, chosen)
+        return options[chosen].astype(np.longlong)

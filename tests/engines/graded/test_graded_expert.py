@@ -7,6 +7,7 @@ import fasteeinfer as fe
 from fasteeinfer.core.expert import log_policy
 from fasteeinfer.core.job import Job, Method
 from fasteeinfer.engines.graded.draws import StoredDraw
+from fasteeinfer.engines.graded.priors import kinetics_priors
 from fasteeinfer.engines.graded.summary import MomentTrace
 from fasteeinfer.inference.lookahead import AccountSampler
 from helpers.graded import chain_on
@@ -90,20 +91,21 @@ def test_the_expert_term_gives_what_importance_weights_do(policy, confidence):
     data = fe.Data.from_arrays(problem, values, ["up", "up", "none", "up", "up", "up"])
     plain = chain_on(problem, data, rng)
     steered = expert_chain(problem, data, rng)
-    priors = plain.shared.draw(plain.position, True, rng)
-    priors.slab_precision[:] = 1
-    priors.kinetics_mean[:], priors.kinetics_sd[:] = plain.shared.kinetics
+    for chain in plain, steered:
+        chain.sweeper.draw_priors(True, 0)
+        chain.priors.slab_precision[:] = 1
+        chain.priors.kinetics[:] = kinetics_priors(chain.design)
     judge = expert_chain(problem, data, rng, plain.position).sweeper
     judge.survey(0.06)
     judge.explain(np.where(data.actions >= 0, 0, -1), np.full(len(data), confidence), 1.0)
     drawn, log_weights = np.empty((20_000, 2)), np.empty(20_000)
     for index in range(len(drawn)):
-        plain.sweeper.sweep(priors, 1, rng.integers(2**63))
+        plain.sweeper.sweep(1, rng.integers(2**63))
         drawn[index] = plain.position.weights[problem.edges.places]
         log_weights[index] = judge.log_terms().sum()
     outcomes = np.stack([drawn != 0, drawn > 0], -1)
     expected = np.average(outcomes, 0, np.exp(log_weights))
-    found = np.mean([steered._sweep(priors, 48, rng)[problem.edges.places][:, :2] for _ in range(400)], 0)
+    found = np.mean([steered._sweep(48, rng)[problem.edges.places][:, :2] for _ in range(400)], 0)
     assert np.abs(expected - outcomes.mean(0)).max() > 0.2
     assert found == pytest.approx(expected, abs=0.05)
 

@@ -1,6 +1,5 @@
 """The sampler against what it must give: the prior, and dense Gaussian posteriors."""
 
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -8,7 +7,6 @@ import pytest
 from scipy import stats
 
 import fasteeinfer as fe
-from fasteeinfer import _graded
 from fasteeinfer.engines.graded.priors import ACTIVITY_PRIOR, LEVEL_PRIOR
 from fasteeinfer.engines.graded.summary import _stable
 from fasteeinfer.models.graded.streams import STRAIGHT
@@ -19,32 +17,56 @@ EDGES = [{"source": s, "target": t, "unknown": True, "prior": list(p)} for (s, t
 
 
 def only_edges(chain, rng, columns):
-    """Priors under which nothing moves but these columns' weights, whose effects are made straight."""
+    """Sets priors under which nothing moves but these columns' weights, whose effects are made straight."""
     chain.design.shapes[:] = STRAIGHT
     chain.design.weight_priors.chance[:, np.setdiff1d(range(chain.position.weights.shape[1]), columns)] = 0
     chain.position.bad[:] = 0
-    priors = chain.shared.draw(chain.position, False, rng)
-    return replace(
-        priors,
-        chance=np.full_like(priors.chance, 0.5),
-        weak_chance=0 * priors.chance,
-        slab_precision=np.ones_like(priors.chance),
-        kinetics_mean=chain.position.kinetics.copy(),
-        kinetics_sd=0 * priors.kinetics_sd,
-        bad_odds=0 * priors.bad_odds,
-        factor_precision=1e12 + priors.factor_precision,
-    )
+    chain.sweeper.draw_priors(False, rng.integers(2**63))
+    chain.design.may_be_bad[:] = False
+    priors = chain.priors
+    priors.chance[:] = 0.5
+    priors.weak_chance[:] = 0
+    priors.slab_precision[:] = 1
+    priors.kinetics[0] = chain.position.kinetics
+    priors.kinetics[1] = 0
+    priors.factor_precision[:] = 1e12
+
+
+def open_chain(names, rng):
+    problem = fe.Problem(network={"components": list(names), "dynamics": "graded", "unknown": "all"})
+    return chain_on(problem, fe.Data.from_arrays(problem, rng.normal(size=(4, len(names)))), rng)
 
 
 def test_kinetics_with_nothing_seen_are_drawn_from_their_conjugate_prior():
-    usual = np.array([[0.0] * 5, [2.0] * 5])
-    drawn = np.tile(usual[:, None], (20_000, 1, 1, 1))
+    chain = open_chain("AB", np.random.default_rng(0))
+    chain.priors.varies[:] = False
+    drawn = np.empty((20_000, 2, 3))
     for seed, priors in enumerate(drawn):
-        _graded.pool_kinetics(np.zeros((1, 5)), np.zeros(1, np.uint8), usual, priors, seed)
-    means, sds = drawn.swapaxes(0, 1).reshape(2, -1)
-    assert stats.kstest(8 / sds**2, "chi2", [6]).pvalue > 0.01
-    assert stats.kstest(means / sds, "norm").pvalue > 0.01
-    assert np.mean(np.abs(means / sds) > 3.5) == pytest.approx(2 * stats.norm.sf(3.5), rel=0.4)
+        chain.sweeper.draw_priors(False, seed)
+        priors[:] = chain.priors.kinetics[:, 0, :3]
+    scores = ((drawn[:, 0] - LEVEL_PRIOR[0][:3]) / drawn[:, 1]).ravel()
+    assert stats.kstest((2 * (LEVEL_PRIOR[1][:3] / drawn[:, 1]) ** 2).ravel(), "chi2", [6]).pvalue > 0.01
+    assert stats.kstest(scores, "norm").pvalue > 0.01
+    assert np.mean(np.abs(scores) > 3.5) == pytest.approx(2 * stats.norm.sf(3.5), rel=0.4)
+
+
+def test_a_hub_has_the_share_of_targets_that_quadrature_gives():
+    chain = open_chain("ABCDEFGH", np.random.default_rng(0))
+    chain.position.weights[1:6, 0] = 1
+    chain.position.weights[0, 1] = 1
+    drawn = np.empty((20_000, 3))
+    for seed, shares in enumerate(drawn):
+        chain.sweeper.draw_priors(True, seed)
+        shares[:] = chain.priors.chance[:3]
+
+    shift, log_a = np.meshgrid(np.linspace(-4, 4, 81), np.linspace(-0.99, 0.99, 100) * np.log(10))
+    a = np.exp(log_a)[..., None]
+    b = a * np.exp(-shift)[..., None] * (1 / chain.priors.stated_share - 1)
+    taken = np.array([5, 1, 0, 0, 0, 0, 0, 0])
+    weights = stats.betabinom.pmf(taken, 7, a, b).prod(-1) * stats.norm.pdf(shift, 0, 0.7)
+    weights *= stats.norm.pdf(log_a, 0, 1.5)
+    expected = np.einsum("ij,ijk->k", weights / weights.sum(), (a + taken) / (a + b + 7))
+    assert drawn.mean(0) == pytest.approx(expected[:3], abs=0.006)
 
 
 def test_data_drawn_from_the_prior_give_the_prior_back():
@@ -80,10 +102,10 @@ def test_inclusion_matches_a_dense_gaussian_marginal_likelihood(offered):
     at.kinetics[:2, 2] = -16
     at.kinetics[2] = -0.5, -1.0, -1.5, 0, 1
     at.kinetics[3:5, :4] = -16
-    priors = only_edges(chain, rng, [0, 1])
+    only_edges(chain, rng, [0, 1])
     design.weight_priors.chance[2, :2] = np.nan  # only open edges are offered in turn
     design.offered[:] = offered
-    found = chain.sweeper.sweep(priors, 30_000, 1)[2, :2, 0]
+    found = chain.sweeper.sweep(30_000, 1)[2, :2, 0]
 
     rate, gaps = np.log1p(np.exp(0.5)), np.diff(times)
     carried = np.tril(np.exp(-rate * np.abs(times[:, None] - times)))
@@ -113,7 +135,8 @@ def test_a_loop_at_steady_state_has_the_weights_that_its_determinant_gives():
     at = chain.position
     at.kinetics[:2, 2:4] = -7, np.log(0.55)
     at.kinetics[2:4, 3] = -7
-    moments = chain.sweeper.sweep(only_edges(chain, rng, [0, 1]), 3000, 1)
+    only_edges(chain, rng, [0, 1])
+    moments = chain.sweeper.sweep(3000, 1)
 
     into_a, into_b = np.meshgrid(*[np.linspace(-0.6, 0.95, 160)] * 2, indexing="ij")
     a, b = at.readings
