@@ -24,7 +24,7 @@ import numpy as np
 from libc.math cimport INFINITY, M_PI, copysign, erfc, exp, expm1, fabs, isnan, lgamma, log, sqrt
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
-from libcpp.algorithm cimport copy_n, fill
+from libcpp.algorithm cimport copy_n, fill, find
 from libcpp.vector cimport vector
 
 ctypedef Py_ssize_t Index
@@ -48,7 +48,6 @@ include "graded/pooling.pxi"
 cdef enum:  # rounds of short moves in a sweep, for a component that readings do not hold in place
     UNMEASURED_ROUNDS = 4
     REWARDED_ROUNDS = 2
-cdef double JOINT_SHARE = 0.3  # of the sweeps, in which a measured level moves together with its activity
 
 
 cdef class Sweeper(Pooling):
@@ -172,7 +171,7 @@ cdef class Sweeper(Pooling):
             self.draw_regulators(i, RESHAPES | SWAPS | FLIPS, 0)
             self.set_backward_steps(i)
             self.draw_path(i, NULL)
-        if self.is_near or (heard and (not self.measured[i] or self.uniform() < JOINT_SHARE)):
+        if heard or self.is_near:
             self.move_with_activity(i, stream if heard else -1, share)
         self.set_residual(i)
         if stream < 0:

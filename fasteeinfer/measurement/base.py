@@ -66,12 +66,13 @@ class Measurement(ABC):
     ) -> Floats:
         """`log_density` for bare readings [row, component], their depths [row], and which are limits."""
         self._require_complete()
+        values = np.asfortranarray(values)  # so that NumPy's inner loops run along the rows, which are many
         with np.errstate(all="ignore"):  # a density of zero is -inf, and no cause for a warning
             density = self._log_density(values, depth)
             if below is not None:
                 density = np.where(below, np.log(self._chance_below(values, depth).clip(1e-300)), density)
         np.copyto(density, 0.0, where=np.isnan(values))
-        return np.dstack(list(density))
+        return density.transpose(1, 2, 0).copy()
 
     def log_odds(self, readings: Readings) -> Floats:
         """[row, component]: of on against off; NaN for a missing cell."""

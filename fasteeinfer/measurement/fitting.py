@@ -209,8 +209,12 @@ def other_signs_of_two_levels(sample: Sample, data: Data, components: Indices, l
 
 
 def _z_scores(left: Floats, right: Floats) -> Floats:
-    """How strongly each centred row of one goes with each of the other, in standard errors."""
-    return abs(left @ right.T) / np.sqrt(np.maximum(left**2 @ (right**2).T, 1e-300))
+    """How strongly each centred row of one goes with each of the other, in standard errors.
+
+    BLAS would leave its threads spinning, on the cores that the kernels need next.
+    """
+    products, squares = (np.einsum("ir,jr->ij", left**power, right**power) for power in (1, 2))
+    return abs(products) / np.sqrt(np.maximum(squares, 1e-300))
 
 
 def _centred_ranks(readings: Floats) -> Floats:

@@ -31,9 +31,9 @@ cdef class Regression(Random):
     cdef unsigned char[::1] is_known, is_expected  # [column]. One that is expected will soon be a member.
     cdef double[:, ::1] swept  # [member, column]
     cdef double[::1] score, information, precision, weight, row
-    cdef long long[::1] cuts, slot, first_cut, end_cut, members, place
+    cdef long long[::1] cuts, slot, first_cut, end_cut, members, place, place_in_batch
     cdef Index blocks, columns, size
-    cdef double[:, :, ::1] running  # [column of a batch, cut, slot]: the sums of their products so far
+    cdef double[:, :, ::1] running  # [slot of a batch, cut, slot]: the sums of their products so far
 
     def __init__(self, cuts, blocks, columns):
         self.cuts = np.array(cuts, np.longlong)
@@ -43,7 +43,8 @@ cdef class Regression(Random):
         self.is_known, self.is_expected = np.zeros((2, columns), np.uint8)
         self.swept = np.zeros((min(columns, MOST_MEMBERS), columns))
         self.score, self.information, self.precision, self.weight, self.row = np.zeros((5, columns))
-        self.slot, self.first_cut, self.end_cut, self.members, self.place = np.zeros((5, columns), np.longlong)
+        self.slot, self.first_cut, self.end_cut = np.zeros((3, columns), np.longlong)
+        self.members, self.place, self.place_in_batch = np.zeros((3, columns), np.longlong)
         self.running = aligned(TOGETHER, len(cuts), blocks * VECTOR)
 
     cdef inline double* values_of(self, Index c) noexcept nogil:
@@ -59,7 +60,7 @@ cdef class Regression(Random):
             total += values[t * VECTOR] ** 2
         return total
 
-    cdef Vectorised multiply(self, const double** batch, Index first, Index end) noexcept nogil:
+    cdef Vectorised multiply(self, double** batch, Index first, Index end) noexcept nogil:
         """With every slot, from the first cut to each later one. The sums stay in registers while the rows pass."""
         cdef Index k, lane
         cdef double sums[TOGETHER][VECTOR]
@@ -74,30 +75,32 @@ cdef class Regression(Random):
                         self.running[k, cut, block * VECTOR + lane] = sums[k][lane]
 
     cdef void find_products(self, Index c) noexcept nogil:
-        """Its row of `gram`. The same pass serves the next columns that are expected."""
-        cdef Index count = 1
-        cdef Index batched[TOGETHER]
-        cdef const double* batch[TOGETHER]
+        """Its row of `gram`. The same pass serves the columns that are expected in that slot and in the next few."""
+        cdef Index k, count = 1
+        cdef double* slots[TOGETHER]
+        batch = &slots[0]
         first = self.first_cut[c]
         end = self.end_cut[c]
-        batched[0] = c
-        self.is_known[c] = True
         fill(batch, batch + TOGETHER, self.values_of(c))
-        for other in range(self.columns):
-            if self.is_expected[other] > self.is_known[other] and count < TOGETHER:
-                first = min(first, self.first_cut[other])
-                end = max(end, self.end_cut[other])
-                batched[count] = other
-                batch[count] = self.values_of(other)
-                self.is_known[other] = True
-                count += 1
+        self.is_expected[c] = True
+        for c in range(self.columns + 1):
+            self.place_in_batch[c] = TOGETHER
+            if self.is_expected[c] > self.is_known[c]:
+                k = self.place_in_batch[c] = find(batch, batch + count, self.values_of(c)) - batch
+                if k < TOGETHER:
+                    batch[k] = self.values_of(c)
+                    count = max(count, k + 1)
+                    first = min(first, self.first_cut[c])
+                    end = max(end, self.end_cut[c])
         self.multiply(batch, first, end)
-        for k in range(count):
-            c = batched[k]
-            for other in range(self.columns):
-                first = min(max(self.first_cut[c], self.first_cut[other]), self.end_cut[c])
-                end = max(min(self.end_cut[c], self.end_cut[other]), first)
-                self.gram[c, other] = self.running[k, end, self.slot[other]] - self.running[k, first, self.slot[other]]
+        for c in range(self.columns + 1):
+            k = self.place_in_batch[c]
+            if k < TOGETHER:
+                self.is_known[c] = True
+                for other in range(self.columns):
+                    first = min(max(self.first_cut[c], self.first_cut[other]), self.end_cut[c])
+                    end = max(min(self.end_cut[c], self.end_cut[other]), first)
+                    self.gram[c, other] = self.running[k, end, self.slot[other]] - self.running[k, first, self.slot[other]]
 
     cdef void set_products(self, Index c, double* out) noexcept nogil:
         """With each column."""

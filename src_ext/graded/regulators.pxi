@@ -16,7 +16,7 @@ cdef enum:
 
 cdef class Regulators(Levels):
     cdef double[::1] pull, scale
-    cdef const double[::1] offered  # [component]
+    cdef const float[:, ::1] offered
     cdef long long[::1] shape, original  # [column of the fit]. A twin's original is the column that it may replace.
     cdef long long[::1] slot_of_stream, stream_of_slot, shape_of_slot, first_cut, end_cut
     cdef Index stream_count, first_twin, slots
@@ -24,7 +24,7 @@ cdef class Regulators(Levels):
     def __init__(self, design, position):
         Levels.__init__(self, design, position)
         self.stream_count = len(position.streams)
-        self.offered = design.offered
+        self.offered = position.offered
         blocks = vectors_for(self.stream_count + MOST_TWINS + 1)
         columns = self.columns + MOST_TWINS + 1
         cuts = np.unique(np.append(design.columns.ranges, self.rows + 1))  # the last row is for the determinant
@@ -56,7 +56,7 @@ cdef class Regulators(Levels):
         cdef bint is_present = self.weights[i, column] != 0, is_edge = self.is_edge[stream]
         self.fit.chance[c] = self.chance[column] if isnan(stated) else stated
         self.fit.weak_chance[c] = self.weak_chance[column] if isnan(stated) else 0
-        self.fit.offered[c] = self.offered[i] if isnan(stated) and is_edge else 1
+        self.fit.offered[c] = self.offered[i, column] if isnan(stated) and is_edge else 1
         if not is_present and (self.fit.chance[c] + self.fit.weak_chance[c] == 0 or self.uniform() > self.fit.offered[c]):
             return
         self.shape[c] = self.draw_shape() if is_edge and (is_twin or not is_present) else self.shape_of(i, column)

@@ -303,7 +303,7 @@ class Fitter:
                 before = densities
                 densities = particles.measure_by(problem)
                 change = densities - before
-                gained += float(change[..., 0].sum() + np.vdot(on, change[..., 1] - change[..., 0]))
+                gained += float((change[..., 0] + on * (change[..., 1] - change[..., 0])).sum())
             if gained < SETTLED + SETTLED_PER_ROW * particles.rows:
                 break
         return problem

@@ -18,7 +18,7 @@ from .windows import Windows
 
 DEGREES_OF_FREEDOM = np.array([3.0, 4, 6, 10, 30])  # of the process noise, equally likely
 # The burn-in holds the log process noise high and lowers it, so that a chain does not keep its first guess.
-ANNEALED_NOISE, ANNEALED_UNTIL = (-1.0, -2.5), 0.55
+ANNEALED_NOISE, ANNEALED_UNTIL = (-1.0, -3.0), 0.55
 REFINED_FROM = 0.75  # of the burn-in
 EDGES_FROM = 0.2  # of the burn-in, in a chain that lets the other explanations take what they can first
 CAUSES_FROM = 0.6  # of the burn-in, in the other chains
@@ -78,7 +78,7 @@ class GradedChain:
             at.readings[self._unmeasured] = np.nan
         if age < 1:
             self._restrain(age)
-        moments = self._sweep(self.sweeps if age >= 1 else max(2, self.sweeps // 2), rng)
+        moments = self._sweep(self.sweeps, rng)
         at.degrees_of_freedom = self.sweeper.draw_spread(self._noisy, DEGREES_OF_FREEDOM)
         if self._found:
             self.sweeper.move_push(self._found, at.window, self.windows, age >= WINDOW_FROM)

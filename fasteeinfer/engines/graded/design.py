@@ -34,7 +34,6 @@ MANY_READINGS = 20
 FOOTHOLD = 1.0  # how far an undetected logarithm may lie below the least that was read
 ZERO_SD = 0.5  # of the logarithm behind a zero count: half of its distance from a count of one
 SCREENED_SHARE = 0.25
-ALL_OFFERED = 12  # open edges of a target. Of four times as many, one draw is offered half.
 UNMEASURED = ndtri(np.linspace(0.02, 0.98, 49))  # stands for the levels of what has no readings
 
 
@@ -358,7 +357,6 @@ class GradedDesign:
         priors.chance[self.measured == 0, streams.of_causes] = 0  # its own noise is a cause
         priors.chance[self.movable == 0] = 0
         self.weight_priors = priors
-        self.offered = np.sqrt(ALL_OFFERED / np.maximum(edges.opened.sum(1), ALL_OFFERED))
         self.max_in_degree = shape[0] if problem.max_in_degree is None else problem.max_in_degree
 
 

@@ -1,6 +1,6 @@
 """Where a chain over a graded network is, and where it starts."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
@@ -9,6 +9,8 @@ from fasteeinfer.utils import Bytes, Floats, Indices
 
 from .design import GradedDesign
 from .priors import kinetics_priors
+
+ALL_OFFERED = 12  # open edges of a target. Of four times as many, one draw is at first offered half.
 
 
 @dataclass(eq=False)
@@ -28,7 +30,8 @@ class Position:
     cause_levels: Floats  # [cause, row]: to which the treatments take them
     none: Floats  # [component]: the activity of what is off or inhibited
     window: Indices
-    hubs: Floats = field(default_factory=lambda: np.zeros(2))  # see src_ext/graded/pooling.pxi
+    hubs: Floats  # see src_ext/graded/pooling.pxi
+    offered: Floats  # the chance that a draw of regulators tries an absent edge
     degrees_of_freedom: float = 4.0
     factor_sd: float = 0.0
     is_sparse: bool | None = None  # whether the burn-in has ruled weak effects out; None until it has judged
@@ -50,6 +53,8 @@ class Position:
         levels[streams.inputs] = design.inputs[1]
         activities = landmarks.under_holds(levels, design.done.seen)[streams.regulators]
         causes = np.zeros((streams.causes, len(timeline)))
+        shape = design.weight_priors.chance.shape
+        open_edges = design.problem.edges.opened.sum(1, keepdims=True).clip(ALL_OFFERED)
         return cls(
             levels=np.ascontiguousarray(levels),
             streams=np.ascontiguousarray(np.vstack([activities, causes, design.seen_inputs, design.pushes])),
@@ -58,12 +63,14 @@ class Position:
             factors=factors,
             spread=np.ones(levels.shape),
             kinetics=kinetics_priors(design)[0],
-            weights=np.zeros(design.weight_priors.chance.shape),
-            forms=np.zeros(design.weight_priors.chance.shape, np.uint8),
+            weights=np.zeros(shape),
+            forms=np.zeros(shape, np.uint8),
             cause_weights=np.zeros((streams.causes, len(design.treatments))),
             cause_levels=causes,
             none=landmarks.none.copy(),
             window=window,
+            hubs=np.zeros(2),
+            offered=np.full(shape, np.sqrt(ALL_OFFERED / open_edges), np.float32),
         )
 
 

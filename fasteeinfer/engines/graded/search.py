@@ -18,15 +18,18 @@ from .chain import GradedChain
 from .design import GradedDesign
 from .expert import BURN_INS, ExpertChain
 from .position import Position
-from .summary import MomentTrace, edge_agreement, summarise
+from .summary import PRESENT, MomentTrace, edge_agreement, summarise
 from .windows import Windows
 
 FEW_CELLS = 1500
 PRECISE, FAIR = 0.02, 0.085  # standard errors: to stop early, and to stop on time
 BURN_IN, SHORTEST, STRETCH = 50, 60, 20  # iterations: then the least kept, and those between comparisons
+# Most edges are hopeless. So after so many kept iterations, each is offered by the root of its chance so far.
+REVISIONS = 4, 10, 20, 40, 80, 160, 320
+ALWAYS_OFFERED, LEAST_OFFERED = 0.03, 0.08
 BURN_IN_SHARE = 0.4  # the most that it takes of a budget
 # A run with no budget usually ends on time. If its chains disagree, it goes on while that is cheap.
-ON_TIME = 40, 100, 480  # iterations kept: the least and the most of each chain, and the usual of all
+ON_TIME = 20, 100, 720  # iterations kept: the least and the most of each chain, and the usual of all
 MOST_KEPT, MOST_SECONDS = 951, 25.0  # the seconds are of one core
 
 
@@ -51,8 +54,7 @@ class Workload:
     @property
     def chains(self) -> int:
         """The posterior can have several modes, above all from few data. Many chains weigh them best."""
-        for_few_cells, for_many = (16, 8) if self.actions_count else (48, 12)
-        return self.asked_chains or (for_few_cells if self.cells < FEW_CELLS else for_many)
+        return self.asked_chains or (8 if self.cells >= FEW_CELLS else 16 if self.actions_count else 48)
 
     @property
     def burn_in(self) -> int:
@@ -143,6 +145,9 @@ class _Run:
             return self.iterate(self._burnt_in_without_expert(state), warmth)
         if warmth >= 1:
             state.kept.add(self._chain, moments)
+            if state.position.is_sparse and state.kept.count in REVISIONS:
+                chances = state.kept.moments[..., PRESENT] / state.kept.count
+                np.sqrt(chances / ALWAYS_OFFERED).clip(LEAST_OFFERED, 1, state.position.offered)
         return replace(state, iteration=state.iteration + 1, warmth=warmth)
 
 

@@ -76,7 +76,7 @@ def test_data_drawn_from_the_prior_give_the_prior_back():
     data = fe.Data.from_arrays(problem, list(rng.normal(size=(2, 3, 3))), times=[[0, 1, 3], [0, 2, 2.5]])
     chain = chain_on(problem, data, rng)
     at, signs, kinetics = chain.position, [], []
-    for _ in range(2000):
+    for _ in range(10_000):
         good = rng.normal(at.levels, np.exp(at.kinetics[:3, 2:3] / 2))
         at.readings[:] = np.where(at.bad, 2 * rng.standard_cauchy(good.shape), good)
         chain.iterate(rng)
@@ -104,7 +104,7 @@ def test_inclusion_matches_a_dense_gaussian_marginal_likelihood(offered):
     at.kinetics[3:5, :4] = -16
     only_edges(chain, rng, [0, 1])
     design.weight_priors.chance[2, :2] = np.nan  # only open edges are offered in turn
-    design.offered[:] = offered
+    at.offered[:] = offered
     found = chain.sweeper.sweep(30_000, 1)[2, :2, 0]
 
     rate, gaps = np.log1p(np.exp(0.5)), np.diff(times)
