@@ -24,6 +24,7 @@ Values = Mapping[str, Floats]  # parameter -> [component]
 USUAL_CONTAMINATION = 0.005
 FEW = 0.06  # the share of a component's readings that can be exceptions
 MISSING_CODES = -99, -999, -9999, -99999, -999999, -99.9, -999.9, -9999.9
+ROWS_AT_ONCE = 512  # the temporaries of many more would be paged in afresh each time
 FALSE_ALARMS = 0.01  # about this share of clean data sets has a suspect cell
 
 
@@ -59,7 +60,9 @@ class Measurement(ABC):
         return self.log_densities(data.readings.rows(slice(start, stop)))
 
     def log_densities(self, readings: Readings) -> Floats:
-        return self.log_density_of(readings.values, readings.depth, readings.below)
+        firsts = range(0, len(readings.values) or 1, ROWS_AT_ONCE)
+        blocks = (readings.rows(slice(first, first + ROWS_AT_ONCE)) for first in firsts)
+        return np.concatenate([self.log_density_of(each.values, each.depth, each.below) for each in blocks])
 
     def log_density_of(
         self, values: Floats, depth: Floats | None = None, below: Mask | None = None

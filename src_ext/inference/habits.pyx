@@ -16,7 +16,7 @@ cdef inline double _log_evidence(
 
 
 cdef double _averaged_over_cuts(
-    const int32_t* counts, vector[char]& met, int64_t n_actions, Py_ssize_t alpha, const double[:, :, ::1] rising
+    const int32_t* counts, vector[int32_t]& met, int64_t n_actions, Py_ssize_t alpha, const double[:, :, ::1] rising
 ) noexcept nogil:
     """From counts [bin, action and sum]. A cut follows each bin that was `met`; bin 0 stands apart."""
     cdef int64_t n_bins = met.size()
@@ -73,8 +73,7 @@ def add_evidence(
     cdef bint is_new_cut, has_bins = bins is not None
     width = n_actions + 1
     cdef int64_t n_bins = bins.base.max() + 1 if has_bins else 1
-    cdef vector[int32_t] counts
-    cdef vector[char] met, is_stale
+    cdef vector[int32_t] counts, met, is_stale
     cdef vector[int64_t] stale  # the kinds whose evidence has changed in this stage
     cdef vector[double] by_kind, sums
     cdef Py_ssize_t choice
@@ -96,8 +95,9 @@ def add_evidence(
                         row = rows[choice]
                         kind = contexts[context, row]
                         place = bins[context, row] if has_bins else 0
-                        counts[(kind * n_bins + place) * width + actions[row]] += 1
-                        counts[(kind * n_bins + place) * width + n_actions] += 1
+                        own = &counts[(kind * n_bins + place) * width]
+                        own[actions[row]] += 1
+                        own[n_actions] += 1
                         is_new_cut = place and not met[place]  # for every kind
                         met[place] = True
                         for kind in range(0 if is_new_cut else kind, kinds if is_new_cut else kind + 1):

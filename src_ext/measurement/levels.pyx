@@ -3,7 +3,10 @@
 import numpy as np
 
 from libc.math cimport INFINITY, M_PI, exp, expm1, fabs, fmax, isnan, lgamma, log, log1p, sqrt
-from libc.stdint cimport int8_t, uint8_t
+from libc.stdint cimport int8_t, int32_t, uint8_t
+
+include "quick_exp.pxi"
+include "vectorised.pxi"
 
 # The rows of a table of parameters. SPREAD is the sd, or the dispersion, which is 0 for Poisson counts.
 cdef enum:
@@ -16,6 +19,7 @@ cdef enum:
 cdef int MOST_STEPS = 60  # of EM, or of an M-step for counts
 cdef double TINY = 1e-9  # keeps a level with no readings from dividing by zero
 cdef double LEAST_LOG = -1e100  # given parameters can rule a reading out at both levels
+cdef double LEAST_ODDS = -60  # as a logarithm
 cdef double STRAY_READS = 0.1  # imagined at each level, so that one that is all zeros has a finite log
 cdef double TYPICAL_DISPERSION = 0.2  # the centre of a wide log-normal prior
 cdef double DISPERSION_PRECISION = 0.25
@@ -23,6 +27,13 @@ cdef double DISPERSION_PRECISION = 0.25
 
 cdef inline double unless_given(double given, double estimate) noexcept nogil:
     return estimate if isnan(given) else given
+
+
+cdef Vectorised set_relative(const double* log_odds, float* out, Py_ssize_t rows) noexcept nogil:
+    for row in range(rows):
+        ratio = quick_exp(max(-fabs(log_odds[row]), LEAST_ODDS))
+        out[row] = ratio if log_odds[row] > 0 else 1
+        out[rows + row] = 1 if log_odds[row] > 0 else ratio
 
 
 cdef class Levels:
@@ -39,6 +50,7 @@ cdef class Levels:
     cdef double[:, ::1] on, values, sums
     cdef double[:, ::1] pooled  # `sums`, over all the components that share a parameter
     cdef double[::1] numerators, denominators  # of each component's estimate of one parameter
+    cdef float[:, ::1] relative  # [off or on, row]: the density, over that of the likelier level
     cdef uint8_t[::1] active  # components that share nothing converge one by one
     cdef Py_ssize_t size, rows
     cdef bint started
@@ -55,6 +67,7 @@ cdef class Levels:
         self.values = np.array(start if self.started else given, order="C")
         self.sums, self.pooled = np.zeros((2, N_SUMS, self.size))
         self.numerators, self.denominators = np.zeros((2, self.size))
+        self.relative = np.empty((2, self.rows), np.float32)
         self.active = np.ones(self.size, np.uint8)
 
     def maximise(self):
@@ -108,7 +121,7 @@ cdef class Levels:
         cdef double *on = &self.on[column, 0]
         share = 0.5
         count = 1.0
-        product = 1.0
+        cdef double product = 1
         cdef int label
         for row in range(self.rows):
             if not isnan(y[row]):
@@ -116,6 +129,7 @@ cdef class Levels:
                 count += 1
         share /= count
         fit = self.log_densities(column, on)
+        set_relative(on, &self.relative[0, 0], self.rows)
         for row in range(self.rows):
             if isnan(y[row]):
                 continue
@@ -124,9 +138,8 @@ cdef class Levels:
                 fit += min(on[row], 0) + log(share) if label else min(-on[row], 0) + log1p(-share)
                 on[row] = label
                 continue
-            ratio = exp(max(-fabs(on[row]), -100.0))
-            off_part = (1 - share) * (ratio if on[row] > 0 else 1)
-            on_part = share * (1 if on[row] > 0 else ratio)
+            off_part = (1 - share) * self.relative[0, row]
+            on_part = share * self.relative[1, row]
             on[row] = on_part / (off_part + on_part)
             product *= off_part + on_part  # one logarithm serves many rows
             if product < 1e-200:
@@ -145,7 +158,9 @@ cdef class Levels:
         zeros = 0.0
         for row in range(self.rows):
             reading = self.readings[column, row]
-            weight = fabs(1 - level - self.on[column, row]) / (1 + excess * self.depth[row])
+            weight = fabs(1 - level - self.on[column, row])
+            if excess:
+                weight /= 1 + excess * self.depth[row]
             if reading > -INFINITY:
                 weights += weight
                 total += weight * reading

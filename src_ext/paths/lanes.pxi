@@ -1,6 +1,8 @@
 # Arithmetic for loops over lanes, written so that the compiler turns them into vector instructions.
 # Without its cast, Cython would make a constant a double.
 
+include "quick_exp.pxi"
+
 cdef float SUREST = 30  # log-odds; flips are far likelier than anything beyond
 
 
@@ -8,27 +10,11 @@ cdef inline float pick(Word lanes, int lane, float low, float high) noexcept nog
     return high if lanes & BIT[lane] else low
 
 
-cdef inline float power_of_two(int32_t exponent) noexcept nogil:
-    cdef int32_t bits = (exponent + 127) << 23
-    cdef float value
-    memcpy(&value, &bits, 4)
-    return value
-
-
 cdef inline int32_t exponent_of(float value) noexcept nogil:
     """A long product keeps these apart, so that it cannot overflow."""
     cdef int32_t bits
     memcpy(&bits, &value, 4)
     return (bits >> 23) - 127
-
-
-cdef inline float quick_exp(float x) noexcept nogil:
-    """Within 3e-6, for x within twice SUREST."""
-    y = x * <float>1.442695041
-    cdef int32_t whole = <int32_t>(y + <float>128.5) - 128
-    z = (y - whole) * <float>0.693147181
-    cubic = <float>0.5 + z * (<float>0.16666667 + z * (<float>0.04191 + z * <float>0.008374))
-    return power_of_two(whole) * (<float>1 + z * (<float>1 + z * cubic))
 
 
 cdef inline Word toss(uint64_t key, const float* off, const float* on) noexcept nogil:
