@@ -2,6 +2,8 @@
 
 cimport cython
 from libc.string cimport memcpy, memset
+from libcpp.string cimport string
+from libcpp.unordered_map cimport unordered_map
 
 import numpy as np
 

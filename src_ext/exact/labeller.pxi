@@ -1,6 +1,7 @@
 cdef enum:
     LANES = 8
     LOW_BITS = 10  # states are labelled this many bits' worth at a time, in the first-level cache
+    REMEMBERED = 1 << 24  # bytes, of what batches read
 
 
 @cython.final
@@ -49,9 +50,15 @@ cdef class Labeller:
         return count
 
     cdef int64_t number_states(self, int first, int last, const int32_t* apart, int64_t limit) except -1 nogil:
-        """By these components' next values. Past the limit it stops, and estimates the count."""
+        """By these components' next values. Past the limit it stops, and estimates the count.
+
+        A batch's labels follow from the parts of the truth tables that it reads, and most batches repeat another's.
+        """
         cdef uint64_t keys[1 << LOW_BITS]  # their values in each lane
-        cdef const uint8_t* shown[MAX_LEVELS]  # the part of each truth table that `keys` has now
+        cdef const uint8_t* parts[MAX_LEVELS]
+        cdef const uint8_t* shown[MAX_LEVELS]  # the parts that `keys` has now
+        cdef string contents
+        cdef unordered_map[string, size_t] first_with
         cdef size_t batch = 1U << self.low_bits, states = self.labels.shape[0]
         start = 0
         cdef int shift
@@ -60,9 +67,19 @@ cdef class Labeller:
         self.examples.clear()
         memset(keys, 0, 8 * batch)
         while start < states and <int64_t>self.examples.size() <= limit:
+            contents.assign(<const char*>(apart + start), 4 * batch if apart else 0)
+            for component in range(first, last):
+                parts[component] = self.tables[component] + gather_bits(start, self.sources[component])
+                contents.append(<const char*>parts[component], self.low_rows[(component + 1) * batch - 1] + 1)
+            if first_with.count(contents):
+                memcpy(labels + start, labels + first_with[contents], 4 * batch)
+                start += batch
+                continue
+            if first_with.size() * contents.size() < REMEMBERED:
+                first_with[contents] = start
             shift = self.d if apart else 0
             for component in range(first, last):
-                table = self.tables[component] + gather_bits(start, self.sources[component])
+                table = parts[component]
                 rows = self.low_rows.data() + component * batch
                 if not start:
                     for low in range(batch):
