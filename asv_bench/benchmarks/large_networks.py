@@ -126,6 +126,36 @@ class Published(Once):
         )
 
 
+class OptimalExpert(Once):
+    """The default call on the widest networks that can be solved: six unknown edges, and 100 steps."""
+
+    params, param_names = (["spz_24", "worm_26"],), ("network",)
+
+    def setup(self, network, seed=0):
+        if not (path := NETWORKS / f"{network}.bnet").exists():
+            raise NotImplementedError(f"{path} is absent")
+        rng, published = np.random.default_rng(seed), fe.load_network(path)
+        present = [
+            (source, target) for target in published.rules for source in published.formula(target).names
+        ]
+        edges = [
+            {"source": source, "target": target, "weight": 1, "unknown": True}
+            for source, target in rng.choice(present, 6, replace=False).tolist()
+        ]
+        names = rng.choice(list(published.rules), 7, replace=False).tolist()
+        told = fe.Problem(
+            network={"file": published, "noise": 0.02, "inertia": 0, "edges": edges},
+            observation=READINGS,
+            actions={"none": {}} | {name: {"flip": [name], "cost": 0.2} for name in names[:3]},
+            expert={"reward": dict.fromkeys(names[3:], 1), "confidence": 0.75, "discount": 0.95},
+        )
+        self.data = fe.simulate(told, steps=100, seed=seed)
+        self.problem = told.replace(expert={"confidence": None})
+
+    def time_infer(self, network):
+        fe.infer(self.problem, self.data, engine="exact")
+
+
 class SlowCases(Once):
     """Until the chains agree. The default is told neither the expert's horizon nor their confidence."""
 
@@ -205,6 +235,11 @@ def main(which, seed=0, *names):
             chances = truth_chances(result.summary.log_marginals, case.problem.truth)
             print(name, f"{seconds:.1f} s, truth {chances.mean():.2f}, least {chances.min():.2f}", end=", ")
             print("converged" if result.diagnostics["converged"] else "NOT converged")
+        return
+    if which == "optimal-expert":
+        for name in names or OptimalExpert.params[0]:
+            (case := OptimalExpert()).setup(name, int(seed))
+            print(name, f"{timed(case.problem, case.data, engine='exact')[1]:.1f} s", flush=True)
         return
     if which in SlowCases.params[0]:
         for each in range(int(seed), int(seed) + 8):

@@ -23,9 +23,9 @@ from .design import GradedDesign
 from .timeline import NO_ACTION
 
 BURN_INS = 3  # how many times as long the burn-in is
-# Shares of the burn-in, which begins as the usual one. Then the choices come to count in full. At first,
+# Shares of the burn-in. The choices come to count in full while the noise is still annealed. At first,
 # whoever may be an expert is taken for a confident one: a network that fits them is seldom found by chance.
-HEATED, EXPERT_UNTIL = (0.25, 0.5), 0.85
+HEATED, EXPERT_UNTIL = (0.1, 0.3), 0.85
 CONFIDENT = 0.9  # for an epsilon-greedy expert
 ROUNDING, MOST_ROUNDING = 0.06, 0.15  # of the spread of a row's values: as the burn-in ends, and at most
 
