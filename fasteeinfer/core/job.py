@@ -256,7 +256,7 @@ class Cost(NamedTuple):
     """What a request should take, from counts of operations. No clock is read, so every node agrees."""
 
     search: str  # "exhaustive" or "sample"
-    seconds: float  # on the threads given; of a sampled search, if its chains agree at once
+    seconds: float  # on the threads given; of a sampled search, if its chains agree as usual
     most_seconds: float  # more than that only for a sampled search, whose chains may never agree
     memory: float  # bytes
     reason: str = ""  # why this search, as a sentence

@@ -116,7 +116,7 @@ def cost_section(request: Request, found: Cost, assumed: bool) -> Section:
     time = "under a second" if found.seconds < 1 else f"about {duration(found.seconds)}"
     time += f" on {counted(request.threads, 'thread')}"
     if found.search == "sample":
-        time += f" if the chains agree at once, and {duration(found.most_seconds)} if they never do"
+        time += f" if the chains agree as usual, and {duration(found.most_seconds)} if they never do"
         time += " (--seconds caps it)"
     blocks += [
         f"The {request.job.method.likelihood} likelihood. {found.reason}",

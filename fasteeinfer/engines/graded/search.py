@@ -77,7 +77,7 @@ class Workload:
         size = self.problem.n_components
         each_row = 2.2e-7 * (size + 2) + 1.8e-9 * np.count_nonzero(self.problem.edges.present)
         each_row += 3e-9 * self.problem.n_actions * self.horizon * min(size, 20) ** 2
-        return float(4e-4 * (1 + 3 * self.actions_count) + self.sweeps * self.rows * each_row)
+        return float(2e-4 * (1 + 6 * self.actions_count) + self.sweeps * self.rows * each_row)
 
     @property
     def most_iterations(self) -> int:

@@ -31,6 +31,7 @@ from fasteeinfer.core import (
 )
 from fasteeinfer.engines.shared.path_layout import (
     KEPT_DRAWS,
+    WARM_UP,
     Chances,
     ExpertChoices,
     Layout,
@@ -313,6 +314,7 @@ def _leaders(problem: BooleanModel, settings: Settings) -> Iterator[Ranked]:
 MANY_STATES = 1 << 20  # from which even estimating the exact engine's cost is slow
 MANY_SCORES = 1 << 33  # states x candidates, which the exact engine cannot list in WORTH_EXACT
 WORTH_OPTIMAL = 3600.0  # seconds on one core that another engine's optimal expert is worth
+SLOW_TO_AGREE = 3  # with wide rules or an expert, runs took 1 to 7 times as long as the shortest
 MOST_GATES = 100_000
 EXPLAINED_SITES = 200_000
 REASON = (
@@ -354,7 +356,9 @@ class PathEngine(Engine):
         )
         needed = memory(problem.n_components, len(job.data) * problem.substeps) * len(pace.names) * at_once
         worth = WORTH_OPTIMAL if job.wants_optimal_expert else WORTH_EXACT
-        return Cost("sample", least, most, BASE_BYTES + needed, REASON, max(worth, 2 * least))
+        is_slow = pace.warm_up > WARM_UP or len(pace.names) > 1
+        usual = min(SLOW_TO_AGREE * least if is_slow else least, most)
+        return Cost("sample", usual, most, BASE_BYTES + needed, REASON, max(worth, 2 * least))
 
     def plan(self, request: Request, tick: Tick = silent) -> Search[Any]:
         job = request.job

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 import fasteeinfer._paths as _paths
 from fasteeinfer.core import Data, Method, Model, Settings
 from fasteeinfer.inference.lookahead import Accounts
-from fasteeinfer.inference.sampling.moves import PathSampler, Random, WalkerArrays
+from fasteeinfer.inference.sampling.moves import PathSampler, WalkerArrays
 from fasteeinfer.inference.sampling.trace import Trace
 from fasteeinfer.models.boolean.model import BooleanModel
 from fasteeinfer.models.boolean.rules import LANES
@@ -357,18 +357,18 @@ class WarmStart(PathSampler):
         layout = Layout(self.problem, self.data, self.problem.substeps)
         return layout, Parameters(layout, timing_prior(self.problem, Method("exact")))
 
-    def start(self, settings: Settings, rng: Random) -> WalkerArrays:
-        def started(lanes: Indices, stream: Random) -> WalkerArrays:
+    def start(self, settings: Settings, rng: Generator) -> WalkerArrays:
+        def started(lanes: Indices, stream: Generator) -> WalkerArrays:
             return _by_walker(Sweeper.start(*self._model, stream, settings[lanes]).now)
 
         return _in_groups(started, len(settings), rng, 1)
 
-    def sweep(self, walkers: WalkerArrays, heat: float, rng: Random, threads: int) -> WalkerArrays:
+    def sweep(self, walkers: WalkerArrays, heat: float, rng: Generator, threads: int) -> WalkerArrays:
         layout, parameters = self._model
         count = len(walkers["settings"])
         guesses = walkers.get("guesses", np.zeros((count, len(layout.unrecorded)), np.int32))
 
-        def swept(lanes: Indices, stream: Random) -> WalkerArrays:
+        def swept(lanes: Indices, stream: Generator) -> WalkerArrays:
             settings = walkers["settings"][lanes]
             states = packed(unpacked(walkers["paths"][lanes]).T[: len(layout.laws)])
             own = Walkers(settings, states, guesses[lanes].T, parameters.points_of(settings))
@@ -387,7 +387,7 @@ def _by_walker(now: Walkers) -> WalkerArrays:
 
 
 def _in_groups(
-    work: Callable[[Indices, Random], WalkerArrays], count: int, rng: Random, threads: int
+    work: Callable[[Indices, Generator], WalkerArrays], count: int, rng: Generator, threads: int
 ) -> WalkerArrays:
     """Of 32 walkers each; the last is filled with repeats."""
     lanes = np.arange(count + -count % LANES).reshape(-1, LANES) % count

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from fasteeinfer.core import Likelihood, Model, Settings
@@ -67,7 +68,6 @@ class Memo:
 
 # Proposals for any kind of model: small changes, and whole targets redrawn from what a run has learnt.
 
-Random = np.random.Generator
 # The share of moves that owe nothing to what was learnt, and of redraws that mix learnt values afresh.
 EXPLORING = 0.25
 FROM_PRIOR = 0.03  # the prior's share in each unknown's learnt distribution
@@ -104,7 +104,7 @@ class Proposals:
             pool, codes, counts / len(pool), (1 - FROM_PRIOR) * seen + FROM_PRIOR * self._prior
         )
 
-    def propose(self, here: Settings, proposal: AdaptiveProposal, rng: Random) -> tuple[Settings, Floats]:
+    def propose(self, here: Settings, proposal: AdaptiveProposal, rng: Generator) -> tuple[Settings, Floats]:
         """New candidates, and the log of their Metropolis-Hastings ratios but for the likelihood."""
         if not here.size:
             return here, np.zeros(len(here))
@@ -117,7 +117,7 @@ class Proposals:
             ratio[self._problem.log_prior(there) == -np.inf] = -np.inf
         return there, ratio
 
-    def _redrawn(self, here: Settings, proposal: AdaptiveProposal, rng: Random) -> tuple[Settings, Floats]:
+    def _redrawn(self, here: Settings, proposal: AdaptiveProposal, rng: Generator) -> tuple[Settings, Floats]:
         """One target, and often others with it, since rules can stand or fall together."""
         count = len(here)
         shape = count, self._members.shape[1]
@@ -140,7 +140,7 @@ class Proposals:
         afresh = np.exp(self._log_chances(proposal.marginals, settings) @ self._members)
         return log((1 - EXPLORING) * pooled + EXPLORING * afresh).sum(1)
 
-    def _nudged(self, here: Settings, rng: Random) -> Settings:
+    def _nudged(self, here: Settings, rng: Generator) -> Settings:
         """A step along one unknown's values. It is as likely as the step back."""
         count, unknowns = here.shape
         is_moved = np.arange(unknowns) == rng.integers(unknowns, size=(count, 1))
@@ -174,7 +174,7 @@ class Population:
     _proposal: AdaptiveProposal | None = None
 
     def step(
-        self, walkers: WalkerArrays, pool: Settings, before: float, warmth: float, rng: Random
+        self, walkers: WalkerArrays, pool: Settings, before: float, warmth: float, rng: Generator
     ) -> WalkerArrays:
         """One iteration, as the warm-up goes from `before` to `warmth`; both are 1 once it is over."""
         if not self._proposal or self._proposal.pool is not pool:
@@ -207,7 +207,7 @@ def _power(warmth: float) -> float:
     return FAINTEST ** (1 - warmth) if warmth > 0 else 0.0
 
 
-def _resampled(log_weights: Floats, rng: Random) -> Indices:
+def _resampled(log_weights: Floats, rng: Generator) -> Indices:
     """Systematic resampling, which leaves walkers of equal weight as they are."""
     weights, total = shares(log_weights)
     count = len(log_weights)
@@ -223,8 +223,8 @@ class PathSampler(ABC):
     seconds: float  # estimated, for one walker's sweep
 
     @abstractmethod
-    def start(self, settings: Settings, rng: Random) -> WalkerArrays: ...
+    def start(self, settings: Settings, rng: Generator) -> WalkerArrays: ...
 
     @abstractmethod
-    def sweep(self, walkers: WalkerArrays, heat: float, rng: Random, threads: int) -> WalkerArrays:
+    def sweep(self, walkers: WalkerArrays, heat: float, rng: Generator, threads: int) -> WalkerArrays:
         """At a `heat` of 1 the rules do not matter; at 0 the walkers follow the posterior."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.random import Generator
 
 from fasteeinfer.core import (
     CHAINS,
@@ -25,7 +26,7 @@ from fasteeinfer.utils import AnyMapping, Floats, Tick, log, log_sum
 
 from . import trace
 from .chains import ChainSearch, Pace, RunState
-from .moves import EquivalenceClasses, Memo, PathSampler, Population, Proposals, Random, WalkerArrays
+from .moves import EquivalenceClasses, Memo, PathSampler, Population, Proposals, WalkerArrays
 
 # How a job is sampled, chosen from estimated costs: unlike clocks, those are the same on every machine.
 
@@ -105,7 +106,7 @@ class Chain:
             for name in plan.names
         }
 
-    def _random(self, iteration: int) -> Random:
+    def _random(self, iteration: int) -> Generator:
         """A stream for each iteration, so that a state need not hold one."""
         return np.random.default_rng([*self._stream, iteration])
 
