@@ -89,6 +89,7 @@ cdef class Sweeper(Pooling):
 
     def transitions(self):
         """[component, row]: each step's gain on the drive, and its variance."""
+        self.catch_up()
         return np.add(self.early, self.late), np.asarray(self.variance)
 
     def draw_spread(self, const unsigned char[:, ::1] is_noisy, const double[::1] options):

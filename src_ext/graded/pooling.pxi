@@ -55,7 +55,7 @@ cdef class Pooling(Activities):
         self.draw_forms()
         self.pool_kinetics(0, 0, self.components)
         self.pool_kinetics(1, self.components, self.components + self.regulators)
-        bad = 0.0
+        cdef double bad = 0
         read = 0.0
         for i in range(self.components):
             for sample in range(self.bad.shape[1]):
@@ -131,7 +131,7 @@ cdef class Pooling(Activities):
         """The chance and the size of a weak effect, and each shape's chance."""
         weak = 0.0
         absent = 0.0
-        squares = 2 * LEAST_WEAK_SD * MOST_WEAK_SD
+        cdef double squares = 2 * LEAST_WEAK_SD * MOST_WEAK_SD
         self.shape_cdf[:] = CURVED_COUNT
         self.shape_cdf[0] = STRAIGHT_COUNT
         for source in range(self.stream_count):
@@ -159,6 +159,7 @@ cdef class Pooling(Activities):
         Half of the usual variance is shared.
         """
         cdef Index k
+        cdef double total, squares
         cdef vector[Index] seen
         for node in range(first, end):
             if self.regulates(node - first) if kind else self.varies[node]:

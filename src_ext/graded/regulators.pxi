@@ -98,7 +98,7 @@ cdef class Regulators(Levels):
         cdef Index lane
         cdef const double* sources[VECTOR]
         cdef double[VECTOR] centre, steepness, height, offset, moves_in_gap, last, carried
-        cdef double added
+        cdef double added, whitened
         for lane in range(VECTOR):
             stream = self.stream_of_slot[block * VECTOR + lane]
             shape = &self.shapes[stream, self.shape_of_slot[block * VECTOR + lane], 0]
@@ -118,12 +118,11 @@ cdef class Regulators(Levels):
             decay = self.decay[i, t]
             shrink = self.shrink[t]
             scale = self.scale[t]
-            row = out + t * VECTOR
             for lane in range(VECTOR):
-                effect = height[lane] * sigmoid((row[lane] - centre[lane]) * steepness[lane]) - offset[lane]
+                effect = height[lane] * sigmoid((out[t * VECTOR + lane] - centre[lane]) * steepness[lane]) - offset[lane]
                 added = gain * effect + early * moves_in_gap[lane] * (last[lane] - effect)
-                row[lane] = scale * (added + decay * carried[lane])
-                squares[lane] += row[lane] ** 2
+                whitened = out[t * VECTOR + lane] = scale * (added + decay * carried[lane])
+                squares[lane] += whitened**2
                 carried[lane] = shrink * added + (shrink * decay) * carried[lane]
                 last[lane] = effect
 

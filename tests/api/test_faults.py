@@ -178,6 +178,6 @@ def test_a_graded_networks_silent_driver_keeps_its_prior(reading):
     values[1:, 2] += values[:-1, 0]
     values[:, 1] = reading
     problem = one_target(dynamics="graded")
-    result = fe.infer(problem, fe.Data.from_arrays(problem, values), chains=4)
+    result = fe.infer(problem, fe.Data.from_arrays(problem, values), chains=4, iterations=1000)
     assert [chance(result, "B", value) for value in (-1, 0, 1)] == pytest.approx([0.125, 0.75, 0.125])
     assert chance(result, "A", 1) > 0.9

@@ -114,7 +114,7 @@ class GradedChain:
         if age < WEAK_TRIAL[0] or at.is_sparse:
             chances[:] = 0
         elif age < WEAK_TRIAL[1]:
-            chances[chances > 0] = min(0.5, OFFERED_WEAK / max(np.count_nonzero(chances), 1))
+            chances[chances > 0] = min(0.5, OFFERED_WEAK / (np.count_nonzero(chances) or 1))
         elif age >= WEAK_TRIAL[2] and at.is_sparse is None:
             gain, variance = self.sweeper.transitions()
             squares = np.einsum("ij,ij,ij->i", at.weights, at.weights, at.forms & 1)[:, None]

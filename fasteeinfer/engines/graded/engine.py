@@ -42,7 +42,7 @@ from . import forecasting, genome
 from .design import GradedDesign
 from .draws import StoredDraw
 from .regulons import Regulons
-from .search import GradedSearch, Workload
+from .search import SHORTEST, GradedSearch, Workload
 
 SUSPECT = 0.95  # the probability from which a cell is named as bad
 
@@ -90,12 +90,10 @@ class GradedEngine(Engine):
             edges = problem.edges.present.size
             seconds = genome.schedule(request, edges)[2] + 3e-6 * (edges + data.values.size)
             return Cost("sample", seconds, seconds, 250 * (edges + data.values.size))
-        work = Workload(problem, len(data), request.job.method.likelihood != "conventional", asked.chains)
-        chains = work.chains
-        size = problem.n_components
+        work = Workload(problem, len(data), request.job.method.likelihood != "conventional")
+        chains, size = asked.chains or work.chains, problem.n_components
         each = work.iteration_seconds * chains / min(chains, request.threads)
-        least = asked.iterations or work.burn_in + work.on_time
-        most = asked.iterations or work.most_iterations
+        least, most = asked.iterations or work.burn_in + SHORTEST, asked.iterations or work.most_iterations
         columns = size + 3 * len(data.trajectories)
         work_space = 250 + 24 * len(problem.actions) * work.horizon  # bytes for each component and row
         memory = size * (

@@ -23,7 +23,7 @@ from .design import GradedDesign
 from .timeline import NO_ACTION
 
 BURN_INS = 3  # how many times as long the burn-in is
-# Shares of the burn-in. The choices come to count in full while the noise is still annealed. At first,
+# Shares of the burn-in. The choices start to count while the noise is still annealed. At first,
 # whoever may be an expert is taken for a confident one: a network that fits them is seldom found by chance.
 HEATED, EXPERT_UNTIL = (0.1, 0.3), 0.85
 CONFIDENT = 0.9  # for an epsilon-greedy expert

@@ -29,8 +29,7 @@ REVISIONS = 4, 10, 20, 40, 80, 160, 320
 ALWAYS_OFFERED, LEAST_OFFERED = 0.03, 0.08
 BURN_IN_SHARE = 0.4  # the most that it takes of a budget
 # A run with no budget usually ends on time. If its chains disagree, it goes on while that is cheap.
-ON_TIME = 20, 100, 720  # iterations kept: the least and the most of each chain, and the usual of all
-MOST_KEPT, MOST_SECONDS = 951, 25.0  # the seconds are of one core
+ON_TIME, MOST_KEPT, MOST_SECONDS = 91, 951, 25.0  # iterations kept; the seconds are of one core
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,6 @@ class Workload:
     problem: GradedModel
     rows: int
     actions_count: bool
-    asked_chains: int | None
 
     @property
     def cells(self) -> int:
@@ -53,17 +51,15 @@ class Workload:
 
     @property
     def chains(self) -> int:
-        """The posterior can have several modes, above all from few data. Many chains weigh them best."""
-        return self.asked_chains or (8 if self.cells >= FEW_CELLS else 16 if self.actions_count else 48)
+        """The posterior can have several modes, above all from few data. Many chains weigh them best.
+
+        More and shorter ones would agree better, but share the bias of their start.
+        """
+        return 16 if self.cells < FEW_CELLS else 8
 
     @property
     def burn_in(self) -> int:
         return BURN_IN * (BURN_INS if self.actions_count else 1)
-
-    @property
-    def on_time(self) -> int:
-        least, most, in_all = ON_TIME
-        return most if self.actions_count else min(max(in_all // self.chains, least), most)
 
     @property
     def horizon(self) -> int:
@@ -83,7 +79,7 @@ class Workload:
     def most_iterations(self) -> int:
         """Of a run with no budget."""
         affordable = MOST_SECONDS / self.chains / self.iteration_seconds - (BURN_IN - 1)
-        return self.burn_in - 1 + int(np.clip(affordable, self.on_time, MOST_KEPT))
+        return self.burn_in - 1 + int(np.clip(affordable, ON_TIME, MOST_KEPT))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +102,7 @@ class _Run:
         search = self._search
         rng = np.random.default_rng(self._seed)
         position = Position.start(search.design, search.windows.start(rng), rng)
-        kept = MomentTrace.empty(search.design, 1 + search.parts // 6)  # about 250 draws from all the chains
+        kept = MomentTrace.empty(search.design, 4 if search.in_rounds else 1)  # such a run is never brief
         return GradedState(traces={}, position=position, kept=kept)
 
     def _stream(self, iteration: int) -> Generator:
@@ -160,15 +156,15 @@ class GradedSearch(ChainSearch[GradedState]):
         self.design = design
         self.windows = Windows(design.timeline, design.rough_levels)
         self.accounts = None if job.method.likelihood == "conventional" else AccountSampler(job)
-        self.work = work = Workload(design.problem, len(job.data), self.accounts is not None, sampling.chains)
-        pace = Pace((), 1, work.burn_in, min(SHORTEST, work.on_time), work.most_iterations)
-        super().__init__(engine, job, pace, replace(sampling, chains=work.chains))
+        self.work = work = Workload(design.problem, len(job.data), self.accounts is not None)
+        pace = Pace((), 1, work.burn_in, SHORTEST, work.most_iterations)
+        super().__init__(engine, job, pace, replace(sampling, chains=sampling.chains or work.chains))
         self.warm_up_share = 1.0 if sampling.open_ended else BURN_IN_SHARE
         # An expert's small chains are mostly in Python, so threads would only wait for each other.
         self.wide |= work.actions_count and work.cells < FEW_CELLS / 3
 
     def is_outdated(self, state: AnyMapping) -> bool:
-        return "streams" not in state["position"]
+        return "offered" not in state["position"]
 
     def chain(self, part: int, threads: int, tick: Tick) -> _Run:
         return _Run(self, part)
@@ -177,11 +173,11 @@ class GradedSearch(ChainSearch[GradedState]):
         return self.work.iteration_seconds
 
     def _may_stop(self, state: GradedState) -> bool:
-        return state.kept.count >= self.pace.shortest and state.kept.count % STRETCH == 0
+        return state.kept.count >= SHORTEST and state.kept.count % STRETCH == 0
 
     def _agree(self, states: Sequence[GradedState]) -> bool:
         error = edge_agreement([state.kept for state in states], self.design).standard_error
-        return error < (PRECISE if states[0].kept.count < self.work.on_time else FAIR)
+        return error < (PRECISE if states[0].kept.count < ON_TIME else FAIR)
 
     def conclude(self, states: Sequence[GradedState], threads: int) -> Posterior:
         traces = [state.kept for state in states]

@@ -46,8 +46,9 @@ class MomentTrace:
     def empty(cls, design: GradedDesign, stride: int = 1) -> "MomentTrace":
         moments = np.zeros((*design.weight_priors.chance.shape, 4), np.float32)
         nodes = len(design.held) + len(design.streams.regulators), len(design.timeline)
-        bad = np.zeros(design.readings.shape, np.float32)
-        return cls(moments, np.zeros(nodes, np.float32), bad, stride=stride)
+        return cls(
+            moments, np.zeros(nodes, np.float32), np.zeros(design.readings.shape, np.float32), stride=stride
+        )
 
     def add(self, chain: GradedChain, moments: Floats) -> None:
         if chain.chances is not None:

@@ -1,5 +1,6 @@
 """The sampler against what it must give: the prior, and dense Gaussian posteriors."""
 
+from copy import deepcopy
 from itertools import product
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from scipy import stats
 
 import fasteeinfer as fe
+from fasteeinfer.engines.graded.chain import GradedChain
 from fasteeinfer.engines.graded.priors import ACTIVITY_PRIOR, LEVEL_PRIOR
 from fasteeinfer.engines.graded.summary import _stable
 from fasteeinfer.models.graded.streams import STRAIGHT
@@ -146,6 +148,26 @@ def test_a_loop_at_steady_state_has_the_weights_that_its_determinant_gives():
     expected = [np.average(each, weights=weights) for each in (into_a, into_b)]
     assert moments[[0, 1], [1, 0], 2] == pytest.approx(expected, abs=0.03)
     assert np.asarray(chain.sweeper.jacobian)[1] == pytest.approx(at.weights[:, :2], abs=1e-3)
+
+
+def test_a_chain_that_is_rebuilt_at_every_iteration_keeps_the_same_weak_effects():
+    """As one is after each call of `advance`, which on large data is every iteration."""
+    rng = np.random.default_rng(0)
+    coupling = rng.normal(0, 0.17, (30, 30))
+    series = [rng.normal(size=(20, 30))]
+    for _ in range(5):
+        series.append(series[-1] @ coupling + rng.normal(0, 0.2, (20, 30)))
+    problem = fe.Problem(
+        network={"components": [f"g{i}" for i in range(30)], "unknown": "all", "dynamics": "graded"}
+    )
+    whole = chain_on(problem, fe.Data.from_arrays(problem, list(np.stack(series, 1))), rng)
+    position = deepcopy(whole.position)
+    for iteration in range(1, 20):
+        whole.iterate(np.random.default_rng(iteration), iteration / 20)
+        rebuilt = GradedChain(whole.design, whole.windows, position, whole.sweeps)
+        rebuilt.iterate(np.random.default_rng(iteration), iteration / 20)
+    assert position.is_sparse is False
+    assert (position.weights == whole.position.weights).all()
 
 
 def test_draws_that_could_not_settle_are_not_kept():
