@@ -12,7 +12,7 @@ A stream is an activity, a hidden cause, an input or a push. Since drive[t] depe
 activities, the row also has a determinant (loops.pxi). An expert adds the probability of each choice.
 
 So components act on one another only through their activities. Given those, each component's parameters and
-path are drawn by themselves; given all the levels, each activity is. engines/graded/chain.py draws the rest.
+path are drawn by themselves; given all the levels, each activity is. pooling.pxi and engines/graded/chain.py draw the rest.
 
 Each class adds one step to the one before: State, Loops, Levels, Regulators, Choices, Activities, Pooling, Sweeper.
 They share work space for the component "in hand". `set_drive`, `set_returned`, `observe` and `set_transitions`

@@ -1,4 +1,4 @@
-"""Networks of 25 to 1,000 components on hidden paths. Run as a module, it prints the manual's figures.
+"""Networks of 24 to 1,000 components, most on hidden paths. Run as a module, it prints the manual's figures.
 
 The published networks are read from the folder that FASTEEINFER_NETWORKS names, and skipped without it.
 """

@@ -29,7 +29,8 @@ from fasteeinfer.utils import Floats, Indices, Int32s, Integers, draw_indices, l
 
 # How long sweeps should take, from counts of operations, and how many of them a search may have.
 
-SECONDS_PER_SITE = 1.2e-7  # or for a gate of the expert's look ahead, in each row
+SECONDS_PER_SITE = 1.2e-7
+SECONDS_PER_GATE = 2e-8  # of the expert's look ahead, in each row
 SECONDS_PER_TRY = 3e-8
 SECONDS_OF_PYTHON = 4e-4
 MOST_PASSES = 8
@@ -77,7 +78,7 @@ def sweep_seconds(job: Job, substeps: int) -> float:
     if job.method.likelihood == "conventional":
         return seconds
     gates = estimated_gates(problem) * len(job.data) * passes(problem, rows)
-    return 2 * seconds + SECONDS_PER_SITE * gates + SECONDS_OF_PYTHON
+    return 2 * seconds + SECONDS_PER_GATE * gates + SECONDS_OF_PYTHON
 
 
 def pace_of(job: Job, seconds: float) -> Pace:
