@@ -200,6 +200,10 @@ class Space:
                 values[(slice(None),) * axis + (factor.grid < 0,)] = np.nan
         return values.transpose(*range(len(lead)), *len(lead) + self._axes).reshape(*lead, -1)
 
+    def class_of_each(self) -> Indices:
+        """[candidate]; 0 if ruled out."""
+        return np.nan_to_num(self.per_candidate(self.classes.astype(float))).astype(int)
+
     def log_prior(self) -> Floats:
         """Of every candidate."""
         total = np.zeros(())

@@ -73,7 +73,8 @@ def choose_beliefs(
 
 def _best_classes(likelihood: Likelihood, measured: Floats, tick: Tick) -> Indices:
     """From every class's conventional score, which with `action_bound` rules most of them out."""
-    log_mass = likelihood.problem.space.log_mass_of(np.arange(len(measured)))
+    space = likelihood.problem.space
+    log_mass = space.log_mass_of(space.classes)
     ceilings = (measured + log_mass + likelihood.action_bound()).round(6)  # so that processors agree
     found = np.full(len(measured), -np.inf)
     is_waiting = np.ones(len(measured), bool)

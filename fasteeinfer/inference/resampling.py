@@ -56,10 +56,8 @@ def _classes(result: Posterior) -> tuple[Indices, Floats]:
     space = problem.space
     summary = result.summary
     if result.scores is not None:
-        classes = space.classes
-        class_of = np.nan_to_num(space.per_candidate(classes.astype(float))).astype(int)
         posterior = guarded_posterior(problem, result.job.method, result.scores)
-        return classes, np.asarray(np.bincount(class_of, posterior, space.size), float)
+        return space.classes, np.asarray(np.bincount(space.class_of_each(), posterior, space.size), float)
     if "classes" in summary.draws:
         return summary.draws["classes"], shares(summary.draws["log_weights"])[0]
     ranked = summary.by_posterior  # all that a screened search keeps

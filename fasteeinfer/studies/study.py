@@ -94,7 +94,7 @@ class Judge:
         self.space = space = problem.space
         is_small = space.size * problem.n_states * problem.n_actions <= KEPT_Q
         self._engine = ExactEngine(ModelCache(problem, threads, keep=is_small))
-        self._class_of = np.nan_to_num(space.per_candidate(space.classes.astype(float))).astype(int)
+        self._class_of = space.class_of_each()
 
     def scores(self, data: Data, method: Method, steps: Steps, tick: Tick) -> Floats:
         """What `infer` would give, as [log-likelihood or transition term, stage, class]."""

@@ -102,11 +102,12 @@ cdef class Pooling(Activities):
     cdef double hub_posterior(self):
         """Its logarithm, with the sources' shares integrated out."""
         a, b = self.hub_prior()
+        of_prior = log_beta(a, b)
         total = -0.5 * ((self.hubs[0] / SHIFT_SD) ** 2 + (self.hubs[1] / LOG_CONCENTRATION_SD) ** 2)
         for source in range(self.stream_count):
             if self.is_edge[source]:
                 taken = self.taken[source]
-                total += log_beta(a + taken, b + self.open_count[source] - taken) - log_beta(a, b)
+                total += log_beta(a + taken, b + self.open_count[source] - taken) - of_prior
         return total if fabs(self.hubs[1]) < log(10) else -INFINITY
 
     cdef void draw_source_shares(self, bint favours_hubs):
@@ -199,8 +200,8 @@ cdef class Pooling(Activities):
                 self.factor_precision[sample] = 1 / sd**2
         return sd
 
-    def move_push(self, Index stream, long long[:, ::1] window, windows, bint redraws):
-        """Makes an unrecorded push act within its window. After a sweep, that may first be drawn again."""
+    def move_push(self, Index stream, long long[:, ::1] window, windows):
+        """After a sweep. Draws an unrecorded push's window again."""
         cdef const long long[:, ::1] rows = windows.rows
         cdef const double[:, ::1] log_prior = windows.log_prior
         cdef double[:, ::1] evidence = np.empty_like(rows, float)
@@ -214,13 +215,17 @@ cdef class Pooling(Activities):
                     totals[t + 1] += push * (self.residual[i, t] + push * (self.streams[stream, t] - 0.5)) / self.variance[i, t]
         for t in range(self.rows):
             totals[t + 1] += totals[t]
-        for side in range(2 * redraws):
+        for side in range(2):
             for trajectory in range(rows.shape[0]):
                 for time in range(rows.shape[1]):
                     begin = rows[trajectory, window[trajectory, 0] if side else time]
                     end = rows[trajectory, time if side else window[trajectory, 1]]
                     evidence[trajectory, time] = totals[max(begin, end)] - totals[begin]
             draw_shared(self, evidence, log_prior[side], window[:, side])
+        self.place_push(stream, window, rows)
+
+    cpdef place_push(self, Index stream, const long long[:, ::1] window, const long long[:, ::1] rows):
+        """Makes it act within its window."""
         self.streams[stream] = 0
         for trajectory in range(rows.shape[0]):
             for t in range(rows[trajectory, window[trajectory, 0]], rows[trajectory, window[trajectory, 1]]):

@@ -57,7 +57,7 @@ class GradedChain:
         streams = design.streams
         self._found = len(streams) - 1 if streams.pushes[-1].kind == "found" else None
         if self._found:
-            self.sweeper.move_push(self._found, position.window, windows, False)
+            self.sweeper.place_push(self._found, position.window, windows.rows)
         self._noisy = (design.timeline.kind_of_row != START) & (design.movable[:, None] > design.held)
         self._annealed = np.ix_(np.flatnonzero(design.movable), np.array([PROCESS_NOISE, SETTLED_NOISE]))
         self._unmeasured = design.measured == 0
@@ -80,8 +80,8 @@ class GradedChain:
             self._restrain(age)
         moments = self._sweep(self.sweeps, rng)
         at.degrees_of_freedom = self.sweeper.draw_spread(self._noisy, DEGREES_OF_FREEDOM)
-        if self._found:
-            self.sweeper.move_push(self._found, at.window, self.windows, age >= WINDOW_FROM)
+        if self._found and age >= WINDOW_FROM:
+            self.sweeper.move_push(self._found, at.window, self.windows)
         self._draw_censored(rng)
         self._causes.redraw(at, rng)
         return moments
